@@ -42,6 +42,14 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last_3d)
 
 
+def _as_images(clips: Tensor) -> Tensor:
+    return clips.movedim(1, -1).flatten(0, 1).movedim(-1, 1)
+
+
+def _as_clips(images: Tensor, count: int) -> Tensor:
+    return images.movedim(1, -1).unflatten(0, (count, -1)).movedim(-1, 1)
+
+
 class Conv3d(nn.Conv3d):
     """`nn.Conv3d`, with the same parameters. On the CPU its output is channels-last."""
 
@@ -94,10 +102,8 @@ class Conv3d(nn.Conv3d):
 
     def _over_space(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Treat the frames as a batch of images."""
-        images = x.movedim(1, -1).flatten(0, 1).movedim(-1, 1)
         geometry = self.stride[1:], self.padding[1:], self.dilation[1:]
-        y = F.conv2d(images, weight, bias, *geometry, self.groups)
-        return y.movedim(1, -1).unflatten(0, (len(x), -1)).movedim(-1, 1)
+        return _as_clips(F.conv2d(_as_images(x), weight, bias, *geometry, self.groups), len(x))
 
     def _over_time(self, x: Tensor) -> Tensor:
         """Treat each clip as an image with a row for each frame."""
@@ -148,8 +154,11 @@ class SpatialMaxPool(nn.Module):
     """Max pooling of each frame over 3 x 3, with stride 2."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (use_cpu_path(x) and x.shape[1] < _LANES):
+        if not use_cpu_path(x):
             return F.max_pool3d(x, (1, 3, 3), (1, 2, 2), (0, 1, 1))
+        if x.shape[1] >= _LANES:
+            # In bfloat16 the 3-D kernel takes several times as long.
+            return _as_clips(F.max_pool2d(_as_images(channels_last(x)), 3, 2, 1), len(x))
         # Frames join the channels, to fill the vectors.
         stacked = x.permute(0, 3, 4, 2, 1).flatten(3).contiguous().movedim(-1, 1)
         pooled = F.max_pool2d(stacked, 3, 2, 1).movedim(1, -1)

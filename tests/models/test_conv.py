@@ -58,7 +58,9 @@ def test_unusual_padding_is_left_to_torch(options):
     assert_close(conv(x), nn.Conv3d.forward(conv, x))
 
 
-@pytest.mark.parametrize("shape", [(2, 2, 4, 8, 8), (1, 8, 3, 5, 7), (1, 1, 1, 1, 1)])
+@pytest.mark.parametrize(
+    "shape", [(2, 2, 4, 8, 8), (1, 8, 3, 5, 7), (1, 1, 1, 1, 1), (2, 16, 3, 5, 8), (1, 20, 1, 1, 1)]
+)
 def test_max_pooling_is_torchs(shape):
     x = torch.randn(shape, requires_grad=True)
     expected = output_and_gradients(lambda x: F.max_pool3d(x, (1, 3, 3), (1, 2, 2), (0, 1, 1)), x)
