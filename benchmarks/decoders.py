@@ -47,6 +47,21 @@ def torchcodec(seek_mode: str, resize: bool = False, indexed: bool = False) -> D
     return decode
 
 
+def torchcodec_cropping(path: str, indices: list[int], size: tuple[int, int]) -> torch.Tensor:
+    """Return a random part of the frames, of that height and width."""
+    from torchcodec.decoders import VideoDecoder
+    from torchcodec.transforms import RandomCrop
+
+    decoder = VideoDecoder(
+        path,
+        dimension_order="NHWC",
+        num_ffmpeg_threads=1,
+        seek_mode="approximate",
+        transforms=[RandomCrop(size)],
+    )
+    return decoder.get_frames_at(indices).data
+
+
 def decord(resize: bool = False) -> Decoder:
     from decord import VideoReader, bridge
 

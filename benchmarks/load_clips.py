@@ -11,7 +11,7 @@ import os
 import tempfile
 
 import torch
-from decoders import peers, race, report
+from decoders import peers, race, report, torchcodec_cropping
 
 from slowvid.config.loading import build_config
 from slowvid.config.sources import override_settings
@@ -60,6 +60,13 @@ class Work:
         size = transforms.short_side_size(*self.sizes[path], short_side)
         clip = decoder(path, indices, size)
         return transforms.TrainingCrop(rule.size, (short_side, short_side))(clip)
+
+    def cropped_by_torchcodec(self, path, seed):
+        torch.default_generator.manual_seed(seed)
+        rule = self.dataset.training_crop
+        indices = self.dataset.sampler.random(self.timings[path]).tolist()
+        box = rule.box(*self.sizes[path])
+        return rule.finish(torchcodec_cropping(path, indices, (box.height, box.width)))
 
     def views_apart(self, decoder, path, seed):
         clips = self.dataset.sampler.spread(self.timings[path], 10).tolist()
@@ -115,6 +122,7 @@ def compare(videos: list[str], clips: int, tests: int, folder: str) -> None:
     for num_frames, rate in (32, 2), (8, 8):
         work = Work([*videos, *copies.values()], "train", num_frames, rate, folder)
         theirs = {name: functools.partial(work.training_clip, d) for name, d in decoders.items()}
+        theirs["torchcodec, approximate seek, cropping"] = work.cropped_by_torchcodec
         entrants = {**theirs, COLD: work.cold, WARM: work.warm}
         if num_frames == 8:
             entrants |= {f"prepared: {name}": on_copy(copies, f) for name, f in entrants.items()}
@@ -124,8 +132,8 @@ def compare(videos: list[str], clips: int, tests: int, folder: str) -> None:
         report(f"A training clip of {num_frames} frames at stride {rate}", times, fastest)
 
     work = Work(videos, "test", 8, 8, folder)
-    families = {name.partition(",")[0] for name in theirs}
-    best = [min((n for n in theirs if n.startswith(f)), key=times.__getitem__) for f in families]
+    families = {name.partition(",")[0] for name in decoders}
+    best = [min((n for n in decoders if n.startswith(f)), key=times.__getitem__) for f in families]
     apart = {f"{n}, by view": functools.partial(work.views_apart, decoders[n]) for n in best}
     once = {f"{n}, one pass": functools.partial(work.views_together, decoders[n]) for n in best}
     entrants = {**apart, **once, COLD: work.cold, WARM: work.warm}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.datasets.augmentation import build_augmentation
+from slowvid.datasets.augmentation import Augmentation, build_augmentation
 from slowvid.datasets.base import DATASET_REGISTRY, Dataset, SampleKey
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.clips import ClipSampler
@@ -124,4 +124,8 @@ class Kinetics(Dataset):
         if (widest := options.get("max_sampling_rate", 0)) > sampler.sampling_rate:
             rate = int(torch.randint(sampler.sampling_rate, widest + 1, ()))
             sampler = dataclasses.replace(sampler, sampling_rate=rate)
-        return self.augmentation(video.read(sampler.random(video.timing())), crop)
+        indices = sampler.random(video.timing())
+        if self.augmentation == Augmentation() and not crop.glides:
+            # Nothing needs the pixels outside the box, so they are never copied.
+            return crop.finish(video.read(indices, crop.box))[None]
+        return self.augmentation(video.read(indices), crop)

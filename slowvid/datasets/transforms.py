@@ -117,24 +117,31 @@ class TrainingCrop:
     motion_shift: bool = False
     random_flip: bool = True
 
-    def __call__(self, clip: Tensor) -> Tensor:
-        clip = self._cut_area(clip) if self.area else self._cut_square(clip)
-        return flip(clip) if self.random_flip and uniform(0, 1) < 0.5 else clip.contiguous()
+    @property
+    def glides(self) -> bool:
+        return bool(self.area) and self.motion_shift
 
-    def _cut_square(self, clip: Tensor) -> Tensor:
+    def __call__(self, clip: Tensor) -> Tensor:
+        box = self.box(clip.shape[1], clip.shape[2])
+        return self.finish(self._glide(clip, box) if self.glides else crop(clip, box))
+
+    def box(self, height: int, width: int) -> Box:
+        """Choose the pixels that become the square."""
+        if self.area:
+            return random_area_box(height, width, self.area, self.aspect)
         short_side = random_short_side(self.scales, self.inverse_uniform)
-        _, height, width, _ = clip.shape
         scaled = short_side_size(height, width, max(short_side, self.size))
         # Only the pixels under the square are resized, which halves the work.
-        box = unscale_box(random_box(*scaled, self.size), scaled, (height, width))
-        return resize(crop(clip, box), self.size, self.size)
+        return unscale_box(random_box(*scaled, self.size), scaled, (height, width))
 
-    def _cut_area(self, clip: Tensor) -> Tensor:
+    def finish(self, cut: Tensor) -> Tensor:
+        """Make the square from the pixels of `box`."""
+        clip = resize(cut, self.size, self.size)
+        return flip(clip) if self.random_flip and uniform(0, 1) < 0.5 else clip.contiguous()
+
+    def _glide(self, clip: Tensor, first: Box) -> Tensor:
         frames, height, width, _ = clip.shape
-        first = random_area_box(height, width, self.area, self.aspect)
-        if not self.motion_shift:
-            return resize(crop(clip, first), self.size, self.size)
-        last = random_area_box(height, width, self.area, self.aspect)
+        last = self.box(height, width)
         paths = [
             torch.linspace(*ends, frames).int().tolist() for ends in zip(first, last, strict=True)
         ]

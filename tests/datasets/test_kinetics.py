@@ -56,6 +56,27 @@ def test_a_training_sample_depends_on_the_seed_alone(folder):
     assert torch.equal(draw(pickle.loads(pickle.dumps(dataset)), WIDE), draw(dataset, WIDE))
 
 
+AREA = (
+    *("DATA.TRAIN_JITTER_SCALES_RELATIVE", [0.1, 0.9]),
+    *("DATA.TRAIN_JITTER_ASPECT_RELATIVE", [0.75, 1.33]),
+)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [("DATA.TRAIN_JITTER_SCALES", [36, 60]), AREA, (*AREA, "DATA.TRAIN_JITTER_MOTION_SHIFT", True)],
+)
+@pytest.mark.parametrize("index", [SHORT, FOLDER, WIDE])
+def test_a_training_clip_is_the_crop_of_its_whole_frames(folder, keys, index):
+    dataset = build_dataset(config(folder, "DATA.RANDOM_FLIP", True, *keys), "train")
+    video = dataset.open(index)
+    frames = torch.stack(list(video))
+    for seed in range(6):
+        torch.manual_seed(seed)
+        expected = dataset.training_crop(frames[dataset.sampler.random(video.timing())])
+        assert torch.equal(draw(dataset, index, seed), expected[None])
+
+
 def test_validation_takes_the_centre_and_draws_nothing(folder):
     dataset = build_dataset(config(folder, "DATA.TRAIN_CLIPS_PER_VIDEO", 3), "val")
     assert (dataset.repeats, dataset.views) == (1, 1)

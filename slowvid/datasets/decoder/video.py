@@ -12,6 +12,9 @@ import torch
 #: The most pixels in a frame. 8K video has half as many.
 MAX_PIXELS = 8192 * 8192
 
+#: Takes a frame's height and width, and returns the top, left, height and width of a box inside it.
+Region = Callable[[int, int], tuple[int, int, int, int]]
+
 
 class Timing(NamedTuple):
     """When a video's frames are shown."""
@@ -74,8 +77,11 @@ class Video:
     def _frame_at(self, index: int) -> np.ndarray:
         return next(self.pick([index]))
 
-    def read(self, indices: Iterable[int]) -> torch.Tensor:
-        """Return T x H x W x 3. An index past the end gives the last frame."""
+    def read(self, indices: Iterable[int], region: Region | None = None) -> torch.Tensor:
+        """Return T x H x W x 3. An index past the end gives the last frame.
+
+        `region` is asked once, and only that part of each frame is kept.
+        """
         slots: dict[int, list[int]] = {}
         order = [operator.index(index) for index in indices]
         for slot, index in enumerate(order):
@@ -83,14 +89,18 @@ class Video:
                 raise IndexError(f"Frame indices count from 0, but {index} was asked for.")
             slots.setdefault(index, []).append(slot)
         if not order:
-            return self.read([0])[:0]
+            return self.read([0], region)[:0]
         wanted = sorted(slots)
         clip = None
         for index, frame in zip(wanted, self.pick(wanted), strict=True):
             if clip is None:
-                clip = np.empty((len(order), *frame.shape), np.uint8)
+                height, width, _ = frame.shape
+                top, left, rows, columns = (
+                    region(height, width) if region else (0, 0, height, width)
+                )
+                clip = np.empty((len(order), rows, columns, 3), np.uint8)
             for slot in slots[index]:
-                clip[slot] = frame
+                clip[slot] = frame[top : top + rows, left : left + columns]
         return torch.from_numpy(clip)
 
 
