@@ -16,8 +16,8 @@ DATA:
   TRAIN_CROP_SIZE: 96
   TRAIN_JITTER_SCALES_RELATIVE: [0.3, 1.0]
   TRAIN_JITTER_ASPECT_RELATIVE: [0.75, 1.33]
-  TRAIN_JITTER_SCALES: [96, 96]  # Only validation uses this short side.
-  TEST_CROP_SIZE: 96
+  TRAIN_JITTER_SCALES: [112, 112]  # Only validation uses this short side.
+  TEST_CROP_SIZE: 112  # Training crops zoom in, so a larger picture shows people at their trained size.
   SSL_COLOR_JITTER: True
   COLOR_RND_GRAYSCALE: 0.3
   MEAN: [0.485, 0.456, 0.406]
