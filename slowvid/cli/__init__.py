@@ -17,6 +17,7 @@ _COMMANDS = {
     "predict": "classify videos, whole or along a timeline",
     "extract": "write the features of videos",
     "export": "write a model as ONNX or for torch.export",
+    "average": "average the weights of several fine-tuning runs into one model",
     "report": "write an HTML page about one run or several",
     "check": "decode a data set and list what is wrong with it",
     "prepare": "re-encode a data set for fast sampling",

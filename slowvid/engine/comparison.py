@@ -58,8 +58,13 @@ def check_resumable(path: str, saved_yaml: str, cfg: CfgNode, task_keys: Sequenc
 
 def warn_of_other_model(path: str, saved_yaml: str, cfg: CfgNode) -> None:
     """Some keys change what a network computes without changing the shape of any weight."""
-    if changed := _describe(differences(saved_yaml, dump_config(cfg)), MODEL_KEYS):
+    if changed := describe_differences(saved_yaml, dump_config(cfg), MODEL_KEYS):
         logger.warning(f"{path} was trained with another model config: {changed}.")
+
+
+def describe_differences(old_yaml: str, new_yaml: str, under: Sequence[str]) -> str:
+    """Say what has changed under these keys or sections, if anything has."""
+    return _describe(differences(old_yaml, new_yaml), under)
 
 
 def cannot_resume(path: str, reason: str) -> UserError:

@@ -1,0 +1,22 @@
+"""Average the weights of runs that started from the same pretrained ones, into one model."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from slowvid.cli.arguments import parse
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("slowvid average", None, __doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("checkpoints", nargs="+", metavar="CHECKPOINT", help="a run's folder, or one of its files")
+    add("--out", required=True, type=os.path.expanduser, metavar="FILE", help="a new .pyth file")
+    args = parse(parser, argv)
+    if len(args.checkpoints) < 2:
+        parser.error("name two checkpoints or more")
+
+    from slowvid.inference.averaging import average
+
+    paths = average(args.checkpoints, args.out)
+    print(f"Wrote {args.out}, the mean of:", *paths, sep="\n  ")
