@@ -19,8 +19,14 @@ def example(page, name):
     return next(text for _, text in blocks(ROOT / "docs" / page) if text.startswith(f"# {name}\n"))
 
 
+def _unrolled(loop):
+    name, values, body = loop.groups()
+    return "".join(body.replace(f"${name}", value) for value in values.split())
+
+
 def slowvid_commands(script):
     """Yield the arguments of each call of `slowvid`, under either of its names."""
+    script = re.sub(r"for (\w+) in (.*?); do\n(.*?)^done$", _unrolled, script, flags=re.S | re.M)
     for line in script.replace("\\\n", " ").splitlines():
         line = line.replace("python tools/run_net.py", "slowvid run")
         words = list(

@@ -53,6 +53,7 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
         "comparison.html",
         "model.onnx",
         "model.pt2",
+        "soup.pyth",
         "labelled.mp4",
     ):
         assert (tmp_path / file).stat().st_size > 1000
