@@ -19,7 +19,7 @@ from slowvid.config.loading import build_config
 from slowvid.config.sources import override_settings
 
 ROOT = Path(__file__).resolve().parent.parent
-ENV = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+ENV = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 # Processes fork from a server that has done the slow imports once.
 _FORKSERVER = multiprocessing.get_context("forkserver")
@@ -106,6 +106,8 @@ class Ranks:
         for rank in range(count) if only is None else only:
             env = {**ENV, "RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": local_size}
             env.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+            # NCCL takes each shard for another machine, so shards can share one GPU.
+            env.update(NCCL_HOSTID=f"shard{rank // local_size}", NCCL_NET="Socket")
             own = dict(per_shard).get(rank // local_size, ())
             argv = run_command(config, output_dir, *overrides, *own)[2:]
             process = _FORKSERVER.Process(target=_run_rank, args=(argv, env, self._log))
@@ -130,6 +132,12 @@ class Ranks:
     def succeed(self):
         assert set(self.wait()) == {0}, self.output
         return self
+
+
+def two_gpu_shards(config, output_dir, *overrides):
+    """Two ranks over NCCL, both on the first GPU, with a global batch of 6."""
+    options = ("NUM_GPUS", 1, "TRAIN.BATCH_SIZE", 3, *overrides)
+    return Ranks(config, output_dir, *options, count=2, shards=2)
 
 
 def _run_rank(argv, env, log):

@@ -13,7 +13,7 @@ from slowvid.config import load_config
 from slowvid.engine import Hook
 from slowvid.utils import distributed as du
 from tests.engine.runs import assert_same_state, newest, results
-from tests.support import ROOT, Ranks, records, run_here
+from tests.support import ROOT, Ranks, records, run_here, two_gpu_shards
 
 CONFIGS = sorted((ROOT / "tests").rglob("tiny*.yaml"))
 QUICK = ROOT / "tests/engine/tiny.yaml"
@@ -29,14 +29,27 @@ class Preempt(Hook):
         due = clock.step >= clock.num_steps // 3 and (
             next_is_mid_epoch or clock.steps_in_epoch == 1
         )
-        if due and du.get_rank() == 2 and not flag.exists():
+        if due and du.get_rank() == du.get_world_size() - 1 and not flag.exists():
             flag.touch()
             os.killpg(os.getpid(), signal.SIGTERM)
 
 
+def name_of(config):
+    return str(config.relative_to(ROOT / "tests").with_suffix(""))
+
+
 def case(config):
-    name = str(config.relative_to(ROOT / "tests").with_suffix(""))
-    return pytest.param(config, id=name, marks=[] if config == QUICK else [pytest.mark.slow])
+    return pytest.param(
+        config, id=name_of(config), marks=[] if config == QUICK else [pytest.mark.slow]
+    )
+
+
+def assert_close_records(found, expected, **tolerance):
+    for record, wanted in zip(found, expected, strict=True):
+        assert record.keys() == wanted.keys()
+        for name, value in wanted.items():
+            close = pytest.approx(value, **tolerance) if isinstance(value, float) else value
+            assert record[name] == close, name
 
 
 @pytest.mark.parametrize("config", [case(config) for config in CONFIGS])
@@ -67,8 +80,23 @@ def test_contract(tmp_path, config):
     Ranks(config, whole, *OPTIONS, "TRAIN.ENABLE", False, count=2).succeed()
     run_here(config, whole, *OPTIONS, "TRAIN.ENABLE", False)
     on_two_and_one = results(whole, "test_final")[len(on_three) :]
-    for record, expected in zip(on_two_and_one, on_three * 2, strict=True):
-        assert record.keys() == expected.keys()
-        for name, value in expected.items():
-            close = pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
-            assert record[name] == close, name
+    assert_close_records(on_two_and_one, on_three * 2, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", CONFIGS, ids=name_of)
+def test_contract_on_a_gpu(tmp_path, config):
+    # In mixed precision over NCCL, it is stopped, resumes and learns.
+    options = (*OPTIONS, "TRAIN.MIXED_PRECISION", True, "ALLOW_TF32", False)
+    options += ("DATA_LOADER.NUM_WORKERS", 1, "HOOKS", "[tests.test_contract.Preempt]")
+    first_part = two_gpu_shards(config, tmp_path, *options)
+    assert first_part.wait() == [128 + signal.SIGTERM] * 2, first_part.output
+    two_gpu_shards(config, tmp_path, *options).succeed()
+    epochs = records(tmp_path, "train_epoch")
+    assert epochs[-1]["loss"] < epochs[0]["loss"]
+
+    # The CPU gives its weights the same scores.
+    on_gpu = results(tmp_path, "test_final")
+    run_here(config, tmp_path, *OPTIONS, "TRAIN.ENABLE", False)
+    on_cpu = results(tmp_path, "test_final")[len(on_gpu) :]
+    assert_close_records(on_gpu, on_cpu, rel=1e-3, abs=1e-4)
