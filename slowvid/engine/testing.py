@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from slowvid.checkpoint.files import read_checkpoint
+from slowvid.checkpoint.files import FACTS, read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import load_strict, warn_of_other_input, weights_in
 from slowvid.config import CfgNode
@@ -19,8 +19,6 @@ from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
-
-_FACTS = ("cfg", "class_names", "step", "samples_seen", "epoch")
 
 
 def checkpoint_to_test(cfg: CfgNode) -> dict[str, Any]:
@@ -38,7 +36,7 @@ def checkpoint_to_test(cfg: CfgNode) -> dict[str, Any]:
                 )
             found = section.CHECKPOINT_FILE_PATH, read_checkpoint(section.CHECKPOINT_FILE_PATH)
         path, content = found
-        facts = {key: content[key] for key in _FACTS} if content.keys() >= set(_FACTS) else {}
+        facts = {key: content[key] for key in FACTS} if content.keys() >= set(FACTS) else {}
         weights = weights_in(content, section.CHECKPOINT_CLEAR_NAME_PATTERN)
         warn_of_other_input(weights, path, cfg)
         return {"path": path, "weights": weights, **facts}

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from slowvid.checkpoint.files import write_checkpoint
+from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.engine.comparison import MODEL_KEYS, describe_differences
 from slowvid.inference.trained import find_checkpoint
 from slowvid.utils.errors import UserError, some_of
@@ -20,15 +20,13 @@ from slowvid.utils.files import pathmgr
 
 logger = logging.getLogger(__name__)
 
-# The first checkpoint's are kept.
-_FACTS = ("cfg", "class_names", "step", "samples_seen", "epoch")
 _INPUT_KEYS = ("DATA.MEAN", "DATA.STD", "DATA.REVERSE_INPUT_CHANNEL")
 # Kernels drawn independently have a cosine near 0.
 _LEAST_COSINE = 0.5
 
 
 def average(sources: Sequence[str], out: str) -> list[str]:
-    """Write the mean to `out`, and return the files that went into it."""
+    """Write the mean to `out`, with the first one's facts. Return the files that went into it."""
     if pathmgr.exists(out):
         raise UserError(f"{out} exists already. Remove it, or give --out another name.")
     first_path, first = _read(sources[0])
@@ -55,7 +53,7 @@ def _read(source: str) -> tuple[str, dict[str, Any]]:
     path, content = find_checkpoint(source)
     if not content.keys() >= {"format_version", "model_state", "cfg", "class_names"}:
         raise UserError(f"{path} was not written by slowvid, so its classes cannot be checked.")
-    return path, {key: content[key] for key in ("model_state", *_FACTS) if key in content}
+    return path, {key: content[key] for key in ("model_state", *FACTS) if key in content}
 
 
 def _mismatch(first: Mapping[str, Any], other: Mapping[str, Any]) -> str:
