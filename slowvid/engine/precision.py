@@ -61,7 +61,15 @@ def number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dty
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if has_bfloat16 else torch.float16
-    if torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if _cpu_has_bfloat16():
         return torch.bfloat16
-    logger.warning(f"{section}.MIXED_PRECISION is off: this CPU has no kernels for bfloat16.")
+    logger.warning(f"{section}.MIXED_PRECISION is off: this CPU has no bfloat16 of its own.")
     return torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    # oneDNN also says yes where it emulates bfloat16 with AVX-512, which is slower than float32.
+    has = torch.cpu.get_capabilities()
+    return not has.get("avx512_f") or any(has.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -10,9 +10,7 @@ DATA_LOADER:
 TRAIN:
   DATASET: vid4
   BATCH_SIZE: 2
-  # Set this, and the same key of TEST, to False on a CPU without bfloat16 instructions.
   MIXED_PRECISION: True
-  AMP_DTYPE: bfloat16
   EVAL_PERIOD: 0
   CHECKPOINT_PERIOD: 1000
 TEST:
