@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,11 +15,27 @@ from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import PARTIAL_SUFFIX, is_local
 
 
+def require_writable(folder: str) -> None:
+    """Refuse, before any work, a local folder that cannot be made or written to. Makes nothing."""
+    if not is_local(folder):
+        return
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    try:
+        # With content, as a full disk still takes an empty file.
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(bytes(1024))
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder or '.'}: {error.strerror}.") from None
+
+
 @contextlib.contextmanager
 def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, or that was begun with the same settings."""
     if not is_local(folder):
         raise UserError(f"{folder} is not a local folder. Write to one, then upload it.")
+    require_writable(folder)
     path = os.path.join(folder, settings_file)
     try:
         os.makedirs(folder, exist_ok=True)
