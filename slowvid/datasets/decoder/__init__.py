@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from slowvid.datasets.decoder.frame_folder import FrameFolder
+from slowvid.datasets.decoder.span import SpanError
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import is_local, pathmgr
 
-__all__ = ["Timing", "Video", "iter_frames", "open_video", "read_frames"]
+__all__ = ["SpanError", "Timing", "Video", "iter_frames", "open_video", "read_frames"]
 
 
 def open_video(

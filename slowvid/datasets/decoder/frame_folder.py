@@ -47,8 +47,9 @@ class FrameFolder(Video):
     def __iter__(self) -> Iterator[torch.Tensor]:
         return (torch.from_numpy(self._frame(file)) for file in self.files)
 
-    def stored_frames(self) -> Iterator[av.VideoFrame]:
-        return (av.VideoFrame.from_image(read_image(file)) for file in self.files)
+    def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
+        files = self.files if part is None else self.files[part.start : part.stop]
+        return (av.VideoFrame.from_image(read_image(file)) for file in files)
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
         return (self._frame(self.files[min(index, len(self.files) - 1)]) for index in indices)

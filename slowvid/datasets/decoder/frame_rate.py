@@ -17,27 +17,24 @@ def measure_timing(stream: VideoStream, timestamps: Sequence[int | None] | np.nd
     """Where the frames' `timestamps` are missing or out of order, the header's rate holds."""
     stamps = np.array(timestamps, dtype=np.float64)  # None becomes NaN, which is never in order.
     count = len(stamps)
-    stated = _stated_rate(stream)
+    stated = stated_rate(stream)
     if count < 2 or not stream.time_base or not (np.diff(stamps) > 0).all():
         return Timing(count, stated)
     tick = float(stream.time_base)
     seconds = (stamps - stamps[0]) * tick
     # Timestamps are rounded to a tick, so the stated rate is the more exact where they bear it out.
     agrees = abs((count - 1) / stated - seconds[-1]) <= tick
-    fps = stated if agrees else (count - 1) / float(seconds[-1])
-    onsets = seconds * fps
-    steady = np.abs(onsets - np.arange(count)).max() < 0.5
-    return Timing(count, fps, None if steady else onsets)
+    return Timing.of(seconds, stated if agrees else None)
 
 
-def playing_rate(stream: VideoStream, least: float) -> float:
-    """Return the stated rate, or the first multiple of it from `least` on.
+def playing_rate(fps: float, target_fps: float) -> float:
+    """Return `fps`, or its first multiple that is not much below `target_fps`.
 
     A screen recording's mean rate can be far below that of its busy moments. Other files state
     their clock's rate, such as 90,000.
     """
-    stated = _stated_rate(stream)
-    return min(stated * math.ceil(least / stated), _FASTEST_PLAYING_RATE)
+    # Rates near the target, such as 24 for 30, stay as they are.
+    return min(fps * math.ceil(0.75 * target_fps / fps), _FASTEST_PLAYING_RATE)
 
 
 def at_steady_rate(
@@ -47,7 +44,7 @@ def at_steady_rate(
 
     From the first timestamp that is missing or out of order, the header's rate holds.
     """
-    per_stamp, per_frame = float(stream.time_base or 0) * fps, fps / _stated_rate(stream)
+    per_stamp, per_frame = float(stream.time_base or 0) * fps, fps / stated_rate(stream)
     ticks, first_stamp, in_order = 0, 0, bool(per_stamp)
     shown: VideoFrame | None = None
     for number, frame in enumerate(frames):
@@ -65,5 +62,5 @@ def at_steady_rate(
         yield shown
 
 
-def _stated_rate(stream: VideoStream) -> float:
+def stated_rate(stream: VideoStream) -> float:
     return float(stream.average_rate or stream.guessed_rate or _FFMPEG_DEFAULT_FPS)

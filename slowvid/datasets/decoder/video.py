@@ -25,6 +25,14 @@ class Timing(NamedTuple):
     #: Only at a variable rate: when each frame appears, in units of 1 / fps from the first.
     onsets: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, seconds: np.ndarray, fps: float | None = None) -> "Timing":
+        """From each frame's time since the first. `fps` is the mean rate, if it is known."""
+        fps = fps or (len(seconds) - 1) / float(seconds[-1])
+        onsets = seconds * fps
+        steady = np.abs(onsets - np.arange(len(seconds))).max() < 0.5
+        return cls(len(seconds), fps, None if steady else onsets)
+
     def frames_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the frame on show at each position, which is in units of 1 / fps."""
         if self.onsets is not None:
@@ -47,6 +55,21 @@ class Video:
         self.path = path
         self.short_side = short_side
 
+    @property
+    def sequential(self) -> bool:
+        """Whether a clip costs decoding from the start of a file."""
+        return False
+
+    def span(self, start: float, end: float | None, default_fps: float) -> "Video":
+        """Return the part from `start` to `end`, in seconds from the first frame, as a video.
+
+        None is the video's end, and `default_fps` is the rate of a frame folder. Nothing is read
+        yet, so a span outside the video raises `SpanError` when it is first used.
+        """
+        from slowvid.datasets.decoder.span import Span  # It is a subclass.
+
+        return Span(self, start, end, default_fps)
+
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         """Raises `DecodeError` for a video that is known not to be whole.
 
@@ -58,8 +81,8 @@ class Video:
         """Yield every frame, H x W x 3."""
         raise NotImplementedError
 
-    def stored_frames(self) -> Iterator[av.VideoFrame]:
-        """Yield every frame as it is stored, in any size, orientation and pixel format."""
+    def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
+        """Yield every frame, or a consecutive `part`, in its stored size, turn and pixel format."""
         raise NotImplementedError
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:

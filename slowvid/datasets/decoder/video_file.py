@@ -9,7 +9,12 @@ import numpy as np
 import torch
 
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, playing_rate
+from slowvid.datasets.decoder.frame_rate import (
+    at_steady_rate,
+    measure_timing,
+    playing_rate,
+    stated_rate,
+)
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, Index, file_version
 from slowvid.datasets.decoder.packet_table import PacketTable, scan_packets
 from slowvid.datasets.decoder.pictures import Converter, Geometry
@@ -23,6 +28,10 @@ _CONVERTED_TOGETHER = 8
 
 
 class VideoFile(Video):
+    @property
+    def sequential(self) -> bool:
+        return self.index.table is None
+
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         timing = self.index.timing
         if timing is None:
@@ -42,14 +51,20 @@ class VideoFile(Video):
             for frame in decode_in_order(source):
                 yield torch.from_numpy(convert(frame).copy())
 
-    def stored_frames(self) -> Iterator[av.VideoFrame]:
-        with open_source(self.path) as source:
-            yield from decode_in_order(source)
+    def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
+        first, stop = (0, None) if part is None else (part.start, part.stop)
+        if part and (table := self.index.table) is not None:
+            with open_source(self.path, indexed=True) as source:
+                for frame in decode_selected(source, table, list(part)):
+                    yield frame
+                    first += 1
+        if first != stop:
+            with open_source(self.path) as source:
+                yield from itertools.islice(decode_in_order(source), first, stop)
 
     def play(self, target_fps: float) -> Iterator[Tick]:
         with open_source(self.path) as source:
-            # Rates near the target, such as 24 for 30, stay as they are.
-            fps = playing_rate(source.stream, 0.75 * target_fps)
+            fps = playing_rate(stated_rate(source.stream), target_fps)
             convert = Converter(self.short_side)
             for frame in at_steady_rate(decode_in_order(source), source.stream, fps):
                 convert.geometry = convert.geometry or Geometry.of(frame)
