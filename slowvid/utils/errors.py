@@ -1,6 +1,7 @@
 """Errors that commands print as a short message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 __all__ = ["DecodeError", "UserError"]
@@ -26,3 +27,11 @@ def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> s
     texts = [str(item) for item in items]
     rest = [f"and {len(texts) - limit} more"] if len(texts) > limit else []
     return separator.join(texts[:limit] + rest)
+
+
+def without_secrets(text: str) -> str:
+    """Drop the password and the query, where signed URLs keep their token, of each URL."""
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)[^\s/?#]*@", "", text)
+    return re.sub(r"""(://[^\s?"]*)\?[^\s"]*[^\s"'.,:;)\]}]""", r"\1?REDACTED", text)
