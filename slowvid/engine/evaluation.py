@@ -22,7 +22,11 @@ from slowvid.utils.plugins import import_class
 
 def build_metrics(task: Task, cfg: CfgNode, split: str) -> list[Metric]:
     """Return the task's metrics and the user's."""
-    return [*task.metrics(split), *(import_class(name, "METRICS")() for name in cfg.METRICS)]
+    metrics = [*task.metrics(split), *(import_class(name, "METRICS")() for name in cfg.METRICS)]
+    for metric in metrics:
+        if isinstance(metric, Metric):
+            metric.configure(cfg)
+    return metrics
 
 
 def predictions_path(output_dir: str, set_name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from slowvid.config import CfgNode
 from slowvid.utils.types import Batch, Output
 
 #: Columns by name. Each is a CPU tensor, or a list if `rows` gave one, with an entry per sample.
@@ -15,6 +16,16 @@ class Metric:
     #: What iteration records show: nothing, the value over the steps since the last record
     #: ("window"), or over this rank's samples so far ("running", as `<field>_this_rank`).
     in_iterations: Literal["window", "running"] | None = None
+
+    #: Which way each field improves, for `TRAIN.BEST_METRIC`: names, or words in them.
+    lower_is_better: Sequence[str] = ("loss", "err", "error", "mae", "mse", "rmse")
+    higher_is_better: Sequence[str] = (
+        *("acc", "accuracy", "auc", "ap", "map", "precision", "recall", "f1"),
+        *("iou", "psnr", "ssim"),
+    )
+
+    def configure(self, cfg: CfgNode) -> None:
+        """Learn what is needed of the config, such as the classes, before any rows are taken."""
 
     def rows(self, out: Output, batch: Batch) -> Mapping[str, Any]:
         """Return a small record of each of the N samples: tensors N x ..., or lists of N items.
