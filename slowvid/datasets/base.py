@@ -59,6 +59,17 @@ class Dataset:
         """Return what the user calls an item, for messages and predictions."""
         return str(index)
 
+    def media(self, index: int) -> Sequence[str]:
+        """Return the file, folder or frames of an item's whole video.
+
+        Weights remember it by their content, so that it is never scored as unseen.
+        """
+        return ()
+
+    def row(self, index: int) -> str:
+        """Return an item's name and label, by which a resumed run finds it in a shorter list."""
+        return self.name(index)
+
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         return default_collate(samples)
 

@@ -1,7 +1,7 @@
 """Videos with one label each: Kinetics, and any data set like it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -95,6 +95,12 @@ class Kinetics(Dataset):
 
     def name(self, index: int) -> str:
         return self.catalog.name(index)
+
+    def media(self, index: int) -> Sequence[str]:
+        return [self.catalog.path(index)]
+
+    def row(self, index: int) -> str:
+        return f"{self.name(index)} {self.catalog.labels[index]}"
 
     def fingerprint(self) -> str:
         return self.catalog.fingerprint()

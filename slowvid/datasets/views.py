@@ -1,6 +1,7 @@
 """Videos for pre-training: several views of each, and labels only where there are some."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ class Views(Dataset):
 
     def name(self, index: int) -> str:
         return self.videos.name(index)
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.videos.media(index)
+
+    def row(self, index: int) -> str:
+        return self.videos.row(index)
 
     def fingerprint(self) -> str:
         return self.videos.fingerprint()

@@ -31,6 +31,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "VAL_FRACTION": 0.1,
         "TEST_FRACTION": 0.1,
         "SPLIT_SEED": 0,
+        # A run whose division to keep. By default, the run of the weights that a job loads.
+        "SPLIT_RUN_DIR": "",
+        # Validate and test even on videos that the weights are trained on.
+        "ALLOW_OVERLAP": False,
     },
 }
 

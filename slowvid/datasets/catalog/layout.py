@@ -36,6 +36,7 @@ class Layout:
     def __init__(self, cfg: CfgNode) -> None:
         self._data = cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
+        self._training = cfg.TRAIN.ENABLE
         self._folder = _absolute(cfg.DATA.PATH_TO_DATA_DIR)
         self._listings: dict[str, Listing | None] = {}
         if self._folder and is_local(self._folder) and not os.path.isdir(self._folder):
@@ -133,7 +134,10 @@ class Layout:
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} has no train.csv and no videos."
             )
         rule = SplitRule(self._data.VAL_FRACTION, self._data.TEST_FRACTION, self._data.SPLIT_SEED)
-        return split_listings(self._folder, names, rule, self._output_dir)
+        earlier_run = os.path.expanduser(self._data.SPLIT_RUN_DIR)
+        return split_listings(
+            self._folder, names, rule, self._output_dir, earlier_run, self._training
+        )
 
 
 def _label_by_folder(listing: Listing, class_names: set[str]) -> None:

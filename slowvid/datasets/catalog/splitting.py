@@ -25,6 +25,14 @@ class SplitRule(NamedTuple):
     seed: int
 
 
+class SavedSplit(NamedTuple):
+    path: str
+    splits: dict[str, list[str]]
+    #: The folder that was divided, and how. A file need not say.
+    root: str
+    rule: SplitRule | None
+
+
 def divide(names: Sequence[str], rule: SplitRule) -> dict[str, list[str]]:
     """Divide each class by the fractions, in a way that depends on names and seed alone."""
 
@@ -46,17 +54,37 @@ def divide(names: Sequence[str], rule: SplitRule) -> dict[str, list[str]]:
 
 
 def split_listings(
-    root: str, names: Sequence[str], rule: SplitRule, output_dir: str
+    root: str,
+    names: Sequence[str],
+    rule: SplitRule,
+    output_dir: str,
+    earlier_run: str = "",
+    training: bool = True,
 ) -> dict[str, Listing]:
-    """Return the split saved under `output_dir`, or make and save it.
+    """Return the split that a run has saved, or make one and save it under `output_dir`.
 
-    Keeping it means that adding videos later never moves a trained one into the test set.
+    Keeping it means that neither added videos nor another seed move a trained one into the test
+    set. `earlier_run` is that of the weights which are tested or, if `training`, started from.
     """
-    tag = hashlib.sha256(repr((root, *rule)).encode()).hexdigest()[:8]
-    path = os.path.join(output_dir, "splits", f"{os.path.basename(root)}-{tag}.json")
-    splits = _load(path) if pathmgr.isfile(path) else _save(path, divide(names, rule))
+    own, earlier = (_find(run, root, names, rule) for run in (output_dir, earlier_run))
+    if own and training and own.rule not in (None, rule):
+        raise UserError(
+            f"{own.path} divides these videos by another DATA.SPLIT_SEED, VAL_FRACTION or "
+            "TEST_FRACTION, and a folder holds one split. Choose another OUTPUT_DIR."
+        )
+    saved = (own or earlier) if training else (earlier or own)
+    if saved and (saved is earlier or saved.rule != rule):
+        logger.info(
+            f"Keeping the split in {saved.path}, whatever DATA.SPLIT_SEED and the fractions."
+        )
+    path = saved.path if saved else ""
+    splits = saved.splits if saved else {split: [] for split in SPLITS}
+    if not own:
+        if training or not saved:
+            splits = _extended(splits, names, rule)
+        path = _save(split_path(output_dir, root, rule), root, rule, splits)
     present = set(names)
-    mend = f"Put them back, set DATA.SKIP_MISSING True, or delete {path} to divide anew."
+    mend = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
     listings = {split: Listing(root, root, from_folders=True) for split in SPLITS}
     for split, listing in listings.items():
         for name in splits[split]:
@@ -65,29 +93,64 @@ def split_listings(
             else:
                 listing.add_missing(name, class_of(name), 0, mend)
     if added := sorted(present.difference(*splits.values())):
-        listings["train"].warnings.append(
-            f"Videos added to {root} since it was divided are left out: {some_of(added)}. "
-            f"Delete {path}, or choose another OUTPUT_DIR, to divide it anew."
+        listings["train" if training else "test"].warnings.append(
+            f"Videos added to {root} since it was divided, in {path}, are left out: "
+            f"{some_of(added)}. A run in another OUTPUT_DIR trains on them too."
         )
     return listings
 
 
-def _load(path: str) -> dict[str, list[str]]:
+def split_path(output_dir: str, root: str, rule: SplitRule) -> str:
+    tag = hashlib.sha256(repr((root, *rule)).encode()).hexdigest()[:8]
+    return os.path.join(output_dir, "splits", f"{os.path.basename(root)}-{tag}.json")
+
+
+def read_split(path: str) -> SavedSplit:
     try:
         saved = json.loads(read_text(path))
         if saved["format_version"] == FORMAT_VERSION:
-            return {split: [str(name) for name in saved[split]] for split in SPLITS}
+            splits = {split: [str(name) for name in saved[split]] for split in SPLITS}
+            rule = SplitRule(*saved["rule"]) if "rule" in saved else None
+            return SavedSplit(path, splits, str(saved.get("root", "")), rule)
     except (ValueError, KeyError, TypeError):
         pass
     raise UserError(f"{path} is not a split that this version reads. Delete it to divide anew.")
 
 
-def _save(path: str, splits: dict[str, list[str]]) -> dict[str, list[str]]:
+def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSplit | None:
+    """Return a run's split of these videos, which may have moved since."""
+    folder = os.path.join(run, "splits")
+    if not (run and pathmgr.isdir(folder)):
+        return None
+    if pathmgr.isfile(path := split_path(run, root, rule)):
+        return read_split(path)._replace(rule=rule)
+    present = set(names)
+    for name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
+        saved = read_split(os.path.join(folder, name))
+        listed = [name for split in SPLITS for name in saved.splits[split]]
+        is_elsewhere = os.path.isdir(saved.root) and not os.path.samefile(saved.root, root)
+        if not is_elsewhere and 2 * len(present.intersection(listed)) > len(listed):
+            return saved
+    return None
+
+
+def _extended(
+    splits: dict[str, list[str]], names: Sequence[str], rule: SplitRule
+) -> dict[str, list[str]]:
+    """Leave each of the videos in the split that it is in, and divide the others."""
+    placed = {name for split in SPLITS for name in splits[split]}
+    added = divide([name for name in names if name not in placed], rule)
+    split_of = {name: split for split in SPLITS for name in splits[split] + added[split]}
+    return {split: [name for name in names if split_of[name] == split] for split in SPLITS}
+
+
+def _save(path: str, root: str, rule: SplitRule, splits: dict[str, list[str]]) -> str:
     sizes = ", ".join(f"{len(names)} {split}" for split, names in splits.items())
+    content = {"format_version": FORMAT_VERSION, "root": root, "rule": rule, **splits}
     try:
         with atomic_write(path, "w") as file:
-            json.dump({"format_version": FORMAT_VERSION, **splits}, file, indent=1)
+            json.dump(content, file, indent=1)
         logger.info(f"Divided the videos into {sizes}, and saved that as {path}.")
     except OSError as error:
         logger.warning(f"Divided the videos into {sizes}, but cannot save {path}: {error}.")
-    return splits
+    return path

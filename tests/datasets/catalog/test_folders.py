@@ -50,7 +50,9 @@ def test_the_split_is_stratified_and_equal_everywhere(data, other_machine):
     sizes = [Counter(label for _, label in rows) for rows in splits]
     assert sizes == [{0: 32, 1: 8}, {0: 4, 1: 1}, {0: 4, 1: 1}]
     assert all_splits(other_machine, "RNG_SEED", 7) == splits
-    assert all_splits(data, "DATA.SPLIT_SEED", 1) != splits
+    assert "a folder holds one split" in data.error("train", "DATA.SPLIT_SEED", 1)
+    elsewhere = ("OUTPUT_DIR", data.output_dir / "other")
+    assert all_splits(data, "DATA.SPLIT_SEED", 1, *elsewhere) != splits
     assert [name for name, _ in data.rows(labelled=False)] == [name for name, _ in splits[0]]
     assert sorted(os.listdir(data.folder)) == ["cat", "dog"]
 
@@ -81,7 +83,7 @@ def test_the_saved_split_outlasts_changes_to_the_data(data, caplog):
     assert "dog/new0.mp4" in caplog.text
     os.remove(data.folder / splits[2][0][0])
     [saved] = (data.output_dir / "splits").iterdir()
-    assert f"delete {saved}" in data.error("test")
+    assert "another OUTPUT_DIR" in data.error("test")
     saved.write_text("{")
     assert "Delete it" in data.error()
 

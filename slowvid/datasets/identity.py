@@ -1,0 +1,103 @@
+"""Recognising a video by its content, wherever it lies and whatever it is called.
+
+A video's identity is two 64-bit digests: of its content, and of that with its folder's and its own
+name. Both are 0 if it cannot be read. Checkpoints store them, so the rule must never change.
+"""
+
+import hashlib
+import os
+import struct
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES
+from slowvid.utils import distributed as du
+from slowvid.utils.files import is_local
+
+_SAMPLE_BYTES = 16384
+# Threads hide a network drive's latency.
+_THREADS, _VIDEOS_PER_JOB = 16, 64
+# Content under more names than this is a placeholder, such as a failed download's.
+_MOST_COPIES = 3
+# A re-encoded copy ends in an MP4 box that players skip, and that holds its original's identity.
+_MARK = struct.Struct(">12sqq")
+_MARK_START = _MARK.size.to_bytes(4) + b"freeslvd"
+
+
+def digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def identify(media: Sequence[str]) -> tuple[int, int]:
+    """Return the identity of a video that is read from these files, or from this folder."""
+    if not media:
+        return 0, 0
+    if not is_local(media[0]):
+        address = media[0].partition("?")[0]  # The query of a file's URL holds only its signature.
+        return (digest(os.fsencode(address if os.path.splitext(address)[1] else media[0])),) * 2
+    try:
+        files = _images(media[0]) if os.path.isdir(media[0]) else media
+        spread = [*files[:1], *files[len(files) // 2 :][:1], *files[-1:]]
+        content = b"".join(map(_sample, dict.fromkeys(spread)))
+    except OSError:
+        return 0, 0
+    if content[-_MARK.size :].startswith(_MARK_START):
+        return _MARK.unpack(content[-_MARK.size :])[1:]
+    name = "/".join(os.path.normpath(media[0]).split(os.sep)[-2:])
+    return (digest(content), digest(content + os.fsencode(name))) if content else (0, 0)
+
+
+def mark_as_copy(path: str, original: Sequence[str]) -> None:
+    """Give an MP4 file the identity of the video that it was encoded from."""
+    if not _sample(path)[-_MARK.size :].startswith(_MARK_START):
+        with open(path, "ab") as file:
+            file.write(_MARK.pack(_MARK_START, *identify(original)))
+
+
+def identify_many(media: Callable[[int], Sequence[str]], indices: Sequence[int]) -> np.ndarray:
+    """Return N x 2 identities."""
+
+    def job(start: int) -> list[tuple[int, int]]:
+        videos = [tuple(media(index)) for index in indices[start : start + _VIDEOS_PER_JOB]]
+        known = {video: identify(video) for video in set(videos)}
+        return [known[video] for video in videos]
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        parts = pool.map(job, range(0, len(indices), _VIDEOS_PER_JOB))
+        return np.array([pair for part in parts for pair in part], np.int64).reshape(-1, 2)
+
+
+def identify_together(media: Callable[[int], Sequence[str]], count: int) -> np.ndarray:
+    """Like `identify_many`, with a share of the reading for each rank. A collective."""
+    first, last = ((du.get_rank() + n) * count // du.get_world_size() for n in (0, 1))
+    return np.concatenate(du.all_gather_unaligned(identify_many(media, range(first, last))))
+
+
+def remembered(identities: np.ndarray) -> np.ndarray:
+    """Return the one digest of each video by which `among` knows it again."""
+    distinct = np.unique(identities[identities[:, 0] != 0], axis=0)
+    _, kinds, copies = np.unique(distinct[:, 0], return_inverse=True, return_counts=True)
+    return np.unique(np.where(copies[kinds] > _MOST_COPIES, distinct[:, 1], distinct[:, 0]))
+
+
+def among(identities: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """Return the indices of the videos that these `remembered` digests stand for."""
+    return np.flatnonzero(np.isin(identities, digests).any(1))
+
+
+def _images(folder: str) -> list[str]:
+    names = (name for name in os.listdir(folder) if name.lower().endswith(IMAGE_SUFFIXES))
+    return [os.path.join(folder, name) for name in sorted(names) if name[0] != "."]
+
+
+def _sample(path: str) -> bytes:
+    """Return a file's size, start, middle and end. Reading all of every video would take hours."""
+    if not os.path.isfile(path) or not (size := os.path.getsize(path)):
+        return b""
+    places = (0, size // 2, max(size - _SAMPLE_BYTES, 0))
+    with open(path, "rb", buffering=0) as file:
+        return size.to_bytes(8) + b"".join(
+            os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places
+        )
