@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import pickle
 import re
 import warnings
@@ -12,8 +13,10 @@ import numpy as np
 import torch
 
 from slowvid.checkpoint.caffe2 import weights_of_blobs
-from slowvid.checkpoint.sources import needs_hub_extra
+from slowvid.checkpoint.protocols import in_protocol_2
+from slowvid.checkpoint.sources import beside, forget_download, locate, needs_hub_extra, shown
 from slowvid.utils.errors import UserError
+from slowvid.utils.files import pathmgr
 from slowvid.utils.pickles import UnsafePickle, load_plain_pickle
 
 # What people find under a weights file's name, by how it starts.
@@ -24,6 +27,7 @@ _IMPOSTORS = {
     rb".{257}ustar": "a tar archive. Unpack it, or if a very old torch wrote it, use a newer copy",
 }
 _PICKLE_STARTS = (b"\x80", b"(d", b"}")
+_SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.\w+(\?|$)")
 
 
 class DamagedCheckpoint(UserError):
@@ -31,11 +35,50 @@ class DamagedCheckpoint(UserError):
 
     @classmethod
     def at(cls, path: str) -> "DamagedCheckpoint":
-        return cls(f"{path} is damaged, or is not a checkpoint.")
+        return cls(f"{shown(path)} is damaged, or is not a checkpoint.")
 
 
-def parse(data: bytes, path: str) -> Any:
-    """Return what the file holds. Caffe2's blobs come as a `model_state`, under our names."""
+def parse(data: bytes, source: str) -> Any:
+    """Return what the file holds. Caffe2's blobs come as a `model_state`, under our names.
+
+    Hugging Face's index of shards gives the tensors of them all.
+    """
+    if _SHARD.search(source):
+        raise UserError(f"{shown(source)} is one of several shards. Name their index.json file.")
+    if re.match(rb'\s*\{\s*"', data[:64]):
+        return _parse_shards(data, source)
+    return _parse_file(data, shown(source))
+
+
+def _parse_shards(index: bytes, source: str) -> dict[str, Any]:
+    try:
+        files = dict(json.loads(index)["weight_map"])
+    except (ValueError, KeyError, TypeError):
+        raise DamagedCheckpoint.at(source) from None
+    if not all(isinstance(it, str) and re.fullmatch(r"\w[\w.-]*", it) for it in files.values()):
+        raise UserError(f"{shown(source)} names a shard that is not a file in its own folder.")
+    weights = {}
+    for name in sorted(set(files.values())):
+        content = _read_shard(beside(source, name))
+        for key in (key for key, file in files.items() if file == name):
+            if not isinstance(content, dict) or key not in content:
+                raise UserError(f"{name} lacks {key}, which {shown(source)} says is in it.")
+            weights[key] = content[key]
+    return weights
+
+
+def _read_shard(source: str) -> Any:
+    try:
+        with pathmgr.open(locate(source), "rb") as file:
+            return _parse_file(file.read(), shown(source))
+    except OSError as error:
+        raise UserError(f"Cannot read {shown(source)}: {error.strerror or error}.") from None
+    except DamagedCheckpoint:
+        forget_download(source)
+        raise
+
+
+def _parse_file(data: bytes, path: str) -> Any:
     if data[4:9] == b"\0\0\0\0{":  # The length of a JSON header in 8 bytes, then the header.
         return _parse_safetensors(data, path)
     if data.startswith(b"PK\x03\x04") or _is_legacy_torch(data):
@@ -79,13 +122,16 @@ def _parse_torch(data: bytes, path: str) -> Any:
         _verify_checksums(data)
         with torch.serialization.safe_globals(_harmless_globals()), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Advice that is meant for programmers.
-            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+            file = io.BytesIO(in_protocol_2(data))
+            return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage can surface as nearly any exception.
-        is_refused = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
+        # An archive whose checksums hold is as it was written.
+        is_whole = data.startswith(b"PK") or "GLOBAL" in str(error)
+        is_refused = isinstance(error, pickle.UnpicklingError) and is_whole
         if is_refused or "TorchScript" in str(error):
             raise UserError(
                 f"{path} holds Python objects, and reading them could run code. "
-                "Save only its state dict to a new file."
+                "Save only its state dict to a new file, with torch.save's default options."
             ) from None
         raise DamagedCheckpoint.at(path) from None
 

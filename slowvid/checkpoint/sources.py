@@ -1,23 +1,53 @@
 """From what a user wrote to a file: a path, a URL or a Hugging Face name."""
 
+import contextlib
 import hashlib
 import http.client
 import logging
 import os
+import posixpath
 import re
+import string
+import urllib.parse
 import urllib.request
+from typing import NamedTuple
 
 import torch
 
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write, is_local
 
 logger = logging.getLogger(__name__)
 
 _HUB_SCHEME = "hf://"
-_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
-_FILE_SUFFIXES = (".pyth", ".pth", ".pt", ".pkl", ".safetensors", ".bin", ".ckpt", ".tar")
+_HUB_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
+_HUB_NAME = re.compile(
+    r"(?P<repository>\w[\w-]*/\w[\w.-]*)(@(?P<revision>refs/\w+/[^/]+|[^/]+))?(/(?P<file>.*))?"
+)
+_FILE_SUFFIXES = (".pyth", ".pth", ".pt", ".pkl", ".safetensors", ".bin", ".ckpt", ".tar", ".json")
 _TIMEOUT_SECONDS = 60
+
+
+class HubName(NamedTuple):
+    repository: str
+    revision: str | None
+    file: str | None
+
+
+def hub_name(text: str) -> HubName | None:
+    """Read OWNER/NAME[@REVISION][/FILE]."""
+    if not (match := _HUB_NAME.fullmatch(text.removeprefix(_HUB_SCHEME))):
+        return None
+    revision = match["revision"] and urllib.parse.unquote(match["revision"])
+    return HubName(match["repository"], revision, match["file"])
+
+
+def shown(source: str) -> str:
+    """Return a source as messages name it: a signed URL without its token."""
+    return without_secrets(_escaped(source) if "://" in source else source)
 
 
 def needs_hub_extra(source: str, package: str) -> UserError:
@@ -28,7 +58,7 @@ def locate(source: str) -> str:
     """Return a path for `pathmgr`. A URL or a Hugging Face name is downloaded once, to a cache."""
     if _is_url(source):
         return _download(source)
-    if source.startswith(_HUB_SCHEME) or _is_hub_name(source):
+    if _is_on_hub(source):
         return _download_from_hub(source)
     path = os.path.expanduser(source)
     if not (is_local(path) and os.path.isdir(path)):
@@ -39,21 +69,41 @@ def locate(source: str) -> str:
     raise UserError(f"{source} is a folder. Name the weights file in it.")
 
 
+def beside(source: str, name: str) -> str:
+    """Return the source of the file `name` in the folder of what `locate(source)` gives."""
+    if _is_url(source):
+        url = urllib.parse.urlsplit(source)
+        return url._replace(path=posixpath.join(posixpath.dirname(url.path), name)).geturl()
+    if _is_on_hub(source) and (hub := hub_name(source)):
+        revision = f"@{urllib.parse.quote(hub.revision, safe='')}" if hub.revision else ""
+        file = posixpath.join(posixpath.dirname(hub.file or ""), name)
+        return f"{_HUB_SCHEME}{hub.repository}{revision}/{file}"
+    return os.path.join(os.path.dirname(locate(source)), name)
+
+
 def forget_download(source: str) -> None:
     """Drop a URL's cached copy, so that a bad download is not served again."""
     if _is_url(source):
-        os.remove(_cache_path(source))
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(_cache_path(source))
 
 
 def _is_url(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
 
 
-def _is_hub_name(source: str) -> bool:
+def _is_on_hub(source: str) -> bool:
     """A mistyped path should not reach the network, so anything that looks like one is a path."""
-    if not re.fullmatch(r"\w[\w-]*/\w[\w.-]*", source) or source.lower().endswith(_FILE_SUFFIXES):
+    if source.startswith(_HUB_SCHEME):
+        return True
+    if not (hub := hub_name(source)) or hub.file is not None:
         return False
-    return not os.path.exists(os.path.dirname(source))
+    is_file = source.lower().endswith(_FILE_SUFFIXES)
+    return not (is_file or os.path.exists(os.path.dirname(hub.repository)))
+
+
+def _escaped(url: str) -> str:
+    return urllib.parse.quote(url, safe=string.punctuation.replace('"', ""))
 
 
 def _cache_path(url: str) -> str:
@@ -63,17 +113,21 @@ def _cache_path(url: str) -> str:
 
 def _download(url: str) -> str:
     path = _cache_path(url)
-    if not os.path.isfile(path):
-        logger.info(f"Downloading {url} to {path}.")
-        try:
-            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                data = response.read()  # Unlike reads in parts, this notices an early end.
-            with atomic_write(path) as file:
-                file.write(data)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise UserError(
-                f"Cannot download {url}: {error}. Try again, or fetch the file and give its path."
-            ) from None
+    if os.path.isfile(path):
+        return path
+    logger.info(f"Downloading {shown(url)} to {path}.")
+    try:
+        with urllib.request.urlopen(_escaped(url), timeout=_TIMEOUT_SECONDS) as response:
+            data = response.read()  # Unlike reads in parts, this notices an early end.
+        with atomic_write(path) as file:
+            file.write(data)
+    except (ValueError, http.client.InvalidURL):  # Their text quotes any part of the URL.
+        raise UserError(f"Cannot download {shown(url)}: it is not a valid URL.") from None
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(
+            f"Cannot download {shown(url)}: {without_secrets(str(error))}. "
+            "Try again, or fetch the file and give its path."
+        ) from None
     return path
 
 
@@ -82,17 +136,21 @@ def _download_from_hub(source: str) -> str:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise needs_hub_extra(f"{source} from Hugging Face", "huggingface_hub") from None
-    parts = source.removeprefix(_HUB_SCHEME).split("/", 2)
-    repository, names = "/".join(parts[:2]), parts[2:] or _HUB_FILES
-    reason = f"it has no {' or '.join(names)}. Name a file, as {_HUB_SCHEME}{repository}/FILE"
+    if not (hub := hub_name(source)):
+        raise UserError(f"Write {shown(source)} as {_HUB_SCHEME}OWNER/NAME[@REVISION][/FILE].")
+    names = [hub.file] if hub.file else _HUB_FILES
+    reason = f"it has no {' or '.join(names)}. Name a file, as {_HUB_SCHEME}{hub.repository}/FILE"
     for name in names:
         try:
-            return hf_hub_download(repository, name)
+            return hf_hub_download(hub.repository, name, revision=hub.revision)
         except errors.LocalEntryNotFoundError:
             reason = "it cannot be reached. Check the name and the network, or give a file's path"
         except errors.EntryNotFoundError:
             continue
+        except errors.RevisionNotFoundError:
+            reason = f"it has no branch, tag or commit {hub.revision}"
+            break
         except Exception as error:  # Its HTTP library, and so its errors, vary by version.
             reason = f"{type(error).__name__}. Check the name, and log in if the model is private"
             break
-    raise UserError(f"{source} is no file, and Hugging Face did not give it: {reason}.")
+    raise UserError(f"{shown(source)} is no file, and Hugging Face did not give it: {reason}.")

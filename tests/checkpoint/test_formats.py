@@ -1,4 +1,5 @@
 import argparse
+import functools
 import gzip
 import io
 import os
@@ -36,12 +37,15 @@ def tar_bytes():
 
 BLOBS = {"pred_w": WEIGHTS["head.projection.weight"].numpy()}
 SCRIPT = {"state_dict": WEIGHTS, "args": argparse.Namespace(lr=0.1), "best": np.float64(0.9)}
+RICH = {**SCRIPT, "seen": {"a", "b"}, "note": b"\xff", "names": ["é" * 300, "torch"] * 200}
 FILES = {
     "pyth": torch_bytes({"epoch": 7, "cfg": "A: 1", "model_state": WEIGHTS}),
     "bare": torch_bytes(WEIGHTS),
     "legacy": torch_bytes({"model": WEIGHTS}, _use_new_zipfile_serialization=False),
     "wrapped": torch_bytes({f"module._orig_mod.{name}": it for name, it in WEIGHTS.items()}),
     "script": torch_bytes(SCRIPT),
+    **{f"protocol_{n}": torch_bytes(RICH, pickle_protocol=n) for n in (3, 4, 5)},
+    "legacy_protocol_4": torch_bytes(RICH, pickle_protocol=4, _use_new_zipfile_serialization=False),
     "safetensors": safetensors.torch.save(WEIGHTS),
     "caffe2": python2_pickle({"blobs": BLOBS}),
     "caffe2_as_text": pickle.dumps({"blobs": BLOBS}, protocol=0),
@@ -60,9 +64,31 @@ def test_content_decides_the_format_and_a_cut_file_is_damaged(kind, tmp_path):
             read_checkpoint(str(tmp_path / "cut"))
 
 
+def test_protocol_4_gives_what_torchs_own_full_reader_does(tmp_path):
+    model, _ = small_model("slow")
+    optimizer = torch.optim.Adam(model.parameters())
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    optimizer.step()
+    content = {"model": model.state_dict(), "optimizer": optimizer.state_dict()["state"]}
+    torch.save({**content, **RICH}, tmp_path / "file", pickle_protocol=4)
+    ours = read_checkpoint(str(tmp_path / "file"))
+    theirs = torch.load(tmp_path / "file", weights_only=False)
+    for key in (*content, "state_dict"):
+        torch.testing.assert_close(ours.pop(key), theirs.pop(key), rtol=0, atol=0)
+    assert {**ours, "seen": set(ours["seen"])} == theirs
+
+
 @pytest.mark.parametrize(
     "dump",
-    [pickle.dumps, torch_bytes, lambda it: torch_bytes(it, _use_new_zipfile_serialization=False)],
+    [
+        pickle.dumps,
+        *(
+            functools.partial(torch_bytes, pickle_protocol=n, _use_new_zipfile_serialization=zipped)
+            for n in (2, 4)
+            for zipped in (False, True)
+        ),
+    ],
 )
 def test_code_in_a_file_is_not_run(dump, tmp_path):
     class MakesFolder:

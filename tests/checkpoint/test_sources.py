@@ -1,4 +1,6 @@
 import http.server
+import json
+import logging
 import sys
 import threading
 
@@ -78,8 +80,10 @@ def hub(tmp_path, monkeypatch):
     """A stand-in for Hugging Face. Returns the files that were asked for."""
     asked = []
 
-    def download(repository, name):
-        asked.append(f"{repository}/{name}")
+    def download(repository, name, revision):
+        asked.append(f"{repository}{f'@{revision}' if revision else ''}/{name}")
+        if (sharded := tmp_path / "hub" / repository / str(revision) / name).exists():
+            return str(sharded)
         if repository == "far/away":
             raise errors.LocalEntryNotFoundError("offline")
         if name not in ("pytorch_model.bin", "ema/last.pt") or repository == "no/weights":
@@ -96,6 +100,7 @@ def test_hub_names(hub):
     assert number_in("lab/net.a1_in1k") == number_in("hf://lab/net/ema/last.pt") == 4
     assert hub == [
         "lab/net.a1_in1k/model.safetensors",
+        "lab/net.a1_in1k/model.safetensors.index.json",
         "lab/net.a1_in1k/pytorch_model.bin",
         "lab/net/ema/last.pt",
     ]
@@ -124,3 +129,63 @@ def test_a_hub_name_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(UserError, match=r"hub extra, or: pip install huggingface_hub"):
         number_in("timm/resnet50.a1_in1k")
+
+
+@pytest.mark.parametrize(
+    ("source", "revision"),
+    [
+        ("lab/net@v1.0", "v1.0"),
+        ("hf://lab/net@v1.0/pytorch_model.bin", "v1.0"),
+        ("lab/net@refs/pr/3", "refs/pr/3"),
+        ("hf://lab/net@refs/pr/3/pytorch_model.bin", "refs/pr/3"),
+        ("hf://lab/net@my%2Fbranch", "my/branch"),
+    ],
+)
+def test_a_hub_name_may_have_a_revision(hub, source, revision):
+    assert number_in(source) == 4
+    assert hub[-1] == f"lab/net@{revision}/pytorch_model.bin"
+
+
+def write_shards(folder, **options):
+    """As Hugging Face's own library does. Returns the weights."""
+    weights = {f"layer{n}.weight": torch.full((50,), float(n)) for n in range(5)}
+    folder.mkdir(parents=True)
+    huggingface_hub.save_torch_state_dict(weights, folder, max_shard_size=400, **options)
+    assert len(list(folder.iterdir())) == 4
+    return weights
+
+
+def test_shards_are_joined_from_a_folder_an_index_a_url_or_the_hub(hub, serve, tmp_path):
+    weights = write_shards(folder := tmp_path / "hub/lab/big/v2")
+    write_shards(tmp_path / "pickled", safe_serialization=False)
+    _, site = serve({f"/a/{file.name}?sig=1": file.read_bytes() for file in folder.iterdir()})
+    index = "model.safetensors.index.json"
+    for source in (folder, folder / index, "pickled", f"{site}/a/{index}?sig=1", "lab/big@v2"):
+        torch.testing.assert_close(dict(read_weights(str(source))), weights)
+
+
+def test_shards_are_whole_or_refused(tmp_path):
+    write_shards(folder := tmp_path / "model")
+    first, second, _ = sorted(folder.glob("*.safetensors"))
+    with pytest.raises(UserError, match="one of several shards"):
+        read_weights(str(first))
+    second.write_bytes(first.read_bytes())
+    with pytest.raises(UserError, match=f"{second.name} lacks layer2"):
+        read_weights(str(folder))
+    second.unlink()
+    with pytest.raises(UserError, match=f"Cannot read {second}"):
+        read_weights(str(folder))
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": "../w"}}))
+    with pytest.raises(UserError, match="not a file in its own folder"):
+        read_weights(str(folder))
+
+
+@pytest.mark.parametrize("body", [None, b"<html>", b"junk", b'{"a": 1}', file_with(1)[:-2]])
+@pytest.mark.parametrize("name", ["model.pth", "my model.pth"])
+def test_no_message_holds_a_urls_token(serve, caplog, name, body):
+    server, site = serve({f"/{name.replace(' ', '%20')}?sig=SECRET": body})
+    with caplog.at_level(logging.INFO, "slowvid"), pytest.raises(UserError) as caught:
+        number_in(f"{site}/{name}?sig=SECRET")
+    assert server.requests == list(server.files)
+    assert "model.pth" in str(caught.value) and "Downloading" in caplog.text
+    assert "SECRET" not in f"{caught.value} {caplog.text}"
