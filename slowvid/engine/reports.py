@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 import torch
@@ -19,6 +19,7 @@ from slowvid.utils.types import Record
 logger = logging.getLogger(__name__)
 
 _GIB = 2**30
+_OF_ONE_CLASS = ("precision", "recall", "f1", "ap")
 
 
 class TrainReports:
@@ -84,6 +85,20 @@ def evaluation_fields(evaluation: Evaluation, total: Tally) -> Record:
     return evaluation.labels | fields | speed | {"time_diff": round(total.seconds, 3)} | _memory()
 
 
+def result_summary(fields: Record, class_names: Sequence[str]) -> str:
+    """Return the scores of `evaluation_fields` as text. Of two classes, each is given by name."""
+    names = list(fields)[: list(fields).index("num_videos")]
+    scores = {name: fields[name] for name in names if isinstance(fields[name], float)}
+    if "positive_class" not in fields:
+        return _listed(scores)
+    by_class = {name: fields[f"class_{name}"] for name in _OF_ONE_CLASS if f"class_{name}" in names}
+    parts = [_listed({name: value for name, value in scores.items() if name not in by_class})]
+    for label, name in enumerate(map(str, class_names or (0, 1))):
+        title = f"{name} (positive)" if name == fields["positive_class"] else name
+        parts.append(f"{title}: {_listed({key: row[label] for key, row in by_class.items()})}")
+    return "; ".join(filter(None, parts))
+
+
 def check_evaluation(evaluation: Evaluation, total: Tally) -> None:
     """Name the skipped videos, and refuse to report scores that would mislead."""
     _name_unreadable(total.unreadable, f"The {evaluation.title} set goes without")
@@ -98,6 +113,13 @@ def check_evaluation(evaluation: Evaluation, total: Tally) -> None:
                 f"{name} is not finite on the {evaluation.title} set, so its scores would mean "
                 "nothing. The weights have diverged, or overflow in TRAIN.AMP_DTYPE."
             )
+
+
+def _listed(scores: Mapping[str, float | None]) -> str:
+    return ", ".join(
+        f"{name} undefined" if value is None else f"{name} {value:.4f}"
+        for name, value in scores.items()
+    )
 
 
 def _name_unreadable(reasons: Mapping[str, str], consequence: str) -> None:

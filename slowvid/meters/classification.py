@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.positive import WithPositiveClass
 from slowvid.utils.files import atomic_write
 from slowvid.utils.types import Batch, Output
 
@@ -42,17 +43,20 @@ class TopK(Metric):
         return fields
 
 
-class BinaryAuc(Metric):
-    """The area under the ROC curve of class 1's score; None if a class is absent."""
+class BinaryAuc(WithPositiveClass):
+    """The area under the ROC curve of the positive class's score; None if a class is absent."""
 
     in_iterations = "running"
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
-        return {"score": out.values["scores"][:, 1].clone(), "label": batch["label"].clone()}
+        score = out.values["scores"][:, self.positive].clone()
+        # 1 for the positive class, so that saved rows hold if a resumed run names the other.
+        return {"score": score, "label": (batch["label"] == self.positive).long()}
 
     def compute(self, table: Table) -> dict[str, float | None]:
         if len(table["label"].unique()) < 2:
-            logger.warning(f"AUC is undefined: every sample has label {int(table['label'][0])}.")
+            label = self.positive if table["label"][0] else 1 - self.positive
+            logger.warning(f"AUC is undefined: every sample has label {label}.")
         return self.compute_partial(table)
 
     def compute_partial(self, table: Table) -> dict[str, float | None]:

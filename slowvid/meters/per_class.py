@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.positive import WithPositiveClass
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
@@ -25,41 +26,42 @@ class ConfusionMatrix(_OfPredictions):
     """`confusion_matrix`: counts, with a row for each label and a column for each prediction."""
 
     def compute(self, table: Table) -> dict[str, Any]:
-        return {"confusion_matrix": _confusion(table).tolist()}
+        classes = int(table["classes"][0])
+        cells = (table["label"] * classes + table["prediction"]).bincount(minlength=classes**2)
+        return {"confusion_matrix": cells.view(classes, classes).tolist()}
 
 
 class ClassAccuracy(_OfPredictions):
     """`class_acc`, and `mean_class_acc` over the classes that have samples. In percent."""
 
     def compute(self, table: Table) -> dict[str, Any]:
-        counts = _confusion(table).double()
-        accuracy = 100 * counts.diag() / counts.sum(1)
+        right, present, _ = _counts_by_class(table)
+        accuracy = 100 * right / present
         return {"mean_class_acc": float(accuracy.nanmean()), "class_acc": _listed(accuracy)}
 
 
-class PrecisionRecall(_OfPredictions):
+class PrecisionRecall(_OfPredictions, WithPositiveClass):
     """`precision`, `recall` and `f1` from 0 to 1, and each of them by class.
 
-    With two classes they are class 1's. Otherwise they are means over the classes that were either
-    present or predicted. As in scikit-learn, an undefined value counts as 0 there.
+    With two classes they are those of `positive_class`. Otherwise they are means over the classes
+    that were either present or predicted. As in scikit-learn, an undefined value counts as 0 there.
     """
 
     def compute(self, table: Table) -> dict[str, Any]:
-        counts = _confusion(table).double()
-        right, present, predicted = counts.diag(), counts.sum(1), counts.sum(0)
-        counted = [1] if len(counts) == 2 else present + predicted > 0
+        right, present, predicted = _counts_by_class(table)
+        counted = [self.positive] if len(right) == 2 else present + predicted > 0
         totals = {"precision": predicted, "recall": present, "f1": (present + predicted) / 2}
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {"positive_class": self.positive_name} if len(right) == 2 else {}
         for name, total in totals.items():
             fields[name] = float((right / total)[counted].nan_to_num().mean())
             fields[f"class_{name}"] = _listed(right / total)
         return fields
 
 
-class AveragePrecision(Metric):
+class AveragePrecision(WithPositiveClass):
     """`class_ap`, each class against the rest, from 0 to 1.
 
-    `ap` is class 1's of two classes, and otherwise the mean over those that have samples.
+    `ap` is that of `positive_class` if there are two, or else the mean over those with samples.
     """
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
@@ -73,8 +75,9 @@ class AveragePrecision(Metric):
         values = torch.full(scores.shape[1:], math.nan, dtype=torch.float64)
         for c in label.unique().tolist() if scores.isfinite().all() else []:
             values[c] = average_precision_score((label == c).numpy(), scores[:, c].numpy())
-        overall = values[1] if len(values) == 2 else values.nanmean()
-        return {"ap": _listed(overall[None])[0], "class_ap": _listed(values)}
+        overall = values[self.positive] if len(values) == 2 else values.nanmean()
+        named = {"positive_class": self.positive_name} if len(values) == 2 else {}
+        return {**named, "ap": _listed(overall[None])[0], "class_ap": _listed(values)}
 
 
 def _scores_and_labels(metric: Metric, out: Output, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -87,10 +90,11 @@ def _scores_and_labels(metric: Metric, out: Output, batch: Batch) -> tuple[Tenso
     return scores, label.clone()
 
 
-def _confusion(table: Table) -> Tensor:
-    classes = int(table["classes"][0])
-    cells = table["label"] * classes + table["prediction"]
-    return cells.bincount(minlength=classes**2).view(classes, classes)
+def _counts_by_class(table: Table) -> list[Tensor]:
+    """Return how often each class was rightly predicted, present, and predicted."""
+    label, prediction, classes = table["label"], table["prediction"], int(table["classes"][0])
+    chosen = (label[label == prediction], label, prediction)
+    return [labels.bincount(minlength=classes).double() for labels in chosen]
 
 
 def _listed(values: Tensor) -> list[float | None]:

@@ -10,7 +10,9 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import task_name
 from slowvid.datasets import Dataset, build_dataset
 from slowvid.meters import Metric
+from slowvid.meters.positive import WithPositiveClass
 from slowvid.utils.clock import Clock
+from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 from slowvid.utils.types import Batch, Output, Phase
 
@@ -119,4 +121,12 @@ def task_class(cfg: CfgNode) -> type[Task]:
 
 
 def build_task(cfg: CfgNode) -> Task:
-    return task_class(cfg)(cfg)
+    task = task_class(cfg)(cfg)
+    if cfg.MODEL.POSITIVE_CLASS:
+        WithPositiveClass().configure(cfg)  # Refuses a class that there is not.
+        if not (cfg.METRICS or any(isinstance(m, WithPositiveClass) for m in task.metrics("test"))):
+            raise UserError(
+                f"No metric of the task {type(task).__name__} reads MODEL.POSITIVE_CLASS. "
+                "Leave it unset."
+            )
+    return task

@@ -46,6 +46,13 @@ def test_metrics_are_scikit_learns(classes, count):
     assert fields["ap"] == pytest.approx(aps[1] if classes == 2 else np.mean([*aps.values()]))
 
 
+def test_a_million_classes_need_no_matrix():
+    scores, meter = torch.eye(2, 10**6), Meter([ClassAccuracy(), PrecisionRecall()])
+    meter.update(Output(values={"scores": scores}), {"label": torch.tensor([0, 0])}, [0, 1])
+    fields = meter.epoch_fields(meter.close())
+    assert (fields["mean_class_acc"], fields["class_precision"][:3]) == (50, [1, 0, None])
+
+
 def test_undefined_values_are_null():
     fields = measure(torch.tensor([[0.9, 0.1]]), torch.tensor([0]))
     assert (fields["class_acc"], fields["ap"], fields["f1"]) == ([100, None], None, 0)

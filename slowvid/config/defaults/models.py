@@ -19,6 +19,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # 0 and [] are filled in from the training set, or from the checkpoint under test.
         "NUM_CLASSES": 0,
         "CLASS_NAMES": [],
+        # Of two classes, the name or label of the one that precision and recall are of. Default: 1.
+        "POSITIVE_CLASS": "",
         # Dropout before the classifier.
         "DROPOUT_RATE": 0.5,
         # Stochastic depth in the last stage of a ResNet, SlowFast or X3D; less in earlier ones.
@@ -31,7 +33,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "ACT_CHECKPOINT": False,
         # Keep gradients from the backbone, for a linear probe.
         "DETACH_FINAL_FC": False,
-        # Keep batch norm in eval mode while training.
+        # Keep every batch norm in eval mode while training.
         "FROZEN_BN": False,
     },
     # Channels of each pathway's input.
