@@ -1,1 +1,16 @@
 """Train video models on one machine or many."""
+
+import os
+import sys
+
+
+def _leave_the_working_folder() -> None:
+    """`python -m slowvid...` puts it first on the module path, and it may be someone else's run."""
+    is_starting = sys.argv[:1] == ["-m"] and not sys.flags.safe_path
+    module = sys.orig_argv[-len(sys.argv)].removeprefix("-m") if is_starting else ""
+    own_checkout = os.path.dirname(os.path.dirname(__file__))
+    if module.partition(".")[0] == __name__ and sys.path[0] != own_checkout:
+        del sys.path[0]
+
+
+_leave_the_working_folder()

@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,48 @@ class NotRegistered(UserError):
     """A config names a data set, model or task that no imported module has."""
 
 
+class _NamedModules:
+    """Finds the modules that a user named, and those beside them that they import themselves.
+
+    Their folder never joins `sys.path`. It may be someone else's run, and libraries try to import
+    many optional modules, which a file there could stand in for.
+    """
+
+    # Each is noted in `sys.path`, which spawned workers inherit, as a place that cannot exist.
+    _MARK = f"{os.devnull}/slowvid:"
+
+    def allow(self, name: str, folder: str) -> ModuleSpec | None:
+        spec, note = PathFinder.find_spec(name, [folder]), self._MARK + os.path.join(folder, name)
+        if spec and note not in sys.path:
+            sys.path.append(note)
+        return spec
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        notes = [it for it in map(str, sys.path) if it.startswith(self._MARK)]
+        if path is not None or not notes:
+            return None
+        trusted = name, _importing_package()
+        for folder, module in (os.path.split(note.removeprefix(self._MARK)) for note in notes):
+            if module in trusted and (spec := self.allow(name, folder)):
+                return spec
+        return None
+
+
+def _importing_package() -> str:
+    """Return the top package of the code whose import is under way."""
+    frame = inspect.currentframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module != __name__ and not module.startswith(("importlib", "_frozen_importlib")):
+            return module.partition(".")[0]
+        frame = frame.f_back
+    return ""
+
+
+_NAMED_MODULES = _NamedModules()
+sys.meta_path.append(_NAMED_MODULES)
+
+
 def import_plugin(name: str, key: str) -> ModuleType:
     """Import a dotted module name or the path of a `.py` file. `key` is for error messages."""
     folder = os.getcwd()
@@ -24,9 +68,9 @@ def import_plugin(name: str, key: str) -> ModuleType:
         if not os.path.isfile(name):
             raise UserError(f"{key}: there is no file {os.path.abspath(name)}.")
         folder, module = os.path.split(os.path.abspath(name).removesuffix(".py"))
-    # Left on the path so that spawned loader workers can unpickle the module's classes.
-    if folder not in sys.path:
-        sys.path.append(folder)
+    package = module.partition(".")[0]
+    if package not in sys.modules and not importlib.util.find_spec(package):
+        _NAMED_MODULES.allow(package, folder)
     try:
         imported = importlib.import_module(module)
     except ModuleNotFoundError as error:
