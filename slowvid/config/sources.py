@@ -1,6 +1,7 @@
 """Reading settings from YAML files and the command line, remembering where each came from."""
 
 import importlib.resources
+import itertools
 import logging
 import os
 import re
@@ -14,9 +15,19 @@ from slowvid.utils.files import is_local, read_text
 
 logger = logging.getLogger(__name__)
 
+#: The most characters that a document's aliases may repeat. A value counts one more than its text.
+MAX_REPEATED = 100_000
+MAX_DEPTH = 32
+MAX_KEY_LENGTH = 1000
+#: The most `_BASE_` files that a config may draw on, each counted as often as it is named.
+MAX_BASES = 100
+
 _TAG = "tag:yaml.org,2002:"
 # Web pages put no-break spaces in indents and after colons, where YAML takes them for text.
 _KEY_AND_ITS_SPACES = re.compile(r"^[ \xa0]*(?:[\w.]+[ \xa0]*:[ \xa0]*)?", re.MULTILINE)
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+# What the constructors raise for a value that does not fit its tag, too.
+_UNREADABLE = (yaml.YAMLError, ValueError, LookupError, ArithmeticError)
 # By a part of the parser's complaint.
 _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",
@@ -34,34 +45,76 @@ class Setting(NamedTuple):
     folder: str = ""  # Of the file that it came from.
 
 
+class _OverLimit(UserError):
+    """YAML that would take unreasonable time or memory."""
+
+    def __init__(self, node: yaml.Node, problem: str) -> None:
+        super().__init__(f"line {node.start_mark.line + 1}: {problem}.")
+
+
 class _Loader(yaml.SafeLoader):
     """Reads values as people mean them.
 
     YAML 1.1 takes 1e-4 for text, 010 for eight, and a class named `no` for False.
     """
 
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise _OverLimit(parent, _TOO_DEEP)
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        if parent is None and node is not None:
+            _limit_aliases(node)
+        return node
+
 
 class _Dumper(yaml.SafeDumper):
     """Quotes the text that `_Loader` would take for a number."""
 
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _limit_aliases(root: yaml.Node) -> None:
+    """Follow every alias, as reading will. Each level of them can multiply a document's size."""
+    seen, repeated, stack = set(), 0, [(root, 1)]
+    while stack:
+        node, depth = stack.pop()
+        is_scalar = isinstance(node, yaml.ScalarNode)
+        if node in seen:
+            repeated += 1 + is_scalar * len(node.value)
+        seen.add(node)
+        if repeated > MAX_REPEATED:
+            raise _OverLimit(node, f"aliases repeat more than {MAX_REPEATED:,} characters")
+        if depth > MAX_DEPTH:
+            raise _OverLimit(node, _TOO_DEEP)
+        if not is_scalar:
+            is_mapping = isinstance(node, yaml.MappingNode)
+            children = itertools.chain(*node.value) if is_mapping else node.value
+            stack += [(child, depth + 1) for child in children]
+
 
 def _construct_int(loader: _Loader, node: yaml.ScalarNode) -> int | str:
-    return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+    text = loader.construct_scalar(node)
+    return int(text) if re.fullmatch(r"[-+]?\d+(_\d+)*", text) else text
 
 
 def _construct_bool(loader: _Loader, node: yaml.ScalarNode) -> bool | str:
-    word = node.value.lower()
+    word = loader.construct_scalar(node).lower()
     return word == "true" if word in ("true", "false") else node.value
 
 
-_NUMBER_FORMS = {"int": r"[-+]?\d+$", "float": r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"}
+_NUMBER_FORMS = {"int": r"[-+]?\d+$", "float": r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"}
 for _kind, _form in _NUMBER_FORMS.items():
     for _side in (_Loader, _Dumper):
         _side.add_implicit_resolver(f"{_TAG}{_kind}", re.compile(_form), "-+.0123456789")
 _Loader.add_constructor(f"{_TAG}int", _construct_int)
 _Loader.add_constructor(f"{_TAG}bool", _construct_bool)
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: node.value)
+    _Loader.add_constructor(f"{_TAG}{_kind}", _Loader.construct_scalar)
 
 
 def to_yaml(tree: Any) -> str:
@@ -74,7 +127,7 @@ def parse_value(text: str) -> Any:
     """Read a YAML value; text that is not one stays text."""
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError):
+    except (*_UNREADABLE, _OverLimit):
         return text
 
 
@@ -91,8 +144,12 @@ def find_config(path: str) -> str:
     raise UserError(f"There is no config file {path}.")
 
 
-def file_settings(path: str, including: Sequence[str] = ()) -> list[Setting]:
+def file_settings(path: str) -> list[Setting]:
     """Return a file's settings, after those of its `_BASE_` files."""
+    return _with_bases(path, [], itertools.count(1))
+
+
+def _with_bases(path: str, including: Sequence[str], bases: Iterator[int]) -> list[Setting]:
     path = os.path.normpath(path) if is_local(path) else path
     if path in including:
         raise UserError(f"_BASE_ goes in a circle: {' -> '.join([*including, path])}.")
@@ -102,7 +159,12 @@ def file_settings(path: str, including: Sequence[str] = ()) -> list[Setting]:
         if setting.key == "_BASE_":
             named = [] if setting.value is None else [setting.text]
             for base in setting.value if isinstance(setting.value, list) else named:
-                inherited += file_settings(_find_base(str(base), setting), [*including, path])
+                if next(bases) > MAX_BASES:
+                    raise UserError(
+                        f"{[*including, path][0]} draws on more than {MAX_BASES} _BASE_ files, "
+                        "counting each as often as it is named."
+                    )
+                inherited += _with_bases(_find_base(str(base), setting), [*including, path], bases)
     return inherited + [setting for setting in settings if setting.key != "_BASE_"]
 
 
@@ -114,13 +176,15 @@ def text_settings(text: str, path: str) -> list[Setting]:
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{path} holds no settings. A config has lines such as `NUM_GPUS: 1`.")
         settings = list(_walk(loader, root, "", path))
+    except _OverLimit as error:
+        raise UserError(f"{path}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "".join(hint for part, hint in _HINTS.items() if part in str(error.problem))
         if error.context_mark and error.context_mark.line + 1 < line:
             hint += f" It starts at line {error.context_mark.line + 1}."
         raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except _UNREADABLE as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     # Not an error, as several of PySlowFast's own files repeat a key.
     seen: dict[str, Setting] = {}
@@ -165,6 +229,8 @@ def _walk(loader: _Loader, mapping: yaml.MappingNode, prefix: str, path: str) ->
     }
     for name, node in [*merged.values(), *own]:
         key = f"{prefix}{name.value}"
+        if len(key) > MAX_KEY_LENGTH:
+            raise _OverLimit(name, f"a key is longer than {MAX_KEY_LENGTH:,} characters")
         if isinstance(node, yaml.MappingNode) and node.value:
             yield from _walk(loader, node, f"{key}.", path)
             continue
