@@ -15,6 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from slowvid.datasets.clips import uniform
+from slowvid.utils.errors import DecodeError
+
+#: A picture whose long side is more than this many times its short one is never enlarged whole.
+THIN_ASPECT = 8
 
 
 class Box(NamedTuple):
@@ -93,8 +97,39 @@ def resize(clip: Tensor, height: int, width: int) -> Tensor:
     return F.interpolate(planes, (height, width), mode="bilinear").permute(0, 2, 3, 1)
 
 
+def too_thin_to_enlarge(height: int, width: int, short_side: int) -> bool:
+    """A 60000 x 2 picture would grow to gigabytes."""
+    short, long = sorted((height, width))
+    return short < short_side and long > THIN_ASPECT * short
+
+
 def resize_short_side(clip: Tensor, short_side: int) -> Tensor:
-    return resize(clip, *short_side_size(clip.shape[1], clip.shape[2], short_side))
+    _, height, width, _ = clip.shape
+    if too_thin_to_enlarge(height, width, short_side):
+        raise DecodeError(
+            f"frames of {width}x{height} are too thin to enlarge whole: the long side may be "
+            f"{THIN_ASPECT} times the short one."
+        )
+    return resize(clip, *short_side_size(height, width, short_side))
+
+
+def crop_of_resized(clip: Tensor, scaled: tuple[int, int], box: Box) -> Tensor:
+    """Return `crop(resize(clip, *scaled), box)`, to rounding, computing only the box."""
+
+    def along(frame: Tensor, axis: int, start: int, length: int) -> Tensor:
+        last = frame.shape[axis] - 1
+        middles = torch.arange(start, start + length, dtype=torch.float64) + 0.5
+        places = (middles * frame.shape[axis] / scaled[axis] - 0.5).clamp(0, last)
+        before, after = (frame.index_select(axis, it.long()) for it in (places, places.ceil()))
+        shares = places.frac().float().view(-1, *[1] * (2 - axis))
+        return torch.lerp(before.float(), after.float(), shares)
+
+    # The long side first, so that nothing large is ever made.
+    first, second = sorted(
+        [(0, box.top, box.height), (1, box.left, box.width)], key=lambda it: -scaled[it[0]]
+    )
+    frames = (along(along(frame, *first), *second) for frame in clip)
+    return torch.stack([frame.round().byte() for frame in frames])
 
 
 def flip(clip: Tensor) -> Tensor:

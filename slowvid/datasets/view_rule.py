@@ -8,7 +8,14 @@ from torch import Tensor
 
 from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import Timing, Video
-from slowvid.datasets.transforms import crop, resize_short_side, spread_boxes
+from slowvid.datasets.transforms import (
+    crop,
+    crop_of_resized,
+    resize_short_side,
+    short_side_size,
+    spread_boxes,
+    too_thin_to_enlarge,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,14 @@ class ViewRule:
         return self.sampler.spread(timing, self.clips)
 
     def scale(self, frames: Tensor) -> Tensor:
-        return resize_short_side(frames, max(self.short_side, self.size))
+        """Return what `cut` takes. Of a thin picture, that is its three squares in a row."""
+        _, height, width, _ = frames.shape
+        short_side = max(self.short_side, self.size)
+        if not too_thin_to_enlarge(height, width, short_side):
+            return resize_short_side(frames, short_side)
+        scaled = short_side_size(height, width, short_side)
+        boxes = spread_boxes(*scaled, self.size, 3)
+        return torch.cat([crop_of_resized(frames, scaled, box) for box in boxes], dim=2)
 
     def cut(self, scaled: Tensor, places: np.ndarray) -> Tensor:
         """Return each crop of the first clip, then of the next. `places` index `scaled`."""
