@@ -17,7 +17,11 @@ def config_parser(command: str, description: str | None) -> argparse.ArgumentPar
 def add_worker_arguments(parser: argparse.ArgumentParser, workers: int) -> None:
     add = parser.add_argument
     add("--workers", type=positive, default=workers, metavar="N", help="default here: %(default)s")
-    add(
+    add_timeout(parser)
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--timeout",
         type=positive,
         default=120,

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse
+from slowvid.cli.printing import say
 
 
 def main(argv: Sequence[str]) -> None:
@@ -16,7 +17,9 @@ def main(argv: Sequence[str]) -> None:
     if len(args.checkpoints) < 2:
         parser.error("name two checkpoints or more")
 
+    from slowvid.datasets.upkeep.resuming import require_writable
     from slowvid.inference.averaging import average
 
+    require_writable(os.path.dirname(args.out))
     paths = average(args.checkpoints, args.out)
-    print(f"Wrote {args.out}, the mean of:", *paths, sep="\n  ")
+    say("\n  ".join([f"Wrote {args.out}, the mean of:", *paths]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from slowvid.cli.arguments import add_worker_arguments, parse
 from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
+from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import usable_cores
 
@@ -21,20 +22,22 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos
+    from slowvid.inference.trained import load_trained
     from slowvid.inference.viewer import Spacing
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
-    extractor = Extractor(
-        args.checkpoint, args.cfg, overrides_of(args), args.device, spacing, args.out, args.workers
-    )
-    outcome = extractor.run(list_videos(args.videos), args.timeout)
-    print(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")
+    model = args.checkpoint, args.cfg, overrides_of(args)
+    trained = load_trained(*model)
+    say(f"Using {getattr(trained, 'title', trained.path)}.", aside=True)
+    extractor = Extractor(*model, args.device, spacing, args.out, args.workers)
+    outcome = extractor.run(trained, list_videos(args.videos), args.timeout)
+    say(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")
     rows, width = outcome.shape
     if rows:
         matrix = os.path.join(args.out, MATRIX_FILE)
-        print(f"{matrix} is {rows} x {width}, and {TABLE_FILE} beside it names its rows.")
+        say(f"{matrix} is {rows} x {width}, and {TABLE_FILE} beside it names its rows.")
     else:
-        print(f"{MATRIX_FILE} was not written.")
+        say(f"{MATRIX_FILE} was not written.")
     if outcome.failed:
         causes = "".join(f"\n  {path}: {cause}" for path, cause in outcome.failed.items())
         raise UserError(f"The features leave out {len(outcome.failed)} unreadable:{causes}")

@@ -2,11 +2,11 @@
 
 import itertools
 import os
-import sys
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import parse, positive
+from slowvid.cli.arguments import add_timeout, parse, positive
 from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
+from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 
 
@@ -17,6 +17,7 @@ def main(argv: Sequence[str]) -> None:
     add("--top", type=positive, metavar="K", help="how many classes to name (default: 3)")
     add("--out", type=path, default="", metavar="FILE", help="a .csv or .json file to write")
     add("--draw", type=path, default="", metavar="PATH", help="a folder or .mp4 for labelled video")
+    add_timeout(parser)
     args = parse(parser, argv)
     kind = os.path.splitext(args.out)[1].lower()
     if args.out and (kind not in (".csv", ".json") or os.path.isdir(args.out)):
@@ -25,32 +26,34 @@ def main(argv: Sequence[str]) -> None:
         parser.error("a CSV file has every class's score, so --top would change nothing")
 
     from slowvid.inference.inputs import list_videos
+    from slowvid.inference.outputs import require_replaceable
     from slowvid.inference.prediction import Prediction, drawing_paths
-    from slowvid.inference.tables import ScoreTable
+    from slowvid.inference.tables import ScoreTable, is_our_csv, is_our_json
     from slowvid.inference.trained import load_trained
     from slowvid.inference.viewer import Spacing, Viewer
     from slowvid.tasks import MultiLabel
 
+    if args.out:
+        require_replaceable(args.out, is_our_csv if kind == ".csv" else is_our_json, "predict")
     videos = list_videos(args.videos, skip=args.draw)
     drawings = drawing_paths(videos, args.draw) if args.draw else {}
     trained = load_trained(args.checkpoint, args.cfg, overrides_of(args))
     trained.require("scores")
     views = f"{trained.views.clips} x {trained.views.crops} views"
-    print(f"Using {trained.path}, with {views}.", file=sys.stderr)
+    say(f"Using {getattr(trained, 'title', trained.path)}, with {views}.", aside=True)
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
     multi_label = isinstance(trained.task, MultiLabel)
     table = ScoreTable(trained.class_names, multi_label, args.top or 3, timed=bool(spacing))
-    prediction = Prediction(Viewer(trained, args.device), spacing, table, drawings)
+    prediction = Prediction(Viewer(trained, args.device), spacing, table, drawings, args.timeout)
     results = prediction.results(videos, show_progress=bool(args.out))
     if not args.out:
         for line in table.lines(results):
-            # A file's name need not be valid text.
-            print(line.encode(errors="backslashreplace").decode(), flush=True)
+            say(line)
     elif first := next(results, None):  # Without any result, an earlier file stays.
         write = table.write_csv if kind == ".csv" else table.write_json
         try:
             write(args.out, itertools.chain([first], results))
         except OSError as error:
             raise UserError(f"Cannot write {args.out}: {error.strerror}.") from None
-        print(f"Wrote the results of {prediction.done} of {len(videos)} videos to {args.out}.")
+        say(f"Wrote the results of {prediction.done} of {len(videos)} videos to {args.out}.")
     prediction.raise_what_went_wrong()

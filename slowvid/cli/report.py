@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse
 from slowvid.cli.model_arguments import add_overrides, overrides_of
+from slowvid.cli.printing import say
 from slowvid.utils.machine import DEVICE_HELP
 
 
@@ -25,8 +26,10 @@ def main(argv: Sequence[str]) -> None:
     if not args.mistakes and (args.opts or args.device):
         parser.error("--opts and --device are for showing mistakes")
 
+    from slowvid.datasets.upkeep.resuming import require_writable
     from slowvid.report.page import write_report
 
     path = args.out or os.path.join(args.runs[0], "report.html")
+    require_writable(os.path.dirname(path))
     write_report(args.runs, path, args.mistakes, overrides_of(args), args.device)
-    print(f"Wrote {path}.")
+    say(f"Wrote {path}.")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import config_parser, parse
+from slowvid.cli.printing import say
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
@@ -32,7 +33,7 @@ def main(argv: Sequence[str]) -> None:
         try:
             run_job(cfg, notices)
         except Stopped as stopped:
-            print(stopped, file=sys.stderr)
+            say(str(stopped), aside=True)
             sys.exit(stopped.exit_status)
     else:
         with logging_to_console():

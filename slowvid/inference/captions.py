@@ -4,7 +4,6 @@ import bisect
 import functools
 import importlib.resources
 import itertools
-import logging
 from collections.abc import Iterator
 
 import av
@@ -13,10 +12,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from slowvid.datasets.decoder import Timing, Video
+from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.datasets.writing import UncopyableSound, write_video
 from slowvid.utils.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 
 class Captions:
@@ -38,26 +36,30 @@ class Captions:
     def at(self, seconds: float) -> str:
         return self.texts[bisect.bisect(self.changes, seconds)]
 
-    def write(self, video: Video, path: str, default_fps: float) -> None:
-        """Decode the video again: holding its frames until their windows end would take memory."""
-        timing = video.timing()
+    def write(self, video: Video, path: str, default_fps: float, heartbeat: Heartbeat) -> str:
+        """Decode the video again: holding its frames until their windows end would take memory.
+
+        Returns a warning, if the sound is lost.
+        """
+        timing = video.timing(heartbeat)
         source = video.path if timing.fps else ""
         timing = timing._replace(fps=timing.fps or default_fps)
+        frames = self._frames(video, timing, heartbeat)
         try:
             try:
-                write_video(path, self._frames(video, timing), timing, source=source)
+                write_video(path, frames, timing, source=source)
+                return ""
             except UncopyableSound as error:
-                logger.warning(f"{error} {path} is silent.")
-                write_video(
-                    path, self._frames(video, timing), timing, source=source, keep_sound=False
-                )
+                write_video(path, frames, timing, source=source, keep_sound=False)
+                return f"{error} {path} is silent."
         except (OSError, av.FFmpegError) as error:
             raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
-    def _frames(self, video: Video, timing: Timing) -> Iterator[torch.Tensor]:
+    def _frames(self, video: Video, timing: Timing, heartbeat: Heartbeat) -> Iterator[torch.Tensor]:
         assert timing.fps
         onsets = itertools.count() if timing.onsets is None else timing.onsets
         for frame, onset in zip(video, onsets, strict=False):
+            heartbeat()
             picture = Image.fromarray(frame.numpy())
             plate = _plate(self.at(onset / timing.fps), max(min(picture.size) // 20, 9))
             picture.paste(plate, (0, 0), plate)

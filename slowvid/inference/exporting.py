@@ -2,25 +2,30 @@
 
 import contextlib
 import importlib.util
-import json
+import io
 import logging
 import os
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
 
+from slowvid.inference.export_metadata import METADATA_KEY, metadata
+from slowvid.inference.outputs import require_replaceable
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.utils.errors import UserError
+from slowvid.utils.files import is_local
 
 #: The most that an output may differ from the eager model's, as a share of the largest.
 TOLERANCE = 1e-4
-METADATA_KEY = "slowvid.json"
+# Weights above 2 GB are a second file beside an ONNX graph, with this after its name.
+_SECOND_FILE = ".data"
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 
 Inputs = dict[str, Tensor]
@@ -40,6 +45,9 @@ class _Exported(nn.Module):
         net: Any = self.net
         return net.features(inputs) if self.output_name == "features" else net(list(inputs))
 
+    def metadata(self) -> str:
+        return metadata(self.trained, self.output_name, self.takes_pathways)
+
     def example(self, batch: int) -> Inputs:
         """Return noise in blocks: pixel noise would give every clip nearly the same output."""
         cfg, size = self.trained.cfg, self.trained.views.size
@@ -53,15 +61,26 @@ class _Exported(nn.Module):
         return {name: x.contiguous() for name, x in zip(names, pathways, strict=True)}
 
 
+def require_exportable_to(path: str) -> None:
+    """Refuse a place that cannot be written, or that holds anything but an earlier export."""
+    if not is_local(path):
+        raise UserError(f"{path} is not a local file. Export to one, then upload it.")
+    if not _is_onnx(path):
+        require_replaceable(path, _is_our_program, "export")
+        return
+    missing = [name for name in ("onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]
+    if missing:
+        raise UserError(f"ONNX needs slowvid's onnx extra, or: pip install {' '.join(missing)}")
+    require_replaceable(path, _is_our_graph, "export")
+    require_replaceable(path + _SECOND_FILE, lambda _: _uses_its_second_file(path), "export")
+
+
 def export(trained: Trained, path: str, features: bool = False, pathways: bool = False) -> str:
     """Write a .onnx or .pt2 file, or nothing if it differs from the network. Say what it holds."""
     trained.require("features" if features else "scores")
     if pathways and features and not isinstance(trained.net, VideoModel):
         raise UserError(f"{type(trained.net).__name__} has no features of pathways alone.")
-    write = _write_onnx if path.lower().endswith(".onnx") else _write_program
-    missing = [name for name in ("onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]
-    if write is _write_onnx and missing:
-        raise UserError(f"ONNX needs slowvid's onnx extra, or: pip install {' '.join(missing)}")
+    write = _write_onnx if _is_onnx(path) else _write_program
     model = _Exported(trained, features, pathways).eval()
     with torch.no_grad():
         # Before tracing, which would leave stand-ins in the caches of constants.
@@ -78,7 +97,9 @@ def export(trained: Trained, path: str, features: bool = False, pathways: bool =
                     f"The exported model differs from the eager one by {error:.1e}, and "
                     f"{TOLERANCE:.0e} is allowed. {path} was not written."
                 )
-            # Weights above 2 GB are a second file beside an ONNX graph.
+            require_exportable_to(path)
+            if _is_onnx(path):
+                Path(path + _SECOND_FILE).unlink(missing_ok=True)
             for written in os.listdir(scratch):
                 os.replace(os.path.join(scratch, written), os.path.join(folder, written))
     except OSError as problem:
@@ -87,6 +108,32 @@ def export(trained: Trained, path: str, features: bool = False, pathways: bool =
     lines = [f"  {name}: {_describe(tensor)}" for name, tensor in signature.items()]
     checked = f"At batch sizes 1 and 3 it is within {error:.1e} of the eager model."
     return "\n".join([f"Wrote {path}.", *lines, checked])
+
+
+def _is_onnx(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
+def _is_our_program(file: IO[bytes]) -> bool:
+    # It is not loaded, which could run code.
+    return any(name.endswith(f"/extra/{METADATA_KEY}") for name in zipfile.ZipFile(file).namelist())
+
+
+def _is_our_graph(file: IO[bytes]) -> bool:
+    import onnx
+
+    model = onnx.load(file, "protobuf", load_external_data=False)
+    # Tools that quantise or convert a graph keep its metadata, and name themselves.
+    has_metadata = any(entry.key == METADATA_KEY for entry in model.metadata_props)
+    return has_metadata and model.producer_name == "pytorch"
+
+
+def _uses_its_second_file(path: str) -> bool:
+    import onnx
+
+    weights = onnx.load(path, load_external_data=False).graph.initializer
+    name = os.path.basename(path) + _SECOND_FILE
+    return any(entry.value == name for tensor in weights for entry in tensor.external_data)
 
 
 def _describe(batch: Tensor) -> str:
@@ -103,14 +150,18 @@ def _capture(model: _Exported) -> torch.export.ExportedProgram:
         reason = " ".join(str(error).splitlines()[:2])
         raise UserError(f"torch.export cannot trace this model with any batch: {reason}") from None
     program.example_inputs = None
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # It holds this machine's paths.
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # It holds this machine's paths.
     return program
 
 
 def _write_program(program: torch.export.ExportedProgram, model: _Exported, path: str) -> Runner:
-    with open(path, "w+b") as file:  # torch's own opening fails on names that are not UTF-8.
-        torch.export.save(program, file, extra_files={METADATA_KEY: _metadata(model)})
+    # torch's own writing fails on names that are not UTF-8, and aborts on a full disk.
+    archive = io.BytesIO()
+    torch.export.save(program, archive, extra_files={METADATA_KEY: model.metadata()})
+    with open(path, "w+b") as file, archive:
+        file.write(archive.getbuffer())
         file.seek(0)
         loaded = torch.export.load(file).module()
     return lambda inputs: loaded(*inputs.values())
@@ -128,7 +179,7 @@ def _write_onnx(program: torch.export.ExportedProgram, model: _Exported, path: s
         raise UserError(f"This model has no ONNX form: {error.__cause__ or error}") from None
     _optimize(converted)
     converted.rename_axes({converted.model.graph.inputs[0].shape[0].value: "batch"})
-    converted.model.metadata_props[METADATA_KEY] = _metadata(model)
+    converted.model.metadata_props[METADATA_KEY] = model.metadata()
     converted.save(path, external_data=False)
     onnxruntime.disable_telemetry_events()
     is_one_file = len(os.listdir(os.path.dirname(path))) == 1
@@ -148,29 +199,6 @@ def _optimize(converted: Any) -> None:
     optimizer.remove_unused_nodes(converted.model)
     CommonSubexpressionEliminationPass()(converted.model)
     converted.optimize()
-
-
-def _metadata(model: _Exported) -> str:
-    """What a user of the file needs to make its input and read its output."""
-    cfg, views = model.trained.cfg, model.trained.views
-    takes_maximum = cfg.DATA.ENSEMBLE_METHOD == "max" and model.output_name == "scores"
-    facts = {
-        "format_version": 1,
-        "class_names": model.trained.class_names,
-        "num_frames": cfg.DATA.NUM_FRAMES,
-        "sampling_rate": cfg.DATA.SAMPLING_RATE,
-        "target_fps": cfg.DATA.TARGET_FPS,
-        "short_side": max(views.short_side, views.size),
-        "crop_size": views.size,
-        "combine_views": "max" if takes_maximum else "mean",
-    }
-    if model.takes_pathways:
-        # Both constants are given in the order of the input's own channels.
-        swapped = cfg.DATA.REVERSE_INPUT_CHANNEL
-        mean, std = (cfg.DATA[key][:: -1 if swapped else 1] for key in ("MEAN", "STD"))
-        colours = "bgr" if swapped != views.bgr else "rgb"
-        facts |= {"colours": colours, "mean": mean, "std": std, "alpha": pathway_alpha(cfg)}
-    return json.dumps(facts)
 
 
 def _error(output: Tensor, expected: Tensor) -> float:

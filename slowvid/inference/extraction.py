@@ -1,8 +1,11 @@
 """`slowvid extract`: the features of many videos, in a folder that a second run goes on filling."""
 
+import contextlib
+import csv
+import glob
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +15,14 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.config.loading import build_config
-from slowvid.config.schema import flatten, get_key
+from slowvid.config.schema import flatten, get_key, plain
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
 from slowvid.datasets.upkeep.resuming import claim, result_name
 from slowvid.engine.comparison import MODEL_KEYS
 from slowvid.inference.trained import Trained, load_trained
 from slowvid.inference.viewer import Spacing, Viewer
-from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write, inert_path, write_csv
+from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
 
 FORMAT_VERSION = 1
@@ -54,20 +57,28 @@ class Extractor:
     folder: str
     workers: int
 
-    def run(self, videos: Sequence[str], timeout: float) -> Outcome:
-        trained = load_trained(self.checkpoint, self.cfg, self.overrides)
+    def run(self, trained: Trained, videos: Sequence[str], timeout: float) -> Outcome:
+        """`trained` is what the workers will load."""
         trained.require("features")
         self.checkpoint = trained.path  # A run that is still training may get a newer one.
         if self.device not in (None, "cuda") or not torch.cuda.is_available():
             choose_device(self.device)
+        self._weights = _digest(trained)
         with claim(self.folder, _SETTINGS_FILE, self._settings(trained)):
             files = {video: self._file(video) for video in videos}
             to_do = [video for video, file in files.items() if not os.path.isfile(file)]
+            if len(to_do) == len(files):
+                _refuse_other_videos(self.folder, videos)
+            # However this ends, an earlier command's rows must not pass for this one's.
+            for name in (MATRIX_FILE, TABLE_FILE):
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(os.path.join(self.folder, name))
             self.workers = min(self.workers, len(to_do))
             # CUDA does not survive a fork.
             results = map_isolated(self, to_do, self.workers, timeout, "spawn")
             failed = {video: it.cause for video, it in results if isinstance(it, Failure)}
-            shape = _gather({v: f for v, f in files.items() if v not in failed}, self.folder)
+            files = {video: file for video, file in files.items() if video not in failed}
+            shape = _gather(files, self.folder)
         done, reused = len(to_do) - len(failed), len(videos) - len(to_do)
         return Outcome(done, reused, dict(sorted(failed.items())), shape)
 
@@ -89,25 +100,35 @@ class Extractor:
             device = f"cuda:{worker_number() % torch.cuda.device_count()}"
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(usable_cores() // self.workers, 1))
-        return Viewer(load_trained(self.checkpoint, self.cfg, self.overrides), device)
+        trained = load_trained(self.checkpoint, self.cfg, self.overrides)
+        if _digest(trained) != self._weights:  # As a run's best checkpoint does while it trains.
+            raise UserError(f"{self.checkpoint} has changed. Extract from a copy of the weights.")
+        return Viewer(trained, device)
 
     def _file(self, video: str) -> str:
-        return os.path.join(self.folder, result_name(os.path.abspath(video), ".npz"))
+        name = result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
+        return os.path.join(self.folder, name)
 
     def _settings(self, trained: Trained) -> dict[str, Any]:
         """What decides a video's features, so that a folder never mixes two kinds."""
-        digest, cfg, rule = hashlib.sha256(), trained.cfg, trained.views
-        for tensor in trained.net.state_dict().values():
-            digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy())
+        cfg, rule = trained.cfg, trained.views
         return {
             "format_version": FORMAT_VERSION,
-            "weights": digest.hexdigest()[:16],
+            "weights": self._weights,
             "window_and_stride": self.spacing,
             "clips_and_crops": [rule.clips, rule.crops],
             "short_side_and_crop": [rule.short_side, rule.size],
             **{key: get_key(cfg, key) for key in _INPUT_KEYS},
             "model": _model_keys(cfg),
+            **plain(getattr(trained, "fingerprint", {})),
         }
+
+
+def _digest(trained: Trained) -> str:
+    digest = hashlib.sha256()
+    for tensor in trained.net.state_dict().values():
+        digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()[:16]
 
 
 def _model_keys(cfg: CfgNode) -> dict[str, Any]:
@@ -115,6 +136,24 @@ def _model_keys(cfg: CfgNode) -> dict[str, Any]:
     defaults = dict(flatten(build_config([])))
     keys = flatten({section: cfg[section] for section in MODEL_KEYS})
     return {k: v for k, v in keys if v != defaults.get(k) and k != "MODEL.CLASS_NAMES"}
+
+
+def _refuse_other_videos(folder: str, videos: Collection[str]) -> None:
+    """For a folder with no result that can be reused. Its videos may merely have changed."""
+    if not glob.glob("videos/*/*.npz", root_dir=folder):
+        return
+    earlier: set[str] = set()
+    table = os.path.join(folder, TABLE_FILE)
+    with (
+        contextlib.suppress(FileNotFoundError, csv.Error),
+        open(table, encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
+        earlier = {os.path.abspath(row[0]) for row in csv.reader(file) if row}
+    if earlier.isdisjoint(os.path.abspath(without_secrets(video)) for video in videos):
+        raise UserError(
+            f"{folder} holds the features of other videos. Choose another folder, or name those "
+            "videos too."
+        )
 
 
 def _gather(files: Mapping[str, str], folder: str) -> tuple[int, int]:
@@ -137,7 +176,7 @@ def _gather(files: Mapping[str, str], folder: str) -> tuple[int, int]:
         for _, features in parts("features"):
             file.write(features.astype("<f4").tobytes())
         rows = (
-            (inert_path(video), round(start, 3), round(end, 3))
+            (inert_path(without_secrets(video)), round(start, 3), round(end, 3))
             for video, starts, ends in parts("start", "end")
             for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
         )

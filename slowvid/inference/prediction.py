@@ -1,5 +1,7 @@
 """`slowvid predict`: going through many videos, so that no bad one costs the others' results."""
 
+import glob
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,58 +9,88 @@ from collections.abc import Iterator, Mapping, Sequence
 from tqdm import tqdm
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
+from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
+from slowvid.datasets.upkeep.resuming import require_writable
 from slowvid.datasets.writing import CONTAINERS
 from slowvid.inference.captions import Captions
 from slowvid.inference.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
-from slowvid.utils.errors import DecodeError, UserError
+from slowvid.inference.windows import WindowViews
+from slowvid.utils.errors import DecodeError, UserError, without_secrets
+from slowvid.utils.files import PARTIAL_SUFFIX
+
+logger = logging.getLogger(__name__)
 
 
 class Prediction:
+    """The network runs here. Whatever decodes runs in a process that may crash or hang."""
+
     def __init__(
         self,
         viewer: Viewer,
         spacing: Spacing | None,
         table: ScoreTable,
         drawings: Mapping[str, str],
+        timeout: float,
     ) -> None:
         self.viewer, self.spacing, self.table, self.drawings = viewer, spacing, table, drawings
+        self.timeout = timeout
         self.done = 0
         self._failures: list[str] = []
         self._ending: BaseException | None = None
 
     def results(self, videos: Sequence[str], show_progress: bool) -> Iterator[tuple[str, Window]]:
         """What ends this early is kept back, so that a file of the results so far can be closed."""
+        progress = tqdm(videos, unit="video", leave=False, disable=not show_progress or None)
         try:
-            for video in tqdm(videos, unit="video", leave=False, disable=not show_progress or None):
-                try:
-                    yield from self._results_of(video)
-                    self.done += 1
-                except DecodeError as error:
-                    self._failures.append(str(error))
-        except (KeyboardInterrupt, UserError) as error:
+            with Isolated(self._read, self.timeout) as read:
+                for video in progress:
+                    try:
+                        yield from self._results_of(video, read(video))
+                        self.done += 1
+                    except DecodeError as error:
+                        self._failures.append(str(error))
+        except (KeyboardInterrupt, Exception) as error:
             self._ending = error
 
     def raise_what_went_wrong(self) -> None:
-        if isinstance(self._ending, KeyboardInterrupt):
+        if self._ending and not isinstance(self._ending, UserError):
             raise self._ending
         causes = "".join(f"\n  {failure}" for failure in self._failures)
         problems = [f"{len(self._failures)} video(s) went wrong:{causes}"] if causes else []
         if problems := problems + ([str(self._ending)] if self._ending else []):
             raise UserError("\n".join(problems))
 
-    def _results_of(self, video: str) -> Iterator[tuple[str, Window]]:
+    def _read(self, video: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
+        self.viewer.heartbeat = heartbeat
+        return self.viewer.read(video, self.spacing)
+
+    def _results_of(self, video: str, read: Iterator[WindowViews]) -> Iterator[tuple[str, Window]]:
         captions = Captions() if video in self.drawings else None
-        for window in self.viewer.windows("scores", video, self.spacing):
-            yield video, window
+        for views in read:
+            window = self.viewer.evaluate("scores", video, views)
+            yield without_secrets(video), window
             if captions:
                 captions.add(window.start, window.end, self.table.summary(window.values))
         if captions:
-            fps = self.viewer.cfg.DATA.TARGET_FPS
-            try:
-                captions.write(self.viewer.open(video), self.drawings[video], fps)
-            except UserError as error:
-                self._failures.append(str(error))
+            self._draw(video, captions)
+
+    def _draw(self, video: str, captions: Captions) -> None:
+        path, fps = self.drawings[video], self.viewer.cfg.DATA.TARGET_FPS
+
+        def write(video: str, heartbeat: Heartbeat) -> Iterator[str]:
+            yield captions.write(self.viewer.open(video), path, fps, heartbeat)
+
+        try:
+            with Isolated(write, self.timeout) as draw:
+                for warning in filter(None, draw(video)):
+                    logger.warning(without_secrets(warning))
+        except Exception as error:
+            self._failures.append(f"{video} was not drawn: {error}")
+        finally:
+            # A process that is killed leaves its unfinished file.
+            for partial in glob.glob(f"{glob.escape(path)}.*{PARTIAL_SUFFIX}"):
+                os.remove(partial)
 
 
 def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
@@ -71,7 +103,7 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
             f"--draw {target}: name a folder or, for one video, a {', '.join(CONTAINERS)} file."
         )
     else:
-        places = [os.path.abspath(video) for video in videos]
+        places = [os.path.abspath(without_secrets(video)) for video in videos]
         root = os.path.commonpath([os.path.dirname(place) for place in places])
         names = [os.path.relpath(place, root) for place in places]
         stems = Counter(os.path.splitext(name)[0] for name in names)
@@ -85,4 +117,8 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
             raise UserError(f"--draw: {path} would lie among the inputs. Name another folder.")
     if taken := next((path for path in paths if os.path.exists(path)), None):
         raise UserError(f"--draw: {taken} exists. Remove it, or name another place.")
+    if len(set(paths)) < len(paths):
+        [(shared, _)] = Counter(paths).most_common(1)
+        raise UserError(f"--draw: several videos would become {shared}. Draw them apart.")
+    require_writable(os.path.dirname(target) if suffix in CONTAINERS else target)
     return dict(zip(videos, paths, strict=True))

@@ -3,7 +3,8 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -12,11 +13,12 @@ from torch import Tensor
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.kinetics import decoding_short_side
+from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.engine.precision import Precision, number_format
 from slowvid.inference.trained import Quantity, Trained
-from slowvid.inference.windows import window_views
+from slowvid.inference.windows import WindowViews, window_views
 from slowvid.tasks.clips import combine_scores, over_views
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.machine import choose_device
 
 Path = str | os.PathLike[str]
@@ -41,7 +43,7 @@ class Viewer:
     def __init__(self, trained: Trained, device: str | None) -> None:
         self.trained, self.cfg = trained, trained.cfg
         #: Called often while a video is worked on, to tell a long one from a hung one.
-        self.heartbeat: Callable[[], None] = lambda: None
+        self.heartbeat: Heartbeat = lambda grace=0: None
         self.device = place = choose_device(device)
         channels_last = place.type == "cuda" and self.cfg.CHANNELS_LAST
         self._precision = Precision(place, number_format(self.cfg, "TEST", place), channels_last)
@@ -50,17 +52,31 @@ class Viewer:
     def windows(self, quantity: Quantity, path: Path, spacing: Spacing | None) -> Iterator[Window]:
         """Without a spacing, the whole video is the one window."""
         self.trained.require(quantity)
-        rule, data = self.trained.views, self.cfg.DATA
-        video = self.open(path, decoding_short_side(self.cfg))
-        if spacing is None:
-            timing = video.timing(self.heartbeat)
-            seconds = timing.num_frames / (timing.fps or data.TARGET_FPS)
-            yield Window(0.0, seconds, self._combined(quantity, rule(video), slice(None)))
-            return
-        for start, end, views, order in window_views(
-            self._play(video), rule, *self._filled(spacing)
-        ):
-            yield Window(start, end, self._combined(quantity, views, order))
+        for window in self.read(path, spacing):
+            yield self.evaluate(quantity, path, window)
+
+    def read(self, path: Path, spacing: Spacing | None) -> Iterator[WindowViews]:
+        """The half of `windows` that needs neither the network nor its device."""
+        try:
+            video = self.open(path, decoding_short_side(self.cfg))
+            if spacing is None:
+                yield self._whole(video)
+            else:
+                rule = self.trained.views
+                yield from window_views(self._play(video), rule, *self._filled(spacing))
+        except UserError:
+            raise
+        except Exception as error:  # An odd file can surface as nearly any exception.
+            cause = f"{type(error).__name__}: {error}"
+            raise DecodeError(f"{path}: cannot be read ({cause}).") from error
+
+    def evaluate(self, quantity: Quantity, path: Path, window: WindowViews) -> Window:
+        rows = self.of_views(quantity, torch.from_numpy(window.views))[window.order]
+        if not rows.isfinite().all():
+            # In half precision, one video can overflow where others do not.
+            raise DecodeError(f"{path}: its {quantity} from {self.trained.path} are not finite.")
+        values = combine_scores(rows[None], self.cfg)[0] if quantity == "scores" else rows.mean(0)
+        return Window(window.start, window.end, values)
 
     def open(self, path: Path, short_side: int = 0) -> Video:
         path = os.path.expanduser(path)
@@ -77,11 +93,14 @@ class Viewer:
         self.heartbeat()
         return self.trained.of_rgb(quantity, clips)
 
-    def _combined(self, quantity: Quantity, views: Tensor, order: list[int] | slice) -> Tensor:
-        rows = self.of_views(quantity, views)[order]
-        if not rows.isfinite().all():
-            raise UserError(f"{self.trained.path} gives {quantity} that are not finite.")
-        return combine_scores(rows[None], self.cfg)[0] if quantity == "scores" else rows.mean(0)
+    def _whole(self, video: Video) -> WindowViews:
+        began = time.monotonic()
+        timing = video.timing(self.heartbeat)
+        # A file that was decoded to be counted is now decoded again, without a beat.
+        self.heartbeat(grace=2 * (time.monotonic() - began))
+        views = self.trained.views(video).numpy()
+        seconds = timing.num_frames / (timing.fps or self.cfg.DATA.TARGET_FPS)
+        return WindowViews(0.0, seconds, views, list(range(len(views))))
 
     def _play(self, video: Video) -> Iterator[Tick]:
         for tick in video.play(self.cfg.DATA.TARGET_FPS):

@@ -18,8 +18,9 @@ class WindowViews(NamedTuple):
     #: In seconds.
     start: float
     end: float
-    #: The distinct views, uint8 V x T x H x W x 3.
-    views: Tensor
+    #: The distinct views, uint8 V x T x H x W x 3. A tensor would pass between processes through
+    #: shared memory, of which a container has little.
+    views: np.ndarray
     #: For each view of the rule, its place in `views`.
     order: list[int]
 
@@ -35,7 +36,7 @@ class _Open:
         clips, order = np.unique(self.clips, axis=0, return_inverse=True)
         ticks, places = np.unique(clips, return_inverse=True)
         frames = [frame for tick in ticks.tolist() if (frame := self.frames[tick]) is not None]
-        views = rule.cut(torch.cat(frames), places.reshape(clips.shape))
+        views = rule.cut(torch.cat(frames), places.reshape(clips.shape)).numpy()
         places = order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
         return WindowViews(self.start / fps, self.end / fps, views, places.ravel().tolist())
 

@@ -106,14 +106,14 @@ def test_bad_files_lose_no_other_result(tmp_path, checkpoint, videos):
 
 
 def test_an_interrupt_keeps_the_results_so_far(tmp_path, checkpoint, videos, monkeypatch):
-    windows = Viewer.windows
+    evaluate = Viewer.evaluate
 
-    def interrupted(self, quantity, path, spacing):
+    def interrupted(self, quantity, path, window):
         if path == str(videos[2]):
             raise KeyboardInterrupt
-        return windows(self, quantity, path, spacing)
+        return evaluate(self, quantity, path, window)
 
-    monkeypatch.setattr(Viewer, "windows", interrupted)
+    monkeypatch.setattr(Viewer, "evaluate", interrupted)
     with pytest.raises(SystemExit, match="130"):
         slowvid("predict", checkpoint, *videos, "--out", tmp_path / "out.json")
     assert len(json.loads((tmp_path / "out.json").read_text())) == 2

@@ -20,7 +20,10 @@ from tests.inference.support import scores_in, slowvid
 def numbers_in_windows(path, window, stride, clips=1):
     rule = ViewRule(ClipSampler(4, 1, 10, cover_both_ends=True), 36, 36, clips)
     windows = window_views(open_video(path).play(10), rule, window, stride)
-    return [(round(a, 3), round(b, 3), numbers_of(views[order])) for a, b, views, order in windows]
+    return [
+        (round(a, 3), round(b, 3), numbers_of(torch.tensor(views[order])))
+        for a, b, views, order in windows
+    ]
 
 
 @pytest.mark.parametrize(("window", "stride"), [(20, 7), (5, 5), (10, 25)])

@@ -1,23 +1,34 @@
 """Running a function on many videos, in processes that may crash or hang."""
 
+import contextlib
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from tqdm import tqdm
 
-from slowvid.utils.errors import DecodeError
+from slowvid.utils.errors import DecodeError, without_secrets
 
-Heartbeat = Callable[[], None]
 T = TypeVar("T")
+
+
+class Heartbeat(Protocol):
+    def __call__(self, grace: float = 0) -> None:
+        """Show that work goes on. The next beat may take `grace` seconds longer than usual."""
 
 
 class Failure(NamedTuple):
     cause: str
+
+
+class _Part(NamedTuple):
+    """One of the things that a function yields."""
+
+    item: Any
 
 
 def map_isolated(
@@ -29,8 +40,8 @@ def map_isolated(
 ) -> Iterator[tuple[str, T | Failure]]:
     """Yield each path with `function(path, heartbeat)`, as they finish, under a progress bar.
 
-    A `DecodeError`, a dead process, or `timeout` seconds without a heartbeat give a `Failure`. Any
-    other exception is raised here.
+    A `DecodeError`, a lack of memory, a dead process, or `timeout` seconds without a heartbeat give
+    a `Failure`. Any other exception is raised here.
     """
     waiting = iter(paths)
     context = multiprocessing.get_context(start_method)
@@ -41,7 +52,7 @@ def map_isolated(
             while busy:
                 wait([worker.pipe for worker in busy], min(timeout, 1))
                 for worker in list(busy):
-                    if not (worker.pipe.poll() or worker.silence() > timeout):
+                    if not worker.has_result(timeout):
                         continue
                     finished = worker.path, worker.result(timeout)
                     if (path := next(waiting, None)) is None:
@@ -56,6 +67,40 @@ def map_isolated(
             worker.stop()
 
 
+class Isolated(Generic[T]):
+    """A generator function that runs in a process of its own, on one video after another.
+
+    The process is forked, which is quick, so like a loader's worker it must not use a GPU.
+    """
+
+    def __init__(self, function: Callable[[str, Heartbeat], Iterator[T]], timeout: float) -> None:
+        self.function, self.timeout = function, timeout
+        self._worker: _Worker | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._worker:
+            self._worker.stop()
+
+    def __call__(self, path: str) -> Iterator[T]:
+        """Yield what the function does. What `map_isolated` calls a failure is a `DecodeError`."""
+        if worker := self._worker:
+            worker.start(path)
+        else:
+            worker = _Worker(multiprocessing.get_context("fork"), 0, self.function, path)
+            self._worker = worker
+        while True:
+            while not worker.has_result(self.timeout):
+                worker.pipe.poll(min(self.timeout, 1))
+            if not isinstance(result := worker.result(self.timeout), _Part):
+                break
+            yield result.item
+        if isinstance(result, Failure):
+            raise DecodeError(f"{path}: {result.cause}")
+
+
 def worker_number() -> int:
     """Inside `map_isolated`'s function: which of the workers this is, from 0."""
     return int(multiprocessing.current_process().name)
@@ -67,18 +112,21 @@ class _Worker:
     ) -> None:
         self.context, self.number, self.function = context, number, function
         self.last_beat = multiprocessing.RawValue("d")
+        self.is_busy = False
         self._spawn()
         self.start(path)
 
     def start(self, path: str) -> None:
+        if self.is_busy:  # With a video whose other parts nobody wanted.
+            self.stop()
         if not self.process.is_alive():
             self._spawn()
-        self.path = path
+        self.path, self.is_busy = path, True
         self.last_beat.value = time.monotonic()
         self.pipe.send(path)
 
-    def silence(self) -> float:
-        return time.monotonic() - self.last_beat.value
+    def has_result(self, timeout: float) -> bool:
+        return self.pipe.poll() or time.monotonic() - self.last_beat.value > timeout
 
     def result(self, timeout: float) -> Any:
         if not self.pipe.poll():
@@ -86,11 +134,14 @@ class _Worker:
             return Failure(f"the decoder hung: no frame for {timeout:g} s.")
         try:
             result = self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self.process.join()
             code = self.process.exitcode or 0
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             return Failure(f"the decoder crashed ({how}).")
+        self.is_busy = isinstance(result, _Part)
+        # It may have waited long for us to take this.
+        self.last_beat.value = max(self.last_beat.value, time.monotonic())
         if isinstance(result, Exception):
             raise result
         return result
@@ -101,27 +152,42 @@ class _Worker:
 
     def _spawn(self) -> None:
         self.pipe, theirs = multiprocessing.Pipe()
-        arguments = (self.function, theirs, self.last_beat)
+        arguments = (self.function, theirs, self.pipe, self.last_beat)
         self.process = self.context.Process(None, _serve, str(self.number), arguments, daemon=True)
         self.process.start()
         theirs.close()
 
 
-def _serve(function: Callable[[str, Heartbeat], Any], pipe: Connection, last_beat: Any) -> None:
-    def heartbeat() -> None:
-        last_beat.value = time.monotonic()
+def _serve(
+    function: Callable[[str, Heartbeat], Any], pipe: Connection, far_end: Connection, last_beat: Any
+) -> None:
+    def heartbeat(grace: float = 0) -> None:
+        last_beat.value = time.monotonic() + grace
 
+    far_end.close()  # Or sending to a parent that was killed would wait for ever.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
     parent = multiprocessing.parent_process()
     assert parent is not None
-    while parent.sentinel not in wait([pipe, parent.sentinel]):
-        path = pipe.recv()
-        try:
-            result = function(path, heartbeat)
-        except DecodeError as error:
-            result = Failure(str(error).removeprefix(f"{path}: "))
-        except Exception as error:
-            error.add_note(f"While working on {path}.")
-            result = error
-        pipe.send(result)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while parent.sentinel not in wait([pipe, parent.sentinel]):
+            for message in _messages(function, pipe.recv(), heartbeat):
+                pipe.send(message)
+
+
+def _messages(
+    function: Callable[[str, Heartbeat], Any], path: str, heartbeat: Heartbeat
+) -> Iterator[Any]:
+    try:
+        result = function(path, heartbeat)
+        if isinstance(result, Generator):
+            yield from map(_Part, result)
+            result = None
+    except DecodeError as error:
+        result = Failure(str(error).removeprefix(f"{path}: "))
+    except MemoryError:
+        result = Failure("there is not enough memory for it.")
+    except Exception as error:
+        error.add_note(without_secrets(f"While working on {path}."))
+        result = error
+    yield result
