@@ -1,16 +1,20 @@
 """Everything that updates one network: optimizer, schedule, freezing and clipping."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode, config_for_net
+from slowvid.solver.multigrid import build_plan
 from slowvid.solver.optimizer import build_optimizer, matches
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, did_you_mean
+
+logger = logging.getLogger(__name__)
 
 
 class Solver:
@@ -81,7 +85,18 @@ def build_solvers(
             solvers[name] = Solver(net, configs[name], fused)
     if not solvers:
         raise UserError("There is nothing to train: SOLVER.FREEZE freezes every parameter.")
+    for warning in {text for name in solvers for text in _endless_warmup(configs[name])}:
+        logger.warning(warning)
     return solvers
+
+
+def _endless_warmup(cfg: CfgNode) -> Iterator[str]:
+    key, unit = ("WARMUP_ITERS", "steps") if cfg.SOLVER.MAX_ITER else ("WARMUP_EPOCHS", "epochs")
+    if cfg.SOLVER[key] >= (length := cfg.SOLVER.MAX_ITER or build_plan(cfg).num_epochs):
+        yield (
+            f"SOLVER.{key} is {cfg.SOLVER[key]:g}, but the run has {length} {unit}, so the rate "
+            "never leaves its warm-up. Shorten that along with the run."
+        )
 
 
 def _frozen_steps(name: str, cfg: CfgNode) -> int:

@@ -55,3 +55,13 @@ def test_clipping(key, order):
 
     assert float(gradient().norm()) == pytest.approx(float(solver.clip()))
     assert float(gradient().norm(order)) == pytest.approx(0.01, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("key", "length"), [("WARMUP_EPOCHS", "MAX_EPOCH"), ("WARMUP_ITERS", "MAX_ITER")]
+)
+def test_a_warmup_that_fills_the_run_is_named(caplog, key, length):
+    build(**{key: 34, length: 35})
+    assert not caplog.text
+    build(**{key: 34, length: 34})
+    assert f"SOLVER.{key} is 34, but the run has 34" in caplog.text
