@@ -12,13 +12,14 @@ from slowvid.config.defaults.detection import is_task
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.catalog.classes import (
     MAX_CLASSES_FROM_DATA,
+    Classes,
     numbers_as_names,
     read_class_file,
 )
 from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.frame_list import ListedVideo
-from slowvid.datasets.listed_videos import ListedVideos, data_file
+from slowvid.datasets.listed_videos import ListedVideos, data_file, in_model_order
 from slowvid.datasets.table import Problems
 from slowvid.utils.errors import UserError
 
@@ -59,7 +60,7 @@ class Charades(ListedVideos):
         super().__init__(cfg, split)
         self.label_sets = np.zeros((len(self.frames.label_sets), len(self.class_names)), bool)
         for row, (labels, _) in zip(self.label_sets, self.frames.label_sets, strict=True):
-            row[labels] = True
+            row[[self._columns[label] for label in labels]] = True
 
     @staticmethod
     def build_sampler(cfg: CfgNode) -> ClipSampler:
@@ -69,18 +70,22 @@ class Charades(ListedVideos):
         self, cfg: CfgNode, split: str, problems: Problems
     ) -> tuple[Sequence[int], Sequence[str]]:
         largest = max((max(labels, default=-1) for labels, _ in self.frames.label_sets), default=-1)
-        names, count = [str(name) for name in cfg.MODEL.CLASS_NAMES], cfg.MODEL.NUM_CLASSES
         if cfg.DATA.CLASS_FILE:
-            names = read_class_file(data_file(cfg, cfg.DATA.CLASS_FILE)).names
-        if names and count not in (0, len(names)):
-            raise UserError(
-                f"DATA.CLASS_FILE has {len(names)} names; MODEL.NUM_CLASSES is {count}."
-            )
-        names = names or numbers_as_names(count or min(largest + 1, MAX_CLASSES_FROM_DATA))
-        mend = f"Labels run from 0 to {len(names) - 1}. For more, raise MODEL.NUM_CLASSES."
+            classes = read_class_file(path := data_file(cfg, cfg.DATA.CLASS_FILE))
+            names, places = in_model_order(cfg, classes.names, path)
+        else:
+            count = cfg.MODEL.NUM_CLASSES or min(largest + 1, MAX_CLASSES_FROM_DATA)
+            names = [str(name) for name in cfg.MODEL.CLASS_NAMES] or numbers_as_names(count)
+            origin = "MODEL.CLASS_NAMES" if cfg.MODEL.CLASS_NAMES else "MODEL.NUM_CLASSES"
+            classes, places = Classes(names, origin), list(range(len(names)))
+        place_of = dict(zip(classes.names, places, strict=True))
+        #: The model's class for each label.
+        self._columns = {number: place_of[name] for number, name in classes.numbered.items()}
+        first, last = min(self._columns, default=0), max(self._columns, default=0)
+        mend = f"By {classes.origin}, labels run from {first} to {last}."
         for labels, where in self.frames.label_sets:
-            if max(labels, default=-1) >= len(names):
-                problems.add(where, f"there is label {max(labels)}", mend)
+            if unknown := set(labels) - self._columns.keys():
+                problems.add(where, f"there is label {max(unknown)}", mend)
         if split == "train" and largest < 0 and self.frames.label_sets:
             mend = 'Write the classes of each frame in the fifth column, as in "3,7".'
             problems.add(self.frames.label_sets[0][1], "no frame from here on has a label", mend)

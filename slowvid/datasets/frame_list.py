@@ -80,9 +80,20 @@ class FrameList:
         listed = os.fsdecode(bytes(self._images[self._ends[row] : self._ends[row + 1]]))
         return os.path.join(self.root, os.path.normpath(listed.replace("\\", "/")))
 
+    def spread(self, video: int) -> list[str]:
+        """Return the first, middle and last image, by which a video is recognised."""
+        length = int(self.lengths[video])
+        return [self.image(video, frame) for frame in (0, length // 2, length - 1)]
+
     def label_codes(self, video: int, start: int, stop: int) -> np.ndarray:
         """Return where in `label_sets` the labels of these frames are."""
         return np.unique(self._codes[self._rows(video, start, stop)])
+
+    def labels_text(self, video: int) -> str:
+        """Return each frame at which a video's labels change, with the new ones."""
+        codes = self._codes[self._rows(video, 0, self.lengths[video])]
+        changes = np.flatnonzero(np.diff(codes, prepend=-1))
+        return " ".join(f"{frame}:{self.label_sets[codes[frame]][0]}" for frame in changes)
 
     def missing_image(self, video: int) -> str | None:
         """Look for the first and last image only: all would take minutes on a network drive."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog import Catalog
+from slowvid.datasets.catalog.classes import numbers_as_names
 from slowvid.datasets.frame_list import FrameList, ListedVideo
 from slowvid.datasets.kinetics import Kinetics
 from slowvid.datasets.table import Problems, raise_problems
@@ -64,6 +65,13 @@ class ListedVideos(Kinetics):
         kept = [names[video] for video in self.videos]
         return Catalog(kept, np.asarray(labels)[self.videos], class_names, root)
 
+    def media(self, index: int) -> Sequence[str]:
+        return self.frames.spread(self.videos[index])
+
+    def row(self, index: int) -> str:
+        labels = self.frames.labels_text(self.videos[index])
+        return f"{self.name(index)} {self.catalog.labels[index]} {labels}"
+
     def fingerprint(self) -> str:
         parts = self.catalog.fingerprint() + self.frames.fingerprint()
         return hashlib.sha256(parts.encode()).hexdigest()
@@ -73,14 +81,31 @@ class ListedVideos(Kinetics):
         return ListedVideo(self.frames, video, self.decoding_short_side, bgr)
 
 
-def data_file(cfg: CfgNode, name: str) -> str:
-    """Return the path of a file in `DATA.PATH_TO_DATA_DIR`, or else of `name` as it is."""
-    name = os.path.expanduser(name)
-    path = os.path.join(os.path.expanduser(cfg.DATA.PATH_TO_DATA_DIR), name)
-    if not is_local(path) or os.path.isfile(path):
-        return path
-    if not (os.path.dirname(name) and os.path.isfile(name)):
+def in_model_order(cfg: CfgNode, names: Sequence[str], path: str) -> tuple[list[str], list[int]]:
+    """Return the model's classes, and the place among them of each that the file `path` names."""
+    given = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if cfg.MODEL.NUM_CLASSES not in (0, len(names)):
         raise UserError(
-            f"There is no {os.path.abspath(path)}. Set DATA.PATH_TO_DATA_DIR to its folder."
+            f"MODEL.NUM_CLASSES is {cfg.MODEL.NUM_CLASSES}, but {path} has {len(names)}."
         )
+    # A model that was trained without names knows its classes by their numbers.
+    if not given or (given == numbers_as_names(len(names)) and set(given) != set(names)):
+        return given or list(names), list(range(len(names)))
+    if unknown := sorted(set(names) - set(given)):
+        raise UserError(
+            f"{path} names {some_of(unknown)}, but the model's classes (MODEL.CLASS_NAMES) are "
+            f"{some_of(given)}. Use the same names."
+        )
+    return given, [given.index(name) for name in names]
+
+
+def data_file(cfg: CfgNode, name: str, *other_names: str) -> str:
+    """Return the path of a file in `DATA.PATH_TO_DATA_DIR`, or else of `name` as it is."""
+    name, folder = map(os.path.expanduser, (name, cfg.DATA.PATH_TO_DATA_DIR))
+    for path in (os.path.join(folder, it) for it in (name, *other_names)):
+        if not is_local(path) or os.path.isfile(path):
+            return path
+    if not (os.path.dirname(name) and os.path.isfile(name)):
+        path = " or ".join([os.path.abspath(os.path.join(folder, name)), *other_names])
+        raise UserError(f"There is no {path}. Set DATA.PATH_TO_DATA_DIR to its folder.")
     return name

@@ -1,7 +1,7 @@
 """Something-Something V2: listed frames, with each video's label in a JSON file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import Timing
-from slowvid.datasets.listed_videos import SKIP_MISSING, ListedVideos, data_file
+from slowvid.datasets.listed_videos import SKIP_MISSING, ListedVideos, data_file, in_model_order
 from slowvid.datasets.table import Problems, whole_number
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import read_json
@@ -52,15 +52,12 @@ class Ssv2(ListedVideos):
     def label_videos(
         self, cfg: CfgNode, split: str, problems: Problems
     ) -> tuple[Sequence[int], Sequence[str]]:
-        class_path = data_file(cfg, cfg.DATA.CLASS_FILE or "something-something-v2-labels.json")
-        names = _read_classes(class_path)
-        if cfg.MODEL.NUM_CLASSES not in (0, len(names)):
-            raise UserError(
-                f"MODEL.NUM_CLASSES is {cfg.MODEL.NUM_CLASSES}, but {class_path} has {len(names)}."
-            )
-        part = "train" if split == "train" else "validation"
-        path = data_file(cfg, f"something-something-v2-{part}.json")
-        labels = _read_labels(path, names, problems)
+        own = cfg.DATA.CLASS_FILE
+        class_path = data_file(cfg, own) if own else _label_file(cfg, "labels")
+        templates = _read_classes(class_path)
+        names, places = in_model_order(cfg, templates, class_path)
+        path = _label_file(cfg, "train" if split == "train" else "validation")
+        labels = _read_labels(path, dict(zip(templates, places, strict=True)), problems)
         listed = self.frames.names
         for name in listed:
             if name not in labels:
@@ -72,6 +69,13 @@ class Ssv2(ListedVideos):
             for name in unlisted:
                 problems.add(path, f"video {name} has no frames", f"List them. {SKIP_MISSING}")
         return [labels.get(name, -1) for name in listed], names
+
+
+def _label_file(cfg: CfgNode, part: str) -> str:
+    """The first release has long names, and today's download unpacks to labels/."""
+    return data_file(
+        cfg, f"something-something-v2-{part}.json", f"labels/{part}.json", f"{part}.json"
+    )
 
 
 def _read_classes(path: str) -> list[str]:
@@ -86,12 +90,12 @@ def _read_classes(path: str) -> list[str]:
     return [names[number] for number in range(len(names))]
 
 
-def _read_labels(path: str, names: Sequence[str], problems: Problems) -> dict[str, int]:
+def _read_labels(path: str, classes: Mapping[str, int], problems: Problems) -> dict[str, int]:
     form = 'It holds a list of the like of {"id": "1", "template": "Holding [something]"}.'
     content = read_json(path)
     if not isinstance(content, list):
         raise UserError(f"{path} is no list of videos. {form}")
-    numbers = {_bare(name): number for number, name in enumerate(names)}
+    numbers = {_bare(name): number for name, number in classes.items()}
     labels: dict[str, int] = {}
     for place, entry in enumerate(content, 1):
         where = f"{path}, entry {place}"

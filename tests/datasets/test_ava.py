@@ -171,13 +171,50 @@ def test_all_files_are_cross_checked_at_once(folder):
         assert text in str(error.value)
 
 
-def test_true_boxes_of_a_missing_video_stay_as_misses(folder):
+def test_a_missing_video_is_left_out_on_request(folder):
     (folder / "a/a_000001.png").unlink()
     with pytest.raises(UserError, match=r"AVA\.FRAME_DIR"):
         load(folder, "test")
     found = samples(load(folder, "test", "DATA.SKIP_MISSING", True))
-    assert (len(found["a,0001"]["boxes"]), len(found["a,0001"]["key_frame"]["truths"])) == (0, 2)
+    assert list(found) == ["-b,0004", "-b,7.5"]
     assert len(load(folder, "train", "DATA.SKIP_MISSING", True)) == 3
+
+
+def test_a_video_on_one_side_only_is_named(folder, caplog):
+    (folder / "predicted.csv").write_text(PREDICTED[: PREDICTED.index("-b")])
+    assert len(load(folder, "test")) == 5
+    assert "No box is predicted in -b" in caplog.text
+    (folder / "true.csv").write_text(TRUE[TRUE.index("-b") :])
+    with pytest.raises(UserError, match=r"true\.csv: video a is not in it"):
+        load(folder, "test")
+
+
+@pytest.mark.parametrize("lead", ["", "-b,0005\n" * 3], ids=["last", "first"])
+def test_true_boxes_with_empty_key_frames_name_all_that_are_scored(folder, lead):
+    (folder / "predicted.csv").write_text(PREDICTED + "a,0003\n-b,0006,0.1,0.1,0.2,0.2,,1\n")
+    (folder / "true.csv").write_text(lead + TRUE + "a,0002\n")
+    found = samples(load(folder, "test"))
+    assert list(found) == ["-b,0004", "-b,7.5", "a,0001", "a,0002", "a,0003"]
+    assert (len(found["a,0002"]["boxes"]), found["a,0002"]["key_frame"]["truths"]) == (1, [])
+    assert len(load(folder, "train")) == 5
+    (folder / "true.csv").write_text(TRUE + "a,two\n")
+    with pytest.raises(UserError, match="line 8: 'two' is not a number"):
+        load(folder, "test")
+
+
+def test_the_label_map_must_number_the_actions_as_the_model_does(folder):
+    for names in (["sit", "run", "a {b}"], ["1", "2", "3"]):
+        assert load(folder, "test", "MODEL.CLASS_NAMES", names).class_names == names
+    with pytest.raises(UserError, match="action 1 is 'sit', but the model's is 'a "):
+        load(folder, "test", "MODEL.CLASS_NAMES", ["a {b}", "2", "sit"])
+
+
+def test_a_key_frame_is_known_by_its_whole_video_and_its_labels(folder):
+    before = load(folder, "train")
+    assert before.media(3) == before.media(4) == [f"{folder}/a/a_{n:06}.png" for n in (1, 8, 15)]
+    (folder / "true.csv").write_text(TRUE.replace("0.9,2,1", "0.9,3,1"))
+    after = load(folder, "train")
+    assert [after.name(i) for i in range(5) if before.row(i) != after.row(i)] == ["a,0001"]
 
 
 @pytest.mark.parametrize(

@@ -180,3 +180,53 @@ def test_ssv2_checks_its_labels_against_its_list(folder):
 def test_charades_needs_the_multi_label_task(folder):
     with pytest.raises(UserError, match=r"DATA\.MULTI_LABEL True"):
         Charades(config(folder), "train")
+
+
+def test_ssv2_reads_its_labels_as_they_unpack(folder):
+    (folder / "labels").mkdir()
+    for path in folder.glob("*.json"):
+        path.rename(folder / "labels" / path.name.removeprefix("something-something-v2-"))
+    for split in ("train", "val"):
+        assert Ssv2(config(folder), split).catalog.labels.tolist() == [2, 1]
+    (folder / "labels/validation.json").unlink()
+    with pytest.raises(UserError, match=r"v2-validation\.json or labels/validation\.json"):
+        Ssv2(config(folder), "val")
+
+
+def test_ssv2_matches_the_models_classes_by_name(folder):
+    names = [f"Moving something {number}" for number in (2, 0, 1)]
+    dataset = Ssv2(config(folder, "MODEL.CLASS_NAMES", names), "test")
+    assert (dataset.class_names, dataset[SampleKey(0)]["label"]) == (names, 0)
+    with pytest.raises(UserError, match="names Moving something 2, but the model's classes"):
+        Ssv2(config(folder, "MODEL.CLASS_NAMES", ["Other", *names[1:]]), "test")
+
+
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [([], [1, 0, 1, 1]), (list("bacd"), [0, 1, 1, 1]), (list("0123"), [1, 0, 1, 1])],
+)
+def test_charades_matches_the_models_classes_by_name(folder, names, label):
+    (folder / "classes.txt").write_text("a\nb\nc\nd\n")
+    keys = ("DATA.CLASS_FILE", "classes.txt", "MODEL.CLASS_NAMES", names)
+    dataset = Charades(config(folder, *MULTI_LABEL, *keys), "test")
+    assert dataset.class_names == (names or list("abcd"))
+    assert dataset[SampleKey(0)]["label"].tolist() == label
+
+
+def test_charades_labels_are_the_numbers_of_its_class_file(folder):
+    (folder / "classes.txt").write_text("1 a\n2 b\n3 c\n")
+    write_frames(folder, "val.csv", {"long": 20}, lambda video, frame: "1,2")
+    cfg = config(folder, *MULTI_LABEL, "DATA.CLASS_FILE", "classes.txt")
+    assert Charades(cfg, "test")[SampleKey(0)]["label"].tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("kind", "keys"), [(Charades, MULTI_LABEL), (Ssv2, ())])
+def test_a_video_is_known_by_its_frames_and_its_labels(folder, kind, keys):
+    before = kind(config(folder, *keys), "train")
+    assert before.media(1) == [f"{folder}/short/short_{n:06}.png" for n in (1, 3, 5)]
+    if kind is Ssv2:
+        write_ssv2_labels(folder, {"short": 1, "long": 0}, {})
+    else:
+        (folder / "train.csv").write_text((folder / "train.csv").read_text().replace('"2"', '"1"'))
+    after = kind(config(folder, *keys), "train")
+    assert before.row(0) != after.row(0) and before.row(1) == after.row(1)

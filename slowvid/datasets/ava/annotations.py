@@ -21,7 +21,7 @@ _BOX_COLUMNS = (
 )
 _BOX_FORM = (
     "A box is a line of video, second, x1, y1, x2, y2, action (from 1, or empty), and person id "
-    "or score, as in `abc,902,0.1,0.2,0.5,0.9,12,0`."
+    "or score, as in `abc,902,0.1,0.2,0.5,0.9,12,0`. A key frame without people is `abc,903`."
 )
 _BOX_RANGE = (
     "Give corners as shares of the frame's width and height, from 0 to 1, with x1 <= x2 and "
@@ -46,6 +46,12 @@ class BoxFile:
     boxes: np.ndarray  # K x 4
     actions: np.ndarray
     lines: np.ndarray
+    #: The video and second of each key frame that is said to have nobody in it.
+    empty: set[tuple[str, float]]
+
+    def key_frames(self) -> set[tuple[str, float]]:
+        names = (self.names[video] for video in self.videos.tolist())
+        return {*zip(names, self.seconds.tolist(), strict=True), *self.empty}
 
     def at(self, row: int | np.integer) -> str:
         return f"{self.path}, line {self.lines[row]}"
@@ -55,9 +61,12 @@ def read_boxes(path: str, problems: Problems, least_score: float | None = None) 
     """With a `least_score` the last column is a score. Otherwise it is a person id, and unused."""
     table = Table(path)
     names: dict[str, int] = {}
-    values = array("d")
+    values, empty = array("d"), set()
     for line, cells in read_columns(table, _BOX_COLUMNS, required=6):
         try:
+            if len(cells) == 2:
+                empty.add((cells[0], _finite(cells[1])))
+                continue
             second, x1, y1, x2, y2, action = _box_row(cells)
             has_score = least_score is not None and len(cells) == 8
             score = _finite(cells[7]) if has_score else 1.0
@@ -71,7 +80,7 @@ def read_boxes(path: str, problems: Problems, least_score: float | None = None) 
             values.extend((second, x1, y1, x2, y2, video, action, line))
     rows = np.asarray(values).reshape(-1, 8)
     videos, actions, lines = rows[:, 5:].astype(np.int64).T
-    return BoxFile(path, list(names), videos, rows[:, 0], rows[:, 1:5], actions, lines)
+    return BoxFile(path, list(names), videos, rows[:, 0], rows[:, 1:5], actions, lines, empty)
 
 
 def read_exclusions(path: str, problems: Problems) -> set[tuple[str, float]]:

@@ -1,6 +1,7 @@
 """Clips around key frames, with their boxes."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,13 @@ class Ava(Dataset):
 
     def name(self, index: int) -> str:
         return key_frame_name(self.key_frames.video(index), self.key_frames.second(index))
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.frames.spread(self.videos[self.key_frames.video(index)])
+
+    def row(self, index: int) -> str:
+        boxes, labels = self.key_frames.boxes(index, len(self.class_names))
+        return f"{self.name(index)} {boxes.tolist()} {np.argwhere(labels).tolist()}"
 
     def fingerprint(self) -> str:
         parts = (

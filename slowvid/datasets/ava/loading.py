@@ -13,7 +13,7 @@ from slowvid.datasets.ava.key_frames import KeyFrames
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.datasets.frame_list import FrameList
 from slowvid.datasets.listed_videos import SKIP_MISSING
-from slowvid.datasets.table import Problems, raise_problems
+from slowvid.datasets.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.files import is_local
 
@@ -57,9 +57,16 @@ class AvaSplit:
         self.videos = self._find_videos(files) if lists else {}
         for file in files:
             self._check_times(file)
+        if self._truths and not problems:
+            self._compare_videos(self._truths[0])
 
     def key_frames(self) -> KeyFrames:
-        inputs = [_only(file, np.isin(file.names, list(self.videos))) for file in self._inputs]
+        inputs, truths = (
+            [_only(file, np.isin(file.names, list(self.videos))) for file in files]
+            for files in (self._inputs, self._truths)
+        )
+        # True boxes that come with the key frames without people name all that were annotated.
+        annotated = {key for file in self._truths if file.empty for key in file.key_frames()}
         if not any(len(file.lines) for file in inputs):
             threshold = self._cfg.AVA.DETECTION_SCORE_THRESH
             key = "TRAIN_GT_BOX_LISTS" if self._split == "train" else "TEST_PREDICT_BOX_LISTS"
@@ -72,9 +79,11 @@ class AvaSplit:
         ):
 
             def keep(video: str, second: float, every: int = every) -> bool:
+                if annotated and (video, second) not in annotated:
+                    return False
                 return (video, second) not in self._excluded and not (every and second % every)
 
-            if len(found := KeyFrames(inputs, self._truths, keep)):
+            if len(found := KeyFrames(inputs, truths, keep)):
                 return found
             if every:
                 logger.warning("No key frame's second divides by 4, so validation takes them all.")
@@ -112,7 +121,15 @@ class AvaSplit:
             mend = "Write each box's action, from 1, in the seventh column."
             self._problems.add(files[0].path, "no training box has an action", mend)
         names = [self._named.get(action, str(action)) for action in range(1, count + 1)]
-        return [str(name) for name in model.CLASS_NAMES] or names
+        given = [str(name) for name in model.CLASS_NAMES]
+        # Detections are written by id, so classes in another order cannot simply be matched.
+        mend = "Number the actions as the model does, in the label map and the boxes."
+        for action, name in enumerate(given, start=1):
+            ours = self._named.get(action, name)
+            if name != ours and (whole_number(name) is None or ours in given):
+                what = f"action {action} is {ours!r}, but the model's is {name!r}"
+                self._problems.add("AVA.LABEL_MAP_FILE", f"{what} (MODEL.CLASS_NAMES)", mend)
+        return given or names
 
     def _find_videos(self, files: Sequence[BoxFile]) -> dict[str, int]:
         listed = {name: video for video, name in enumerate(self.frames.names)}
@@ -136,11 +153,22 @@ class AvaSplit:
             for problem in absent.values():
                 self._problems.add(*problem)
         elif absent:
-            fate = " Their true boxes count as missed." if self._truths else ""
             logger.warning(
-                f"{len(absent)} {self._split} videos are missing: {some_of(absent)}.{fate}"
+                f"Left out {len(absent)} missing {self._split} videos: {some_of(absent)}."
             )
         return found
+
+    def _compare_videos(self, truth: BoxFile) -> None:
+        """A video on one side only would count as nothing but false, or missed, detections."""
+        annotated, searched = (
+            {name for file in files for name in (*file.names, *(v for v, _ in file.empty))}
+            for files in (self._truths, self._inputs)
+        )
+        for name in [] if truth.empty else sorted(self.videos.keys() - annotated):
+            mend = "Take out its predicted boxes. If nobody is in it, add lines of `video,second`."
+            self._problems.add(truth.path, f"video {name} is not in it", mend)
+        if searched and (missed := sorted((self.videos.keys() & annotated) - searched)):
+            logger.warning(f"No box is predicted in {some_of(missed)}: all true ones are missed.")
 
     def _check_times(self, file: BoxFile) -> None:
         start, fps = self._cfg.AVA.START_SECOND, self._cfg.AVA.FPS
