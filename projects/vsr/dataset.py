@@ -61,6 +61,9 @@ class PairedClips(Dataset):
     def name(self, index: int) -> str:
         return self.clips[index].name
 
+    def media(self, index: int) -> Sequence[str]:
+        return [self.clips[index].high]
+
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         pair = self._pair(key.index)
         low, high = self._random_piece(pair) if self.training else self._whole(pair)

@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from slowvid.cli import short_errors
+from slowvid.datasets.upkeep.resuming import require_writable
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_pictures, write_video
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
@@ -48,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _enlarge(args: argparse.Namespace) -> None:
     as_video = _check_output(args)
+    require_writable(os.path.dirname(args.output) if as_video else args.output)
     clip = open_clip(args.input)
     timing = clip.timing()
     is_file = timing.fps is not None

@@ -28,17 +28,19 @@ class Reds(PairedClips):
 
     def find_clips(self, cfg: CfgNode) -> list[Clip]:
         root = _root(cfg)
-        high = _require(root, "train_sharp")
-        on_disk = self._part(cfg, "train")
-        if _find(root, "val_sharp") and not cfg.VSR.DATA.LOW_DIR:
-            # Lists know the official validation clips as 240 to 269.
-            for clip in self._part(cfg, "val").values():
-                name = f"{_FIRST_REDS_VAL_CLIP + int(clip.name):03}"
-                on_disk.setdefault(name, clip._replace(name=name))
+        high = _require(root, "train_sharp", "train/train_sharp")
+        on_disk = _reds_part(cfg, high)
+        # Its archives unpack to train/ and val/, and the user may name the first.
+        places = ["val_sharp", "val/val_sharp"]
+        places += ["../val/val_sharp"] * (os.path.basename(os.path.abspath(root)) == "train")
+        if val := _find(root, *places):
+            on_disk = _reds_part(cfg, val, _FIRST_REDS_VAL_CLIP) | on_disk
+        elif self.training and str(_FIRST_REDS_VAL_CLIP) not in on_disk:
+            logger.info(f"{root} has no val_sharp, on whose 30 clips the published recipe trains.")
         if path := _find(root, f"meta_info_reds4_{'train' if self.training else 'val'}.txt"):
             listed = read_clip_list(path)
         else:
-            names = [name for name in on_disk if name not in REDS4] if self.training else REDS4
+            names = sorted(on_disk.keys() - set(REDS4)) if self.training else REDS4
             listed = dict.fromkeys(names, Listed())
         if not listed:
             raise UserError(f"{high} holds no clips to train on: {', '.join(REDS4)} are for tests.")
@@ -47,12 +49,17 @@ class Reds(PairedClips):
             for clip in _clips(listed, high, low="")
         ]
 
-    def _part(self, cfg: CfgNode, part: str) -> dict[str, Clip]:
-        high = os.path.join(_root(cfg), f"{part}_sharp")
-        bicubic = cfg.VSR.DATA.DEGRADATION == "BI"
-        low = _low_folder(cfg, f"{part}_sharp_bicubic/X4" if bicubic else "")
-        listed = dict.fromkeys(filter(str.isdecimal, _visible_names(high)), Listed())
-        return {clip.name: clip for clip in _clips(listed, high, low)}
+
+def _reds_part(cfg: CfgNode, high: str, first: int = 0) -> dict[str, Clip]:
+    """Lists know the official validation clips as 240 to 269, and so must `VSR.DATA.LOW_DIR`."""
+    bicubic = cfg.VSR.DATA.DEGRADATION == "BI"
+    low = _low_folder(cfg, f"{os.path.relpath(high, _root(cfg))}_bicubic/X4" if bicubic else "")
+    clips = {}
+    for folder in filter(str.isdecimal, _visible_names(high)):
+        name = f"{first + int(folder):03}" if int(folder) < first else folder
+        low_name = name if cfg.VSR.DATA.LOW_DIR else folder
+        clips[name] = Clip(name, os.path.join(high, folder), low and os.path.join(low, low_name))
+    return clips
 
 
 @DATASET_REGISTRY.register()
@@ -93,15 +100,7 @@ class VsrFolder(PairedClips):
         if _find(high, "train", "val", "test"):
             high = _require(high, self.split)
             low = low and _require(low, self.split)
-        elif not self.training and cfg.TRAIN.ENABLE and not self._held_out(cfg):
-            logger.warning(
-                f"The {self.split} split is all of {high}, which is also trained on. Move clips "
-                "into train/, val/ and test/ folders, or set VSR.DATA.TRAIN_CLIPS and the like."
-            )
         return _clips(_scan(high), high, low)
-
-    def _held_out(self, cfg: CfgNode) -> bool:
-        return bool(self.options.TRAIN_CLIPS or cfg[self.split.upper()].SETS)
 
 
 def _clips(listed: Mapping[str, Listed], high: str, low: str) -> list[Clip]:

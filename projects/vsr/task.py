@@ -34,7 +34,7 @@ def build_generator(cfg: CfgNode) -> BasicVSR:
 class SuperResolution(Task):
     """One network, `generator`, and a loss on pixels."""
 
-    fixed_keys: Sequence[str] = ("VSR.MODEL",)
+    fixed_keys: Sequence[str] = ("VSR.MODEL", "VSR.DATA.DEGRADATION")
 
     def build_nets(self) -> dict[str, nn.Module]:
         return {"generator": build_generator(self.cfg)}
@@ -124,7 +124,7 @@ class SuperResolution(Task):
 class SuperResolutionGan(SuperResolution):
     """Adds a `discriminator` of single frames, and optionally a fixed `perceptual` network."""
 
-    fixed_keys = ("VSR.MODEL", "VSR.GAN.DISC_CHANNELS")
+    fixed_keys = (*SuperResolution.fixed_keys, "VSR.GAN.DISC_CHANNELS")
 
     def build_nets(self) -> dict[str, nn.Module]:
         options = self.cfg.VSR.GAN

@@ -80,6 +80,22 @@ def test_reds_holds_reds4_out_and_renumbers_the_validation_clips(tmp_path):
         dataset("reds", tmp_path, "val")
 
 
+@pytest.mark.parametrize("start", ["", "train"])
+def test_reds_is_read_as_its_archives_unpack(tmp_path, start):
+    for part, clips in (("train", ["000", "001", "011", "015", "020"]), ("val", ["000"])):
+        for clip in clips:
+            high = tmp_path / part / f"{part}_sharp"
+            write_pair(high / clip, high.with_name(f"{high.name}_bicubic") / "X4" / clip, 3)
+    data = dataset("reds", tmp_path / start, "train")
+    assert names(data) == ["001", "240"]
+    assert (tmp_path / "val/val_sharp/000").samefile(data.clips[1].high)
+    assert (tmp_path / "val/val_sharp_bicubic/X4/000").samefile(data.clips[1].low)
+    assert names(dataset("reds", tmp_path / start, "test")) == ["000", "011", "015", "020"]
+    low = ("VSR.DATA.LOW_DIR", tmp_path / "train/train_sharp_bicubic/X4")
+    with pytest.raises(UserError, match="clip 240 is missing"):
+        dataset("reds", tmp_path / start, "train", *low)
+
+
 @pytest.mark.parametrize(
     ("folder", "list_name", "figures"),
     [("GT", "meta_info_Vimeo90K_{}_GT.txt", " 7 (32, 48, 3)"), ("sequences", "sep_{}list.txt", "")],
@@ -121,11 +137,11 @@ def test_a_plain_folder_holds_videos_and_frames_of_any_size(tmp_path):
         dataset("vsr_folder", tmp_path, "val")
 
 
-def test_a_plain_folder_may_have_its_own_low_side_and_warns_of_no_split(tmp_path, caplog):
+def test_a_plain_folder_may_have_its_own_low_side(tmp_path):
     low, _ = write_pair(tmp_path / "high", tmp_path / "low")
     data = dataset("vsr_folder", tmp_path / "high", "test", "VSR.DATA.LOW_DIR", tmp_path / "low")
     assert names(data) == ["high"] and torch.equal(data[SampleKey(0)]["low"], low)
-    assert "also trained on" in caplog.text
+    assert data.media(0) == [str(tmp_path / "high")]
 
 
 def test_stored_crops_stay_aligned_under_every_augmentation(vid4):

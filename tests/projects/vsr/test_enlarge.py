@@ -162,3 +162,10 @@ def test_the_command_imports_nothing_that_a_checkpoint_names(tmp_path):
     subprocess.run([sys.executable, *command], cwd=tmp_path, env=ENV, check=True)
     assert plain_decode(tmp_path / "out.mp4").shape == (1, 64, 96, 3)
     assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out"])
+def test_an_unwritable_output_is_found_before_anything_is_read(tmp_path, name):
+    (tmp_path / "file").touch()
+    with pytest.raises(SystemExit, match="Cannot write to"):
+        main(["none.mp4", str(tmp_path / "file" / name), "--checkpoint=none.pth"])
