@@ -37,6 +37,14 @@ class _SentenceDataset(StoredDataset):
     def read_download(self, split: str) -> list[Referral]:
         raise NotImplementedError
 
+    def incomplete(self, folder: str, what: str, problems: Problems) -> None:
+        """Without some of its samples, a score is not the benchmark's."""
+        if self.skip_missing:
+            logger.warning(f"{folder}: {what}.")
+        else:
+            mend = "Restore the files, or set DATA.SKIP_MISSING True to go on without them."
+            problems.add(folder, what, mend)
+
     @staticmethod
     def downloaded_videos(root: str) -> list[str]:
         raise NotImplementedError
@@ -87,7 +95,7 @@ class A2dSentences(_SentenceDataset):
         problems, rows_by_video = Problems(), defaultdict(list)
         for row in lists.read_a2d_sentences(find("a2d_annotation.txt")):
             if row.video not in videos:
-                problems.add(row.where, f"{row.video} is not in videoset.csv", "Mend the name.")
+                problems.add(row.where, f"{row.video} is not in videoset.csv", "Correct the name.")
             elif row.video not in excluded and videos[row.video][0] == split:
                 rows_by_video[row.video].append(row)
 
@@ -95,7 +103,11 @@ class A2dSentences(_SentenceDataset):
         for video, rows in rows_by_video.items():
             clip = StoredClip(os.path.join(video_root, f"{video}.mp4"), self.flow_root)
             folder = os.path.join(mask_root, video)
-            frames = _frames_by_instance(folder, videos[video][1], problems)
+            files = [name for name in visible_files(folder) if name.endswith(".h5")]
+            if 0 < len(files) < (expected := videos[video][1] or 0):
+                what = f"it has {len(files)} of the {expected} masks that videoset.csv counts"
+                self.incomplete(folder, what, problems)
+            frames = _frames_by_instance(folder, files, problems)
             for row in rows:
                 if row.instance is not None and row.instance in frames:
                     masks = A2dMasks(folder, row.instance)
@@ -140,9 +152,8 @@ class JhmdbSentences(_SentenceDataset):
                 problems.add(row.where, str(error).rstrip("."), MEND_MASKS)
                 continue
             if 0 < len(clip.frame_names) < count:
-                logger.warning(
-                    f"{clip.source} has {len(clip.frame_names)} frames but {count} masks."
-                )
+                what = f"it has {len(clip.frame_names)} frames but {count} masks"
+                self.incomplete(clip.source, what, problems)
                 count = len(clip.frame_names)
             frames = [f"{number:05}" for number in _spread(count, self.keys.JHMDB_FRAMES)]
             referrals.append(Referral(clip, row.sentence, masks, frames))
@@ -160,16 +171,9 @@ def _spread(count: int, wanted: int) -> Sequence[int]:
     return [int(part[len(part) // 2]) for part in parts if len(part)]
 
 
-def _frames_by_instance(
-    folder: str, expected: int | None, problems: Problems
-) -> dict[int, list[str]]:
-    files = [name for name in visible_files(folder) if name.endswith(".h5")]
+def _frames_by_instance(folder: str, files: list[str], problems: Problems) -> dict[int, list[str]]:
     if not files:
         problems.add(folder, "no .h5 masks", MEND_MASKS)
-    elif expected and len(files) < expected:
-        logger.warning(
-            f"{folder} has {len(files)} of the {expected} masks that videoset.csv counts."
-        )
     frames: dict[int, list[str]] = {}
     for name in files:
         try:

@@ -47,6 +47,8 @@ class Clip:
     name: str
     #: What lists and mask files call each frame, in order.
     frame_names: Sequence[str]
+    #: The files or folder that it is read from, if any.
+    media: Sequence[str] = ()
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
         raise NotImplementedError
@@ -66,6 +68,7 @@ class Still(Clip):
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, os.path.basename(path)
+        self.media = (path,)
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
         return [read_picture(self.path)] * len(positions)
@@ -86,7 +89,7 @@ class StoredClip(Clip):
     """
 
     def __init__(self, source: str, flow_root: str, is_sparse: bool = False) -> None:
-        self.source, self.is_sparse = source, is_sparse
+        self.source, self.media, self.is_sparse = source, (source,), is_sparse
         self.name = os.path.basename(source).removesuffix(".mp4")
         self.flow_folder = os.path.join(flow_root, os.path.basename(source))
 

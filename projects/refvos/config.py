@@ -7,6 +7,7 @@ from slowvid.config import CfgNode
 from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten, get_key
 
+from .flow_folder import METHODS
 from .resnet import DEPTHS, IMAGENET_WIDTH, STRIDE
 
 #: The option of `TRAIN.CURRICULUM` that replaces `REFVOS.DATA.MAX_GAP`.
@@ -21,6 +22,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "SIZE": 320,
             # Frames seen on each side of the one that is segmented.
             "NEIGHBOURS": 1,
+            # The --method of the flow pictures that it sees: "raft" or "opencv".
+            "FLOW_METHOD": "raft",
             # Two ResNets. WEIGHTS_PATH is a file, a URL, a Hugging Face name, "torchvision" for
             # its ImageNet weights of that depth, or "" for random ones.
             "APPEARANCE": {"DEPTH": 101, "WIDTH": 64, "WEIGHTS_PATH": "torchvision"},
@@ -120,6 +123,7 @@ def _check_model(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 3, f"{prefix}TEXT.MAX_TOKENS")
     yield from between(cfg, 0, 1, f"{prefix}ASPP.DROPOUT", f"{prefix}TRANSFORMER.DROPOUT")
     yield from one_of(cfg, f"{prefix}TEXT.ENCODER", ("bert", "small"))
+    yield from one_of(cfg, f"{prefix}FLOW_METHOD", METHODS)
     if model.SIZE % STRIDE:
         yield f"{prefix}SIZE is {model.SIZE}; it must be a multiple of {STRIDE}."
     if not all(type(rate) is int and rate > 0 for rate in model.ASPP.DILATIONS):

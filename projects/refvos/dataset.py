@@ -23,6 +23,7 @@ from slowvid.utils.seeding import derive_seed
 from .canvas import centred, fitted_size, scaled
 from .clips import Clip, zero_flow
 from .config import HELD_OUT, MAX_GAP, gaps_in_training
+from .flow_folder import stored_method
 from .masks import MEND_MASKS, Masks
 
 FLOW_FOLDER = "allframes_flow"
@@ -66,6 +67,12 @@ class ReferringDataset(Dataset):
     def name(self, index: int) -> str:
         referral, frame = self.item(index)
         return f"{referral.clip.name}/{frame}".rstrip("/") + f": {referral.sentence}"
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.item(index)[0].clip.media
+
+    def row(self, index: int) -> str:
+        return f"{self.name(index)} {self.item(index)[0].masks.instance}"
 
     def item(self, index: int) -> tuple[Referral, str]:
         number = bisect.bisect_right(self._starts, index) - 1
@@ -138,7 +145,15 @@ class StoredDataset(ReferringDataset):
         self.root = os.path.expanduser(cfg.DATA.PATH_TO_DATA_DIR)
         if not pathmgr.isdir(self.root):
             raise UserError(f"DATA.PATH_TO_DATA_DIR is {self.root!r}, which is not a folder.")
+        self.skip_missing = cfg.DATA.SKIP_MISSING
         self.flow_root = flow_root(self.root, self.keys.FLOW_DIR)
+        method = None if self.keys.BLANK_FLOW else stored_method(self.flow_root)
+        if method not in (None, cfg.REFVOS.MODEL.FLOW_METHOD):
+            raise UserError(
+                f"{self.flow_root} was computed with {method}, but REFVOS.MODEL.FLOW_METHOD is "
+                f"{cfg.REFVOS.MODEL.FLOW_METHOD}. Set that to {method} to train on it. A trained "
+                "model needs the flow of its own method."
+            )
         key, share = f"{self.split.upper()}_SPLIT", self.keys.HELD_OUT_SHARE
         wants_held_out = self.keys[key] == HELD_OUT
         if wants_held_out and not share:

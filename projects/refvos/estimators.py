@@ -1,6 +1,7 @@
 """Optical flow, and its pictures: hue is direction, and white is standing still."""
 
 import argparse
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -16,6 +17,7 @@ from slowvid.utils.machine import DEVICE_HELP, choose_device
 
 from .canvas import fitted_size, scaled
 from .extras import require
+from .flow_folder import METHODS
 from .layers import resize
 
 _MAX_SIDE = 640
@@ -24,6 +26,9 @@ _MIN_SIDE, _MULTIPLE = 128, 8
 
 
 class Estimator:
+    #: Tells its weights from others, if it has any.
+    digest = ""
+
     def estimate(self, pair: Tensor) -> Tensor:
         """Map two uint8 frames, 2 x H x W x 3, to 2 x H x W pixels moved right and down."""
         raise NotImplementedError
@@ -61,6 +66,8 @@ class Raft(Estimator):
         is_large = any(name.startswith("mask_predictor.") for name in weights)
         self.net = optical_flow.raft_large() if is_large else optical_flow.raft_small()
         load_strict(self.net, weights, source)
+        values = (parameter.detach().numpy().tobytes() for parameter in self.net.parameters())
+        self.digest = hashlib.sha256(b"".join(values)).hexdigest()[:16]
         self.net.to(device).eval()
         self.device = device
 
@@ -70,15 +77,15 @@ class Raft(Estimator):
         return self.net(frames[:1], frames[1:])[-1][0].cpu()
 
 
-def add_estimator_arguments(parser: argparse.ArgumentParser) -> None:
+def add_estimator_arguments(parser: argparse.ArgumentParser, usual: str) -> None:
     add = parser.add_argument
-    add("--method", choices=("raft", "opencv"), help="of optical flow (raft, which downloads)")
+    add("--method", choices=METHODS, help=f"of optical flow; raft downloads its weights ({usual})")
     add("--raft-weights", default="", metavar="FILE", help="a file of torchvision's RAFT")
     add("--device", help=DEVICE_HELP)
 
 
-def chosen_estimator(args: argparse.Namespace) -> Estimator:
-    if args.method == "opencv":
+def chosen_estimator(args: argparse.Namespace, method: str) -> Estimator:
+    if method == "opencv":
         if args.raft_weights:
             raise UserError("--raft-weights is for --method raft. Leave one of the two out.")
         return DenseInverseSearch()

@@ -15,6 +15,7 @@ from .a2d import A2dSentences, JhmdbSentences
 from .clips import StoredClip, write_picture
 from .dataset import FLOW_FOLDER, StoredDataset, flow_root
 from .estimators import Estimator, add_estimator_arguments, chosen_estimator
+from .flow_folder import begin_folder, begin_video, check_folder, stored_method
 from .youtube_vos import RefYoutubeVos
 
 _DATASETS: dict[str, type[StoredDataset]] = {
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--output", default="", metavar="FOLDER", help=f"in place of {FLOW_FOLDER} in that folder")
     add("--part", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="do share I of N")
     add("--overwrite", action="store_true", help="compute existing pictures again")
-    add_estimator_arguments(parser)
+    add_estimator_arguments(parser, "the folder's, or else raft")
     args = parser.parse_args(argv)
     if not 0 <= args.part[0] < args.part[1]:
         parser.error("--part counts from 0, so I must be from 0 to N - 1")
@@ -44,7 +45,11 @@ def _compute(args: argparse.Namespace) -> None:
     root = os.path.expanduser(args.folder)
     if not (sources := _DATASETS[args.dataset].video_sources(root)):
         raise UserError(f"{root} holds no videos in a layout of {args.dataset}.")
-    output, estimator = flow_root(root, args.output), chosen_estimator(args)
+    output = flow_root(root, args.output)
+    method = args.method or stored_method(output) or "raft"
+    check_folder(output, sources, method)
+    estimator = chosen_estimator(args, method)
+    begin_folder(output, method, estimator.digest)
     mine, written, failures = sources[args.part[0] :: args.part[1]], 0, []
     for source in tqdm(mine, unit="video", disable=None):
         try:
@@ -58,6 +63,7 @@ def _compute(args: argparse.Namespace) -> None:
 
 def _write_flow(clip: StoredClip, estimator: Estimator, overwrite: bool) -> int:
     files = clip.flow_files()
+    begin_video(clip, overwrite)
     due = {path for path in files if overwrite or not pathmgr.isfile(path)}
     if due:
         for path, pair in zip(files, itertools.pairwise(clip), strict=False):

@@ -4,20 +4,23 @@ import argparse
 import os
 from collections.abc import Iterator, Sequence
 
+import av
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from slowvid.cli import short_errors
 from slowvid.datasets.decoder import open_video
+from slowvid.datasets.upkeep.resuming import require_writable
 from slowvid.datasets.writing import write_video
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import choose_device
 
 from .canvas import overlay
-from .clips import StoredClip, read_picture, write_picture
+from .clips import StoredClip, read_picture, write_picture, zero_flow
 from .estimators import add_estimator_arguments, chosen_estimator
+from .flow_folder import stored_method
 from .streaming import segment_frames
 from .weights import load_model
 
@@ -35,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--threshold", type=float, help="a probability (half of each frame's highest)")
     add("--fps", type=float, help=f"the rate of a folder of frames ({_FOLDER_FPS:g})")
     add("--flow", metavar="FOLDER", help="ready flow pictures, named like the frames")
-    add_estimator_arguments(parser)
+    add_estimator_arguments(parser, "as in training")
     args = parser.parse_args(argv)
     if not args.sentence.strip():
         parser.error("the sentence is empty")
@@ -61,6 +64,7 @@ def _overlaid(
 def _segment(args: argparse.Namespace) -> None:
     if pathmgr.exists(args.output) and (not pathmgr.isdir(args.output) or pathmgr.ls(args.output)):
         raise UserError(f"{args.output} is in use. Name a new or empty folder.")
+    require_writable(args.output)
     video = open_video(args.input)
     timing = video.timing()
     if timing.fps and args.fps:
@@ -70,9 +74,13 @@ def _segment(args: argparse.Namespace) -> None:
         raise UserError(f"Two pictures in {args.input} share a name. Keep one file for each frame.")
     model, cfg = load_model(args.checkpoint, args.bert)
     if args.flow:
+        _check_method(args.flow, cfg.REFVOS.MODEL.FLOW_METHOD)
         flows = _ready_flows(args.flow, names)
+    elif cfg.REFVOS.DATA.BLANK_FLOW and not (args.method or args.raft_weights):
+        flows = iter([zero_flow()])
     else:
-        flows = chosen_estimator(args).pictures(frame.numpy() for frame in video)
+        estimator = chosen_estimator(args, args.method or cfg.REFVOS.MODEL.FLOW_METHOD)
+        flows = estimator.pictures(frame.numpy() for frame in video)
     results = segment_frames(
         model.to(choose_device(args.device)),
         (frame.numpy() for frame in video),
@@ -87,9 +95,19 @@ def _segment(args: argparse.Namespace) -> None:
     timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
     try:
         write_video(path, _overlaid(results, files), timing)
-    except OSError as error:
+    except (OSError, av.FFmpegError) as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+    except torch.OutOfMemoryError:
+        raise UserError("The device is out of memory. Try --device cpu.") from None
     print(f"Wrote {len(files)} masks and overlay.mp4 to {args.output}.")
+
+
+def _check_method(folder: str, trained: str) -> None:
+    if (method := stored_method(os.path.dirname(os.path.abspath(folder)))) not in (None, trained):
+        raise UserError(
+            f"{folder} was computed with {method}, but the model was trained with {trained}. "
+            "Leave --flow out."
+        )
 
 
 def _ready_flows(folder: str, names: Sequence[str]) -> Iterator[np.ndarray]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from slowvid.checkpoint import load_strict, read_weights
-from slowvid.checkpoint.sources import locate
+from slowvid.checkpoint.sources import hub_name, locate
 from slowvid.utils.errors import UserError
 
 from .extras import require
@@ -130,7 +130,7 @@ class SmallEncoder(TextEncoder):
 def _bert_settings(source: str) -> dict[str, Any]:
     if os.path.isdir(source):
         path = os.path.join(source, "config.json")
-    elif re.fullmatch(r"\w[\w-]*/\w[\w.-]*", source):
+    elif "://" not in source and (hub := hub_name(source)) and hub.file is None:
         path = locate(f"hf://{source}/config.json")
     else:
         raise UserError(
@@ -145,8 +145,10 @@ def _bert_settings(source: str) -> dict[str, Any]:
 
 def _bert_tokenizer(transformers: Any, source: str, vocabulary_size: int) -> Any:
     mend = "It needs the vocab.txt or tokenizer.json that belongs to the model."
+    hub = None if os.path.isdir(source) else hub_name(source)
+    name, revision = (hub.repository, hub.revision) if hub else (source, None)
     try:
-        tokenizer = transformers.BertTokenizer.from_pretrained(source)
+        tokenizer = transformers.BertTokenizer.from_pretrained(name, revision=revision or "main")
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"Cannot load the tokenizer of {source} ({error}). {mend}") from None
     # Without its files, transformers makes a tokenizer that knows only the special tokens.

@@ -42,13 +42,17 @@ def load_resnet(resnet: ResNetStages, source: str) -> None:
 def load_model(path: str, bert_path: str = "") -> tuple[ReferringSegmenter, CfgNode]:
     """Return a checkpoint's network in eval mode, and a config with its `REFVOS.MODEL` keys.
 
-    Nothing else is taken from the saved config, which may name code to import. `bert_path`
-    replaces the place of BERT's vocabulary.
+    `REFVOS.DATA.BLANK_FLOW` says whether it was trained without motion. Nothing else is taken from
+    the saved config, which may name code to import. `bert_path` replaces the place of BERT's
+    vocabulary.
     """
     content = read_checkpoint(path)
     saved = text_settings(content["cfg"], path) if isinstance(content.get("cfg"), str) else []
     if not (settings := [it for it in saved if it.key.startswith("REFVOS.MODEL.")]):
         raise UserError(f"{path} is not a checkpoint of text-based segmentation (projects/refvos).")
+    settings += [it for it in saved if it.key == "REFVOS.DATA.BLANK_FLOW"]
+    if any(it.key == "TRAIN.DATASET" and it.text.lower() == "refcoco" for it in saved):
+        settings += override_settings(["REFVOS.DATA.BLANK_FLOW", True])
     moved = ["REFVOS.MODEL.TEXT.BERT_PATH", bert_path] if bert_path else []
     cfg = build_config([*settings, *override_settings(["PROJECTS", [__package__], *moved])])
     if bert_path and cfg.REFVOS.MODEL.TEXT.ENCODER != "bert":

@@ -13,6 +13,7 @@ from torchvision.utils import flow_to_image
 
 from slowvid.config import dump_config
 from slowvid.datasets import build_dataset, iter_frames
+from slowvid.utils.errors import UserError
 from tests.projects.refvos import support
 
 
@@ -82,7 +83,48 @@ def test_the_flow_command_writes_what_readers_need(tmp_path, capsys, write, name
     flow.main([*command, "--part", "0", "2"])
     flow.main(command)
     assert sum(int(line.split()[1]) for line in capsys.readouterr().out.splitlines()) == count
-    assert support.sample(support.dataset(name, tmp_path, split))["flows"].shape == (3, 32, 32, 3)
+    data = support.dataset(name, tmp_path, split, "REFVOS.MODEL.FLOW_METHOD", "opencv")
+    assert support.sample(data)["flows"].shape == (3, 32, 32, 3)
+    with pytest.raises(UserError, match="computed with opencv, but REFVOS"):
+        support.dataset(name, tmp_path, split)
+
+
+def test_a_flow_folder_holds_one_method_and_one_data_set(tmp_path):
+    pytest.importorskip("cv2")
+    first, second = support.prepared_a2d(tmp_path / "a"), support.prepared_a2d(tmp_path / "b")
+    support.write_video(support.at(tmp_path / "c/clips320H/z.mp4"), drifting(2))
+    Image.fromarray(support.numbered(7)).save(second / "allframes/-a.mp4/00001.png")
+
+    def run(folder, *options, output=tmp_path / "flow"):
+        flow.main(["a2d_sentences", str(folder), f"--output={output}", *options])
+
+    run(first, "--method=opencv")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for message, folder, options in (
+        ("begun with --method opencv", first, ["--method=raft"]),
+        ("another video", second, []),
+        ("another data set", tmp_path / "c", []),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            run(folder, *options)
+    with pytest.raises(SystemExit, match="its files are another's"):
+        run(first, "--method=opencv", "--overwrite", output=first / "allframes")
+    with pytest.raises(SystemExit, match="Cannot write to"):
+        run(first, output=first / "a2d_txt/test.txt/flow")
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+    run(second, "--overwrite")
+    with pytest.raises(SystemExit, match="another video"):
+        run(first)
+
+
+def test_a_flow_folder_holds_the_pictures_of_one_raft(tmp_path):
+    support.write_video(tmp_path / "clips320H/a.mp4", drifting(1))
+    for name in ("first", "second"):
+        torch.save(raft_small().state_dict(), tmp_path / name)
+    command = ["a2d_sentences", str(tmp_path), "--device=cpu", "--raft-weights"]
+    flow.main([*command, str(tmp_path / "first")])
+    with pytest.raises(SystemExit, match="other --raft-weights"):
+        flow.main([*command, str(tmp_path / "second")])
 
 
 def test_the_flow_command_names_a_damaged_video_and_does_the_rest(tmp_path):
@@ -130,3 +172,37 @@ def test_segment_refuses_other_checkpoints(tmp_path):
     torch.save({"model_state": {}}, tmp_path / "model.pyth")
     with pytest.raises(SystemExit, match="not a checkpoint of text-based segmentation"):
         run_segment(tmp_path, tmp_path / "frames")
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_blank"),
+    [
+        (("REFVOS.MODEL.FLOW_METHOD", "opencv"), False),
+        (("REFVOS.DATA.BLANK_FLOW", True), True),
+        (("TRAIN.DATASET", "refcoco"), True),
+    ],
+)
+def test_segment_gives_the_flow_that_training_had(tmp_path, model, monkeypatch, keys, is_blank):
+    pytest.importorskip("cv2")
+    content = {"model_state": model.state_dict(), "cfg": dump_config(support.config(*keys))}
+    torch.save(content, tmp_path / "model.pyth")
+    for number, frame in enumerate(frames := drifting(2, 2)):
+        Image.fromarray(frame).save(support.at(tmp_path / f"frames/{number}.png"))
+    seen = []
+
+    def watched(model, frames, flows, *args, **options):
+        seen.extend(flows)
+        return streaming.segment_frames(model, frames, seen, *args, **options)
+
+    monkeypatch.setattr(segment, "segment_frames", watched)
+    run_segment(tmp_path, tmp_path / "frames")
+    assert len(seen) == 1
+    assert (
+        seen[0] == (255 if is_blank else estimators.DenseInverseSearch().picture(*frames))
+    ).all()
+
+
+def test_segment_finds_an_unwritable_output_before_anything_is_read(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SystemExit, match="Cannot write to"):
+        run_segment(tmp_path / "file", "none.mp4")

@@ -221,3 +221,30 @@ def test_only_motion_tells_the_twins_of_a_scene_apart(tmp_path):
         now, later = scene.frames([2, 3])
         assert (now == np.roll(later, (-dy, -dx), (0, 1)))[found["mask"].numpy()].mean() > 0.9
         assert len(found["flows"][-1][found["mask"]].unique(dim=0)) == 1
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "split", "media"),
+    [
+        (support.downloaded_a2d, "a2d_sentences", "test", "Release/clips320H/-a.mp4"),
+        (support.youtube_vos, "ref_youtube_vos", "train", "train/JPEGImages/003234408d"),
+        (support.refcoco, "refcoco", "train", "images/*/*/*/*.jpg"),
+    ],
+)
+def test_a_sample_is_known_by_its_whole_video(tmp_path, write, name, split, media):
+    data = support.dataset(name, write(tmp_path), split)
+    assert list(data.media(0)) == list(data.media(1)) == list(map(str, tmp_path.glob(media)))
+
+
+def test_a_row_shows_another_instance(tmp_path):
+    before = support.dataset("a2d_sentences", support.prepared_a2d(tmp_path), "train")
+    (tmp_path / "a2d_txt/train.txt").write_text("b/00005,0,0,1,a cat\nc/00005,0,0,1,a bird\n")
+    after = support.dataset("a2d_sentences", tmp_path, "train")
+    assert before.row(0) != after.row(0) and before.row(1) == after.row(1)
+
+
+def test_an_incomplete_download_is_scored_only_on_request(tmp_path):
+    (support.downloaded_a2d(tmp_path) / "a2d_annotation_with_instances/-a/00005.h5").unlink()
+    with pytest.raises(UserError, match="1 of the 2 masks"):
+        support.dataset("a2d_sentences", tmp_path)
+    assert len(support.dataset("a2d_sentences", tmp_path, "test", "DATA.SKIP_MISSING", True)) == 2

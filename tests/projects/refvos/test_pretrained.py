@@ -21,6 +21,8 @@ def downloaded(name):
     try:
         locate(name)
     except UserError as error:
+        if "cannot be reached" not in str(error):
+            raise
         pytest.skip(str(error))
     return name
 
