@@ -5,7 +5,7 @@ from typing import Any
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import are_whole
-from slowvid.config.rules import at_least, between
+from slowvid.config.rules import at_least, between, inside_output_dir
 from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -81,6 +81,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield f"ACTION4D.AUG.MAX_SHIFT would empty frames. Keep it below the height, {own.GRID[2]}."
     if not (own.MODEL.CHANNELS and are_whole(own.MODEL.CHANNELS)):
         yield f"ACTION4D.MODEL.CHANNELS is {own.MODEL.CHANNELS}; list a width for each block."
+    yield from inside_output_dir(cfg, "ACTION4D.ONLINE.PREDICTIONS_DIR")
     for key in _FOR_CLIPS_ONLY:
         if get_key(cfg, key):
             yield f"{key} does not apply to Action4D. Leave it unset."

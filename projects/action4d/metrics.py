@@ -14,6 +14,8 @@ from slowvid.utils.files import atomic_write
 
 from .truth import UNKNOWN
 
+PREDICTIONS_FILE = "pred-v-{}.txt"
+
 
 class StepAccuracy(Metric):
     """`step_acc`, the window accuracy: right steps over windows times T. In percent.
@@ -84,7 +86,8 @@ class FrameAccuracy(_OfFrames):
         ):
             lines[name] += map("{} {}\n".format, frames, labels)
         for name, text in lines.items():
-            with atomic_write(os.path.join(folder, self.folder, f"pred-v-{name}.txt"), "w") as file:
+            path = os.path.join(folder, self.folder, PREDICTIONS_FILE.format(name))
+            with atomic_write(path, "w") as file:
                 file.writelines(text)
 
 

@@ -42,6 +42,9 @@ class Action4D(nn.Module):
     `channels` has a width for each block. No weight depends on the size of the grid.
     """
 
+    #: The frames of the windows that it was trained on.
+    window = 10
+
     def __init__(
         self,
         num_classes: int = 17,

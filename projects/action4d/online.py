@@ -9,11 +9,12 @@ from .model import Action4D
 class OnlineRecognizer:
     """Scores the window that ends at each new frame, as if that window were run on its own.
 
-    It keeps the features of `window` - 1 frames, and nothing else. Call `reset` at a gap.
+    It keeps the features of `window` - 1 frames, and nothing else. Call `reset` at a gap. By
+    default a window is as long as those that `load_model` finds the model was trained on.
     """
 
-    def __init__(self, model: Action4D, window: int = 10) -> None:
-        self.model, self.window = model, window
+    def __init__(self, model: Action4D, window: int | None = None) -> None:
+        self.model, self.window = model, window or model.window
         self._past: list[Tensor] = []
 
     def reset(self) -> None:

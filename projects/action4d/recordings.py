@@ -1,5 +1,6 @@
 """The data set of continuous recordings, cut into stretches so that memory stays bounded."""
 
+import fnmatch
 import hashlib
 import logging
 import os
@@ -12,10 +13,12 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY, Dataset, SampleKey
+from slowvid.datasets.upkeep.resuming import require_writable
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import is_local, pathmgr
 
 from .classes import RELEASED, class_names
+from .metrics import PREDICTIONS_FILE
 from .truth import RESULT_FILE, UNKNOWN, read_truth
 from .volumes import check_grid, pack, read_volume
 from .windows import find
@@ -68,6 +71,8 @@ class Action4dRecordings(Dataset):
                 f"{some_of(unknown)}."
             )
         check_grid(lambda: self._read(self.recordings[0], 0))
+        if split == "test":
+            _check_output(os.path.join(cfg.OUTPUT_DIR, cfg.ACTION4D.ONLINE.PREDICTIONS_DIR), used)
 
     def locate(self, cfg: CfgNode, split: str) -> str:
         name = cfg.ACTION4D.ONLINE.RECORDINGS_DIR
@@ -130,6 +135,18 @@ def find_recordings(root: str, num_classes: int) -> list[Recording]:
             "Check ACTION4D.ONLINE.RECORDINGS_DIR."
         )
     return list(recordings.values())
+
+
+def _check_output(folder: str, recordings: set[str]) -> None:
+    """A test may replace the predictions of its own recordings, but not leave others among them."""
+    require_writable(folder)
+    present = pathmgr.ls(folder) if pathmgr.isdir(folder) else []
+    own = set(map(PREDICTIONS_FILE.format, recordings))
+    if others := sorted(set(fnmatch.filter(present, PREDICTIONS_FILE.format("*"))) - own):
+        raise UserError(
+            f"{folder} holds the predictions of other recordings: {some_of(others)}. "
+            "Set ACTION4D.ONLINE.PREDICTIONS_DIR to a new folder."
+        )
 
 
 def _walk(

@@ -16,7 +16,7 @@ from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import pathmgr
 
 from .lists import FRAME_LIMIT, WindowList, normal_name
-from .volumes import parse_volume, read_volume
+from .volumes import parse_volume
 
 _FRAME_NAME = re.compile(r"([0-9]{6}|[1-9][0-9]{6,11})\.npz")
 _COMPRESSORS = {b"\x1f\x8b": "gunzip", b"BZh": "bunzip2", b"\xfd7zXZ": "unxz", b"(\xb5/": "unzstd"}
@@ -32,6 +32,17 @@ class Store:
 
     def read(self, position: int, grid: Sequence[int]) -> np.ndarray:
         """Return bool X x Y x Z, or raise `DecodeError`."""
+        name = self._name(position)
+        try:
+            return parse_volume(self.content(position), grid, name)
+        except OSError as error:
+            raise DecodeError(f"Cannot read {name}: {error.strerror or error}.") from None
+
+    def content(self, position: int) -> bytes:
+        """Return a frame's file, or raise `OSError`."""
+        raise NotImplementedError
+
+    def _name(self, position: int) -> str:
         raise NotImplementedError
 
     def _position(self, directory: int | None, name: str) -> int | None:
@@ -54,8 +65,12 @@ class Folder(Store):
                 if (position := self._position(index, name)) is not None:
                     self.present[position] = True
 
-    def read(self, position: int, grid: Sequence[int]) -> np.ndarray:
-        return read_volume(os.path.join(self.path, self.windows.member(self.keys[position])), grid)
+    def content(self, position: int) -> bytes:
+        with pathmgr.open(self._name(position), "rb") as file:
+            return file.read()
+
+    def _name(self, position: int) -> str:
+        return os.path.join(self.path, self.windows.member(self.keys[position]))
 
 
 class Archive(Store):
@@ -82,14 +97,13 @@ class Archive(Store):
             for position in links.get(name, ()):
                 self._note(position, member)
 
-    def read(self, position: int, grid: Sequence[int]) -> np.ndarray:
+    def content(self, position: int) -> bytes:
         offset, size = self._spans[position].tolist()
-        name = f"{self.windows.member(self.keys[position])} in {self.path}"
-        try:
-            with open(self._file, "rb", buffering=0) as file:
-                return parse_volume(os.pread(file.fileno(), size, offset), grid, name)
-        except OSError as error:
-            raise DecodeError(f"Cannot read {name}: {error.strerror or error}.") from None
+        with open(self._file, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
+
+    def _name(self, position: int) -> str:
+        return f"{self.windows.member(self.keys[position])} in {self.path}"
 
     def _note(self, position: int, member: tarfile.TarInfo) -> None:
         if member.isreg():

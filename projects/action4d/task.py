@@ -33,7 +33,7 @@ def Action4d(cfg: CfgNode) -> nn.Module:
 class VoxelActions(Task):
     """One network, `model`, which labels every step of a window."""
 
-    fixed_keys = ("ACTION4D.MODEL",)
+    fixed_keys = ("ACTION4D.MODEL", "ACTION4D.GRID")
     recipe_keys = CROSS_ENTROPY_KEYS
 
     def build_nets(self) -> dict[str, nn.Module]:

@@ -33,7 +33,7 @@ def read_truth(
         found = _label_files(folder, names, problems)
     for label, where in found.values():
         if not 0 <= label < num_classes:
-            mend = f"Classes run from 0 to {num_classes - 1}. Mend them, or MODEL.NUM_CLASSES."
+            mend = f"Classes run from 0 to {num_classes - 1}. Correct them, or MODEL.NUM_CLASSES."
             problems.add(where, f"it means class {label}", mend)
     raise_problems(problems)
     if not found:

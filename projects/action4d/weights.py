@@ -1,6 +1,8 @@
 """Reading a trained network without a config."""
 
-from slowvid.checkpoint import load_strict, read_weights
+from slowvid.checkpoint import load_strict, read_checkpoint
+from slowvid.checkpoint.weights import weights_in
+from slowvid.config.sources import text_settings
 from slowvid.utils.errors import UserError
 
 from .model import Action4D
@@ -13,7 +15,8 @@ def load_model(path: str) -> Action4D:
 
     Its size is read from the shapes of its weights.
     """
-    weights = read_weights(path)
+    content = read_checkpoint(path)
+    weights = weights_in(content)
     channels: list[int] = []
     while (name := f"features.{_LAYERS_IN_A_BLOCK * len(channels)}.conv.weight") in weights:
         channels.append(len(weights[name]))
@@ -22,4 +25,7 @@ def load_model(path: str) -> Action4D:
         raise UserError(f"{path} holds no Action4D network. Give a checkpoint of this project.")
     model = Action4D(len(classifier), channels, classifier.shape[1])
     load_strict(model, weights, path)
+    for setting in text_settings(content["cfg"], path) if "format_version" in content else []:
+        if setting.key == "DATA.NUM_FRAMES":
+            model.window = int(setting.value)
     return model.eval()

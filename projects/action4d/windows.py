@@ -69,6 +69,18 @@ class Action4dWindows(Dataset):
     def name(self, index: int) -> str:
         return self.windows.member(self.windows.keys[index]).removesuffix(".npz")
 
+    def media(self, index: int) -> Sequence[str]:
+        """Frames may lie in an archive, and the released splits reuse names: go by the bytes."""
+        ends = int(self._starts[index]) + np.array([0, self.length - 1])
+        try:
+            content = b"".join(map(self._store.content, ends.tolist()))
+        except OSError:
+            return ()
+        return [f"sha256://{hashlib.sha256(content).hexdigest()}"]
+
+    def row(self, index: int) -> str:
+        return f"{self.name(index)} {self.windows.labels[index]}"
+
     def fingerprint(self) -> str:
         windows = self.windows
         directories = "\n".join(windows.directories).encode(errors="replace")

@@ -1,5 +1,6 @@
 """Common checks for `check_config` functions. Each yields a message for every broken key."""
 
+import os
 from collections.abc import Collection, Iterator
 
 from yacs.config import CfgNode
@@ -25,3 +26,10 @@ def between(cfg: CfgNode, least: float, most: float, *keys: str) -> Iterator[str
     for key in keys:
         if (value := get_key(cfg, key)) is not None and not least <= value <= most:
             yield f"{key} is {value}; it must be from {least} to {most}."
+
+
+def inside_output_dir(cfg: CfgNode, key: str) -> Iterator[str]:
+    """What a run writes replaces what is there, so it must stay among the run's own files."""
+    name = get_key(cfg, key)
+    if os.path.isabs(name) or os.path.normpath(name).split(os.sep)[0] == os.pardir:
+        yield f"{key} is {name!r}; give a name under OUTPUT_DIR."

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import confusion_matrix
+from slowvid.projects.action4d import OnlineRecognizer, load_model
 from slowvid.projects.action4d.metrics import FrameAccuracy, FrameConfusion, TolerantAccuracy
 from slowvid.projects.action4d.truth import read_truth
 
@@ -132,3 +133,28 @@ def test_a_test_run_predicts_as_each_window_would_to_the_last_frame(tmp_path, st
     assert record["num_frames"] == 16
     assert record["frame_acc"] == 100 * sum(c == n % 16 + 1 for n, c in scored.items()) / 16
     assert "not scored" in (tmp_path / "out/stdout.log").read_text()
+
+
+def test_predictions_get_a_writable_folder_of_their_own(tmp_path):
+    write_recording(tmp_path / "recordings/a", range(1, 5))
+    (folder := tmp_path / "predictions").mkdir()
+    (folder / "pred-v-a.txt").touch()
+    assert len(dataset(tmp_path, "test", "OUTPUT_DIR", tmp_path)) == 1
+    (folder / "pred-v-b.txt").touch()
+    for name, message in (
+        ("predictions", r"other recordings: pred-v-b\.txt"),
+        ("predictions/pred-v-a.txt", "Cannot write to"),
+        ("../recordings", "a name under OUTPUT_DIR"),
+    ):
+        with pytest.raises(UserError, match=message):
+            dataset(
+                tmp_path, "test", "OUTPUT_DIR", tmp_path, "ACTION4D.ONLINE.PREDICTIONS_DIR", name
+            )
+
+
+def test_a_recognizer_takes_the_window_that_was_trained_on(tmp_path):
+    weights = small_model().state_dict()
+    ours = {"format_version": 1, "model_state": weights, "cfg": "DATA: {NUM_FRAMES: 4}"}
+    for content, window in ((ours, 4), (weights, 10)):
+        torch.save(content, tmp_path / "model")
+        assert OnlineRecognizer(load_model(str(tmp_path / "model"))).window == window

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from slowvid.projects.action4d.classes import RELEASED
 from slowvid.projects.action4d.lists import read_window_list
 from slowvid.projects.action4d.volumes import pack, parse_volume, unpack
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
+from slowvid.datasets.identity import among, identify_many, remembered
 from slowvid.utils.errors import DecodeError, UserError
 from tests.projects.action4d.support import (
     GRID,
@@ -188,3 +190,19 @@ def test_memory_stays_flat_when_the_archive_grows_tenfold(tmp_path):
         tracemalloc.stop()
     # Less than a tar header for each frame added, let alone the frame.
     assert peaks[900] - peaks[90] < 200 * (900 - 90)
+
+
+def test_a_window_is_known_by_its_content_and_not_by_its_name(tmp_path):
+    write_tar(tmp_path / "train.tar", members(volumes(4)))
+    write_folder(tmp_path, members(volumes(3, seed=1)) | members(volumes(4), "b"))
+    (tmp_path / "train.lst").write_text("a/0 1 0\na/0 1 2\na/0 2 0\n")
+    (tmp_path / "val.lst").write_text("a/0 1 0\nb 2 0\n")
+    train, val = dataset(tmp_path, "train"), dataset(tmp_path, "val")
+    trained = remembered(identify_many(train.media, range(3)))
+    assert among(identify_many(val.media, range(2)), trained).tolist() == [1]
+    assert train.row(0) != train.row(1)
+
+
+def test_the_released_classes_in_another_order_are_refused(tmp_path):
+    with pytest.raises(UserError, match="in another order"):
+        dataset(tmp_path, "train", "MODEL.CLASS_NAMES", sorted(RELEASED))
