@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import av
 from av.container import OutputContainer
+from av.format import Flags
 from av.stream import Discard
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.decoder.container import open_source
+from slowvid.datasets.decoder.frame_rate import Clock
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import UserError
@@ -129,9 +131,15 @@ def _add_sound(
         video.discard = Discard.all
 
     def packets() -> Iterator[av.Packet]:
+        # The frames' times run on where the file's clock jumps, and so must the sound's.
+        may_jump = bool(source.format.flags & Flags.ts_discont.value)
+        clocks: dict[int, Clock] = {}
         for packet in source.demux(source.streams.audio):
             if packet.size and packet.pts is not None:
-                packet.pts = packet.dts = packet.pts - round(start / packet.time_base)
+                tick = packet.time_base
+                stamp, length = float(packet.pts * tick), float((packet.duration or 1) * tick)
+                clock = clocks.setdefault(packet.stream.index, Clock(may_jump, stamp - start))
+                packet.pts = packet.dts = round(clock.time_of(stamp, length) / tick)
                 packet.stream = copies[packet.stream.index]
                 yield packet
 

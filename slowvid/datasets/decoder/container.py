@@ -9,6 +9,7 @@ from typing import cast
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
@@ -20,7 +21,14 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 # The header of an MP4 or Matroska file says all we need, so FFmpeg need not decode to open it.
 _NO_PROBING = {"probesize": "32", "analyzeduration": "0", "skip_frame": "all"}
 # Once its packets are known, nothing need be learned from them: no parser, and no trial decoder.
-_NO_INSPECTION = {"fflags": "+noparse+nofillin", "codec_whitelist": "none"}
+# Timestamps that are made up without those differ from the table's.
+_NO_INSPECTION = {"fflags": "+noparse+nofillin-genpts", "codec_whitelist": "none"}
+# In other containers a seek by time may land after its target.
+_SEEKS_BY_TIME = {"mov", "matroska", "avi"}
+# These can be read from any byte on, and find their footing within so many.
+_SEEKS_BY_BYTE = {"flv": 0} | dict.fromkeys(
+    ("mpegts", "mpeg", "h264", "hevc", "m4v", "mpegvideo"), 1 << 16
+)
 
 
 @dataclass
@@ -36,6 +44,26 @@ class Source:
     @property
     def format(self) -> str:
         return self.container.format.name.partition(",")[0]
+
+    @property
+    def clock_may_jump(self) -> bool:
+        return bool(self.container.format.flags & Flags.ts_discont.value)
+
+    @property
+    def is_bare_stream(self) -> bool:
+        """Whether there is no container to say where packets end, and how many there are."""
+        return bool(self.container.format.flags & Flags.no_timestamps.value)
+
+    def seek(self, position: int, timestamp: int) -> bool:
+        """Go to a key packet, or to shortly before it. Returns False if the format cannot."""
+        if self.format in _SEEKS_BY_TIME:
+            self.container.seek(timestamp, stream=self.stream)
+        elif self.format in _SEEKS_BY_BYTE and position >= _SEEKS_BY_BYTE[self.format]:
+            offset = position - _SEEKS_BY_BYTE[self.format]
+            self.container.seek(offset, stream=self.stream, unsupported_byte_offset=True)
+        else:
+            return False
+        return True
 
     def packets(self) -> Iterator[av.Packet]:
         """Yield the packets from the current position, without the empty one that ends them."""

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator
 
 import av
@@ -10,18 +9,14 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from slowvid.datasets.decoder.video import Timing, Video, decoded_size, size_problem
+from slowvid.datasets.decoder.series import natural_key as natural_key
+from slowvid.datasets.decoder.series import one_series
+from slowvid.datasets.decoder.video import OVER_THE_LIMIT, Timing, Video, decoded_size, size_problem
 from slowvid.utils.errors import DecodeError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 # Pillow goes by content, and would hand some other formats to outside programs.
 _IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
-
-
-def natural_key(name: str) -> tuple[list[int | str], str]:
-    """A sort key that puts 2.jpg before 10.jpg."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
 def read_image(path: str) -> Image.Image:
@@ -31,7 +26,9 @@ def read_image(path: str) -> Image.Image:
             if problem := size_problem(*stored.size):
                 raise DecodeError(f"{path}: {problem}.")
             image = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise DecodeError(f"{path}: its frames {OVER_THE_LIMIT}.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DecodeError(f"{path}: not a readable image ({cause}).") from None
     if image.mode.startswith("I"):
@@ -63,7 +60,7 @@ class FrameFolder(Video):
         names = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
         if not names:
             raise DecodeError(f"{self.path}: a folder with no images in it.")
-        return [os.path.join(self.path, name) for name in sorted(names, key=natural_key)]
+        return [os.path.join(self.path, name) for name in one_series(self.path, names)]
 
     @functools.cached_property
     def _first_image(self) -> Image.Image:

@@ -8,20 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.datasets.decoder.packet_table import PacketTable
+from slowvid.datasets.decoder.restarts import Restarts
 from slowvid.datasets.decoder.video import Timing
 
 _BYTES_BESIDE_ARRAYS = 1200
 
 
 class Index(NamedTuple):
-    #: None where only decoding from the start is exact.
+    #: None where the packets do not tell which frame each holds.
     table: PacketTable | None
     #: None until someone needs it, if that takes decoding the whole file.
     timing: Timing | None
+    #: What that decoding found.
+    restarts: Restarts | None = None
 
     @property
     def nbytes(self) -> int:
-        fields = (*(self.table or ()), *(self.timing or ()))
+        fields = (*(self.table or ()), *(self.timing or ()), *(self.restarts or ()))
         return _BYTES_BESIDE_ARRAYS + sum(x.nbytes for x in fields if isinstance(x, np.ndarray))
 
 

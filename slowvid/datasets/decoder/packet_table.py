@@ -8,6 +8,7 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import Source
+from slowvid.datasets.decoder.nal_units import picture_test
 from slowvid.datasets.decoder.pictures import Geometry
 
 # These containers store when each packet is shown. AVI, for one, does not.
@@ -25,6 +26,8 @@ class PacketTable(NamedTuple):
     frame_packets: np.ndarray
     #: The packets at which decoding can start.
     key_packets: np.ndarray
+    #: Where each of those is in the file, or -1.
+    key_positions: np.ndarray
     geometry: Geometry
     #: Whether the decoder can be told to pass over pictures that no other refers to.
     can_skip: bool
@@ -37,14 +40,20 @@ def scan_packets(source: Source) -> PacketTable | None:
     if source.cut_off or source.format not in _TIMED_FORMATS or not regular:
         return None
     stamps, keys, hidden = array("q"), array("i"), array("i")
+    positions, holds_picture = array("q"), picture_test(decoder)
     first_frame = None
     try:
         for number, packet in enumerate(source.packets()):
+            if not holds_picture(packet):
+                continue
+            if number != len(stamps):  # The decoder may need what was passed over.
+                return None
             if packet.pts is None or packet.is_corrupt:
                 return None
             stamps.append(packet.pts)
             if packet.is_keyframe:
                 keys.append(number)
+                positions.append(position_of(packet))
             if packet.is_discard:
                 hidden.append(number)
             if number == 0 and (first_frame := _decode_alone(decoder, packet)) is None:
@@ -53,6 +62,9 @@ def scan_packets(source: Source) -> PacketTable | None:
         return None
     # Interlaced video may spend a packet on each field.
     if first_frame is None or (first_frame.interlaced_frame and not decoder.codec.intra_only):
+        return None
+    # A palette comes once, and holds for the packets after it.
+    if first_frame.format.has_palette:
         return None
     timestamps, key_packets = np.array(stamps), np.array(keys)
     shown = np.argsort(timestamps).astype(np.int32)
@@ -63,7 +75,12 @@ def scan_packets(source: Source) -> PacketTable | None:
     # Frames shown before the first key frame refer to pictures that the file does not have.
     if not len(shown) or timestamps[shown[0]] < timestamps[0]:
         return None
-    return PacketTable(timestamps, shown, key_packets, Geometry.of(first_frame), _can_skip(decoder))
+    geometry, can_skip = Geometry.of(first_frame), _can_skip(decoder)
+    return PacketTable(timestamps, shown, key_packets, np.array(positions), geometry, can_skip)
+
+
+def position_of(packet: av.Packet) -> int:
+    return -1 if packet.pos is None else packet.pos
 
 
 def _decode_alone(decoder: VideoCodecContext, packet: av.Packet) -> av.VideoFrame | None:

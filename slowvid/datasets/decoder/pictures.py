@@ -9,6 +9,12 @@ from av.video.reformatter import VideoReformatter
 
 from slowvid.datasets.decoder.video import decoded_size
 
+# Colour matrices, by their numbers in ITU-T H.273.
+_UNTAGGED, _YCGCO, _BT2020 = 2, 8, 9
+_SCALER_MATRICES = {0, 1, _UNTAGGED, 4, 5, 6, 7, _BT2020}
+# BT.2020's constant luminance, and ICtCp.
+_NEAR_BT2020 = {10, 14}
+
 
 class Geometry(NamedTuple):
     """A video's stored size, and the steps, in order, that turn its frames upright."""
@@ -50,5 +56,24 @@ class Converter:
         """Return H x W x 3, usually not contiguous."""
         geometry = self.geometry = self.geometry or Geometry.of(frame)
         width, height = decoded_size(geometry.width, geometry.height, self.short_side)
-        pixels = self.reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
-        return geometry.upright(pixels)
+        rgb = self.reformatter.reformat(convertible(frame), width, height, "rgb24", threads=1)
+        return geometry.upright(rgb.to_ndarray())
+
+
+def convertible(frame: VideoFrame) -> VideoFrame:
+    """Return the frame with a colour matrix that FFmpeg's scaler takes. It may be retagged."""
+    if frame.colorspace == _YCGCO and not frame.format.is_rgb:
+        return _from_ycgco(frame)
+    if frame.colorspace not in _SCALER_MATRICES:
+        frame.colorspace = _BT2020 if frame.colorspace in _NEAR_BT2020 else _UNTAGGED
+    return frame
+
+
+def _from_ycgco(frame: VideoFrame) -> VideoFrame:
+    # Between two frames with the same matrix the scaler changes only the layout and the range.
+    frame.colorspace = _UNTAGGED
+    planes = VideoReformatter().reformat(frame, format="yuv444p", dst_color_range="JPEG", threads=1)
+    frame.colorspace = _YCGCO
+    luma, green, orange = planes.to_ndarray().astype(np.int16) - [[[0]], [[128]], [[128]]]
+    rgb = np.stack([luma - green + orange, luma + green, luma - green - orange], -1)
+    return VideoFrame.from_ndarray(rgb.clip(0, 255).astype(np.uint8), "rgb24")

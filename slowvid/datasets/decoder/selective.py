@@ -9,12 +9,10 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import Source
-from slowvid.datasets.decoder.packet_table import PacketTable
+from slowvid.datasets.decoder.packet_table import PacketTable, position_of
 
 # Reading past this many packets costs about as much as a seek.
 _SEEK_DISTANCE = 24
-# In other containers a seek may land after its target.
-_SEEKABLE_FORMATS = {"mov", "matroska"}
 # Decoding evicts all other code from the processor's caches, so packets are read in bursts.
 _BURST = 64
 # The header byte of an H.264 slice that no other picture refers to.
@@ -95,7 +93,7 @@ class _Cursor:
 
     def __init__(self, source: Source, table: PacketTable) -> None:
         self.source = source
-        self.timestamps = table.timestamps
+        self.table = table
         self.packets = source.packets()
         self.position = 0
         # This configuration record says that a four-byte length stands before each slice.
@@ -105,12 +103,17 @@ class _Cursor:
 
     def read(self, run: _Run) -> Iterator[av.Packet]:
         """Packets that the decoder would plainly pass over are left out."""
-        expected = self.timestamps[run.first : run.last + 1].tolist()
-        if run.first - self.position > _SEEK_DISTANCE and self.source.format in _SEEKABLE_FORMATS:
-            self.source.container.seek(expected[0], stream=self.source.stream)
+        table = self.table
+        expected = table.timestamps[run.first : run.last + 1].tolist()
+        place = int(table.key_positions[np.searchsorted(table.key_packets, run.first)])
+        if run.first - self.position > _SEEK_DISTANCE and self.source.seek(place, expected[0]):
             self.packets = self.source.packets()
         self.position = run.last + 1
-        packets = itertools.dropwhile(lambda packet: packet.pts != expected[0], self.packets)
+        # By its place too, as FFmpeg makes some timestamps up, and not always the same ones.
+        packets = itertools.dropwhile(
+            lambda packet: packet.pts != expected[0] or position_of(packet) != place,
+            map(_stamped, self.packets),
+        )
         for start in range(0, len(expected), _BURST):
             stamps = expected[start : start + _BURST]
             burst = list(itertools.islice(packets, len(stamps)))
@@ -119,6 +122,13 @@ class _Cursor:
             if self.sees_slices:
                 burst = [packet for packet in burst if packet.pts in run.wanted or _needed(packet)]
             yield from burst
+
+
+def _stamped(packet: av.Packet) -> av.Packet:
+    """Matroska has only a `dts` for the codecs that it stores as AVI would."""
+    if packet.pts is None:
+        packet.pts = packet.dts
+    return packet
 
 
 def _needed(packet: av.Packet) -> bool:

@@ -11,6 +11,7 @@ import torch
 
 #: The most pixels in a frame. 8K video has half as many.
 MAX_PIXELS = 8192 * 8192
+OVER_THE_LIMIT = f"exceed the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 #: Takes a frame's height and width, and returns the top, left, height and width of a box inside it.
 Region = Callable[[int, int], tuple[int, int, int, int]]
@@ -32,6 +33,11 @@ class Timing(NamedTuple):
         onsets = seconds * fps
         steady = np.abs(onsets - np.arange(len(seconds))).max() < 0.5
         return cls(len(seconds), fps, None if steady else onsets)
+
+    def seconds(self, default_fps: float) -> np.ndarray:
+        """Return each frame's time since the first. `default_fps` is a frame folder's rate."""
+        onsets = np.arange(self.num_frames) if self.onsets is None else self.onsets
+        return onsets / (self.fps or default_fps)
 
     def frames_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the frame on show at each position, which is in units of 1 / fps."""
@@ -57,7 +63,7 @@ class Video:
 
     @property
     def sequential(self) -> bool:
-        """Whether a clip costs decoding from the start of a file."""
+        """Whether each process must decode the whole file before it can read a clip."""
         return False
 
     def span(self, start: float, end: float | None, default_fps: float) -> "Video":
@@ -139,4 +145,4 @@ def size_problem(width: int, height: int) -> str:
     """Say why frames of this size are refused, or nothing."""
     if width * height <= MAX_PIXELS:
         return ""
-    return f"its {width}x{height} frames exceed the limit of {MAX_PIXELS:,} pixels; scale it down"
+    return f"its {width}x{height} frames {OVER_THE_LIMIT}"

@@ -1,4 +1,4 @@
-"""A video file, read by the fast path where that is exact and from its start elsewhere."""
+"""A video file, read from key frames where that is exact and from its start elsewhere."""
 
 import functools
 import itertools
@@ -9,15 +9,11 @@ import numpy as np
 import torch
 
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.frame_rate import (
-    at_steady_rate,
-    measure_timing,
-    playing_rate,
-    stated_rate,
-)
+from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, Index, file_version
-from slowvid.datasets.decoder.packet_table import PacketTable, scan_packets
+from slowvid.datasets.decoder.packet_table import scan_packets
 from slowvid.datasets.decoder.pictures import Converter, Geometry
+from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
 from slowvid.datasets.decoder.selective import decode_selected
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import Tick, Timing, Video
@@ -36,12 +32,13 @@ class VideoFile(Video):
         timing = self.index.timing
         if timing is None:
             with open_source(self.path) as source:
-                timestamps = []
-                for frame in decode_in_order(source):
-                    timestamps.append(frame.pts)
+                stamps, recorder = [], RestartRecorder(source)
+                for frame in decode_in_order(source, recorder.see_packet):
+                    stamps.append((frame.pts, frame.dts))
+                    recorder.see_frame(frame)
                     on_frame()
-                timing = measure_timing(source.stream, timestamps)
-            self.index = Index(None, timing)
+                timing = timing_of_frames(source, stamps)
+            self.index = Index(None, timing, recorder.restarts())
             INDEX_CACHE.put(self._version, self.index)
         return timing
 
@@ -53,27 +50,24 @@ class VideoFile(Video):
 
     def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
         first, stop = (0, None) if part is None else (part.start, part.stop)
-        if part and (table := self.index.table) is not None:
-            with open_source(self.path, indexed=True) as source:
-                for frame in decode_selected(source, table, list(part)):
-                    yield frame
-                    first += 1
+        for frame in self._from_key_frames(list(part)) if part else ():
+            yield frame
+            first += 1
         if first != stop:
             with open_source(self.path) as source:
                 yield from itertools.islice(decode_in_order(source), first, stop)
 
     def play(self, target_fps: float) -> Iterator[Tick]:
         with open_source(self.path) as source:
-            fps = playing_rate(stated_rate(source.stream), target_fps)
             convert = Converter(self.short_side)
-            for frame in at_steady_rate(decode_in_order(source), source.stream, fps):
+            for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
                 convert.geometry = convert.geometry or Geometry.of(frame)
                 yield Tick(fps, functools.partial(convert, frame))
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
         done = 0
-        if self.index.table is not None:
-            for pixels in self._pick_selectively(self.index.table, indices):
+        if known := self.index.table or self.index.restarts:
+            for pixels in self._pick_selectively(known.geometry, indices):
                 yield pixels
                 done += 1
         if done < len(indices):
@@ -86,8 +80,8 @@ class VideoFile(Video):
             with open_source(self.path) as source:
                 index = Index(None, None)
                 if (table := scan_packets(source)) is not None:
-                    timestamps = table.timestamps[table.frame_packets]
-                    index = Index(table, measure_timing(source.stream, timestamps))
+                    timestamps = table.timestamps[table.frame_packets].tolist()
+                    index = Index(table, measure_timing(source, timestamps))
             INDEX_CACHE.put(self._version, index)
         return index
 
@@ -98,17 +92,24 @@ class VideoFile(Video):
         except (OSError, ValueError) as error:
             raise DecodeError(f"{self.path}: {getattr(error, 'strerror', error)}.") from None
 
-    def _pick_selectively(self, table: PacketTable, indices: list[int]) -> Iterator[np.ndarray]:
-        distinct, counts = np.unique(
-            [min(index, len(table.frame_packets) - 1) for index in indices], return_counts=True
-        )
-        convert = Converter(self.short_side, table.geometry)
-        with open_source(self.path, indexed=True) as source:
-            frames = decode_selected(source, table, distinct.tolist())
-            counted = zip(frames, counts.tolist(), strict=False)
-            while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
-                for frame, count in turn:
-                    yield from [convert(frame)] * count
+    def _from_key_frames(self, indices: list[int]) -> Iterator[av.VideoFrame]:
+        """Yield the frames at ascending, distinct `indices`, for as long as that is exact."""
+        table, _, restarts = self.index
+        if table is not None:
+            with open_source(self.path, indexed=True) as source:
+                yield from decode_selected(source, table, indices)
+        elif restarts is not None:
+            with open_source(self.path) as source:
+                yield from decode_from_restarts(source, restarts, indices)
+
+    def _pick_selectively(self, geometry: Geometry, indices: list[int]) -> Iterator[np.ndarray]:
+        last = self.timing().num_frames - 1
+        distinct, counts = np.unique([min(index, last) for index in indices], return_counts=True)
+        convert = Converter(self.short_side, geometry)
+        counted = zip(self._from_key_frames(distinct.tolist()), counts.tolist(), strict=False)
+        while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
+            for frame, count in turn:
+                yield from [convert(frame)] * count
 
     def _pick_in_order(self, indices: list[int]) -> Iterator[np.ndarray]:
         done = 0

@@ -9,8 +9,9 @@ import av
 import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 
-from slowvid.datasets.decoder import Video
-from slowvid.datasets.decoder.pictures import Geometry
+from slowvid.datasets.decoder import Video, open_video
+from slowvid.datasets.decoder.container import open_source
+from slowvid.datasets.decoder.pictures import Geometry, convertible
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write
 
@@ -18,6 +19,8 @@ from slowvid.utils.files import atomic_write
 _LAYOUT = "keyint=16:min-keyint=16:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1"
 _COLOURS = "colormatrix=smpte170m:range=tv"
 _TICKS_PER_VARIABLE_FRAME = 1000
+# Copies without this comment are from a release that misread the rate of some files.
+_MARK = "slowvid copy 2"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Encoder:
         first = next(frames)
         convert = _ToYuv(Geometry.of(first), self.short_side)
         with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
+            container.metadata["comment"] = _MARK
             options = {
                 "crf": str(self.crf),
                 "tune": "fastdecode",
@@ -68,6 +72,22 @@ class Encoder:
                 on_frame()
             container.mux(stream.encode(None))
 
+    def is_true_copy(
+        self, video: Video, path: str, on_frame: Callable[[], None] = lambda: None
+    ) -> bool:
+        """Tell whether the file at `path` can stay: it has as many frames, at the same times."""
+        try:
+            with open_source(path, indexed=True) as source:
+                if source.container.metadata.get("comment") == _MARK:
+                    return True
+            copied = open_video(path).timing(on_frame).seconds(self.fps)
+        except DecodeError:
+            return False
+        timing = video.timing(on_frame)
+        return len(copied) == timing.num_frames and np.allclose(
+            copied, timing.seconds(self.fps), rtol=0, atol=0.5 / (timing.fps or self.fps)
+        )
+
 
 class _ToYuv:
     """Scales and turns frames without going through RGB, which would round them twice."""
@@ -85,7 +105,7 @@ class _ToYuv:
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
         width, height = self.size
         scaled = self.reformatter.reformat(
-            frame,
+            convertible(frame),
             width,
             height,
             "yuv420p",

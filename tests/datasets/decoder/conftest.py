@@ -9,9 +9,9 @@ def slow_reads(monkeypatch):
     paths = []
     decode = video_file.decode_in_order
 
-    def recorded(source):
+    def recorded(source, *rest):
         paths.append(source.path)
-        return decode(source)
+        return decode(source, *rest)
 
     monkeypatch.setattr(video_file, "decode_in_order", recorded)
     return paths

@@ -7,9 +7,12 @@ import pytest
 from iopath.common.file_io import PathHandler
 
 from slowvid.datasets import DecodeError, iter_frames, read_frames
-from slowvid.datasets.decoder import open_video, video
+from slowvid.datasets.decoder import container, open_video, video
 from slowvid.utils.files import pathmgr
-from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, write_video
+from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, remux, write_video
+
+# An H.264 unit with a writer's own note.
+MESSAGE = b"\x06\x05\x11" + b"a" * 17 + b"\x80"
 
 
 def refused(path, cause):
@@ -37,11 +40,11 @@ def test_what_is_no_video(tmp_path, content, cause):
 
 def test_sound_alone(tmp_path):
     path = tmp_path / "a.mp4"
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("aac", 8000, layout="mono")
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("aac", 8000, layout="mono")
         frame = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
         frame.sample_rate = 8000
-        container.mux(stream.encode(frame) + stream.encode(None))
+        file.mux(stream.encode(frame) + stream.encode(None))
     with refused(path, "no video stream"):
         read_frames(path, [0])
 
@@ -88,8 +91,8 @@ def test_an_avi_file_that_lacks_only_its_index_is_whole(tmp_path):
 def test_damage_in_the_middle(tmp_path):
     options = {"g": "20", "sc_threshold": "0"}
     path = write_video(tmp_path / "a.mp4", numbered_frames(60), options=options)
-    with av.open(str(path)) as container:
-        start = list(container.demux(video=0))[25].pos
+    with av.open(str(path)) as file:
+        start = list(file.demux(video=0))[25].pos
     data = bytearray(path.read_bytes())
     data[start : start + 60] = b"\xff" * 60
     path.write_bytes(data)
@@ -125,6 +128,97 @@ def test_frame_size_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(video, "MAX_PIXELS", 1000)
     with refused(path, "64x48 frames exceed the limit"):
         read_frames(path, [0])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pix_fmt"),
+    [
+        *((f"a.{suffix}", "libx264", "yuv420p") for suffix in ("mp4", "mkv", "ts")),
+        ("a.webm", "libvpx-vp9", "yuv420p"),
+        ("a.avi", "mjpeg", "yuvj420p"),
+        ("a.mkv", "ffv1", "yuv420p"),
+        ("a.gif", "gif", "rgb8"),
+    ],
+)
+def test_frames_that_ffmpeg_refuses_for_their_size_are_not_called_damaged(
+    tmp_path, monkeypatch, name, codec, pix_fmt
+):
+    path = write_video(tmp_path / name, moving_frames(2, 128, 128), codec, pix_fmt=pix_fmt)
+    for module in (video, container):
+        monkeypatch.setattr(module, "MAX_PIXELS", 10_000)
+    with refused(path, "frames exceed the limit"):
+        open_video(path).timing()
+    assert av.logging.get_level() is None
+
+
+def test_frames_that_grow_past_the_limit(tmp_path, monkeypatch):
+    parts = [write_video(tmp_path / f"{s}.h264", moving_frames(60, s, s)) for s in (32, 128)]
+    (path := tmp_path / "a.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    for module in (video, container):
+        monkeypatch.setattr(module, "MAX_PIXELS", 10_000)
+    with refused(path, "frames exceed the limit"):
+        open_video(path).timing()
+
+
+def test_a_picture_that_pillow_refuses_for_its_size(tmp_path):
+    (tmp_path / "1.pgm").write_bytes(b"P5 20000 20000 255 ")
+    with refused(tmp_path / "1.pgm", "frames exceed the limit"):
+        read_frames(tmp_path, [0])
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [b"\n", bytes(5000), b"--boundary\r\n" * 9, b"\0\0\0\1\x09\xf0", b"\0\0\0\1" + MESSAGE],
+    ids=["newline", "zeros", "text", "delimiter", "message"],
+)
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [
+        *((suffix, "libx264") for suffix in ("h264", "ts", "mp4", "mkv", "avi", "flv")),
+        ("ivf", "libvpx"),
+        ("y4m", "rawvideo"),
+    ],
+)
+def test_bytes_after_the_last_picture_are_no_damage(tmp_path, suffix, codec, trailer):
+    path = write_video(tmp_path / f"a.{suffix}", numbered_frames(20, 64, 64), codec)
+    path.write_bytes(path.read_bytes() + trailer)
+    assert open_video(path).timing() == (20, 30, None)
+    assert numbers_of(np.stack(list(iter_frames(path)))) == list(range(20))
+
+
+@pytest.mark.parametrize("place", [10, 20])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize(
+    ("codec", "unit"),
+    [("libx264", MESSAGE), ("libx264", b"\x0c\xff\x80"), ("libx265", b"\x4e\x01" + MESSAGE[1:])],
+    ids=["message", "filler", "HEVC message"],
+)
+def test_a_packet_without_a_picture_is_no_frame(tmp_path, codec, unit, suffix, place):
+    def insert(packets):
+        extra = av.Packet(len(unit).to_bytes(4) + unit)
+        extra.time_base = packets[0].time_base
+        extra.pts = extra.dts = packets[place - 1].pts + 100
+        return [*packets[:place], extra, *packets[place:]]
+
+    options = {f"{codec[3:]}-params": "bframes=0:keyint=6"}
+    source = write_video(tmp_path / "source.mp4", numbered_frames(20, 64, 64), codec, options)
+    path = remux(source, tmp_path / f"a.{suffix}", insert)
+    assert open_video(path).timing() == (20, 30, None)
+    assert numbers_of(read_frames(path, [9, 13, 19])) == [9, 13, 19]
+    assert numbers_of(np.stack(list(iter_frames(path)))) == list(range(20))
+
+
+@pytest.mark.parametrize("lost", [1, 10])
+@pytest.mark.parametrize(("suffix", "codec"), [("mp4", "libx264"), ("ivf", "libvpx")])
+def test_last_pictures_that_are_lost_are_damage(tmp_path, suffix, codec, lost):
+    path = write_video(tmp_path / f"a.{suffix}", numbered_frames(20), codec)
+    data = bytearray(path.read_bytes())
+    with av.open(str(path)) as source:
+        for packet in [packet for packet in source.demux(video=0) if packet.size][-lost:]:
+            data[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
+    path.write_bytes(data)
+    with refused(path, "damaged"):
+        list(iter_frames(path))
 
 
 def test_a_header_that_claims_huge_frames_is_refused(tmp_path):

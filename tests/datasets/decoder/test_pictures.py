@@ -1,11 +1,13 @@
 """Frames are upright, in the right colours, and of the size asked for."""
 
+import av
 import numpy as np
 import pytest
 import torch
 
 from slowvid.datasets import iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
+from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, psnr, write_video
 
 LOSSLESS = {"qp": "0"}
@@ -42,6 +44,28 @@ def test_colours(tmp_path, matrix, full_range, pix_fmt):
         tmp_path / "a.mp4", frames, options=LOSSLESS | tags, pix_fmt=pix_fmt, colours=conversion
     )
     assert np.abs(read_frames(path, range(5)).numpy()[:, 16, 16] - colours).max() <= 4
+
+
+@pytest.mark.parametrize("matrix", range(2, 18))
+def test_every_colour_matrix_converts(tmp_path, matrix):
+    """The luma weights are those of ITU-T H.273. Without any, the nearest matrix holds."""
+    red, green, blue = rgb = np.array([200, 60, 30])
+    bt2020 = 0.2627, 0.0593
+    weights = {4: (0.3, 0.11), 7: (0.212, 0.087), 9: bt2020, 10: bt2020, 14: bt2020}
+    of_red, of_blue = weights.get(matrix, (0.299, 0.114))
+    luma = of_red * red + (1 - of_red - of_blue) * green + of_blue * blue
+    signal = [luma, (blue - luma) / (2 - 2 * of_blue), (red - luma) / (2 - 2 * of_red)]
+    if matrix == 8:  # YCgCo
+        signal = np.array([[1, 2, 1], [-1, 2, -1], [2, 0, -2]]) @ rgb / 4
+    stored = np.rint(np.multiply(signal, [219, 224, 224]) / 255 + [16, 128, 128]).astype(np.uint8)
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as file:
+        stream = file.add_stream("libx264", 30, LOSSLESS, width=32, height=32, pix_fmt="yuv444p")
+        stream.codec_context.colorspace = matrix
+        frame = av.VideoFrame.from_ndarray(np.tile(stored[:, None, None], (1, 32, 32)), "yuv444p")
+        file.mux(stream.encode(frame) + stream.encode(None))
+    Encoder(crf=1).write(open_video(path), str(tmp_path / "copy.mp4"))
+    assert np.abs(read_frames(path, [0]).numpy() - rgb).max() <= 2
+    assert np.abs(read_frames(tmp_path / "copy.mp4", [0]).numpy() - rgb).max() <= 4
 
 
 def test_odd_sizes(tmp_path):
