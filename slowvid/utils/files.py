@@ -3,8 +3,10 @@
 import contextlib
 import csv
 import fcntl
+import functools
 import itertools
 import json
+import logging
 import os
 import re
 import shutil
@@ -12,11 +14,14 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
+import chardet
 from iopath.common.file_io import HTTPURLHandler, PathManager
 
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, without_secrets
 
 __all__ = ["atomic_write", "build_once", "pathmgr"]
+
+logger = logging.getLogger(__name__)
 
 pathmgr = PathManager()
 pathmgr.set_logging(False)
@@ -24,6 +29,9 @@ pathmgr.register_handler(HTTPURLHandler())
 
 PARTIAL_SUFFIX = ".partial"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+# Those of Windows. Each further one makes short files harder to tell.
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "big5", "cp932", "cp949")
 
 
 def is_local(path: str) -> bool:
@@ -116,11 +124,23 @@ def read_text(path: str) -> str:
             raw = file.read()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    for candidate in (encoding, "cp1252"):
-        with contextlib.suppress(UnicodeDecodeError):
-            return raw.decode(candidate)
-    raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    known = _UNICODE + _CODE_PAGES
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=known)
+    encoding = found["encoding"] or "utf-8"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
+    if encoding.lower() not in _UNICODE:
+        _warn_of_encoding(without_secrets(path), encoding)
+    return text
+
+
+@functools.cache  # A job reads a list once for each split.
+def _warn_of_encoding(path: str, encoding: str) -> None:
+    logger.warning(
+        f"{path} is not Unicode, and was read as {encoding}. Save it as UTF-8 to be sure."
+    )
 
 
 def read_json(path: str) -> Any:
