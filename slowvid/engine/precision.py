@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from slowvid.config import CfgNode
+from slowvid.models.onednn import avoid_faulty_kernels
+from slowvid.utils import distributed as du
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ class Precision:
 
     def place(self, net: nn.Module) -> nn.Module:
         """Move a network to the device, keeping its parameter names."""
+        if self.device.type == "cpu":
+            avoid_faulty_kernels()
         net.to(self.device)
         for parameter in net.parameters() if self.channels_last else []:
             if parameter.dim() in _CHANNELS_LAST:
@@ -53,7 +57,21 @@ def configure_device(cfg: CfgNode, device: torch.device) -> Precision:
 
 
 def number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
-    """Return what the `MIXED_PRECISION` of "TRAIN" or "TEST" computes in."""
+    """Return what the `MIXED_PRECISION` of "TRAIN" or "TEST" computes in. A collective.
+
+    All ranks take one format: only float16 scales its gradients, and DDP averages them as they are.
+    """
+    own = own_number_format(cfg, section, device)
+    formats = set(du.all_gather_unaligned(own))
+    if len(formats) == 1:
+        return own
+    agreed = torch.float32 if torch.float32 in formats else torch.float16
+    logger.info(f"Not all ranks have bfloat16, so {section}.MIXED_PRECISION takes {agreed}.")
+    return agreed
+
+
+def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
+    """As `number_format`, for a process that works alone."""
     if not cfg[section].MIXED_PRECISION:
         return torch.float32
     if cfg.TRAIN.AMP_DTYPE != "auto":

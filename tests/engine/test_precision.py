@@ -1,8 +1,16 @@
+from unittest import mock
+
 import pytest
 import torch
 
+from slowvid.config import load_config
 from slowvid.config.loading import build_config
-from slowvid.engine.precision import number_format
+from slowvid.engine.precision import Precision, number_format
+from slowvid.engine.stepper import Stepper
+from slowvid.tasks import Clock, build_task
+from slowvid.utils import distributed as du
+from tests.engine.runs import TOY
+from tests.support import on_ranks
 
 CPU = torch.device("cpu")
 
@@ -40,3 +48,25 @@ def test_bfloat16_by_name_is_used_where_it_is_emulated(monkeypatch):
     cfg = mixed_on(monkeypatch, {"avx512_f": True, "avx512_bf16": False}, has_kernels=True)
     cfg.TRAIN.AMP_DTYPE = "bfloat16"
     assert number_format(cfg, "TRAIN", CPU) == torch.bfloat16
+
+
+def step_on_unlike_devices():
+    cfg = load_config(TOY, ["TRAIN.MIXED_PRECISION", True, "TOY.NOISY", False])
+    has_bfloat16 = du.get_rank() == 0
+    with mock.patch("slowvid.engine.precision._cpu_has_bfloat16", return_value=has_bfloat16):
+        of_cpus = number_format(cfg, "TRAIN", CPU)
+    with mock.patch("torch.cuda.is_bf16_supported", return_value=has_bfloat16):
+        of_gpus = number_format(cfg, "TRAIN", torch.device("cuda"))
+    torch.manual_seed(du.get_rank())
+    task, batch = build_task(cfg), {"x": torch.randn(64, 4), "label": torch.randint(2, (64,))}
+    stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU, of_gpus))
+    stepper.compute_gradients([batch], Clock(0, 9, 0, 1, 0, 9))
+    norm = stepper.update_weights()["grad_norm"]
+    return (of_cpus, of_gpus), float(norm), stepper.nets["model"].state_dict()
+
+
+def test_ranks_on_unlike_devices_take_one_format_and_the_same_step():
+    first, second = on_ranks(step_on_unlike_devices, 2)
+    assert first[0] == second[0] == (torch.float32, torch.float16)
+    assert 0 < first[1] == second[1] < 10
+    torch.testing.assert_close(first[2], second[2], rtol=0, atol=0)
