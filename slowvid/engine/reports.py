@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 
 import psutil
@@ -19,6 +20,8 @@ from slowvid.utils.types import Record
 logger = logging.getLogger(__name__)
 
 _GIB = 2**30
+# A rank lags if it is below this share of the others' rate, and costs an epoch this many seconds.
+_LAGGING_SHARE, _LAGGING_SECONDS = 0.75, 0.1
 _OF_ONE_CLASS = ("precision", "recall", "f1", "ap")
 
 
@@ -45,6 +48,7 @@ class TrainReports:
             if du.is_master():
                 fields = self.meter.epoch_fields(total) | rates
                 self.run.emit("train_epoch", fields | self._speed(total, clock))
+                self._name_lagging_rank(total.ranks)
 
     def check_unreadable(self) -> None:
         if len(self._unreadable) > self._limit:
@@ -60,6 +64,21 @@ class TrainReports:
         _name_unreadable(new, "Another video takes the place of")
         self._unreadable.update(new)
         return total
+
+    def _name_lagging_rank(self, ranks: Sequence[Tally]) -> None:
+        rates = {rank: self.meter.own_rate(own) for rank, own in enumerate(ranks) if own.ids}
+        if len(rates) < 2:
+            return
+        slowest = min(rates, key=rates.__getitem__)
+        rate, own = rates.pop(slowest), ranks[slowest]
+        usual = statistics.median(rates.values())
+        lost = own.own_seconds * (1 - rate / usual)
+        if rate < _LAGGING_SHARE * usual and lost > _LAGGING_SECONDS:
+            logger.warning(
+                f"Rank {slowest} (shard {slowest // du.get_local_size()}) holds the job up: it "
+                f"takes {rate:.4g} samples a second, and the others {usual:.4g}. It waited "
+                f"{own.seconds_waiting:.1f} of its {own.own_seconds:.1f} s for data."
+            )
 
     def _speed(self, tally: Tally, clock: Clock) -> Record:
         fields = self.meter.speed_fields(tally, du.get_world_size())

@@ -1,6 +1,8 @@
 """Collecting one rank's rows and times, and turning all ranks' into log fields."""
 
 import contextlib
+import dataclasses
+import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ from torch import Tensor
 from slowvid.meters.metric import Metric
 from slowvid.meters.tally import Tally, join, join_ranks
 from slowvid.utils import distributed as du
+from slowvid.utils import waiting
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import map_tensors, to_cpu
 from slowvid.utils.types import Batch, Output, Record
@@ -26,11 +29,12 @@ class Meter:
         self._window: list[Tally] = []
         self._closed: list[Tally] = []
         self._is_paused = False
-        self._lap_start = time.perf_counter()
+        self._start_lap()
 
     def timed(self, batches: Iterable[T]) -> Iterator[T]:
         """Yield the batches, counting each as a step and noting how long it was waited for."""
-        self._lap_start = asked = time.perf_counter()
+        self._start_lap()
+        asked = self._lap_start
         for batch in batches:
             self._window.append(Tally(steps=1, seconds_waiting=time.perf_counter() - asked))
             yield batch
@@ -72,7 +76,8 @@ class Meter:
         try:
             yield
         finally:
-            self._is_paused, self._lap_start = False, time.perf_counter()
+            self._is_paused = False
+            self._start_lap()
 
     def close_window(self) -> Tally:
         """Return this rank's tally since the last window."""
@@ -103,15 +108,21 @@ class Meter:
         """`tally` covers that many ranks. Times are seconds a step."""
         steps = max(tally.steps, 1)
         rate = len(tally.ids) * self.clips_per_sample / max(tally.seconds, 1e-9)
+        own_rates = [self.own_rate(rank) for rank in tally.ranks or [tally]]
         fields = {
             "dt": tally.seconds / steps,
             "dt_data": tally.seconds_waiting / steps,
             "dt_net": (tally.seconds - tally.seconds_waiting) / steps,
-            "samples_per_sec_worker": rate / ranks,
+            "samples_per_sec_worker": statistics.fmean([own for own in own_rates if own] or [0]),
         }
         if ranks == du.get_world_size():
             fields["samples_per_sec"] = rate
-        return {name: float(f"{value:.6g}") for name, value in fields.items()}
+        by_rank = {"samples_per_sec_by_rank": list(map(_rounded, own_rates))} if ranks > 1 else {}
+        return {name: _rounded(value) for name, value in fields.items()} | by_rank
+
+    def own_rate(self, tally: Tally) -> float:
+        """Return one rank's samples a second, were it never to wait for another."""
+        return len(tally.ids) * self.clips_per_sample / max(tally.own_seconds, 1e-9)
 
     def state_dict(self) -> dict[str, Any]:
         self._settle()
@@ -119,15 +130,22 @@ class Meter:
 
     def load_states(self, states: Sequence[Mapping[str, Any]]) -> None:
         """Take over the states of any number of ranks."""
-        self._window = [join_ranks([Tally(**state["window"]) for state in states])]
-        self._closed = [join_ranks([Tally(**state["closed"]) for state in states])]
+        self._window = [join_ranks([_restored(state["window"]) for state in states])]
+        self._closed = [join_ranks([_restored(state["closed"]) for state in states])]
 
     def _settle(self) -> None:
         """Wait for the device, and only then read the time."""
         self._window = [Tally(**to_cpu(vars(tally))) for tally in self._window]
-        now = time.perf_counter()
-        self._window.append(Tally(seconds=0 if self._is_paused else now - self._lap_start))
-        self._lap_start = now
+        start, waited = self._lap_start, self._waited
+        self._start_lap()
+        if not self._is_paused:
+            seconds = self._lap_start - start
+            own = max(seconds - (self._waited - waited), 0)
+            self._window.append(Tally(seconds=seconds, own_seconds=own))
+
+    def _start_lap(self) -> None:
+        self._waited = waiting.seconds_so_far()
+        self._lap_start = time.perf_counter()
 
     def _compute(self, tally: Tally, only: str | None = None) -> Record:
         fields: Record = {}
@@ -141,7 +159,17 @@ class Meter:
 
 def gather(tally: Tally) -> Tally:
     """Return the tally of all ranks, with each sample once and in order. A collective."""
-    return join_ranks(du.all_gather_unaligned(tally)).sorted_by_id()
+    tallies = du.all_gather_unaligned(tally)
+    ranks = [dataclasses.replace(own, tables=[]) for own in tallies]
+    return dataclasses.replace(join_ranks(tallies).sorted_by_id(), ranks=ranks)
+
+
+def _restored(state: Mapping[str, Any]) -> Tally:
+    return Tally(**{"own_seconds": state["seconds"], **state})  # Older checkpoints lack it.
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")
 
 
 def _in_iterations(metric: Metric) -> str | None:

@@ -19,7 +19,10 @@ class Tally:
     unreadable: dict[str, str] = field(default_factory=dict)
     steps: int = 0
     seconds: float = 0.0
-    seconds_waiting: float = 0.0
+    seconds_waiting: float = 0.0  # For data.
+    own_seconds: float = 0.0  # `seconds` less the wait for other ranks. Ranks' add up.
+    #: Once gathered, each rank's samples and times, without its rows.
+    ranks: list["Tally"] = field(default_factory=list)
 
     def means(self) -> dict[str, float]:
         return {name: self.sums[name] / count for name, count in self.counts.items() if count}
@@ -48,6 +51,7 @@ def join(tallies: Iterable[Tally]) -> Tally:
         result.steps += tally.steps
         result.seconds += tally.seconds
         result.seconds_waiting += tally.seconds_waiting
+        result.own_seconds += tally.own_seconds
     result.tables = [
         {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
         for parts in zip(*tables, strict=True)

@@ -58,7 +58,17 @@ def test_a_sample_counted_twice_is_an_error():
 
 def test_throughput_is_all_samples_over_the_slowest_ranks_time():
     total = join_ranks([Tally([0, 1, 2], steps=2, seconds=1), Tally([3], steps=1, seconds=4)])
-    assert Meter([], clips_per_sample=10).speed_fields(total, 2)["samples_per_sec_worker"] == 5
+    assert Meter([], clips_per_sample=10).speed_fields(total, 1)["samples_per_sec"] == 10
+
+
+def test_a_saved_state_without_a_ranks_own_time_loads():
+    saved = {"ids": [0, 1], "tables": [], "sums": {}, "counts": {}, "unreadable": {}}
+    saved |= {"steps": 1, "seconds": 4.0, "seconds_waiting": 1.0}
+    meter = Meter([])
+    meter.load_states([{"window": saved, "closed": saved | {"ids": [2, 3]}}])
+    with meter.paused():
+        speed = meter.speed_fields(meter.close(), 1)
+    assert speed["samples_per_sec_worker"] == speed["samples_per_sec"] > 0
 
 
 def test_paused_time_and_infinite_norms_are_left_out(monkeypatch):

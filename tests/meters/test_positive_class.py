@@ -40,7 +40,7 @@ def test_a_name_goes_before_a_number():
     [
         (["abov"], "the classes are below and above. Did you mean above"),
         ([2], "is '2', but the classes are"),
-        (["a", "MODEL.CLASS_NAMES", list("abc")], "two classes, but there are 3"),
+        ([0, "MODEL.CLASS_NAMES", [0, 1, 2]], "two classes, but there are 3"),
     ],
 )
 def test_a_class_that_cannot_be_positive_stops_the_run_at_once(tmp_path, keys, message):

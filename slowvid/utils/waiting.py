@@ -1,0 +1,83 @@
+"""How long this rank has stood waiting for the others. The rest of its time is its own."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+class _HostEvent:
+    """What `torch.cuda.Event` is to a GPU."""
+
+    def __init__(self) -> None:
+        self._seconds = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def elapsed_time(self, end: "_HostEvent") -> float:
+        return 1000 * (end._seconds - self._seconds)
+
+
+_spans: deque[tuple[Any, Any]] = deque()
+_seconds = 0.0
+
+
+@contextlib.contextmanager
+def for_other_ranks() -> Iterator[None]:
+    """Count the time inside, which is that of a collective, as waiting."""
+    if torch.compiler.is_compiling() or not dist.is_initialized():
+        yield
+        return
+    start = _now()
+    yield
+    _note(start)
+
+
+def backward(loss: Tensor, inputs: list[Any]) -> None:
+    """Back-propagate, and count the time after the last gradient, when DDP waits, as waiting."""
+    starts: list[Any] = []
+    if dist.is_initialized():
+        # DDP waits in such a callback too, but queues it later.
+        queue = torch.autograd.Variable._execution_engine.queue_callback
+        loss.register_hook(lambda _: queue(lambda: starts.append(_now())))
+    loss.backward(inputs=inputs)
+    for start in starts:
+        _note(start)
+
+
+def seconds_so_far() -> float:
+    """This waits for the GPU, so it is for log lines and not for steps."""
+    for _, end in _spans:
+        end.synchronize()
+    _add_finished_spans()
+    return _seconds
+
+
+def _now() -> Any:
+    """On a GPU it is the stream that waits, while the host runs ahead."""
+    if not torch.cuda.is_initialized():
+        return _HostEvent()
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
+def _note(start: Any) -> None:
+    _spans.append((start, _now()))
+    _add_finished_spans()
+
+
+def _add_finished_spans() -> None:
+    global _seconds
+    while _spans and _spans[0][1].query():
+        start, end = _spans.popleft()
+        _seconds += start.elapsed_time(end) / 1000
