@@ -29,5 +29,5 @@ def main(argv: Sequence[str]) -> None:
 
     require_exportable_to(args.out)
     trained = load_trained(args.checkpoint, args.cfg, overrides_of(args, views_videos=False))
-    say(f"Using {getattr(trained, 'title', trained.path)}.", aside=True)
+    say(f"Using {trained.title}.", aside=True)
     say(export(trained, args.out, args.features, args.pathways))

@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> None:
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
     model = args.checkpoint, args.cfg, overrides_of(args)
     trained = load_trained(*model)
-    say(f"Using {getattr(trained, 'title', trained.path)}.", aside=True)
+    say(f"Using {trained.title}.", aside=True)
     extractor = Extractor(*model, args.device, spacing, args.out, args.workers)
     outcome = extractor.run(trained, list_videos(args.videos), args.timeout)
     say(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")

@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> None:
     trained = load_trained(args.checkpoint, args.cfg, overrides_of(args))
     trained.require("scores")
     views = f"{trained.views.clips} x {trained.views.crops} views"
-    say(f"Using {getattr(trained, 'title', trained.path)}, with {views}.", aside=True)
+    say(f"Using {trained.title}, with {views}.", aside=True)
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
     multi_label = isinstance(trained.task, MultiLabel)
     table = ScoreTable(trained.class_names, multi_label, args.top or 3, timed=bool(spacing))

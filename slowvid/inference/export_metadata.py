@@ -9,6 +9,7 @@ from slowvid.datasets.kinetics import decoding_short_side
 from slowvid.datasets.ssv2 import SegmentSampler
 from slowvid.datasets.view_rule import ViewRule
 from slowvid.inference.trained import Quantity, Trained
+from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
 from slowvid.tasks import MultiLabel
 
@@ -35,8 +36,8 @@ def metadata(trained: Trained, output: Quantity, takes_pathways: bool) -> str:
         "crop_positions": [0, 0.5, 1] if views.crops == 3 else [0 if views.first_crop else 0.5],
         "combine_views": "max" if takes_maximum else "mean",
     }
-    if cfg.MODEL.get("POSITIVE_CLASS") not in (None, ""):
-        facts["positive_class"] = cfg.MODEL.POSITIVE_CLASS
+    if named := cfg.MODEL.POSITIVE_CLASS:
+        facts["positive_class"] = trained.class_names[positive_label(named, trained.class_names)]
     if takes_pathways:
         # Both constants are given in the order of the input's own channels.
         swapped = cfg.DATA.REVERSE_INPUT_CHANNEL

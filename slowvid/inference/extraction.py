@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
+from slowvid.config.fingerprint import MODEL_KEYS
 from slowvid.config.loading import build_config
-from slowvid.config.schema import flatten, get_key, plain
+from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
 from slowvid.datasets.upkeep.resuming import claim, result_name
-from slowvid.engine.comparison import MODEL_KEYS
 from slowvid.inference.trained import Trained, load_trained
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.utils.errors import UserError, without_secrets
@@ -33,6 +33,7 @@ _INPUT_KEYS = (
     *("DATA.USE_OFFSET_SAMPLING", "DATA.REVERSE_INPUT_CHANNEL", "DATA.DECODING_SHORT_SIZE"),
     "TEST.MIXED_PRECISION",
 )
+_NAMING_KEYS = ("MODEL.CLASS_NAMES", "MODEL.POSITIVE_CLASS")
 
 
 class Outcome(NamedTuple):
@@ -120,7 +121,7 @@ class Extractor:
             "short_side_and_crop": [rule.short_side, rule.size],
             **{key: get_key(cfg, key) for key in _INPUT_KEYS},
             "model": _model_keys(cfg),
-            **plain(getattr(trained, "fingerprint", {})),
+            **{k: v for k, v in trained.fingerprint.items() if k not in _NAMING_KEYS},
         }
 
 
@@ -135,7 +136,7 @@ def _model_keys(cfg: CfgNode) -> dict[str, Any]:
     """Only those that were changed, so that a key of a later release makes no difference."""
     defaults = dict(flatten(build_config([])))
     keys = flatten({section: cfg[section] for section in MODEL_KEYS})
-    return {k: v for k, v in keys if v != defaults.get(k) and k != "MODEL.CLASS_NAMES"}
+    return {k: v for k, v in keys if v != defaults.get(k) and k not in _NAMING_KEYS}
 
 
 def _refuse_other_videos(folder: str, videos: Collection[str]) -> None:

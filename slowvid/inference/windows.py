@@ -18,8 +18,7 @@ class WindowViews(NamedTuple):
     #: In seconds.
     start: float
     end: float
-    #: The distinct views, uint8 V x T x H x W x 3. A tensor would pass between processes through
-    #: shared memory, of which a container has little.
+    #: The distinct views, uint8 V x T x H x W x 3. An array passes quickly between processes.
     views: np.ndarray
     #: For each view of the rule, its place in `views`.
     order: list[int]

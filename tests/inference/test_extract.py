@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,8 +10,10 @@ import pytest
 import torch
 
 from slowvid.datasets import read_frames
+from slowvid.datasets.upkeep.isolation import map_isolated
 from slowvid.datasets.upkeep.resuming import result_name
-from slowvid.inference import Predictor
+from slowvid.inference import Predictor, extraction
+from slowvid.inference.trained import load_trained
 from slowvid.models import pack_pathways
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
@@ -80,3 +84,75 @@ def test_a_killed_extraction_of_windows_ends_as_an_undisturbed_one(tmp_path, che
     assert rows == [(video, round(it.start, 3)) for video, it in windows]
     expected = np.stack([it.values for _, it in windows])
     np.testing.assert_allclose(np.load(tmp_path / "out/features.npy"), expected, atol=1e-5)
+
+
+@pytest.fixture
+def extract(tmp_path, checkpoint, monkeypatch):
+    """Extract with forked workers, which start sooner."""
+    monkeypatch.setattr(extraction, "map_isolated", lambda *args: map_isolated(*args[:4], "fork"))
+    return lambda *words: slowvid("extract", checkpoint, "--out", tmp_path / "out", *words)
+
+
+def test_no_earlier_rows_outlast_a_command_that_fails_or_is_stopped(
+    tmp_path, extract, videos, monkeypatch
+):
+    extract(videos[0])
+    videos[0].write_text("no longer a video")
+    with pytest.raises(SystemExit, match="1 unreadable"):
+        extract(videos[0])
+    assert not list(tmp_path.glob("out/features.*"))
+
+    shutil.rmtree(tmp_path / "out")
+    extract(videos[1])
+    monkeypatch.setattr(extraction, "map_isolated", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(SystemExit, match="130"):
+        extract(*videos[1:])
+    assert not list(tmp_path.glob("out/features.*"))
+
+
+def test_another_data_set_is_refused_but_a_changed_video_is_not(tmp_path, extract, videos, capsys):
+    extract(videos[0])
+    with pytest.raises(SystemExit, match="features of other videos"):
+        extract(*videos[1:])
+    assert [row["video"] for row in table(tmp_path / "out/features.csv")] == [str(videos[0])]
+    write_video(videos[0], moving_frames(9))
+    extract(videos[0])
+    assert table(tmp_path / "out/features.csv")[0]["end"] == "0.3"
+    assert capsys.readouterr().err.count("Using ") == 3
+
+
+def test_a_users_own_keys_count_also_in_a_folder_that_did_not_record_them(
+    tmp_path, extract, videos, capsys
+):
+    (code := tmp_path / "with_a_gain.py").write_text(
+        "from slowvid.models import MODEL_REGISTRY\n"
+        "CONFIG_DEFAULTS = {'MINE': {'GAIN': 1}}\n"
+        "@MODEL_REGISTRY.register()\n"
+        "def WithAGain(cfg):\n"
+        "    model = MODEL_REGISTRY.get('SlowFast')(cfg)\n"
+        "    model.gain = cfg.MINE.GAIN\n"
+        "    return model\n"
+    )
+    own = videos[0], "--opts", "PROJECTS", f"[{code}]", "MODEL.MODEL_NAME", "WithAGain", "MINE.GAIN"
+    extract(*own, 1)
+    recorded = json.loads((path := tmp_path / "out/extracted.json").read_text())
+    first_release = list(recorded)[: list(recorded).index("model") + 1]
+    path.write_text(json.dumps({key: recorded[key] for key in first_release}))
+    extract(*own, 1)
+    assert "Extracted 0 video(s), and kept 1" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"MINE\.GAIN was 1 and is 2"):
+        extract(*own, 2)
+    path.write_text("")
+    with pytest.raises(SystemExit, match="does not say how its folder was begun"):
+        extract(*own, 2)
+
+
+def test_weights_that_change_before_a_worker_loads_them_are_refused(extract, videos, monkeypatch):
+    def load_other_weights(*args):
+        trained = load_trained(*args)
+        trained.net.head.projection.bias += 1
+        return trained
+
+    monkeypatch.setattr(extraction, "load_trained", load_other_weights)
+    with pytest.raises(SystemExit, match="has changed"):
+        extract(videos[0])

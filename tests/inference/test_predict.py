@@ -1,5 +1,9 @@
 import json
+import os
 import shutil
+import signal
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +13,11 @@ from PIL import Image
 from slowvid.checkpoint import read_checkpoint
 from slowvid.config import load_config
 from slowvid.datasets import DecodeError, build_dataset, iter_frames
+from slowvid.datasets.decoder.video_file import VideoFile
+from slowvid.datasets.upkeep.resuming import result_name
 from slowvid.inference import Predictor
 from slowvid.inference.viewer import Viewer
+from slowvid.utils.files import pathmgr
 from tests.datasets.frame_data import write_frames, write_ssv2_labels
 from tests.datasets.videos import moving_frames, sound_packets, write_video, write_with_sound
 from tests.engine.runs import TINY, table
@@ -253,3 +260,59 @@ def test_a_gpu_gives_the_cpus_results(tmp_path, checkpoint, videos):
     slowvid("extract", checkpoint, *videos, "--out", tmp_path / "out", "--workers", 2)
     features = torch.from_numpy(np.load(tmp_path / "out/features.npy"))
     torch.testing.assert_close(features[0], on_cpu.features(videos[0]), **close)
+
+
+def misbehave(monkeypatch, method, **by_name):
+    """Let the decoder do something else than `method` for the files with these stems."""
+    real = getattr(VideoFile, method)
+
+    def replacement(self, *args):
+        by_name.get(Path(self.path).stem, lambda: None)()
+        return real(self, *args)
+
+    monkeypatch.setattr(VideoFile, method, replacement)
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.parametrize(("method", "words"), [("pick", ()), ("play", ("--window", 9))])
+def test_a_crash_a_hang_or_an_odd_error_costs_only_its_video(
+    tmp_path, checkpoint, videos, monkeypatch, method, words
+):
+    slowvid("predict", checkpoint, *videos[::-1], *words, "--out", tmp_path / "good.csv")
+    bad = [shutil.copy(videos[0], tmp_path / f"{name}.mp4") for name in ("crash", "hang", "odd")]
+    misbehave(monkeypatch, method, crash=crash, hang=lambda: time.sleep(600), odd=lambda: 1 / 0)
+    inputs = [video for pair in zip(bad, videos[::-1], strict=True) for video in pair]
+    causes = r"3 video.*\n.*crash.mp4.*crashed.*\n.*hang.mp4.*hung.*\n.*odd.mp4.*ZeroDivision"
+    with pytest.raises(SystemExit, match=causes):
+        slowvid("predict", checkpoint, *inputs, *words, "--timeout", 2, "--out", tmp_path / "a.csv")
+    assert table(tmp_path / "a.csv") == table(tmp_path / "good.csv")
+
+
+def test_a_crash_while_drawing_leaves_the_results_and_no_half_file(
+    tmp_path, checkpoint, videos, monkeypatch
+):
+    misbehave(monkeypatch, "__iter__", a=crash)
+    words = ("--draw", tmp_path / "drawn", "--out", tmp_path / "out.csv")
+    with pytest.raises(SystemExit, match=r"a\.mp4 was not drawn.*crashed"):
+        slowvid("predict", checkpoint, *videos[:2], *words)
+    assert len(table(tmp_path / "out.csv")) == 2
+    assert [path.name for path in (tmp_path / "drawn").rglob("*.*")] == ["b.mp4"]
+
+
+def test_a_signed_urls_token_is_neither_printed_nor_written(
+    tmp_path, checkpoint, videos, monkeypatch, capsys
+):
+    good, bad = (f"https://videos.invalid/{name}.mp4?token=se.cret" for name in ("good", "bad"))
+    fetched = {good: str(videos[0]), bad: str(tmp_path / "gone")}
+    monkeypatch.setattr(pathmgr, "get_local_path", fetched.get)
+    out, allow = tmp_path / "out", ("--opts", "DATA.ALLOW_URLS", True)
+    slowvid("predict", checkpoint, good, "--draw", out, *allow)
+    slowvid("predict", checkpoint, good, "--out", out / "a.csv", *allow)
+    with pytest.raises(SystemExit, match=r"bad\.mp4") as refusal:
+        slowvid("predict", checkpoint, bad)
+    said = f"{capsys.readouterr()} {refusal.value} {table(out / 'a.csv')} {os.listdir(out)}"
+    assert said.count("videos.invalid") == 3 and "token=" not in said and "cret" not in said
+    assert "token" not in result_name(good, ".npz")

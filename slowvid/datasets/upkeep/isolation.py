@@ -2,12 +2,15 @@
 
 import contextlib
 import multiprocessing
+import os
+import pickle
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -133,7 +136,7 @@ class _Worker:
             self.stop()
             return Failure(f"the decoder hung: no frame for {timeout:g} s.")
         try:
-            result = self.pipe.recv()
+            result = _receive(self.pipe)
         except (EOFError, OSError):
             self.process.join()
             code = self.process.exitcode or 0
@@ -172,7 +175,7 @@ def _serve(
     with contextlib.suppress(EOFError, ConnectionError):
         while parent.sentinel not in wait([pipe, parent.sentinel]):
             for message in _messages(function, pipe.recv(), heartbeat):
-                pipe.send(message)
+                _send(pipe, message)
 
 
 def _messages(
@@ -191,3 +194,23 @@ def _messages(
         error.add_note(without_secrets(f"While working on {path}."))
         result = error
     yield result
+
+
+def _send(pipe: Connection, message: Any) -> None:
+    """Arrays go as they lie in memory: a video's views can be hundreds of megabytes."""
+    arrays: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(message, 5, buffer_callback=arrays.append)
+    pipe.send((rest, [array.raw().nbytes for array in arrays]))
+    with open(pipe.fileno(), "wb", closefd=False) as stream:
+        stream.writelines(array.raw() for array in arrays)
+
+
+def _receive(pipe: Connection) -> Any:
+    rest, sizes = pipe.recv()
+    arrays = [np.empty(size, np.uint8).data for size in sizes]
+    for unfilled in arrays:
+        while unfilled:
+            if not (count := os.readv(pipe.fileno(), [unfilled])):
+                raise EOFError
+            unfilled = unfilled[count:]
+    return pickle.loads(rest, buffers=arrays)

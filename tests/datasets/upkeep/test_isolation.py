@@ -3,10 +3,11 @@ import os
 import signal
 import time
 
+import numpy as np
 import pytest
 
 from slowvid.datasets import DecodeError
-from slowvid.datasets.upkeep.isolation import Failure, map_isolated
+from slowvid.datasets.upkeep.isolation import Failure, Isolated, map_isolated
 
 
 def act(path, heartbeat):
@@ -20,6 +21,12 @@ def act(path, heartbeat):
         for _ in range(60):
             time.sleep(0.05)
             heartbeat()
+    if path == "announced":
+        heartbeat(grace=60)
+        time.sleep(2.5)
+        return "DONE"
+    if path == "huge":
+        raise MemoryError
     if path == "bad":
         raise DecodeError("bad: the cause.")
     return {"long": "LONG", "a": "A", "b": "B"}[path]
@@ -27,24 +34,45 @@ def act(path, heartbeat):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_crash_costs_only_its_own_video(workers):
-    results = dict(map_isolated(act, ["crash", "a", "exit", "bad", "b"], workers, timeout=60))
+    results = dict(
+        map_isolated(act, ["crash", "a", "exit", "bad", "huge", "b"], workers, timeout=60)
+    )
     assert results.pop("crash").cause.startswith("the decoder crashed (Killed")
     assert results == {
         "a": "A",
         "b": "B",
         "bad": Failure("the cause."),
+        "huge": Failure("there is not enough memory for it."),
         "exit": Failure("the decoder crashed (exit status 3)."),
     }
 
 
 def test_a_hang_is_ended_but_a_long_video_is_not():
-    results = dict(map_isolated(act, ["hang", "long", "a"], workers=2, timeout=2))
+    results = dict(map_isolated(act, ["hang", "long", "announced", "a"], workers=3, timeout=2))
     assert "hung" in results.pop("hang").cause
-    assert results == {"long": "LONG", "a": "A"}
+    assert results == {"long": "LONG", "announced": "DONE", "a": "A"}
 
 
 def test_a_bug_is_raised_and_leaves_no_process():
     before = set(multiprocessing.active_children())
     with pytest.raises(KeyError, match="unknown"):
         list(map_isolated(act, ["hang", "unknown"], workers=2, timeout=60))
+    assert set(multiprocessing.active_children()) <= before
+
+
+def in_parts(path, heartbeat):
+    yield np.arange(1_000_000), np.zeros(0)
+    yield act(path, heartbeat)
+
+
+def test_parts_arrive_as_they_are_made_and_survive_what_follows():
+    before = set(multiprocessing.active_children())
+    with Isolated(in_parts, timeout=60) as run:
+        parts = run("crash")
+        numbers, nothing = next(parts)
+        assert (numbers == np.arange(1_000_000)).all() and nothing.size == 0
+        with pytest.raises(DecodeError, match="crash: the decoder crashed"):
+            next(parts)
+        next(run("hang"))  # Left unfinished.
+        assert [list(run(path))[1:] for path in "ab"] == [["A"], ["B"]]
     assert set(multiprocessing.active_children()) <= before
