@@ -11,10 +11,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from slowvid.config import CfgNode
 from slowvid.engine.precision import Precision
+from slowvid.models.build import with_configured_norms
 from slowvid.solver.ema import WeightAverage
 from slowvid.solver.solver import build_solvers
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
+from slowvid.utils import waiting
 from slowvid.utils.clock import Clock
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.tensors import BufferSnapshot
@@ -56,6 +58,8 @@ class Stepper:
     def __init__(self, task: Task, nets: Nets, cfg: CfgNode, precision: Precision) -> None:
         self.task, self.nets, self.precision, self.seed = task, nets, precision, cfg.RNG_SEED
         self.main = next(iter(nets))
+        for net in nets.values():  # A task may have built it without `build_model`.
+            with_configured_norms(net, cfg)
         self.ema = None
         if cfg.SOLVER.EMA_DECAY:
             self.ema = WeightAverage(nets[self.main], cfg.SOLVER.EMA_DECAY)
@@ -109,7 +113,7 @@ class Stepper:
         self._trainable[name].awaits_backward = False
         if inputs := [p for p in self.solvers[name].parameters if p.requires_grad]:
             with torch.autocast(self.precision.device.type, enabled=False):
-                self.scaler.scale(loss / self._parts).backward(inputs=inputs)
+                waiting.backward(self.scaler.scale(loss / self._parts), inputs)
             self._with_gradient.add(name)
 
     def update_weights(self) -> dict[str, Tensor]:

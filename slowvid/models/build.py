@@ -9,7 +9,7 @@ from slowvid.config import CfgNode
 from slowvid.models import options
 from slowvid.models.heads import Head, make_head
 from slowvid.models.mvit import build_mvit
-from slowvid.models.norm import freeze_norms, set_norm_mode
+from slowvid.models.norm import batch_norms, freeze_norms, set_norm_mode
 from slowvid.models.resnet import build_resnet
 from slowvid.models.resnet18 import build_torchvision_resnet
 from slowvid.models.x3d import build_x3d
@@ -69,11 +69,13 @@ def build_model(cfg: CfgNode) -> nn.Module:
 
 
 def with_configured_norms(model: Model, cfg: CfgNode) -> Model:
-    """Apply `BN.NORM_TYPE` and `MODEL.FROZEN_BN` to every `BatchNorm` of a model."""
-    if cfg.BN.NORM_TYPE == "sub_batchnorm":
-        set_norm_mode(model, splits=cfg.BN.NUM_SPLITS)
-    elif cfg.BN.NORM_TYPE.startswith("sync_batchnorm"):
-        set_norm_mode(model, sync=options.norm_sync(cfg))
-    if cfg.MODEL.FROZEN_BN:
-        freeze_norms(model)
+    """Apply `BN.NORM_TYPE` and `MODEL.FROZEN_BN` to each batch norm that code has not set."""
+    for norm in batch_norms(model):
+        chosen = vars(norm)
+        if "splits" not in chosen and cfg.BN.NORM_TYPE == "sub_batchnorm":
+            set_norm_mode(norm, splits=cfg.BN.NUM_SPLITS)
+        elif "splits" not in chosen and cfg.BN.NORM_TYPE.startswith("sync_batchnorm"):
+            set_norm_mode(norm, sync=options.norm_sync(cfg))
+        if "frozen" not in chosen and cfg.MODEL.FROZEN_BN:
+            freeze_norms(norm)
     return model

@@ -1,12 +1,14 @@
 """One batch norm for every mode, so that a checkpoint does not depend on the mode."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from slowvid.models.conv import use_cpu_path
 from slowvid.utils import distributed
@@ -25,15 +27,13 @@ class BatchNorm(nn.BatchNorm3d):
     running_mean: Tensor
     running_var: Tensor
     num_batches_tracked: Tensor
+    # An instance has its own once they were chosen for it.
+    splits = 1
+    sync: Sync = 1
+    frozen = False
 
     def __init__(self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1) -> None:
         super().__init__(num_features, eps, momentum)
-        self.splits = 1
-        self.sync: Sync = 1
-        self.frozen = False
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(mode and not self.frozen)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and self.splits > 1:
@@ -130,25 +130,47 @@ class BatchNorm(nn.BatchNorm3d):
 
 
 def set_norm_mode(model: nn.Module, *, splits: int = 1, sync: Sync = 1) -> None:
-    """Switch every `BatchNorm` under `model`, in place. The defaults give plain batch norm.
+    """Switch every batch norm under `model`, in place. The defaults give plain batch norm.
 
     `splits` divides each rank's batch into that many, normalised apart. `sync` joins the batches
     of that many neighbouring ranks of a machine, of the whole "machine" or of the "world". Every
-    rank must set the same mode.
+    rank must set the same mode. torch's own batch norms become a `BatchNorm` where they need to.
     """
     if splits < 1 or (splits > 1 and sync != 1):
         raise ValueError(f"Cannot have {splits} splits with sync={sync!r}.")
-    for module in model.modules():
-        if isinstance(module, BatchNorm):
-            module.splits, module.sync = splits, sync
+    for norm in batch_norms(model):
+        if (splits, sync) != (1, 1) and not isinstance(norm, BatchNorm):
+            _adopt(norm)
+        vars(norm).update(splits=splits, sync=sync)
 
 
 def freeze_norms(model: nn.Module, frozen: bool = True) -> None:
-    """Keep every `BatchNorm` under `model` in eval mode. Its scale and shift still learn."""
-    for module in model.modules():
-        if isinstance(module, BatchNorm):
-            module.frozen = frozen
-            module.train(model.training)
+    """Keep every batch norm under `model` in eval mode. Its scale and shift still learn."""
+    for norm in batch_norms(model):
+        if frozen and not norm.track_running_stats:
+            raise UserError(f"{norm} keeps no statistics, so MODEL.FROZEN_BN cannot freeze it.")
+        vars(norm).update(frozen=frozen, train=functools.partial(_train_unless_frozen, norm))
+        norm.train(model.training)
+
+
+def batch_norms(model: nn.Module) -> Iterator[_BatchNorm]:
+    """Yield ours, torch's, and those that derive from either."""
+    return (module for module in model.modules() if isinstance(module, _BatchNorm))
+
+
+def _train_unless_frozen(norm: _BatchNorm, mode: bool = True) -> _BatchNorm:
+    return type(norm).train(norm, mode and not norm.frozen)
+
+
+def _adopt(norm: _BatchNorm) -> None:
+    """Change its class alone, so that optimizers and DDP keep their parameters."""
+    is_plain = type(norm) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+    if not is_plain or norm.bias is None or not norm.track_running_stats:
+        raise UserError(
+            f"{norm} cannot be split or synced, as BN.NORM_TYPE, multigrid's long cycle and MoCo "
+            "on one rank ask. Use slowvid.models.BatchNorm, or torch's with its default options."
+        )
+    norm.__class__ = BatchNorm
 
 
 def _moments(x: Tensor) -> Tensor:

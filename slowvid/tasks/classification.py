@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
+from slowvid.datasets import Dataset
 from slowvid.datasets.colours import COLOUR_KEYS, build_colour_augmentation
 from slowvid.meters.classification import BinaryAuc, Predictions, TopK
 from slowvid.meters.metric import Metric
@@ -22,6 +23,7 @@ from slowvid.tasks.clips import combine_scores, first_views, normalize_clips, ov
 from slowvid.tasks.cost import describe_cost
 from slowvid.tasks.mixing import Mixing
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
+from slowvid.tasks.probabilities import checked_scores, try_on_a_copy
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output, Phase
@@ -50,6 +52,15 @@ class Classification(Task):
     def build_nets(self) -> dict[str, nn.Module]:
         return {"model": build_model(self.cfg)}
 
+    def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        def evaluate(net: nn.Module) -> None:
+            size = self.cfg.DATA.TRAIN_CROP_SIZE
+            shape = (2, self.cfg.DATA.NUM_FRAMES, size, size, 3)
+            clips = torch.randint(256, shape, dtype=torch.uint8, device=self._device())
+            self.eval_step({"model": net}, self.example_batch(clips))
+
+        try_on_a_copy(evaluate, next(iter(nets.values())), self.cfg, self._device())
+
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         count, views = batch["frames"].shape[:2]
         clips, own_share = self.colours(batch["frames"].flatten(0, 1)), 1.0
@@ -73,10 +84,11 @@ class Classification(Task):
     def score_videos(self, net: nn.Module, frames: Tensor) -> Tensor:
         """Return N x classes: the scores of each video's views, combined."""
         views = over_views(functools.partial(self.clip_scores, net), frames, self.cfg)
-        return combine_scores(views, self.cfg)
+        # Checked here too, as a subclass may have a `clip_scores` of its own.
+        return combine_scores(checked_scores(views, net, self.cfg), self.cfg)
 
     def clip_scores(self, net: nn.Module, clips: Tensor) -> Tensor:
-        return net(self.pathways(clips)).float()
+        return checked_scores(net(self.pathways(clips)).float(), net, self.cfg)
 
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
         if not isinstance(net, VideoModel):
@@ -114,7 +126,7 @@ class Classification(Task):
     def describe(self, nets: Nets) -> str:
         net = next(iter(nets.values()))
         frames, size = self.cfg.DATA.NUM_FRAMES, self.cfg.DATA.TEST_CROP_SIZE
-        device = torch.device("cuda" if self.cfg.NUM_GPUS and torch.cuda.is_available() else "cpu")
+        device = self._device()
         clip = torch.zeros(1, frames, size, size, 3, dtype=torch.uint8, device=device)
         cost = describe_cost(net, self.example_inputs(clip), device)
         return f"{super().describe(nets)}. One test view of {frames}x{size}x{size}: {cost}."
@@ -123,6 +135,10 @@ class Classification(Task):
         """Return the main network's arguments for a batch of one clip, to count its FLOPs."""
         inputs = (self.pathways(clip),)
         return (*inputs, clip.new_zeros(1, 5).float()) if self.cfg.DETECTION.ENABLE else inputs
+
+    def example_batch(self, clips: Tensor) -> Batch:
+        """Return a batch for `eval_step`, to try a user's model on before training."""
+        return {"frames": clips[:, None], "label": clips.new_zeros(len(clips), dtype=torch.long)}
 
     def pathways(self, frames: Tensor) -> list[Tensor]:
         """Turn uint8 N x T x H x W x 3 into the model's input."""
@@ -142,6 +158,9 @@ class Classification(Task):
     @functools.cached_property
     def _plan(self) -> Plan:
         return build_plan(self.cfg)
+
+    def _device(self) -> torch.device:
+        return torch.device("cuda" if self.cfg.NUM_GPUS and torch.cuda.is_available() else "cpu")
 
     def _videos_at_once(self) -> int:
         cfg = self.cfg

@@ -13,6 +13,7 @@ from slowvid.meters.metric import Metric
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.multi_label import to_logits
+from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
@@ -55,7 +56,7 @@ class Detection(Classification):
             )
             for number, part in zip(group, parts, strict=True):
                 scores_by_clip[number] = part
-        scores = torch.cat(scores_by_clip)
+        scores = checked_scores(torch.cat(scores_by_clip), nets["model"], self.cfg)
         pictures = self._pictures(clips, boxes) if self.cfg.VAL.NUM_VISUALS else {}
         return Output({"loss": _loss(to_logits(scores), batch)}, {"scores": scores}, pictures)
 
@@ -63,6 +64,13 @@ class Detection(Classification):
         if split == "train":
             return []
         return [FrameMap(self.cfg.MODEL.CLASS_NAMES, self.cfg.AVA.DETECTIONS_FILE)]
+
+    def example_batch(self, clips: Tensor) -> Batch:
+        count, _, height, width, _ = clips.shape
+        boxes = torch.tensor([[0.0, 0.0, width - 1, height - 1]] * count, device=clips.device)
+        counts = {"num_boxes": [1] * count, "mean_boxes": 1}
+        labels = boxes.new_zeros(count, self.cfg.MODEL.NUM_CLASSES)
+        return {"frames": clips, "boxes": boxes, "labels": labels, **counts}
 
     def _classify(self, net: nn.Module, clips: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         numbered = [functional.pad(own, (1, 0), value=number) for number, own in enumerate(boxes)]

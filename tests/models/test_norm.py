@@ -113,6 +113,40 @@ def test_frozen_statistics_survive_train_while_scales_learn():
     assert model.s1_fuse.bn.num_batches_tracked == 1
 
 
+def torchs_norms():
+    return nn.Sequential(nn.BatchNorm2d(4), nn.Flatten(2), nn.BatchNorm1d(4))
+
+
+def test_torchs_norms_stay_frozen_in_a_copy_and_thaw_apart_from_it():
+    model = torchs_norms()
+    freeze_norms(model)
+    twin = pickle.loads(pickle.dumps(copy.deepcopy(model)))
+    freeze_norms(model, False)
+    for net in (model, twin):
+        net.train()(torch.randn(4, 4, 2, 2))
+    assert [int(net[i].num_batches_tracked) for net in (model, twin) for i in (0, 2)] == [
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_torchs_norms_are_split_too():
+    model, x = torchs_norms(), torch.randn(6, 4, 2, 2)
+    expected = [torchs_norms()(x[part::2]) for part in range(2)]
+    set_norm_mode(model, splits=2)
+    assert_close([model(x)[part::2] for part in range(2)], expected)
+    assert model.state_dict().keys() == torchs_norms().state_dict().keys()
+
+
+def test_a_norm_that_cannot_follow_a_key_is_refused():
+    with pytest.raises(UserError, match="cannot be split or synced"):
+        set_norm_mode(nn.BatchNorm2d(4, affine=False), sync="world")
+    with pytest.raises(UserError, match="keeps no statistics"):
+        freeze_norms(nn.BatchNorm2d(4, track_running_stats=False))
+
+
 # Name: the sync mode, each rank's batch size, and the rest of the shape.
 CASES = {
     "pairs": (2, [2, 2, 2, 2], (3, 2, 4, 4)),
