@@ -12,7 +12,7 @@ from slowvid.utils.files import atomic_write, pathmgr
 
 FORMAT_VERSION = 1
 # What a checkpoint says about its weights.
-FACTS = ("cfg", "class_names", "step", "samples_seen", "epoch")
+FACTS = ("cfg", "class_names", "own_keys", "trained_on", "step", "samples_seen", "epoch")
 
 
 def write_checkpoint(path: str, content: dict[str, Any]) -> None:

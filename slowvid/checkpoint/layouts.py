@@ -63,7 +63,7 @@ _LAYOUTS = (
     IMAGENET,
     Layout(
         "a video ResNet of torchvision",
-        ("stem.0.weight", "layer1.0.conv1.1.weight", "fc.weight"),
+        ("stem.0.weight", "layer1.0.conv1.1.weight"),
         ((_CLASSIFIER,),),
         mean=(0.43216, 0.394666, 0.37645),
         std=(0.22803, 0.22145, 0.216989),
@@ -82,6 +82,14 @@ _WRAPPERS = ("", "backbone.", "model.")
 
 def layout_of(weights: Mapping[str, Tensor]) -> Layout | None:
     return next((it for it in _LAYOUTS if all(mark in weights for mark in it.marks)), None)
+
+
+def published_layout(weights: Mapping[str, Tensor]) -> Layout | None:
+    """Return the layout of another library's weights, under any wrapper."""
+    if any("head.projection." in name for name in weights):
+        return None
+    inner = ({k.removeprefix(wrapper): v for k, v in weights.items()} for wrapper in _WRAPPERS)
+    return next(filter(None, map(layout_of, inner)), None)
 
 
 def under_names(weights: Mapping[str, Tensor], wanted: Collection[str]) -> Mapping[str, Tensor]:

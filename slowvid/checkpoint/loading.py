@@ -68,7 +68,7 @@ class Transfer:
 
 def load_fitting(module: nn.Module, weights: Mapping[str, Tensor], adapt: Adaptation) -> Transfer:
     """Load the tensors that fit or that `adapt` can make fit, and leave the rest as they are."""
-    transfer = Transfer(classifier=_classifier(module))
+    transfer = Transfer(classifier=classifier_of(module))
 
     def convert(name: str, value: Tensor, shape: Size) -> Tensor | None:
         fitted, way = adapt(name, value, shape)
@@ -115,7 +115,7 @@ def _converting(
         yield
 
 
-def _classifier(module: nn.Module) -> list[str]:
+def classifier_of(module: nn.Module) -> list[str]:
     """Return the tensors of `head.projection` or, in a user's own model, of a last linear layer."""
     layers = dict(module.named_modules())
     weighted = [name for name, layer in layers.items() if list(layer.parameters(recurse=False))]

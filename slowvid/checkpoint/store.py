@@ -6,6 +6,7 @@ import re
 from typing import Any, Literal
 
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from slowvid.config.fingerprint import values_in
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import PARTIAL_SUFFIX, move, pathmgr
 
@@ -15,6 +16,13 @@ logger = logging.getLogger(__name__)
 Kind = Literal["epoch", "iter", "resume"]
 _KINDS: tuple[Kind, ...] = ("epoch", "iter", "resume")
 _RESUME_POINTS_KEPT = 2  # One to fall back on.
+# Files without `trained_on` took any other field for one that should be high, `mae` too.
+_GUESSED_RIGHT = re.compile(
+    r"err|loss|(\b|_)(acc(uracy)?|auc|m?ap|f1|precision|recall|iou|psnr|ssim)"
+)
+
+#: A checkpoint's path and content.
+Found = tuple[str, dict[str, Any]]
 
 
 class CheckpointStore:
@@ -46,12 +54,22 @@ class CheckpointStore:
         best = [self.best_path] if pathmgr.isfile(self.best_path) else []
         return [path for kind in _KINDS for path in self._paths(kind)] + best
 
-    def newest(self, set_aside: bool = False) -> tuple[str, dict[str, Any]] | None:
-        """Return the path and content of the furthest checkpoint that is whole.
+    def to_score(self, best: bool = True) -> Found | None:
+        """Return the weights that stand for the run: its best if it kept one, else its newest."""
+        if best and pathmgr.isfile(self.best_path):
+            content = read_checkpoint(self.best_path)
+            if is_truly_best(self.best_path, content):
+                return self.best_path, content
+            logger.warning(f"{self.best_path} is passed over: its run guessed which way is better.")
+        return self.newest()
 
-        `set_aside` renames damaged files, so that they do not count among those to keep.
+    def newest(self, fall_back: bool = False) -> Found | None:
+        """Return the path and content of the furthest checkpoint.
+
+        With `fall_back`, damaged files are renamed, so that they do not count among those to keep,
+        and the furthest that is whole is returned.
         """
-        whole: list[tuple[str, dict[str, Any]]] = []
+        whole: list[Found] = []
         damaged = []
         for kind in _KINDS:
             for path in self._paths(kind):
@@ -64,11 +82,19 @@ class CheckpointStore:
             raise UserError(
                 f"Every checkpoint is damaged: {', '.join(damaged)}. Remove them to start afresh."
             )
-        for path in damaged:
-            logger.warning(f"{path} is damaged. Falling back to the newest whole checkpoint.")
-            if set_aside:
+        found = max(whole, key=lambda found: found[1].get("step", 0), default=None)
+        if fall_back:
+            for path in damaged:
+                logger.warning(f"{path} is damaged. Falling back to the newest whole checkpoint.")
                 move(path, f"{path}.damaged")
-        return max(whole, key=lambda found: found[1].get("step", 0), default=None)
+        elif found:
+            renamed = [path for kind in _KINDS for path in self._paths(kind, ".damaged")]
+            if lost := next((it for it in damaged + renamed if _is_later(it, found[1])), None):
+                raise UserError(
+                    f"{lost} is damaged. Start the training command again to replace it, or name "
+                    f"older weights, such as {found[0]} (in a test, as TEST.CHECKPOINT_FILE_PATH)."
+                )
+        return found
 
     def remove_partial_files(self) -> None:
         """Remove what a process left behind when it was killed during a save."""
@@ -79,8 +105,21 @@ class CheckpointStore:
     def _names(self) -> list[str]:
         return pathmgr.ls(self.folder) if pathmgr.isdir(self.folder) else []
 
-    def _paths(self, kind: Kind) -> list[str]:
+    def _paths(self, kind: Kind, suffix: str = "") -> list[str]:
         """Newest first."""
-        pattern = re.compile(rf"{re.escape(self.stem)}_{kind}_(\d+)\.pyth")
+        pattern = re.compile(rf"{re.escape(self.stem)}_{kind}_(\d+)\.pyth{re.escape(suffix)}")
         found = [(int(m[1]), name) for name in self._names() if (m := pattern.fullmatch(name))]
         return [os.path.join(self.folder, name) for _, name in sorted(found, reverse=True)]
+
+
+def is_truly_best(path: str, content: dict[str, Any]) -> bool:
+    if "trained_on" in content:
+        return True
+    values = values_in(str(content.get("cfg")), path)
+    field = str(values.get("TRAIN.BEST_METRIC")).rpartition("/")[2]
+    return values.get("TRAIN.BEST_MODE") != "auto" or bool(_GUESSED_RIGHT.search(field))
+
+
+def _is_later(path: str, than: dict[str, Any]) -> bool:
+    kind, number = re.findall(r"_([a-z]+)_(\d+)\.pyth", path)[-1]
+    return int(number) > (than.get("epoch", -1) + 1 if kind == "epoch" else than.get("step", 0))

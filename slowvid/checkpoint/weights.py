@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 
+from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.layouts import IMAGENET, imagenet_keys, layout_of
-from slowvid.checkpoint.loading import load_fitting, load_strict
+from slowvid.checkpoint.layouts import IMAGENET, imagenet_keys, layout_of, published_layout
+from slowvid.checkpoint.loading import classifier_of, load_fitting, load_strict
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, some_of
 
 __all__ = ["load_strict", "read_weights"]
 
@@ -42,12 +42,46 @@ def weights_in(content: Mapping[str, Any], clear_patterns: Sequence[str] = ()) -
     return weights
 
 
-def load_initial_weights(module: nn.Module, cfg: CfgNode) -> None:
-    """Start a training run from the weights that the config names, if any, and log how they fit."""
-    if not (found := _initial_checkpoint(cfg)):
-        return
-    path, content = found
-    weights = weights_in(content, cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN)
+class Weights(NamedTuple):
+    tensors: dict[str, Tensor]
+    facts: Facts
+
+    @classmethod
+    def of(cls, path: str, content: Mapping[str, Any], clear: Sequence[str] = ()) -> "Weights":
+        tensors = weights_in(content, clear)
+        return cls(tensors, Facts.of(path, content, tensors))
+
+
+def load_trained_weights(module: nn.Module, weights: Weights, class_names: Sequence[Any]) -> None:
+    """Load every tensor, with the classifier's rows in the order of `class_names`."""
+    tensors, facts = weights
+    names = [str(name) for name in class_names]
+    if _are_named_otherwise(facts.class_names, names):
+        rows = {name: value for name, value in tensors.items() if "head.projection." in name}
+        if sorted(names) != sorted(facts.class_names) or not rows:
+            raise UserError(
+                f"{facts.title} has the classes {some_of(facts.class_names)}, not "
+                f"{some_of(names)}. Leave out MODEL.CLASS_NAMES and DATA.CLASS_FILE, or give the "
+                "weights' own names in them."
+            )
+        tensors = tensors | _rows_by_name(rows, facts.class_names, names)
+    load_strict(module, tensors, facts.path)
+
+
+def initial_weights(cfg: CfgNode) -> Weights | None:
+    """Return the weights that the config starts a training run from, if any."""
+    found = _initial_checkpoint(cfg)
+    return Weights.of(*found, cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN) if found else None
+
+
+def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> None:
+    """Load what fits, and log how it does."""
+    weights, path = dict(start.tensors), start.facts.title
+    old, new = start.facts.class_names, [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if _are_named_otherwise(old, new):
+        by_class = (it for it in classifier_of(module) if it in weights)
+        rows = {it: weights.pop(it) for it in by_class if weights[it].shape[:1] == (len(old),)}
+        weights |= _rows_by_name(rows, old, new) if set(new) <= set(old) else {}
     adaptation = Adaptation(
         inflate_single_frames=cfg.TRAIN.CHECKPOINT_INFLATE,
         stem_taps=cfg.TRAIN.CHECKPOINT_STEM_TAPS,
@@ -66,22 +100,21 @@ def load_initial_weights(module: nn.Module, cfg: CfgNode) -> None:
         )
     level = logging.INFO if transfer.is_whole else logging.WARNING
     logger.log(level, f"Starting from the weights in {path}.{transfer.describe()}")
-    warn_of_other_input(weights, path, cfg)
+    if cfg.RESNET.STRIDE_1X1 and published_layout(weights) is IMAGENET:
+        logger.warning(f"{path} is {IMAGENET.title}, which expects RESNET.STRIDE_1X1 False.")
 
 
-def warn_of_other_input(weights: Mapping[str, Tensor], path: str, cfg: CfgNode) -> None:
-    """Point out settings that no shape betrays, but that the weights have learnt without."""
-    if not (layout := layout_of(weights)):
-        return
-    mends = [
-        f"DATA.{key} {list(values)}"
-        for key, values in (("MEAN", layout.mean), ("STD", layout.std))
-        if not np.allclose(cfg.DATA[key], values, atol=1e-3)
-    ]
-    if layout is IMAGENET and cfg.RESNET.STRIDE_1X1:
-        mends.append("RESNET.STRIDE_1X1 False")
-    if mends:
-        logger.warning(f"{path} is {layout.title}, which expects {', '.join(mends)}.")
+def _are_named_otherwise(old: Sequence[str], new: Sequence[str]) -> bool:
+    """Classes that are mere numbers can only be named by position."""
+    are_numbers = list(old) == [str(number) for number in range(len(old))]
+    return bool(new) and list(old) != list(new) and not (are_numbers and set(old) != set(new))
+
+
+def _rows_by_name(
+    rows: Mapping[str, Tensor], old: Sequence[str], new: Sequence[str]
+) -> dict[str, Tensor]:
+    places = {name: place for place, name in enumerate(old)}
+    return {key: value[[places[name] for name in new]] for key, value in rows.items()}
 
 
 def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:

@@ -11,6 +11,9 @@ from yacs.config import CfgNode
 
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
+from slowvid.config.defaults.models import model_name
+from slowvid.config.fingerprint import shareable
+from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import Schema, flatten, get_key, plain, set_key
 from slowvid.config.sources import (
     Setting,
@@ -27,6 +30,7 @@ from slowvid.utils.plugins import import_plugin
 _NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
 _CODE_KEYS = ("PROJECTS", "METRICS", "HOOKS")
 _SHIPPED_PROJECT = re.compile(r"slowvid\.projects\.[a-z]\w*")
+_BUILT_IN_MODELS = ("resnet", "slowfast", "x3d", "mvit", "r3d18", "r2plus1d18", "contrastivemodel")
 
 
 def load_config(path: str | os.PathLike[str], overrides: Sequence[Any] = ()) -> CfgNode:
@@ -46,13 +50,49 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     passed_over = [_apply(cfg, schema, setting) for setting in last.values()]
     compat.give_notice([setting for setting in passed_over if setting])
     compat.translate(cfg)
+    record_origins(cfg, settings)
+    _give_own_model_all_frames(cfg, settings)
+    _check(cfg, modules)
+    return cfg
 
+
+def with_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode:
+    """Return a checked copy with these values by dotted key. `origin` names them in messages."""
+    cfg = cfg.clone()
+    if values:
+        schema, modules = _schema_of(cfg.PROJECTS)
+        for key, value in values.items():
+            set_key(cfg, key, schema.convert(key, Setting(key, value, str(value), origin)))
+        record_as_default(cfg, values)
+        try:
+            _check(cfg, modules)
+        except UserError as error:
+            raise UserError(f"With the values that {origin} was trained with: {error}") from None
+    return cfg
+
+
+def users_keys(cfg: CfgNode) -> set[str]:
+    """Return the keys that the user's own modules declare."""
+    shipped = [name for name in cfg.PROJECTS if _SHIPPED_PROJECT.fullmatch(name)]
+    return _schema_of(cfg.PROJECTS)[0].defaults.keys() - _schema_of(shipped)[0].defaults.keys()
+
+
+def _give_own_model_all_frames(cfg: CfgNode, settings: Sequence[Setting]) -> None:
+    """`MODEL.ARCH slowfast` counts for a user's model only if it was written for that model."""
+    sources = [it.origin.rpartition(", line ")[0] for it in settings]
+    last = {it.key: sources.index(source) for it, source in zip(settings, sources, strict=True)}
+    is_inherited = last.get("MODEL.ARCH", -1) < last.get("MODEL.MODEL_NAME", 0)
+    if is_inherited and cfg.MODEL.ARCH == "slowfast" and model_name(cfg) not in _BUILT_IN_MODELS:
+        cfg.MODEL.ARCH = "single"
+        record_as_default(cfg, ["MODEL.ARCH"])
+
+
+def _check(cfg: CfgNode, modules: Sequence[ModuleType]) -> None:
     checks = [module.check_config for module in modules if hasattr(module, "check_config")]
     for name in ["", *cfg.SETS]:
         variant, where = config_for_set(cfg, name), f"In SETS.{name}: " if name else ""
         if problems := [where + problem for check in checks for problem in check(variant)]:
             raise UserError("\n".join(problems))
-    return cfg
 
 
 def stored_config(text: str, path: str, overrides: Sequence[Any] = ()) -> CfgNode:
@@ -88,6 +128,15 @@ def config_for_net(cfg: CfgNode, name: str) -> CfgNode:
 def dump_config(cfg: CfgNode) -> str:
     """Return YAML that `load_config` reads back to an equal config."""
     return to_yaml(plain(cfg))
+
+
+def stored_text(cfg: CfgNode) -> str:
+    """Like `dump_config`, for the files that people pass on: without the secrets of URLs."""
+    return to_yaml(shareable(plain(cfg)))
+
+
+def _schema_of(projects: Sequence[str]) -> tuple[Schema, list[ModuleType]]:
+    return _schema({it.key: it for it in override_settings(["PROJECTS", list(projects)])})
 
 
 def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:

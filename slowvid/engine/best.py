@@ -3,21 +3,54 @@
 import math
 from collections.abc import Sequence
 
+from slowvid.engine.evaluation import Evaluation
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.types import Record
+
+# For the fields of tasks, and of metrics that state no direction.
+_USUAL_WORDS = {
+    **dict.fromkeys(("loss", "err", "error", "mae", "mse", "rmse"), "min"),
+    **dict.fromkeys(("acc", "accuracy", "auc", "ap", "map", "precision", "recall", "f1"), "max"),
+    **dict.fromkeys(("iou", "psnr", "ssim"), "max"),
+}
+_STATEMENTS = {"lower_is_better": "min", "higher_is_better": "max"}
 
 
 class BestScores:
     """`metric` is `field` of the first set, or `set/field`; empty to choose no checkpoint."""
 
-    def __init__(self, metric: str, mode: str, set_names: Sequence[str]) -> None:
-        self.set_name, _, self.field = metric.rpartition("/")
-        if self.set_name and self.set_name not in set_names:
-            raise UserError(f"TRAIN.BEST_METRIC: {self.set_name!r} is not in VAL.SETS.")
-        self.set_name = self.set_name or next(iter(set_names), "")
-        is_error = "err" in self.field or "loss" in self.field
-        self.sign = 1 if mode == "min" or (mode == "auto" and is_error) else -1
+    def __init__(self, metric: str, mode: str, sets: Sequence[Evaluation]) -> None:
+        name, _, self.field = metric.rpartition("/")
+        #: The set that decides.
+        self.judge = next((it for it in sets if metric and name in ("", it.name)), None)
+        if metric and not self.judge:
+            raise UserError(f"TRAIN.BEST_METRIC: {name!r} is not in VAL.SETS.")
+        metrics = self.judge.meter.metrics if self.judge else ()
+        self._stated = {
+            direction
+            for statement, direction in _STATEMENTS.items()
+            if any(self.field in getattr(it, statement, ()) for it in metrics)
+        }
+        usual = {_USUAL_WORDS[it] for it in self.field.lower().split("_") if it in _USUAL_WORDS}
+        self._modes = (self._stated or usual) if mode == "auto" else {mode}
         self.lowest: dict[str, float] = {}  # Saved in checkpoints.
+
+    def check_field(self, fields: Record) -> None:
+        """Refuse a name that cannot work, given the fields of a validation before training."""
+        # A field that a metric states may need training first, as a kNN monitor's does.
+        if (self.field in fields or not self._stated) and self._value(fields) is None:
+            raise UserError(
+                f"TRAIN.BEST_METRIC: {self.field} is undefined on the validation set, as when "
+                "that lacks a class. Add videos to it, or choose another field."
+            )
+
+    def check_direction(self) -> None:
+        if self.judge and len(self._modes) != 1:
+            raise UserError(
+                f"TRAIN.BEST_METRIC: no metric says whether a lower or a higher {self.field} is "
+                "better. Set TRAIN.BEST_MODE min or max, or list the field in its metric's "
+                "`lower_is_better` or `higher_is_better`."
+            )
 
     def least_errors(self, set_name: str, fields: Record) -> Record:
         """Return `min_top1_err` and the like, this validation included."""
@@ -27,15 +60,22 @@ class BestScores:
         return {f"min_{name}": self.lowest[f"{set_name}/{name}"] for name in errors}
 
     def is_new_best(self, set_name: str, fields: Record) -> bool:
-        if not self.field or set_name != self.set_name:
+        if not self.judge or set_name != self.judge.name or (value := self._value(fields)) is None:
             return False
-        if self.field not in fields:
+        sign = 1 if self._modes == {"min"} else -1
+        return self._is_lowest(f"best {sign} {set_name}/{self.field}", sign * value)
+
+    def forget_best(self) -> None:
+        self.lowest = {key: it for key, it in self.lowest.items() if not key.startswith("best ")}
+
+    def _value(self, fields: Record) -> float | None:
+        numbers = [name for name, it in fields.items() if isinstance(it, int | float | None)]
+        if self.field not in numbers:
             raise UserError(
-                f"TRAIN.BEST_METRIC: validation has no {self.field!r}."
-                f"{did_you_mean(self.field, fields)} It has {', '.join(fields)}."
+                f"TRAIN.BEST_METRIC: validation has no number named {self.field!r}."
+                f"{did_you_mean(self.field, numbers)} It has {', '.join(numbers)}."
             )
-        value, key = fields[self.field], f"best {self.sign} {set_name}/{self.field}"
-        return value is not None and self._is_lowest(key, self.sign * value)
+        return fields[self.field]
 
     def _is_lowest(self, key: str, value: float) -> bool:
         is_lowest = value < self.lowest.setdefault(key, math.inf)

@@ -4,67 +4,63 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import yaml
-
-from slowvid.config import CfgNode, dump_config
-from slowvid.config.schema import flatten
+from slowvid.config import CfgNode
+from slowvid.config import fingerprint as keys
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
-MODEL_KEYS = ("MODEL", "RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT", "DETECTION")
 # A change to one of these makes the saved weights, optimizers or place in the data meaningless.
 _FIXED_KEYS = (
-    *MODEL_KEYS,
-    "TASK_NAME",
-    "RNG_SEED",
-    "TRAIN.WORKFLOW",
-    "TRAIN.MAX_SAMPLES",
-    "SOLVER.OPTIMIZING_METHOD",
+    *keys.MODEL_KEYS,
+    *keys.TASK_KEYS,
+    *keys.COLOUR_KEYS,
+    *("RNG_SEED", "TRAIN.WORKFLOW", "TRAIN.MAX_SAMPLES", "SOLVER.OPTIMIZING_METHOD"),
+    *(f"TRAIN.CHECKPOINT_{key}" for key in ("INFLATE", "STEM_TAPS", "IN_INIT")),
 )
-# They change nothing about a network's function at evaluation.
-_FREE_KEYS = ("MODEL.ACT_CHECKPOINT", "MODEL.DROPOUT_RATE", "MODEL.FP16_ALLREDUCE")
+# Any other key is part of the experiment, so finished weights cannot stand for a change to it.
+_NOT_OF_THE_EXPERIMENT = (
+    *keys.VIEW_KEYS,
+    *("TEST", "VAL", "METRICS", "HOOKS", "TOP_K", "TENSORBOARD", "DATA_LOADER"),
+    *("LOG_PERIOD", "LOG_UNIT", "LOG_MODEL_INFO", "NUM_GPUS", "NUM_PROCS", "NUM_SHARDS"),
+    *("DIST_BACKEND", "DIST_TIMEOUT", "FIND_UNUSED_PARAMETERS", "MODEL.ACT_CHECKPOINT"),
+    *("COMPILE", "CHANNELS_LAST", "CUDNN_BENCHMARK", "DATA.SKIP_MISSING", "DATA.ALLOW_OVERLAP"),
+    *(f"TRAIN.{name}_{part}" for name in ("CHECKPOINT", "VISUAL") for part in ("PERIOD", "UNIT")),
+    *("TRAIN.EVAL_PERIOD", "TRAIN.EVAL_UNIT", "TRAIN.EVAL_START", "TRAIN.CHECKPOINT_MINUTES"),
+    *("TRAIN.KEEP_LAST", "TRAIN.AUTO_RESUME"),
+    "TRAIN.BATCH_SIZE",  # The global batch is compared instead.
+)
 _OF_THE_MACHINE = ("SHARD_ID", "INIT_METHOD", "NUM_WORKERS", "PIN_MEMORY", "PREFETCH_FACTOR")
-_PLACES = {"PATH", "DIR", "FILE", "LIST"}  # Words in the keys that say where something lies.
 _PLUGINS = ("PROJECTS", "METRICS", "HOOKS")
 
 
-def differences(old_yaml: str, new_yaml: str) -> dict[str, tuple[Any, Any]]:
-    """Return (old, new) by key. Where files lie, and how they are loaded, is left out."""
-    old, new = (_portable(yaml.safe_load(text)) for text in (old_yaml, new_yaml))
-    return {key: (old[key], new[key]) for key in new if key in old and old[key] != new[key]}
-
-
 def check_same_on_all_ranks(cfg: CfgNode) -> None:
-    configs = du.all_gather_unaligned(dump_config(cfg))
-    for rank, config in enumerate(configs):
-        if config != configs[0] and (found := differences(configs[0], config)):
+    first, *others = du.all_gather_unaligned(_portable(keys.values_of(cfg)))
+    for rank, values in enumerate(others, 1):
+        if found := [key for key, ours in values.items() if first.get(key, ours) != ours]:
             shard = rank // du.get_local_size()
-            details = some_of(
-                f"{key} is {ours!r}, not {first!r}" for key, (first, ours) in found.items()
-            )
+            details = some_of(f"{key} is {values[key]!r}, not {first[key]!r}" for key in found)
             raise UserError(f"Shard {shard} has another config than shard 0: {details}.")
 
 
-def check_resumable(path: str, saved_yaml: str, cfg: CfgNode, task_keys: Sequence[str]) -> None:
-    """Refuse a change that makes the resume meaningless, and mention any other."""
-    changes = differences(saved_yaml, dump_config(cfg))
-    if refused := _describe(changes, [*_FIXED_KEYS, *task_keys]):
+def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequence[str]) -> None:
+    """Refuse a change that makes the resume meaningless."""
+    old, new = _portable(saved), _portable(keys.values_of(cfg))
+    fixed = keys.select(new, [*_FIXED_KEYS, *task_keys], but=keys.FREE_KEYS)
+    if refused := keys.describe_changes(old, fixed):
         raise cannot_resume(path, refused)
-    if changes:
-        logger.warning(f"The config differs from the checkpoint's: {_describe(changes)}.")
 
 
-def warn_of_other_model(path: str, saved_yaml: str, cfg: CfgNode) -> None:
-    """Some keys change what a network computes without changing the shape of any weight."""
-    if changed := describe_differences(saved_yaml, dump_config(cfg), MODEL_KEYS):
-        logger.warning(f"{path} was trained with another model config: {changed}.")
-
-
-def describe_differences(old_yaml: str, new_yaml: str, under: Sequence[str]) -> str:
-    """Say what has changed under these keys or sections, if anything has."""
-    return _describe(differences(old_yaml, new_yaml), under)
+def check_effect(path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool) -> None:
+    """Refuse a change that no step would act on, and mention any other."""
+    old, new = _portable(saved), _portable(keys.values_of(cfg))
+    trained = {name for name, _ in cfg.TRAIN.WORKFLOW}
+    others = [*_NOT_OF_THE_EXPERIMENT, *(f"SETS.{it}" for it in cfg.SETS if it not in trained)]
+    if is_finished and (idle := keys.describe_changes(old, keys.select(new, new, but=others))):
+        raise no_step_left(path, idle)
+    if changes := keys.describe_changes(old, new):
+        logger.warning(f"The config differs from the checkpoint's: {changes}.")
 
 
 def cannot_resume(path: str, reason: str) -> UserError:
@@ -74,21 +70,21 @@ def cannot_resume(path: str, reason: str) -> UserError:
     )
 
 
-def _describe(changes: Mapping[str, tuple[Any, Any]], under: Sequence[str] | None = None) -> str:
-    prefixes = tuple(f"{key}." for key in under or ())
-    return some_of(
-        f"{key} was {str(old)[:80]} and is {str(new)[:80]}"
-        for key, (old, new) in changes.items()
-        if under is None or (f"{key}.".startswith(prefixes) and key not in _FREE_KEYS)
+def no_step_left(path: str, changes: str) -> UserError:
+    return UserError(
+        f"The run in OUTPUT_DIR has finished, with {path}, so no step would act on this: "
+        f"{changes}. For a new run, choose another OUTPUT_DIR. To train on, raise "
+        "SOLVER.MAX_EPOCH. To test these weights, set TRAIN.ENABLE False."
     )
 
 
-def _portable(tree: Mapping[str, Any]) -> dict[str, Any]:
-    values = {}
-    for key, value in flatten(tree):
+def _portable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out where files lie, and how they are loaded."""
+    portable = {}
+    for key, value in values.items():
         leaf = key.rpartition(".")[2]
         if leaf in _PLUGINS:
-            values[key] = [name.rpartition("/")[2] for name in value]
-        elif leaf not in _OF_THE_MACHINE and _PLACES.isdisjoint(leaf.split("_")):
-            values[key] = value
-    return values
+            portable[key] = [str(name).rpartition("/")[2] for name in value]
+        elif leaf not in _OF_THE_MACHINE and not keys.is_place(key):
+            portable[key] = value
+    return portable

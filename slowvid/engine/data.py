@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.datasets import Dataset
+from slowvid.datasets.catalog.classes import numbers_as_names
 from slowvid.engine.recipes import refuse_idle_recipes
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, some_of
 
 
 def set_names(cfg: CfgNode, split: str) -> list[str]:
@@ -27,13 +28,27 @@ def build_sets(cfg: CfgNode, split: str) -> dict[str, Dataset]:
         if split == "train":
             refuse_idle_recipes(own_cfg, task, datasets[name])
         adopt_classes(cfg, datasets[name].class_names)
+        _check_classes(cfg, datasets[name], f"{name} {split}".strip())
     return datasets
 
 
 def adopt_classes(cfg: CfgNode, class_names: Sequence[str]) -> None:
     if class_names and not cfg.MODEL.CLASS_NAMES and cfg.MODEL.NUM_CLASSES in (0, len(class_names)):
         cfg.MODEL.CLASS_NAMES = [str(name) for name in class_names]
-        cfg.MODEL.NUM_CLASSES = len(class_names)
+    cfg.MODEL.NUM_CLASSES = cfg.MODEL.NUM_CLASSES or len(cfg.MODEL.CLASS_NAMES)
+
+
+def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
+    """Labels are positions, so under other names they would mean other classes."""
+    ours, theirs = (
+        [str(name) for name in it] for it in (cfg.MODEL.CLASS_NAMES, dataset.class_names)
+    )
+    are_unnamed = any(it == numbers_as_names(len(it)) for it in (ours, theirs))
+    if ours != theirs and not are_unnamed:
+        raise UserError(
+            f"The {title} set has the classes {some_of(theirs)}, but the model {some_of(ours)}. "
+            f"{type(dataset).__name__} must number its labels as MODEL.CLASS_NAMES does."
+        )
 
 
 def agreed_fingerprints(split: str, datasets: Mapping[str, Dataset]) -> dict[str, str]:

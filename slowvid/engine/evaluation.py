@@ -1,12 +1,17 @@
 """One validation or test set, ready to be evaluated any number of times."""
 
+import functools
+import hashlib
 import os
 from typing import Any
+
+import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
+from slowvid.datasets.identity import identify_together
 from slowvid.datasets.loader import Loader
 from slowvid.datasets.samplers import eval_items, eval_requests
 from slowvid.engine.precision import Precision
@@ -15,7 +20,7 @@ from slowvid.meters.meter import Meter
 from slowvid.meters.tally import Tally
 from slowvid.tasks import Task, build_task
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import inert_path, write_csv
 from slowvid.utils.plugins import import_class
 
@@ -45,6 +50,7 @@ class Evaluation:
         self.loader = Loader([dataset], cfg, split, precision.device)
         self.log_every = cfg.LOG_PERIOD if split == "val" and cfg.LOG_UNIT == "step" else 0
         self.output_dir = cfg.OUTPUT_DIR
+        self.allows_overlap = cfg.DATA.ALLOW_OVERLAP
 
         def option(key: str) -> Any:
             return split_option(cfg, split, key)
@@ -72,9 +78,20 @@ class Evaluation:
         """The fields that tell this set's records from others'."""
         return {"set": self.name} if self.name else {}
 
+    @functools.cached_property
+    def identities(self) -> np.ndarray:
+        """Those of the items' videos. The first use is a collective."""
+        return identify_together(lambda i: self.dataset.media(self.items[i]), len(self.items))
+
+    def digest(self) -> str:
+        """Return what tells these videos, with their labels, from any others."""
+        content = self.dataset.fingerprint().encode() + self.identities[:, 0].tobytes()
+        return hashlib.sha256(content).hexdigest()[:12]
+
     def save_results(self, total: Tally) -> str:
         """Write a row per video, and any files of the metrics' own. Return the table's path."""
-        columns: dict[str, Any] = {"video": [inert_path(self.dataset.name(i)) for i in total.ids]}
+        names = (without_secrets(self.dataset.name(index)) for index in total.ids)
+        columns: dict[str, Any] = {"video": list(map(inert_path, names))}
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
             if isinstance(metric, Metric):
                 columns.update(metric.columns(table))

@@ -14,12 +14,14 @@ from slowvid.config import CfgNode, config_for_set
 from slowvid.engine import output
 from slowvid.engine.cluster.membership import membership
 from slowvid.engine.comparison import check_same_on_all_ranks
-from slowvid.engine.data import adopt_classes, agreed_fingerprints, build_sets
+from slowvid.engine.data import agreed_fingerprints, build_sets
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
+from slowvid.engine.overlap import keep_split_of
 from slowvid.engine.precision import Precision, configure_device, number_format
-from slowvid.engine.testing import checkpoint_to_test, test
+from slowvid.engine.start import Start
+from slowvid.engine.testing import test, weights_to_test
 from slowvid.engine.training import train
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
@@ -50,10 +52,21 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
             f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}."
         )
         check_same_on_all_ranks(cfg)
+        precision = configure_device(cfg, device)
+        if cfg.TRAIN.ENABLE:
+            start = Start(cfg)
+            cfg = start.configure(cfg)
+        else:
+            tested = weights_to_test(cfg)
+            cfg = tested.weights.facts.for_scoring(cfg)
+            keep_split_of(tested.weights.facts, cfg)
         run = Run(build_hooks(cfg), stop)
         for hook in run.hooks:
             stack.callback(hook.close)
-        _train_and_test(cfg, run, configure_device(cfg, device))
+        if cfg.TRAIN.ENABLE:
+            _train_and_test(cfg, run, precision, start)
+        else:
+            test(cfg, run, _test_sets(cfg, precision), tested)
 
 
 @contextlib.contextmanager
@@ -72,24 +85,24 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
         raise
 
 
-def _train_and_test(cfg: CfgNode, run: Run, precision: Precision) -> None:
-    checkpoint = None
-    if cfg.TRAIN.ENABLE:
-        training_sets = build_sets(cfg, "train")
-        validation_sets = _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else []
-    else:
-        checkpoint = checkpoint_to_test(cfg)
-        adopt_classes(cfg, checkpoint.get("class_names", ()))
-    testing = dataclasses.replace(precision, dtype=number_format(cfg, "TEST", precision.device))
-    test_sets = _evaluations(cfg, "test", testing) if cfg.TEST.ENABLE else []
-    if cfg.TRAIN.ENABLE:
-        train(cfg, run, precision, training_sets, validation_sets)
-        run.nets = {}
-        gc.collect()  # Frees the trainer's GPU memory for the test.
-    else:
-        du.on_master(lambda: output.save_config(cfg))
+def _train_and_test(cfg: CfgNode, run: Run, precision: Precision, start: Start) -> None:
+    training_sets = build_sets(cfg, "train")
+    validation_sets = _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else []
+    test_sets = _test_sets(cfg, precision) if cfg.TEST.ENABLE else []
+    train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
+    run.nets = {}
+    gc.collect()  # Frees the trainer's GPU memory for the test.
     if cfg.TEST.ENABLE:
-        test(cfg, run, testing, test_sets, checkpoint or checkpoint_to_test(cfg))
+        tested = weights_to_test(cfg)
+        if cfg.TEST.CHECKPOINT_FILE_PATH:  # They may be any run's.
+            cfg = tested.weights.facts.for_scoring(cfg)
+            test_sets = _test_sets(cfg, precision)
+        test(cfg, run, test_sets, tested)
+
+
+def _test_sets(cfg: CfgNode, precision: Precision) -> list[Evaluation]:
+    dtype = number_format(cfg, "TEST", precision.device)
+    return _evaluations(cfg, "test", dataclasses.replace(precision, dtype=dtype))
 
 
 def _evaluations(cfg: CfgNode, split: str, precision: Precision) -> list[Evaluation]:

@@ -7,21 +7,28 @@ import itertools
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 from slowvid.checkpoint.store import CheckpointStore
-from slowvid.config import CfgNode, dump_config
+from slowvid.config import CfgNode
+from slowvid.config.loading import stored_text
+from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.pictures import TRAIN_FOLDER, VAL_FOLDER
-from slowvid.engine.hooks.records import EVALUATIONS_FILE, METRICS_FILE, tensorboard_folder
+from slowvid.engine.hooks.records import (
+    EVALUATIONS_FILE,
+    METRICS_FILE,
+    read_record,
+    tensorboard_folder,
+)
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write, is_local, move, pathmgr
+from slowvid.utils.files import atomic_write, is_local, move, pathmgr, read_text
+from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
 
 LOG_FILE = "stdout.log"
-CONFIG_FILE = "resolved_config.yaml"
-TEST_CONFIG_FILE = "resolved_test_config.yaml"
+_TEST_FILES = ("test_predictions", TEST_CONFIG_FILE, "report.html", "detections")
 
 
 @contextlib.contextmanager
@@ -57,7 +64,7 @@ def _lock(file: TextIO, folder: str) -> None:
 def save_config(cfg: CfgNode) -> None:
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:
-        file.write(dump_config(cfg))
+        file.write(stored_text(cfg))
 
 
 def set_earlier_run_aside(cfg: CfgNode, store: CheckpointStore) -> None:
@@ -72,18 +79,47 @@ def set_earlier_run_aside(cfg: CfgNode, store: CheckpointStore) -> None:
                 "fresh start would move aside. Choose another OUTPUT_DIR."
             )
     if pathmgr.isfile(os.path.join(folder, METRICS_FILE)):
-        paths += _files(folder, METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, "test_predictions")
+        paths += _files(folder, METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, *_TEST_FILES)
         paths += _files(os.path.join(folder, TRAIN_FOLDER), "iter_")
         paths += _files(tensorboard_folder(cfg), "events.out.tfevents")
         if is_local(folder) and os.path.isdir(os.path.join(folder, VAL_FOLDER)):
             paths.append(os.path.join(folder, VAL_FOLDER))
     if paths:
-        names = (os.path.join(folder, f"earlier_run_{number}") for number in itertools.count(1))
-        aside = next(name for name in names if not pathmgr.exists(name))
-        for path in paths:
-            if not (inside := os.path.relpath(path, folder)).startswith(".."):
-                move(path, os.path.join(aside, inside))
+        aside = _move_aside(paths, folder, "earlier_run")
         logger.warning(f"This run starts afresh. An earlier run's files were moved to {aside}.")
+
+
+def make_room_for_test(cfg: CfgNode, sets: Mapping[str, tuple[str, int]]) -> None:
+    """Move a test of other videos aside. `sets` gives each set's digest and number of videos."""
+    folder, path = cfg.OUTPUT_DIR, os.path.join(cfg.OUTPUT_DIR, METRICS_FILE)
+    lines = read_text(path).splitlines(keepends=True) if pathmgr.isfile(path) else []
+    tests = {line: it for line in lines if (it := read_record(line)).get("_type") == "test_final"}
+
+    def is_of_others(record: Record) -> bool:
+        count = record.get("num_videos", 0) + record.get("num_skipped", 0)
+        digest, expected = sets.get(record.get("set", ""), (record.get("videos_digest"), count))
+        return record.get("videos_digest", digest) != digest or count != expected
+
+    if any(map(is_of_others, tests.values())):
+        pickle = filter(None, [cfg.TEST.SAVE_RESULTS_PATH])
+        aside = _move_aside(_files(folder, *_TEST_FILES, *pickle), folder, "earlier_test")
+        for place, is_test in ((aside, True), (folder, False)):
+            with atomic_write(os.path.join(place, METRICS_FILE), "w") as file:
+                file.writelines(line for line in lines if (line in tests) == is_test)
+        logger.warning(f"An earlier test was of other videos. Its results were moved to {aside}.")
+    if not cfg.TRAIN.ENABLE:
+        save_config(cfg)
+    elif pathmgr.isfile(outdated := os.path.join(folder, TEST_CONFIG_FILE)):
+        pathmgr.rm(outdated)
+
+
+def _move_aside(paths: Sequence[str], folder: str, stem: str) -> str:
+    names = (os.path.join(folder, f"{stem}_{number}") for number in itertools.count(1))
+    aside = next(name for name in names if not pathmgr.exists(name))
+    for path in paths:
+        if not (inside := os.path.relpath(path, folder)).startswith(".."):
+            move(path, os.path.join(aside, inside))
+    return aside
 
 
 def _files(folder: str, *prefixes: str) -> list[str]:

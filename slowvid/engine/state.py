@@ -1,18 +1,23 @@
 """Saving a training run, and putting it back exactly as it was."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from slowvid.checkpoint.files import write_checkpoint
-from slowvid.checkpoint.store import CheckpointStore, Kind
+from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from slowvid.checkpoint.store import CheckpointStore, Kind, is_truly_best
 from slowvid.checkpoint.weights import load_strict, weights_in
-from slowvid.config import CfgNode, dump_config
-from slowvid.engine.comparison import cannot_resume, check_resumable
+from slowvid.config import CfgNode
+from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
+from slowvid.config.loading import stored_text
+from slowvid.engine.comparison import cannot_resume, check_effect, check_resumable, no_step_left
+from slowvid.engine.provenance import Provenance
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import move, pathmgr
 from slowvid.utils.tensors import to_cpu
 
 if TYPE_CHECKING:
@@ -27,8 +32,12 @@ class RunState:
     `data` describes the stream of samples, which a resume must not change.
     """
 
-    def __init__(self, trainer: "Trainer", cfg: CfgNode, data: Mapping[str, Any]) -> None:
-        self.trainer, self.cfg, self.data = trainer, cfg, dict(data)
+    def __init__(
+        self, trainer: "Trainer", cfg: CfgNode, data: Mapping[str, Any], provenance: Provenance
+    ) -> None:
+        self.trainer, self.cfg, self.data, self.provenance = trainer, cfg, dict(data), provenance
+        judge = trainer.best.judge
+        self._judged_on = judge.digest() if judge else ""
         self.store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, cfg.TRAIN.KEEP_LAST)
         self.saved_step = 0
         self.saved_at = time.monotonic()
@@ -52,7 +61,28 @@ class RunState:
         return self.store.save("resume", clock.step + 1, content)
 
     def save_best(self, clock: Clock) -> None:
-        du.on_master(lambda: write_checkpoint(self.store.best_path, self._weights(clock)))
+        more = {"judged_on": self._judged_on}
+        du.on_master(lambda: write_checkpoint(self.store.best_path, self._weights(clock) | more))
+
+    def drop_outdated_best(self) -> None:
+        """On a resume: weights that were best by another rule, or on other videos, are no more."""
+
+        def is_outdated() -> bool:
+            if not pathmgr.isfile(path := self.store.best_path):
+                return True
+            with contextlib.suppress(DamagedCheckpoint):
+                content = read_checkpoint(path)
+                rule = select(values_of(self.cfg), ("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"))
+                is_same = content.get("judged_on", self._judged_on) == self._judged_on
+                is_same &= not describe_changes(values_in(content["cfg"], path), rule)
+                if is_same and is_truly_best(path, content):
+                    return False
+            move(path, aside := path.replace("_best.pyth", f"_best_to_{self.saved_step}.pyth"))
+            logger.warning(f"The best weights are chosen anew. The earlier ones are now {aside}.")
+            return True
+
+        if du.on_master(is_outdated):
+            self.trainer.best.forget_best()
 
     def restore(self, path: str, content: Mapping[str, Any]) -> int:
         """Load a checkpoint on every rank, and return its step."""
@@ -60,7 +90,9 @@ class RunState:
         if "resume" not in content:
             return self._restore_pyslowfast(path, content)
         state, step = content["resume"], content["step"]
-        check_resumable(path, content["cfg"], self.cfg, stepper.task.fixed_keys)
+        saved, is_finished = values_in(content["cfg"], path), step == trainer.timeline.num_steps
+        fixed = [*stepper.task.fixed_keys, *self.provenance.own_keys]
+        check_resumable(path, saved, self.cfg, fixed)
         for name, value in self.data.items():
             if state["data"].get(name) != value:
                 raise cannot_resume(path, f"{name} was {state['data'].get(name)} and is {value}")
@@ -68,6 +100,9 @@ class RunState:
             raise cannot_resume(path, "SOLVER.MAX_EPOCH or MAX_ITER now ends the run before it")
         if trainer.timeline.samples_in(step) != content["samples_seen"]:
             raise cannot_resume(path, "the batch sizes of the steps already taken have changed")
+        if is_finished and self.provenance.changes:
+            raise no_step_left(path, some_of(self.provenance.changes))
+        check_effect(path, saved, self.cfg, is_finished)
 
         load_strict(stepper.eval_nets[stepper.main], content["model_state"], path)
         for name, net in stepper.nets.items():
@@ -105,7 +140,8 @@ class RunState:
             "epoch": clock.epoch if clock.ends_epoch else clock.epoch - 1,
             "step": clock.step + 1,
             "samples_seen": self.trainer.run.samples_seen,
-            "cfg": dump_config(self.cfg),
+            "cfg": stored_text(self.cfg),
+            **self.provenance.facts(),
             "class_names": list(self.cfg.MODEL.CLASS_NAMES),
         }
 
@@ -116,6 +152,7 @@ class RunState:
         state = {
             **to_cpu(trainer.stepper.state_dict()),
             "data": self.data,
+            **self.provenance.state_dict(),
             "meters": meters,
             "best": trainer.best.lowest,
             "hooks": {type(hook).__name__: to_cpu(hook.state_dict()) for hook in trainer.run.hooks},

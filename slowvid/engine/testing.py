@@ -1,32 +1,44 @@
 """Testing one set of weights, which must fit the model whole."""
 
 import logging
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from slowvid.checkpoint.files import FACTS, read_checkpoint
+from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
-from slowvid.checkpoint.weights import load_strict, warn_of_other_input, weights_in
+from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
-from slowvid.engine.comparison import warn_of_other_model
+from slowvid.config.origins import origin_of
+from slowvid.config.watching import watched
+from slowvid.engine import output
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.loops import eval_epoch
-from slowvid.engine.precision import Precision
-from slowvid.engine.reports import evaluation_fields
+from slowvid.engine.overlap import listed_for_training, refuse_overlap, trained_on
+from slowvid.engine.reports import evaluation_fields, result_summary
 from slowvid.tasks import build_task
+from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import UserError, some_of, without_secrets
 
 logger = logging.getLogger(__name__)
 
 
-def checkpoint_to_test(cfg: CfgNode) -> dict[str, Any]:
-    """Return the `path`, the `weights`, and what else the file says about them. A collective."""
+class Tested(NamedTuple):
+    weights: Weights
+    #: The step, samples seen and epoch at which slowvid saved them.
+    place: tuple[int, int, int] | None
 
-    def read() -> dict[str, Any]:
+
+def weights_to_test(cfg: CfgNode) -> Tested:
+    """A collective."""
+
+    def read() -> Tested:
         store, section = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK), cfg.TEST
-        found = None if cfg.TEST.CHECKPOINT_FILE_PATH else store.newest()
+        is_last_asked = not cfg.TRAIN.BEST_METRIC and origin_of(cfg, "TRAIN.BEST_METRIC") == "typed"
+        found = None if section.CHECKPOINT_FILE_PATH else store.to_score(best=not is_last_asked)
+        is_the_runs = found is not None
         if found is None:
             section = cfg.TEST if cfg.TEST.CHECKPOINT_FILE_PATH else cfg.TRAIN
             if not section.CHECKPOINT_FILE_PATH:
@@ -35,34 +47,39 @@ def checkpoint_to_test(cfg: CfgNode) -> dict[str, Any]:
                     "Set TEST.CHECKPOINT_FILE_PATH, or train first."
                 )
             found = section.CHECKPOINT_FILE_PATH, read_checkpoint(section.CHECKPOINT_FILE_PATH)
-        path, content = found
-        facts = {key: content[key] for key in FACTS} if content.keys() >= set(FACTS) else {}
-        weights = weights_in(content, section.CHECKPOINT_CLEAR_NAME_PATTERN)
-        warn_of_other_input(weights, path, cfg)
-        return {"path": path, "weights": weights, **facts}
+        weights, saved = Weights.of(*found, section.CHECKPOINT_CLEAR_NAME_PATTERN), found[1]
+        if is_the_runs and not cfg.TRAIN.ENABLE:
+            _refuse_two_candidates(cfg, weights)
+        if is_the_runs and cfg.TRAIN.BEST_METRIC and not weights.facts.best_by:
+            logger.warning("The run has kept no best weights, so its newest are tested.")
+        if not saved.keys() >= {"format_version", "step", "samples_seen", "epoch"}:
+            return Tested(weights, None)
+        return Tested(weights, (saved["step"], saved["samples_seen"], saved["epoch"] + 1))
 
     return du.on_master(read)
 
 
-def test(
-    cfg: CfgNode,
-    run: Run,
-    precision: Precision,
-    test_sets: Sequence[Evaluation],
-    checkpoint: dict[str, Any],
-) -> None:
-    path = checkpoint["path"]
-    name, net = next(iter(build_task(cfg).build_nets().items()))
-    load_strict(net, checkpoint["weights"], path)
-    run.nets = {name: precision.place(net)}
-    if "cfg" in checkpoint:
-        warn_of_other_model(path, checkpoint["cfg"], cfg)
-        run.step, run.samples_seen = checkpoint["step"], checkpoint["samples_seen"]
-        run.epoch = checkpoint["epoch"] + 1
-    logger.info(f"Testing {path}.")
+def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested) -> None:
+    facts = tested.weights.facts
+    known = trained_on(facts)
+    refuse_overlap(test_sets, known, f"{facts.title} was trained on")
+    if not known.size and not all(it.allows_overlap for it in test_sets):
+        refuse_overlap(test_sets, listed_for_training(cfg), "the training list holds too")
+    task = build_task(watched(cfg))
+    nets = task.build_nets()
+    facts.require_same(cfg, shaping_keys(task, nets))
+    name = next(iter(nets))
+    load_trained_weights(nets[name], tested.weights, cfg.MODEL.CLASS_NAMES)
+    run.nets = {name: test_sets[0].precision.place(nets[name])}
+    del nets
+    if tested.place:
+        run.step, run.samples_seen, run.epoch = tested.place
+    sets = {it.name: (it.digest(), len(it.items)) for it in test_sets}
+    du.on_master(lambda: output.make_room_for_test(cfg, sets))
+    logger.info(f"Testing {facts.title}.")
     skipped: list[str] = []
     for evaluation in test_sets:
-        skipped += _test_set(run, evaluation, path)
+        skipped += _test_set(run, evaluation, without_secrets(facts.path), cfg.MODEL.CLASS_NAMES)
     if skipped and not cfg.TEST.ALLOW_SKIPPED:
         raise UserError(
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
@@ -70,18 +87,27 @@ def test(
         )
 
 
-def _test_set(run: Run, evaluation: Evaluation, path: str) -> list[str]:
+def _refuse_two_candidates(cfg: CfgNode, own: Weights) -> None:
+    named = without_secrets(cfg.TRAIN.CHECKPOINT_FILE_PATH)
+    started_from = str(own.facts.values.get("TRAIN.CHECKPOINT_FILE_PATH", named))
+    if named and os.path.basename(named) != os.path.basename(started_from):
+        raise UserError(
+            f"OUTPUT_DIR holds {own.facts.path}, of a run that did not start from {named}. Name "
+            "the weights to test with TEST.CHECKPOINT_FILE_PATH."
+        )
+
+
+def _test_set(run: Run, evaluation: Evaluation, path: str, classes: Sequence[str]) -> list[str]:
     """Return the names of the videos that were skipped."""
     with evaluation.loader:
         total = eval_epoch(run, evaluation, run.nets)
     fields = evaluation_fields(evaluation, total)
     table = du.on_master(lambda: evaluation.save_results(total))
-    run.emit("test_final", {"split": "test_final", "checkpoint": path, **fields})
-    scores = list(fields)[: list(fields).index("num_videos")]
-    summary = ", ".join(f"{k} {fields[k]:.4f}" for k in scores if isinstance(fields[k], float))
+    sources = {"checkpoint": path, "videos_digest": evaluation.digest()}
+    run.emit("test_final", {"split": "test_final", **sources, **fields})
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     logger.info(
         f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{of_set}: "
-        f"{summary}. Predictions are in {table}."
+        f"{result_summary(fields, classes)}. Predictions are in {table}."
     )
     return sorted(total.unreadable)

@@ -18,6 +18,7 @@ from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.loops import eval_epoch, train_epoch
 from slowvid.engine.precise_norm import update_norm_statistics
+from slowvid.engine.provenance import Provenance
 from slowvid.engine.reports import TrainReports, evaluation_fields
 from slowvid.engine.state import RunState
 from slowvid.engine.stepper import Stepper
@@ -33,7 +34,13 @@ logger = logging.getLogger(__name__)
 
 class Trainer:
     def __init__(
-        self, cfg: CfgNode, run: Run, stepper: Stepper, feed: Feed, sets: Sequence[Evaluation]
+        self,
+        cfg: CfgNode,
+        run: Run,
+        stepper: Stepper,
+        feed: Feed,
+        sets: Sequence[Evaluation],
+        provenance: Provenance,
     ) -> None:
         self.run, self.stepper, self.feed, self.validation_sets = run, stepper, feed, sets
         self.timeline = feed.timeline
@@ -43,8 +50,8 @@ class Trainer:
             run, self.meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE
         )
         train = cfg.TRAIN
-        self.best = BestScores(train.BEST_METRIC, train.BEST_MODE, [s.name for s in sets])
-        self.state = RunState(self, cfg, feed.description)
+        self.best = BestScores(train.BEST_METRIC, train.BEST_MODE, sets)
+        self.state = RunState(self, cfg, feed.description, provenance)
         self._agreement = Agreement(stepper.precision.device)
         self._eval_period = Period(train.EVAL_PERIOD, train.EVAL_UNIT, train.EVAL_START)
         self._checkpoint_period = Period(train.CHECKPOINT_PERIOD, train.CHECKPOINT_UNIT)
@@ -59,6 +66,14 @@ class Trainer:
         self._advance_to(self.timeline.clock(self.state.restore(path, content) - 1))
         self._resumed = content.get("resume", {})
         logger.info(f"Resuming from {path}, after step {self.run.step}.")
+
+    def check_best_metric(self, has_worked: bool) -> None:
+        """Validate once, unrecorded, so that a metric that cannot work costs no training."""
+        if (judge := self.best.judge) and not has_worked:
+            with judge.loader:
+                total = eval_epoch(Run((), self.run.stop), judge, self.stepper.eval_nets)
+            self.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
+        self.best.check_direction()
 
     def train(self) -> None:
         """Run to the end. After an error, save the last whole step if there is one."""

@@ -2,21 +2,24 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from slowvid.checkpoint.store import CheckpointStore
-from slowvid.checkpoint.weights import load_initial_weights
+import numpy as np
+
 from slowvid.config import CfgNode
+from slowvid.config.watching import watched
 from slowvid.datasets import Dataset
 from slowvid.engine import output
-from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
+from slowvid.engine.overlap import refuse_overlap, trained_on
 from slowvid.engine.precision import Precision
+from slowvid.engine.provenance import Provenance
+from slowvid.engine.start import Start
 from slowvid.engine.stepper import Stepper
 from slowvid.engine.trainer import Trainer
-from slowvid.tasks import Nets, Task, build_task
+from slowvid.tasks import build_task
+from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.seeding import seed_all
 
@@ -27,47 +30,52 @@ def train(
     cfg: CfgNode,
     run: Run,
     precision: Precision,
+    start: Start,
     training_sets: Mapping[str, Dataset],
     validation_sets: Sequence[Evaluation],
+    test_sets: Sequence[Evaluation],
 ) -> None:
-    task = build_task(cfg)
-    feed = Feed(cfg, task, training_sets, precision.device)
+    provenance = _provenance(cfg, start, training_sets, [*validation_sets, *test_sets])
+    task = build_task(watched(cfg))
     seed_all(cfg.RNG_SEED, "weights")
     run.nets = task.build_nets()
+    provenance.own_keys = shaping_keys(task, run.nets)
+    feed = Feed(cfg, task, provenance.sets, precision.device)
     if cfg.LOG_MODEL_INFO and du.is_master():
         logger.info(task.describe(run.nets))
-    store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK)
-    checkpoint = du.on_master(lambda: _checkpoint_to_resume(cfg, store))
-    if checkpoint is None:
-        _start_afresh(cfg, task, run.nets)
+    if not start.resumed:
+        start.load_weights(cfg, task, run.nets)
         task.before_first_step(run.nets, training_sets)
-    trainer = Trainer(cfg, run, Stepper(task, run.nets, cfg, precision), feed, validation_sets)
-    if checkpoint is None:
-        du.on_master(lambda: output.set_earlier_run_aside(cfg, store))
+    stepper = Stepper(task, run.nets, cfg, precision)
+    trainer = Trainer(cfg, run, stepper, feed, validation_sets, provenance)
+    if start.resumed:
+        trainer.resume(*start.resumed)
+    before = start.facts.values if start.resumed and start.facts else {}
+    trainer.check_best_metric(before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
+    if start.resumed:
+        start.resumed = None  # Frees its memory.
+        trainer.state.drop_outdated_best()
     else:
-        trainer.resume(*checkpoint)
-        checkpoint = None  # Frees its memory.
+        du.on_master(lambda: output.set_earlier_run_aside(cfg, trainer.state.store))
     du.on_master(lambda: output.save_config(cfg))
     _log_plan(cfg, trainer)
     trainer.train()
 
 
-def _checkpoint_to_resume(
-    cfg: CfgNode, store: CheckpointStore
-) -> tuple[str, dict[str, Any]] | None:
-    store.remove_partial_files()
-    return store.newest(set_aside=True) if cfg.TRAIN.AUTO_RESUME or was_restarted() else None
-
-
-def _start_afresh(cfg: CfgNode, task: Task, nets: Nets) -> None:
-    def load() -> dict[str, Any]:
-        task.load_pretrained(nets)
-        load_initial_weights(next(iter(nets.values())), cfg)
-        return {name: net.state_dict() for name, net in nets.items()}
-
-    for name, weights in du.on_master(load).items():
-        if not du.is_master():
-            nets[name].load_state_dict(weights)
+def _provenance(
+    cfg: CfgNode, start: Start, sets: Mapping[str, Dataset], held_out: Sequence[Evaluation]
+) -> Provenance:
+    """Find out what the weights will have been trained on, and keep it out of the evaluations."""
+    provenance = Provenance(cfg, sets)
+    if start.resumed and start.facts:
+        path, content = start.resumed
+        provenance.resume(path, content.get("resume", {}), start.facts.values)
+    refuse_overlap(held_out, provenance.trained_on, "the training list holds too")
+    if start.facts:
+        inherited = trained_on(start.facts)
+        refuse_overlap(held_out, inherited, f"{start.facts.title} was trained on")
+        provenance.trained_on = np.union1d(provenance.trained_on, inherited)
+    return provenance
 
 
 def _log_plan(cfg: CfgNode, trainer: Trainer) -> None:

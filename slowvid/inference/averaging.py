@@ -4,65 +4,83 @@ Networks fine-tuned from the same weights stay so close that their mean works li
 at the cost of one (Wortsman et al., ICML 2022).
 """
 
-import logging
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import FACTS, write_checkpoint
-from slowvid.engine.comparison import MODEL_KEYS, describe_differences
+from slowvid.config import fingerprint as keys
+from slowvid.config.sources import parse_value, to_yaml
+from slowvid.datasets.saved_split import training_videos_of
 from slowvid.inference.trained import find_checkpoint
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import pathmgr
 
-logger = logging.getLogger(__name__)
-
-_INPUT_KEYS = ("DATA.MEAN", "DATA.STD", "DATA.REVERSE_INPUT_CHANNEL")
 # Kernels drawn independently have a cosine near 0.
 _LEAST_COSINE = 0.5
 
 
 def average(sources: Sequence[str], out: str) -> list[str]:
-    """Write the mean to `out`, with the first one's facts. Return the files that went into it."""
+    """Write the mean to `out`, with the first one's config. Return what went into it."""
     if pathmgr.exists(out):
         raise UserError(f"{out} exists already. Remove it, or give --out another name.")
-    first_path, first = _read(sources[0])
-    paths, weights = [first_path], first["model_state"]
+    first, content = _read(sources[0])
+    parts, weights = [first], content["model_state"]
     sums = {name: t.double().clone() for name, t in weights.items() if t.is_floating_point()}
     for source in sources[1:]:
-        path, content = _read(source)
-        if mismatch := _mismatch(first, content):
-            raise UserError(f"{path} cannot be averaged with {first_path}: {mismatch}.")
-        if _typical_cosine(weights, content["model_state"]) < _LEAST_COSINE:
-            logger.warning(
-                f"{path} is far from {first_path}. Unless they started from the same weights, "
-                "their mean is useless. Validate it before you use it."
+        facts, other = _read(source)
+        if mismatch := _other_facts(first, facts) or _other_shapes(weights, other["model_state"]):
+            raise UserError(f"{facts.path} cannot be averaged with {first.path}: {mismatch}.")
+        if _typical_cosine(weights, other["model_state"]) < _LEAST_COSINE:
+            raise UserError(
+                f"{facts.path} is too far from {first.path} for their mean to work. Average runs "
+                "that started from the same weights."
             )
         for name, total in sums.items():
-            total += content["model_state"][name]
-        paths.append(path)
-    means = {name: (total / len(paths)).to(weights[name].dtype) for name, total in sums.items()}
-    write_checkpoint(out, {**first, "model_state": {**weights, **means}})
-    return paths
+            total += other["model_state"][name]
+        parts.append(facts)
+    means = {name: (total / len(parts)).to(weights[name].dtype) for name, total in sums.items()}
+    content["model_state"] = {**weights, **means}
+    content["cfg"] = to_yaml(keys.shareable(parse_value(content["cfg"])))
+    content["trained_on"] = torch.tensor(np.unique(np.concatenate(list(map(_videos, parts)))))
+    write_checkpoint(out, content)
+    return [facts.title for facts in parts]
 
 
-def _read(source: str) -> tuple[str, dict[str, Any]]:
+def _read(source: str) -> tuple[Facts, dict[str, Any]]:
     path, content = find_checkpoint(source)
     if not content.keys() >= {"format_version", "model_state", "cfg", "class_names"}:
         raise UserError(f"{path} was not written by slowvid, so its classes cannot be checked.")
-    return path, {key: content[key] for key in ("model_state", *FACTS) if key in content}
+    kept = {key: content[key] for key in ("model_state", *FACTS) if key in content}
+    return Facts.of(path, content, {}), kept
 
 
-def _mismatch(first: Mapping[str, Any], other: Mapping[str, Any]) -> str:
-    if other["class_names"] != first["class_names"]:
-        theirs, ours = (some_of(map(str, it["class_names"])) for it in (other, first))
-        return f"its classes are {theirs}, not {ours}"
-    if changed := describe_differences(first["cfg"], other["cfg"], (*MODEL_KEYS, *_INPUT_KEYS)):
-        return changed
-    one, two = ({(k, v.shape) for k, v in it["model_state"].items()} for it in (first, other))
+def _videos(facts: Facts) -> np.ndarray:
+    known = facts.trained_on
+    return training_videos_of(facts.run, facts.values) if known is None else known
+
+
+def _other_facts(first: Facts, other: Facts) -> str:
+    if other.class_names != first.class_names:
+        return f"its classes are {some_of(other.class_names)}, not {some_of(first.class_names)}"
+    shared = (
+        *keys.MODEL_KEYS,
+        *keys.TASK_KEYS,
+        *keys.COLOUR_KEYS,
+        *first.own_keys,
+        *other.own_keys,
+    )
+    return keys.describe_changes(first.values, keys.select(other.values, shared, keys.FREE_KEYS))
+
+
+def _other_shapes(first: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> str:
+    one, two = ({(name, value.shape) for name, value in it.items()} for it in (first, other))
     unshared = sorted({name for name, _ in one ^ two})
     return f"they differ in the tensors {some_of(unshared)}" if unshared else ""
 

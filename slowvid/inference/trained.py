@@ -9,22 +9,25 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
+from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
-from slowvid.checkpoint.weights import load_strict, warn_of_other_input, weights_in
+from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, load_config
 from slowvid.config.defaults.loader import split_option
+from slowvid.config.fingerprint import fingerprint, values_of
 from slowvid.config.loading import stored_config
+from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import override_settings, text_settings
+from slowvid.config.watching import watched
 from slowvid.datasets import DATASET_REGISTRY, Kinetics
 from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.view_rule import ViewRule
-from slowvid.engine.comparison import warn_of_other_model
 from slowvid.engine.data import adopt_classes
-from slowvid.engine.output import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.tasks import Task, build_task
+from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr, read_text
+from slowvid.utils.files import read_text
 from slowvid.utils.plugins import NotRegistered, lookup
 
 logger = logging.getLogger(__name__)
@@ -33,12 +36,22 @@ Quantity = Literal["scores", "features"]
 
 
 class Trained(NamedTuple):
-    path: str
+    facts: Facts
     cfg: CfgNode
     task: Task
     #: On the CPU, in eval mode.
     net: nn.Module
     views: ViewRule
+    #: The values of the keys that shape the network and its input.
+    fingerprint: dict[str, Any]
+
+    @property
+    def path(self) -> str:
+        return self.facts.path
+
+    @property
+    def title(self) -> str:
+        return self.facts.title
 
     @property
     def class_names(self) -> list[str]:
@@ -54,7 +67,7 @@ class Trained(NamedTuple):
 
 
 def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] = ()) -> Trained:
-    """`checkpoint` is a weights file, or a run's folder. `cfg_path` replaces its own config."""
+    """`checkpoint` is a weights file, or a run's folder. `cfg_path` gives what it leaves open."""
     path, content = find_checkpoint(checkpoint)
     saved = content.get("cfg") if "format_version" in content else None
     override_settings(overrides)  # A mistake in them is reported before ours are added.
@@ -66,33 +79,35 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
         cfg = stored_config(saved, path, overrides)
     else:
         raise UserError(f"{path} was not written by slowvid. Give its config with --cfg FILE.")
+    cfg = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).facts.for_scoring(cfg)
     if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
         _name_classes(cfg)
-    adopt_classes(cfg, content.get("class_names", ()))
-    if isinstance(saved, str) and cfg_path:
-        warn_of_other_model(path, saved, cfg)
     return with_weights(path, content, cfg)
 
 
 def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     adopt_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
     try:
-        task = build_task(cfg)
+        task = build_task(watched(cfg))
         _require(task, ["scores", "features"], path)
-        net = next(iter(task.build_nets().values()))
+        nets = task.build_nets()
     except NotRegistered as error:
         raise UserError(
             f"{error}\nThe code that {path} names is never run unasked. If you trust it, add "
             '--opts PROJECTS "[FILE.py]".'
         ) from None
-    weights = weights_in(content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN)
-    load_strict(net, weights, path)
-    warn_of_other_input(weights, path, cfg)
-    return Trained(path, cfg, task, net.eval().requires_grad_(False), _view_rule(cfg))
+    weights = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN)
+    net, own_keys = next(iter(nets.values())), shaping_keys(task, nets)
+    weights.facts.require_same(cfg, own_keys)
+    load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
+    net.eval().requires_grad_(False)
+    return Trained(
+        weights.facts, cfg, task, net, _view_rule(cfg), fingerprint(values_of(cfg), own_keys)
+    )
 
 
 def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
-    """Return a file's path and content. Of a run, that is its newest checkpoint, as in its test."""
+    """Return a file's path and content. Of a run, that is the checkpoint that its test takes."""
     run = os.path.expanduser(source).rstrip("/") or source
     if os.path.basename(run) == "checkpoints" and os.path.isdir(run):
         run = os.path.dirname(run)
@@ -104,10 +119,8 @@ def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
             )
         return source, read_checkpoint(source)
     store = CheckpointStore(run, _task_prefix(run))
-    if found := store.newest():
+    if found := store.to_score():
         return found
-    if pathmgr.isfile(store.best_path):
-        return store.best_path, read_checkpoint(store.best_path)
     raise UserError(f"{store.folder} has no checkpoint of a run. Name a weights file.")
 
 

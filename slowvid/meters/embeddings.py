@@ -23,6 +23,7 @@ class KnnAccuracy(Metric):
 
     def __init__(self, ks: Sequence[int], class_names: Sequence[str] = ()) -> None:
         self.ks, self.class_names = ks, class_names
+        self.higher_is_better = [f"knn_top{k}_acc" for k in ks if k <= len(class_names)]
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         label, classes = batch["label"], out.values["votes"].shape[1]

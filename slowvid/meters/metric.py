@@ -17,12 +17,10 @@ class Metric:
     #: ("window"), or over this rank's samples so far ("running", as `<field>_this_rank`).
     in_iterations: Literal["window", "running"] | None = None
 
-    #: Which way each field improves, for `TRAIN.BEST_METRIC`: names, or words in them.
-    lower_is_better: Sequence[str] = ("loss", "err", "error", "mae", "mse", "rmse")
-    higher_is_better: Sequence[str] = (
-        *("acc", "accuracy", "auc", "ap", "map", "precision", "recall", "f1"),
-        *("iou", "psnr", "ssim"),
-    )
+    #: Which way its fields improve, for `TRAIN.BEST_METRIC`. Usual names, such as `top1_err`,
+    #: `mae` and `mean_class_acc`, speak for themselves.
+    lower_is_better: Sequence[str] = ()
+    higher_is_better: Sequence[str] = ()
 
     def configure(self, cfg: CfgNode) -> None:
         """Learn what is needed of the config, such as the classes, before any rows are taken."""

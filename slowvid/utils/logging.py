@@ -7,12 +7,19 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import pathmgr
 
 #: Set this attribute through `extra` to keep a line off the console.
 FILE_ONLY = "file_only"
 
-_FORMAT = logging.Formatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
+
+
+_FORMAT = _Formatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")
 _package_logger = logging.getLogger("slowvid")
 
 

@@ -7,7 +7,7 @@ import struct
 
 import torch
 
-from slowvid.checkpoint.weights import load_initial_weights
+from slowvid.checkpoint.weights import initial_weights, load_initial_weights
 from tests.support import make_config
 
 
@@ -77,7 +77,9 @@ def save(path, content):
 
 
 def start_from(path, model, *overrides):
-    load_initial_weights(model, make_config("TRAIN.CHECKPOINT_FILE_PATH", str(path), *overrides))
+    cfg = make_config("TRAIN.CHECKPOINT_FILE_PATH", str(path), *overrides)
+    if start := initial_weights(cfg):
+        load_initial_weights(model, start, cfg)
     return model
 
 

@@ -6,7 +6,7 @@ import torchvision
 from torchvision.models.resnet import Bottleneck
 
 from slowvid.checkpoint import load_strict, read_weights
-from slowvid.checkpoint.weights import load_initial_weights
+from slowvid.checkpoint.weights import initial_weights, load_initial_weights
 from slowvid.config import load_config
 from slowvid.models import build_model
 from slowvid.utils.errors import UserError
@@ -71,7 +71,6 @@ def test_slowfast_starts_with_the_2d_network_as_its_slow_pathway(shallow, caplog
     slow, _ = model.feature_maps([still(images, 9), torch.randn(1, 3, 18, 32, 32)])
     assert_near(slow[:, :, 4], image_maps(network, images))
     assert "Not in the file, so left as initialised: s1.pathway1_stem, s1_fuse" in caplog.text
-    assert "expects DATA.MEAN [0.485, 0.456, 0.406], DATA.STD" in caplog.text
 
 
 def test_an_imagenet_file_for_another_network_names_the_keys_that_fit(shallow):
@@ -91,7 +90,7 @@ def test_the_fine_tuning_recipe_starts_as_resnet18_on_pictures_plus_their_change
     network, path = resnet18
     cfg = load_config(RECIPE, ["TRAIN.CHECKPOINT_FILE_PATH", path, "MODEL.NUM_CLASSES", 2])
     model = build_model(cfg).eval()
-    load_initial_weights(model, cfg)
+    load_initial_weights(model, initial_weights(cfg), cfg)
     assert "Loaded 100.0%" in caplog.text and "WARNING" not in caplog.text
     # From the second frame on, a frame plus twice its change is `seen`, so pooling changes nothing.
     seen, offset = torch.randn(2, 1, 3, 32, 32)
@@ -105,7 +104,7 @@ def test_stem_taps_that_cannot_apply_are_refused(resnet18):
     keys = ["TRAIN.CHECKPOINT_FILE_PATH", resnet18[1], "MODEL.NUM_CLASSES", 2, "MODEL.ARCH", "c2d"]
     cfg = load_config(RECIPE, keys)
     with pytest.raises(UserError, match="stem spans 3 frames"):
-        load_initial_weights(build_model(cfg), cfg)
+        load_initial_weights(build_model(cfg), initial_weights(cfg), cfg)
 
 
 @pytest.mark.slow

@@ -35,9 +35,9 @@ def undisturbed(tmp_path_factory):
         ("step 9 0 SIGTERM", Stopped, 9),
         ("step 12 0 SIGUSR1", Stopped, 12),
         ("step 18 0 SIGINT", Stopped, 18),
-        ("read val_7.mp4 0 SIGTERM", Stopped, 6),
+        ("evaluate 1 0 SIGTERM", Stopped, 6),
         ("step 10 0 raise", ZeroDivisionError, 9),
-        ("read val_7.mp4 0 raise", ZeroDivisionError, 6),
+        ("evaluate 1 0 raise", ZeroDivisionError, 6),
         ("update 10 0 raise", ZeroDivisionError, 6),  # Half a step is never saved.
         ("step 10 0 nan", UserError, 6),
     ],
@@ -91,7 +91,7 @@ def test_another_world_size_continues_the_same_samples(tmp_path, out, inject):
     ("overrides", "named"),
     [
         (["TOY.OFFSET", 1], "the training list"),
-        (["TOY.WIDTH", 8], "0.weight"),
+        (["TOY.WIDTH", 8], "TOY.WIDTH was 16 and is 8"),
         (["TRAIN.BATCH_SIZE", 12], "TRAIN.BATCH_SIZE"),
         (["RESNET.DEPTH", 101], "RESNET.DEPTH was 50 and is 101"),
         (["RNG_SEED", 5], "RNG_SEED"),

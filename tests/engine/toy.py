@@ -102,6 +102,7 @@ class Toy(Task):
         fault("update", clock.step + 1)
 
     def eval_step(self, nets, batch):
+        fault("evaluate", min(int(getattr(nets["model"][1], "num_batches_tracked", 0)), 1))
         return Output({}, {"scores": nets["model"](batch["x"]).float().softmax(1)})
 
     def metrics(self, split):

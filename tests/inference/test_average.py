@@ -45,10 +45,10 @@ def test_the_mean_equals_torchs_and_is_a_model_like_any_other(tmp_path, runs, ca
     assert record["num_videos"] == load_config(TINY).MOVING_DIGITS.NUM_TEST
 
 
-def test_runs_from_other_starts_get_a_warning(tmp_path, runs, caplog):
+def test_runs_from_other_starts_are_refused(tmp_path, runs):
     run_here(TINY, tmp_path / "other", *SHORT, "RNG_SEED", 9)
-    slowvid("average", runs[0], tmp_path / "other", "--out", tmp_path / "mean.pyth")
-    assert "is far from" in caplog.text
+    with pytest.raises(SystemExit, match="is too far from"):
+        slowvid("average", runs[0], tmp_path / "other", "--out", tmp_path / "mean.pyth")
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TRAIN_JITTER_MOTION_SHIFT": False,
         # Mirror half of the training clips.
         "RANDOM_FLIP": True,
-        # Per RGB channel, of values from 0 to 1.
+        # Per RGB channel, of values from 0 to 1. If not set, those of the weights that are loaded.
         "MEAN": [0.45, 0.45, 0.45],
         "STD": [0.225, 0.225, 0.225],
         # Swap red and blue after normalising.
@@ -62,6 +62,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     for key in ("MEAN", "STD"):
         if len(data[key]) not in (1, 3):
             yield f"DATA.{key} is {data[key]}; give one value, or one for each of R, G and B."
+        if not all(abs(value) <= 1 for value in data[key]):
+            yield f"DATA.{key} is {data[key]}, but pixels run from 0 to 1 here. Divide it by 255."
     if not all(value > 0 for value in data.STD):
         yield f"DATA.STD is {data.STD}; its values must be above 0."
     yield from _check_jitter(data)

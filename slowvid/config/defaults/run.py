@@ -75,8 +75,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Keep only this many periodic checkpoints. 0 keeps all.
         "KEEP_LAST": 0,
         # Keep checkpoint_best.pyth by this validation field ("field" or "set/field").
+        # The test and the other commands then take it.
         "BEST_METRIC": "",
-        # "min", "max", or "auto": the least of an error or loss, the greatest of anything else.
+        # "min", "max", or "auto": as the field's metric, or else its name, says.
         "BEST_MODE": "auto",
         # Write the task's training pictures under visuals/.
         "VISUAL_PERIOD": 0,

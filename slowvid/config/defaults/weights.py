@@ -8,7 +8,7 @@ from yacs.config import CfgNode
 CONFIG_DEFAULTS: dict[str, Any] = {
     "TRAIN": {
         # Weights to start from, at step 0: a path, a URL or a Hugging Face name.
-        # A checkpoint to resume from wins over it.
+        # The run resumes only with the same weights named here.
         "CHECKPOINT_FILE_PATH": "",
         # Texts to delete, once each, from every name in that file.
         "CHECKPOINT_CLEAR_NAME_PATTERN": [],
@@ -20,7 +20,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The file is an image MViT, whose kernels are repeated in time without dividing.
         "CHECKPOINT_IN_INIT": False,
     },
-    # By default the newest checkpoint in OUTPUT_DIR is tested.
+    # By default the best checkpoint in OUTPUT_DIR is tested, or without one the newest.
     "TEST": {"CHECKPOINT_FILE_PATH": "", "CHECKPOINT_CLEAR_NAME_PATTERN": []},
 }
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import simplejson
 
-from slowvid.config import CfgNode, dump_config
+from slowvid.config import CfgNode
+from slowvid.config.loading import stored_text
 from slowvid.engine.hooks.base import Hook, Run
 from slowvid.utils.files import atomic_write, pathmgr, write_csv
 from slowvid.utils.types import Record
@@ -42,13 +43,19 @@ class JsonLines(Hook):
             file.write(to_json(record) + "\n")
 
 
+def read_record(line: str | bytes) -> Record:
+    """A line that a kill has torn gives an empty record."""
+    with contextlib.suppress(ValueError, TypeError):
+        return dict(simplejson.loads(line))
+    return {}
+
+
 def _outlives_resume(line: bytes, step: int) -> bool:
-    with contextlib.suppress(ValueError):  # A line torn by a kill.
-        record = simplejson.loads(line)
-        if record["_type"].startswith("val"):
-            return record["step"] < step  # A checkpoint comes before its step's validation.
-        return record["step"] <= step or record["_type"] == "test_final"
-    return False
+    if not (record := read_record(line)):
+        return False
+    if record["_type"].startswith("val"):
+        return record["step"] < step  # A checkpoint comes before its step's validation.
+    return record["step"] <= step or record["_type"] == "test_final"
 
 
 class EvaluationTable(Hook):
@@ -99,4 +106,4 @@ class TensorBoard(Hook):
 
         folder = tensorboard_folder(self.cfg)
         self._writer = SummaryWriter(folder, purge_step=purge_step, flush_secs=30)
-        self._writer.add_text("config", f"```yaml\n{dump_config(self.cfg)}```", step)
+        self._writer.add_text("config", f"```yaml\n{stored_text(self.cfg)}```", step)

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from slowvid.checkpoint.weights import load_initial_weights
+from slowvid.checkpoint.weights import initial_weights, load_initial_weights
 from slowvid.config import load_config
 from slowvid.models import build_model
 from tests.engine.runs import newest, table
@@ -122,6 +122,6 @@ def test_pyslowfasts_checkpoints_fill_a_classifiers_whole_backbone(tmp_path, sha
     options = ["TRAIN.CHECKPOINT_FILE_PATH", tmp_path / "theirs.pyth", "OUTPUT_DIR", tmp_path]
     cfg = load_config(ROOT / "configs/contrastive/linear_k400.yaml", options)
     classifier = build_model(cfg)
-    load_initial_weights(classifier, cfg)
+    load_initial_weights(classifier, initial_weights(cfg), cfg)
     for name, value in classifier.state_dict().items():
         assert name.startswith("head.") or (value == state[f"backbone.{name}"]).all(), name

@@ -1,0 +1,130 @@
+"""What a file says is true of its weights, and a config that agrees with it."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from slowvid.checkpoint.layouts import published_layout
+from slowvid.config import CfgNode
+from slowvid.config import fingerprint as keys
+from slowvid.config.loading import with_values
+from slowvid.config.origins import origin_of
+from slowvid.utils.errors import UserError, some_of, without_secrets
+
+logger = logging.getLogger(__name__)
+
+_NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
+
+
+@dataclass(frozen=True)
+class Facts:
+    path: str
+    #: By dotted key: the config that slowvid trained with, or else what is known of the colours.
+    values: Mapping[str, Any]
+    class_names: Sequence[str] = ()
+    #: The keys of projects and of the user that shape the model.
+    own_keys: Sequence[str] = ()
+    #: A digest of each video that it was trained on, or None if the file does not say.
+    trained_on: np.ndarray | None = None
+    #: The validation field by which it is its run's best, if it is.
+    best_by: str = ""
+
+    @classmethod
+    def of(cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Facts":
+        text, values = content.get("cfg"), {}
+        if "format_version" in content and isinstance(text, str):
+            values, videos = keys.values_in(text, path), content.get("trained_on")
+            is_best = path.endswith("checkpoint_best.pyth")
+            return cls(
+                path,
+                values,
+                [str(name) for name in content.get("class_names", ())],
+                [str(key) for key in content.get("own_keys", ())],
+                videos.numpy() if isinstance(videos, Tensor) else None,
+                str(values.get("TRAIN.BEST_METRIC", "")) if is_best else "",
+            )
+        if layout := published_layout(weights):
+            values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std)}
+        elif isinstance(text, str):
+            with contextlib.suppress(UserError):  # PySlowFast's is YAML, but others' may not be.
+                values = keys.select(keys.values_in(text, path), keys.COLOUR_KEYS)
+        return cls(path, values)
+
+    @property
+    def title(self) -> str:
+        return without_secrets(self.path) + (f", the best by {self.best_by}" * bool(self.best_by))
+
+    @property
+    def run(self) -> str:
+        """The folder of the run that the file lies in, if it does."""
+        folder, name = os.path.split(
+            os.path.dirname(os.path.abspath(os.path.expanduser(self.path)))
+        )
+        return folder if name == "checkpoints" and os.path.isdir(folder) else ""
+
+    def for_training(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` with the weights' colours, where it sets none. Training adapts the rest."""
+        colours = keys.select(self.values, keys.COLOUR_KEYS)
+        return self._adopt(cfg, colours, firm={})
+
+    def for_resuming(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` with what was filled in, and not chosen, when the run began."""
+        filled = [*keys.COLOUR_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
+        filled += keys.COLOUR_KEYS if "ssl_eval" in cfg.TASK else []
+        filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
+        return self._adopt(cfg, keys.select(self.values, filled), firm={})
+
+    def for_scoring(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` with the weights' model, input and classes. Only overrides outrank them."""
+        current = keys.values_of(cfg)
+        firm = keys.fingerprint(self.values, self.own_keys) if "TASK_NAME" in self.values else {}
+        firm.pop("MODEL.CLASS_NAMES", None)
+        if any(self._is_set_otherwise(cfg, current, key) for key in _NAMES_OF_THE_MODEL):
+            firm = keys.select(firm, keys.INPUT_KEYS)  # Such as a GAN's generator on its own.
+        if firm and firm["DATA.TRAIN_CROP_SIZE"] != cfg.DATA.TRAIN_CROP_SIZE:
+            firm |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
+        usual = keys.select(self.values, (*keys.COLOUR_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
+        cfg = self._adopt(cfg, usual | firm, firm)
+        if not cfg.MODEL.CLASS_NAMES and cfg.MODEL.NUM_CLASSES in (0, len(self.class_names)):
+            cfg.MODEL.CLASS_NAMES = list(self.class_names)
+            cfg.MODEL.NUM_CLASSES = len(self.class_names)
+        return cfg
+
+    def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:
+        """Refuse a model that is built otherwise by keys that the file does not list."""
+        own = keys.select(keys.values_of(cfg), own_keys, but=self.own_keys)
+        untyped = {key: value for key, value in own.items() if origin_of(cfg, key) != "typed"}
+        if changes := keys.describe_changes(self.values, untyped):
+            raise UserError(
+                f"{self.title} was trained with another model config: {changes}. Undo that or, if "
+                "you mean it, give the new value as an override."
+            )
+
+    def _is_set_otherwise(self, cfg: CfgNode, current: Mapping[str, Any], key: str) -> bool:
+        ours, theirs = (str(it.get(key)).replace("_", "").lower() for it in (current, self.values))
+        return ours != theirs and origin_of(cfg, key) != "default"
+
+    def _adopt(self, cfg: CfgNode, values: Mapping[str, Any], firm: Mapping[str, Any]) -> CfgNode:
+        """Take `values` in place of defaults, and the `firm` ones in place of a file's too."""
+        current = keys.values_of(cfg)
+        other = {key: value for key, value in values.items() if current.get(key, value) != value}
+        outranked = {key: ("default", "file") if key in firm else ("default",) for key in other}
+        taken = {key: it for key, it in other.items() if origin_of(cfg, key) in outranked[key]}
+        told = [key for key in taken if origin_of(cfg, key) == "file" and current[key]]
+        if shown := [f"{key} {taken[key]}" for key in taken if key != "MODEL.NUM_CLASSES"]:
+            logger.info(f"From the weights: {some_of(shown, 12)}.")
+        if told:
+            logger.warning(
+                f"The weights' own values replace the config file's {some_of(told, 12)}. To feed "
+                "or build them otherwise on purpose, give a key as an override."
+            )
+        kept = {k: current[k] for k in other if k not in taken and k in (*firm, *keys.COLOUR_KEYS)}
+        if changes := keys.describe_changes(other, kept):
+            logger.warning(f"{self.title} is not used as it was trained: {changes}.")
+        return with_values(cfg, taken, self.title)

@@ -1,0 +1,117 @@
+"""What a run's weights are made from: its videos, its starting weights and its model's keys."""
+
+import hashlib
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from slowvid.config import CfgNode
+from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
+from slowvid.config.schema import get_key
+from slowvid.datasets import Dataset
+from slowvid.datasets.identity import identify_together, remembered
+from slowvid.datasets.roster import Roster, WithLostItems
+from slowvid.engine.comparison import cannot_resume
+from slowvid.engine.data import agreed_fingerprints
+from slowvid.utils import distributed as du
+from slowvid.utils.errors import some_of
+
+logger = logging.getLogger(__name__)
+
+# All that can tell of other videos, where their content is not known.
+_PLACES_OF_THE_VIDEOS = ("DATA.PATH_TO_DATA_DIR", "DATA.PATH_PREFIX", "DATA.TRAIN_LIST")
+
+
+class Provenance:
+    """Building it is a collective."""
+
+    def __init__(self, cfg: CfgNode, sets: Mapping[str, Dataset]) -> None:
+        agreed_fingerprints("train", sets)
+        self._cfg = cfg
+        self.sets = dict(sets)
+        identities = {name: identify_together(it.media, len(it)) for name, it in sets.items()}
+        self._rosters = {name: Roster.of(sets[name], identities[name]) for name in sets}
+        #: A digest of each video, of the starting weights' too once they are added.
+        self.trained_on = remembered(np.concatenate(list(identities.values())))
+        #: The keys of projects and of the user that shape the networks.
+        self.own_keys: Sequence[str] = ()
+        #: How the training videos differ, or may, from those of the checkpoint that is resumed.
+        self.changes: list[str] = []
+        self._starts = du.on_master(lambda: _starting_files(cfg))
+
+    def facts(self) -> dict[str, Any]:
+        return {"own_keys": list(self.own_keys), "trained_on": torch.tensor(self.trained_on)}
+
+    def state_dict(self) -> dict[str, Any]:
+        rosters = {name: roster.state_dict() for name, roster in self._rosters.items()}
+        return {"rosters": rosters, "starts": self._starts}
+
+    def resume(self, path: str, state: Mapping[str, Any], values: Values) -> None:
+        """Refuse other videos or starting weights. `values` are the checkpoint's config."""
+        rosters = {name: Roster.from_state(it) for name, it in state.get("rosters", {}).items()}
+        for name in filter(rosters.__contains__, self.sets):
+            self._resume_set(path, name, rosters[name])
+        if not any(roster.contents.any() for roster in rosters.values()):
+            places = {key: get_key(self._cfg, key) for key in _PLACES_OF_THE_VIDEOS}
+            self.changes += filter(None, [describe_changes(values, shareable(places))])
+        self._resume_starts(path, state.get("starts", {}), values)
+
+    def _resume_starts(self, path: str, starts: Mapping[str, str], values: Values) -> None:
+        now = values_of(self._cfg)
+        for key, digest in self._starts.items():
+            old, new = str(values.get(key, now[key])), now[key]
+            if digest and starts.get(key):
+                is_same = digest == starts[key]
+            else:  # One of the files is gone or remote, so only its name can tell.
+                is_same = old == new or (
+                    bool(digest) and os.path.basename(old) == os.path.basename(new)
+                )
+            if not (is_same or _is_beside(new, path)):
+                what = f"was {old or 'empty'} and is {new or 'empty'}" * (old != new)
+                raise cannot_resume(path, f"{key} {what or 'holds other weights now'}")
+        self._starts = dict(starts) or self._starts
+
+    def _resume_set(self, path: str, name: str, earlier: Roster) -> None:
+        dataset, roster = self.sets[name], self._rosters[name]
+        if (places := roster.places_in(earlier)) is None:
+            return  # Another list, which is refused with the rest of the stream of samples.
+        before, after = earlier.contents[places], roster.contents
+        changed = np.flatnonzero((before != after) & (before != 0) & (after != 0))
+        replaced, lost = [dataset.name(int(i)) for i in changed], len(earlier.rows) - len(places)
+        limit = math.ceil(self._cfg.DATA_LOADER.MAX_UNREADABLE * len(earlier.rows))
+        losses = [f"the training list has lost {lost} video(s)"] * bool(lost)
+        others = [f"these are other videos under the same names: {some_of(replaced)}"]
+        what = ", and ".join(losses + others * bool(replaced))
+        if lost + len(replaced) > limit:
+            raise cannot_resume(path, f"{what} (DATA_LOADER.MAX_UNREADABLE allows {limit})")
+        if what:
+            logger.warning(f"Since {path} was saved, {what}.")
+        self.changes += others * bool(replaced)
+        contents = earlier.contents.copy()
+        contents[places] = np.where(after != 0, after, before)
+        self._rosters[name] = earlier._replace(contents=contents)
+        if lost:
+            self.sets[name] = WithLostItems(dataset, earlier, places)
+
+
+def _starting_files(cfg: CfgNode) -> dict[str, str]:
+    """Return each key that names weights to start from, with the file's digest if it is here."""
+    digests = {}
+    for key in values_of(cfg):
+        if key.endswith(("_FILE_PATH", "WEIGHTS_PATH")) and not key.startswith(("TEST.", "SETS.")):
+            digests[key] = ""
+            if os.path.isfile(path := os.path.expanduser(str(get_key(cfg, key)))):
+                with open(path, "rb") as file:
+                    digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def _is_beside(start: str, checkpoint: str) -> bool:
+    """PySlowFast's users resume by naming one of the run's own checkpoints."""
+    folders = {os.path.dirname(os.path.abspath(path)) for path in (start, checkpoint)}
+    return len(folders) == 1 and "checkpoint_" in os.path.basename(start)

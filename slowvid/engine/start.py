@@ -1,0 +1,58 @@
+"""Where a training run starts: at its own checkpoint, at other weights, or at random ones."""
+
+from typing import Any
+
+from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.store import CheckpointStore, Found
+from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
+from slowvid.config import CfgNode
+from slowvid.engine.cluster.environment import was_restarted
+from slowvid.engine.overlap import keep_split_of
+from slowvid.tasks import Nets, Task
+from slowvid.utils import distributed as du
+
+
+class Start:
+    """Building it is a collective. Only the master reads files."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self._initial: Weights | None = None
+        self.resumed = du.on_master(lambda: _checkpoint_to_resume(cfg))
+        #: Of the weights that the run goes on from.
+        self.facts = du.on_master(lambda: self._read_facts(cfg))
+
+    def configure(self, cfg: CfgNode) -> CfgNode:
+        """Return the config with what follows from those weights."""
+        if not self.facts:
+            return cfg
+        if self.resumed:
+            return self.facts.for_resuming(cfg)
+        cfg = self.facts.for_training(cfg)
+        keep_split_of(self.facts, cfg)
+        return cfg
+
+    def load_weights(self, cfg: CfgNode, task: Task, nets: Nets) -> None:
+        """At a fresh start, give all ranks the same pretrained weights. A collective."""
+
+        def load() -> dict[str, Any]:
+            task.load_pretrained(nets)
+            if self._initial:
+                load_initial_weights(next(iter(nets.values())), self._initial, cfg)
+                self._initial = None  # Frees its memory.
+            return {name: net.state_dict() for name, net in nets.items()}
+
+        for name, weights in du.on_master(load).items():
+            if not du.is_master():
+                nets[name].load_state_dict(weights)
+
+    def _read_facts(self, cfg: CfgNode) -> Facts | None:
+        if self.resumed:
+            return Weights.of(*self.resumed).facts
+        self._initial = initial_weights(cfg)
+        return self._initial.facts if self._initial else None
+
+
+def _checkpoint_to_resume(cfg: CfgNode) -> Found | None:
+    store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK)
+    store.remove_partial_files()
+    return store.newest(fall_back=True) if cfg.TRAIN.AUTO_RESUME or was_restarted() else None
