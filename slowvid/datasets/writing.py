@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from slowvid.datasets.decoder import Timing
-from slowvid.datasets.decoder.container import open_source
+from slowvid.datasets.decoder.container import has_flag, open_source
 from slowvid.datasets.decoder.frame_rate import Clock
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
@@ -132,7 +132,7 @@ def _add_sound(
 
     def packets() -> Iterator[av.Packet]:
         # The frames' times run on where the file's clock jumps, and so must the sound's.
-        may_jump = bool(source.format.flags & Flags.ts_discont.value)
+        may_jump = has_flag(source, Flags.ts_discont)
         clocks: dict[int, Clock] = {}
         for packet in source.demux(source.streams.audio):
             if packet.size and packet.pts is not None:

@@ -47,12 +47,12 @@ class Source:
 
     @property
     def clock_may_jump(self) -> bool:
-        return bool(self.container.format.flags & Flags.ts_discont.value)
+        return has_flag(self.container, Flags.ts_discont)
 
     @property
     def is_bare_stream(self) -> bool:
         """Whether there is no container to say where packets end, and how many there are."""
-        return bool(self.container.format.flags & Flags.no_timestamps.value)
+        return has_flag(self.container, Flags.no_timestamps)
 
     def seek(self, position: int, timestamp: int) -> bool:
         """Go to a key packet, or to shortly before it. Returns False if the format cannot."""
@@ -76,6 +76,10 @@ class Source:
                 elif packet.pts is None and packet.dts is None:
                     # Asked for more, PyAV can fail on a stream that appeared in mid-file.
                     return
+
+
+def has_flag(container: InputContainer, flag: Flags) -> bool:
+    return bool(container.format.flags & cast(int, flag.value))
 
 
 @contextlib.contextmanager

@@ -60,7 +60,7 @@ class RestartRecorder:
             self.geometry = Geometry.of(frame)
             self.usable &= not frame.format.has_palette
         if self.usable:
-            if frame.key_frame and frame.opaque:
+            if frame.key_frame and isinstance(frame.opaque, tuple):
                 self.keys.extend((len(self.checksums), *frame.opaque))
             self.checksums.append(_checksum(frame))
 

@@ -107,9 +107,12 @@ class VideoFile(Video):
         distinct, counts = np.unique([min(index, last) for index in indices], return_counts=True)
         convert = Converter(self.short_side, geometry)
         counted = zip(self._from_key_frames(distinct.tolist()), counts.tolist(), strict=False)
-        while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
-            for frame, count in turn:
-                yield from [convert(frame)] * count
+        try:
+            while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
+                for frame, count in turn:
+                    yield from [convert(frame)] * count
+        except av.FFmpegError as error:
+            raise DecodeError(f"{self.path}: {error.strerror}.") from None
 
     def _pick_in_order(self, indices: list[int]) -> Iterator[np.ndarray]:
         done = 0
