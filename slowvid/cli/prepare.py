@@ -33,5 +33,5 @@ def main(argv: Sequence[str]) -> None:
     print(f"Encoded {outcome.encoded} video(s), and kept {outcome.reused} from an earlier run.")
     print(f"To use the copy, add: {shlex.join(outcome.overrides)}")
     if outcome.failed:
-        causes = "".join(f"\n  {path}: {cause}" for path, cause in outcome.failed.items())
+        causes = "".join(f"\n  {path}: {cause}" for path, cause in outcome.failed)
         raise UserError(f"The copy's lists leave out {len(outcome.failed)} unreadable:{causes}")

@@ -40,6 +40,15 @@ def decoding_short_side(cfg: CfgNode) -> int:
     return max(least, largest_short_side(cfg)) if least else 0
 
 
+def _match_classes(catalog: Catalog, names: Sequence[str]) -> None:
+    """Number a catalog's classes as the model does. The engine refuses those that it lacks."""
+    own = [str(name) for name in catalog.class_names]
+    # A data set whose catalog has no class indices keeps its labels elsewhere, in its own order.
+    has_indices = catalog.labels.ndim == 1 and (catalog.labels >= 0).any()
+    if own and own != names and set(own) <= set(names) and has_indices:
+        catalog.renumber(names)
+
+
 @DATASET_REGISTRY.register()
 class Kinetics(Dataset):
     """A sample is `frames`, uint8 RGB of V x T x H x W x 3, and `label`.
@@ -54,6 +63,7 @@ class Kinetics(Dataset):
     def __init__(self, cfg: CfgNode, split: str) -> None:
         self.split = split
         self.catalog = self.load_catalog(cfg, split)
+        _match_classes(self.catalog, [str(name) for name in cfg.MODEL.CLASS_NAMES])
         self.class_names = self.catalog.class_names
         self.allow_urls = cfg.DATA.ALLOW_URLS
         self.decoding_short_side = decoding_short_side(cfg)
@@ -106,8 +116,9 @@ class Kinetics(Dataset):
         return self.catalog.fingerprint()
 
     def open(self, index: int) -> Video:
-        path = self.catalog.path(index)
-        return open_video(path, short_side=self.decoding_short_side, allow_urls=self.allow_urls)
+        path, span = self.catalog.path(index), self.catalog.span(index)
+        video = open_video(path, short_side=self.decoding_short_side, allow_urls=self.allow_urls)
+        return video.span(*span, self.sampler.target_fps) if span else video
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         video = self.open(key.index)

@@ -1,12 +1,17 @@
 """Delimited text as shells, spreadsheets and pandas save it, and reports on what is wrong in it."""
 
+import contextlib
+import csv
+import functools
+import io
 import itertools
+import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import read_text
 
 #: In the order in which they are tried. The space stands for any run of blanks.
@@ -33,7 +38,7 @@ class Table:
         if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_BYTES:
             raise UserError(f"{path} is above the limit of {MAX_FILE_BYTES >> 30} GiB for a list.")
         self.path = path
-        self._row_mark = row_mark
+        self.row_mark = row_mark
         self._text = read_text(path).replace("\ufeff", "")  # Joined files have a mark each.
         if (zero := self._text.find("\0")) >= 0:
             line = self._text.count("\n", 0, zero) + 1
@@ -60,12 +65,38 @@ class Table:
         """Return the lines over which a quoted cell goes on; none if the quote is a stray one."""
         lines = []
         for match in itertools.islice(_LINE.finditer(self._text, start), _MAX_LINES_IN_CELL):
-            if self._row_mark and self._row_mark.search(match[1]):
+            if self.row_mark and self.row_mark.search(match[1]):
                 break
             lines.append(match[1])
             if match[1].count('"') % 2:
                 return lines if _CLOSING_QUOTE.match(match[1]) else []
         return []
+
+
+class JsonLines(Table):
+    """A JSON object a line, given as comma-separated text under a header of the objects' keys."""
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        yield 0, _joined(self._keys)
+        for number, record in self._records():
+            yield number, _joined(record.get(key) for key in self._keys)
+
+    @functools.cached_property
+    def _keys(self) -> list[str]:
+        return list(dict.fromkeys(key for _, record in self._records() for key in record))
+
+    def _records(self) -> Iterator[tuple[int, dict[str, object]]]:
+        for number, line in super().lines():
+            try:
+                yield number, {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError):
+                raise UserError(f"{self.at(number)} is not a JSON object.") from None
+
+
+def _joined(cells: Iterable[object]) -> str:
+    row = io.StringIO()
+    csv.writer(row, quoting=csv.QUOTE_ALL, lineterminator="").writerow(cells)
+    return row.getvalue()
 
 
 def take_quoted(text: str) -> tuple[str, str] | None:
@@ -89,12 +120,22 @@ def split_cells(text: str, separator: str) -> list[str]:
     if '"' not in text:
         cells = text.split() if separator == " " else [c.strip() for c in text.split(separator)]
     else:
-        cells = []
-        while text := text.lstrip() if separator == " " else text:
-            cell, text = take_cell(text, separator)
-            cells.append(cell)
+        cells = _split_quoted(text, separator)
     while cells and not cells[-1]:
         cells.pop()
+    return cells
+
+
+def _split_quoted(text: str, separator: str) -> list[str]:
+    if separator in SEPARATORS[:-1]:
+        with contextlib.suppress(csv.Error):
+            [row] = csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True)
+            return [cell.strip() for cell in row]
+    # csv knows neither runs of blanks, nor longer separators, nor quotes that are mere text.
+    cells = []
+    while text := text.lstrip() if separator == " " else text:
+        cell, text = take_cell(text, separator)
+        cells.append(cell)
     return cells
 
 
@@ -128,7 +169,7 @@ class Problems:
         """Problems with the same `mend` are of one kind."""
         self._counts[mend] += 1
         if self._counts[mend] <= _EXAMPLES_SHOWN:
-            self._examples.setdefault(mend, []).append(f"{where}: {what}.")
+            self._examples.setdefault(mend, []).append(without_secrets(f"{where}: {what}."))
 
 
 def raise_problems(*reports: Problems) -> None:

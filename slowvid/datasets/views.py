@@ -14,6 +14,7 @@ from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.loading import named_classes
 from slowvid.datasets.kinetics import Kinetics
 from slowvid.utils.errors import some_of
 from slowvid.utils.plugins import lookup
@@ -80,12 +81,8 @@ def build_views(cfg: CfgNode, split: str) -> Dataset:
 
 def _known_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
     """`MODEL.NUM_CLASSES` has no say: in PySlowFast's files it repeats `CONTRASTIVE.DIM`."""
-    names, file = [str(name) for name in cfg.MODEL.CLASS_NAMES], layout.class_file
-    if file and names in ([], file.names):
-        return file
-    if names:
-        return Classes(names, "MODEL.CLASS_NAMES")
-    return classes_in(layout.find("train") or listing, count=0)
+    named = named_classes(cfg, layout, listing, count=0)
+    return named or classes_in(layout.find("train") or listing, count=0)
 
 
 def _labels(listing: Listing, classes: Classes) -> np.ndarray:

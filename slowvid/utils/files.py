@@ -32,6 +32,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 # Those of Windows. Each further one makes short files harder to tell.
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "big5", "cp932", "cp949")
+_LONG_ASCII = re.compile(rb"([\t-~]{32})[\t-~]+([\t-~]{32})")
 
 
 def is_local(path: str) -> bool:
@@ -124,8 +125,9 @@ def read_text(path: str) -> str:
             raw = file.read()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
-    known = _UNICODE + _CODE_PAGES
-    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=known)
+    # chardet weighs only the start of its input, and a long list may have its first accent late.
+    brief, known = _LONG_ASCII.sub(rb"\1\2", raw), _UNICODE + _CODE_PAGES
+    found = chardet.detect(brief, max_bytes=len(brief) + 1, include_encodings=known)
     encoding = found["encoding"] or "utf-8"
     try:
         text = raw.decode(encoding)

@@ -11,6 +11,7 @@ from tests.support import make_config
 def views(folder, split, *overrides):
     options = ["MODEL.MODEL_NAME", "ContrastiveModel", "CONTRASTIVE.TYPE", "simclr"]
     options += ["DATA.PATH_TO_DATA_DIR", folder, "DATA.TRAIN_CROP_NUM_TEMPORAL", 3]
+    options += ["TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False]
     return build_views(make_config(*options, *overrides), split)
 
 

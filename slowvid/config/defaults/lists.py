@@ -17,7 +17,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TRAIN_LIST": "",
         "VAL_LIST": "",
         "TEST_LIST": "",
-        # Class names, one a line. By default classInd.txt or classes.txt, if there is one.
+        # Class names, as lines or JSON. By default classInd.txt or classes.txt, if there is one.
         "CLASS_FILE": "",
         # Where the relative paths in a list start.
         "PATH_PREFIX": "",
@@ -27,7 +27,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "ALLOW_URLS": False,
         # Leave out listed videos that do not exist, with a warning, instead of stopping.
         "SKIP_MISSING": False,
-        # How to divide class folders that come without splits.
+        # Take class folders for the labels, whatever metadata.csv or other tables lie beside them.
+        "LABELS_FROM_FOLDERS": False,
+        # How to divide class folders, or one list, that come without splits.
         "VAL_FRACTION": 0.1,
         "TEST_FRACTION": 0.1,
         "SPLIT_SEED": 0,

@@ -1,14 +1,14 @@
 """Which classes there are, and which of them a label means."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from slowvid.datasets.catalog.class_files import ClassFile, Reading
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
-from slowvid.datasets.table import Table, split_cells, whole_number
-from slowvid.utils.errors import UserError, did_you_mean, some_of
+from slowvid.datasets.table import whole_number
+from slowvid.utils.errors import did_you_mean, some_of
 
 # A label above this is more likely a time or an id, unless MODEL.NUM_CLASSES says otherwise.
 MAX_CLASSES_FROM_DATA = 100_000
@@ -17,9 +17,12 @@ MAX_CLASSES_FROM_DATA = 100_000
 _NOT_A_NAME = re.compile(
     r"[-?\0]?|nan|-?inf(inity)?|n/?a|<na>|null|#.*|[-\[(]?[\d\s.,;|]+[])]?", re.I
 )
-_NUMBER_FIRST = re.compile(r'"?(?P<number>\d+)"?(\s*[,;:]\s*|\s+)(?P<name>\S.*)')
-_NUMBER_LAST = re.compile(r'(?P<name>.+?)\s*[,;:\t]\s*"?(?P<number>\d+)"?')
-_COLUMN_NAMES = re.compile(r"(\W*(id|index|idx|name|label|class)s?_?)+\W*", re.I)
+# Marks that no class name has, unless a class file gives it: `run|jump`, `['run', 'jump']`.
+_SEVERAL = re.compile(r".*\S\s*[|;]\s*\S.*|.*[^\s\d],\S.*|[\[({].*,.*[])}]|\d+([\s,]+\d+)+")
+_ONE_LABEL = (
+    "A row has one label. Several labels to a video need a frame list (docs/frame_datasets.md). "
+    "If this is the name of one class, list the classes in classes.txt."
+)
 
 
 class Classes:
@@ -62,6 +65,8 @@ class Classes:
             return "is not in a class folder", "Put each video in a folder named for its class."
         if not label:
             return "has no label", "Write a label after each path, or in a column named `label`."
+        if _is_several(label, self._indices, listing):
+            return f"has label {label!r}, which is several labels", _ONE_LABEL
         numbers = sorted(self.numbered)
         if (number := whole_number(label)) is not None and numbers:
             mend = f"By {self.origin}, labels run from {numbers[0]} to {numbers[-1]}."
@@ -87,6 +92,8 @@ def classes_in(listing: Listing, count: int) -> Classes:
         all_numbers = len(whole) == len(labels)
         return Classes(sorted(labels, key=whole.__getitem__ if all_numbers else str), origin)
     names = [label for label in labels if label not in whole and not _NOT_A_NAME.fullmatch(label)]
+    alone = {*names, *whole}
+    names = [name for name in names if not _is_several(name, alone, listing)]
     counts = np.bincount(np.asarray(listing.codes), minlength=len(listing.label_codes))
     rows = dict(zip(listing.label_codes, counts, strict=True))
     if sum(rows[name] for name in names) > sum(rows[number] for number in whole):
@@ -99,27 +106,19 @@ def numbers_as_names(count: int) -> list[str]:
     return [str(number) for number in range(count)]
 
 
-def read_class_file(path: str) -> Classes:
-    """Read a name a line, each with the number that lists use for it, or counted from 0."""
-    table = Table(path)
-    lines = [(n, text.strip().rstrip(",;")) for n, text in table.lines() if text[0] != "#"]
-    if len(lines) > 1 and _COLUMN_NAMES.fullmatch(lines[0][1]):
-        del lines[0]
-    if not lines:
-        raise UserError(f"{path} names no classes. Write one on each line.")
-    numbers, names, has_numbers = list(range(len(lines))), [text for _, text in lines], False
-    for form in (_NUMBER_FIRST, _NUMBER_LAST):
-        matches = [match for _, text in lines if (match := form.fullmatch(text))]
-        if has_numbers := len(matches) * 2 > len(lines):
-            for line, text in lines:
-                if not form.fullmatch(text):
-                    raise UserError(f"{table.at(line)}: {text!r} lacks a number or a name.")
-            numbers, names = [int(m["number"]) for m in matches], [m["name"] for m in matches]
-            break
-    names = [tidy(" ".join(split_cells(name, "\t"))) for name in names]
-    for values in (numbers, names):
-        counts = Counter(values)
-        if repeats := [n for (n, _), v in zip(lines, values, strict=True) if counts[v] > 1]:
-            raise UserError(f"{path}, lines {some_of(repeats)}: a name or number is used twice.")
-    numbered = dict(sorted(zip(numbers, names, strict=True)))
-    return Classes(list(numbered.values()), path, numbered if has_numbers else None)
+def read_class_file(path: str, count: int = 0) -> Classes:
+    """Read it with no labels to go by, but for `count` classes if that is known."""
+    return classes_of(ClassFile(path).choose(tuple, count=count), path)
+
+
+def classes_of(reading: Reading, path: str) -> Classes:
+    return Classes(
+        list(reading.names.values()), path, reading.names if reading.has_numbers else None
+    )
+
+
+def _is_several(label: str, classes: Collection[str], listing: Listing) -> bool:
+    if listing.from_folders:
+        return False
+    parts = re.split(r"[\s,/&]+" if listing.blanks_part_labels else r"\s*[,/&]\s*", label)
+    return bool(_SEVERAL.fullmatch(label)) or (len(parts) > 1 and all(p in classes for p in parts))

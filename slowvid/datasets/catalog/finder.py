@@ -4,6 +4,8 @@ import os
 import unicodedata
 from collections.abc import Iterator
 
+from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
+from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 
 
@@ -13,6 +15,7 @@ class Finder:
     def __init__(self, root: str) -> None:
         self.root = root
         self._folders: dict[str, set[str] | None] = {}
+        self._stems: dict[str, dict[str, list[str]]] = {}
 
     def find(self, name: str) -> str | None:
         """Return the spelling under which `name` exists. Remote paths are taken on trust."""
@@ -20,12 +23,33 @@ class Finder:
             return name
         return next((other for other in _spellings(name) if self._exists(other)), None)
 
-    def _exists(self, name: str) -> bool:
-        folder, slash, leaf = name.rstrip("/").rpartition("/")
-        folder += slash
+    def find_by_stem(self, name: str) -> str | None:
+        """Return the video that `name` stands for, if it lacks only the extension."""
+        for spelling in _spellings(name):
+            folder, slash, leaf = spelling.rpartition("/")
+            if (folder := folder + slash) not in self._stems:
+                self._stems[folder] = stems = {}
+                for entry in sorted(self._entries(folder) or ()):
+                    if entry.lower().endswith(VIDEO_EXTENSIONS):
+                        stems.setdefault(entry.rpartition(".")[0], []).append(entry)
+            entries = self._stems[folder].get(leaf, [])
+            if len(entries) > 1:
+                raise UserError(
+                    f"{name} may be {' or '.join(entries)} in {os.path.join(self.root, folder)}. "
+                    "Give the extension in the list, or keep one of the files there."
+                )
+            if entries:
+                return folder + entries[0]
+        return None
+
+    def _entries(self, folder: str) -> set[str] | None:
         if folder not in self._folders:
             self._folders[folder] = self._list(folder)
-        entries = self._folders[folder]
+        return self._folders[folder]
+
+    def _exists(self, name: str) -> bool:
+        folder, slash, leaf = name.rstrip("/").rpartition("/")
+        entries = self._entries(folder + slash)
         if entries is None:
             path = os.path.join(self.root, name)
             return not is_local(path) or os.path.exists(path)

@@ -1,29 +1,31 @@
 """Where each split of a data set is: in a list, in a folder of its own, or still to be divided."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Sequence
 
-from slowvid.config import CfgNode
-from slowvid.datasets.catalog.classes import Classes, read_class_file
+from slowvid.config import CfgNode, config_for_set
+from slowvid.config.defaults.loader import split_option
+from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
+from slowvid.datasets.catalog.hmdb import HmdbList, find_split_file, is_split_file
+from slowvid.datasets.catalog.label_files import refuse_label_files
+from slowvid.datasets.catalog.list_format import SPLIT_NAMES
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.catalog.lists import read_list
-from slowvid.datasets.catalog.splitting import SPLITS, SplitRule, split_listings
+from slowvid.datasets.catalog.lists import VideoList
+from slowvid.datasets.catalog.splitting import SPLITS, Divider, SplitRule
 from slowvid.datasets.table import whole_number
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, pathmgr
 
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
 _LIST_NAMES = {
     split: [f"{name}.{kind}" for name in names for kind in ("csv", "tsv", "txt")]
     + [f"{split}list01.txt"]  # UCF101's first split.
-    for split, names in _SPLIT_NAMES.items()
+    for split, names in SPLIT_NAMES.items()
 }
+_METADATA = ("metadata.csv", "metadata.jsonl")  # Hugging Face's `videofolder`.
+_PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
 _UCF_CLASS_FILE = "classInd.txt"
 _WITHOUT = {
     "train": "To test only, set TRAIN.ENABLE False.",
@@ -34,11 +36,11 @@ _WITHOUT = {
 
 class Layout:
     def __init__(self, cfg: CfgNode) -> None:
-        self._data = cfg.DATA
+        self._cfg, self._data = cfg, cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
-        self._training = cfg.TRAIN.ENABLE
         self._folder = _absolute(cfg.DATA.PATH_TO_DATA_DIR)
         self._listings: dict[str, Listing | None] = {}
+        self._lists: dict[str, VideoList | HmdbList] = {}
         if self._folder and is_local(self._folder) and not os.path.isdir(self._folder):
             raise UserError(
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} is not a folder. Give the folder that "
@@ -48,12 +50,7 @@ class Layout:
     def find(self, split: str) -> Listing | None:
         """Return a split's rows, or None if the data has no such split."""
         if split not in self._listings:
-            if path := self._list_path(split):
-                self._listings[split] = self._read_list(path, split)
-            elif folder := self._split_folders.get(split):
-                self._listings[split] = folder_listing(folder, find_videos(folder))
-            else:
-                self._listings[split] = self._divided.get(split)
+            self._listings[split] = self._find(split)
         return self._listings[split]
 
     def require(self, split: str) -> Listing:
@@ -61,7 +58,10 @@ class Layout:
         if listing and (listing.names or listing.row_problems):
             return listing
         if self._divided and split != "train":
-            what = f"DATA.{split.upper()}_FRACTION leaves no video of {self._folder} for {split}."
+            source = self._divided[split].source
+            what = f"DATA.{split.upper()}_FRACTION leaves no video of {source} for {split}."
+        elif listing and self._list_path(split) and self._list(split).splits:
+            what = f"{listing.source} marks no row as {split}."
         elif listing:
             what = f"{listing.source} holds no videos."
         elif self._folder:
@@ -75,17 +75,78 @@ class Layout:
         raise UserError(f"{what} {_WITHOUT[split]}")
 
     @functools.cached_property
-    def class_file(self) -> Classes | None:
+    def class_file(self) -> ClassFile | None:
         path = self._named_file("CLASS_FILE")
         lists = [self._data[f"{s.upper()}_LIST"] for s in SPLITS]
         beside = [os.path.dirname(self._in_folder(name)) for name in lists if name]
         for folder in [*beside, self._folder]:
             path = path or _first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
-        return read_class_file(path) if path else None
+        return ClassFile(path) if path else None
+
+    def _find(self, split: str) -> Listing | None:
+        if self._divided:
+            return self._divided[split]
+        if self._list_path(split):
+            return self._read_own_list(split)
+        for other in SPLITS:
+            if split in self._marked_in(other):
+                return self._read(self._list(other), split, split)
+        if folder := self._split_folders.get(split):
+            names = list(find_videos(folder))
+            # Beside lists that are in use, other tables are to be expected.
+            has_lists = any(map(self._has_list, SPLITS))
+            self._refuse_label_files(folder if has_lists else self._folder, folder, names)
+            return folder_listing(folder, names)
+        return None
+
+    def _read_own_list(self, split: str) -> Listing:
+        own = self._list(split)
+        marks = own.splits
+        # A validation list may be tested on, and any of Kinetics' tables be used for any split.
+        is_whole = len(marks) == 1 and (own.is_kinetics or "train" not in {split, *marks})
+        listing = self._read(own, split, "" if is_whole else split)
+        for other in () if is_whole else sorted(marks - {split}):
+            if self._has_list(other) and self._list_path(other) != own.path:
+                listing.warnings.append(
+                    f"The rows that {own.path} marks as {other} are left out, as that split is "
+                    f"{self._list_path(other)}."
+                )
+        return listing
+
+    def _marked_in(self, split: str) -> frozenset[str] | set[str]:
+        """Return the splits that this one's list marks rows for."""
+        return self._list(split).splits if self._has_list(split) else set()
+
+    def _has_list(self, split: str) -> bool:
+        with contextlib.suppress(UserError):  # A test needs no training list, even if one is named.
+            return bool(self._list_path(split))
+        return False
+
+    def _list(self, split: str) -> VideoList | HmdbList:
+        if (path := self._list_path(split)) not in self._lists:
+            data, by_folder = self._data, path == _first_file(self._folder, _METADATA)
+            self._lists[path] = (
+                HmdbList(path)
+                if is_split_file(path)
+                else VideoList(path, data.PATH_LABEL_SEPARATOR, data.ALLOW_URLS, by_folder)
+            )
+        return self._lists[path]
 
     def _list_path(self, split: str) -> str:
         named = self._named_file(f"{split.upper()}_LIST")
-        return named or _first_file(self._folder, _LIST_NAMES[split])
+        return named or self._found_lists[split]
+
+    @functools.cached_property
+    def _found_lists(self) -> dict[str, str]:
+        lists = {split: _first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS}
+        if not self._data.LABELS_FROM_FOLDERS and os.path.isdir(self._folder):
+            folders = {split: _first_folder(self._folder, split) for split in SPLITS}
+            lists = {s: path or _first_file(folders[s], _METADATA) for s, path in lists.items()}
+            if not any(lists.values()):
+                lists["train"] = _first_file(self._folder, _METADATA) or (
+                    "" if self._split_folders else find_split_file(self._folder)
+                )
+        return lists
 
     def _named_file(self, key: str) -> str:
         path = self._data[key] and self._in_folder(self._data[key])
@@ -98,17 +159,26 @@ class Layout:
         inside = os.path.join(self._folder, name)
         return _absolute(inside if is_local(name) and _is_file(inside) else name)
 
-    def _read_list(self, path: str, split: str) -> Listing:
+    def _read(self, source: VideoList | HmdbList, split: str, mark: str) -> Listing:
+        """Read a list for `split`: the rows with this mark, or all of them."""
         if prefix := self._data.PATH_PREFIX:
             roots = [prefix, *([os.path.join(self._folder, prefix)] if is_local(prefix) else [])]
         else:
-            roots = [os.path.dirname(path), self._folder, _first_folder(self._folder, split), "."]
-        roots = list(dict.fromkeys(_absolute(root) for root in roots if root))
-        listing = read_list(path, roots, self._data.PATH_LABEL_SEPARATOR, self._data.ALLOW_URLS)
+            beside, name = os.path.split(source.path)
+            named_alike = _named(beside, [os.path.splitext(name)[0]])
+            roots = [beside, self._folder, _first_folder(self._folder, split)]
+            roots += [*filter(os.path.isdir, named_alike), "."]
+        listing = source.read(list(dict.fromkeys(_absolute(r) for r in roots if r)), mark)
         classes = self.class_file
-        if classes and classes.origin.lower().endswith(_UCF_CLASS_FILE.lower()):
-            _label_by_folder(listing, set(classes.names))
+        if classes and classes.path.lower().endswith(_UCF_CLASS_FILE.lower()):
+            _label_by_folder(listing, set(classes.readings[0].names.values()))
         return listing
+
+    def _refuse_label_files(self, searched: str, root: str, names: Sequence[str]) -> None:
+        if not self._data.LABELS_FROM_FOLDERS:
+            below = os.path.relpath(root, searched)
+            videos = [os.path.normpath(os.path.join(below, name)) for name in names]
+            refuse_label_files(searched, videos, self._output_dir)
 
     @functools.cached_property
     def _split_folders(self) -> dict[str, str]:
@@ -124,20 +194,51 @@ class Layout:
 
     @functools.cached_property
     def _divided(self) -> dict[str, Listing]:
-        if not self._folder or not is_local(self._folder):
+        """The splits of class folders alone, or of a training list alone."""
+        data, training = self._data, self._cfg.TRAIN.ENABLE
+        rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
+        divider = Divider(rule, self._output_dir, os.path.expanduser(data.SPLIT_RUN_DIR), training)
+        if any(data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test")):
             return {}
-        if self._split_folders or any(self._list_path(split) for split in SPLITS):
+        if self._list_path("train") if training else self._has_list("train"):
+            if not _is_evaluated(self._cfg) or self._list("train").splits:
+                return {}
+            if self._split_folders.keys() - {"train"}:
+                return {}
+            whole = self._read(self._list("train"), "train", "")
+            # A division would be saved, and outlast the mending of these.
+            if whole.row_problems or (training and whole.missing and not data.SKIP_MISSING):
+                return dict.fromkeys(SPLITS, whole)  # Loading any of them reports these.
+            return divider.split_list(whole) if whole.names else {}
+        if data.TRAIN_LIST or not os.path.isdir(self._folder) or self._split_folders:
             return {}
         names = list(find_videos(self._folder, self._output_dir))
         if not names:
             raise UserError(
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} has no train.csv and no videos."
             )
-        rule = SplitRule(self._data.VAL_FRACTION, self._data.TEST_FRACTION, self._data.SPLIT_SEED)
-        earlier_run = os.path.expanduser(self._data.SPLIT_RUN_DIR)
-        return split_listings(
-            self._folder, names, rule, self._output_dir, earlier_run, self._training
-        )
+        self._refuse_label_files(self._folder, self._folder, names)
+        return divider.split_folders(self._folder, names)
+
+
+def _is_evaluated(cfg: CfgNode) -> bool:
+    """Whether the job validates or tests on the data that `cfg` names, and not on other sets."""
+
+    def place(config: CfgNode, name: str = "") -> list[str]:
+        data = (config_for_set(config, name) if name else config).DATA
+        return [data[key] for key in _PLACE_KEYS]
+
+    nowhere = cfg.clone()
+    nowhere.DATA.update(dict.fromkeys(_PLACE_KEYS, "\0"))
+    with_own_data = {name for name in cfg.SETS if place(nowhere, name) != place(nowhere)}
+    with_this_data = {name for name in with_own_data if place(cfg, name) == place(cfg)}
+    enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
+    return any(
+        name in with_this_data if name in with_own_data else not with_this_data
+        for split in filter(enabled.get, enabled)
+        if split_option(cfg, split, "DATASET").lower() == cfg.TRAIN.DATASET.lower()
+        for name in cfg[split.upper()].SETS or [""]
+    )
 
 
 def _label_by_folder(listing: Listing, class_names: set[str]) -> None:
@@ -165,7 +266,7 @@ def _first_file(folder: str, names: Sequence[str]) -> str:
 
 
 def _first_folder(folder: str, split: str) -> str:
-    return next((path for path in _named(folder, _SPLIT_NAMES[split]) if os.path.isdir(path)), "")
+    return next((path for path in _named(folder, SPLIT_NAMES[split]) if os.path.isdir(path)), "")
 
 
 def _named(folder: str, names: Sequence[str]) -> list[str]:

@@ -1,9 +1,11 @@
 """The videos of a split as they were found, before their labels become class indices."""
 
+import copy
 import functools
 import os
 import unicodedata
 from array import array
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -27,7 +29,9 @@ def tidy(label: str) -> str:
 class Listing:
     """Rows from a list or from folders. Mistakes are kept in it, for the caller to report."""
 
-    def __init__(self, source: str, root: str, from_folders: bool = False) -> None:
+    def __init__(
+        self, source: str, root: str, from_folders: bool = False, missing_mend: str = ""
+    ) -> None:
         self.source = source
         self.root = root
         self.from_folders = from_folders
@@ -35,28 +39,55 @@ class Listing:
         #: The distinct labels, each with its code. The empty one stands for none.
         self.label_codes: dict[str, int] = {}
         self.codes = array("i")
+        #: Each row's start and end in turn, if the list has such columns.
+        self.times = array("d")
+        #: Whether `run jump` may be two labels.
+        self.blanks_part_labels = False
         #: The rows whose video does not exist.
         self.missing = array("i")
         # Apart, because a user may accept missing videos, and a task may not need labels.
         self.row_problems = Problems()
-        self.missing_problems = Problems()
         self.label_problems = Problems()
         self.warnings: list[str] = []
         self._lines = array("i")
+        self._missing_mend = missing_mend
 
     def code(self, label: str) -> int:
         return self.label_codes.setdefault(tidy(label), len(self.label_codes))
 
-    def add(self, name: str, label: str, line: int = 0) -> None:
+    def add(self, name: str, label: str, line: int = 0, exists: bool = True) -> None:
+        if not exists:
+            self.missing.append(len(self.names))
         self.names.append(name)
         self.codes.append(self.code(label))
         self._lines.append(line)
 
-    def add_missing(self, name: str, label: str, line: int, mend: str) -> None:
-        row = len(self.names)
-        self.add(name, label, line)
-        self.missing.append(row)
-        self.missing_problems.add(self.at(row), f"there is no {resolve(self.root, name)}", mend)
+    @property
+    def missing_problems(self) -> Problems:
+        problems = Problems()
+        for row in self.missing:
+            what = f"there is no {resolve(self.root, self.names[row])}"
+            problems.add(self.at(row), what, self._missing_mend)
+        return problems
+
+    @property
+    def spans(self) -> np.ndarray | None:
+        """N x 2 seconds."""
+        return np.array(self.times).reshape(-1, 2) if self.times else None
+
+    def part(self, rows: Iterable[int]) -> "Listing":
+        """Return some of the rows. They keep the whole list's labels and mistakes."""
+        part = Listing(self.source, self.root, self.from_folders, self._missing_mend)
+        part.label_codes, part.blanks_part_labels = dict(self.label_codes), self.blanks_part_labels
+        part.row_problems, part.label_problems = (
+            self.row_problems,
+            copy.deepcopy(self.label_problems),
+        )
+        labels, missing = list(self.label_codes), set(self.missing)
+        for row in rows:
+            part.add(self.names[row], labels[self.codes[row]], self._lines[row], row not in missing)
+            part.times.extend(self.times[2 * row : 2 * row + 2])
+        return part
 
     def at(self, row: int) -> str:
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source

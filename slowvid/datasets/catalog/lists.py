@@ -1,4 +1,4 @@
-"""Reading a list of videos. Where a row could be read in two ways, the files on disk decide."""
+"""Reading a list of videos, or the rows that it marks for one split."""
 
 import functools
 import itertools
@@ -6,208 +6,172 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from slowvid.datasets.catalog.finder import Finder
-from slowvid.datasets.catalog.folders import VIDEO_EXTENSION, find_videos
-from slowvid.datasets.catalog.header import Header, find_header
-from slowvid.datasets.catalog.listing import NOT_READ, Listing
-from slowvid.datasets.table import (
-    SEPARATORS,
-    Table,
-    split_cells,
-    take_cell,
-    take_quoted,
-    whole_number,
+from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
+from slowvid.datasets.catalog.list_format import (
+    WHOLE,
+    BadRow,
+    assumed_header,
+    is_kinetics,
+    list_header,
+    read_span,
+    split_named,
 )
+from slowvid.datasets.catalog.listing import NOT_READ, Listing
+from slowvid.datasets.catalog.rows import (
+    TWO_CELLS,
+    RowReader,
+    YoutubeRowReader,
+    cell_at,
+    label_after_path,
+)
+from slowvid.datasets.columns import Header
+from slowvid.datasets.table import SEPARATORS, JsonLines, Table, split_cells, whole_number
 from slowvid.utils.files import is_local
 
-_ROWS_TO_CHOOSE_ROOT = 200
-_MAX_PATH_CHARS = 4096
-_MISSING = (
+MISSING = (
     "Mend the paths, say where they start with DATA.PATH_PREFIX, or leave these videos out with "
     "DATA.SKIP_MISSING True."
 )
-_FORM = (
-    "A row is a path, then {}, then a label. For any other form, start the list with a header "
-    "that names the columns `path` and `label`."
-)
-_SURPLUS = "Name every column in the header, and put quotes around a cell that holds the separator."
+_ROWS_TO_CHOOSE_ROOT = 200
 _URL = "Set DATA.ALLOW_URLS True to read videos from URLs."
+_SPLIT = "Write train, val or test there. If the column means something else, rename it."
 
 
-class _BadRow(Exception):
-    """Holds what is wrong and how to mend it."""
+class VideoList:
+    """With `folders_are_splits`, a row's folder stands in for a column `split`, if it can."""
 
-
-def read_list(path: str, roots: Sequence[str], separator: str, allow_urls: bool) -> Listing:
-    """Read a list whose relative paths start at whichever of `roots` holds most of them."""
-    table = Table(path, row_mark=VIDEO_EXTENSION)
-    separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
-    header = find_header(table, separators)
-    reader = _KineticsReader if header and header.columns[header.path] == "youtubeid" else _Reader
-    readers = [reader(table, header, separators, root, allow_urls) for root in roots]
-    return max(readers, key=_Reader.count_found).read()
-
-
-class _Reader:
     def __init__(
-        self,
-        table: Table,
-        header: Header | None,
-        separators: tuple[str, ...],
-        root: str,
-        allow_urls: bool,
+        self, path: str, separator: str, allow_urls: bool, folders_are_splits: bool = False
     ) -> None:
-        self.table, self.header, self.root, self.allow_urls = table, header, root, allow_urls
-        self.find = Finder(root).find
-        self.separators = (header.separator,) if header else separators
-        own = f"DATA.PATH_LABEL_SEPARATOR ({separators[0]!r})"
-        self.form = _FORM.format("a space or a comma" if " " in separators else own)
-        marks = "|".join(r"\s" if s == " " else re.escape(s) for s in self.separators)
-        self.path_end = re.compile(rf"{marks}|$")
-        self.video_end = re.compile(rf"{VIDEO_EXTENSION.pattern}(?=\s*(?:{marks}|$))")
-        self.line_of_width: dict[int, int] = {}
+        self.path, self._allow_urls, self._folders_are_splits = path, allow_urls, folders_are_splits
+        self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
+        if path.lower().endswith(".jsonl"):
+            self._table: Table = JsonLines(path, VIDEO_EXTENSION)
+            self._separators = (",",)
+        else:
+            self._table = Table(path, VIDEO_EXTENSION)
+        self.header = list_header(self._table, self._separators)
 
-    def count_found(self) -> int:
-        return sum(
-            self.parse_path(text)[2]
-            for _, text in itertools.islice(self.data_lines(), _ROWS_TO_CHOOSE_ROOT)
-        )
+    @functools.cached_property
+    def splits(self) -> set[str]:
+        """Those that it marks rows for."""
+        return set(self._marks or ()) - {""}
 
-    def read(self) -> Listing:
-        listing = Listing(self.table.path, self.root)
-        mend = _MISSING if self.header or self.count_found() else f"{self.form}\n{_MISSING}"
-        for line, text in self.data_lines():
-            name, rest, exists = self.parse_path(text)
-            if not exists and text.lstrip().startswith("#"):
+    @property
+    def is_kinetics(self) -> bool:
+        return bool(self.header and is_kinetics(self.header))
+
+    def read(self, roots: Sequence[str], split: str = "") -> Listing:
+        """Read the rows marked `split`, or all, from whichever of `roots` holds most of them."""
+        reader, found = self._reader(roots, split)
+        header, at = reader.header, self._table.at
+        mend = MISSING if header or found else f"{reader.form}\n{MISSING}"
+        listing = Listing(self.path, reader.root, missing_mend=mend)
+        has_spans = bool(header and "start" in header.places)
+        listing.blanks_part_labels = self._blanks_part_labels(reader)
+        line_of_width: dict[int, int] = {}
+        for line, text in self._lines(split):
+            name, rest, exists = reader.path(text)
+            if not exists and text.lstrip('" ').startswith("#"):
                 continue
-            if not (self.allow_urls or is_local(name)):
-                listing.row_problems.add(self.table.at(line), f"{name} is a URL", _URL)
+            if not (self._allow_urls or is_local(name)):
+                listing.row_problems.add(at(line), f"{name} is a URL", _URL)
                 continue
+            span = WHOLE
             try:
-                label = self.parse_label(text, rest, line)
-            except _BadRow as error:
-                listing.label_problems.add(self.table.at(line), *error.args)
+                if header:
+                    cells = reader.named_cells(text, rest)
+                    label = cells.get("label", "")
+                    if "split" in cells and not split_named(cells["split"]):
+                        raise BadRow(f"{cells['split']!r} is not a split", _SPLIT)
+                    span = read_span(cells["start"], cells["end"]) if has_spans else WHOLE
+                else:
+                    label, width = label_after_path(rest, reader.separators, reader.form)
+                    line_of_width.setdefault(width, line)
+            except BadRow as error:
+                # A task that needs no labels still needs its spans and splits.
+                is_label = not (has_spans or (header and "split" in header.places))
+                problems = listing.label_problems if is_label else listing.row_problems
+                problems.add(at(line), *error.args)
                 label = NOT_READ
-            if exists:
-                listing.add(name, label, line)
-            elif listing.names or self.header or re.search(r"[/.\d]", text):
-                listing.add_missing(name, label, line, mend)
+            if exists or listing.names or header or re.search(r"[/.\d]", text):
+                listing.add(name, label, line, exists)
+                if has_spans:
+                    listing.times.extend(span)
             else:
                 what = f"{text.strip()!r} is neither a video that exists nor a known header"
-                listing.row_problems.add(self.table.at(line), what, self.form)
-        listing.warnings += self.doubts()
+                listing.row_problems.add(at(line), what, reader.form)
+        if {1, 2} <= line_of_width.keys():
+            what = f"the row has two cells after the path, but line {line_of_width[1]} has one"
+            listing.label_problems.add(at(line_of_width[2]), what, TWO_CELLS)
+        if self.header and self.header.line > next(self._table.lines())[0]:
+            listing.warnings.append(
+                f"{at(self.header.line)} is the header. What is above it is ignored."
+            )
         return listing
 
-    def data_lines(self) -> Iterator[tuple[int, str]]:
+    def _blanks_part_labels(self, reader: RowReader) -> bool:
+        if header := reader.header:
+            return header.names[header.places.get("label", 0)] == "labels"
+        rest = reader.path(next(self._lines(), (0, ""))[1])[1]
+        return not re.search('[,;|\t"]', rest)
+
+    def _reader(self, roots: Sequence[str], split: str) -> tuple[RowReader, int]:
+        """Return the reader that finds the most of the first rows, and how many."""
         header = self.header
-        for line, text in self.table.lines():
-            if header is None or (line > header.line and text != header.text):
-                yield line, text
+        if header and header.names[header.places["path"]].replace("_", "") == "youtubeid":
+            # Only the first is searched, as the working directory could take hours.
+            root = next((root for root in roots if os.path.isdir(root)), roots[0])
+            return YoutubeRowReader(header, self._separators, root), 0
+        sample = [text for _, text in itertools.islice(self._lines(split), _ROWS_TO_CHOOSE_ROOT)]
 
-    def parse_path(self, text: str) -> tuple[str, str, bool]:
-        """Return a row's path, the text after it, and whether the path exists."""
-        if self.header:
-            for _ in range(self.header.path):
-                text = take_cell(text, self.header.separator)[1]
-        guess = None
-        for name, rest in self.readings(text):
-            if found := self.find(name):
-                return found, rest, True
-            guess = guess or (name.strip(), rest, False)
-        return guess or ("", "", False)
+        def tried(header: Header | None) -> tuple[RowReader, int]:
+            readers = [RowReader(header, self._separators, root) for root in roots]
+            counts = [sum(reader.path(text)[2] for text in sample) for reader in readers]
+            return readers[counts.index(max(counts))], max(counts)
 
-    def readings(self, text: str) -> Iterator[tuple[str, str]]:
-        """Yield the ways to cut text into a path and a rest, the likeliest first."""
-        if '"' in text and (quoted := take_quoted(text)):
-            name, rest = quoted
-            if not self.header and not rest.strip(" ,;\t"):
-                yield from self.readings(name)  # A spreadsheet quotes a row that is in one cell.
-            yield quoted
-        ends = [match.end() for match in self.video_end.finditer(text, 0, _MAX_PATH_CHARS)]
-        if self.header and self.header.separator != " ":
-            cell, separator, rest = text.partition(self.header.separator)
-            if (separator + rest).count(self.header.separator) < self.cells_from_path():
-                yield cell, separator + rest
-        for end in reversed(ends):
-            yield text[:end], text[end:]
-        # Never cut before a video's extension: `run fast/a.mp4` is not the folder `run`.
-        text = text.rstrip()
-        start = ends[0] if ends else 1
-        *cuts, whole = (m.start() for m in self.path_end.finditer(text, start, _MAX_PATH_CHARS))
-        for end in [*reversed(cuts), whole]:
-            yield text[:end], text[end:]
+        reader, found = tried(header)
+        if not (header or found) and (indexed := self._indexed_header()):
+            return tried(indexed)
+        return reader, found
 
-    def cells_from_path(self) -> int:
-        return len(self.header.columns) - self.header.path if self.header else 1
+    def _indexed_header(self) -> Header | None:
+        """Recognise rows of `index label path`, in which the first number is never repeated."""
+        first = next(self._lines(), (0, ""))[1]
+        for separator in self._separators:
+            cells = split_cells(first, separator)
+            if len(cells) < 3 or whole_number(cells[0]) is None:
+                continue
+            rows = [split_cells(text, separator)[:2] for _, text in self._lines()]
+            indices, labels = ([whole_number(cell_at(row, n)) for row in rows] for n in (0, 1))
+            pairs = zip(indices, labels, strict=True)
+            may_be_times = all((label or 0) > (index or 0) for index, label in pairs)
+            if None not in indices and len(set(indices)) == len(rows) and not may_be_times:
+                return assumed_header(["index", "label", "path"], separator)
+        return None
 
-    def parse_label(self, text: str, rest: str, line: int) -> str:
-        """Return the label of a row, given what follows its path."""
+    def _lines(self, split: str = "") -> Iterator[tuple[int, str]]:
+        """Rows whose mark means nothing come with every split, to be reported."""
+        lines = self._table.lines()
         if header := self.header:
-            after = split_cells(f"path{rest}", header.separator)
-            if len(after) > self.cells_from_path():
-                raise _BadRow("the row has more cells than the header", _SURPLUS)
-            if header.label is None:
-                return ""
-            if header.label < header.path:
-                return _cell(split_cells(text, header.separator), header.label)
-            return _cell(after, header.label - header.path)
-        cells = _cells_after_path(rest, self.separators)
-        if cells is None:
-            raise _BadRow(f"cannot tell the label in {rest.strip()!r}", self.form)
-        self.line_of_width.setdefault(len(cells), line)
-        return cells[-1] if cells else ""
+            lines = ((n, text) for n, text in lines if n > header.line and text != header.text)
+        if split and self._marks:
+            return itertools.compress(lines, (mark in (split, "") for mark in self._marks))
+        return lines
 
-    def doubts(self) -> Iterator[str]:
-        if self.header and self.header.line > next(self.table.lines())[0]:
-            yield f"{self.table.at(self.header.line)} is the header. What is above it is ignored."
-        if {1, 2} <= self.line_of_width.keys():
-            yield (
-                f"{self.table.at(self.line_of_width[2])} has two cells after the path, but line "
-                f"{self.line_of_width[1]} has one. The last cell of each row is taken as its label."
-            )
-
-
-class _KineticsReader(_Reader):
-    """Reads the official table, whose rows give a YouTube id and times instead of a path."""
-
-    _by_stem: dict[str, str] | None = None
-
-    def count_found(self) -> int:
-        return 0  # Searching the working directory could take hours.
-
-    def parse_path(self, text: str) -> tuple[str, str, bool]:
-        assert self.header
-        if self._by_stem is None:
-            names = find_videos(self.root) if is_local(self.root) else ()
-            self._by_stem = {os.path.splitext(os.path.basename(name))[0]: name for name in names}
-        row = dict(zip(self.header.columns, split_cells(text, self.header.separator), strict=False))
-        video = row.get("youtubeid", "")
-        start, end = (whole_number(row.get(key, "")) or 0 for key in ("timestart", "timeend"))
-        stem = f"{video}_{start:06d}_{end:06d}"
-        found = self._by_stem.get(stem) or self._by_stem.get(video)
-        return found or f"{stem}.mp4", "", bool(found) or not is_local(self.root)
-
-    def parse_label(self, text: str, rest: str, line: int) -> str:
-        assert self.header
-        cells = split_cells(text, self.header.separator)
-        return "" if self.header.label is None else _cell(cells, self.header.label)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _cells_after_path(rest: str, separators: tuple[str, ...]) -> list[str] | None:
-    """Read the end of a row in a list without a header. Return None if it is ambiguous."""
-    rest = rest.rstrip(" ,;\t") if " " in separators else rest
-    separator = next((s for s in separators if rest.lstrip(" ").startswith(s)), " ")
-    cells = split_cells(f"path{rest}", separator)[1:]
-    if separator == " " and '"' not in rest:
-        if re.search("[,;|]", rest):
+    @functools.cached_property
+    def _marks(self) -> list[str] | None:
+        """Each row's split, if the list says."""
+        header = self.header
+        if header is None or not ("split" in header.places or self._folders_are_splits):
             return None
-        if len(cells) > 1 and all(whole_number(cell) is None for cell in cells):
-            return [rest.strip()]  # A class name of several words.
-    # PySlowFast allows one more cell between the path and a numeric label, and ignores it.
-    has_ignored_cell = len(cells) == 2 and whole_number(cells[1]) is not None
-    return cells if len(cells) < 2 or has_ignored_cell else None
-
-
-def _cell(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
+        rows = (split_cells(text, header.separator) for _, text in self._lines())
+        path, place = header.places["path"], header.places.get("split")
+        if place is None:
+            folders = (cell_at(cells, path).split("/")[:-1] for cells in rows)
+            marks = [next(filter(None, map(split_named, parts)), "") for parts in folders]
+            return marks if all(marks) and set(marks) != {"train"} else None
+        width = len(header.names)
+        # A path may hold the separator, which moves the cells after it.
+        shifted = ((cells, max(len(cells) - width, 0) * (place > path)) for cells in rows)
+        return [split_named(cell_at(cells, place + shift)) for cells, shift in shifted]

@@ -10,11 +10,11 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.catalog import Catalog
-from slowvid.datasets.catalog.classes import Classes, classes_in, numbers_as_names
+from slowvid.datasets.catalog.classes import Classes, classes_in, classes_of, numbers_as_names
 from slowvid.datasets.catalog.layout import Layout
-from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.table import Problems, raise_problems, whole_number
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import UserError, some_of, without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +26,11 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
     """
     layout = Layout(cfg)
     listing = layout.require(split)
-    others = _other_splits(cfg, layout, split)
     classes = _find_classes(cfg, layout, listing) if labelled else None
     labels = classes.label_rows(listing) if classes else np.full(len(listing.names), -1)
     if any(problems := _problems(cfg, listing, labelled)):
         # Report on the other lists too, so that one round of mending is enough.
-        for other in others.values():
+        for other in _other_splits(cfg, layout, split).values():
             if other.source != listing.source:
                 if classes:
                     classes.label_rows(other)
@@ -40,7 +39,9 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
     if len(listing.missing) == len(listing.names):
         raise_problems(listing.missing_problems)
 
-    warnings = [*listing.warnings, *_repeats(listing, split, others)]
+    # The engine refuses a training video in another split, so only this pair is left to compare.
+    test = _other_splits(cfg, layout, split).get("test") if split == "val" else None
+    warnings = [*listing.warnings, *_repeats(listing, test)]
     if classes and split == "train":
         _check_class_count(classes)
         warnings += _class_doubts(classes, labels)
@@ -48,12 +49,41 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
         examples = some_of(listing.names[row] for row in listing.missing)
         warnings.append(f"{listing.source}: left out {len(listing.missing)} missing: {examples}.")
     for warning in warnings:
-        logger.warning(warning)
+        logger.warning(without_secrets(warning))
 
     kept = np.ones(len(labels), bool)
     kept[listing.missing] = False
     names = list(itertools.compress(listing.names, kept))
-    return Catalog(names, labels[kept], classes.names if classes else [], listing.root)
+    spans = None if (times := listing.spans) is None else times[kept]
+    return Catalog(names, labels[kept], classes.names if classes else [], listing.root, spans=spans)
+
+
+def named_classes(cfg: CfgNode, layout: Layout, listing: Listing, count: int) -> Classes | None:
+    """Return the classes that `MODEL.CLASS_NAMES` or a class file give. Names match by name."""
+    names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if not layout.class_file:
+        return Classes(names, "MODEL.CLASS_NAMES") if names else None
+
+    def labels() -> set[str]:
+        train = None
+        with contextlib.suppress(UserError):  # A test needs no training list.
+            train = layout.find("train")
+        return (train if train and train.names else listing).label_codes.keys() - {"", NOT_READ}
+
+    reading = layout.class_file.choose(labels, names, count or len(names))
+    file = classes_of(reading, layout.class_file.path)
+    if names in ([], file.names):
+        return file
+    known = set(map(tidy, names))
+    if not (unknown := [name for name in file.names if name not in known]):
+        return Classes(names, f"MODEL.CLASS_NAMES and {file.origin}", file.numbered)
+    if names == numbers_as_names(len(file.names)):
+        return file
+    raise UserError(
+        f"{file.origin} names {some_of(unknown)}, which are not among the {len(names)} classes of "
+        f"MODEL.CLASS_NAMES: {some_of(names)}. A test takes these from its weights. Classes are "
+        "matched by name, so spell them alike, or name another file with DATA.CLASS_FILE."
+    )
 
 
 def _problems(cfg: CfgNode, listing: Listing, labelled: bool) -> list[Problems]:
@@ -62,9 +92,12 @@ def _problems(cfg: CfgNode, listing: Listing, labelled: bool) -> list[Problems]:
 
 
 def _other_splits(cfg: CfgNode, layout: Layout, split: str) -> dict[str, Listing]:
-    """Return the splits to compare with: each pair once in a job, and the longest read once."""
-    used = {"val": cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE, "train": not cfg.TRAIN.ENABLE}
-    compared = {"train": ("val", "test"), "val": ("test",), "test": ("train",)}[split]
+    """Return the splits that the job would load after this one."""
+    used = {
+        "val": cfg.TRAIN.EVAL_PERIOD,
+        "test": cfg.TEST.ENABLE,
+    }
+    compared = {"train": ("val", "test"), "val": ("test",), "test": ()}[split]
     others = {}
     for name in filter(used.get, compared):
         with contextlib.suppress(UserError):  # It is raised when that split itself is loaded.
@@ -73,19 +106,13 @@ def _other_splits(cfg: CfgNode, layout: Layout, split: str) -> dict[str, Listing
 
 
 def _find_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
-    count, names = cfg.MODEL.NUM_CLASSES, [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    count = cfg.MODEL.NUM_CLASSES
     if count == 1:
         raise UserError(
             "MODEL.NUM_CLASSES is 1, so every prediction would be right. For a yes-or-no task "
             "set it to 2, with the labels 0 and 1."
         )
-    file = layout.class_file
-    if file and names in ([], file.names, numbers_as_names(len(file.names))):
-        classes = file
-    elif names:
-        numbered = file.numbered if file and set(file.names) <= set(names) else None
-        classes = Classes(names, "MODEL.CLASS_NAMES", numbered)
-    else:
+    if not (classes := named_classes(cfg, layout, listing, count)):
         train = layout.find("train")
         classes = classes_in(train if train and train.names else listing, count)
     if count and classes.names and count != len(classes.names):
@@ -123,17 +150,18 @@ def _class_doubts(classes: Classes, labels: np.ndarray) -> Iterator[str]:
         yield f"Most labels are names, so these are classes of their own: {some_of(numbers)}."
 
 
-def _repeats(listing: Listing, split: str, others: dict[str, Listing]) -> Iterator[str]:
-    own = listing.path_hashes()
-    first_rows = np.unique(own, return_index=True)[1]
-    if (again := np.delete(np.arange(len(own)), first_rows)).size:
+def _repeats(listing: Listing, test: Listing | None) -> Iterator[str]:
+    videos = rows = listing.path_hashes()
+    if (spans := listing.spans) is not None:
+        rows = np.column_stack([videos, spans.view(np.int64)])
+    first_rows = np.unique(rows, return_index=True, axis=0)[1]
+    if (again := np.delete(np.arange(len(rows)), first_rows)).size:
         yield f"{listing.source} repeats {_some_videos(listing, again)}. Each row counts."
-    for name, other in others.items():
-        if (both := np.flatnonzero(np.isin(own, other.path_hashes()))).size:
-            yield (
-                f"The {split} and {name} splits share {_some_videos(listing, both)}. "
-                "Scores on them will be too good."
-            )
+    if test and (both := np.flatnonzero(np.isin(videos, test.path_hashes()))).size:
+        yield (
+            f"The val and test splits share {_some_videos(listing, both)}. "
+            "Scores on them will be too good."
+        )
 
 
 def _some_videos(listing: Listing, rows: np.ndarray) -> str:

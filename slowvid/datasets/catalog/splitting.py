@@ -1,17 +1,18 @@
-"""Dividing class folders that come without splits."""
+"""Dividing class folders, or one list, that come without splits."""
 
 import hashlib
 import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import atomic_write, pathmgr, read_text
+from slowvid.datasets.identity import identify
+from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.files import atomic_write, is_local, pathmgr, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +29,14 @@ class SplitRule(NamedTuple):
 class SavedSplit(NamedTuple):
     path: str
     splits: dict[str, list[str]]
-    #: The folder that was divided, and how. A file need not say.
+    #: The folder or list that was divided, and how. A file need not say.
     root: str
     rule: SplitRule | None
 
 
-def divide(names: Sequence[str], rule: SplitRule) -> dict[str, list[str]]:
+def divide(
+    names: Sequence[str], rule: SplitRule, class_of: Callable[[str], str] = class_of
+) -> dict[str, list[str]]:
     """Divide each class by the fractions, in a way that depends on names and seed alone."""
 
     def rank(name: str) -> bytes:
@@ -53,51 +56,79 @@ def divide(names: Sequence[str], rule: SplitRule) -> dict[str, list[str]]:
     return {split: [n for n in names if split_of.get(n, "train") == split] for split in SPLITS}
 
 
-def split_listings(
-    root: str,
-    names: Sequence[str],
-    rule: SplitRule,
-    output_dir: str,
-    earlier_run: str = "",
-    training: bool = True,
-) -> dict[str, Listing]:
-    """Return the split that a run has saved, or make one and save it under `output_dir`.
+class Divider(NamedTuple):
+    """Gives the split that a run has saved, or makes one and saves it under `output_dir`.
 
     Keeping it means that neither added videos nor another seed move a trained one into the test
     set. `earlier_run` is that of the weights which are tested or, if `training`, started from.
     """
-    own, earlier = (_find(run, root, names, rule) for run in (output_dir, earlier_run))
-    if own and training and own.rule not in (None, rule):
-        raise UserError(
-            f"{own.path} divides these videos by another DATA.SPLIT_SEED, VAL_FRACTION or "
-            "TEST_FRACTION, and a folder holds one split. Choose another OUTPUT_DIR."
-        )
-    saved = (own or earlier) if training else (earlier or own)
-    if saved and (saved is earlier or saved.rule != rule):
-        logger.info(
-            f"Keeping the split in {saved.path}, whatever DATA.SPLIT_SEED and the fractions."
-        )
-    path = saved.path if saved else ""
-    splits = saved.splits if saved else {split: [] for split in SPLITS}
-    if not own:
-        if training or not saved:
-            splits = _extended(splits, names, rule)
-        path = _save(split_path(output_dir, root, rule), root, rule, splits)
-    present = set(names)
-    mend = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
-    listings = {split: Listing(root, root, from_folders=True) for split in SPLITS}
-    for split, listing in listings.items():
-        for name in splits[split]:
-            if name in present:
-                listing.add(name, class_of(name))
-            else:
-                listing.add_missing(name, class_of(name), 0, mend)
-    if added := sorted(present.difference(*splits.values())):
-        listings["train" if training else "test"].warnings.append(
+
+    rule: SplitRule
+    output_dir: str
+    earlier_run: str = ""
+    training: bool = True
+
+    def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
+        splits, warnings = self._assign(root, names, class_of)
+        present = set(names)
+        mend = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
+        listings = {split: Listing(root, root, True, mend) for split in SPLITS}
+        for split, listing in listings.items():
+            for name in splits[split]:
+                listing.add(name, class_of(name), exists=name in present)
+        listings["train" if self.training else "test"].warnings += warnings
+        return listings
+
+    def split_list(self, whole: Listing) -> dict[str, Listing]:
+        """Rows of one video stay together. Return nothing for a test that has no split to keep."""
+        source, videos = without_secrets(whole.source), list(map(_video_key, whole.names))
+        labels, classes = list(whole.label_codes), dict[str, str]()
+        for video, code in zip(videos, whole.codes, strict=True):
+            # Videos with spans of several classes are divided as one class.
+            if classes.setdefault(video, labels[code]) != labels[code]:
+                classes[video] = ""
+        names = list(classes)
+        if not self.training and not any(self._saved(source, names)):
+            return {}  # The weights may have been trained on all its rows.
+        splits, warnings = self._assign(source, names, classes.__getitem__)
+        listings = {}
+        for split in SPLITS:
+            members = set(splits[split])
+            listings[split] = whole.part(n for n, video in enumerate(videos) if video in members)
+        listings["train" if self.training else "test"].warnings += whole.warnings + warnings
+        return listings
+
+    def _saved(self, root: str, names: Sequence[str]) -> list[SavedSplit | None]:
+        return [_find(run, root, names, self.rule) for run in (self.output_dir, self.earlier_run)]
+
+    def _assign(
+        self, root: str, names: Sequence[str], class_of: Callable[[str], str]
+    ) -> tuple[dict[str, list[str]], list[str]]:
+        """Return the names in each split, and warnings."""
+        rule, training = self.rule, self.training
+        own, earlier = self._saved(root, names)
+        if own and training and own.rule not in (None, rule):
+            raise UserError(
+                f"{own.path} divides these videos by another DATA.SPLIT_SEED, VAL_FRACTION or "
+                "TEST_FRACTION, and a folder holds one split. Choose another OUTPUT_DIR."
+            )
+        saved = (own or earlier) if training else (earlier or own)
+        if saved and (saved is earlier or saved.rule != rule):
+            logger.info(
+                f"Keeping the split in {saved.path}, whatever DATA.SPLIT_SEED and the fractions."
+            )
+        path = saved.path if saved else ""
+        splits = saved.splits if saved else {split: [] for split in SPLITS}
+        if not own:
+            if training or not saved:
+                splits = _extended(splits, names, rule, class_of)
+            path = _save(split_path(self.output_dir, root, rule), root, rule, splits)
+        if not (added := sorted(set(names).difference(*splits.values()))):
+            return splits, []
+        return splits, [
             f"Videos added to {root} since it was divided, in {path}, are left out: "
             f"{some_of(added)}. A run in another OUTPUT_DIR trains on them too."
-        )
-    return listings
+        ]
 
 
 def split_path(output_dir: str, root: str, rule: SplitRule) -> str:
@@ -128,18 +159,33 @@ def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSp
     for name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
         saved = read_split(os.path.join(folder, name))
         listed = [name for split in SPLITS for name in saved.splits[split]]
-        is_elsewhere = os.path.isdir(saved.root) and not os.path.samefile(saved.root, root)
+        was, now = _folder_of(saved.root), _folder_of(root)
+        is_elsewhere = os.path.isdir(was) and not (
+            os.path.isdir(now) and os.path.samefile(was, now)
+        )
         if not is_elsewhere and 2 * len(present.intersection(listed)) > len(listed):
             return saved
     return None
 
 
+def _folder_of(root: str) -> str:
+    return os.path.dirname(root) if os.path.isfile(root) else root
+
+
+def _video_key(name: str) -> str:
+    """Return one spelling for a video. A URL's may not hold its token, which also expires."""
+    return os.path.normpath(name) if is_local(name) else f"url {identify([name])[0]}"
+
+
 def _extended(
-    splits: dict[str, list[str]], names: Sequence[str], rule: SplitRule
+    splits: dict[str, list[str]],
+    names: Sequence[str],
+    rule: SplitRule,
+    class_of: Callable[[str], str],
 ) -> dict[str, list[str]]:
     """Leave each of the videos in the split that it is in, and divide the others."""
     placed = {name for split in SPLITS for name in splits[split]}
-    added = divide([name for name in names if name not in placed], rule)
+    added = divide([name for name in names if name not in placed], rule, class_of)
     split_of = {name: split for split in SPLITS for name in splits[split] + added[split]}
     return {split: [name for name in names if split_of[name] == split] for split in SPLITS}
 

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from slowvid.datasets.base import SampleKey
 from slowvid.datasets.kinetics import Kinetics
+from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.seeding import seed_cpu
 
@@ -23,7 +24,7 @@ def write_contact_sheet(dataset: Kinetics, indices: Sequence[int], seed: int, pa
         label = dataset.catalog.label(index)
         caption = (f"{dataset.class_names[label]}: " if label >= 0 else "") + dataset.name(index)
         # The built-in font has few letters.
-        printable = caption.encode("ascii", "backslashreplace").decode()
+        printable = without_secrets(caption).encode("ascii", "backslashreplace").decode()
         ImageDraw.Draw(sheet).text((2, top + 2), printable, fill="black")
         times = np.linspace(0, len(clip) - 1, min(len(clip), _COLUMNS)).round().astype(int)
         for column, time in enumerate(times):

@@ -5,17 +5,26 @@ from typing import Any
 
 from slowvid.config import CfgNode
 from slowvid.datasets.base import build_dataset
+from slowvid.datasets.decoder import SpanError, Timing, Video
 from slowvid.datasets.kinetics import Kinetics
+from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.utils.errors import UserError
+
+#: A start and an end in seconds, as `Catalog.span` gives them.
+Span = tuple[float, float | None]
+
+
+def needed_splits(cfg: CfgNode) -> dict[str, bool]:
+    return {
+        "train": cfg.TRAIN.ENABLE,
+        "val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD > 0,
+        "test": cfg.TEST.ENABLE,
+    }
 
 
 def load_splits(cfg: CfgNode) -> tuple[dict[str, Kinetics], dict[str, str]]:
     """Return the splits that load, and why each of those that a run would need does not."""
-    needed = {
-        "train": cfg.TRAIN.ENABLE,
-        "val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD,
-        "test": cfg.TEST.ENABLE,
-    }
+    needed = needed_splits(cfg)
     datasets, problems = {}, {}
     for split in needed:
         try:
@@ -30,6 +39,8 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, Kinetics], dict[str, str]]:
                 "another kind of data set. Set TRAIN.DATASET and TEST.DATASET to kinetics."
             )
         datasets[split] = dataset
+        if dataset.class_names and not cfg.MODEL.CLASS_NAMES:  # As a run passes them on.
+            cfg = with_keys(cfg, "MODEL", CLASS_NAMES=list(dataset.class_names))
     if not datasets and not problems:
         raise UserError("There is no split to read. Set DATA.PATH_TO_DATA_DIR and TRAIN.ENABLE.")
     return datasets, problems
@@ -41,6 +52,26 @@ def paths_of(dataset: Kinetics) -> list[str]:
 
 def distinct_paths(datasets: Iterable[Kinetics]) -> list[str]:
     return list(dict.fromkeys(path for dataset in datasets for path in paths_of(dataset)))
+
+
+def spans_by_path(datasets: Iterable[Kinetics]) -> dict[str, set[Span]]:
+    spans: dict[str, set[Span]] = {}
+    for catalog in (dataset.catalog for dataset in datasets):
+        for index in range(len(catalog)):
+            if span := catalog.span(index):
+                spans.setdefault(catalog.path(index), set()).add(span)
+    return spans
+
+
+def time_spans(video: Video, spans: Iterable[Span], fps: float) -> dict[Span, Timing | Failure]:
+    """`fps` is the rate of a frame folder."""
+    timings: dict[Span, Timing | Failure] = {}
+    for span in spans:
+        try:
+            timings[span] = video.span(*span, fps).timing()
+        except SpanError as error:
+            timings[span] = Failure(str(error).removeprefix(f"{video.path}: "))
+    return timings
 
 
 def with_keys(cfg: CfgNode, section: str, **values: Any) -> CfgNode:

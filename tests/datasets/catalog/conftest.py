@@ -10,11 +10,17 @@ class Data:
 
     def __init__(self, folder, output_dir):
         self.folder, self.output_dir = folder, output_dir
+        self.options = []
         folder.mkdir(parents=True)
 
     def touch(self, *names):
         for name in names:
             self.write(name, "")
+
+    def train_only(self):
+        """A training list alone is then not divided."""
+        self.options = ["TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False]
+        return self
 
     def write(self, name, content):
         path = self.folder / name
@@ -23,7 +29,7 @@ class Data:
 
     def load(self, split="train", *overrides, labelled=True):
         paths = ["DATA.PATH_TO_DATA_DIR", self.folder, "OUTPUT_DIR", self.output_dir]
-        return load_catalog(make_config(*paths, *overrides), split, labelled)
+        return load_catalog(make_config(*paths, *self.options, *overrides), split, labelled)
 
     def rows(self, *args, **options):
         catalog = self.load(*args, **options)

@@ -1,12 +1,17 @@
 import csv
+import re
 
 import pytest
+
+from slowvid.datasets import Catalog, Kinetics
+from slowvid.utils.errors import UserError
+from tests.support import make_config
 
 
 @pytest.fixture
 def data(data):
     data.touch("a.mp4", "b.mp4", "c.mp4", "d.mp4")
-    return data
+    return data.train_only()
 
 
 @pytest.mark.parametrize("separator", [" ", ","])
@@ -33,7 +38,8 @@ def test_testing_needs_only_a_test_list(data):
     data.write("test.csv", "a.mp4 1\n")
     assert data.load("test", "MODEL.NUM_CLASSES", 3).class_names == ["0", "1", "2"]
     data.write("train.csv", "gone.mp4 0\nlost.mp4 3\n")
-    assert data.load("test", "TRAIN.ENABLE", False).class_names == ["0", "1", "2", "3"]
+    test_only = ("TRAIN.ENABLE", False, "TEST.ENABLE", True)
+    assert data.load("test", *test_only).class_names == ["0", "1", "2", "3"]
 
 
 def test_labels_counted_from_one(data, caplog):
@@ -81,7 +87,7 @@ def test_class_files(data, content, first):
 
 @pytest.mark.parametrize(
     ("content", "expected"),
-    [("", "names no classes"), ("a\nb\na\n", "lines 1, 3"), ("1 a\n2 b\nc\n", "line 3")],
+    [("", "names no classes"), ("0,a\n1,b\n1,c\n", "line 3: b and c"), ("1 a\n2 b\nc\n", "line 3")],
 )
 def test_broken_class_files(data, content, expected):
     data.write("classes.txt", content)
@@ -126,3 +132,71 @@ def test_kinetics_columns_find_files_by_id_and_times(data):
     data.touch("x/-abc_000005_000015.mp4", "def.mkv")
     data.write("val.csv", "label,youtube_id,time_start,time_end\nb b,-abc,5,15\na,def,0,10\n")
     assert data.rows("val") == [("x/-abc_000005_000015.mp4", 1), ("def.mkv", 0)]
+
+
+def test_kinetics_replacement_files_win_over_the_corrupt_ones(data):
+    name = "abc_000001_000011.mp4"
+    data.touch(f"k/train/{name}", f"k/replacement/for_k400/{name}", "k/train/def_000001_000011.mp4")
+    rows = "x,abc,1,11,train\ny,def,1,11,train\n"
+    data.write("train.csv", f"label,youtube_id,time_start,time_end,split\n{rows}")
+    catalog = data.load("train", "DATA.PATH_PREFIX", "k")
+    assert catalog.path(0) == f"{data.folder}/k/replacement/for_k400/{name}"
+    assert catalog.span(0) is None
+
+
+def test_any_kinetics_table_serves_as_any_split(data):
+    data.write("v.csv", "label,youtube_id,time_start,time_end,split\nx,a,1,9,val\ny,b,1,9,val\n")
+    for split in ("train", "test"):
+        assert len(data.load(split, f"DATA.{split.upper()}_LIST", "v.csv")) == 2
+
+
+def test_a_catalog_takes_only_class_indices():
+    for label in (2.5, 3, -2, float("nan"), "walk", None):
+        with pytest.raises(UserError, match="A label is the place of a class"):
+            Catalog(["a", "b"], [0, label], ["x", "y", "z"], "")
+    with pytest.raises(UserError, match="2 videos, but 1 labels"):
+        Catalog(["a", "b"], [0], ["x", "y"], "")
+    assert Catalog(["a", "b"], [2.0, -1], ["x", "y", "z"], "").labels.tolist() == [2, -1]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"), [(["walk", "run"], [1, 0]), (["sit", "run", "fall", "walk"], [1, 3])]
+)
+def test_a_users_catalog_is_matched_by_name(names, labels):
+    class Own(Kinetics):
+        def load_catalog(self, cfg, split):
+            return Catalog(["a", "b"], [0, 1], ["run", "walk"], "")
+
+    dataset = Own(make_config("MODEL.CLASS_NAMES", names), "test")
+    assert (dataset.class_names, dataset.catalog.labels.tolist()) == (names, labels)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a.mp4 1 0\nb.mp4 0 1\nc.mp4 0 2\n",
+        "a.mp4 1 300\nb.mp4 2 250\n",
+        "a.mp4,run,300\nb.mp4,walk,250\n",
+        "a.mp4 3 7\nb.mp4 5\nc.mp4 0\n",
+        "a.mp4 0,1\nb.mp4 1\n",
+        "a.mp4 run jump\nb.mp4 run\nc.mp4 jump\n",
+        "path,labels\na.mp4,run jump\nb.mp4,run\nc.mp4,jump\n",
+        "path,label\na.mp4,run|jump\nb.mp4,sit\nc.mp4,fall\n",
+        'path,label\na.mp4,"run,jump"\nb.mp4,sit\nc.mp4,fall\n',
+        'path,label\na.mp4,"run, jump"\nb.mp4,run\nc.mp4,jump\n',
+        "path;label\na.mp4;['run', 'jump']\nb.mp4;['run']\n",
+        "path,label\na.mp4,0 1\nb.mp4,1\nc.mp4,0\n",
+        "path,label,label_2\na.mp4,run,jump\nb.mp4,sit,\n",
+    ],
+)
+def test_several_labels_in_a_row_are_refused(data, content):
+    data.write("train.csv", content)
+    assert re.search(r"train\.csv, line \d.*(several|two cells)", data.error())
+
+
+def test_names_that_only_look_like_several_labels(data):
+    data.write("train.csv", 'a.mp4,thank you\nb.mp4,thank\nc.mp4,you\nd.mp4,"up, then down"\n')
+    assert len(data.load().class_names) == 4
+    data.write("train.csv", "a.mp4,in|out\nb.mp4,in\n")
+    data.write("classes.txt", "in\nin|out\n")
+    assert data.rows() == [("a.mp4", 1), ("b.mp4", 0)]

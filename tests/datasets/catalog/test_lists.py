@@ -16,7 +16,7 @@ CLEAN = [("v/a.mp4", 0), ("v/b c.mp4", 1)]
 @pytest.fixture
 def data(data):
     data.touch("v/a.mp4", "v/b c.mp4", "v/d.mp4")
-    return data
+    return data.train_only()
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,7 @@ def test_lists_as_people_save_them(data, content, caplog):
         ("v/a.mp4,0,day\nv/d.mp4,1,night\n", "line 1: cannot tell the label"),
         ("v/a.mp4 0,1\nv/d.mp4 1\n", "line 1: cannot tell the label"),
         ('v/a.mp4,"0,1"\nv/d.mp4,"1,2"\n', "line 1: v/a.mp4 has label '0,1'"),
+        ("v/a.mp4 0\nv/d.mp4 5 1\n", "line 2: the row has two cells after the path"),
         ("v/a.mp4 0\nv/d.mp4 -1\n", "line 2: v/d.mp4 has label -1"),
         ("v/a.mp4 0\nv/d.mp4 0.5\n", "line 2: v/d.mp4 has label '0.5'"),
         ("v/a.mp4 0\nv/d.mp4 l\n", "line 2: v/d.mp4 has label 'l'"),
@@ -121,18 +122,12 @@ def test_a_chosen_separator_is_the_only_one(data, key, written):
     )
 
 
-def test_rows_of_unequal_width_are_pointed_out(data, caplog):
-    data.write("train.csv", "v/a.mp4 0\nv/b c.mp4 5 1\n")
-    assert data.rows() == CLEAN
-    assert "line 2 has two cells" in caplog.text
-
-
 def test_problems_are_reported_together(data):
     data.write(
         "train.csv", "".join(f"gone{i}.mp4 0\n" for i in range(8)) + "v/a.mp4 0\nv/d.mp4 2\n"
     )
     data.write("test.csv", "lost.mp4 1\n")
-    message = data.error("train", "MODEL.NUM_CLASSES", 2)
+    message = data.error("train", "MODEL.NUM_CLASSES", 2, "TEST.ENABLE", True)
     assert f"train.csv, line 1: there is no {data.folder}/gone0.mp4" in message
     assert "and 3 more" in message
     assert "train.csv, line 10: v/d.mp4 has label 2" in message
@@ -212,15 +207,14 @@ def test_repeated_videos_are_pointed_out(data, caplog):
     data.write("val.csv", "v/b c.mp4 1\n")
     data.write("test.csv", f"{data.folder}/v/./a.mp4 0\nv/b c.mp4 1\n")
     for split in ("train", "val", "test"):
-        data.load(split)
-    repeats, train_test, val_test = caplog.messages
+        data.load(split, "TEST.ENABLE", True)
+    repeats, val_test = caplog.messages
     assert "repeats 1 video(s): v/d.mp4" in repeats
-    assert "train and test splits share 1 video(s): v/a.mp4" in train_test
     assert "val and test splits share 1 video(s): v/b c.mp4" in val_test
 
 
 def test_fingerprint_follows_names_and_labels_only(data, other_machine):
-    other_machine.touch("v/a.mp4", "v/d.mp4")
+    other_machine.train_only().touch("v/a.mp4", "v/d.mp4")
     data.write("train.csv", "v/a.mp4 0\nv/d.mp4 1\n")
     other_machine.write("train.csv", "label,path\n0,v/a.mp4\n1,v/d.mp4\n")
     fingerprint = pickle.loads(pickle.dumps(data.load())).fingerprint()
@@ -228,3 +222,22 @@ def test_fingerprint_follows_names_and_labels_only(data, other_machine):
     for changed in ("v/a.mp4 1\nv/d.mp4 0\n", "v/d.mp4 0\nv/a.mp4 1\n"):
         data.write("train.csv", changed)
         assert data.load().fingerprint() != fingerprint
+
+
+@pytest.mark.parametrize("header", ["", "video_id,label\n"])
+def test_ids_without_an_extension(data, header):
+    data.touch("v/a.jpg", "v/x.1.MKV", "v/frames/1.jpg", "v/frames.mp4")
+    data.write("train.csv", f"{header}v/a,0\nv/b c,1\nv/x.1,0\nv/frames,1\n")
+    assert data.rows() == [*CLEAN, ("v/x.1.MKV", 0), ("v/frames", 1)]
+    data.touch("v/a.avi")
+    assert "v/a may be a.avi or a.mp4" in data.error()
+
+
+def test_videos_are_looked_for_nowhere_else(data, other_machine, monkeypatch):
+    other_machine.touch("p.mp4", "q.mp4")
+    monkeypatch.chdir(other_machine.folder)
+    data.touch("videos/p.mp4", "val/p.mp4", "../p.mp4", "empty/x")
+    data.write("train.csv", "path,label\np.mp4,0\nq,1\n")
+    assert "line 2: there is no" in data.error("train", "DATA.PATH_PREFIX", "empty")
+    monkeypatch.chdir(data.folder / "empty")
+    assert f"line 2: there is no {data.folder}/p.mp4" in data.error()

@@ -1,10 +1,13 @@
 import csv
+import os
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from slowvid.cli import main
+from slowvid.datasets.upkeep import inspection
 from tests.datasets.videos import moving_frames, write_video
 
 
@@ -66,3 +69,38 @@ def test_damage_that_ffmpeg_goes_past_is_reported(config, tmp_path, suffix):
     check(config)
     rows = table(tmp_path / "output/check")
     assert [key for key, row in rows.items() if row["status"] == "flawed"] == [name]
+
+
+def test_a_training_video_in_another_split_is_a_problem(config, tmp_path, capsys):
+    shutil.copy(tmp_path / "data/walk/1.mp4", tmp_path / "data/walk/v.mp4")
+    with pytest.raises(SystemExit, match="Found 1 problem"):
+        check(config)
+    assert "in the training split too: walk/v.mp4" in capsys.readouterr().out
+    check(config, "DATA.ALLOW_OVERLAP", "True")
+    check(config, "TRAIN.EVAL_PERIOD", "0")
+
+
+def test_its_folder_holds_the_files_of_one_check(config, tmp_path):
+    check(config)
+    (tmp_path / "data/train.csv").unlink()
+    check(config, "TRAIN.ENABLE", "False")
+    assert os.listdir(tmp_path / "output/check") == ["videos.csv"]
+    assert {row["split"] for row in table(tmp_path / "output/check").values()} == {"val", "test"}
+
+
+def test_an_output_that_is_not_to_be_written_is_found_first(config, tmp_path, monkeypatch):
+    monkeypatch.delattr(inspection, "map_isolated")
+    with pytest.raises(SystemExit, match="Cannot write to"):
+        check(config, "--out", str(config / "below_a_file"))
+    (tmp_path / "videos.csv").write_text("path,label\n")
+    with pytest.raises(SystemExit, match=r"videos\.csv is not from"):
+        check(config, "--out", str(tmp_path))
+    assert (tmp_path / "videos.csv").read_text() == "path,label\n"
+
+
+def test_no_token_is_written_or_printed(config, tmp_path, capsys):
+    (tmp_path / "data/val.csv").write_text("unknown://store/a.mp4?token=SECRET 0\n")
+    with pytest.raises(SystemExit, match="Found 1 problem"):
+        check(config, "DATA.ALLOW_URLS", "True")
+    for text in (capsys.readouterr().out, (tmp_path / "output/check/videos.csv").read_text()):
+        assert "store/a.mp4" in text and "SECRET" not in text

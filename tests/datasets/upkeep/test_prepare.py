@@ -1,5 +1,6 @@
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from slowvid.cli import main
 from slowvid.config import load_config
 from slowvid.datasets import build_dataset, iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
+from slowvid.datasets.identity import identify
 from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, psnr, write_video
 
@@ -154,3 +156,36 @@ def test_class_names_do_not_become_formulas_in_the_lists(tmp_path):
     old = catalogs(config, *source, *order)[0]
     new = catalogs(config, "DATA.PATH_TO_DATA_DIR", str(tmp_path / "copy"))[0]
     assert new.class_names == old.class_names and new.labels.tolist() == old.labels.tolist()
+
+
+def test_a_copy_is_known_as_its_original_and_reads_alike(config, tmp_path):
+    prepare(config, tmp_path / "copy")
+    old = catalogs(config)[0].path(0)
+    new = Path(catalogs(config, "DATA.PATH_TO_DATA_DIR", str(tmp_path / "copy"))[0].path(0))
+    assert identify([str(new)]) == identify([old])
+    marked, frames, timing = new.read_bytes(), frames_of(new), open_video(new).timing()
+    shutil.copy(copy_of(old, short_side=256), new)  # As an earlier release left it.
+    assert identify([str(new)]) != identify([old])
+    assert (frames_of(new) == frames).all() and open_video(new).timing() == timing
+    prepare(config, tmp_path / "copy")
+    assert new.read_bytes() == marked
+
+
+def test_no_list_of_an_earlier_run_stays(config, tmp_path):
+    prepare(config, tmp_path / "copy")
+    (tmp_path / "data/val.csv").unlink()
+    prepare(config, tmp_path / "copy", "TRAIN.EVAL_PERIOD", "0")
+    assert sorted(path.name for path in tmp_path.glob("copy/*.csv")) == ["test.csv", "train.csv"]
+
+
+def test_a_folder_takes_its_own_data_after_a_move_and_no_other(config, tmp_path):
+    prepare(config, tmp_path / "copy")
+    data = (tmp_path / "data").rename(tmp_path / "moved")
+    moved = ("DATA.PATH_TO_DATA_DIR", str(data))
+    prepare(config, tmp_path / "copy", *moved)
+    before = snapshot(tmp_path / "copy")
+    for seed, path in enumerate(sorted(data.glob("*/*")), start=20):
+        write_video(path, moving_frames(3, seed=seed))
+    with pytest.raises(SystemExit, match="holds a copy of other videos"):
+        prepare(config, tmp_path / "copy", *moved)
+    assert snapshot(tmp_path / "copy") == before
