@@ -11,6 +11,7 @@ import torch
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.meters.meter import Meter, gather
+from slowvid.meters.per_class import OF_ONE_CLASS
 from slowvid.meters.tally import Tally
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
@@ -22,7 +23,6 @@ logger = logging.getLogger(__name__)
 _GIB = 2**30
 # A rank lags if it is below this share of the others' rate, and costs an epoch this many seconds.
 _LAGGING_SHARE, _LAGGING_SECONDS = 0.75, 0.1
-_OF_ONE_CLASS = ("precision", "recall", "f1", "ap")
 
 
 class TrainReports:
@@ -110,7 +110,7 @@ def result_summary(fields: Record, class_names: Sequence[str]) -> str:
     scores = {name: fields[name] for name in names if isinstance(fields[name], float)}
     if "positive_class" not in fields:
         return _listed(scores)
-    by_class = {name: fields[f"class_{name}"] for name in _OF_ONE_CLASS if f"class_{name}" in names}
+    by_class = {name: fields[f"class_{name}"] for name in OF_ONE_CLASS if f"class_{name}" in names}
     parts = [_listed({name: value for name, value in scores.items() if name not in by_class})]
     for label, name in enumerate(map(str, class_names or (0, 1))):
         title = f"{name} (positive)" if name == fields["positive_class"] else name

@@ -14,6 +14,9 @@ from slowvid.meters.positive import WithPositiveClass
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
+#: The fields that, of two classes, are the positive one's alone.
+OF_ONE_CLASS = ("precision", "recall", "f1", "ap")
+
 
 class _OfPredictions(Metric):
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from slowvid.meters.per_class import OF_ONE_CLASS
 from slowvid.report.runs import SavedRun
 from slowvid.utils.types import Record
 
@@ -56,6 +57,12 @@ def is_score(name: str, value: Any) -> bool:
     return type(value) in (int, float) and not _BOOKKEEPING.fullmatch(name)
 
 
+def of_two_classes(record: Record, name: str) -> list[Any] | None:
+    """Return each class's value of a field such as `recall`, if the classes are two."""
+    values = record.get(f"class_{name}") if name in OF_ONE_CLASS else None
+    return values if isinstance(values, list) and len(values) == 2 else None
+
+
 def learning_curves(runs: Sequence[SavedRun]) -> Iterator[Chart]:
     """Yield a chart for every number that training or validation logged, a user's own too."""
     records = [it for run in runs for it in run.of_type("train_epoch") + run.of_type("val_epoch")]
@@ -72,7 +79,7 @@ def learning_curves(runs: Sequence[SavedRun]) -> Iterator[Chart]:
                 own = [it for it in run.of_type("val_epoch") if it.get("set", "") == set_name]
                 title = f"val {set_name}".strip()
                 lines.append(_line(runs, number, title, _points(own, name), marker=marker, ms=4))
-        yield line_chart(name, lines, "step")
+        yield line_chart(_with_positive_class(name, runs), lines, "step")
 
 
 def speed_curves(runs: Sequence[SavedRun]) -> Iterator[Chart]:
@@ -124,6 +131,17 @@ def line_chart(title: str, lines: Sequence[Line], x_name: str, **settings: Any) 
 
 def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _with_positive_class(name: str, runs: Sequence[SavedRun]) -> str:
+    """Records that name no class are of label 1."""
+    classes = dict.fromkeys(
+        str(record.get("positive_class", run.two_classes()[1]))
+        for run in runs
+        for record in run.records
+        if of_two_classes(record, name)
+    )
+    return f"{name} of {' / '.join(classes)}" if classes else name
 
 
 def _line(

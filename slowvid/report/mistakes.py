@@ -37,7 +37,10 @@ class Illustrator:
 
     def __init__(self, run: SavedRun, set_name: str, cfg: CfgNode, device: str | None) -> None:
         path = _tested_file(run, set_name)
-        self.trained = with_weights(path, read_checkpoint(path), cfg)
+        content, tested_step = read_checkpoint(path), run.latest("test_final")[set_name]["step"]
+        if "format_version" in content and content.get("step", tested_step) != tested_step:
+            raise UserError(f"{path} has been saved again since it was tested.")
+        self.trained = with_weights(path, content, cfg)
         self.trained.require("scores")
         self.viewer = Viewer(self.trained, device)
         cfg.DATA.SKIP_MISSING = True
@@ -65,7 +68,7 @@ class Illustrator:
         return _sheet(rows)
 
 
-def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any]) -> CfgNode:
+def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any] = ()) -> CfgNode:
     """Return a set's config. Paths inside the data folder follow an override of that folder."""
     if not run.config_path:
         raise UserError(f"{run.folder} has no config.")

@@ -1,24 +1,26 @@
 """Putting the page together. What cannot be shown becomes a note, and the rest still is."""
 
-import logging
+import contextlib
 import math
 import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 import jinja2
 
+from slowvid.inference.outputs import require_replaceable
 from slowvid.report import charts
 from slowvid.report.mistakes import Illustrator, tested_config
-from slowvid.report.predictions import Mistake, Predictions, read_predictions
+from slowvid.report.offline import offline
+from slowvid.report.predictions import Mistake, Predictions, UnreadableTable, read_predictions
+from slowvid.report.privacy import public
 from slowvid.report.runs import SavedRun, read_runs
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
-
-logger = logging.getLogger(__name__)
+from slowvid.utils.types import Record
 
 _FACTS = {"model": "MODEL.MODEL_NAME", "data": "DATA.PATH_TO_DATA_DIR"}
 
@@ -42,6 +44,7 @@ def write_report(
     device: str | None = None,
 ) -> None:
     runs = read_runs(folders)
+    require_replaceable(path, _is_report, "report")
     choose_device(device)
     tests: dict[str, dict[int, TestPanel]] = {}
     for number, run in enumerate(runs):
@@ -57,7 +60,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = _figure
+    environment.filters.update(figure=_figure, public=public)
     page = environment.get_template("page.html").render(
         runs=runs,
         colour=charts.colour,
@@ -72,15 +75,20 @@ def write_report(
             file.write(page.lstrip().encode(errors="backslashreplace"))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Name another --out.") from None
-    for note in (note for run in runs for note in run.notes):
-        logger.warning(note)
+
+
+def _is_report(file: IO[bytes]) -> bool:
+    return "\N{MIDDLE DOT} slowvid report</title>".encode() in file.read(2**16)
 
 
 def _test_panel(run: SavedRun, set_name: str, most_mistakes: int) -> TestPanel:
     try:
         predictions = read_predictions(run, set_name)
+    except UnreadableTable as error:
+        run.note(f"The results by class are left out. {error}")
+        return TestPanel()
     except UserError as error:
-        run.notes.append(f"The results by class are left out. {error}")
+        run.note("The results by class are left out.", error)
         return TestPanel()
     if predictions is None:
         return TestPanel()
@@ -98,16 +106,20 @@ def _illustrate(
     cfg = tested_config(run, set_name, overrides) if overrides else None
     if not panel.mistakes:
         return
+    # A stored config never allows URLs: only an override does.
+    guard = contextlib.nullcontext if cfg and cfg.DATA.ALLOW_URLS else offline
     try:
-        illustrator = Illustrator(run, set_name, cfg or tested_config(run, set_name, ()), device)
+        with guard():
+            illustrator = Illustrator(run, set_name, cfg or tested_config(run, set_name), device)
     except UserError as error:
-        run.notes.append(f"The mistakes have no pictures. {error}")
+        run.note("The mistakes have no pictures: the weights or videos were not at hand.", error)
         return
     for place, (mistake, _) in enumerate(panel.mistakes):
         try:
-            panel.mistakes[place] = mistake, illustrator.picture(mistake)
+            with guard():
+                panel.mistakes[place] = mistake, illustrator.picture(mistake)
         except UserError as error:
-            run.notes.append(f"{mistake.video} has no picture. {error}")
+            run.note(f"{public(mistake.video)} has no picture.", error)
 
 
 def _summary(run: SavedRun) -> dict[str, Any]:
@@ -115,14 +127,15 @@ def _summary(run: SavedRun) -> dict[str, Any]:
     for kind, title in (("test_final", "test"), ("val_epoch", "last val")):
         for set_name, record in run.latest(kind).items():
             scores = {name: value for name, value in record.items() if charts.is_score(name, value)}
+            scores = _with_classes_named(scores, record, run)
             scores |= {
                 "videos": record.get("num_videos"),
                 "skipped": record.get("num_skipped") or None,
             }
-            if checkpoint := record.get("checkpoint"):
-                scores["weights"] = os.path.basename(str(checkpoint))
+            if record.get("checkpoint"):
+                scores["weights"] = _tested_weights(record, run)
             rows |= {" ".join(filter(None, [title, set_name, n])): v for n, v in scores.items()}
-    rows |= {name: run.settings.get(key) or None for name, key in _FACTS.items()}
+    rows |= {name: public(run.settings.get(key)) or None for name, key in _FACTS.items()}
     if training := run.of_type("train_iter") or run.of_type("train_epoch"):
         rates = [it["samples_per_sec"] for it in training if it.get("samples_per_sec")]
         rows["steps"] = max(record["step"] for record in run.records)
@@ -131,14 +144,37 @@ def _summary(run: SavedRun) -> dict[str, Any]:
     return {name: value for name, value in rows.items() if value is not None}
 
 
+def _with_classes_named(scores: dict[str, Any], record: Record, run: SavedRun) -> dict[str, Any]:
+    """Of two classes, give each its own precision and the like, in place of the positive one's."""
+    named: dict[str, Any] = {}
+    for field_name, value in scores.items():
+        if by_class := charts.of_two_classes(record, field_name):
+            pairs = zip(run.two_classes(), by_class, strict=True)
+            named |= {f"{field_name} of {name}": own for name, own in pairs}
+        else:
+            named[field_name] = value
+    return named
+
+
+def _tested_weights(record: Record, run: SavedRun) -> str:
+    name = os.path.basename(without_secrets(str(record["checkpoint"])))
+    metric = run.settings.get("TRAIN.BEST_METRIC") if name.endswith("checkpoint_best.pyth") else ""
+    step = f"step {record['step']}" if record["step"] else ""
+    return ", ".join(filter(None, [name, step, metric and f"the best by {metric}"]))
+
+
 def _side_by_side(columns: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for column in columns for name in column)
     return {name: [column.get(name) for column in columns] for name in names}
 
 
 def _differences(runs: Sequence[SavedRun]) -> dict[str, list[Any]]:
-    rows = _side_by_side([{key: str(it) for key, it in run.settings.items()} for run in runs])
-    return {key: row for key, row in rows.items() if len(set(row)) > 1 and key != "OUTPUT_DIR"}
+    rows = _side_by_side([run.settings for run in runs])
+    return {
+        key: [None if value is None else str(public(value)) for value in row]
+        for key, row in rows.items()
+        if len(set(map(str, row))) > 1 and key != "OUTPUT_DIR"
+    }
 
 
 def _figure(value: Any) -> str:

@@ -1,8 +1,11 @@
 """A test's table of predictions, and the figures that follow from it."""
 
+import csv
+import io
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,14 +14,21 @@ import numpy as np
 from sklearn import metrics
 
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
-from slowvid.datasets.columns import number
-from slowvid.datasets.table import SEPARATORS, Table, split_cells, whole_number
 from slowvid.engine.evaluation import predictions_path
+from slowvid.meters.positive import positive_label
 from slowvid.report.runs import SavedRun
 from slowvid.utils.errors import UserError
+from slowvid.utils.files import read_text
 
 # More curves or rows than these cannot be read.
 _MOST_CURVES, _MOST_IN_MATRIX, _PAIRS_SHOWN = 8, 20, 15
+
+# A line's number, and its cells by column.
+_Row = tuple[int, dict[str, str]]
+
+
+class UnreadableTable(UserError):
+    """Its message names the file without its folder, so the page can show it."""
 
 
 class ClassRow(NamedTuple):
@@ -50,6 +60,8 @@ class Predictions:
     #: Videos x classes, if the task gives them.
     scores: np.ndarray | None
     multi_label: bool
+    #: The label of the positive class, if each video has one of two.
+    positive: int | None = None
 
     def class_rows(self) -> list[ClassRow]:
         figures = metrics.precision_recall_fscore_support(
@@ -64,26 +76,25 @@ class Predictions:
 
     def confusion(self) -> np.ndarray | None:
         """Return counts with a row for each label, unless there are too many classes to show."""
-        too_many = len(self.class_names) > _MOST_IN_MATRIX
-        return None if self.multi_label or too_many else self._counts()
+        if self.multi_label or len(self.class_names) > _MOST_IN_MATRIX:
+            return None
+        return self.truth.T.astype(int) @ self.predicted
 
     def commonest_confusions(self) -> list[tuple[str, str, int]]:
         """What stands in for a matrix that is too large."""
         if self.multi_label or self.confusion() is not None:
             return []
-        wrong, names = self._counts(), self.class_names
-        np.fill_diagonal(wrong, 0)
-        places = np.argsort(-wrong, axis=None, kind="stable")[:_PAIRS_SHOWN]
-        pairs = zip(*np.unravel_index(places, wrong.shape), strict=True)
-        return [(names[a], names[b], int(wrong[a, b])) for a, b in pairs if wrong[a, b]]
+        pairs = zip(self.truth.argmax(1).tolist(), self.predicted.argmax(1).tolist(), strict=True)
+        wrong, names = Counter(sorted((a, b) for a, b in pairs if a != b)), self.class_names
+        return [(names[a], names[b], count) for (a, b), count in wrong.most_common(_PAIRS_SHOWN)]
 
     def roc_curves(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Yield a title with its false and true positive rates."""
         if self.scores is None:
             return
         names = dict(enumerate(self.class_names))
-        if len(names) == 2 and not self.multi_label:
-            del names[0]
+        if self.positive is not None:
+            del names[1 - self.positive]
         columns = {name: (self.truth[:, c], self.scores[:, c]) for c, name in names.items()}
         if len(columns) > _MOST_CURVES:
             columns = {"all classes pooled": (self.truth.ravel(), self.scores.ravel())}
@@ -111,11 +122,6 @@ class Predictions:
             for row in np.argsort(-worst, kind="stable")[: np.isfinite(worst).sum()]
         ]
 
-    def _counts(self) -> np.ndarray:
-        counts = np.zeros((len(self.class_names),) * 2, int)
-        np.add.at(counts, (self.truth.argmax(1), self.predicted.argmax(1)), 1)
-        return counts
-
     def _auc(self, label: int) -> float:
         truth = self.truth[:, label]
         if self.scores is None or truth.all() or not truth.any():
@@ -126,10 +132,10 @@ class Predictions:
 def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
     """Return None for a task whose table has no labels of videos."""
     path = predictions_path(run.folder, set_name)
+    file = os.path.basename(path)
     if not os.path.isfile(path):
-        raise UserError(f"There is no {path}.")
-    table = Table(path)
-    columns, rows = _header_and_rows(table)
+        raise UnreadableTable(f"There is no {file}.")
+    columns, rows = _header_and_rows(read_text(path), file)
     multi_label = "labels" in columns
     chosen = ("labels", "predictions") if multi_label else ("label", "prediction")
     if not set(chosen) <= set(columns):
@@ -142,9 +148,9 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
             if scored or all(row[column] for column in chosen):  # Pre-training may lack labels.
                 videos.append(row["video"])
                 labels.append([_labels(row[column], len(scored)) for column in chosen])
-                scores.append(np.asarray_chkfinite([number(row[column]) for column in scored]))
+                scores.append(np.asarray_chkfinite([_number(row[column]) for column in scored]))
         except (ValueError, KeyError):
-            raise UserError(f"{table.at(line)}: not labels and scores.") from None
+            raise UnreadableTable(f"{file}, line {line}: not labels and scores.") from None
     if not videos:
         return None
     count = len(scored) or max(len(names), 2, *(int(max(*pair)[0]) + 1 for pair in labels))
@@ -153,28 +159,46 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
         marks[0, place, pair[0]] = marks[1, place, pair[1]] = True
     names = names if len(names) == count else [str(c) for c in range(count)]
     matrix = np.stack(scores) if scored else None
-    return Predictions(videos, names, truth, predicted, matrix, multi_label)
+    recorded = run.latest("test_final").get(set_name, {}).get("positive_class")
+    named = run.settings.get("MODEL.POSITIVE_CLASS") if recorded not in names else recorded
+    positive = None
+    if count == 2 and not multi_label:
+        positive = positive_label("" if named is None else str(named), names)
+    return Predictions(videos, names, truth, predicted, matrix, multi_label, positive)
 
 
-def _header_and_rows(table: Table) -> tuple[list[str], Iterator[tuple[int, dict[str, str]]]]:
+def _header_and_rows(text: str, file: str) -> tuple[list[str], Iterator[_Row]]:
     """People open this file in a spreadsheet, and may save it in that one's own form."""
-    lines = table.lines()
-    for _, text in lines:
-        separator = max(SEPARATORS[:-1], key=text.count)
-        columns = [re.sub(r"\s+", "_", cell.lower()) for cell in split_cells(text, separator)]
-        if "video" in columns:
-            cells = ((line, split_cells(text, separator)) for line, text in lines)
-            named = ((n, itertools.zip_longest(columns, row, fillvalue="")) for n, row in cells)
-            return columns, ((line, dict(pairs)) for line, pairs in named)
-    raise UserError(f"{table.path} is not as the test wrote it: it has no column named video.")
+    lines = io.StringIO(text, newline="")
+    for number, line in enumerate(lines, 1):
+        separator = max("\t,;|", key=line.count)
+        cells = (cell.strip('"\ufeff \r\n').lower() for cell in line.split(separator))
+        if "video" in (columns := [re.sub(r"\s+", "_", cell) for cell in cells]):
+            return columns, _rows(lines, separator, columns, file, number)
+    raise UnreadableTable(f"{file} is not as the test wrote it: it has no column named video.")
+
+
+def _rows(
+    lines: Iterator[str], separator: str, columns: list[str], file: str, before: int
+) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                named = dict(itertools.zip_longest(columns, cells, fillvalue=""))
+                yield before + reader.line_num, named
+    except csv.Error as error:
+        raise UnreadableTable(f"{file}, line {before + reader.line_num}: {error}.") from None
 
 
 def _labels(cell: str, count: int) -> list[int]:
     """Read `3` or `[1, 3]`."""
     words = cell.strip("[]").replace(",", " ").split() if cell.startswith("[") else [cell]
-    labels = [label for word in words if (label := whole_number(word)) is not None]
-    if len(labels) < len(words) or not all(
-        0 <= it < (count or MAX_CLASSES_FROM_DATA) for it in labels
-    ):
+    labels = [_number(word) for word in words]
+    if not all(it.is_integer() and 0 <= it < (count or MAX_CLASSES_FROM_DATA) for it in labels):
         raise ValueError(cell)
-    return labels
+    return [int(label) for label in labels]
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "."))

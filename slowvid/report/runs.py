@@ -1,17 +1,22 @@
 """Reading a run's output folder. It may be unfinished, or have come from another machine."""
 
+import itertools
 import json
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
+from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
 from slowvid.engine.hooks.records import METRICS_FILE
-from slowvid.engine.output import CONFIG_FILE, TEST_CONFIG_FILE
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import pathmgr, read_text
 from slowvid.utils.types import Record
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -19,12 +24,17 @@ class SavedRun:
     folder: str
     name: str
     records: list[Record]
-    #: The latest job's config, or nothing.
+    #: The config of the latest test, or else of the training, or nothing.
     config_path: str
     #: Its values by dotted key, read as data, so that no module that it names is imported.
     settings: dict[str, Any]
     #: What the page should say is missing.
     notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str, reason: object = "") -> None:
+        """The reason goes to the console alone, as any error may name this machine's folders."""
+        self.notes.append(text)
+        logger.warning(without_secrets(f"{self.name}: {text} {reason}".strip()))
 
     def of_type(self, kind: str) -> list[Record]:
         return [record for record in self.records if record["_type"] == kind]
@@ -33,12 +43,23 @@ class SavedRun:
         """Return the last record of each set."""
         return {str(record.get("set", "")): record for record in self.of_type(kind)}
 
+    def two_classes(self) -> list[str]:
+        """Return their names, for a run that is known to have two."""
+        names = self.settings.get("MODEL.CLASS_NAMES")
+        return list(map(str, names if isinstance(names, list) and len(names) == 2 else (0, 1)))
+
 
 def read_runs(folders: Sequence[str]) -> list[SavedRun]:
     """Each is named by as much of its path as tells it from the others."""
     by_place = {os.path.abspath(folder): folder for folder in folders}
-    root = os.path.commonpath([os.path.dirname(place) for place in by_place])
-    return [_read_run(folder, os.path.relpath(place, root)) for place, folder in by_place.items()]
+    paths = {PurePath(place).parts: folder for place, folder in by_place.items()}
+
+    def name(parts: tuple[str, ...]) -> str:
+        tails = (parts[-count:] for count in itertools.count(1))
+        own = next(it for it in tails if sum(path[-len(it) :] == it for path in paths) == 1)
+        return "/".join(own).lstrip("/")
+
+    return [_read_run(folder, name(parts)) for parts, folder in paths.items()]
 
 
 def _read_run(folder: str, name: str) -> SavedRun:
@@ -58,10 +79,10 @@ def _read_run(folder: str, name: str) -> SavedRun:
     settings = text_settings(read_text(config), config) if config else []
     run = SavedRun(folder, name, records, config, {it.key: it.value for it in settings})
     if damaged:
-        run.notes.append(f"{path}, line {some_of(damaged)}: not a record, so left out.")
+        run.note(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
     kinds = [record["_type"] for record in records if not record["_type"].startswith("val")]
     if "test_final" in kinds and kinds[-1] != "test_final":
-        run.notes.append("Training went on after the test, whose results are of earlier weights.")
+        run.note("Training went on after the test, whose results are of earlier weights.")
     return run
 
 
@@ -73,5 +94,6 @@ def _parsed(line: str) -> Any:
 
 
 def _latest_config(folder: str) -> str:
+    """A training job removes the first file when it tests. Copying a folder changes its times."""
     paths = [os.path.join(folder, name) for name in (TEST_CONFIG_FILE, CONFIG_FILE)]
-    return max(filter(os.path.isfile, paths), key=os.path.getmtime, default="")
+    return next(filter(os.path.isfile, paths), "")
