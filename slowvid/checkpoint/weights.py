@@ -118,22 +118,17 @@ def _rows_by_name(
 
 
 def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:
-    path = cfg.TRAIN.CHECKPOINT_FILE_PATH
-    if "ssl_eval" in cfg.TASK and (cfg.TRAIN.AUTO_RESUME or not path):
-        store = CheckpointStore(cfg.OUTPUT_DIR, "ssl")
-        if found := store.newest():
-            if path:
-                logger.warning(
-                    f"With TASK {cfg.TASK}, {found[0]} wins over TRAIN.CHECKPOINT_FILE_PATH. "
-                    f"Set TRAIN.AUTO_RESUME False to start from {path}."
-                )
-            return found
-        if not path:
-            logger.warning(
-                f"TASK is {cfg.TASK}, but {store.folder} has no checkpoint of TASK ssl and "
-                "TRAIN.CHECKPOINT_FILE_PATH is not set. Starting from random weights."
-            )
-    return (path, read_checkpoint(path)) if path else None
+    if path := cfg.TRAIN.CHECKPOINT_FILE_PATH:
+        return path, read_checkpoint(path)
+    if "ssl_eval" not in cfg.TASK:
+        return None
+    store = CheckpointStore(cfg.OUTPUT_DIR, "ssl")
+    if found := store.to_score():
+        return found
+    raise UserError(
+        f"TASK {cfg.TASK} evaluates pre-trained weights, but {store.folder} has none of TASK ssl. "
+        "Name them with TRAIN.CHECKPOINT_FILE_PATH or, to start from random ones, set TASK ''."
+    )
 
 
 def _mend(weights: Mapping[str, Tensor]) -> str:

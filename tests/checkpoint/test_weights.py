@@ -142,20 +142,18 @@ def test_a_contrastive_checkpoint_gives_a_classifier_its_whole_backbone(method, 
     assert_same(model.state_dict(), backbone, but="head.")
 
 
-def test_ssl_eval_starts_from_the_newest_ssl_checkpoint(tmp_path, caplog):
+def test_ssl_eval_starts_from_the_newest_ssl_checkpoint_or_the_named_one(tmp_path):
     def start(path, *more):
         keys = ("OUTPUT_DIR", str(tmp_path), "TASK", "ssl_eval_k400", *more)
         return start_from(path, nn.Conv1d(1, 1, 1, bias=False), *keys).weight.item()
 
-    start("")
-    assert "Starting from random weights" in caplog.text
+    with pytest.raises(UserError, match="has none of TASK ssl"):
+        start("")
     for epoch in (9, 10):
         content = {"model_state": {"backbone.weight": torch.full((1, 1, 1), epoch)}}
         CheckpointStore(str(tmp_path), "ssl").save("epoch", epoch, content)
     named = save(tmp_path / "named", {"weight": torch.ones(1, 1, 1)})
-    assert start("") == start(named) == 10
-    assert "wins over TRAIN.CHECKPOINT_FILE_PATH" in caplog.text
-    assert start(named, "TRAIN.AUTO_RESUME", False) == start(named, "TASK", "other") == 1
+    assert (start(""), start(named)) == (10, 1)
 
 
 def test_a_job_fine_tunes_a_frozen_backbone_and_tests_a_caffe2_file(tmp_path):

@@ -64,9 +64,9 @@ def test_starting_weights_are_told_by_their_content():
 def test_a_lost_video_is_replaced_as_an_unreadable_one_is():
     shutil.copytree("first", "unreadable")
     videos, longer = training_videos(), ("SOLVER.MAX_EPOCH", 4)
-    Path(videos[0]).write_bytes(b"")
+    Path(videos[6]).write_bytes(b"")
     run("unreadable", *longer)
-    os.remove(videos[0])
+    os.remove(videos[6])
     with pytest.raises(SystemExit, match=r"DATA\.SKIP_MISSING True"):
         run("first", *longer)
     run("first", *longer, "DATA.SKIP_MISSING", True)
