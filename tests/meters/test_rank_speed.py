@@ -6,7 +6,7 @@ from slowvid.utils import distributed as du
 from tests.engine.runs import TOY
 from tests.support import Ranks, records, run_here
 
-SLEEP = 0.1
+SLEEP = 0.2
 
 
 class Sleeper:

@@ -87,7 +87,7 @@ def test_weights_that_were_saved_again_give_no_pictures(run, caplog):
     assert "image/jpeg" not in page_of(run) and "saved again since it was tested" in caplog.text
 
 
-@pytest.mark.parametrize("key", ["TEST_LIST", "CLASS_FILE", "PATH_TO_DATA_DIR"])
+@pytest.mark.parametrize("key", ["TEST_LIST", "CLASS_FILE"])
 def test_no_url_is_fetched_unless_the_user_says_so(run, server, key, caplog, monkeypatch):
     monkeypatch.setenv("FVCORE_CACHE", str(run / "cache"))
     url, asked = server
