@@ -32,7 +32,7 @@ def short_errors() -> Iterator[None]:
     """Turn a `UserError`, or a file that the system refuses, into a message and exit status 1."""
     try:
         yield
-        sys.stdout.flush()
+        print(end="", flush=True)
     except UserError as error:
         sys.exit(without_secrets(f"error: {error}"))
     except KeyboardInterrupt:
@@ -44,7 +44,7 @@ def short_errors() -> Iterator[None]:
         if not (refusal := _refusal_behind(error)):
             raise
         try:
-            sys.stdout.flush()
+            print(end="", flush=True)
         except OSError:
             _discard_output()
         sys.exit(without_secrets(f"error: {refusal}"))

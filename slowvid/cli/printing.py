@@ -7,6 +7,8 @@ from slowvid.utils.errors import without_secrets
 
 def say(text: str, aside: bool = False) -> None:
     """Print text that may name files or URLs. An aside goes to the standard error."""
-    # A file's name need not be valid text.
-    printable = without_secrets(text).encode(errors="backslashreplace").decode()
-    print(printable, file=sys.stderr if aside else sys.stdout, flush=True)
+    stream = sys.stderr if aside else sys.stdout
+    # A file's name need not be valid text, or text that this terminal has.
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    printable = without_secrets(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(printable, file=stream, flush=True)

@@ -54,10 +54,12 @@ class Prediction:
             self._ending = error
 
     def raise_what_went_wrong(self) -> None:
-        if self._ending and not isinstance(self._ending, UserError):
-            raise self._ending
         causes = "".join(f"\n  {failure}" for failure in self._failures)
         problems = [f"{len(self._failures)} video(s) went wrong:{causes}"] if causes else []
+        if self._ending and not isinstance(self._ending, UserError):
+            if problems:
+                logger.warning(without_secrets(problems[0]))
+            raise self._ending
         if problems := problems + ([str(self._ending)] if self._ending else []):
             raise UserError("\n".join(problems))
 

@@ -1,6 +1,7 @@
 """What `--out` may replace, and what happens when it cannot be written."""
 
 import errno
+import io
 import json
 import zipfile
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from slowvid.cli import short_errors
+from slowvid.cli.printing import say
 from slowvid.inference import Window, exporting, trained
 from slowvid.inference.exporting import require_exportable_to
 from slowvid.inference.tables import ScoreTable, is_our_csv
@@ -125,3 +127,9 @@ def test_a_write_that_fails_later_is_a_message_and_a_bug_is_not(tmp_path):
         raise RuntimeError("torch's own") from OSError(errno.ENOSPC, "No space", "a.pyth")
     with pytest.raises(RuntimeError), short_errors():
         raise RuntimeError("a bug") from FileNotFoundError(errno.ENOENT, "optional")
+
+
+def test_a_name_that_the_terminal_lacks_is_escaped(monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    say("café.mp4")
+    assert terminal.buffer.getvalue() == b"caf\\xe9.mp4\n"
