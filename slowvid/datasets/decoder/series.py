@@ -16,6 +16,10 @@ _MOMENT = re.compile(
 )
 
 
+class SeriesError(DecodeError):
+    """A folder whose pictures are not one series."""
+
+
 def natural_key(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts 2.jpg before 10.jpg."""
     parts = _NUMBER.split(name.casefold())
@@ -23,7 +27,7 @@ def natural_key(name: str) -> tuple[list[int | str], str]:
 
 
 def one_series(folder: str, names: list[str]) -> list[str]:
-    """Return the frames among the pictures `names`, in order, or raise `DecodeError`.
+    """Return the frames among the pictures `names`, in order, or raise `SeriesError`.
 
     The names of a series first differ in a number, and no two have the same one there.
     """
@@ -44,8 +48,8 @@ def one_series(folder: str, names: list[str]) -> list[str]:
     if timed := _by_moment(frames):
         return timed
     if twins := next((pair for pair in pairwise(frames) if stems[pair[0]] == stems[pair[1]]), None):
-        raise DecodeError(f"{folder} holds one frame twice: {' and '.join(twins)}. Keep one kind.")
-    raise DecodeError(
+        raise SeriesError(f"{folder} holds one frame twice: {' and '.join(twins)}. Keep one kind.")
+    raise SeriesError(
         f"{folder}: its pictures, from {frames[0]} to {frames[-1]}, are not one numbered series. "
         "Give each series a folder of its own."
     )
