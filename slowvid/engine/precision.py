@@ -32,7 +32,7 @@ class Precision:
     def place(self, net: nn.Module) -> nn.Module:
         """Move a network to the device, keeping its parameter names."""
         if self.device.type == "cpu":
-            avoid_faulty_kernels()
+            avoid_faulty_kernels(self.dtype)
         net.to(self.device)
         for parameter in net.parameters() if self.channels_last else []:
             if parameter.dim() in _CHANNELS_LAST:

@@ -20,13 +20,18 @@ _FEW_CHANNELS = 16
 Kernel = Callable[..., Any]
 
 
-@functools.cache  # Which also keeps the library, and so the guard, alive.
-def avoid_faulty_kernels() -> torch.library.Library:
+def avoid_faulty_kernels(dtype: torch.dtype) -> None:
     """Guard all convolutions on the CPU, for the rest of the process."""
+    _install("convolution_backward", _backward)
+    if dtype in _HALF:  # In float32 the forward pass is sound, and is spared the detour.
+        _install("convolution", _forward)
+
+
+@functools.cache  # Which also keeps the library, and so the guard, alive.
+def _install(operator: str, guard: Kernel) -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
-    for name, guard in (("convolution", _forward), ("convolution_backward", _backward)):
-        kernel = torch.library.get_kernel(f"aten::{name}", "CPU")
-        library.impl(name, functools.partial(_call, guard, kernel), "CPU", with_keyset=True)
+    kernel = torch.library.get_kernel(f"aten::{operator}", "CPU")
+    library.impl(operator, functools.partial(_call, guard, kernel), "CPU", with_keyset=True)
     return library
 
 
@@ -59,7 +64,7 @@ def _backward(
         return kernel(gradient, x, weight, bias_sizes, stride, *settings, wanted)
     # With a stride, the weight gradient writes out of bounds. A slice of the input needs none.
     steps = list(stride) * ((x.dim() - 2) // len(stride))
-    kept = x[(..., *(slice(None, None, step) for step in steps))]
+    kept = x[tuple(slice(None, None, step) for step in (1, 1, *steps))]
     of_x = kernel(gradient, x, weight, bias_sizes, stride, *settings, [wanted[0], False, False])[0]
     others = kernel(gradient, kept, weight, bias_sizes, [1], *settings, [False, *wanted[1:]])[1:]
     return of_x, *others
