@@ -40,7 +40,8 @@ def write_data(folder: str, rows: int) -> None:
 
 
 def catalog(folder: str) -> PathOf:
-    cfg = build_config(override_settings(["DATA.PATH_TO_DATA_DIR", folder]))
+    undivided = ["TRAIN.EVAL_PERIOD", "0", "TEST.ENABLE", "False"]
+    cfg = build_config(override_settings(["DATA.PATH_TO_DATA_DIR", folder, *undivided]))
     return load_catalog(cfg, "train").path
 
 

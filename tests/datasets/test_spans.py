@@ -20,7 +20,7 @@ ROWS = [
     ("a.mp4", "0", "2", range(50)),
     ("a.mp4", "0:02", "0:03.2", range(50, 80)),
     ("a.mp4", "5", "5.2", range(125, 130)),
-    ("a.mp4", "7", "", range(175, 200)),
+    ("a.mp4", "7", "end", range(175, 200)),
     ("b.avi", "1", "2.2", range(25, 55)),
     ("frames", "0.5", "1.5", range(15, 45)),
 ]
@@ -129,3 +129,12 @@ def test_a_run_scores_and_pictures_each_span(config, tmp_path):
     mistakes = [row["video"] for row in rows if row["label"] != row["prediction"]]
     assert mistakes and all(video in page for video in mistakes)
     assert page.count("data:image/jpeg") == len(mistakes)
+
+
+def test_a_run_needs_no_count_beside_class_names(config, tmp_path):
+    (tmp_path / "from_one.csv").write_text("path,start,end,label\na.mp4,0,1,1\na.mp4,1,2,2\n")
+    options = ["DATA.TRAIN_LIST", tmp_path / "from_one.csv", "MODEL.CLASS_NAMES", "[1,2]"]
+    options += ["DATA.TEST_LIST", tmp_path / "from_one.csv", "TRAIN.EVAL_PERIOD", 0]
+    run_here(config, tmp_path / "run", *map(str, options))
+    rows = table(tmp_path / "run/test_predictions.csv")
+    assert [(row["label"], row["label_name"]) for row in rows] == [("0", "1"), ("1", "2")]

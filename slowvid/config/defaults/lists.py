@@ -27,7 +27,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "ALLOW_URLS": False,
         # Leave out listed videos that do not exist, with a warning, instead of stopping.
         "SKIP_MISSING": False,
-        # Take class folders for the labels, whatever metadata.csv or other tables lie beside them.
+        # Take class folders for the labels, whatever lists or label files lie beside them.
         "LABELS_FROM_FOLDERS": False,
         # How to divide class folders, or one list, that come without splits.
         "VAL_FRACTION": 0.1,

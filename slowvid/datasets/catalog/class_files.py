@@ -11,9 +11,9 @@ from slowvid.datasets.table import SEPARATORS, Table, split_cells, whole_number
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import read_json
 
-_NUMBER = r'"?(?P<number>\d+)(\.0+)?"?'
+_NUMBER = r'"?(?P<number>\d+(\.0+|(\.\d+)?[eE]\+\d\d)?)"?'
 _MARK = r"\s*[,;:|\t]\s*"
-_WITH_MARK = (rf"{_NUMBER}{_MARK}(?P<name>\S.*)", rf"(?P<name>.+?){_MARK}{_NUMBER}")
+_WITH_MARK = (rf"{_NUMBER}{_MARK}(?P<name>\S.*)", rf"(?P<name>.*?){_MARK}{_NUMBER}")
 _NUMBER_FIRST, _NUMBER_LAST = rf"{_NUMBER}\s+(?P<name>\S.*)", rf"(?P<name>.+?)\s+{_NUMBER}"
 _HEADING = re.compile(
     r"(\W*(id|index|idx|number|name|label|class|categor(y|ies)|action|activity)(e?s)?_?)+\W*|,0",
@@ -26,6 +26,8 @@ _COLUMNS = {
 _PLAINLY = "Write each line as `0,name`, with the number that the lists use for that class."
 
 _Lines = list[tuple[int, str]]
+#: A line's place in the file, and the number and name on it.
+_Row = tuple[int, str, str]
 
 
 class Reading(NamedTuple):
@@ -92,7 +94,9 @@ class ClassFile:
             for line, text in lines:
                 if line > header.line and text != header.text:
                     cells = split_cells(text, header.separator) + [""] * len(header.names)
-                    rows.append((line, *(cells[header.places[column]] for column in _COLUMNS)))
+                    rows.append(
+                        (line, cells[header.places["number"]], cells[header.places["name"]])
+                    )
             yield self._numbered(rows)
             return
         # Among numbered lines, these can be nothing but comments and a heading.
@@ -100,9 +104,9 @@ class ClassFile:
         bare = bare[1:] if bare and _HEADING.fullmatch(bare[0][1]) else bare
         needed = {line for line, _ in bare}
         for form in (*_WITH_MARK, _NUMBER_FIRST, _NUMBER_LAST):
-            cut = [(line, *_number_and_name(form, text)) for line, text in lines]
+            cut = [_cut(form, line, text) for line, text in lines]
             rows = [row for row in cut if row[1] or row[0] in needed]
-            numbers = [int(number) for _, number, _ in rows if number]
+            numbers = [whole_number(number) or 0 for _, number, _ in rows if number]
             if 2 * len(numbers) <= len(rows):
                 continue
             if form in _WITH_MARK or (form == _NUMBER_FIRST and _counts_up(numbers)):
@@ -137,8 +141,7 @@ class ClassFile:
         names = [_unquoted(text) for _, text in lines]
         return Reading(_told_apart(dict(enumerate(names))), has_numbers=False)
 
-    def _numbered(self, rows: Sequence[tuple]) -> Reading:
-        """Each row is a line's number, and the number and name on it."""
+    def _numbered(self, rows: Sequence[_Row]) -> Reading:
         names: dict[int, str] = {}
         for line, cell, name in rows:
             at, number = f"{self.path}, line {line}" if line else self.path, whole_number(cell)
@@ -150,9 +153,9 @@ class ClassFile:
         return Reading(_told_apart(dict(sorted(names.items()))), has_numbers=True)
 
 
-def _number_and_name(form: str, text: str) -> tuple[str, str]:
+def _cut(form: str, line: int, text: str) -> _Row:
     match = re.fullmatch(form, text)
-    return (match["number"], _unquoted(match["name"])) if match else ("", text)
+    return (line, match["number"], _unquoted(match["name"])) if match else (line, "", text)
 
 
 def _unquoted(text: str) -> str:

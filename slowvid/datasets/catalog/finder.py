@@ -28,7 +28,7 @@ class Finder:
         for spelling in _spellings(name):
             folder, slash, leaf = spelling.rpartition("/")
             if (folder := folder + slash) not in self._stems:
-                self._stems[folder] = stems = {}
+                stems = self._stems.setdefault(folder, {})
                 for entry in sorted(self._entries(folder) or ()):
                     if entry.lower().endswith(VIDEO_EXTENSIONS):
                         stems.setdefault(entry.rpartition(".")[0], []).append(entry)

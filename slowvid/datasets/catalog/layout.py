@@ -138,8 +138,10 @@ class Layout:
 
     @functools.cached_property
     def _found_lists(self) -> dict[str, str]:
+        if self._data.LABELS_FROM_FOLDERS:
+            return dict.fromkeys(SPLITS, "")
         lists = {split: _first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS}
-        if not self._data.LABELS_FROM_FOLDERS and os.path.isdir(self._folder):
+        if os.path.isdir(self._folder):
             folders = {split: _first_folder(self._folder, split) for split in SPLITS}
             lists = {s: path or _first_file(folders[s], _METADATA) for s, path in lists.items()}
             if not any(lists.values()):

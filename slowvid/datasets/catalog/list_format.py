@@ -19,6 +19,8 @@ _SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in nam
 #: Seconds from a video's first frame. A row without times has the whole of it.
 Span = tuple[float, float]
 WHOLE: Span = (0, math.inf)
+#: An empty cell would not do for this, as it may be one that was forgotten.
+TO_THE_END = "end"
 
 
 def _named(words: str) -> list[str]:
@@ -55,7 +57,7 @@ _FURTHER_LABEL = re.compile(r"(label|class|action|tag)s?_?\d+")
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|\.\d+) ?s?")
 _TIMES = (
     "Write `start` and `end` in seconds, as 83.5 or 1:23.5 or 0:01:23.5, with the end after the "
-    "start. Leave both empty for a whole video."
+    "start. The word `end` is the video's end. Leave both empty for a whole video."
 )
 
 
@@ -105,16 +107,20 @@ def split_named(word: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def read_span(start: str, end: str) -> Span:
-    span = _seconds(start) if start else WHOLE[0], _seconds(end) if end else WHOLE[1]
+def read_span(start: str, end: str, separator: str) -> Span:
+    if not (start or end):
+        return WHOLE
+    # Semicolons separate the columns where commas mark decimals.
+    for cell in (start, end) if separator != ";" else ():
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+            raise BadRow(f"the comma in {cell} may mark decimals or thousands", _TIMES)
+    span = _seconds(start), WHOLE[1] if end.lower() == TO_THE_END else _seconds(end)
     if span[0] >= span[1]:
-        raise BadRow(f"the span from {start or 0} to {end} is empty", _TIMES)
+        raise BadRow(f"the span from {start} to {end} is empty", _TIMES)
     return span
 
 
 def _seconds(cell: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        raise BadRow(f"the comma in {cell} may mark decimals or thousands", _TIMES)
     match = _TIME.fullmatch(cell)
     if match:
         hours, minutes, seconds = (number(part or "0") for part in match.groups())

@@ -84,7 +84,8 @@ class VideoList:
                     label = cells.get("label", "")
                     if "split" in cells and not split_named(cells["split"]):
                         raise BadRow(f"{cells['split']!r} is not a split", _SPLIT)
-                    span = read_span(cells["start"], cells["end"]) if has_spans else WHOLE
+                    if has_spans:
+                        span = read_span(cells["start"], cells["end"], header.separator)
                 else:
                     label, width = label_after_path(rest, reader.separators, reader.form)
                     line_of_width.setdefault(width, line)

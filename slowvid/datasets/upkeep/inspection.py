@@ -75,7 +75,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], Facts) and f.flaw]
     lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed] if flawed else []
     lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
-    written = []
+    written: list[str] = []
     try:
         written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
     except OSError as error:  # The disk may have filled since, and the summary took long.

@@ -12,6 +12,7 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.list_format import TO_THE_END
 from slowvid.datasets.catalog.splitting import SPLITS
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity import identify_many, mark_as_copy
@@ -29,6 +30,7 @@ _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
 _ORIGINAL_DATA_KEYS = {
     **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
     "PATH_LABEL_SEPARATOR": " ",
+    "LABELS_FROM_FOLDERS": False,
 }
 
 
@@ -71,7 +73,7 @@ def prepare_dataset(
         _write_lists(folder, datasets, names, copies, outside)
     overrides = ["DATA.PATH_TO_DATA_DIR", folder]
     for key, neutral in _ORIGINAL_DATA_KEYS.items():
-        overrides += [f"DATA.{key}", neutral] if cfg.DATA[key] != neutral else []
+        overrides += [f"DATA.{key}", str(neutral)] if cfg.DATA[key] != neutral else []
     return Outcome(encoded, reused, sorted(failed), overrides)
 
 
@@ -179,7 +181,8 @@ def _write_lists(
         for index, (path, span) in enumerate(zip(paths_of(dataset), spans, strict=True)):
             if path in copies and (path, span) not in left_out:
                 label = [cells[dataset.catalog.label(index)]] if names else []
-                rows.append([copies[path], *label, *((span or ("", "")) if has_spans else ())])
+                times = (span[0], span[1] or TO_THE_END) if span else ("", "") * has_spans
+                rows.append([copies[path], *label, *times])
         header = ["path", *["label"] * bool(names), *["start", "end"] * has_spans]
         write_csv(os.path.join(folder, f"{split}.csv"), header, rows)
 

@@ -23,6 +23,7 @@ def names_of_rows(data, *overrides):
         "walk 1\nrun 0\n",
         "run 0\nwalk 1\n",
         "0 run\n1 walk\n",
+        "walk,1E+00\nrun,0.0\n",
         "1\twalk\n0\trun\n",
         "# My classes\nrun\nwalk\n",
         "id name\n0 run\n1 walk\n",

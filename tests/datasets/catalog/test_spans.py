@@ -19,12 +19,12 @@ def spans(catalog):
 @pytest.mark.parametrize(
     "content",
     [
-        "path,start,end,label\na.mp4,1.5,83,x\na.mp4,3723.1,,y\nb.mp4,,,x\n",
-        "label;Start (s);End (s);file\nx;1,5;83;a.mp4\ny;3723,1;;a.mp4\nx;0;;b.mp4\n",
-        "video_id,label,start_time,end_time\na,x,0:01.5,1:23\na,y,1:02:03.1\nb,x\n",
+        "path,start,end,label\na.mp4,1.5,83,x\na.mp4,3723.1,end,y\nb.mp4,,,x\n",
+        "label;Start (s);End (s);file\nx;1,500;83;a.mp4\ny;3723,1;END;a.mp4\nx;0;end;b.mp4\n",
+        "video_id,label,start_time,end_time\na,x,0:01.5,1:23\na,y,1:02:03.1,end\nb,x\n",
         "path\tstart\tstart_timestamp\tstop_timestamp\tstop_frame\tlabel\n"
-        "a.mp4\t45\t00:00:01,500\t00:01:23.00\t9\tx\na.mp4\t7\t01:02:03.10\t\t9\ty\nb.mp4\t\t\t\t\tx\n",
-        "youtube_id,start,end,label\na,1.5,83,x\na,3723.1,,y\nb,,,x\n",
+        "a.mp4\t45\t00:00:01,500\t00:01:23.00\t9\tx\na.mp4\t7\t01:02:03.10\tend\t9\ty\nb.mp4\t\t\t\t\tx\n",
+        "youtube_id,start,end,label\na,1.5,83,x\na,3723.1,end,y\nb,,,x\n",
     ],
 )
 def test_times_as_people_write_them(data, content, caplog):
@@ -43,7 +43,8 @@ def test_times_as_people_write_them(data, content, caplog):
         ("path,start,end\na.mp4,0,nan\n", "line 2: 'nan' is not a time"),
         ("path,start,end\na.mp4,0,1:75\n", "line 2: '1:75' is not a time"),
         ("path,start,end\na.mp4,0,0:00:01:12\n", "is not a time"),
-        ("path;start;end\na.mp4;0;1,234\n", "decimals or thousands"),
+        ('path,start,end\na.mp4,0,"1,234"\n', "decimals or thousands"),
+        ("path,start,end\na.mp4,1,\n", "line 2: '' is not a time"),
         ("path,start,end\na.mp4,0,5,1,5\n", "line 2: the row has more cells"),
         ("path,start,duration\na.mp4,0,2\n", "line 1: cannot tell the part of a video from start"),
         ("path,start_frame,end_frame\na.mp4,0,2\n", "from start_frame and end_frame"),

@@ -131,10 +131,11 @@ def test_videofolder(data, kind, in_each_split):
     assert found == [(f"{data.folder}/{name}", label) for name, label in whole]
 
 
-def test_metadata_wins_over_folders_unless_they_are_chosen(data):
+@pytest.mark.parametrize("file", ["metadata.csv", "train.csv"])
+def test_a_list_wins_over_folders_unless_they_are_chosen(data, file):
     rows = [(f"part{n % 2}/{n}.mp4", "run" if n < 10 else "walk") for n in range(20)]
     data.touch(*(name for name, _ in rows))
-    data.write("metadata.csv", "file_name,label\n" + "".join(f"{a},{b}\n" for a, b in rows))
+    data.write(file, "file_name,label\n" + "".join(f"{a},{b}\n" for a, b in rows))
     assert data.load().class_names == ["run", "walk"]
     assert data.load("train", "DATA.LABELS_FROM_FOLDERS", True).class_names == ["part0", "part1"]
 
