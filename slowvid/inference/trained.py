@@ -73,7 +73,9 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
     override_settings(overrides)  # A mistake in them is reported before ours are added.
     # Without training, no rule about its batches applies.
     overrides = [*overrides, "TRAIN.ENABLE", False, "TEST.ENABLE", True]
-    if cfg_path:
+    if os.path.basename(cfg_path) in (CONFIG_FILE, TEST_CONFIG_FILE):  # A run's files are data.
+        cfg = stored_config(read_text(os.path.expanduser(cfg_path)), cfg_path, overrides)
+    elif cfg_path:
         cfg = load_config(cfg_path, overrides)
     elif isinstance(saved, str):
         cfg = stored_config(saved, path, overrides)

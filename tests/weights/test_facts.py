@@ -65,6 +65,14 @@ def test_an_override_does_and_so_does_the_config_that_its_test_saved():
     assert_same_scores(scores("p.csv"), scores("first"))
 
 
+def test_a_runs_saved_config_imports_nothing():
+    Path("planted.py").write_text("open('ran', 'w')")
+    saved = Path("first/resolved_config.yaml")
+    saved.write_text(saved.read_text().replace("PROJECTS: []", "PROJECTS: [planted.py]"))
+    assert Predictor("first", cfg=saved).class_names == ["blue", "red"]
+    assert "planted" in saved.read_text() and not Path("ran").exists()
+
+
 def test_a_file_chooses_the_tests_views():
     Path("views.yaml").write_text("_BASE_: c.yaml\nTEST: {NUM_SPATIAL_CROPS: 3}\n")
     run("first", *TEST_ONLY, config="views.yaml")
