@@ -5,8 +5,7 @@ import functools
 import os
 from collections.abc import Sequence
 
-from slowvid.config import CfgNode, config_for_set
-from slowvid.config.defaults.loader import split_option
+from slowvid.config import CfgNode
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
 from slowvid.datasets.catalog.hmdb import HmdbList, find_split_file, is_split_file
@@ -14,10 +13,11 @@ from slowvid.datasets.catalog.label_files import refuse_label_files
 from slowvid.datasets.catalog.list_format import SPLIT_NAMES
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists import VideoList
-from slowvid.datasets.catalog.splitting import SPLITS, Divider, SplitRule
+from slowvid.datasets.catalog.paths import absolute, first_file, first_folder, is_file, paths_named
+from slowvid.datasets.catalog.splitting import SPLITS, Divider, SplitRule, is_evaluated
 from slowvid.datasets.table import whole_number
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_local, pathmgr
+from slowvid.utils.files import is_local
 
 _LIST_NAMES = {
     split: [f"{name}.{kind}" for name in names for kind in ("csv", "tsv", "txt")]
@@ -25,7 +25,6 @@ _LIST_NAMES = {
     for split, names in SPLIT_NAMES.items()
 }
 _METADATA = ("metadata.csv", "metadata.jsonl")  # Hugging Face's `videofolder`.
-_PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
 _UCF_CLASS_FILE = "classInd.txt"
 _WITHOUT = {
     "train": "To test only, set TRAIN.ENABLE False.",
@@ -38,7 +37,7 @@ class Layout:
     def __init__(self, cfg: CfgNode) -> None:
         self._cfg, self._data = cfg, cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
-        self._folder = _absolute(cfg.DATA.PATH_TO_DATA_DIR)
+        self._folder = absolute(cfg.DATA.PATH_TO_DATA_DIR)
         self._listings: dict[str, Listing | None] = {}
         self._lists: dict[str, VideoList | HmdbList] = {}
         if self._folder and is_local(self._folder) and not os.path.isdir(self._folder):
@@ -79,8 +78,9 @@ class Layout:
         path = self._named_file("CLASS_FILE")
         lists = [self._data[f"{s.upper()}_LIST"] for s in SPLITS]
         beside = [os.path.dirname(self._in_folder(name)) for name in lists if name]
-        for folder in [*beside, self._folder]:
-            path = path or _first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
+        below = map(os.path.dirname, self._found_lists.values())
+        for folder in dict.fromkeys([*beside, self._folder, *below]):
+            path = path or first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
         return ClassFile(path) if path else None
 
     def _find(self, split: str) -> Listing | None:
@@ -124,7 +124,7 @@ class Layout:
 
     def _list(self, split: str) -> VideoList | HmdbList:
         if (path := self._list_path(split)) not in self._lists:
-            data, by_folder = self._data, path == _first_file(self._folder, _METADATA)
+            data, by_folder = self._data, path == first_file(self._folder, _METADATA)
             self._lists[path] = (
                 HmdbList(path)
                 if is_split_file(path)
@@ -140,12 +140,12 @@ class Layout:
     def _found_lists(self) -> dict[str, str]:
         if self._data.LABELS_FROM_FOLDERS:
             return dict.fromkeys(SPLITS, "")
-        lists = {split: _first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS}
+        lists = {split: first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS}
         if os.path.isdir(self._folder):
-            folders = {split: _first_folder(self._folder, split) for split in SPLITS}
-            lists = {s: path or _first_file(folders[s], _METADATA) for s, path in lists.items()}
+            folders = {split: first_folder(self._folder, split) for split in SPLITS}
+            lists = {s: path or first_file(folders[s], _METADATA) for s, path in lists.items()}
             if not any(lists.values()):
-                lists["train"] = _first_file(self._folder, _METADATA) or (
+                lists["train"] = first_file(self._folder, _METADATA) or (
                     "" if self._split_folders else find_split_file(self._folder)
                 )
         return lists
@@ -159,7 +159,7 @@ class Layout:
 
     def _in_folder(self, name: str) -> str:
         inside = os.path.join(self._folder, name)
-        return _absolute(inside if is_local(name) and _is_file(inside) else name)
+        return absolute(inside if is_local(name) and is_file(inside) else name)
 
     def _read(self, source: VideoList | HmdbList, split: str, mark: str) -> Listing:
         """Read a list for `split`: the rows with this mark, or all of them."""
@@ -167,10 +167,10 @@ class Layout:
             roots = [prefix, *([os.path.join(self._folder, prefix)] if is_local(prefix) else [])]
         else:
             beside, name = os.path.split(source.path)
-            named_alike = _named(beside, [os.path.splitext(name)[0]])
-            roots = [beside, self._folder, _first_folder(self._folder, split)]
+            named_alike = paths_named(beside, [os.path.splitext(name)[0]])
+            roots = [beside, self._folder, first_folder(self._folder, split)]
             roots += [*filter(os.path.isdir, named_alike), "."]
-        listing = source.read(list(dict.fromkeys(_absolute(r) for r in roots if r)), mark)
+        listing = source.read(list(dict.fromkeys(absolute(r) for r in roots if r)), mark)
         classes = self.class_file
         if classes and classes.path.lower().endswith(_UCF_CLASS_FILE.lower()):
             _label_by_folder(listing, set(classes.readings[0].names.values()))
@@ -185,7 +185,7 @@ class Layout:
     @functools.cached_property
     def _split_folders(self) -> dict[str, str]:
         """The folders train, val and test, unless they are classes, as in `train/` and `car/`."""
-        folders = {split: path for split in SPLITS if (path := _first_folder(self._folder, split))}
+        folders = {split: path for split in SPLITS if (path := first_folder(self._folder, split))}
         if len(folders) != 1:
             return folders
         [folder] = folders.values()
@@ -203,7 +203,7 @@ class Layout:
         if any(data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test")):
             return {}
         if self._list_path("train") if training else self._has_list("train"):
-            if not _is_evaluated(self._cfg) or self._list("train").splits:
+            if not is_evaluated(self._cfg) or self._list("train").splits:
                 return {}
             if self._split_folders.keys() - {"train"}:
                 return {}
@@ -223,26 +223,6 @@ class Layout:
         return divider.split_folders(self._folder, names)
 
 
-def _is_evaluated(cfg: CfgNode) -> bool:
-    """Whether the job validates or tests on the data that `cfg` names, and not on other sets."""
-
-    def place(config: CfgNode, name: str = "") -> list[str]:
-        data = (config_for_set(config, name) if name else config).DATA
-        return [data[key] for key in _PLACE_KEYS]
-
-    nowhere = cfg.clone()
-    nowhere.DATA.update(dict.fromkeys(_PLACE_KEYS, "\0"))
-    with_own_data = {name for name in cfg.SETS if place(nowhere, name) != place(nowhere)}
-    with_this_data = {name for name in with_own_data if place(cfg, name) == place(cfg)}
-    enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
-    return any(
-        name in with_this_data if name in with_own_data else not with_this_data
-        for split in filter(enabled.get, enabled)
-        if split_option(cfg, split, "DATASET").lower() == cfg.TRAIN.DATASET.lower()
-        for name in cfg[split.upper()].SETS or [""]
-    )
-
-
 def _label_by_folder(listing: Listing, class_names: set[str]) -> None:
     """UCF101's training lists count from 1 and its test lists have no labels. Folders agree."""
     replaceable = [not label or whole_number(label) is not None for label in listing.label_codes]
@@ -250,30 +230,3 @@ def _label_by_folder(listing: Listing, class_names: set[str]) -> None:
         folder = os.path.basename(os.path.dirname(name))
         if folder in class_names and replaceable[listing.codes[row]]:
             listing.codes[row] = listing.code(folder)
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path)) if path and is_local(path) else path
-
-
-def _is_file(path: str) -> bool:
-    try:
-        return pathmgr.isfile(path)
-    except NotImplementedError:  # A web server's folders cannot be looked into.
-        return False
-
-
-def _first_file(folder: str, names: Sequence[str]) -> str:
-    return next((path for path in _named(folder, names) if _is_file(path)), "")
-
-
-def _first_folder(folder: str, split: str) -> str:
-    return next((path for path in _named(folder, SPLIT_NAMES[split]) if os.path.isdir(path)), "")
-
-
-def _named(folder: str, names: Sequence[str]) -> list[str]:
-    """Return the paths in `folder` that may have these names, in any letter case."""
-    spelt = {name.lower(): name for name in names}
-    if os.access(folder, os.R_OK):
-        spelt |= {entry.lower(): entry for entry in sorted(os.listdir(folder))}
-    return [os.path.join(folder, spelt[name.lower()]) for name in names] if folder else []

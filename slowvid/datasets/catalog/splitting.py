@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from slowvid.config import CfgNode, config_for_set
+from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.identity import identify
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
 FORMAT_VERSION = 1
+_PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
 
 
 class SplitRule(NamedTuple):
@@ -129,6 +132,26 @@ class Divider(NamedTuple):
             f"Videos added to {root} since it was divided, in {path}, are left out: "
             f"{some_of(added)}. A run in another OUTPUT_DIR trains on them too."
         ]
+
+
+def is_evaluated(cfg: CfgNode) -> bool:
+    """Whether the job validates or tests on the data that `cfg` names, and not on other sets."""
+
+    def place(config: CfgNode, name: str = "") -> list[str]:
+        data = (config_for_set(config, name) if name else config).DATA
+        return [data[key] for key in _PLACE_KEYS]
+
+    nowhere = cfg.clone()
+    nowhere.DATA.update(dict.fromkeys(_PLACE_KEYS, "\0"))
+    with_own_data = {name for name in cfg.SETS if place(nowhere, name) != place(nowhere)}
+    with_this_data = {name for name in with_own_data if place(cfg, name) == place(cfg)}
+    enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
+    return any(
+        name in with_this_data if name in with_own_data else not with_this_data
+        for split in filter(enabled.get, enabled)
+        if split_option(cfg, split, "DATASET").lower() == cfg.TRAIN.DATASET.lower()
+        for name in cfg[split.upper()].SETS or [""]
+    )
 
 
 def split_path(output_dir: str, root: str, rule: SplitRule) -> str:

@@ -1,6 +1,5 @@
 """`slowvid check`: decoding every frame of a data set, and saying what was found."""
 
-import contextlib
 import functools
 import os
 import statistics
@@ -8,11 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import av.logging
 import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets.decoder import Timing, open_video
+from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.identity import among, identify_many, remembered
 from slowvid.datasets.kinetics import Kinetics
 from slowvid.datasets.upkeep.contact_sheet import write_contact_sheet
@@ -141,7 +140,7 @@ def _inspect(
 ) -> Facts:
     video = open_video(path, allow_urls=allow_urls)
     count = 0
-    with _ffmpeg_errors() as errors:
+    with ffmpeg_errors() as errors:  # The only sign of damage that it skips or paints over.
         for _ in video.stored_frames():
             count += 1
             heartbeat()
@@ -175,21 +174,6 @@ def _facts_by_row(
         else:
             timing = facts.spans[span]
             yield timing if isinstance(timing, Failure) else facts._replace(timing=timing)
-
-
-@contextlib.contextmanager
-def _ffmpeg_errors() -> Iterator[list[tuple[int, str, str]]]:
-    """Collect FFmpeg's log, the only sign of damage that it skips or paints over.
-
-    Training does not listen to it, because PyAV's log callback can deadlock.
-    """
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture() as records:
-            yield records
-    finally:
-        av.logging.set_level(None)
 
 
 def _summary(split: str, dataset: Kinetics, rows: Sequence[Facts | Failure]) -> Iterator[str]:
