@@ -31,7 +31,8 @@ Row = tuple[list[tuple[str, Any]], str]
 
 
 def page() -> str:
-    parts = [_HEAD, *(_section(_title(module), module) for module in MODULES)]
+    with_keys = [module for module in MODULES if module.CONFIG_DEFAULTS]
+    parts = [_HEAD, *(_section(_title(module), module) for module in with_keys)]
     for path in sorted(ROOT.glob("projects/*/config.py")):
         name = f"slowvid.projects.{path.parent.name}"
         parts.append(

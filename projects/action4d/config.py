@@ -5,7 +5,7 @@ from typing import Any
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import are_whole
-from slowvid.config.rules import at_least, between, inside_output_dir
+from slowvid.config.rules import at_least, between, finite, inside_output_dir
 from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -73,6 +73,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 1, "ACTION4D.MODEL.HIDDEN", *keys("FIGURES", *own.FIGURES))
     yield from at_least(cfg, 0, *keys("LOSS", *own.LOSS), "ACTION4D.AUG.MAX_SHIFT")
     yield from at_least(cfg, 0, "ACTION4D.DATA.CACHE_FRAMES", "ACTION4D.ONLINE.TOLERANCE")
+    yield from finite(cfg, "ACTION4D.LOSS")
     yield from between(cfg, 0, 180, "ACTION4D.AUG.DEGREES")
     yield from between(cfg, 0, 1, "ACTION4D.AUG.MIN_KEEP")
     if not are_whole(own.GRID, length=3):

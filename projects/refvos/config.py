@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slowvid.config import CfgNode
-from slowvid.config.rules import at_least, between, one_of
+from slowvid.config.rules import at_least, between, finite, one_of
 from slowvid.config.schema import flatten, get_key
 
 from .flow_folder import METHODS
@@ -95,6 +95,7 @@ def gaps_in_training(cfg: CfgNode) -> list[int]:
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from _check_model(cfg)
+    yield from finite(cfg, "REFVOS")
     yield from at_least(cfg, 0, "REFVOS.LOSS.ALIGN_WEIGHT", "REFVOS.DATA.JHMDB_FRAMES")
     yield from at_least(cfg, 1, "REFVOS.LOSS.MAX_PAIRS", "REFVOS.DATA.MAX_GAP")
     yield from at_least(cfg, 1, "REFVOS.SCENES.TRAIN_SCENES", "REFVOS.SCENES.EVAL_SCENES")

@@ -8,7 +8,7 @@ from slowvid.config.defaults import recipes
 from slowvid.config.defaults.contrastive import num_views
 from slowvid.config.defaults.models import model_name
 from slowvid.config.defaults.run import task_name
-from slowvid.config.rules import at_least, one_of
+from slowvid.config.rules import at_least, finite, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "VIDEOMOCO": {
@@ -37,6 +37,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         return
     keys, frames = cfg.VIDEOMOCO, cfg.DATA.NUM_FRAMES
     yield from at_least(cfg, 0, "VIDEOMOCO.ENCODER_ONLY_EPOCHS", "VIDEOMOCO.GENERATOR_WEIGHT")
+    yield from finite(cfg, "VIDEOMOCO.GENERATOR_WEIGHT")
     yield from at_least(cfg, 5, "DATA.TRAIN_CROP_SIZE")
     yield from one_of(cfg, "VIDEOMOCO.DROP_SCORES", ("lowest", "highest"))
     yield from one_of(cfg, "VIDEOMOCO.AGE_UNIT", ("step", "key"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slowvid.config import CfgNode, config_for_net
-from slowvid.config.rules import at_least, one_of
+from slowvid.config.rules import at_least, between, finite, one_of
 
 from .losses import PIXEL_LOSSES
 from .resize import DEGRADATIONS
@@ -96,7 +96,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         return [f"VSR.{section}.{name}" for name in names]
 
     yield from at_least(cfg, 1, *keys("MODEL", "CHANNELS", "BLOCKS", "HIGH_CHANNELS"))
-    yield from at_least(cfg, 1, "VSR.MODEL.FLOW_LEVELS")
+    yield from between(cfg, 1, 10, "VSR.MODEL.FLOW_LEVELS")  # Each doubles the least frame.
     yield from at_least(cfg, 3, "VSR.MODEL.FLOW_KERNEL")
     yield from at_least(cfg, 1, *keys("GAN", "DISC_CHANNELS", "DISC_STEPS"), "VSR.DATA.REPEATS")
     yield from at_least(cfg, 1, *keys("SYNTHETIC", *cfg.VSR.SYNTHETIC))
@@ -105,6 +105,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 0, "VSR.DATA.MAX_EVAL_FRAMES", "VSR.EVAL.CROP_BORDER")
     yield from at_least(cfg, 0, *keys("GAN", "ADVERSARIAL_WEIGHT", "PERCEPTUAL_WEIGHT"))
     yield from at_least(cfg, 0, "VSR.GAN.DISC_INIT_STEPS", "VSR.LOSS.FLOW_WEIGHT")
+    yield from finite(cfg, "VSR")
     yield from one_of(cfg, "VSR.LOSS.PIXEL", PIXEL_LOSSES)
     yield from one_of(cfg, "VSR.DATA.DEGRADATION", DEGRADATIONS)
     yield from one_of(cfg, "VSR.EVAL.COLOR", ("rgb", "y"))

@@ -1,11 +1,12 @@
 """Common checks for `check_config` functions. Each yields a message for every broken key."""
 
+import math
 import os
 from collections.abc import Collection, Iterator
 
 from yacs.config import CfgNode
 
-from slowvid.config.schema import get_key
+from slowvid.config.schema import flatten, get_key
 
 __all__ = ["at_least", "between", "one_of"]
 
@@ -26,6 +27,19 @@ def between(cfg: CfgNode, least: float, most: float, *keys: str) -> Iterator[str
     for key in keys:
         if (value := get_key(cfg, key)) is not None and not least <= value <= most:
             yield f"{key} is {value}; it must be from {least} to {most}."
+
+
+def finite(cfg: CfgNode, *keys: str) -> Iterator[str]:
+    """Each is a key or a whole section, and may hold lists."""
+
+    def is_infinite(value: object) -> bool:
+        if isinstance(value, list):
+            return any(map(is_infinite, value))
+        return isinstance(value, float) and not math.isfinite(value)
+
+    for key, value in flatten({key: get_key(cfg, key) for key in keys}):
+        if is_infinite(value):
+            yield f"{key} is {value}; it must be finite."
 
 
 def inside_output_dir(cfg: CfgNode, key: str) -> Iterator[str]:

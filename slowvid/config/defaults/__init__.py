@@ -13,6 +13,7 @@ from slowvid.config.defaults import (
     curriculum,
     demo,
     detection,
+    limits,
     lists,
     loader,
     models,
@@ -25,6 +26,7 @@ from slowvid.config.defaults import (
 )
 
 MODULES: tuple[ModuleType, ...] = (
+    limits,
     run,
     loader,
     solver,

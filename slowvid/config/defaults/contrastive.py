@@ -110,8 +110,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield from _check_objective(cfg)
     elif num_views(cfg) > 1 or CONFIG_DEFAULTS["CONTRASTIVE"] != cfg.CONTRASTIVE:
         yield (
-            "The CONTRASTIVE and DATA.TRAIN_CROP_NUM_* keys are for pre-training. Remove them, or "
-            "set MODEL.MODEL_NAME ContrastiveModel."
+            "The CONTRASTIVE keys, DATA.TRAIN_CROP_NUM_TEMPORAL and DATA.TRAIN_CROP_NUM_SPATIAL "
+            "are for pre-training. Remove them, or set MODEL.MODEL_NAME ContrastiveModel."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.run import task_name
-from slowvid.config.rules import at_least, between, one_of
+from slowvid.config.rules import at_least, between, inside_output_dir, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "AVA": {
@@ -84,7 +84,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
             yield f'AVA.{key} is {cfg.AVA[key]}; write file names, as in ["a.csv", "b.csv"].'
     rows = cfg.DATA.TRAIN_PCA_EIGVEC
     if len(rows) != 3 or not all(map(_is_triple, [cfg.DATA.TRAIN_PCA_EIGVAL, *rows])):
-        yield "DATA.TRAIN_PCA_EIGVAL takes three numbers, and TRAIN_PCA_EIGVEC three rows of three."
+        yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
     if is_task(cfg, "multilabel") or is_task(cfg, "detection"):
         yield from one_of(cfg, "MODEL.LOSS_FUNC", ("bce", "bce_logit"))
         if cfg.MODEL.HEAD_ACT != "sigmoid":
@@ -99,6 +99,7 @@ def _check_detection(cfg: CfgNode) -> Iterator[str]:
     for key in ("TRAIN_JITTER_SCALES_RELATIVE", "TRAIN_JITTER_FPS"):
         if cfg.DATA[key]:
             yield f"DATA.{key} does not apply to the detection task. Leave it out."
+    yield from inside_output_dir(cfg, "AVA.DETECTIONS_FILE")
     if cfg.TEST.SAVE_RESULTS_PATH:
         yield "TEST.SAVE_RESULTS_PATH does not apply to detection; see AVA.DETECTIONS_FILE."
     sets = [cfg.SETS[name] for name in cfg.TEST.SETS if name in cfg.SETS]

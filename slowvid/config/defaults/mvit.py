@@ -80,7 +80,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 1, "MVIT.DROPOUT_RATE", "MVIT.DROPPATH_RATE")
     yield from one_of(cfg, "MVIT.MODE", ("conv", "conv_unshared", "avg", "max"))
     yield from one_of(cfg, "MVIT.NORM", ("layernorm",))
-    yield from _check_lists(keys)
+    yield from list(_check_lists(keys)) or _check_sizes(cfg)
     if keys.MODE == "conv_unshared" and not keys.POOL_FIRST:
         yield "MVIT.MODE conv_unshared needs MVIT.POOL_FIRST True."
     if keys.USE_FIXED_SINCOS_POS and (
@@ -116,3 +116,26 @@ def _check_lists(keys: CfgNode) -> Iterator[str]:
                         f"MVIT.{name} holds {row}; each entry is [block, factor], "
                         f"with a block up to MVIT.DEPTH {keys.DEPTH}."
                     )
+
+
+def _check_sizes(cfg: CfgNode) -> Iterator[str]:
+    """Follow each axis of a clip through the patches and the pooling of the queries."""
+    keys = cfg.MVIT
+    for key in ("NUM_FRAMES", "TRAIN_CROP_SIZE", "TEST_CROP_SIZE"):
+        for axis in (0,) if key == "NUM_FRAMES" else (1, 2):
+            room = cfg.DATA[key] + 2 * keys.PATCH_PADDING[axis] - keys.PATCH_KERNEL[axis]
+            if room < 0:
+                yield f"MVIT.PATCH_KERNEL {keys.PATCH_KERNEL} is too large for DATA.{key}."
+                return
+            size = room // keys.PATCH_STRIDE[axis] + 1
+            for block, *strides in sorted(keys.POOL_Q_STRIDE):
+                stride = strides[axis]
+                of_shortcut = stride + 1 if stride > 1 else 1
+                kernel = keys.POOL_KVQ_KERNEL[axis] if keys.POOL_KVQ_KERNEL else of_shortcut
+                size, other = ((size - k % 2) // stride + 1 for k in (kernel, of_shortcut))
+                if size != other:
+                    yield (
+                        f"MVIT.POOL_KVQ_KERNEL {keys.POOL_KVQ_KERNEL} gives block {block} another "
+                        "size than its shortcut. Use odd kernels, and MVIT.POOL_Q_STRIDE 1 or even."
+                    )
+                    return

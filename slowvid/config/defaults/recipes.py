@@ -23,7 +23,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "AUG": {
         # Turns on the whole section.
         "ENABLE": False,
-        # Clips from each video of a batch, each sampled and augmented on its own.
+        # Each clip of a batch is cropped and augmented this many times.
         "NUM_SAMPLE": 1,
         # RandAugment, as in docs/recipes.md. Empty turns it off.
         "AA_TYPE": optional(str, "rand-m9-mstd0.5-inc1"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.rules import at_least, between, one_of
+from slowvid.config.rules import at_least, between, finite, one_of
 from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -14,7 +14,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "MAX_EPOCH": 300,
         # Above 0, the run lasts this many steps instead, and STEPS counts steps too.
         "MAX_ITER": 0,
-        # Take each rank's batch in this many parts, to save memory. The step stays the same.
+        # Take each rank's batch in this many parts, to save memory. Batch norm, mixup and
+        # contrastive negatives then see one part at a time.
         "ACCUM_STEPS": 1,
         # Above 0, evaluate and save a moving average of the main network.
         "EMA_DECAY": 0.0,
@@ -86,13 +87,16 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
     amounts = ("BASE_LR", "COSINE_END_LR", "WARMUP_START_LR", "WARMUP_EPOCHS", "WARMUP_ITERS")
     amounts_too = ("MOMENTUM", "WEIGHT_DECAY", "CLIP_GRAD_VAL", "CLIP_GRAD_L2NORM")
     yield from at_least(cfg, 0, *(f"SOLVER.{key}" for key in (*amounts, *amounts_too)))
-    if len(solver.BETAS) != 2 or not all(0 <= beta < 1 for beta in solver.BETAS):
+    factors = ("MOMENTUM", "WEIGHT_DECAY", "GAMMA", "LRS", "LR_MULTIPLIERS")
+    yield from finite(cfg, *(f"SOLVER.{key}" for key in (*amounts, *factors)))
+    betas = [beta for beta in solver.BETAS if not isinstance(beta, list) and 0 <= beta < 1]
+    if not len(solver.BETAS) == len(betas) == 2:
         yield f"SOLVER.BETAS is {solver.BETAS}; it must be two numbers from 0 to below 1."
     if solver.OPTIMIZING_METHOD == "sgd" and solver.NESTEROV and solver.DAMPENING:
         yield "SOLVER.DAMPENING needs SOLVER.NESTEROV False."
     if solver.LARS_ON and solver.OPTIMIZING_METHOD != "sgd":
         yield "SOLVER.LARS_ON needs SOLVER.OPTIMIZING_METHOD sgd."
-    yield from between(cfg, 0, 1, "SOLVER.LAYER_DECAY")
+    yield from between(cfg, 0, 1, "SOLVER.LAYER_DECAY", "SOLVER.DAMPENING")
     if solver.CLIP_GRAD_VAL and solver.CLIP_GRAD_L2NORM:
         yield "Set SOLVER.CLIP_GRAD_VAL or SOLVER.CLIP_GRAD_L2NORM, not both."
     if solver.WARMUP_EPOCHS and solver.MAX_ITER:
@@ -104,14 +108,17 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
     if solver.LR_POLICY == "steps_with_relative_lrs":
         if not all(type(value) in (int, float) for value in solver.STEPS + solver.LRS):
             yield "SOLVER.STEPS and SOLVER.LRS must be lists of numbers."
+        elif min(solver.LRS, default=0) < 0:
+            yield f"SOLVER.LRS is {solver.LRS}; a rate cannot be below 0."
         elif solver.STEPS[:1] != [0] or sorted(solver.STEPS) != solver.STEPS:
             yield f"SOLVER.STEPS is {solver.STEPS}; it must start with 0 and rise."
         elif len(solver.LRS) < sum(s < (solver.MAX_ITER or solver.MAX_EPOCH) for s in solver.STEPS):
             yield "SOLVER.LRS needs a factor for each entry of SOLVER.STEPS that the run reaches."
-    for key, second in (("LR_MULTIPLIERS", "factor"), ("FREEZE", "steps")):
+    for key, second, least in (("LR_MULTIPLIERS", "factor", 0), ("FREEZE", "steps", -1)):
         for entry in solver[key]:
             match entry:
-                case [str(), int() | float()]:
+                case [str(), int() | float() as amount] if amount >= least:
                     pass
                 case _:
-                    yield f"SOLVER.{key} holds {entry!r}; each entry is [module name, {second}]."
+                    form = f"[module name, {second} from {least}]"
+                    yield f"SOLVER.{key} holds {entry!r}; each entry is {form}."
