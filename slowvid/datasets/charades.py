@@ -10,11 +10,12 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.detection import is_task
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
+from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.classes import (
     MAX_CLASSES_FROM_DATA,
     Classes,
+    classes_of,
     numbers_as_names,
-    read_class_file,
 )
 from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import Timing
@@ -70,13 +71,17 @@ class Charades(ListedVideos):
         self, cfg: CfgNode, split: str, problems: Problems
     ) -> tuple[Sequence[int], Sequence[str]]:
         largest = max((max(labels, default=-1) for labels, _ in self.frames.label_sets), default=-1)
+        given = [str(name) for name in cfg.MODEL.CLASS_NAMES]
         if cfg.DATA.CLASS_FILE:
-            classes = read_class_file(path := data_file(cfg, cfg.DATA.CLASS_FILE))
+            path = data_file(cfg, cfg.DATA.CLASS_FILE)
+            used = {str(label) for labels, _ in self.frames.label_sets for label in labels}
+            reading = ClassFile(path).choose(lambda: used, given, cfg.MODEL.NUM_CLASSES)
+            classes = classes_of(reading, path)
             names, places = in_model_order(cfg, classes.names, path)
         else:
             count = cfg.MODEL.NUM_CLASSES or min(largest + 1, MAX_CLASSES_FROM_DATA)
-            names = [str(name) for name in cfg.MODEL.CLASS_NAMES] or numbers_as_names(count)
-            origin = "MODEL.CLASS_NAMES" if cfg.MODEL.CLASS_NAMES else "MODEL.NUM_CLASSES"
+            names = given or numbers_as_names(count)
+            origin = "MODEL.CLASS_NAMES" if given else "MODEL.NUM_CLASSES"
             classes, places = Classes(names, origin), list(range(len(names)))
         place_of = dict(zip(classes.names, places, strict=True))
         #: The model's class for each label.

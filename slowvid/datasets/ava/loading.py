@@ -110,7 +110,8 @@ class AvaSplit:
         seen = [int(file.actions.max(initial=0)) for file in files]
         count = model.NUM_CLASSES or len(model.CLASS_NAMES)
         count = count or min(max([0, *self._named, *seen]), MAX_CLASSES_FROM_DATA)
-        mend = f"Action ids run from 1 to {count}. For more, raise MODEL.NUM_CLASSES."
+        more = "add to MODEL.CLASS_NAMES" if model.CLASS_NAMES else "raise MODEL.NUM_CLASSES"
+        mend = f"Action ids run from 1 to {count}. For more, {more}."
         for action in self._named:
             if action > count:
                 self._problems.add("AVA.LABEL_MAP_FILE", f"it has action {action}", mend)
