@@ -10,7 +10,8 @@ from slowvid.config import load_config
 from slowvid.datasets import DecodeError, SampleKey, build_dataset, read_frames
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
-from tests.projects.vsr.support import CONFIGS, noise, write_frames
+from tests.projects.vsr.support import CONFIGS, QUIET, TINY, noise, write_frames
+from tests.support import run_here
 
 shrink = DEGRADATIONS["BI"]
 
@@ -264,3 +265,15 @@ def test_a_bad_list_names_its_line(tmp_path, text, message):
     (tmp_path / "list.txt").write_text(text)
     with pytest.raises(UserError, match=message):
         read_clip_list(str(tmp_path / "list.txt"))
+
+
+def test_a_folder_without_splits_is_not_scored_on_its_training_clips(tmp_path):
+    for seed, name in enumerate("ab"):
+        write_frames(tmp_path / "clips" / name, noise(2, seed=seed))
+    keys = ("TRAIN.DATASET", "vsr_folder", "DATA.PATH_TO_DATA_DIR", tmp_path / "clips", *QUIET)
+    keys += ("SOLVER.MAX_ITER", 1, "TRAIN.BATCH_SIZE", 1, "VSR.DATA.TRAIN_CLIPS", ["a"])
+    with pytest.raises(UserError, match=r"1 of the 2 .*: a\. .*DATA\.ALLOW_OVERLAP"):
+        run_here(TINY, tmp_path / "run", *keys)
+    run_here(
+        TINY, tmp_path / "run", *keys, "VSR.DATA.VAL_CLIPS", ["b"], "VSR.DATA.TEST_CLIPS", ["b"]
+    )
