@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse
+from slowvid.cli.printing import say
 from slowvid.cli.video_arguments import config_of, video_parser
 from slowvid.utils.errors import UserError
 
@@ -18,8 +19,7 @@ def main(argv: Sequence[str]) -> None:
 
     folder = args.out or os.path.join(cfg.OUTPUT_DIR, "check")
     report = check_dataset(cfg, folder, args.workers, args.timeout)
-    # A file's name need not be valid text.
-    print(report.text.encode(errors="backslashreplace").decode())
+    say(report.text)
     if report.num_problems:
         raise UserError(f"Found {report.num_problems} problem(s), listed above.")
-    print("Every video is readable.")
+    say("Every video is readable.")

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse
+from slowvid.cli.printing import say
 from slowvid.cli.video_arguments import config_of, video_parser
 from slowvid.utils.errors import UserError
 
@@ -30,8 +31,8 @@ def main(argv: Sequence[str]) -> None:
     short_side = decoding_short_side(cfg) if args.short_side is None else args.short_side
     encoder = Encoder(short_side, args.crf, cfg.DATA.TARGET_FPS)
     outcome = prepare_dataset(cfg, args.out, encoder, args.workers, args.timeout)
-    print(f"Encoded {outcome.encoded} video(s), and kept {outcome.reused} from an earlier run.")
-    print(f"To use the copy, add: {shlex.join(outcome.overrides)}")
+    say(f"Encoded {outcome.encoded} video(s), and kept {outcome.reused} from an earlier run.")
+    say(f"To use the copy, add: {shlex.join(outcome.overrides)}")
     if outcome.failed:
         causes = "".join(f"\n  {path}: {cause}" for path, cause in outcome.failed)
         raise UserError(f"The copy's lists leave out {len(outcome.failed)} unreadable:{causes}")

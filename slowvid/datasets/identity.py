@@ -51,9 +51,13 @@ def identify(media: Sequence[str]) -> tuple[int, int]:
 
 def mark_as_copy(path: str, original: Sequence[str]) -> None:
     """Give an MP4 file the identity of the video that it was encoded from."""
-    if not _sample(path)[-_MARK.size :].startswith(_MARK_START):
+    if not is_marked(path):
         with open(path, "ab") as file:
             file.write(_MARK.pack(_MARK_START, *identify(original)))
+
+
+def is_marked(path: str) -> bool:
+    return _sample(path)[-_MARK.size :].startswith(_MARK_START)
 
 
 def identify_many(media: Callable[[int], Sequence[str]], indices: Sequence[int]) -> np.ndarray:
@@ -75,11 +79,16 @@ def identify_together(media: Callable[[int], Sequence[str]], count: int) -> np.n
     return np.concatenate(du.all_gather_unaligned(identify_many(media, range(first, last))))
 
 
+def telling_digests(identities: np.ndarray) -> np.ndarray:
+    """Return one digest for each video, which its copies share. It is 0 if that is not known."""
+    contents, copies = np.unique(np.unique(identities, axis=0)[:, 0], return_counts=True)
+    is_placeholder = np.isin(identities[:, 0], contents[copies > _MOST_COPIES])
+    return np.where(is_placeholder, identities[:, 1], identities[:, 0])
+
+
 def remembered(identities: np.ndarray) -> np.ndarray:
-    """Return the one digest of each video by which `among` knows it again."""
-    distinct = np.unique(identities[identities[:, 0] != 0], axis=0)
-    _, kinds, copies = np.unique(distinct[:, 0], return_inverse=True, return_counts=True)
-    return np.unique(np.where(copies[kinds] > _MOST_COPIES, distinct[:, 1], distinct[:, 0]))
+    """Return the digests by which `among` knows these videos again."""
+    return np.setdiff1d(telling_digests(identities), [0])
 
 
 def among(identities: np.ndarray, digests: np.ndarray) -> np.ndarray:

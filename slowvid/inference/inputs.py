@@ -13,8 +13,7 @@ def list_videos(inputs: Sequence[str], skip: str = "") -> list[str]:
     """
     videos = []
     for path in map(os.path.expanduser, inputs):
-        can_list = os.path.isdir(path) and os.access(path, os.R_OK)
-        found = find_videos(path, skip) if can_list else ()
+        found = find_videos(path, skip, strict=False) if os.path.isdir(path) else ()
         videos += [os.path.join(path, name) for name in found] or [path]
     distinct: dict[str, str] = {}
     for video in videos:

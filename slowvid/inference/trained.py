@@ -155,7 +155,8 @@ def _task_prefix(run: str) -> str:
 def _name_classes(cfg: CfgNode) -> None:
     inside = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
     path = os.path.expanduser(inside if os.path.isfile(inside) else cfg.DATA.CLASS_FILE)
-    names, count = read_class_file(path).names, cfg.MODEL.NUM_CLASSES
+    count = cfg.MODEL.NUM_CLASSES
+    names = read_class_file(path, count).names
     if count not in (0, len(names)):
         raise UserError(f"{path} names {len(names)} classes, but the model has {count}.")
     cfg.MODEL.CLASS_NAMES, cfg.MODEL.NUM_CLASSES = names, len(names)

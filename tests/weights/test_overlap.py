@@ -68,6 +68,16 @@ def test_a_renamed_copy_of_a_training_video_is_refused_before_the_first_step(spl
     assert not Path("out/checkpoints").exists()
 
 
+def test_copies_in_class_folders_are_divided_together():
+    first = split_of("first")
+    pairs = [(first["train"][0], first["test"][0]), (first["val"][-1], first["test"][-1])]
+    for original, copy in pairs:
+        shutil.copy(f"videos/{original}", f"videos/{copy}")
+    run("out")
+    assert set(pairs[0]) < set(split_of("out")["train"])
+    assert set(pairs[1]) < set(split_of("out")["val"])
+
+
 def test_ranks_share_the_reading_and_refuse_together():
     lists = {name: split_of("first")[name] for name in ("train", "val", "test")}
     lists["test"].append(lists["train"][-1])

@@ -25,10 +25,11 @@ _SIDE_FILES = _extensions("csv db ini json log md srt tsv txt vtt xml yaml yml")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
-def find_videos(root: str, skip: str = "") -> Iterator[str]:
+def find_videos(root: str, skip: str = "", strict: bool = True) -> Iterator[str]:
     """Yield the video files and folders of frames below `root`, relative to it, in a fixed order.
 
-    `skip` is a folder to leave out, such as the run's own output.
+    `skip` is a folder to leave out, such as the run's own output. Unless `strict`, a folder that
+    cannot be listed is yielded, to fail as one video.
     """
     skipped = os.path.realpath(skip) if skip else ""
     unknown: list[str] = []
@@ -37,8 +38,15 @@ def find_videos(root: str, skip: str = "") -> Iterator[str]:
         real = os.path.realpath(os.path.join(root, folder))
         if real in above or (folder and real == skipped):  # A link may lead in a circle.
             return
+        try:
+            entries = _entries(os.path.join(root, folder))
+        except UserError:
+            if strict:
+                raise
+            yield from filter(None, [folder.rstrip("/")])
+            return
         has_videos = has_images = False
-        for entry in _entries(os.path.join(root, folder)):
+        for entry in entries:
             name, lower = folder + entry.name, entry.name.lower()
             if entry.is_dir():
                 for video in walk(f"{name}/", (*above, real)):

@@ -12,7 +12,7 @@ from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.identity import identify
+from slowvid.datasets.identity import identify, identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import atomic_write, is_local, pathmgr, read_text
 
@@ -72,7 +72,7 @@ class Divider(NamedTuple):
     training: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
-        splits, warnings = self._assign(root, names, class_of)
+        splits, warnings = self._assign(root, root, names, class_of)
         present = set(names)
         mend = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
         listings = {split: Listing(root, root, True, mend) for split in SPLITS}
@@ -93,7 +93,7 @@ class Divider(NamedTuple):
         names = list(classes)
         if not self.training and not any(self._saved(source, names)):
             return {}  # The weights may have been trained on all its rows.
-        splits, warnings = self._assign(source, names, classes.__getitem__)
+        splits, warnings = self._assign(source, whole.root, names, classes.__getitem__)
         listings = {}
         for split in SPLITS:
             members = set(splits[split])
@@ -105,9 +105,9 @@ class Divider(NamedTuple):
         return [_find(run, root, names, self.rule) for run in (self.output_dir, self.earlier_run)]
 
     def _assign(
-        self, root: str, names: Sequence[str], class_of: Callable[[str], str]
+        self, root: str, folder: str, names: Sequence[str], class_of: Callable[[str], str]
     ) -> tuple[dict[str, list[str]], list[str]]:
-        """Return the names in each split, and warnings."""
+        """Return the names, which start at `folder`, in each split, and warnings."""
         rule, training = self.rule, self.training
         own, earlier = self._saved(root, names)
         if own and training and own.rule not in (None, rule):
@@ -124,7 +124,7 @@ class Divider(NamedTuple):
         splits = saved.splits if saved else {split: [] for split in SPLITS}
         if not own:
             if training or not saved:
-                splits = _extended(splits, names, rule, class_of)
+                splits = _extended(splits, folder, names, rule, class_of)
             path = _save(split_path(self.output_dir, root, rule), root, rule, splits)
         if not (added := sorted(set(names).difference(*splits.values()))):
             return splits, []
@@ -202,14 +202,25 @@ def _video_key(name: str) -> str:
 
 def _extended(
     splits: dict[str, list[str]],
+    folder: str,
     names: Sequence[str],
     rule: SplitRule,
     class_of: Callable[[str], str],
 ) -> dict[str, list[str]]:
-    """Leave each of the videos in the split that it is in, and divide the others."""
+    """Leave each of the videos in the split that it is in, and divide the others.
+
+    A copy goes where its twin is, or else both go to the first split that has either.
+    """
     placed = {name for split in SPLITS for name in splits[split]}
     added = divide([name for name in names if name not in placed], rule, class_of)
     split_of = {name: split for split in SPLITS for name in splits[split] + added[split]}
+    identities = identify_many(lambda n: [os.path.join(folder, names[n])], range(len(names)))
+    digests = dict(zip(names, telling_digests(identities).tolist(), strict=True))
+    homes: dict[int, str] = {}
+    for name in sorted(names, key=lambda it: (it not in placed, SPLITS.index(split_of[it]))):
+        home = homes.setdefault(digests[name], split_of[name])
+        if digests[name] and name not in placed:
+            split_of[name] = home
     return {split: [name for name in names if split_of[name] == split] for split in SPLITS}
 
 

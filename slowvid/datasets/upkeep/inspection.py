@@ -41,7 +41,7 @@ class Facts(NamedTuple):
     timing: Timing
     width: int
     height: int
-    #: Whether a clip costs decoding from the start of the file.
+    #: Whether each process must decode the whole file before it can read a clip.
     sequential: bool
     #: Damage that does not stop a run, or nothing.
     flaw: str
@@ -62,7 +62,8 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     if list_problems:
         # Missing files need not keep the others from being checked.
         datasets = load_splits(with_keys(cfg, "DATA", SKIP_MISSING=True))[0]
-    problems = [*dict.fromkeys(list_problems.values()), *_overlaps(cfg, datasets)]
+    overlaps = dict(_overlaps(cfg, datasets))
+    problems = [*dict.fromkeys(list_problems.values()), *filter(overlaps.get, overlaps)]
     spans = spans_by_path(datasets.values())
     inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
@@ -74,6 +75,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], Facts) and f.flaw]
     lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed] if flawed else []
     lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
+    lines += [text for text, is_listed_twice in overlaps.items() if not is_listed_twice]
     written: list[str] = []
     try:
         written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
@@ -98,7 +100,8 @@ def _clear(folder: str) -> None:
         pathmgr.rm(path)
 
 
-def _overlaps(cfg: CfgNode, datasets: Mapping[str, Kinetics]) -> Iterator[str]:
+def _overlaps(cfg: CfgNode, datasets: Mapping[str, Kinetics]) -> Iterator[tuple[str, bool]]:
+    """Yield each message, and whether the lists are at fault: they name one file, not a copy."""
     needed = needed_splits(cfg)
     scored = [split for split in datasets if split != "train" and needed[split]]
     if cfg.DATA.ALLOW_OVERLAP or "train" not in datasets or not scored:
@@ -111,7 +114,8 @@ def _overlaps(cfg: CfgNode, datasets: Mapping[str, Kinetics]) -> Iterator[str]:
             yield (
                 f"{len(seen)} of the {len(dataset)} {split} videos are, under this name or "
                 f"another, in the training split too: {some_of(map(dataset.name, seen))}. A run "
-                "refuses that. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True."
+                "refuses that. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True.",
+                not set(paths_of(train)).isdisjoint(paths_of(dataset)),
             )
 
 
@@ -199,7 +203,7 @@ def _summary(split: str, dataset: Kinetics, rows: Sequence[Facts | Failure]) -> 
             timing.num_frames < int(dataset.sampler.span(timing)) for timing in timings
         ),
         "at a variable frame rate": sum(timing.onsets is not None for timing in timings),
-        "decoded from the start for every clip; `slowvid prepare` mends that": sum(
+        "decoded in full by each worker before its first clip; `slowvid prepare` mends that": sum(
             facts.sequential for facts in good
         ),
     }

@@ -15,7 +15,7 @@ from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.list_format import TO_THE_END
 from slowvid.datasets.catalog.splitting import SPLITS
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.identity import identify_many, mark_as_copy
+from slowvid.datasets.identity import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.kinetics import Kinetics
 from slowvid.datasets.upkeep.encoder import Encoder
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
@@ -59,14 +59,17 @@ def prepare_dataset(
     with claim(folder, _SETTINGS_FILE, settings):
         copies = {path: result_name(path, ".mp4") for path in media}
         _refuse_other_data(folder, copies, media)
-        to_do = [p for p, name in copies.items() if not os.path.isfile(os.path.join(folder, name))]
+        present = [p for p, name in copies.items() if os.path.isfile(os.path.join(folder, name))]
+        verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
+        kept = {p for p, true in map_isolated(verify, present, workers, timeout) if true is True}
+        to_do = [path for path in copies if path not in kept]
         encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
         results = map_isolated(encode, to_do, workers, timeout)
         failed = [(path, result.cause) for path, result in results if isinstance(result, Failure)]
         encoded, reused = len(to_do) - len(failed), len(copies) - len(to_do)
         for path, _ in failed:
             del copies[path]
-        for path in copies.keys() - to_do:
+        for path in kept:
             mark_as_copy(os.path.join(folder, copies[path]), media[path])
         outside = dict(_spans_outside(folder, datasets, copies, encoder.fps))
         failed += [(path, cause) for (path, _), cause in outside.items()]
@@ -118,17 +121,18 @@ def _refuse_other_data(
     stems = {name.rpartition("-")[0] for name in copies.values()}
     # A copy that does not bear its original's identity has only its name to go by.
     named_alike = [
-        name.rpartition("-")[0] in stems and not _is_marked(os.path.join(folder, name))
+        name.rpartition("-")[0] in stems and not is_marked(os.path.join(folder, name))
         for name in present
     ]
     if (np.isin(theirs, ours) | named_alike).sum() < enough:
         raise UserError(f"{folder} holds a copy of other videos. Choose a new or empty folder.")
 
 
-def _is_marked(path: str) -> bool:
-    with open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - 64, 0))
-        return b"freeslvd" in file.read()
+def _is_true_copy(
+    encoder: Encoder, folder: str, allow_urls: bool, path: str, heartbeat: Heartbeat
+) -> bool:
+    copy = os.path.join(folder, result_name(path, ".mp4"))
+    return encoder.is_true_copy(open_video(path, allow_urls=allow_urls), copy, heartbeat)
 
 
 def _encode(

@@ -30,7 +30,7 @@ def test_a_sound_data_set_is_summed_up(config, tmp_path, capsys):
         "frames   12 to 20, median 16",
         "seconds  0.48 to 0.8, median 0.64",
         "1 shorter than a clip",
-        "1 decoded from the start",
+        "1 decoded in full",
         "Every video is readable.",
     ):
         assert expected in text
@@ -73,9 +73,11 @@ def test_damage_that_ffmpeg_goes_past_is_reported(config, tmp_path, suffix):
 
 def test_a_training_video_in_another_split_is_a_problem(config, tmp_path, capsys):
     shutil.copy(tmp_path / "data/walk/1.mp4", tmp_path / "data/walk/v.mp4")
+    check(config)
+    assert "too: walk/v.mp4. A run refuses that" in capsys.readouterr().out
+    (tmp_path / "data/val.csv").write_text("walk/1.mp4 0\n")
     with pytest.raises(SystemExit, match="Found 1 problem"):
         check(config)
-    assert "in the training split too: walk/v.mp4" in capsys.readouterr().out
     check(config, "DATA.ALLOW_OVERLAP", "True")
     check(config, "TRAIN.EVAL_PERIOD", "0")
 
