@@ -16,18 +16,27 @@ from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import load_strict
 from slowvid.config import CfgNode, load_config
 from slowvid.datasets import SampleKey
-from slowvid.engine import run_job
+from slowvid.engine import Hook, run_job
+from slowvid.engine.hooks.base import Run
+from slowvid.models import freeze_norms
 from slowvid.tasks import build_task
 from slowvid.tasks.clips import normalize_clips
 from slowvid.utils.seeding import seed_all
 
 # fmt: off
 GENERATOR_ALONE = [
-    "SOLVER.NETS.model.FREEZE", [["*", -1]], "MODEL.FROZEN_BN", True,
+    "SOLVER.NETS.model.FREEZE", [["*", -1]], "HOOKS", [f"{__file__}:FreezeEncoder"],
     "VIDEOMOCO.ENCODER_ONLY_EPOCHS", 0, "SOLVER.MAX_EPOCH", 5,
     "TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False, "TENSORBOARD.ENABLE", False,
 ]
 # fmt: on
+
+
+class FreezeEncoder(Hook):
+    """`MODEL.FROZEN_BN` would freeze the generator's statistics too."""
+
+    def before_train(self, run: Run) -> None:
+        freeze_norms(run.nets["model"])
 
 
 @torch.no_grad()

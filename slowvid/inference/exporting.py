@@ -19,6 +19,7 @@ from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.outputs import require_replaceable
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
+from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 
@@ -43,7 +44,9 @@ class _Exported(nn.Module):
         if not self.takes_pathways:
             return self.trained.of_rgb(self.output_name, inputs[0].float())
         net: Any = self.net
-        return net.features(inputs) if self.output_name == "features" else net(list(inputs))
+        if self.output_name == "features":
+            return net.features(inputs)
+        return checked_scores(net(list(inputs)), net, self.trained.cfg)
 
     def metadata(self) -> str:
         return metadata(self.trained, self.output_name, self.takes_pathways)

@@ -25,6 +25,7 @@ from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.view_rule import ViewRule
 from slowvid.engine.data import adopt_classes
 from slowvid.tasks import Task, build_task
+from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import read_text
@@ -60,7 +61,8 @@ class Trained(NamedTuple):
     def of_rgb(self, quantity: Quantity, clips: Tensor) -> Tensor:
         """Return a row for each RGB clip, whatever order of colours the data set had."""
         compute = self.task.clip_scores if quantity == "scores" else self.task.clip_features
-        return compute(self.net, clips.flip(-1) if self.views.bgr else clips)
+        rows = compute(self.net, clips.flip(-1) if self.views.bgr else clips)
+        return checked_scores(rows, self.net, self.cfg) if quantity == "scores" else rows
 
     def require(self, quantity: Quantity) -> None:
         _require(self.task, [quantity], self.path)

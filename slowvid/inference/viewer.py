@@ -14,7 +14,7 @@ from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.kinetics import decoding_short_side
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.engine.precision import Precision, number_format
+from slowvid.engine.precision import Precision, own_number_format
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.inference.windows import WindowViews, window_views
 from slowvid.tasks.clips import combine_scores, over_views
@@ -46,7 +46,8 @@ class Viewer:
         self.heartbeat: Heartbeat = lambda grace=0: None
         self.device = place = choose_device(device)
         channels_last = place.type == "cuda" and self.cfg.CHANNELS_LAST
-        self._precision = Precision(place, number_format(self.cfg, "TEST", place), channels_last)
+        dtype = own_number_format(self.cfg, "TEST", place)
+        self._precision = Precision(place, dtype, channels_last)
         self._precision.place(trained.net)
 
     def windows(self, quantity: Quantity, path: Path, spacing: Spacing | None) -> Iterator[Window]:

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from slowvid.utils.errors import UserError
+from slowvid.utils.waiting import for_other_ranks
 
 __all__ = [
     "all_gather",
@@ -92,7 +93,8 @@ def destroy() -> None:
 
 def barrier() -> None:
     if get_world_size() > 1:
-        dist.barrier()
+        with for_other_ranks():
+            dist.barrier()
 
 
 def all_gather(tensors: Sequence[Tensor], group: Group = None) -> list[Tensor]:
@@ -106,7 +108,8 @@ def all_gather(tensors: Sequence[Tensor], group: Group = None) -> list[Tensor]:
         if get_world_size(group) > 1:
             mine = parts[0]
             parts = [torch.empty_like(mine) for _ in range(get_world_size(group))]
-            dist.all_gather(parts, mine, group=group)
+            with for_other_ranks():
+                dist.all_gather(parts, mine, group=group)
         joined.append(torch.cat(parts))
     return joined
 
@@ -116,7 +119,8 @@ def all_gather_unaligned(data: T, group: Group = None) -> list[T]:
     if get_world_size(group) == 1:
         return [data]
     gathered: list[Any] = [None] * get_world_size(group)
-    dist.all_gather_object(gathered, data, group=group)
+    with for_other_ranks():
+        dist.all_gather_object(gathered, data, group=group)
     return gathered
 
 
@@ -138,7 +142,8 @@ def all_reduce(
         raise ValueError("The mean of integer tensors cannot be taken in place; use op='sum'.")
     if get_world_size(group) > 1:
         for tensor in tensors:
-            dist.all_reduce(tensor, _REDUCTIONS[op], group=group)
+            with for_other_ranks():
+                dist.all_reduce(tensor, _REDUCTIONS[op], group=group)
             if op == "mean":
                 tensor.div_(get_world_size(group))
     return list(tensors)
@@ -149,7 +154,8 @@ def broadcast(tensors: Sequence[Tensor]) -> None:
     if get_world_size() > 1:
         for tensor in tensors:
             dense = tensor.detach().contiguous()
-            dist.broadcast(dense, src=0)
+            with for_other_ranks():
+                dist.broadcast(dense, src=0)
             tensor.detach().copy_(dense)
 
 
@@ -195,7 +201,8 @@ def on_master(function: Callable[[], T]) -> T:
         except UserError as error:
             outcome[0] = error
     if get_world_size() > 1:
-        dist.broadcast_object_list(outcome, src=0)
+        with for_other_ranks():
+            dist.broadcast_object_list(outcome, src=0)
     if isinstance(outcome[0], UserError):
         raise outcome[0]
     return outcome[0]

@@ -53,7 +53,8 @@ def test_logits_are_for_those_who_ask_for_them(tmp_path):
     # As weights that were saved without the check would say.
     unasked = ("MODEL.HEAD_ACT", "softmax")
     write_video(video, moving_frames(10, 32, 32))
-    for command in (("predict", run, video), ("export", run, "--out", tmp_path / "a.pt2")):
+    export = ("export", run, "--out", tmp_path / "a.pt2")
+    for command in (("predict", run, video), export, (*export, "--pathways")):
         with pytest.raises(SystemExit, match="must give probabilities"):
             slowvid(*command, "--opts", *PROJECTS, *unasked)
     with pytest.raises(UserError, match="must give probabilities"):
