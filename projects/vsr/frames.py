@@ -13,6 +13,7 @@ from slowvid.datasets.decoder.frame_folder import (
     natural_key,
     read_image,
 )
+from slowvid.datasets.decoder.series import SeriesError
 from slowvid.utils.errors import DecodeError, UserError, some_of
 
 
@@ -26,7 +27,10 @@ class _WholeFolder(FrameFolder):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        _check_numbering(path, [os.path.basename(file) for file in self.files])
+        try:
+            _check_numbering(path, [os.path.basename(file) for file in self.files])
+        except SeriesError as error:  # No damage, so no other clip may take its place.
+            raise UserError(str(error)) from None
         self._shape: tuple[int, ...] = np.array(read_image(self.files[0])).shape
 
     def _frame(self, file: str) -> np.ndarray:
@@ -49,15 +53,12 @@ def is_picture(name: str) -> bool:
 
 
 def _check_numbering(path: str, names: Sequence[str]) -> None:
-    """Refuse a repeat or a gap in names that otherwise count up evenly."""
+    """Refuse a gap in names that otherwise count up evenly."""
     keys = [natural_key(os.path.splitext(name)[0])[0] for name in names]
     if any(len(key) < 2 or key[:-2] != keys[0][:-2] for key in keys):
         return
     steps = [int(after[-2]) - int(before[-2]) for before, after in pairwise(keys)]
-    step = min(steps, default=1)
-    if step <= 0:
-        twins = names[steps.index(step) :][:2]
-        raise UserError(f"The clip {path} holds one frame twice: {some_of(twins)}. Remove one.")
+    step = max(min(steps, default=1), 1)
     counts_evenly = 2 * steps.count(step) >= len(steps) and not any(s % step for s in steps)
     gaps = [name for name, size in zip(names, steps, strict=False) if size > step]
     if gaps and counts_evenly:

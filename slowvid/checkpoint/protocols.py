@@ -62,7 +62,7 @@ def _respell(file: IO[bytes]) -> bytes:
             memo[place] = steps[-1] if isinstance(steps[-1], str) else None
             if memo[place] is None:
                 steps.append(pickle.LONG_BINPUT + place.to_bytes(4, "little"))
-        elif name.endswith("GET") and (text := memo[argument]) is not None:
+        elif name.endswith("GET") and (text := memo[argument or 0]) is not None:
             steps.append(text)
         elif name == "STACK_GLOBAL":
             steps[-2:] = [pickle.GLOBAL + f"{steps[-2]!s}\n{steps[-1]!s}\n".encode()]

@@ -114,7 +114,7 @@ for _kind, _form in _NUMBER_FORMS.items():
 _Loader.add_constructor(f"{_TAG}int", _construct_int)
 _Loader.add_constructor(f"{_TAG}bool", _construct_bool)
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: node.value)
 
 
 def to_yaml(tree: Any) -> str:

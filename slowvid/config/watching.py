@@ -41,7 +41,7 @@ def watched(cfg: CfgNode) -> CfgNode:
         result = _Watched()
         for name, value in node.items():
             result[name] = copy(value, f"{prefix}{name}.") if isinstance(value, CfgNode) else value
-        vars(result).update(vars(node), read=read, prefix=prefix)
+        result.__dict__.update(vars(node), read=read, prefix=prefix)
         return result
 
     return copy(cfg, "") if users_keys(cfg) else cfg
