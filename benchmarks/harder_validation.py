@@ -13,7 +13,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from slowvid.datasets import Kinetics
-from slowvid.datasets.transforms import Box, crop, resize
+from slowvid.datasets.transforms.spatial import Box, crop, resize
 from slowvid.inference.trained import load_trained
 from slowvid.inference.viewer import Viewer
 

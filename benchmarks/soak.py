@@ -7,10 +7,10 @@ import psutil
 import torch
 
 from slowvid.datasets import DecodeError
-from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE
-from slowvid.datasets.transforms import TrainingCrop
+from slowvid.datasets.sampling.clips import ClipSampler
+from slowvid.datasets.transforms.spatial import TrainingCrop
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY, Dataset, SampleKey
-from slowvid.datasets.upkeep.resuming import require_writable
+from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import is_local, pathmgr
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES, natural_key, read_image
-from slowvid.datasets.table import Problems
+from slowvid.datasets.tables.table import Problems
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
 

@@ -4,8 +4,8 @@ import json
 import os
 from collections.abc import Sequence
 
-from slowvid.datasets.identity import identify
-from slowvid.datasets.upkeep.resuming import require_writable
+from slowvid.datasets.identity.content import identify
+from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, pathmgr
 

@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> None:
     if len(args.checkpoints) < 2:
         parser.error("name two checkpoints or more")
 
-    from slowvid.datasets.upkeep.resuming import require_writable
+    from slowvid.datasets.upkeep.result_folder import require_writable
     from slowvid.inference.averaging import average
 
     require_writable(os.path.dirname(args.out))

@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> None:
     args = parse(parser, argv)
     cfg = config_of(args)
 
-    from slowvid.datasets.upkeep.inspection import check_dataset
+    from slowvid.datasets.upkeep.check import check_dataset
 
     folder = args.out or os.path.join(cfg.OUTPUT_DIR, "check")
     report = check_dataset(cfg, folder, args.workers, args.timeout)

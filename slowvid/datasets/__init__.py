@@ -1,13 +1,13 @@
 """Data sets, the decoder and the loaders."""
 
-from slowvid.datasets import demo as demo
-from slowvid.datasets.ava import Ava
 from slowvid.datasets.base import DATASET_REGISTRY, Dataset, SampleKey, build_dataset
+from slowvid.datasets.builtin import demo as demo
+from slowvid.datasets.builtin.ava import Ava
+from slowvid.datasets.builtin.charades import Charades
+from slowvid.datasets.builtin.ssv2 import Ssv2
 from slowvid.datasets.catalog import Catalog
-from slowvid.datasets.charades import Charades
 from slowvid.datasets.decoder import iter_frames, read_frames
-from slowvid.datasets.kinetics import Kinetics
-from slowvid.datasets.ssv2 import Ssv2
+from slowvid.datasets.video_dataset import Kinetics
 from slowvid.utils.errors import DecodeError
 
 __all__ = [

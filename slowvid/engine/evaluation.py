@@ -11,9 +11,9 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity import identify_together
-from slowvid.datasets.loader import Loader
-from slowvid.datasets.samplers import eval_items, eval_requests
+from slowvid.datasets.identity.content import identify_together
+from slowvid.datasets.loading.loader import Loader
+from slowvid.datasets.loading.requests import eval_items, eval_requests
 from slowvid.engine.precision import Precision
 from slowvid.meters import Metric
 from slowvid.meters.meter import Meter

@@ -11,10 +11,10 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets import Dataset
-from slowvid.datasets.loader import Loader
-from slowvid.datasets.reader import Loaded
-from slowvid.datasets.samplers import TrainSampler
-from slowvid.datasets.timeline import Timeline
+from slowvid.datasets.loading.batch_plan import Timeline
+from slowvid.datasets.loading.loader import Loader
+from slowvid.datasets.loading.requests import TrainSampler
+from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.curriculum import with_curriculum
 from slowvid.engine.data import agreed_fingerprints
 from slowvid.solver.multigrid import build_plan

@@ -9,8 +9,8 @@ import numpy as np
 from slowvid.checkpoint.facts import Facts
 from slowvid.config import CfgNode
 from slowvid.config.origins import origin_of
-from slowvid.datasets.identity import among, identify_together, remembered
-from slowvid.datasets.saved_split import training_videos_of
+from slowvid.datasets.identity.content import among, identify_together, remembered
+from slowvid.datasets.identity.saved_split import training_videos_of
 from slowvid.engine.data import build_sets
 from slowvid.engine.evaluation import Evaluation
 from slowvid.utils import distributed as du

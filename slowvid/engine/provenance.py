@@ -14,8 +14,8 @@ from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity import identify_together, remembered
-from slowvid.datasets.roster import Roster, WithLostItems
+from slowvid.datasets.identity.content import identify_together, remembered
+from slowvid.datasets.identity.roster import Roster, WithLostItems
 from slowvid.engine.comparison import cannot_resume
 from slowvid.engine.data import agreed_fingerprints
 from slowvid.utils import distributed as du

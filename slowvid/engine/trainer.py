@@ -9,7 +9,7 @@ from typing import Any
 
 from slowvid.checkpoint.store import Kind
 from slowvid.config import CfgNode
-from slowvid.datasets.reader import Loaded
+from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.agreement import Agreement, Verdict
 from slowvid.engine.best import BestScores
 from slowvid.engine.cluster.environment import how_to_resume

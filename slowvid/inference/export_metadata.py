@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from slowvid.datasets.charades import StrideSampler
-from slowvid.datasets.clips import ClipSampler
-from slowvid.datasets.kinetics import decoding_short_side
-from slowvid.datasets.ssv2 import SegmentSampler
-from slowvid.datasets.view_rule import ViewRule
+from slowvid.datasets.builtin.charades import StrideSampler
+from slowvid.datasets.builtin.ssv2 import SegmentSampler
+from slowvid.datasets.sampling.clips import ClipSampler
+from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.video_dataset import decoding_short_side
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha

@@ -18,7 +18,7 @@ from slowvid.config.fingerprint import MODEL_KEYS
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
-from slowvid.datasets.upkeep.resuming import claim, result_name
+from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.inference.trained import Trained, load_trained
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.utils.errors import UserError, without_secrets

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import IO
 
-from slowvid.datasets.upkeep.resuming import require_writable
+from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
 from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
-from slowvid.datasets.upkeep.resuming import require_writable
+from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.datasets.writing import CONTAINERS
 from slowvid.inference.captions import Captions
 from slowvid.inference.tables import ScoreTable

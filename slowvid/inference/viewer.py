@@ -12,8 +12,8 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
-from slowvid.datasets.kinetics import decoding_short_side
 from slowvid.datasets.upkeep.isolation import Heartbeat
+from slowvid.datasets.video_dataset import decoding_short_side
 from slowvid.engine.precision import Precision, own_number_format
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.inference.windows import WindowViews, window_views

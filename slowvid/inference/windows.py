@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from slowvid.datasets.decoder.video import Tick, Timing
-from slowvid.datasets.view_rule import ViewRule
+from slowvid.datasets.sampling.view_rule import ViewRule
 
 
 class WindowViews(NamedTuple):

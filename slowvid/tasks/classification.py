@@ -12,7 +12,8 @@ from torch.nn import functional
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
-from slowvid.datasets.colours import COLOUR_KEYS, build_colour_augmentation
+from slowvid.datasets.transforms.colours import COLOUR_KEYS, build_colour_augmentation
+from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.meters.classification import BinaryAuc, Predictions, TopK
 from slowvid.meters.metric import Metric
 from slowvid.meters.per_class import ConfusionMatrix, PrecisionRecall
@@ -21,7 +22,6 @@ from slowvid.solver.multigrid import MULTIGRID_KEYS, Plan, build_plan, norm_grou
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
 from slowvid.tasks.clips import combine_scores, first_views, normalize_clips, over_views
 from slowvid.tasks.cost import describe_cost
-from slowvid.tasks.mixing import Mixing
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probabilities import checked_scores, try_on_a_copy
 from slowvid.utils.clock import Clock

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slowvid.datasets.colours import COLOUR_KEYS
+from slowvid.datasets.transforms.colours import COLOUR_KEYS
 from slowvid.meters.detection import FrameMap
 from slowvid.meters.metric import Metric
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from slowvid.datasets.colours import COLOUR_KEYS
+from slowvid.datasets.transforms.colours import COLOUR_KEYS
 from slowvid.meters.metric import Metric
 from slowvid.meters.multi_label import MultiLabelMap, MultiLabelPredictions
 from slowvid.solver.multigrid import MULTIGRID_KEYS

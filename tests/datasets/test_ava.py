@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from slowvid.datasets import Ava, SampleKey
-from slowvid.datasets.ava.annotations import read_boxes, read_exclusions, read_label_map
-from slowvid.datasets.table import Problems
+from slowvid.datasets.builtin.ava.annotations import read_boxes, read_exclusions, read_label_map
+from slowvid.datasets.tables.table import Problems
 from slowvid.utils.errors import UserError
 from tests.datasets.frame_data import BLUE, GREEN, frame_numbers, paint, write_frames
 from tests.support import make_config

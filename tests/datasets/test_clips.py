@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import Timing
+from slowvid.datasets.sampling.clips import ClipSampler
 
 
 @pytest.mark.parametrize(

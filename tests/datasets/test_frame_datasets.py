@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from slowvid.datasets import Charades, DecodeError, SampleKey, Ssv2
-from slowvid.datasets.frame_list import FrameList
-from slowvid.datasets.table import Problems
+from slowvid.datasets.builtin.frame_list import FrameList
+from slowvid.datasets.tables.table import Problems
 from slowvid.tasks.clips import normalize_clips
 from slowvid.utils.errors import UserError
 from tests.datasets.frame_data import (

@@ -5,7 +5,7 @@ from tests.support import ROOT
 
 HANG_UP = """
 from multiprocessing import connection, current_process, resource_sharer
-from slowvid.datasets.loader import _set_up_worker
+from slowvid.datasets.loading.loader import _set_up_worker
 
 _set_up_worker(0)
 offer = resource_sharer.DupFd(2)

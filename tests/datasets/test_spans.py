@@ -11,7 +11,7 @@ from slowvid.cli import main
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
 from slowvid.datasets.decoder import SpanError
-from slowvid.datasets.views import build_views
+from slowvid.datasets.pretraining import build_views
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
 from tests.support import run_here
 

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from slowvid.datasets import table
-from slowvid.datasets.table import Table, split_cells
+from slowvid.datasets.tables import table
+from slowvid.datasets.tables.table import Table, split_cells
 from slowvid.utils.errors import UserError
 
 

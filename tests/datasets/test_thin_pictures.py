@@ -5,10 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
-from slowvid.datasets import DecodeError, transforms
-from slowvid.datasets.clips import ClipSampler
+from slowvid.datasets import DecodeError
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.view_rule import ViewRule
+from slowvid.datasets.sampling.clips import ClipSampler
+from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.transforms import spatial as transforms
 
 
 def noise(height, width):

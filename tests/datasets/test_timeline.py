@@ -4,8 +4,8 @@ import random
 import pytest
 
 from slowvid.datasets import Dataset
-from slowvid.datasets.samplers import TrainSampler
-from slowvid.datasets.timeline import Timeline
+from slowvid.datasets.loading.batch_plan import Timeline
+from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.utils.types import Phase
 
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from slowvid.datasets import transforms
-from slowvid.datasets.transforms import Box, TrainingCrop
+from slowvid.datasets.transforms import spatial as transforms
+from slowvid.datasets.transforms.spatial import Box, TrainingCrop
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import torch
 
 from slowvid.datasets import SampleKey
 from slowvid.datasets.decoder.video import Video
-from slowvid.datasets.views import build_views
+from slowvid.datasets.pretraining import build_views
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
 from tests.support import make_config
 

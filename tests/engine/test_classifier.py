@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score, top_k_accuracy_score
 
 from slowvid.datasets import DATASET_REGISTRY
-from slowvid.datasets.demo.moving_digits import MovingDigits
+from slowvid.datasets.builtin.demo.moving_digits import MovingDigits
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TINY, newest, results, table
 from tests.support import ROOT, Ranks, records, run_here

@@ -11,7 +11,7 @@ import torch
 
 from slowvid.datasets import read_frames
 from slowvid.datasets.upkeep.isolation import map_isolated
-from slowvid.datasets.upkeep.resuming import result_name
+from slowvid.datasets.upkeep.result_folder import result_name
 from slowvid.inference import Predictor, extraction
 from slowvid.inference.trained import load_trained
 from slowvid.models import pack_pathways

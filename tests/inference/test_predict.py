@@ -14,7 +14,7 @@ from slowvid.checkpoint import read_checkpoint
 from slowvid.config import load_config
 from slowvid.datasets import DecodeError, build_dataset, iter_frames
 from slowvid.datasets.decoder.video_file import VideoFile
-from slowvid.datasets.upkeep.resuming import result_name
+from slowvid.datasets.upkeep.result_folder import result_name
 from slowvid.inference import Predictor
 from slowvid.inference.viewer import Viewer
 from slowvid.utils.files import pathmgr

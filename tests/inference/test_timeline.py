@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 from slowvid.datasets import DecodeError, iter_frames
-from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import open_video, video_file
-from slowvid.datasets.view_rule import ViewRule
+from slowvid.datasets.sampling.clips import ClipSampler
+from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.inference import Predictor
 from slowvid.inference.windows import window_views
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, write_video

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from slowvid.config import dump_config
-from slowvid.datasets.timeline import Timeline
+from slowvid.datasets.loading.batch_plan import Timeline
 from slowvid.solver.multigrid import build_plan, norm_groups
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock

@@ -8,10 +8,10 @@ from torch import nn
 
 from slowvid.config.defaults.run import task_name
 from slowvid.config.schema import set_key
+from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.engine.hooks import Hook
 from slowvid.models import BatchNorm
 from slowvid.tasks import Classification, build_task
-from slowvid.tasks.mixing import Mixing
 from slowvid.tasks.objective import CrossEntropy
 from slowvid.utils.errors import UserError
 from tests.support import make_config, records, run_here

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from slowvid.datasets.demo.moving_digits import write_videos
+from slowvid.datasets.builtin.demo.moving_digits import write_videos
 from tests.support import records, run_here
 
 pytestmark = pytest.mark.slow

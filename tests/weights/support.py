@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from slowvid.cli import main
-from slowvid.datasets.demo.files import write_h264
+from slowvid.datasets.builtin.demo.files import write_h264
 
 COLOURS = {"blue": (50, 50, 200), "red": (200, 50, 50)}
 CONFIG = """\

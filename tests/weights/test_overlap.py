@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from slowvid.datasets.identity import among, identify, remembered
+from slowvid.datasets.identity.content import among, identify, remembered
 from tests.engine.runs import newest
 from tests.support import Ranks
 from tests.weights.support import TEST_ONLY, run, scores, slowvid, write_videos

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.catalog.listing import tidy
-from slowvid.datasets.columns import find_header
-from slowvid.datasets.table import SEPARATORS, Table, split_cells, whole_number
+from slowvid.datasets.tables.columns import find_header
+from slowvid.datasets.tables.table import SEPARATORS, Table, split_cells, whole_number
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import read_json
 

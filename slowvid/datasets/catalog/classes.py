@@ -7,7 +7,7 @@ import numpy as np
 
 from slowvid.datasets.catalog.class_files import ClassFile, Reading
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
-from slowvid.datasets.table import whole_number
+from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import did_you_mean, some_of
 
 # A label above this is more likely a time or an id, unless MODEL.NUM_CLASSES says otherwise.

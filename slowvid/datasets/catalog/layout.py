@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
-from slowvid.datasets.catalog.hmdb import HmdbList, find_split_file, is_split_file
 from slowvid.datasets.catalog.label_files import refuse_label_files
-from slowvid.datasets.catalog.list_format import SPLIT_NAMES
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.catalog.lists import VideoList
+from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
+from slowvid.datasets.catalog.lists.hmdb import HmdbList, find_split_file, is_split_file
+from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.paths import absolute, first_file, first_folder, is_file, paths_named
 from slowvid.datasets.catalog.splitting import SPLITS, Divider, SplitRule, is_evaluated
-from slowvid.datasets.table import whole_number
+from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 

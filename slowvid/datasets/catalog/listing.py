@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from slowvid.datasets.table import Problems
+from slowvid.datasets.tables.table import Problems
 from slowvid.utils.files import is_local
 
 #: The label of a row that could not be read, and whose problem is on record.

@@ -13,7 +13,7 @@ from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in, classes_of, numbers_as_names
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
-from slowvid.datasets.table import Problems, raise_problems, whole_number
+from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, some_of, without_secrets
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from slowvid.datasets.catalog.list_format import SPLIT_NAMES
+from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
 from slowvid.utils.files import is_local, pathmgr
 
 

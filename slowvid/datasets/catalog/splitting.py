@@ -12,7 +12,7 @@ from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.identity import identify, identify_many, telling_digests
+from slowvid.datasets.identity.content import identify, identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import atomic_write, is_local, pathmgr, read_text
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from slowvid.datasets.base import SampleKey
-from slowvid.datasets.kinetics import Kinetics
+from slowvid.datasets.video_dataset import Kinetics
 from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.seeding import seed_cpu

@@ -6,8 +6,8 @@ from typing import Any
 from slowvid.config import CfgNode
 from slowvid.datasets.base import build_dataset
 from slowvid.datasets.decoder import SpanError, Timing, Video
-from slowvid.datasets.kinetics import Kinetics
 from slowvid.datasets.upkeep.isolation import Failure
+from slowvid.datasets.video_dataset import Kinetics
 from slowvid.utils.errors import UserError
 
 #: A start and an end in seconds, as `Catalog.span` gives them.

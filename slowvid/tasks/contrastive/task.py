@@ -10,8 +10,8 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.contrastive import keys_of_other_objectives
 from slowvid.config.rules import one_of
 from slowvid.datasets import Dataset
-from slowvid.datasets.colours import COLOUR_KEYS, build_colour_augmentation
-from slowvid.datasets.views import build_views
+from slowvid.datasets.pretraining import build_views
+from slowvid.datasets.transforms.colours import COLOUR_KEYS, build_colour_augmentation
 from slowvid.meters import Metric
 from slowvid.meters.embeddings import KnnAccuracy, Spread
 from slowvid.models import pack_pathways, pathway_alpha

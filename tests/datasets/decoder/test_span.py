@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from slowvid.datasets import DecodeError, read_frames
-from slowvid.datasets.clips import ClipSampler
 from slowvid.datasets.decoder import SpanError, open_video, video_file
+from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
 

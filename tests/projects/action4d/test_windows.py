@@ -14,7 +14,7 @@ from slowvid.projects.action4d.volumes import pack, parse_volume, unpack
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.datasets.identity import among, identify_many, remembered
+from slowvid.datasets.identity.content import among, identify_many, remembered
 from slowvid.utils.errors import DecodeError, UserError
 from tests.projects.action4d.support import (
     GRID,

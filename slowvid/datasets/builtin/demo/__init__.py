@@ -1,0 +1,7 @@
+"""The demos' data sets, which write their own files. Importing this registers them."""
+
+from slowvid.datasets.builtin.demo import (
+    drifting_patterns,  # noqa: F401
+    moving_digits,  # noqa: F401
+    moving_stripes,  # noqa: F401
+)

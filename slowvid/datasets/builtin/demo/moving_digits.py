@@ -1,0 +1,75 @@
+"""Demo videos in which only motion tells the classes apart.
+
+Handwritten digits (Alpaydin and Kaynak's, as bundled with scikit-learn) slide across its two sample
+photographs and wrap around. In any 16 frames every class passes through the same 16 positions, so
+the classes differ in the order of their frames alone.
+"""
+
+import functools
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from slowvid.config import CfgNode
+from slowvid.datasets.base import DATASET_REGISTRY
+from slowvid.datasets.builtin.demo.files import generate_once, write_h264
+from slowvid.datasets.catalog import Catalog, load_catalog
+from slowvid.datasets.video_dataset import Kinetics
+
+# Positions moved per frame. Each is odd, so it visits all positions before it repeats one.
+SPEEDS = {"left": -1, "right": 1, "fast_left": -3, "fast_right": 3}
+POSITIONS = 16
+SIZE = 48
+NUM_FRAMES = 32
+_DIGIT_SIZE = 16
+
+
+@DATASET_REGISTRY.register()
+class MovingDigits(Kinetics):
+    """Writes its H.264 files and lists under OUTPUT_DIR once, then reads them like any others."""
+
+    def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
+        demo = cfg.MOVING_DIGITS
+        counts = {"train": demo.NUM_TRAIN, "val": demo.NUM_VAL, "test": demo.NUM_TEST}
+        name = "_".join(map(str, ["moving_digits", demo.NUM_CLASSES, *counts.values()]))
+        write = functools.partial(write_videos, counts=counts, num_classes=demo.NUM_CLASSES)
+        cfg = cfg.clone()
+        cfg.DATA.PATH_TO_DATA_DIR = generate_once(cfg, name, write)
+        return load_catalog(cfg, split)
+
+
+def write_videos(folder: str, counts: Mapping[str, int], num_classes: int) -> None:
+    from sklearn.datasets import load_digits, load_sample_images
+
+    digits = load_digits().images / 16
+    photographs = [picture[::3, ::3] for picture in load_sample_images().images]
+    classes = list(SPEEDS)[:num_classes]
+    with open(os.path.join(folder, "classes.txt"), "w") as file:
+        file.writelines(f"{name}\n" for name in classes)
+    for split_number, (split, count) in enumerate(counts.items()):
+        os.makedirs(os.path.join(folder, split))
+        with open(os.path.join(folder, f"{split}.csv"), "w") as listing:
+            for number in range(count):
+                rng = np.random.default_rng([split_number, number])
+                name, label = f"{split}/{number:04d}.mp4", number % num_classes
+                frames = _draw(rng, digits, photographs, SPEEDS[classes[label]])
+                write_h264(os.path.join(folder, name), frames)
+                listing.write(f"{name} {label}\n")
+
+
+def _draw(
+    rng: np.random.Generator, digits: np.ndarray, photographs: list[np.ndarray], speed: int
+) -> np.ndarray:
+    photograph = photographs[rng.integers(len(photographs))]
+    top, left = (rng.integers(side - SIZE) for side in photograph.shape[:2])
+    background = 0.5 * photograph[top : top + SIZE, left : left + SIZE]
+    ink = np.zeros((SIZE, SIZE, 1))
+    for row in range(0, SIZE, _DIGIT_SIZE):
+        digit = np.kron(digits[rng.integers(len(digits))], np.ones((_DIGIT_SIZE // 8,) * 2))
+        strip = np.pad(digit, [(0, 0), (0, SIZE - _DIGIT_SIZE)])
+        ink[row : row + _DIGIT_SIZE, :, 0] = np.roll(strip, rng.integers(SIZE), axis=1)
+    colour = rng.uniform(180, 255, 3)
+    shifts = np.arange(NUM_FRAMES) * speed * (SIZE // POSITIONS)
+    masks = np.stack([np.roll(ink, shift, axis=1) for shift in shifts])
+    return (background + masks * (colour - background)).round().astype(np.uint8)

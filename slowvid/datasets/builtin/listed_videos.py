@@ -1,0 +1,111 @@
+"""What Charades and Something-Something share: videos whose frames a list names."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slowvid.config import CfgNode
+from slowvid.datasets.builtin.frame_list import FrameList, ListedVideo
+from slowvid.datasets.catalog import Catalog
+from slowvid.datasets.catalog.classes import numbers_as_names
+from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.tables.table import Problems, raise_problems
+from slowvid.datasets.video_dataset import Kinetics
+from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import is_local
+
+logger = logging.getLogger(__name__)
+
+SKIP_MISSING = "Or set DATA.SKIP_MISSING True to go on without such videos."
+
+
+class ListedVideos(Kinetics):
+    """Reads train.csv, and val.csv for both validation and the test."""
+
+    @classmethod
+    def build_view_rule(cls, cfg: CfgNode, split: str) -> ViewRule:
+        # PySlowFast reads these images as BGR, and its configs swap the channels back later.
+        rule = replace(super().build_view_rule(cfg, split), bgr=cfg.DATA.REVERSE_INPUT_CHANNEL)
+        # Published scores with one crop were measured on the left or top one.
+        return replace(rule, short_side=rule.size, first_crop=True) if split == "test" else rule
+
+    def label_videos(
+        self, cfg: CfgNode, split: str, problems: Problems
+    ) -> tuple[Sequence[int], Sequence[str]]:
+        """Return a label for each video of `self.frames`, and the names of the classes."""
+        raise NotImplementedError
+
+    def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
+        data, problems = cfg.DATA, Problems()
+        usual = "train.csv" if split == "train" else data.VAL_LIST or "val.csv"
+        path = data_file(cfg, data[f"{split.upper()}_LIST"] or usual)
+        root = os.path.expanduser(data.PATH_PREFIX) or os.path.dirname(path)
+        self.frames = FrameList([path], root, problems)
+        if not (len(self.frames) or problems):
+            raise UserError(f"{path} lists no frames.")
+        labels, class_names = self.label_videos(cfg, split, problems)
+
+        names = self.frames.names
+        missing = {v: image for v in range(len(names)) if (image := self.frames.missing_image(v))}
+        if missing and data.SKIP_MISSING and len(missing) < len(names):
+            examples = some_of(names[video] for video in missing)
+            logger.warning(f"{path}: left out {len(missing)} missing: {examples}.")
+        else:
+            mend = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_MISSING}"
+            for video, image in missing.items():
+                what = f"there is no {os.path.abspath(image)}"
+                problems.add(f"{path}, video {names[video]}", what, mend)
+        raise_problems(problems)
+        #: Each item's place in `frames`.
+        self.videos = np.delete(np.arange(len(names)), list(missing))
+        kept = [names[video] for video in self.videos]
+        return Catalog(kept, np.asarray(labels)[self.videos], class_names, root)
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.frames.spread(self.videos[index])
+
+    def row(self, index: int) -> str:
+        labels = self.frames.labels_text(self.videos[index])
+        return f"{self.name(index)} {self.catalog.labels[index]} {labels}"
+
+    def fingerprint(self) -> str:
+        parts = self.catalog.fingerprint() + self.frames.fingerprint()
+        return hashlib.sha256(parts.encode()).hexdigest()
+
+    def open(self, index: int) -> ListedVideo:
+        video, bgr = self.videos[index], self.view_rule.bgr
+        return ListedVideo(self.frames, video, self.decoding_short_side, bgr)
+
+
+def in_model_order(cfg: CfgNode, names: Sequence[str], path: str) -> tuple[list[str], list[int]]:
+    """Return the model's classes, and the place among them of each that the file `path` names."""
+    given = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if cfg.MODEL.NUM_CLASSES not in (0, len(names)):
+        raise UserError(
+            f"MODEL.NUM_CLASSES is {cfg.MODEL.NUM_CLASSES}, but {path} has {len(names)}."
+        )
+    # A model that was trained without names knows its classes by their numbers.
+    if not given or (given == numbers_as_names(len(names)) and set(given) != set(names)):
+        return given or list(names), list(range(len(names)))
+    if unknown := sorted(set(names) - set(given)):
+        raise UserError(
+            f"{path} names {some_of(unknown)}, but the model's classes (MODEL.CLASS_NAMES) are "
+            f"{some_of(given)}. Use the same names."
+        )
+    return given, [given.index(name) for name in names]
+
+
+def data_file(cfg: CfgNode, name: str, *other_names: str) -> str:
+    """Return the path of a file in `DATA.PATH_TO_DATA_DIR`, or else of `name` as it is."""
+    name, folder = map(os.path.expanduser, (name, cfg.DATA.PATH_TO_DATA_DIR))
+    for path in (os.path.join(folder, it) for it in (name, *other_names)):
+        if not is_local(path) or os.path.isfile(path):
+            return path
+    if not (os.path.dirname(name) and os.path.isfile(name)):
+        path = " or ".join([os.path.abspath(os.path.join(folder, name)), *other_names])
+        raise UserError(f"There is no {path}. Set DATA.PATH_TO_DATA_DIR to its folder.")
+    return name

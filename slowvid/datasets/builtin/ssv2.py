@@ -1,0 +1,121 @@
+"""Something-Something V2: listed frames, with each video's label in a JSON file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from slowvid.config import CfgNode
+from slowvid.datasets.base import DATASET_REGISTRY
+from slowvid.datasets.builtin.listed_videos import (
+    SKIP_MISSING,
+    ListedVideos,
+    data_file,
+    in_model_order,
+)
+from slowvid.datasets.decoder import Timing
+from slowvid.datasets.sampling.clips import ClipSampler
+from slowvid.datasets.tables.table import Problems, whole_number
+from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import read_json
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SegmentSampler(ClipSampler):
+    """A frame from each of `num_frames` equal parts of the video, whatever the sampling rate."""
+
+    def random(self, timing: Timing) -> np.ndarray:
+        starts, ends = self._segments(timing)
+        shares = torch.rand(self.num_frames, dtype=torch.float64).numpy()
+        return starts + (shares * (ends - starts + 1)).astype(np.int64)
+
+    def centre(self, timing: Timing) -> np.ndarray:
+        starts, ends = self._segments(timing)
+        return (starts + ends) // 2
+
+    def spread(self, timing: Timing, count: int) -> np.ndarray:
+        return np.tile(self.centre(timing), (count, 1))
+
+    def _segments(self, timing: Timing) -> tuple[np.ndarray, np.ndarray]:
+        length = (timing.num_frames - 1) / self.num_frames
+        edges = np.round(length * np.arange(self.num_frames + 1)).astype(np.int64)
+        return edges[:-1], edges[1:]
+
+
+@DATASET_REGISTRY.register()
+class Ssv2(ListedVideos):
+    """Samples are as in `Kinetics`."""
+
+    @staticmethod
+    def build_sampler(cfg: CfgNode) -> ClipSampler:
+        return SegmentSampler(cfg.DATA.NUM_FRAMES, cfg.DATA.SAMPLING_RATE)
+
+    def label_videos(
+        self, cfg: CfgNode, split: str, problems: Problems
+    ) -> tuple[Sequence[int], Sequence[str]]:
+        own = cfg.DATA.CLASS_FILE
+        class_path = data_file(cfg, own) if own else _label_file(cfg, "labels")
+        templates = _read_classes(class_path)
+        names, places = in_model_order(cfg, templates, class_path)
+        path = _label_file(cfg, "train" if split == "train" else "validation")
+        labels = _read_labels(path, dict(zip(templates, places, strict=True)), problems)
+        listed = self.frames.names
+        for name in listed:
+            if name not in labels:
+                problems.add(path, f"video {name} is not in it", "Label every listed video.")
+        unlisted = sorted(labels.keys() - set(listed))
+        if unlisted and cfg.DATA.SKIP_MISSING:
+            logger.warning(f"{path}: left out {len(unlisted)} without frames: {some_of(unlisted)}.")
+        else:
+            for name in unlisted:
+                problems.add(path, f"video {name} has no frames", f"List them. {SKIP_MISSING}")
+        return [labels.get(name, -1) for name in listed], names
+
+
+def _label_file(cfg: CfgNode, part: str) -> str:
+    """The first release has long names, and today's download unpacks to labels/."""
+    return data_file(
+        cfg, f"something-something-v2-{part}.json", f"labels/{part}.json", f"{part}.json"
+    )
+
+
+def _read_classes(path: str) -> list[str]:
+    """Return the templates in the order of their numbers."""
+    content = read_json(path)
+    entries = content.items() if isinstance(content, dict) else []
+    names = {whole_number(str(number)): name for name, number in entries}
+    if not names or names.keys() != set(range(len(entries))):
+        raise UserError(
+            f'{path} must give each template its own number, from 0 on: {{"Holding something": 0}}.'
+        )
+    return [names[number] for number in range(len(names))]
+
+
+def _read_labels(path: str, classes: Mapping[str, int], problems: Problems) -> dict[str, int]:
+    form = 'It holds a list of the like of {"id": "1", "template": "Holding [something]"}.'
+    content = read_json(path)
+    if not isinstance(content, list):
+        raise UserError(f"{path} is no list of videos. {form}")
+    numbers = {_bare(name): number for name, number in classes.items()}
+    labels: dict[str, int] = {}
+    for place, entry in enumerate(content, 1):
+        where = f"{path}, entry {place}"
+        match entry:
+            case {"id": str(video) | int(video), "template": str(template)}:
+                label = numbers.get(_bare(template), -1)
+                if label < 0:
+                    mend = "Use the templates of the labels file."
+                    problems.add(where, f"{template!r} is not a class", mend)
+                if labels.setdefault(str(video), label) != label:
+                    problems.add(where, f"video {video} has two labels", "Give each video one.")
+            case _:
+                problems.add(where, "it lacks an id or a template", form)
+    return labels
+
+
+def _bare(template: str) -> str:
+    return " ".join(template.replace("[", "").replace("]", "").split())

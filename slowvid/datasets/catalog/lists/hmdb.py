@@ -1,0 +1,58 @@
+"""HMDB51's split files: one for each class, whose rows mark a video for training or the test."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.lists.finder import Finder
+from slowvid.datasets.catalog.lists.reader import MISSING
+from slowvid.datasets.tables.table import Table
+
+_FILE_NAME = re.compile(r"[^.].*_test_split\d\.txt")
+_ROW = re.compile(r"\s*(?P<name>.+?)\s+(?P<mark>[012])\s*")
+_MARKS = {"train": "1", "test": "2"}
+_FORM = "A row is a video's name, then 1 for training, 2 for the test or 0 for neither."
+
+
+def is_split_file(path: str) -> bool:
+    return bool(_FILE_NAME.fullmatch(os.path.basename(path))) and os.path.isfile(path)
+
+
+def find_split_file(folder: str) -> str:
+    """Return a file of the first split, in `folder` or just below it."""
+    patterns = (
+        os.path.join(glob.escape(folder), below, "*_test_split1.txt") for below in ("", "*")
+    )
+    return next((path for pattern in patterns for path in sorted(glob.glob(pattern))), "")
+
+
+class HmdbList:
+    """The files of one split as one list. `path` is any of them."""
+
+    splits = frozenset(_MARKS)
+    is_kinetics = False
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        suffix = path[path.rindex("_test_split") :]
+        self._pattern = os.path.join(os.path.dirname(path), f"*{suffix}")
+        files = sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{suffix}"))
+        self._files = {os.path.basename(file).removesuffix(suffix): file for file in files}
+
+    def read(self, roots: Sequence[str], split: str = "") -> Listing:
+        root = max(roots, key=lambda root: sum(os.path.isdir(f"{root}/{c}") for c in self._files))
+        listing, finder = Listing(self._pattern, root, missing_mend=MISSING), Finder(root)
+        for label, file in self._files.items():
+            table = Table(file)
+            for line, text in table.lines():
+                if not (row := _ROW.fullmatch(text)):
+                    listing.row_problems.add(table.at(line), f"cannot read {text[:80]!r}", _FORM)
+                elif row["mark"] == _MARKS.get(split):
+                    name = f"{label}/{row['name']}"
+                    # Copies of the set are often re-encoded, or turned into folders of frames.
+                    stem = os.path.splitext(name)[0]
+                    found = finder.find(name) or finder.find(stem) or finder.find_by_stem(stem)
+                    listing.add(found or name, label, exists=bool(found))
+        return listing

@@ -1,0 +1,1 @@
+"""Knowing videos again, so that trained ones are never scored as unseen."""

@@ -1,0 +1,176 @@
+"""Running readers in worker processes, and moving their batches to the device."""
+
+import contextlib
+import gc
+import multiprocessing
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.loader import split_option
+from slowvid.datasets.base import Dataset
+from slowvid.datasets.loading.requests import Request
+from slowvid.datasets.loading.worker import BatchReader, Loaded
+from slowvid.utils.errors import UserError
+from slowvid.utils.signals import STOP_SIGNALS, held_back
+from slowvid.utils.tensors import map_tensors
+
+
+@dataclass
+class _Requests:
+    """A sampler whose content can change while the workers stay alive."""
+
+    source: Iterable[Request] = ()
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self.source)
+
+
+class Loader:
+    """Reads requests in order. As a context manager it explains and ends its workers."""
+
+    def __init__(
+        self, datasets: Sequence[Dataset], cfg: CfgNode, split: str, device: torch.device
+    ) -> None:
+        workers = split_option(cfg, split, "NUM_WORKERS")
+        parts = cfg.SOLVER.ACCUM_STEPS if split == "train" else 1
+        self._reader = BatchReader(datasets, split, cfg.RNG_SEED, parts, workers)
+        self._requests = _Requests()
+        self._device = device
+        self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._timeout = cfg.DATA_LOADER.TIMEOUT
+        self._workers: list[BaseProcess] = []
+        self._options: dict[str, Any] = {
+            "num_workers": workers,
+            "pin_memory": device.type == "cuda" and split_option(cfg, split, "PIN_MEMORY"),
+        }
+        if workers:
+            self._options.update(
+                prefetch_factor=split_option(cfg, split, "PREFETCH_FACTOR"),
+                timeout=self._timeout,
+                persistent_workers=True,
+                worker_init_fn=_set_up_worker,
+            )
+        self._loader: DataLoader | None = None
+        self._batches: Iterator[Any] = iter(())
+
+    def read(self, requests: Iterable[Request]) -> Iterator[Loaded]:
+        self._requests.source = requests
+        self._start()
+        while (loaded := next(self._batches, None)) is not None:
+            if isinstance(loaded, UserError):
+                raise loaded
+            yield loaded._replace(parts=self._to_device(loaded.parts))
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # torch reports a dead worker from a signal handler, so it can surface at any line.
+        explanation = self._explain(str(error)) if isinstance(error, RuntimeError) else None
+        self._close(failed=error is not None)
+        if explanation:
+            raise UserError(explanation) from None
+
+    def _start(self) -> None:
+        earlier = set(multiprocessing.active_children())
+        # A stop signal must not reach a new worker before it has chosen to ignore it.
+        with held_back(STOP_SIGNALS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            if self._loader is None:
+                self._loader = DataLoader(
+                    self._reader,
+                    sampler=self._requests,
+                    batch_size=None,
+                    collate_fn=_unchanged,
+                    generator=torch.Generator(),
+                    **self._options,
+                )
+            # A forked worker must not collect our garbage: freeing CUDA tensors would abort it.
+            gc.freeze()
+            try:
+                self._batches = iter(self._loader)
+            finally:
+                gc.unfreeze()
+        started = set(multiprocessing.active_children()) - earlier
+        # Default names count up, such as Process-7, and so give the workers' order.
+        self._workers += sorted(started, key=lambda worker: (len(worker.name), worker.name))
+
+    def _close(self, failed: bool) -> None:
+        """Kill the workers: torch would only send SIGTERM, which they ignore."""
+        with _quiet_about_dead_workers():
+            for worker in self._workers if failed else []:
+                worker.kill()
+                worker.join()
+            self._loader, self._batches = None, iter(())
+            for worker in self._workers:
+                worker.kill()
+                worker.join()
+        self._workers = []
+
+    def _to_device(self, parts: Any) -> Any:
+        """Copy on a stream of its own, beside the last step, which the GPU is still running."""
+        if self._copy_stream is None:
+            return parts
+        with torch.cuda.stream(self._copy_stream):
+            parts = map_tensors(lambda tensor: tensor.to(self._device, non_blocking=True), parts)
+        compute_stream = torch.cuda.current_stream(self._device)
+        compute_stream.wait_stream(self._copy_stream)
+        map_tensors(lambda tensor: tensor.record_stream(compute_stream), parts)
+        return parts
+
+    def _explain(self, error: str) -> str | None:
+        reading = self._reader.items_being_read()
+        if "DataLoader timed out" in error and any(reading):
+            return (
+                f"No batch came for {self._timeout} s (DATA_LOADER.TIMEOUT). The loader hangs on: "
+                f"{', '.join(filter(None, reading))}. `slowvid check` finds such files."
+            )
+        for worker, item in zip(self._workers, reading, strict=False):
+            if "DataLoader worker" in error and worker.exitcode:
+                doing = f"while reading {item}" if item else "between two files"
+                return (
+                    f"A loader worker died {doing}: {error.strip()}\n"
+                    "If memory did not run out, `slowvid check` finds files that crash the decoder."
+                )
+        return None
+
+
+@contextlib.contextmanager
+def _quiet_about_dead_workers() -> Iterator[None]:
+    """torch's SIGCHLD handler would raise for each worker that we end ourselves."""
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+
+
+def _set_up_worker(worker_id: int) -> None:
+    _ignore_stop_signals()
+    sys.excepthook = _show_unless_hung_up
+
+
+def _show_unless_hung_up(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """A failing rank can hang up while a worker hands it a batch. The rank says what went wrong."""
+    if not isinstance(error, ConnectionError | EOFError):
+        sys.__excepthook__(kind, error, traceback)
+
+
+def _ignore_stop_signals() -> None:
+    """Launchers signal the whole process group, but the rank needs its workers until it saves."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _unchanged(loaded: Any) -> Any:
+    return loaded

@@ -1,0 +1,82 @@
+"""What a loader worker does: turn a request into a collated batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import get_worker_info
+
+from slowvid.datasets.base import Dataset, SampleKey
+from slowvid.datasets.loading.requests import Request
+from slowvid.utils.errors import DecodeError, UserError
+from slowvid.utils.seeding import derive_seed, seed_cpu
+from slowvid.utils.types import Batch
+
+_MAX_SUBSTITUTES = 20
+
+
+class Loaded(NamedTuple):
+    """One rank's batch, in the parts that gradient accumulation takes it in."""
+
+    parts: list[Batch]  # Empty if no sample could be read.
+    ids: list[list[int]]
+    unreadable: dict[str, str]  # Item name: why.
+
+
+class BatchReader(torch.utils.data.Dataset):
+    """The one place that catches `DecodeError`. Training substitutes; evaluation never does."""
+
+    def __init__(
+        self, datasets: Sequence[Dataset], split: str, seed: int, parts: int, num_workers: int
+    ) -> None:
+        self.datasets, self.split, self.seed, self.parts = datasets, split, seed, parts
+        # The (set, item) that each worker is reading, so that a hang or crash can be named.
+        self._reading = torch.full((max(num_workers, 1), 2), -1)
+        if num_workers:
+            self._reading.share_memory_()
+
+    def __getitem__(self, request: Request) -> Loaded | UserError:
+        """A `UserError` is returned, as the loader would wrap a raised one in a traceback."""
+        try:
+            return self._read_batch(request)
+        except UserError as error:
+            return error
+
+    def items_being_read(self) -> list[str | None]:
+        """By worker."""
+        return [self.datasets[s].name(i) if i >= 0 else None for s, i in self._reading.tolist()]
+
+    def _read_batch(self, request: Request) -> Loaded:
+        unreadable: dict[str, str] = {}
+        samples = {}
+        for key, sample_id in zip(request.keys, request.ids, strict=True):
+            sample = self._read_or_substitute(request.source, key, sample_id, unreadable)
+            if sample is not None:
+                samples[sample_id] = sample
+        size = max(len(samples) // self.parts, 1)
+        ids = [list(samples)[start : start + size] for start in range(0, len(samples), size)]
+        collate = self.datasets[request.source].collate
+        return Loaded([collate([samples[i] for i in part]) for part in ids], ids, unreadable)
+
+    def _read_or_substitute(
+        self, source: int, key: SampleKey, sample_id: int, unreadable: dict[str, str]
+    ) -> dict[str, Any] | None:
+        dataset = self.datasets[source]
+        worker = get_worker_info()
+        reading = self._reading[worker.id if worker else 0].numpy()
+        for attempt in range(1 + _MAX_SUBSTITUTES):
+            seed_cpu(self.seed, self.split, sample_id, attempt)
+            reading[:] = source, key.index
+            try:
+                return {**dataset[key], "index": key.index}
+            except DecodeError as error:
+                unreadable[dataset.name(key.index)] = reason = str(error)
+                if self.split != "train":
+                    return None
+            finally:
+                reading[:] = -1
+            key = key._replace(index=derive_seed(self.seed, sample_id, attempt) % len(dataset))
+        raise UserError(
+            f"{1 + _MAX_SUBSTITUTES} training videos in a row cannot be read. The last: {reason}\n"
+            "`slowvid check` lists every bad file."
+        )

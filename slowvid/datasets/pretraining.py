@@ -1,0 +1,95 @@
+"""Videos for pre-training: several views of each, and labels only where there are some."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.loader import split_option
+from slowvid.datasets.base import DATASET_REGISTRY, Dataset, SampleKey
+from slowvid.datasets.catalog import Catalog, load_catalog
+from slowvid.datasets.catalog.classes import Classes, classes_in
+from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.loading import named_classes
+from slowvid.datasets.video_dataset import Kinetics
+from slowvid.utils.errors import some_of
+from slowvid.utils.plugins import lookup
+
+logger = logging.getLogger(__name__)
+
+
+class Views(Dataset):
+    """Training samples whose `frames` hold each crop of the earliest clip, then of the next."""
+
+    def __init__(self, videos: Kinetics, clips: int, crops: int) -> None:
+        self.videos, self.clips, self.crops = videos, clips, crops
+        self.repeats, self.class_names = videos.repeats, videos.class_names
+
+    def __len__(self) -> int:
+        return len(self.videos)
+
+    def name(self, index: int) -> str:
+        return self.videos.name(index)
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.videos.media(index)
+
+    def row(self, index: int) -> str:
+        return self.videos.row(index)
+
+    def fingerprint(self) -> str:
+        return self.videos.fingerprint()
+
+    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
+        videos = self.videos
+        video = videos.open(key.index)
+        timing = video.timing()
+        indices = sorted(videos.sampler.random(timing).tolist() for _ in range(self.clips))
+        clips = video.read(np.concatenate(indices)).chunk(self.clips)  # One pass for them all.
+        views = [videos.training_crop(clip) for clip in clips for _ in range(self.crops)]
+        return {"frames": torch.stack(views), "label": videos.catalog.label(key.index)}
+
+
+class PartlyLabelled(Kinetics):
+    """A video without a label gets -1."""
+
+    def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
+        catalog = load_catalog(cfg, split, labelled=False)
+        if cfg.CONTRASTIVE.KNN_ON:
+            layout = Layout(cfg)
+            listing = layout.require(split)
+            classes = _known_classes(cfg, layout, listing)
+            # Lists for PySlowFast often give every video the label 0, which tells nothing.
+            if len(classes.names) > 1:
+                catalog.labels = np.delete(_labels(listing, classes), listing.missing)
+                catalog.class_names = classes.names
+        return catalog
+
+
+def build_views(cfg: CfgNode, split: str) -> Dataset:
+    """Build a split for pre-training. A data set that is no `Kinetics` makes its own views."""
+    kind = lookup(DATASET_REGISTRY, split_option(cfg, split, "DATASET"), f"{split.upper()}.DATASET")
+    videos = (PartlyLabelled if kind is Kinetics else kind)(cfg, split)
+    if split == "train" and isinstance(videos, Kinetics):
+        return Views(videos, cfg.DATA.TRAIN_CROP_NUM_TEMPORAL, cfg.DATA.TRAIN_CROP_NUM_SPATIAL)
+    return videos
+
+
+def _known_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
+    """`MODEL.NUM_CLASSES` has no say: in PySlowFast's files it repeats `CONTRASTIVE.DIM`."""
+    named = named_classes(cfg, layout, listing, count=0)
+    return named or classes_in(layout.find("train") or listing, count=0)
+
+
+def _labels(listing: Listing, classes: Classes) -> np.ndarray:
+    by_label = {label: classes.index(label) for label in listing.label_codes}
+    if odd := [label for label, index in by_label.items() if index < 0 and label not in ("", "-1")]:
+        logger.warning(
+            f"{listing.source}: the kNN monitor leaves out the videos labelled {some_of(odd)}. "
+            f"By {classes.origin}, the classes are {some_of(classes.names)}."
+        )
+    return np.array(list(by_label.values()), np.int64)[listing.codes]

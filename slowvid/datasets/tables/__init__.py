@@ -1,0 +1,1 @@
+"""Reading delimited text files, whatever they list."""

@@ -1,0 +1,201 @@
+"""`slowvid prepare`: a copy of a data set, with the same labels and splits, that loads fast."""
+
+import contextlib
+import dataclasses
+import functools
+import glob
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slowvid.config import CfgNode
+from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.lists.cells import TO_THE_END
+from slowvid.datasets.catalog.splitting import SPLITS
+from slowvid.datasets.decoder import open_video
+from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
+from slowvid.datasets.upkeep.encoder import Encoder
+from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
+from slowvid.datasets.upkeep.result_folder import claim, require_writable, result_name
+from slowvid.datasets.upkeep.splits import Span, load_splits, paths_of, spans_by_path, time_spans
+from slowvid.datasets.video_dataset import Kinetics
+from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import FORMULA_STARTS, atomic_write, is_local, write_csv
+
+FORMAT_VERSION = 1
+_SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
+# Keys that would lead a run back to the original lists or videos, and their neutral values.
+_ORIGINAL_DATA_KEYS = {
+    **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
+    "PATH_LABEL_SEPARATOR": " ",
+    "LABELS_FROM_FOLDERS": False,
+}
+
+
+class Outcome(NamedTuple):
+    encoded: int
+    #: Copies that an earlier run made.
+    reused: int
+    #: The path and the cause, for each video or span that is left out of the new lists.
+    failed: list[tuple[str, str]]
+    #: The config overrides that make a run use the copy.
+    overrides: list[str]
+
+
+def prepare_dataset(
+    cfg: CfgNode, folder: str, encoder: Encoder, workers: int, timeout: float
+) -> Outcome:
+    folder = os.path.abspath(folder) if is_local(folder) else folder
+    require_writable(folder)
+    datasets, problems = load_splits(cfg)
+    if problems:
+        raise UserError("\n".join(dict.fromkeys(problems.values())))
+    _refuse_class_folders(cfg, folder, datasets)
+    names = _shared_class_names(datasets)
+    media = {path: d.media(i) for d in datasets.values() for i, path in enumerate(paths_of(d))}
+    settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(encoder)}
+    with claim(folder, _SETTINGS_FILE, settings):
+        copies = {path: result_name(path, ".mp4") for path in media}
+        _refuse_other_data(folder, copies, media)
+        present = [p for p, name in copies.items() if os.path.isfile(os.path.join(folder, name))]
+        verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
+        kept = {p for p, true in map_isolated(verify, present, workers, timeout) if true is True}
+        to_do = [path for path in copies if path not in kept]
+        encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
+        results = map_isolated(encode, to_do, workers, timeout)
+        failed = [(path, result.cause) for path, result in results if isinstance(result, Failure)]
+        encoded, reused = len(to_do) - len(failed), len(copies) - len(to_do)
+        for path, _ in failed:
+            del copies[path]
+        for path in kept:
+            mark_as_copy(os.path.join(folder, copies[path]), media[path])
+        outside = dict(_spans_outside(folder, datasets, copies, encoder.fps))
+        failed += [(path, cause) for (path, _), cause in outside.items()]
+        _write_lists(folder, datasets, names, copies, outside)
+    overrides = ["DATA.PATH_TO_DATA_DIR", folder]
+    for key, neutral in _ORIGINAL_DATA_KEYS.items():
+        overrides += [f"DATA.{key}", str(neutral)] if cfg.DATA[key] != neutral else []
+    return Outcome(encoded, reused, sorted(failed), overrides)
+
+
+def _refuse_class_folders(cfg: CfgNode, folder: str, datasets: Mapping[str, Kinetics]) -> None:
+    source = cfg.DATA.PATH_TO_DATA_DIR
+    if not source or not _is_inside(folder, os.path.expanduser(source)):
+        return
+    layout = Layout(cfg)
+    for listing in filter(None, map(layout.find, datasets)):
+        if listing.from_folders and _is_inside(folder, listing.root):
+            raise UserError(f"{folder} would become a class of {source}. Choose a folder outside.")
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    path, folder = os.path.realpath(path), os.path.realpath(folder)
+    return os.path.commonpath([path, folder]) == folder
+
+
+def _shared_class_names(datasets: Mapping[str, Kinetics]) -> Sequence[str]:
+    first, *others = datasets
+    names = list(datasets[first].class_names)
+    for split in others:
+        if (own := list(datasets[split].class_names)) != names:
+            raise UserError(
+                f"The {split} split has the classes {some_of(own)}, but the {first} split "
+                f"{some_of(names)}. A copy has one class file."
+            )
+    return names
+
+
+def _refuse_other_data(
+    folder: str, copies: Mapping[str, str], media: Mapping[str, Sequence[str]]
+) -> None:
+    """Videos may be added, changed, removed or moved, but most must be those it was begun with."""
+    present = glob.glob("videos/*/*.mp4", root_dir=folder)
+    enough = min(len(present), len(copies)) / 2
+    if len(set(copies.values()).intersection(present)) >= enough:
+        return
+    originals = list(media.values())
+    theirs = identify_many(lambda n: [os.path.join(folder, present[n])], range(len(present)))[:, 0]
+    ours = identify_many(originals.__getitem__, range(len(originals)))[:, 0]
+    stems = {name.rpartition("-")[0] for name in copies.values()}
+    # A copy that does not bear its original's identity has only its name to go by.
+    named_alike = [
+        name.rpartition("-")[0] in stems and not is_marked(os.path.join(folder, name))
+        for name in present
+    ]
+    if (np.isin(theirs, ours) | named_alike).sum() < enough:
+        raise UserError(f"{folder} holds a copy of other videos. Choose a new or empty folder.")
+
+
+def _is_true_copy(
+    encoder: Encoder, folder: str, allow_urls: bool, path: str, heartbeat: Heartbeat
+) -> bool:
+    copy = os.path.join(folder, result_name(path, ".mp4"))
+    return encoder.is_true_copy(open_video(path, allow_urls=allow_urls), copy, heartbeat)
+
+
+def _encode(
+    encoder: Encoder,
+    folder: str,
+    allow_urls: bool,
+    media: Mapping[str, Sequence[str]],
+    path: str,
+    heartbeat: Heartbeat,
+) -> None:
+    target = os.path.join(folder, result_name(path, ".mp4"))
+    try:
+        encoder.write(open_video(path, allow_urls=allow_urls), target, heartbeat)
+        mark_as_copy(target, media[path])
+    except OSError as error:
+        raise UserError(f"Cannot write {target}: {error.strerror}.") from None
+
+
+def _spans_outside(
+    folder: str, datasets: Mapping[str, Kinetics], copies: Mapping[str, str], fps: float
+) -> Iterator[tuple[tuple[str, Span | None], str]]:
+    """A copy has the whole video at the same times, so its spans are the original's."""
+    for path, spans in spans_by_path(datasets.values()).items():
+        if path in copies:
+            timings = time_spans(open_video(os.path.join(folder, copies[path])), spans, fps)
+            for span, timing in timings.items():
+                if isinstance(timing, Failure):
+                    yield (path, span), timing.cause
+
+
+def _write_lists(
+    folder: str,
+    datasets: Mapping[str, Kinetics],
+    names: Sequence[str],
+    copies: Mapping[str, str],
+    left_out: Collection[tuple[str, Span | None]],
+) -> None:
+    # Whenever this stops, no list is beside one of an earlier run, and train.csv is not alone.
+    for name in [*(f"{split}.csv" for split in SPLITS), _CLASS_FILE]:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(os.path.join(folder, name))
+    # With all the names on file, a class keeps its number even if none of its videos is left.
+    if names:
+        with atomic_write(os.path.join(folder, _CLASS_FILE), "w") as file:
+            file.writelines(f"{number} {name}\n" for number, name in enumerate(names))
+    cells = [*(_label_cell(label, names) for label in range(len(names))), ""]
+    for split, dataset in reversed(list(datasets.items())):
+        spans = [dataset.catalog.span(index) for index in range(len(dataset))]
+        has_spans, rows = any(spans), []
+        for index, (path, span) in enumerate(zip(paths_of(dataset), spans, strict=True)):
+            if path in copies and (path, span) not in left_out:
+                label = [cells[dataset.catalog.label(index)]] if names else []
+                times = (span[0], span[1] or TO_THE_END) if span else ("", "") * has_spans
+                rows.append([copies[path], *label, *times])
+        header = ["path", *["label"] * bool(names), *["start", "end"] * has_spans]
+        write_csv(os.path.join(folder, f"{split}.csv"), header, rows)
+
+
+def _label_cell(label: int, names: Sequence[str]) -> str:
+    """Return the class's name, or its number if a spreadsheet would run the name as a formula."""
+    if not names[label].startswith(FORMULA_STARTS):
+        return names[label]
+    cell = str(label)
+    while cell in names:  # As a name, it would mean another class.
+        cell = f"0{cell}"
+    return cell
