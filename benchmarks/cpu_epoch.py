@@ -20,10 +20,10 @@ from slowvid.config import load_config
 from slowvid.datasets import Kinetics
 from slowvid.engine.data import build_sets
 from slowvid.engine.feed import Feed
-from slowvid.engine.precision import Precision
 from slowvid.engine.stepper import Stepper
 from slowvid.models import pack_pathways, pathway_alpha
 from slowvid.models.conv import plain_kernels
+from slowvid.models.precision import Precision
 from slowvid.tasks import Classification
 
 CPU = torch.device("cpu")

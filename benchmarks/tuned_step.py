@@ -20,10 +20,10 @@ from slowvid.config import load_config
 from slowvid.engine.cluster.membership import check_gpus
 from slowvid.engine.data import build_sets
 from slowvid.engine.feed import Feed
-from slowvid.engine.precision import configure_device
 from slowvid.engine.stepper import Stepper
 from slowvid.engine.timing import as_one_rank, time_step
 from slowvid.models.conv import plain_kernels
+from slowvid.models.precision import configure_device
 from slowvid.tasks import Classification, build_task
 from slowvid.utils.tensors import map_tensors
 

@@ -14,10 +14,10 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_together
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_items, eval_requests
-from slowvid.engine.precision import Precision
 from slowvid.meters import Metric
 from slowvid.meters.meter import Meter
 from slowvid.meters.tally import Tally
+from slowvid.models.precision import Precision
 from slowvid.tasks import Task, build_task
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, without_secrets

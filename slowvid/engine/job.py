@@ -19,10 +19,10 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.overlap import keep_split_of
-from slowvid.engine.precision import Precision, configure_device, number_format
 from slowvid.engine.start import Start
 from slowvid.engine.testing import test, weights_to_test
 from slowvid.engine.training import train
+from slowvid.models.precision import Precision, configure_device, number_format
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from slowvid.engine.precision import Precision
+from slowvid.models.precision import Precision
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock

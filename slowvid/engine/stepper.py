@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from slowvid.config import CfgNode
-from slowvid.engine.precision import Precision
 from slowvid.models.build import with_configured_norms
+from slowvid.models.precision import Precision
 from slowvid.solver.ema import WeightAverage
 from slowvid.solver.solver import build_solvers
 from slowvid.tasks import Nets, Task

@@ -13,11 +13,11 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.overlap import refuse_overlap, trained_on
-from slowvid.engine.precision import Precision
 from slowvid.engine.provenance import Provenance
 from slowvid.engine.start import Start
 from slowvid.engine.stepper import Stepper
 from slowvid.engine.trainer import Trainer
+from slowvid.models.precision import Precision
 from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du

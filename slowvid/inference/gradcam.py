@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from slowvid.models import VideoModel
-from slowvid.models.mvit import MViT
+from slowvid.models.backbones.mvit import MViT
 
 
 def grad_cam(net: VideoModel, pathways: Sequence[Tensor], label: int) -> Tensor:

@@ -7,12 +7,12 @@ from torch import nn
 
 from slowvid.config import CfgNode
 from slowvid.models import options
+from slowvid.models.backbones.mvit import build_mvit
+from slowvid.models.backbones.resnet import build_resnet
+from slowvid.models.backbones.resnet18 import build_torchvision_resnet
+from slowvid.models.backbones.x3d import build_x3d
 from slowvid.models.heads import Head, make_head
-from slowvid.models.mvit import build_mvit
-from slowvid.models.norm import batch_norms, freeze_norms, set_norm_mode
-from slowvid.models.resnet import build_resnet
-from slowvid.models.resnet18 import build_torchvision_resnet
-from slowvid.models.x3d import build_x3d
+from slowvid.models.layers.norm import batch_norms, freeze_norms, set_norm_mode
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 

@@ -14,7 +14,7 @@ from slowvid.models import options
 from slowvid.models.base import VideoModel
 from slowvid.models.build import MODEL_REGISTRY, build_model
 from slowvid.models.knn import KnnBank
-from slowvid.models.norm import BatchNorm, freeze_norms, set_norm_mode
+from slowvid.models.layers.norm import BatchNorm, freeze_norms, set_norm_mode
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from slowvid.models.layers import global_average
+from slowvid.models.layers.common import global_average
 
 Window = tuple[int, int, int]
 

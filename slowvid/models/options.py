@@ -6,8 +6,8 @@ from typing import Any
 
 from slowvid.config import CfgNode
 from slowvid.models.heads import Classifier, RoIPooling
-from slowvid.models.norm import Sync
-from slowvid.models.stages import BlockStyle
+from slowvid.models.layers.norm import Sync
+from slowvid.models.layers.stages import BlockStyle
 
 logger = logging.getLogger(__name__)
 

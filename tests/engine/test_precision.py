@@ -5,8 +5,8 @@ import torch
 
 from slowvid.config import load_config
 from slowvid.config.loading import build_config
-from slowvid.engine.precision import Precision, number_format
 from slowvid.engine.stepper import Stepper
+from slowvid.models.precision import Precision, number_format
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
 from tests.engine.runs import TOY
@@ -53,7 +53,7 @@ def test_bfloat16_by_name_is_used_where_it_is_emulated(monkeypatch):
 def step_on_unlike_devices():
     cfg = load_config(TOY, ["TRAIN.MIXED_PRECISION", True, "TOY.NOISY", False])
     has_bfloat16 = du.get_rank() == 0
-    with mock.patch("slowvid.engine.precision._cpu_has_bfloat16", return_value=has_bfloat16):
+    with mock.patch("slowvid.models.precision._cpu_has_bfloat16", return_value=has_bfloat16):
         of_cpus = number_format(cfg, "TRAIN", CPU)
     with mock.patch("torch.cuda.is_bf16_supported", return_value=has_bfloat16):
         of_gpus = number_format(cfg, "TRAIN", torch.device("cuda"))

@@ -4,7 +4,7 @@ from torch import nn
 
 from slowvid.engine.agreement import Agreement, Verdict
 from slowvid.engine.precise_norm import update_norm_statistics
-from slowvid.engine.precision import Precision
+from slowvid.models.precision import Precision
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock

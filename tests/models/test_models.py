@@ -11,7 +11,7 @@ from torchvision.models import get_model
 from torchvision.ops import roi_align
 
 from slowvid.models import MODEL_REGISTRY, build_model, pack_pathways, pathway_alpha
-from slowvid.models.layers import DropPath
+from slowvid.models.layers.common import DropPath
 from slowvid.utils.errors import UserError
 from tests.models.support import FAMILIES, SMALL_FAMILIES, small_config, small_model
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from slowvid.engine.precision import Precision
+from slowvid.models.precision import Precision
 from tests.support import on_ranks
 
 CPU = torch.device("cpu")

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.engine.precision import Precision
 from slowvid.engine.stepper import Stepper
+from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils.errors import UserError
 from tests.projects.vsr.support import (

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from slowvid.config import load_config
-from slowvid.engine.precision import Precision
 from slowvid.engine.stepper import Stepper
+from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from slowvid.config import load_config
-from slowvid.engine.precision import Precision
 from slowvid.models import build_model
+from slowvid.models.precision import Precision
 from slowvid.utils.errors import UserError
 from tests.tasks.contrastive.support import (
     NO_JITTER,

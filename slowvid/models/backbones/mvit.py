@@ -8,8 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.models import options, recompute
-from slowvid.models.attention import (
+from slowvid.models import options
+from slowvid.models.base import VideoModel, check_pathways
+from slowvid.models.conv import Conv3d
+from slowvid.models.heads import Head, RoIHead, as_rows, make_head
+from slowvid.models.layers import recompute
+from slowvid.models.layers.attention import (
     AttentionStyle,
     BlockPlan,
     MultiscaleBlock,
@@ -17,11 +21,8 @@ from slowvid.models.attention import (
     grid_of,
     layer_norm,
 )
-from slowvid.models.base import VideoModel, check_pathways
-from slowvid.models.conv import Conv3d
-from slowvid.models.heads import Head, RoIHead, as_rows, make_head
-from slowvid.models.layers import round_width
-from slowvid.models.positions import Grid, resize_table, sinusoids
+from slowvid.models.layers.common import round_width
+from slowvid.models.layers.positions import Grid, resize_table, sinusoids
 from slowvid.utils.errors import UserError
 
 _INIT_STD = 0.02

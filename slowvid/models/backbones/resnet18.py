@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.models import options, recompute
+from slowvid.models import options
 from slowvid.models.base import VideoModel, check_pathways
 from slowvid.models.conv import Conv3d
 from slowvid.models.heads import Head, make_head
-from slowvid.models.layers import init_convolutions
-from slowvid.models.norm import BatchNorm
+from slowvid.models.layers import recompute
+from slowvid.models.layers.common import init_convolutions
+from slowvid.models.layers.norm import BatchNorm
 
 _PARTS = ("stem", "layer1", "layer2", "layer3", "layer4")
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slowvid.models.conv import Conv3d
-from slowvid.models.layers import DropPath, downsample, global_average, round_width
-from slowvid.models.norm import BatchNorm
+from slowvid.models.layers.common import DropPath, downsample, global_average, round_width
+from slowvid.models.layers.norm import BatchNorm
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from slowvid.config import CfgNode
 from slowvid.models import options
-from slowvid.models.blocks import BlockShape, conv
+from slowvid.models.backbones.resnet import ResNet
 from slowvid.models.heads import Classifier, Head, Window, as_rows, average_windows, refuse_boxes
-from slowvid.models.layers import round_width
-from slowvid.models.norm import BatchNorm
-from slowvid.models.resnet import ResNet
-from slowvid.models.stages import StagePlan
+from slowvid.models.layers.blocks import BlockShape, conv
+from slowvid.models.layers.common import round_width
+from slowvid.models.layers.norm import BatchNorm
+from slowvid.models.layers.stages import StagePlan
 
 # Blocks in each stage, before X3D.DEPTH_FACTOR.
 _DEPTHS = (1, 2, 5, 3)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from slowvid.models import recompute
-from slowvid.models.blocks import (
+from slowvid.models.layers import recompute
+from slowvid.models.layers.blocks import (
     BasicBranch,
     BlockShape,
     BottleneckBranch,
@@ -14,7 +14,7 @@ from slowvid.models.blocks import (
     ResidualBlock,
     X3DBranch,
 )
-from slowvid.models.layers import init_convolutions
+from slowvid.models.layers.common import init_convolutions
 
 
 @dataclass(frozen=True)

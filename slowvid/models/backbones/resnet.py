@@ -10,12 +10,12 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.models import STAGE_DEPTHS
 from slowvid.models import options
 from slowvid.models.base import VideoModel, check_pathways
-from slowvid.models.blocks import BlockShape, conv
 from slowvid.models.conv import Conv3d, SpatialMaxPool
 from slowvid.models.heads import Head, Window, make_head
-from slowvid.models.layers import downsample
-from slowvid.models.norm import BatchNorm
-from slowvid.models.stages import (
+from slowvid.models.layers.blocks import BlockShape, conv
+from slowvid.models.layers.common import downsample
+from slowvid.models.layers.norm import BatchNorm
+from slowvid.models.layers.stages import (
     BlockStyle,
     Stage,
     StagePlan,

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slowvid.models.conv import Conv3d
-from slowvid.models.layers import DropPath
-from slowvid.models.positions import Grid, relative_terms
+from slowvid.models.layers.common import DropPath
+from slowvid.models.layers.positions import Grid, relative_terms
 
 
 @dataclass(frozen=True)
