@@ -18,9 +18,9 @@ from slowvid.cli import short_errors
 from slowvid.cli.arguments import config_parser
 from slowvid.config import load_config
 from slowvid.engine.cluster.membership import check_gpus
-from slowvid.engine.data import build_sets
 from slowvid.engine.feed import Feed
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.job.sets import build_sets
+from slowvid.engine.step.stepper import Stepper
 from slowvid.engine.timing import as_one_rank, time_step
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import configure_device

@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--steps must be at least 1")
     cfg = load_config(args.cfg, args.overrides)
 
-    from slowvid.engine.bottleneck import advise, measure
+    from slowvid.engine.bench import advise, measure
     from slowvid.engine.cluster.membership import check_gpus
 
     check_gpus(cfg.NUM_GPUS)

@@ -16,7 +16,7 @@ from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.curriculum import with_curriculum
-from slowvid.engine.data import agreed_fingerprints
+from slowvid.engine.job.sets import agreed_fingerprints
 from slowvid.solver.multigrid import build_plan
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du

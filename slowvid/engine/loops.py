@@ -6,7 +6,7 @@ import torch
 
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import EvalProgress, Run
-from slowvid.engine.reports import check_evaluation, log_eval_iteration
+from slowvid.engine.log_records import check_evaluation, log_eval_iteration
 from slowvid.meters.meter import gather
 from slowvid.meters.tally import Tally
 from slowvid.tasks import Nets

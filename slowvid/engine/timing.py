@@ -10,7 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.feed import Feed
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.step.stepper import Stepper
 from slowvid.utils.clock import Clock
 from slowvid.utils.types import Batch
 

@@ -10,18 +10,18 @@ from typing import Any
 from slowvid.checkpoint.store import Kind
 from slowvid.config import CfgNode
 from slowvid.datasets.loading.worker import Loaded
-from slowvid.engine.agreement import Agreement, Verdict
 from slowvid.engine.best import BestScores
 from slowvid.engine.cluster.environment import how_to_resume
 from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
+from slowvid.engine.job.provenance import Provenance
+from slowvid.engine.log_records import TrainReports, evaluation_fields
 from slowvid.engine.loops import eval_epoch, train_epoch
-from slowvid.engine.precise_norm import update_norm_statistics
-from slowvid.engine.provenance import Provenance
-from slowvid.engine.reports import TrainReports, evaluation_fields
-from slowvid.engine.state import RunState
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.resume import RunState
+from slowvid.engine.step.agreement import Agreement, Verdict
+from slowvid.engine.step.precise_norm import update_norm_statistics
+from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import Meter
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period

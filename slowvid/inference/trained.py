@@ -23,7 +23,7 @@ from slowvid.config.watching import watched
 from slowvid.datasets import DATASET_REGISTRY, Kinetics
 from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.engine.data import adopt_classes
+from slowvid.engine.job.sets import adopt_classes
 from slowvid.tasks import Task, build_task
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys

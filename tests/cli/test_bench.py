@@ -3,7 +3,7 @@ import re
 import pytest
 
 from slowvid.cli import main
-from slowvid.engine.bottleneck import advise
+from slowvid.engine.bench import advise
 from tests.engine.runs import TOY
 from tests.support import make_config
 

@@ -1,7 +1,7 @@
 import pytest
 
 from slowvid.datasets import Dataset, Kinetics
-from slowvid.engine.recipes import refuse_idle_recipes
+from slowvid.engine.job.recipes import refuse_idle_recipes
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.contrastive.task import Contrastive
 from slowvid.tasks.detection import Detection

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from slowvid.engine.agreement import Agreement, Verdict
-from slowvid.engine.precise_norm import update_norm_statistics
+from slowvid.engine.step.agreement import Agreement, Verdict
+from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.models.precision import Precision
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du

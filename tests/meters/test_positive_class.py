@@ -1,7 +1,7 @@
 import pytest
 from sklearn import metrics as sk
 
-from slowvid.engine.reports import result_summary
+from slowvid.engine.log_records import result_summary
 from slowvid.meters.positive import positive_label
 from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError

@@ -7,13 +7,13 @@ comment: `make docs` turns them into docs/config_keys.md.
 
 from types import ModuleType
 
+from slowvid.config import limits
 from slowvid.config.defaults import (
     clips,
     contrastive,
     curriculum,
     demo,
     detection,
-    limits,
     lists,
     loader,
     models,

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.step.stepper import Stepper
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils.errors import UserError

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from slowvid.config import load_config
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.step.stepper import Stepper
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du

@@ -6,14 +6,14 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from slowvid.checkpoint.comparison import cannot_resume, check_effect, check_resumable, no_step_left
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore, Kind, is_truly_best
 from slowvid.checkpoint.weights import load_strict, weights_in
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
 from slowvid.config.loading import stored_text
-from slowvid.engine.comparison import cannot_resume, check_effect, check_resumable, no_step_left
-from slowvid.engine.provenance import Provenance
+from slowvid.engine.job.provenance import Provenance
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, some_of

@@ -8,9 +8,9 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
-from slowvid.engine.data import build_sets
 from slowvid.engine.feed import Feed
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.job.sets import build_sets
+from slowvid.engine.step.stepper import Stepper
 from slowvid.engine.timing import as_one_rank, time_loader, time_step
 from slowvid.models.precision import configure_device
 from slowvid.tasks import build_task

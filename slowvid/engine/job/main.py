@@ -10,18 +10,18 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode, config_for_set
-from slowvid.engine import output
 from slowvid.engine.cluster.membership import membership
-from slowvid.engine.comparison import check_same_on_all_ranks
-from slowvid.engine.data import agreed_fingerprints, build_sets
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
-from slowvid.engine.overlap import keep_split_of
-from slowvid.engine.start import Start
-from slowvid.engine.testing import test, weights_to_test
-from slowvid.engine.training import train
+from slowvid.engine.job import output
+from slowvid.engine.job.overlap import keep_split_of
+from slowvid.engine.job.sets import agreed_fingerprints, build_sets
+from slowvid.engine.job.start import Start
+from slowvid.engine.job.test import test, weights_to_test
+from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError

@@ -7,7 +7,7 @@ from slowvid.checkpoint.store import CheckpointStore, Found
 from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
 from slowvid.config import CfgNode
 from slowvid.engine.cluster.environment import was_restarted
-from slowvid.engine.overlap import keep_split_of
+from slowvid.engine.job.overlap import keep_split_of
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from slowvid.checkpoint.comparison import cannot_resume
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_together, remembered
 from slowvid.datasets.identity.roster import Roster, WithLostItems
-from slowvid.engine.comparison import cannot_resume
-from slowvid.engine.data import agreed_fingerprints
+from slowvid.engine.job.sets import agreed_fingerprints
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import some_of
 

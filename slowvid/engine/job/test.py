@@ -11,12 +11,12 @@ from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
 from slowvid.config.origins import origin_of
 from slowvid.config.watching import watched
-from slowvid.engine import output
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
+from slowvid.engine.job import output
+from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, trained_on
+from slowvid.engine.log_records import evaluation_fields, result_summary
 from slowvid.engine.loops import eval_epoch
-from slowvid.engine.overlap import listed_for_training, refuse_overlap, trained_on
-from slowvid.engine.reports import evaluation_fields, result_summary
 from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du

@@ -11,8 +11,8 @@ from slowvid.config import CfgNode
 from slowvid.config.origins import origin_of
 from slowvid.datasets.identity.content import among, identify_together, remembered
 from slowvid.datasets.identity.saved_split import training_videos_of
-from slowvid.engine.data import build_sets
 from slowvid.engine.evaluation import Evaluation
+from slowvid.engine.job.sets import build_sets
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 

@@ -8,14 +8,14 @@ import numpy as np
 from slowvid.config import CfgNode
 from slowvid.config.watching import watched
 from slowvid.datasets import Dataset
-from slowvid.engine import output
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
-from slowvid.engine.overlap import refuse_overlap, trained_on
-from slowvid.engine.provenance import Provenance
-from slowvid.engine.start import Start
-from slowvid.engine.stepper import Stepper
+from slowvid.engine.job import output
+from slowvid.engine.job.overlap import refuse_overlap, trained_on
+from slowvid.engine.job.provenance import Provenance
+from slowvid.engine.job.start import Start
+from slowvid.engine.step.stepper import Stepper
 from slowvid.engine.trainer import Trainer
 from slowvid.models.precision import Precision
 from slowvid.tasks import build_task

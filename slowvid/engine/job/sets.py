@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from slowvid.config import CfgNode, config_for_set
 from slowvid.datasets import Dataset
 from slowvid.datasets.catalog.classes import numbers_as_names
-from slowvid.engine.recipes import refuse_idle_recipes
+from slowvid.engine.job.recipes import refuse_idle_recipes
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
