@@ -23,7 +23,7 @@ import psutil
 import torch
 from scipy import sparse
 from slowvid.projects.action4d import OnlineRecognizer
-from slowvid.projects.action4d.figures import Scene
+from slowvid.projects.action4d.data.figures import Scene
 
 from slowvid.config import CfgNode, load_config
 from slowvid.datasets import SampleKey, build_dataset

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 from slowvid.projects.action4d import load_model
-from slowvid.projects.action4d.figures import ACTIONS
-from slowvid.projects.action4d.volumes import unpack
+from slowvid.projects.action4d.data.figures import ACTIONS
+from slowvid.projects.action4d.data.volumes import unpack
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import load_config

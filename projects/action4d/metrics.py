@@ -12,7 +12,7 @@ from slowvid.meters import Metric, Table
 from slowvid.tasks import Batch, Output
 from slowvid.utils.files import atomic_write
 
-from .truth import UNKNOWN
+from .data.truth import UNKNOWN
 
 PREDICTIONS_FILE = "pred-v-{}.txt"
 

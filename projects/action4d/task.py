@@ -15,12 +15,12 @@ from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.utils.plugins import lookup
 
+from .data.recordings import Action4dRecordings
+from .data.volumes import unpack
 from .losses import temporal_margin_loss
 from .metrics import FrameAccuracy, FrameConfusion, StepAccuracy, TolerantAccuracy
 from .model import Action4D
 from .online import OnlineRecognizer
-from .recordings import Action4dRecordings
-from .volumes import unpack
 
 
 @MODEL_REGISTRY.register()

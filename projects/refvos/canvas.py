@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .layers import resize
+from .modeling.layers import resize
 
 _TINT = (255, 0, 255)
 

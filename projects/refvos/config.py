@@ -7,8 +7,8 @@ from slowvid.config import CfgNode
 from slowvid.config.rules import at_least, between, finite, one_of
 from slowvid.config.schema import flatten, get_key
 
-from .flow_folder import METHODS
-from .resnet import DEPTHS, IMAGENET_WIDTH, STRIDE
+from .data.flow_folder import METHODS
+from .modeling.resnet import DEPTHS, IMAGENET_WIDTH, STRIDE
 
 #: The option of `TRAIN.CURRICULUM` that replaces `REFVOS.DATA.MAX_GAP`.
 MAX_GAP = "max_gap"

@@ -16,9 +16,9 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.machine import DEVICE_HELP, choose_device
 
 from .canvas import fitted_size, scaled
+from .data.flow_folder import METHODS
 from .extras import require
-from .flow_folder import METHODS
-from .layers import resize
+from .modeling.layers import resize
 
 _MAX_SIDE = 640
 # RAFT takes nothing smaller, and only multiples of 8.

@@ -11,12 +11,12 @@ from slowvid.cli import short_errors
 from slowvid.utils.errors import DecodeError, UserError, some_of
 from slowvid.utils.files import pathmgr
 
-from .a2d import A2dSentences, JhmdbSentences
-from .clips import StoredClip, write_picture
-from .dataset import FLOW_FOLDER, StoredDataset, flow_root
+from .data.a2d import A2dSentences, JhmdbSentences
+from .data.clips import StoredClip, write_picture
+from .data.dataset import FLOW_FOLDER, StoredDataset, flow_root
+from .data.flow_folder import begin_folder, begin_video, check_folder, stored_method
+from .data.youtube_vos import RefYoutubeVos
 from .estimators import Estimator, add_estimator_arguments, chosen_estimator
-from .flow_folder import begin_folder, begin_video, check_folder, stored_method
-from .youtube_vos import RefYoutubeVos
 
 _DATASETS: dict[str, type[StoredDataset]] = {
     "a2d_sentences": A2dSentences,

@@ -18,9 +18,9 @@ from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import choose_device
 
 from .canvas import overlay
-from .clips import StoredClip, read_picture, write_picture, zero_flow
+from .data.clips import StoredClip, read_picture, write_picture, zero_flow
+from .data.flow_folder import stored_method
 from .estimators import add_estimator_arguments, chosen_estimator
-from .flow_folder import stored_method
 from .streaming import segment_frames
 from .weights import load_model
 

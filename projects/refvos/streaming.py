@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from .canvas import centred, fitted_size, restored_mask, scaled
-from .clips import zero_flow
-from .dataset import clip_positions
-from .model import ReferringSegmenter
+from .data.clips import zero_flow
+from .data.dataset import clip_positions
+from .modeling.model import ReferringSegmenter
 
 T = TypeVar("T")
 

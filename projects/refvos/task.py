@@ -11,9 +11,9 @@ from slowvid.models.build import with_configured_norms
 from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
 
 from .canvas import overlay, restored_mask
-from .losses import alignment_losses
 from .metrics import MaskIoU, PrecisionAtIoU
-from .model import ReferringSegmenter, build_segmenter
+from .modeling.losses import alignment_losses
+from .modeling.model import ReferringSegmenter, build_segmenter
 from .weights import load_encoders
 
 

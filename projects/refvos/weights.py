@@ -11,9 +11,9 @@ from slowvid.config.loading import build_config
 from slowvid.config.sources import override_settings, text_settings
 from slowvid.utils.errors import UserError
 
-from .model import ReferringSegmenter, build_segmenter
-from .resnet import ResNetStages
-from .text import Bert
+from .modeling.model import ReferringSegmenter, build_segmenter
+from .modeling.resnet import ResNetStages
+from .modeling.text import Bert
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 from slowvid.config import CfgNode, config_for_net
 from slowvid.config.rules import at_least, between, finite, one_of
 
-from .losses import PIXEL_LOSSES
+from .modeling.losses import PIXEL_LOSSES
 from .resize import DEGRADATIONS
 
 CONFIG_DEFAULTS: dict[str, Any] = {

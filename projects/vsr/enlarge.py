@@ -15,7 +15,7 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import DEVICE_HELP, choose_device
 
-from .frames import open_clip
+from .data.frames import open_clip
 from .streaming import LOOKAHEAD, WINDOW, enlarge_frames
 from .weights import load_model
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from .model import SCALE
+from .modeling.model import SCALE
 
 #: No output pixel of a degradation depends on input further than this outside its own 4 x 4 cell.
 REACH = 2 * SCALE

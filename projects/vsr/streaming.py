@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .metrics import to_uint8
-from .model import BasicVSR
+from .modeling.model import BasicVSR
 
 WINDOW = 20
 LOOKAHEAD = 10

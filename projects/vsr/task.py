@@ -13,11 +13,11 @@ from slowvid.meters import Metric
 from slowvid.tasks import TASK_REGISTRY, Batch, Clock, Nets, Output, Step, Task
 
 from .config import flow_is_pretrained
-from .discriminator import UNetDiscriminator
-from .flow import SPyNet
-from .losses import PIXEL_LOSSES, adversarial_loss, alignment_loss
 from .metrics import PSNR, SSIM, to_uint8
-from .model import SCALE, BasicVSR
+from .modeling.discriminator import UNetDiscriminator
+from .modeling.flow import SPyNet
+from .modeling.losses import PIXEL_LOSSES, adversarial_loss, alignment_loss
+from .modeling.model import SCALE, BasicVSR
 from .resize import matlab_bicubic
 from .weights import load_perceptual_loss, load_spynet
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from slowvid.checkpoint import load_strict, read_weights
 from slowvid.utils.errors import UserError
 
-from .flow import SPyNet
-from .losses import VGG_CONVS, PerceptualLoss
-from .model import BasicVSR, generator_weights
+from .modeling.flow import SPyNet
+from .modeling.losses import VGG_CONVS, PerceptualLoss
+from .modeling.model import BasicVSR, generator_weights
 
 
 def load_model(path: str) -> BasicVSR:

@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from slowvid.projects.action4d import figures
-from slowvid.projects.action4d.augmentation import Augmentation, drop_voxels, rotate, shift_down
+from slowvid.projects.action4d.data import figures
+from slowvid.projects.action4d.data.augmentation import (
+    Augmentation,
+    drop_voxels,
+    rotate,
+    shift_down,
+)
 
 from tests.projects.action4d.support import volumes
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 from slowvid.projects.action4d import load_model
+from slowvid.projects.action4d.data.volumes import unpack
 from slowvid.projects.action4d.losses import temporal_margin_loss
-from slowvid.projects.action4d.volumes import unpack
 from torch.nn import functional as F
 
 from slowvid.checkpoint.store import CheckpointStore

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from slowvid.projects.action4d.classes import RELEASED
-from slowvid.projects.action4d.lists import read_window_list
-from slowvid.projects.action4d.volumes import pack, parse_volume, unpack
+from slowvid.projects.action4d.data.classes import RELEASED
+from slowvid.projects.action4d.data.lists import read_window_list
+from slowvid.projects.action4d.data.volumes import pack, parse_volume, unpack
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 from slowvid.projects.refvos import estimators, flow, segment, streaming
 from slowvid.projects.refvos.canvas import restored_mask
-from slowvid.projects.refvos.dataset import clip_positions
-from slowvid.projects.refvos.model import build_segmenter
+from slowvid.projects.refvos.data.dataset import clip_positions
+from slowvid.projects.refvos.modeling.model import build_segmenter
 from torchvision.models.optical_flow import raft_small
 from torchvision.utils import flow_to_image
 

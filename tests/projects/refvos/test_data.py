@@ -8,11 +8,12 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from slowvid.projects.refvos import canvas, lists
-from slowvid.projects.refvos.dataset import clip_positions
-from slowvid.projects.refvos.masks import PaletteMasks
-from slowvid.projects.refvos.scenes import DIRECTIONS
-from slowvid.projects.refvos.youtube_vos import read_expressions
+from slowvid.projects.refvos import canvas
+from slowvid.projects.refvos.data import lists
+from slowvid.projects.refvos.data.dataset import clip_positions
+from slowvid.projects.refvos.data.masks import PaletteMasks
+from slowvid.projects.refvos.data.scenes import DIRECTIONS
+from slowvid.projects.refvos.data.youtube_vos import read_expressions
 
 from slowvid.datasets import DecodeError, build_dataset
 from slowvid.utils.errors import UserError

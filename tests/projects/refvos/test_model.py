@@ -4,11 +4,11 @@ import pytest
 import torch
 import torchvision
 from slowvid.projects.refvos import weights
-from slowvid.projects.refvos.layers import GuidedFusion, coordinates
-from slowvid.projects.refvos.losses import alignment_losses
-from slowvid.projects.refvos.model import Embeddings, _normalise, build_segmenter
-from slowvid.projects.refvos.resnet import ResNetStages
-from slowvid.projects.refvos.transformer import VideoLayer, VideoTransformer
+from slowvid.projects.refvos.modeling.layers import GuidedFusion, coordinates
+from slowvid.projects.refvos.modeling.losses import alignment_losses
+from slowvid.projects.refvos.modeling.model import Embeddings, _normalise, build_segmenter
+from slowvid.projects.refvos.modeling.resnet import ResNetStages
+from slowvid.projects.refvos.modeling.transformer import VideoLayer, VideoTransformer
 from torch.nn import functional as F
 
 from slowvid.utils.errors import UserError

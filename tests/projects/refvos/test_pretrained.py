@@ -3,8 +3,8 @@
 import pytest
 import torch
 from slowvid.projects.refvos import load_model
-from slowvid.projects.refvos.resnet import ResNetStages
-from slowvid.projects.refvos.text import Bert
+from slowvid.projects.refvos.modeling.resnet import ResNetStages
+from slowvid.projects.refvos.modeling.text import Bert
 from slowvid.projects.refvos.weights import load_resnet
 
 from slowvid.checkpoint.sources import locate

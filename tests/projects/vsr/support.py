@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from slowvid.projects.vsr.flow import SPyNet
-from slowvid.projects.vsr.losses import VGG_CONVS
-from slowvid.projects.vsr.model import BasicVSR
+from slowvid.projects.vsr.modeling.flow import SPyNet
+from slowvid.projects.vsr.modeling.losses import VGG_CONVS
+from slowvid.projects.vsr.modeling.model import BasicVSR
 
 from slowvid.config import load_config
 from tests.support import ROOT

@@ -3,7 +3,7 @@ import random
 
 import pytest
 import torch
-from slowvid.projects.vsr.lists import read_clip_list
+from slowvid.projects.vsr.data.lists import read_clip_list
 from slowvid.projects.vsr.resize import DEGRADATIONS
 
 from slowvid.config import load_config

@@ -1,7 +1,7 @@
 import pytest
 import torch
-from slowvid.projects.vsr.losses import adversarial_loss, alignment_loss, charbonnier
-from slowvid.projects.vsr.model import Flows
+from slowvid.projects.vsr.modeling.losses import adversarial_loss, alignment_loss, charbonnier
+from slowvid.projects.vsr.modeling.model import Flows
 from slowvid.projects.vsr.weights import load_perceptual_loss
 from torch.nn import functional as F
 from torchvision.transforms.functional import normalize

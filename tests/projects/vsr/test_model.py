@@ -1,9 +1,9 @@
 import pytest
 import torch
 from slowvid.projects.vsr import BasicVSR, load_model
-from slowvid.projects.vsr import model as model_module
-from slowvid.projects.vsr.discriminator import SpectralConv, UNetDiscriminator
-from slowvid.projects.vsr.flow import SPyNet, warp
+from slowvid.projects.vsr.modeling import model as model_module
+from slowvid.projects.vsr.modeling.discriminator import SpectralConv, UNetDiscriminator
+from slowvid.projects.vsr.modeling.flow import SPyNet, warp
 from slowvid.projects.vsr.weights import load_spynet
 from torch.nn import functional as F
 

@@ -20,9 +20,9 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.seeding import derive_seed
 
-from .canvas import centred, fitted_size, scaled
+from ..canvas import centred, fitted_size, scaled
+from ..config import HELD_OUT, MAX_GAP, gaps_in_training
 from .clips import Clip, zero_flow
-from .config import HELD_OUT, MAX_GAP, gaps_in_training
 from .flow_folder import stored_method
 from .masks import MEND_MASKS, Masks
 

@@ -12,7 +12,7 @@ from PIL import Image
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import pathmgr
 
-from .extras import require
+from ..extras import require
 
 MEND_MASKS = "Restore these masks, or take their sentences out of the list."
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, SyntaxError, RuntimeError, zlib.error)

@@ -14,8 +14,8 @@ from slowvid.checkpoint import load_strict, read_weights
 from slowvid.checkpoint.sources import hub_name, locate
 from slowvid.utils.errors import UserError
 
-from .extras import require
-from .lists import read_json_object
+from ..data.lists import read_json_object
+from ..extras import require
 
 _PAD, _CLS, _SEP = range(3)
 _WORD_BUCKETS = 4096

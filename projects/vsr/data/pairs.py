@@ -8,8 +8,8 @@ from torch import Tensor
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 
+from ..modeling.model import SCALE
 from .frames import open_clip, size_text
-from .model import SCALE
 
 
 class Clip(NamedTuple):

@@ -10,9 +10,9 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.pickles import load_plain_pickle
 
+from ..extras import require
 from .clips import Still
 from .dataset import Referral, StoredDataset, first_present
-from .extras import require
 from .lists import read_json_object
 from .masks import MEND_MASKS, CocoMask
 

@@ -17,8 +17,8 @@ from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import is_local, pathmgr
 
+from ..metrics import PREDICTIONS_FILE
 from .classes import RELEASED, class_names
-from .metrics import PREDICTIONS_FILE
 from .truth import RESULT_FILE, UNKNOWN, read_truth
 from .volumes import check_grid, pack, read_volume
 from .windows import find

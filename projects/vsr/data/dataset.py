@@ -14,11 +14,11 @@ from slowvid.config import CfgNode
 from slowvid.datasets import Dataset, SampleKey
 from slowvid.utils.errors import DecodeError, UserError, some_of
 
+from ..metrics import SSIM_WINDOW
+from ..modeling.model import SCALE
+from ..resize import DEGRADATIONS, REACH
 from .frames import size_text
-from .metrics import SSIM_WINDOW
-from .model import SCALE
 from .pairs import Clip, ClipPair
-from .resize import DEGRADATIONS, REACH
 
 # A larger set has an evenly spread part checked at the start, and the rest when it is first read.
 _MAX_CHECKED_AT_START = 300
