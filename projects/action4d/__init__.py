@@ -1,8 +1,8 @@
 """Action4D: a label at every step of a sequence of occupancy volumes. README.md is the manual."""
 
-from . import task  # noqa: F401  They register the data sets, the model and the task.
+from . import task  # noqa: F401  For the task registry.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import synthetic  # noqa: F401  They register the data sets, the model and the task.
+from .data import synthetic  # noqa: F401  For the data set registry.
 from .model import Action4D
 from .online import OnlineRecognizer
 from .weights import load_model

@@ -1,13 +1,8 @@
 """Text-based video segmentation, with motion. README.md is the manual."""
 
-from . import task  # noqa: F401  They register their parts.
+from . import task  # noqa: F401  For the task registry.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import (
-    a2d,  # noqa: F401  They register their parts.
-    refcoco,  # noqa: F401  They register their parts.
-    scenes,  # noqa: F401  They register their parts.
-    youtube_vos,  # noqa: F401  They register their parts.
-)
+from .data import a2d, refcoco, scenes, youtube_vos  # noqa: F401  For the data set registry.
 from .metrics import MaskIoU, PrecisionAtIoU
 from .weights import load_model
 

@@ -10,7 +10,7 @@ from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.weights import load_strict, weights_in
 from slowvid.tasks import TASK_REGISTRY, Batch, Contrastive, Nets, Output, Step
 from slowvid.tasks.contrastive.objectives import Objective
-from slowvid.tasks.contrastive.task import bare
+from slowvid.tasks.contrastive.task import unwrapped
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import BufferSnapshot
 
@@ -58,8 +58,8 @@ class VideoMoCo(Contrastive):
         self, nets: Nets, clips: Tensor, step: Step
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the clips with frames dropped, cut off from the generator, and scalars."""
-        # The bare encoder only passes the gradient on, and keeps no statistics from these passes.
-        encoder = bare(nets)
+        # Unwrapped, the encoder only passes the gradient on. It keeps no statistics of this.
+        encoder = unwrapped(nets)
         statistics = BufferSnapshot([encoder.backbone])
         dropped = self.drop(clips, nets["generator"](clips))
         with torch.no_grad():

@@ -1,11 +1,8 @@
 """Video super-resolution: BasicVSR and its GAN fine-tune. README.md is the manual."""
 
-from . import task  # noqa: F401  They register the data sets and tasks.
+from . import task  # noqa: F401  For the task registry.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import (
-    layouts,  # noqa: F401  They register the data sets and tasks.
-    synthetic,  # noqa: F401  They register the data sets and tasks.
-)
+from .data import layouts, synthetic  # noqa: F401  For the data set registry.
 from .metrics import PSNR, SSIM
 from .modeling.model import BasicVSR
 from .weights import load_model

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Size, Tensor
 
 #: How a stem was loaded if `Adaptation.stem_taps` applied to it.
-WITH_TAPS = "inflated with taps"
+WITH_TAPS = "inflated with a weight for each frame"
 
 # The convolutions of SlowFast's slow pathway that also read the fast one, in their last channels.
 _AFTER_LATERAL = re.compile(r"s[2-5]\.pathway0_res0\.(branch1|branch2\.a)\.weight$")

@@ -91,7 +91,7 @@ def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> Non
     transfer = load_fitting(module, weights, adaptation)
     if transfer.share < _LEAST_SHARE:
         raise UserError(
-            f"{path} barely matches the configured model.{transfer.describe()}\n{_mend(weights)}"
+            f"{path} barely matches the configured model.{transfer.describe()}\n{_advice(weights)}"
         )
     if adaptation.stem_taps and WITH_TAPS not in transfer.loaded.values():
         raise UserError(
@@ -131,7 +131,7 @@ def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:
     )
 
 
-def _mend(weights: Mapping[str, Tensor]) -> str:
+def _advice(weights: Mapping[str, Tensor]) -> str:
     if not weights:
         return f"It has no tensors, neither at its top nor under {', '.join(_STATE_KEYS)}."
     if layout_of(weights) is IMAGENET:

@@ -11,7 +11,7 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets import Dataset
-from slowvid.datasets.loading.batch_plan import Timeline
+from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.datasets.loading.worker import Loaded
@@ -35,7 +35,7 @@ class Feed:
         shuffle, drop_last = (split_option(cfg, "train", key) for key in ("SHUFFLE", "DROP_LAST"))
         lengths = [len(dataset) * dataset.repeats for dataset in datasets]
         self.num_items = sum(map(len, datasets))
-        self.timeline = Timeline(
+        self.timeline = BatchPlan(
             [min(length, cfg.TRAIN.MAX_SAMPLES or length) for length in lengths],
             cfg.TRAIN.BATCH_SIZE * cfg.NUM_SHARDS,
             max_epochs=build_plan(cfg).num_epochs,

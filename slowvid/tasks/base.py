@@ -78,7 +78,7 @@ class Task:
         raise NotImplementedError
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        """Run the bare networks in eval mode. Ranks take unequal steps: use no collectives.
+        """Run the unwrapped networks in eval mode. Ranks take unequal steps: use no collectives.
 
         A test on its own has the main network only.
         """
@@ -105,10 +105,10 @@ class Task:
         return [Phase()]
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
-        """Set modes or buffers of the bare networks, once before each optimizer step."""
+        """Set modes or buffers of the unwrapped networks, once before each optimizer step."""
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
-        """Change the bare networks outside their optimizers, once after each optimizer step."""
+        """Change the unwrapped networks outside their optimizers, once after each step."""
 
     def describe(self, nets: Nets) -> str:
         """Return what `LOG_MODEL_INFO` logs."""

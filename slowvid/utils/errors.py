@@ -8,7 +8,7 @@ __all__ = ["DecodeError", "UserError"]
 
 
 class UserError(Exception):
-    """Something the user can mend. The message names the file, line or key, and the mend."""
+    """Something the user can fix. The message names the file, line or key, and the fix."""
 
 
 class DecodeError(UserError):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from slowvid.datasets import Dataset
-from slowvid.datasets.loading.batch_plan import Timeline
+from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.utils.types import Phase
 
@@ -33,7 +33,7 @@ def test_draws_equal_a_step_by_step_walk(seed):
     def phases(epoch, num_epochs):
         return [Phase(factor) for factor in factors[epoch]]
 
-    timeline = Timeline([length], batch, max_epochs=4, drop_last=drop_last, phases=phases)
+    timeline = BatchPlan([length], batch, max_epochs=4, drop_last=drop_last, phases=phases)
     draws = map(timeline.draw, range(timeline.num_steps))
     assert [(d.epoch, d.start, d.size, d.samples_before) for d in draws] == walked
 
@@ -41,7 +41,7 @@ def test_draws_equal_a_step_by_step_walk(seed):
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_an_epoch_has_each_clip_of_each_video_once_on_any_number_of_ranks(ranks):
     def stream(world_size):
-        timeline = Timeline([24], 6, max_epochs=2)
+        timeline = BatchPlan([24], 6, max_epochs=2)
         samplers = [TrainSampler([Items()], 0, True, r, world_size) for r in range(world_size)]
         requests = [s.request(timeline.draw(step)) for step in range(8) for s in samplers]
         return [(key[:2], i) for r in requests for key, i in zip(r.keys, r.ids, strict=True)]

@@ -206,7 +206,7 @@ def test_slow_frames_are_evenly_spaced_from_first_to_last():
     assert pack_pathways(clips, None)[0] is clips
 
 
-def test_a_bare_tensor_is_refused_with_the_mend():
+def test_a_bare_tensor_is_refused_with_the_advice():
     model, pathways = small_model("slowfast")
     with pytest.raises(ValueError, match="pack_pathways"):
         model(pathways[1])

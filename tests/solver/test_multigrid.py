@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from slowvid.config import dump_config
-from slowvid.datasets.loading.batch_plan import Timeline
+from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.solver.multigrid import build_plan, norm_groups
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
@@ -44,7 +44,7 @@ def test_every_step_costs_about_the_same():
 
 def test_steps_are_shared_out_as_without_multigrid():
     plan = build_plan(kinetics())
-    timeline = Timeline(
+    timeline = BatchPlan(
         [240_000], 64, max_epochs=plan.num_epochs, phases=lambda e, _: plan.stage(e).phases
     )
     assert plan.num_epochs == 358

@@ -50,8 +50,8 @@ def read_window_list(path: str, num_classes: int) -> WindowList:
         if first is None or label is None or not cells[0] or not 0 <= first < FRAME_LIMIT // 2:
             problems.add(table.at(line), f"cannot read {' '.join(cells)[:100]!r}", _FORM)
         elif not 0 <= label < num_classes:
-            mend = f"Labels run from 0 to {num_classes - 1}. Correct them, or MODEL.NUM_CLASSES."
-            problems.add(table.at(line), f"the label is {label}", mend)
+            advice = f"Labels run from 0 to {num_classes - 1}. Correct them, or MODEL.NUM_CLASSES."
+            problems.add(table.at(line), f"the label is {label}", advice)
         else:
             directory = directories.setdefault(normal_name(cells[0]), len(directories))
             rows.extend((directory * FRAME_LIMIT + first, label, line))

@@ -33,8 +33,8 @@ def read_truth(
         found = _label_files(folder, names, problems)
     for label, where in found.values():
         if not 0 <= label < num_classes:
-            mend = f"Classes run from 0 to {num_classes - 1}. Correct them, or MODEL.NUM_CLASSES."
-            problems.add(where, f"it means class {label}", mend)
+            advice = f"Classes run from 0 to {num_classes - 1}. Correct them, or MODEL.NUM_CLASSES."
+            problems.add(where, f"it means class {label}", advice)
     raise_problems(problems)
     if not found:
         return np.full(len(frames), UNKNOWN)

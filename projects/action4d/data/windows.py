@@ -97,16 +97,16 @@ class Action4dWindows(Dataset):
 
     def _check_present(self, key: str) -> None:
         store, problems = self._store, Problems()
-        mend = f"A window is {self.length} frames (DATA.NUM_FRAMES). Add the frames, or unlist it."
+        advice = f"A window is {self.length} frames (DATA.NUM_FRAMES). Add frames, or unlist it."
         if not store.present.any():
             holds = f", but has {store.example}" if store.example else ""
-            mend = f"{store.path} has none of the listed frames{holds}. Check {key}."
+            advice = f"{store.path} has none of the listed frames{holds}. Check {key}."
         absent = np.flatnonzero(~store.present)
         firsts = np.append(absent, len(store.keys) + self.length)[absent.searchsorted(self._starts)]
         for index in np.flatnonzero(firsts < self._starts + self.length):
             where = f"{self.windows.path}, line {self.windows.lines[index]}"
             member = self.windows.member(store.keys[firsts[index]])
-            problems.add(where, f"{member} is not in {store.path}", mend)
+            problems.add(where, f"{member} is not in {store.path}", advice)
         raise_problems(problems)
 
 

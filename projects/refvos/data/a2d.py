@@ -14,9 +14,9 @@ from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import pathmgr
 
 from . import lists
-from .clips import MEND_FRAMES, StoredClip, visible_files
+from .clips import FRAMES_ADVICE, StoredClip, visible_files
 from .dataset import Referral, StoredDataset, first_present
-from .masks import MEND_MASKS, A2dMasks, PaletteMasks, PuppetMasks, a2d_instances
+from .masks import MASKS_ADVICE, A2dMasks, PaletteMasks, PuppetMasks, a2d_instances
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class _SentenceDataset(StoredDataset):
         if self.skip_missing:
             logger.warning(f"{folder}: {what}.")
         else:
-            mend = "Restore the files, or set DATA.SKIP_MISSING True to go on without them."
-            problems.add(folder, what, mend)
+            advice = "Restore the files, or set DATA.SKIP_MISSING True to go on without them."
+            problems.add(folder, what, advice)
 
     @staticmethod
     def downloaded_videos(root: str) -> list[str]:
@@ -140,7 +140,7 @@ class JhmdbSentences(_SentenceDataset):
         problems, referrals = Problems(), []
         for row in lists.read_jhmdb_sentences(first_present(self.root, ["jhmdb_annotation.txt"])):
             if row.video not in sources:
-                problems.add(row.where, f"Rename_Images has no {row.video}", MEND_FRAMES)
+                problems.add(row.where, f"Rename_Images has no {row.video}", FRAMES_ADVICE)
                 continue
             clip = clip_of(row.video)
             action = os.path.basename(os.path.dirname(clip.source))
@@ -149,7 +149,7 @@ class JhmdbSentences(_SentenceDataset):
             try:
                 count = masks.count()
             except DecodeError as error:
-                problems.add(row.where, str(error).rstrip("."), MEND_MASKS)
+                problems.add(row.where, str(error).rstrip("."), MASKS_ADVICE)
                 continue
             if 0 < len(clip.frame_names) < count:
                 what = f"it has {len(clip.frame_names)} frames but {count} masks"
@@ -173,13 +173,13 @@ def _spread(count: int, wanted: int) -> Sequence[int]:
 
 def _frames_by_instance(folder: str, files: list[str], problems: Problems) -> dict[int, list[str]]:
     if not files:
-        problems.add(folder, "no .h5 masks", MEND_MASKS)
+        problems.add(folder, "no .h5 masks", MASKS_ADVICE)
     frames: dict[int, list[str]] = {}
     for name in files:
         try:
             instances, count = a2d_instances(os.path.join(folder, name))
         except DecodeError as error:
-            problems.add(os.path.basename(folder), str(error).rstrip("."), MEND_MASKS)
+            problems.add(os.path.basename(folder), str(error).rstrip("."), MASKS_ADVICE)
             continue
         if len(instances) != count:
             logger.warning(f"{folder}/{name} has {len(instances)} ids but {count} masks.")

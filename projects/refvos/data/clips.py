@@ -14,8 +14,8 @@ from slowvid.datasets.tables.table import Problems
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
 
-MEND_FRAMES = "Restore these frames, or take their sentences out of the list."
-_MEND_FLOW = "Compute the flow pictures with `python -m slowvid.projects.refvos.flow`."
+FRAMES_ADVICE = "Restore these frames, or take their sentences out of the list."
+_FLOW_ADVICE = "Compute the flow pictures with `python -m slowvid.projects.refvos.flow`."
 
 
 def zero_flow() -> np.ndarray:
@@ -78,7 +78,7 @@ class Still(Clip):
 
     def check(self, targets: Collection[str], flow_reach: int | None, problems: Problems) -> None:
         if not pathmgr.isfile(self.path):
-            problems.add(self.path, "no such picture", MEND_FRAMES)
+            problems.add(self.path, "no such picture", FRAMES_ADVICE)
 
 
 class StoredClip(Clip):
@@ -122,25 +122,25 @@ class StoredClip(Clip):
         try:
             places = {name: position for position, name in enumerate(self.frame_names)}
         except DecodeError as error:
-            problems.add(self.name, str(error).rstrip("."), MEND_FRAMES)
+            problems.add(self.name, str(error).rstrip("."), FRAMES_ADVICE)
             return
         if not places:
-            problems.add(self.source, "no such video, or no frames in it", MEND_FRAMES)
+            problems.add(self.source, "no such video, or no frames in it", FRAMES_ADVICE)
             return
         if len(places) < len(self.frame_names):
             problems.add(self.source, "two pictures share a name", "Keep one file for each frame.")
         for name in sorted({*targets, *self._gaps()} - places.keys()):
-            problems.add(self.source, f"frame {name} is missing", MEND_FRAMES)
+            problems.add(self.source, f"frame {name} is missing", FRAMES_ADVICE)
         if flow_reach is None or not (files := self.flow_files()):
             return
         if not (present := set(visible_files(self.flow_folder))):
-            problems.add(self.flow_folder, "no flow pictures", _MEND_FLOW)
+            problems.add(self.flow_folder, "no flow pictures", _FLOW_ADVICE)
             return
         centres = np.array([places[name] for name in targets if name in places], int)
         near = centres[:, None] + np.arange(-flow_reach, flow_reach + 1)
         for position in np.unique(near.clip(0, len(files) - 1)):
             if os.path.basename(files[position]) not in present:
-                problems.add(files[position], "no such flow picture", _MEND_FLOW)
+                problems.add(files[position], "no such flow picture", _FLOW_ADVICE)
 
     @functools.cached_property
     def _files(self) -> list[str]:

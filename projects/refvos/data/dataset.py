@@ -24,7 +24,7 @@ from ..canvas import centred, fitted_size, scaled
 from ..config import HELD_OUT, MAX_GAP, gaps_in_training
 from .clips import Clip, zero_flow
 from .flow_folder import stored_method
-from .masks import MEND_MASKS, Masks
+from .masks import MASKS_ADVICE, Masks
 
 FLOW_FOLDER = "allframes_flow"
 # Masks may be stored at another scale than frames, but not in another shape.
@@ -126,7 +126,7 @@ class ReferringDataset(Dataset):
             clip.check(names, None if self.keys.BLANK_FLOW else reach, problems)
         for path in sorted(filter(None, mask_files)):
             if not pathmgr.isfile(path):
-                problems.add(path, "no such mask", MEND_MASKS)
+                problems.add(path, "no such mask", MASKS_ADVICE)
         raise_problems(problems)
 
 

@@ -60,7 +60,7 @@ def read_jhmdb_sentences(path: str) -> list[Row]:
 def read_prepared_list(path: str) -> list[Row]:
     """Read lines of `<video>/<frame>`, two unused cells, the instance from 0, and the sentence."""
     table, problems, rows = Table(path), Problems(), []
-    mend = "Write each line as video/frame,unused,unused,instance,sentence."
+    advice = "Write each line as video/frame,unused,unused,instance,sentence."
     lines, separator = _lines_and_separator(table)
     for number, line in lines:
         place, _, _, cell, sentence = _cells(line, separator, 5)
@@ -70,7 +70,7 @@ def read_prepared_list(path: str) -> list[Row]:
             video, frame = video.removesuffix(".mp4"), frame.removesuffix(".png")
             rows.append(Row(table.at(number), video, sentence, instance, frame))
         elif number != lines[0][0] or whole_number(cell) is not None or video:  # Else a header.
-            problems.add(table.at(number), f"cannot read {line[:80]!r}", mend)
+            problems.add(table.at(number), f"cannot read {line[:80]!r}", advice)
     raise_problems(problems)
     return rows
 
@@ -85,8 +85,8 @@ def read_a2d_videos(path: str) -> dict[str, tuple[str, int | None]]:
         if usage in (0, 1) and cells[0]:
             videos[cells[0]] = ("test" if usage else "train"), whole_number(cells[7])
         elif number != lines[0][0] or any(whole_number(cell) is not None for cell in cells):
-            mend = "A row has nine cells: the video first, and last 0 for train or 1 for test."
-            problems.add(table.at(number), f"cannot read {line[:80]!r}", mend)
+            advice = "A row has nine cells: the video first, and last 0 for train or 1 for test."
+            problems.add(table.at(number), f"cannot read {line[:80]!r}", advice)
     raise_problems(problems)
     return videos
 
@@ -116,8 +116,8 @@ def _read_columns(
         if all(wanted) and not is_ambiguous:
             yield table.at(number), wanted
         else:
-            mend = f"Write each line as {separator.join(names)}."
-            problems.add(table.at(number), f"cannot read {line[:80]!r}", mend)
+            advice = f"Write each line as {separator.join(names)}."
+            problems.add(table.at(number), f"cannot read {line[:80]!r}", advice)
 
 
 def _cells(line: str, separator: str, count: int) -> list[str]:

@@ -14,7 +14,7 @@ from slowvid.utils.files import pathmgr
 
 from ..extras import require
 
-MEND_MASKS = "Restore these masks, or take their sentences out of the list."
+MASKS_ADVICE = "Restore these masks, or take their sentences out of the list."
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, SyntaxError, RuntimeError, zlib.error)
 
 

@@ -14,7 +14,7 @@ from ..extras import require
 from .clips import Still
 from .dataset import Referral, StoredDataset, first_present
 from .lists import read_json_object
-from .masks import MEND_MASKS, CocoMask
+from .masks import MASKS_ADVICE, CocoMask
 
 _PICTURES = ("images/mscoco/images/train2014", "images/train2014", "train2014")
 
@@ -46,7 +46,7 @@ class Refcoco(StoredDataset):
             image, annotation = images.get(ref["image_id"]), annotations.get(ref["ann_id"])
             if image is None or annotation is None:
                 lacking = f"no image {ref['image_id']} with the annotation {ref['ann_id']}"
-                problems.add(path, lacking, MEND_MASKS)
+                problems.add(path, lacking, MASKS_ADVICE)
                 continue
             size = image["height"], image["width"]
             mask = CocoMask(path, ref["ann_id"], annotation["segmentation"], *size)

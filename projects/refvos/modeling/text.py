@@ -144,14 +144,14 @@ def _bert_settings(source: str) -> dict[str, Any]:
 
 
 def _bert_tokenizer(transformers: Any, source: str, vocabulary_size: int) -> Any:
-    mend = "It needs the vocab.txt or tokenizer.json that belongs to the model."
+    advice = "It needs the vocab.txt or tokenizer.json that belongs to the model."
     hub = None if os.path.isdir(source) else hub_name(source)
     name, revision = (hub.repository, hub.revision) if hub else (source, None)
     try:
         tokenizer = transformers.BertTokenizer.from_pretrained(name, revision=revision or "main")
     except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"Cannot load the tokenizer of {source} ({error}). {mend}") from None
+        raise UserError(f"Cannot load the tokenizer of {source} ({error}). {advice}") from None
     # Without its files, transformers makes a tokenizer that knows only the special tokens.
     if not len(tokenizer.all_special_ids) < len(tokenizer) <= vocabulary_size:
-        raise UserError(f"The tokenizer of {source} has {len(tokenizer)} tokens. {mend}")
+        raise UserError(f"The tokenizer of {source} has {len(tokenizer)} tokens. {advice}")
     return tokenizer

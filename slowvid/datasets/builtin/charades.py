@@ -87,13 +87,13 @@ class Charades(ListedVideos):
         #: The model's class for each label.
         self._columns = {number: place_of[name] for number, name in classes.numbered.items()}
         first, last = min(self._columns, default=0), max(self._columns, default=0)
-        mend = f"By {classes.origin}, labels run from {first} to {last}."
+        advice = f"By {classes.origin}, labels run from {first} to {last}."
         for labels, where in self.frames.label_sets:
             if unknown := set(labels) - self._columns.keys():
-                problems.add(where, f"there is label {max(unknown)}", mend)
+                problems.add(where, f"there is label {max(unknown)}", advice)
         if split == "train" and largest < 0 and self.frames.label_sets:
-            mend = 'Write the classes of each frame in the fifth column, as in "3,7".'
-            problems.add(self.frames.label_sets[0][1], "no frame from here on has a label", mend)
+            advice = 'Write the classes of each frame in the fifth column, as in "3,7".'
+            problems.add(self.frames.label_sets[0][1], "no frame from here on has a label", advice)
         return [-1] * len(self.frames), names
 
     def open(self, index: int) -> ListedVideo:

@@ -55,10 +55,10 @@ class ListedVideos(Kinetics):
             examples = some_of(names[video] for video in missing)
             logger.warning(f"{path}: left out {len(missing)} missing: {examples}.")
         else:
-            mend = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_MISSING}"
+            advice = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_MISSING}"
             for video, image in missing.items():
                 what = f"there is no {os.path.abspath(image)}"
-                problems.add(f"{path}, video {names[video]}", what, mend)
+                problems.add(f"{path}, video {names[video]}", what, advice)
         raise_problems(problems)
         #: Each item's place in `frames`.
         self.videos = np.delete(np.arange(len(names)), list(missing))

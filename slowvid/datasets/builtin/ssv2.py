@@ -108,8 +108,8 @@ def _read_labels(path: str, classes: Mapping[str, int], problems: Problems) -> d
             case {"id": str(video) | int(video), "template": str(template)}:
                 label = numbers.get(_bare(template), -1)
                 if label < 0:
-                    mend = "Use the templates of the labels file."
-                    problems.add(where, f"{template!r} is not a class", mend)
+                    advice = "Use the templates of the labels file."
+                    problems.add(where, f"{template!r} is not a class", advice)
                 if labels.setdefault(str(video), label) != label:
                     problems.add(where, f"video {video} has two labels", "Give each video one.")
             case _:

@@ -76,30 +76,30 @@ class Catalog:
 
 
 def _class_indices(names: Sequence[str], labels: Any, count: int) -> np.ndarray:
-    mend = "A label is the place of a class in `class_names`, from 0, or -1 for none."
+    advice = "A label is the place of a class in `class_names`, from 0, or -1 for none."
     try:
         numbers = np.asarray(labels, np.float64)
     except (TypeError, ValueError) as error:
-        raise UserError(f"A Catalog's labels are not numbers: {error}. {mend}") from None
+        raise UserError(f"A Catalog's labels are not numbers: {error}. {advice}") from None
     if numbers.shape[:1] != (len(names),):
         raise UserError(f"A Catalog has {len(names)} videos, but {numbers.size} labels.")
     valid = (numbers == np.floor(numbers)) & (numbers >= -1) & (numbers < (count or 2**53))
     if not valid.all():
         first = tuple(np.argwhere(~valid)[0])
-        raise UserError(f"A Catalog gives {names[first[0]]} the label {numbers[first]:g}. {mend}")
+        raise UserError(f"A Catalog gives {names[first[0]]} the label {numbers[first]:g}. {advice}")
     return numbers.astype(np.int64)
 
 
 def _seconds(names: Sequence[str], spans: Any) -> np.ndarray | None:
     """Return N x 2 with infinity for a video's end, or None if all videos are whole."""
-    mend = "A span is a start from 0 and a later end, in seconds."
+    advice = "A span is a start from 0 and a later end, in seconds."
     try:
         if not isinstance(spans, np.ndarray):
             pairs = ((0, None) if span is None else span for span in spans)
             spans = [(start, math.inf if end is None else end) for start, end in pairs]
         times = np.array(spans, np.float64).reshape(len(names), 2)
     except (TypeError, ValueError):
-        raise UserError(f"A Catalog needs a span for each of its videos. {mend}") from None
+        raise UserError(f"A Catalog needs a span for each of its videos. {advice}") from None
     for row in np.flatnonzero(~((times[:, 0] >= 0) & (times[:, 0] < times[:, 1])))[:1]:
-        raise UserError(f"A Catalog gives {names[row]} the span {times[row].tolist()}. {mend}")
+        raise UserError(f"A Catalog gives {names[row]} the span {times[row].tolist()}. {advice}")
     return None if (times == (0, math.inf)).all() else times

@@ -56,8 +56,8 @@ class Classes:
                 continue
             if label not in explained:
                 explained[label] = self._explain(label, listing, suggest=len(explained) < 20)
-            what, mend = explained[label]
-            listing.label_problems.add(listing.at(row), f"{listing.names[row]} {what}", mend)
+            what, advice = explained[label]
+            listing.label_problems.add(listing.at(row), f"{listing.names[row]} {what}", advice)
         return indices
 
     def _explain(self, label: str, listing: Listing, suggest: bool) -> tuple[str, str]:
@@ -69,13 +69,13 @@ class Classes:
             return f"has label {label!r}, which is several labels", _ONE_LABEL
         numbers = sorted(self.numbered)
         if (number := whole_number(label)) is not None and numbers:
-            mend = f"By {self.origin}, labels run from {numbers[0]} to {numbers[-1]}."
+            advice = f"By {self.origin}, labels run from {numbers[0]} to {numbers[-1]}."
             if numbers[0] == 0 and number == len(numbers):
-                mend += (
+                advice += (
                     " If yours count from 1, subtract 1, or set MODEL.CLASS_NAMES to "
                     f"[1, ..., {number}]."
                 )
-            return f"has label {label}", mend
+            return f"has label {label}", advice
         hint = did_you_mean(label, self.names).strip() if suggest else ""
         what = f"has label {label!r}, which is not a class" + (f" ({hint})" if hint else "")
         if not self.names:

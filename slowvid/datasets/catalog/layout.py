@@ -208,7 +208,7 @@ class Layout:
             if self._split_folders.keys() - {"train"}:
                 return {}
             whole = self._read(self._list("train"), "train", "")
-            # A division would be saved, and outlast the mending of these.
+            # A division would be saved, and outlast the correction of these.
             if whole.row_problems or (training and whole.missing and not data.SKIP_MISSING):
                 return dict.fromkeys(SPLITS, whole)  # Loading any of them reports these.
             return divider.split_list(whole) if whole.names else {}

@@ -30,7 +30,7 @@ class Listing:
     """Rows from a list or from folders. Mistakes are kept in it, for the caller to report."""
 
     def __init__(
-        self, source: str, root: str, from_folders: bool = False, missing_mend: str = ""
+        self, source: str, root: str, from_folders: bool = False, missing_advice: str = ""
     ) -> None:
         self.source = source
         self.root = root
@@ -50,7 +50,7 @@ class Listing:
         self.label_problems = Problems()
         self.warnings: list[str] = []
         self._lines = array("i")
-        self._missing_mend = missing_mend
+        self._missing_advice = missing_advice
 
     def code(self, label: str) -> int:
         return self.label_codes.setdefault(tidy(label), len(self.label_codes))
@@ -67,7 +67,7 @@ class Listing:
         problems = Problems()
         for row in self.missing:
             what = f"there is no {resolve(self.root, self.names[row])}"
-            problems.add(self.at(row), what, self._missing_mend)
+            problems.add(self.at(row), what, self._missing_advice)
         return problems
 
     @property
@@ -77,7 +77,7 @@ class Listing:
 
     def part(self, rows: Iterable[int]) -> "Listing":
         """Return some of the rows. They keep the whole list's labels and mistakes."""
-        part = Listing(self.source, self.root, self.from_folders, self._missing_mend)
+        part = Listing(self.source, self.root, self.from_folders, self._missing_advice)
         part.label_codes, part.blanks_part_labels = dict(self.label_codes), self.blanks_part_labels
         part.row_problems, part.label_problems = (
             self.row_problems,

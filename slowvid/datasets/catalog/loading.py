@@ -29,7 +29,7 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
     classes = _find_classes(cfg, layout, listing) if labelled else None
     labels = classes.label_rows(listing) if classes else np.full(len(listing.names), -1)
     if any(problems := _problems(cfg, listing, labelled)):
-        # Report on the other lists too, so that one round of mending is enough.
+        # Report on the other lists too, so that one round of corrections is enough.
         for other in _other_splits(cfg, layout, split).values():
             if other.source != listing.source:
                 if classes:

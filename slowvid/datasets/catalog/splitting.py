@@ -74,8 +74,8 @@ class Divider(NamedTuple):
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
         splits, warnings = self._assign(root, root, names, class_of)
         present = set(names)
-        mend = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
-        listings = {split: Listing(root, root, True, mend) for split in SPLITS}
+        advice = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
+        listings = {split: Listing(root, root, True, advice) for split in SPLITS}
         for split, listing in listings.items():
             for name in splits[split]:
                 listing.add(name, class_of(name), exists=name in present)

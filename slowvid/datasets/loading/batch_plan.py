@@ -21,7 +21,7 @@ class Draw(NamedTuple):
     samples_before: int  # In the whole run.
 
 
-class Timeline:
+class BatchPlan:
     """The steps of a run. It depends on the global batch size, and not on the number of ranks.
 
     `lengths` has each set's samples per pass. `workflow` repeats (set, steps) entries; with it,

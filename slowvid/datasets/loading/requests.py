@@ -1,4 +1,4 @@
-"""Dealing samples to ranks."""
+"""Assigning samples to ranks."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ def eval_items(
 def eval_requests(
     items: Sequence[int], batch_size: int, rank: int, world_size: int
 ) -> Iterator[Request]:
-    """Deal whole items to ranks without padding: ranks may get unequal numbers, or none."""
+    """Assign whole items to ranks without padding: ranks may get unequal numbers, or none."""
     mine = list(items[rank::world_size])
     for start in range(0, len(mine), batch_size):
         ids = mine[start : start + batch_size]

@@ -149,7 +149,7 @@ def whole_number(cell: str) -> int | None:
 
 
 class Problems:
-    """Mistakes to report together: a few examples of each kind, and then how to mend it."""
+    """Mistakes to report together: a few examples of each kind, and then how to fix it."""
 
     def __init__(self) -> None:
         self._examples: dict[str, list[str]] = {}
@@ -160,16 +160,16 @@ class Problems:
 
     def __str__(self) -> str:
         lines = []
-        for mend, examples in self._examples.items():
-            unshown = self._counts[mend] - len(examples)
-            lines += [*examples, *([f"... and {unshown} more."] if unshown else []), mend]
+        for advice, examples in self._examples.items():
+            unshown = self._counts[advice] - len(examples)
+            lines += [*examples, *([f"... and {unshown} more."] if unshown else []), advice]
         return "\n".join(lines)
 
-    def add(self, where: str, what: str, mend: str) -> None:
-        """Problems with the same `mend` are of one kind."""
-        self._counts[mend] += 1
-        if self._counts[mend] <= _EXAMPLES_SHOWN:
-            self._examples.setdefault(mend, []).append(without_secrets(f"{where}: {what}."))
+    def add(self, where: str, what: str, advice: str) -> None:
+        """Problems with the same `advice` are of one kind."""
+        self._counts[advice] += 1
+        if self._counts[advice] <= _EXAMPLES_SHOWN:
+            self._examples.setdefault(advice, []).append(without_secrets(f"{where}: {what}."))
 
 
 def raise_problems(*reports: Problems) -> None:

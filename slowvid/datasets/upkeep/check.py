@@ -203,7 +203,7 @@ def _summary(split: str, dataset: Kinetics, rows: Sequence[Facts | Failure]) -> 
             timing.num_frames < int(dataset.sampler.span(timing)) for timing in timings
         ),
         "at a variable frame rate": sum(timing.onsets is not None for timing in timings),
-        "decoded in full by each worker before its first clip; `slowvid prepare` mends that": sum(
+        "decoded in full by each worker before its first clip; `slowvid prepare` fixes that": sum(
             facts.sequential for facts in good
         ),
     }

@@ -29,9 +29,9 @@ _FROM_GLOO = re.compile("gloo|pair closure|by peer", re.IGNORECASE)
 def check_gpus(wanted: int) -> None:
     found = torch.cuda.device_count() if wanted else 0
     if wanted > found:
-        mend = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
+        keys = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
         raise UserError(
-            f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {mend} to the command."
+            f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {keys} to the command."
         )
 
 

@@ -56,7 +56,7 @@ class Run:
 
     hooks: Sequence[Hook]
     stop: StopRequest
-    nets: Nets = field(default_factory=dict)  # Bare.
+    nets: Nets = field(default_factory=dict)  # Without DDP's wrapper.
     step: int = 0  # Optimizer steps taken.
     samples_seen: int = 0
     epoch: int = 0  # Of the last step, from 1.

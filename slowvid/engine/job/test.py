@@ -83,7 +83,7 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
     if skipped and not cfg.TEST.ALLOW_SKIPPED:
         raise UserError(
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
-            f"{some_of(skipped)}. Mend or unlist them, or set TEST.ALLOW_SKIPPED True."
+            f"{some_of(skipped)}. Repair or unlist them, or set TEST.ALLOW_SKIPPED True."
         )
 
 

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
 
 
 class Objective:
-    """Each method takes the bare network that `ContrastiveModel` builds for it as `model`."""
+    """Each method takes the unwrapped network that `ContrastiveModel` builds for it as `model`."""
 
     #: The fewest views that a pass can learn from.
     views_in_a_pass = 2

@@ -61,11 +61,11 @@ class Contrastive(Task):
         return {"model": model}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
-        if bank := bare(nets).knn_mem:
+        if bank := unwrapped(nets).knn_mem:
             bank.reset(min(*map(len, training_sets.values()), self.cfg.CONTRASTIVE.LENGTH))
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
-        self.objective.before_step(bare(nets), clock)
+        self.objective.before_step(unwrapped(nets), clock)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         clips, pictures = self.augmented_views(batch)
@@ -74,10 +74,10 @@ class Contrastive(Task):
         return Output(self.learn(nets, batch, step, views, passes), pictures=pictures)
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
-        self.objective.after_step(bare(nets), clock)
+        self.objective.after_step(unwrapped(nets), clock)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        cfg, model, frames = self.cfg, bare(nets), batch["frames"]
+        cfg, model, frames = self.cfg, unwrapped(nets), batch["frames"]
         views = over_views(lambda x: model(self.pathways(normalize_clips(x, cfg))), frames, cfg)
         values = {"embeddings": unit(views.mean(1))}
         if model.knn_mem:
@@ -88,7 +88,7 @@ class Contrastive(Task):
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
         """The encoder's features, which transfer better than those of its projection head."""
         pathways = self.pathways(normalize_clips(clips, self.cfg))
-        return bare({"model": net}).backbone.features(pathways).float()
+        return unwrapped({"model": net}).backbone.features(pathways).float()
 
     def metrics(self, split: str) -> list[Metric]:
         if split == "train":
@@ -119,7 +119,7 @@ class Contrastive(Task):
         passes: Sequence[Sequence[int]],
     ) -> dict[str, Tensor]:
         """Back-propagate each pass over some of the views, update the memories, return scalars."""
-        model, objective = bare(nets), self.objective
+        model, objective = unwrapped(nets), self.objective
         learns = torch.is_grad_enabled() and objective.learns(step.clock)
         learns = learns and any(parameter.requires_grad for parameter in model.parameters())
         keys = objective.keys(model, views)
@@ -144,6 +144,6 @@ class Contrastive(Task):
         return scalars
 
 
-def bare(nets: Nets) -> Embedder:
+def unwrapped(nets: Nets) -> Embedder:
     """Return the main network without its wrappers, for its buffers and its key encoder."""
     return next(module for module in nets["model"].modules() if isinstance(module, Embedder))

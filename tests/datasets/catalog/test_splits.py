@@ -83,7 +83,7 @@ def test_a_lists_division_outlasts_edits_and_moves(data, other_machine, caplog):
     assert all(set(old) < set(new) for old, new in zip(before, after, strict=True))
 
 
-def test_no_division_is_saved_of_a_list_that_needs_mending(data):
+def test_no_division_is_saved_of_a_list_that_needs_correcting(data):
     write_list(data)
     os.remove(data.folder / "v/3.mp4")
     assert "line 4: there is no" in data.error()

@@ -91,8 +91,8 @@ def read_exclusions(path: str, problems: Problems) -> set[tuple[str, float]]:
             video, second = cells
             excluded.add((video, _finite(second)))
         except ValueError:
-            mend = "An excluded key frame is a line of video and second, as in `abc,0913`."
-            problems.add(table.at(line), f"{', '.join(cells)[:80]!r} is no key frame", mend)
+            advice = "An excluded key frame is a line of video and second, as in `abc,0913`."
+            problems.add(table.at(line), f"{', '.join(cells)[:80]!r} is no key frame", advice)
     return excluded
 
 

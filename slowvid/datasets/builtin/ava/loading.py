@@ -105,9 +105,9 @@ class AvaSplit:
             if not is_local(path) or os.path.isfile(path):
                 paths.append(os.path.abspath(path) if is_local(path) else path)
                 continue
-            mend = f"Set AVA.{folder_key}, or name your own files."
-            mend += ' If you have no such file, set its key to "".' * (key in _OPTIONAL_FILES)
-            self._problems.add(f"AVA.{key}", f"there is no {os.path.abspath(path)}", mend)
+            advice = f"Set AVA.{folder_key}, or name your own files."
+            advice += ' If you have no such file, set its key to "".' * (key in _OPTIONAL_FILES)
+            self._problems.add(f"AVA.{key}", f"there is no {os.path.abspath(path)}", advice)
         return paths
 
     def _find_classes(self, files: Sequence[BoxFile]) -> list[str]:
@@ -116,25 +116,25 @@ class AvaSplit:
         count = model.NUM_CLASSES or len(model.CLASS_NAMES)
         count = count or min(max([0, *self._named, *seen]), MAX_CLASSES_FROM_DATA)
         more = "add to MODEL.CLASS_NAMES" if model.CLASS_NAMES else "raise MODEL.NUM_CLASSES"
-        mend = f"Action ids run from 1 to {count}. For more, {more}."
+        advice = f"Action ids run from 1 to {count}. For more, {more}."
         for action in self._named:
             if action > count:
-                self._problems.add("AVA.LABEL_MAP_FILE", f"it has action {action}", mend)
+                self._problems.add("AVA.LABEL_MAP_FILE", f"it has action {action}", advice)
         for file in files:
             for row in np.flatnonzero(file.actions > count):
-                self._problems.add(file.at(row), f"the action is {file.actions[row]}", mend)
+                self._problems.add(file.at(row), f"the action is {file.actions[row]}", advice)
         if self._split == "train" and files and not any(seen):
-            mend = "Write each box's action, from 1, in the seventh column."
-            self._problems.add(files[0].path, "no training box has an action", mend)
+            advice = "Write each box's action, from 1, in the seventh column."
+            self._problems.add(files[0].path, "no training box has an action", advice)
         names = [self._named.get(action, str(action)) for action in range(1, count + 1)]
         given = [str(name) for name in model.CLASS_NAMES]
         # Detections are written by id, so classes in another order cannot simply be matched.
-        mend = "Number the actions as the model does, in the label map and the boxes."
+        advice = "Number the actions as the model does, in the label map and the boxes."
         for action, name in enumerate(given, start=1):
             ours = self._named.get(action, name)
             if name != ours and (whole_number(name) is None or ours in given):
                 what = f"action {action} is {ours!r}, but the model's is {name!r}"
-                self._problems.add("AVA.LABEL_MAP_FILE", f"{what} (MODEL.CLASS_NAMES)", mend)
+                self._problems.add("AVA.LABEL_MAP_FILE", f"{what} (MODEL.CLASS_NAMES)", advice)
         return given or names
 
     def _find_videos(self, files: Sequence[BoxFile]) -> dict[str, int]:
@@ -151,8 +151,8 @@ class AvaSplit:
                     what = f"video {name} is in no frame list" + f" ({hint})" * bool(hint)
                     absent[name] = file.at(row), what, f"List its frames. {SKIP_MISSING}"
                 elif image := self.frames.missing_image(listed[name]):
-                    mend = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_MISSING}"
-                    absent[name] = f"Video {name}", f"there is no {os.path.abspath(image)}", mend
+                    advice = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_MISSING}"
+                    absent[name] = f"Video {name}", f"there is no {os.path.abspath(image)}", advice
                 else:
                     found[name] = listed[name]
         if not (self._cfg.DATA.SKIP_MISSING and found):
@@ -171,8 +171,8 @@ class AvaSplit:
             for files in (self._truths, self._inputs)
         )
         for name in [] if truth.empty else sorted(self.videos.keys() - annotated):
-            mend = "Take out its predicted boxes. If nobody is in it, add lines of `video,second`."
-            self._problems.add(truth.path, f"video {name} is not in it", mend)
+            advice = "Take out its predicted boxes. If nobody is in it, add `video,second` lines."
+            self._problems.add(truth.path, f"video {name} is not in it", advice)
         if searched and (missed := sorted((self.videos.keys() & annotated) - searched)):
             logger.warning(f"No box is predicted in {some_of(missed)}: all true ones are missed.")
 
@@ -181,7 +181,7 @@ class AvaSplit:
         known = [self.frames.lengths[self.videos[n]] if n in self.videos else 0 for n in file.names]
         lengths = np.array(known, np.int64)[file.videos]
         frames = np.round((file.seconds - start) * fps)
-        mend = (
+        advice = (
             f"Frames are taken to be {fps:g} a second (AVA.FPS), from second {start:g} "
             "(AVA.START_SECOND). Set these to fit your data, or list the missing frames."
         )
@@ -191,14 +191,14 @@ class AvaSplit:
                 f"second {file.seconds[row]:g} is outside {file.names[file.videos[row]]}, whose "
                 f"{lengths[row]} frames span seconds {start:g} to {start + lengths[row] / fps:g}"
             )
-            self._problems.add(file.at(row), what, mend)
+            self._problems.add(file.at(row), what, advice)
 
 
 def load_split(cfg: CfgNode, split: str) -> AvaSplit:
     problems = Problems()
     loaded = AvaSplit(cfg, split, problems)
     if problems and split == "train" and (cfg.TRAIN.EVAL_PERIOD or cfg.TEST.ENABLE):
-        # Report on the other files too, so that one round of mending is enough.
+        # Report on the other files too, so that one round of corrections is enough.
         cfg = cfg.clone()
         cfg.AVA.LABEL_MAP_FILE, cfg.MODEL.NUM_CLASSES = "", len(loaded.class_names)
         AvaSplit(cfg, "test", problems)

@@ -62,7 +62,7 @@ _TIMES = (
 
 
 class BadRow(Exception):
-    """Holds what is wrong and how to mend it."""
+    """Holds what is wrong and how to fix it."""
 
 
 def list_header(table: Table, separators: Sequence[str]) -> Header | None:

@@ -43,7 +43,7 @@ class HmdbList:
 
     def read(self, roots: Sequence[str], split: str = "") -> Listing:
         root = max(roots, key=lambda root: sum(os.path.isdir(f"{root}/{c}") for c in self._files))
-        listing, finder = Listing(self._pattern, root, missing_mend=MISSING), Finder(root)
+        listing, finder = Listing(self._pattern, root, missing_advice=MISSING), Finder(root)
         for label, file in self._files.items():
             table = Table(file)
             for line, text in table.lines():

@@ -29,7 +29,7 @@ from slowvid.datasets.tables.table import SEPARATORS, JsonLines, Table, split_ce
 from slowvid.utils.files import is_local
 
 MISSING = (
-    "Mend the paths, say where they start with DATA.PATH_PREFIX, or leave these videos out with "
+    "Correct the paths, say where they start with DATA.PATH_PREFIX, or leave these videos out with "
     "DATA.SKIP_MISSING True."
 )
 _ROWS_TO_CHOOSE_ROOT = 200
@@ -65,8 +65,8 @@ class VideoList:
         """Read the rows marked `split`, or all, from whichever of `roots` holds most of them."""
         reader, found = self._reader(roots, split)
         header, at = reader.header, self._table.at
-        mend = MISSING if header or found else f"{reader.form}\n{MISSING}"
-        listing = Listing(self.path, reader.root, missing_mend=mend)
+        advice = MISSING if header or found else f"{reader.form}\n{MISSING}"
+        listing = Listing(self.path, reader.root, missing_advice=advice)
         has_spans = bool(header and "start" in header.places)
         listing.blanks_part_labels = self._blanks_part_labels(reader)
         line_of_width: dict[int, int] = {}
