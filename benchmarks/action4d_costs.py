@@ -1,21 +1,18 @@
 """What Action4D costs at full size, on the CPU. Set OMP_NUM_THREADS=1 for steady CPU times.
 
-    python benchmarks/action4d_costs.py step|online|loader ...
+    python benchmarks/action4d_costs.py step|online ...
 
 step    one optimizer step of the published recipe at batch 1, through the engine
 online  online recognition against running each window apart
-loader  memory and time of the data set, as its archive and list grow tenfold
 """
 
 import argparse
 import io
 import json
-import multiprocessing
 import resource
 import tarfile
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +23,6 @@ from slowvid.projects.action4d import OnlineRecognizer
 from slowvid.projects.action4d.data.figures import Scene
 
 from slowvid.config import CfgNode, load_config
-from slowvid.datasets import SampleKey, build_dataset
 from slowvid.engine import run_job
 from slowvid.models import build_model
 
@@ -106,32 +102,8 @@ def online(folder: str) -> None:
     print(compare_online("action4d", length=32, sampled=1, rounds=1), flush=True)
 
 
-def read_windows(cfg: CfgNode, samples: int = 20) -> str:
-    before, start = psutil.Process().memory_info().rss, time.process_time()
-    dataset = build_dataset(cfg, "train")
-    indexed = time.process_time()
-    for index in np.linspace(0, len(dataset) - 1, samples, dtype=int):
-        dataset[SampleKey(int(index))]
-    reading = (time.process_time() - indexed) / samples
-    grown = (peak_memory() - before) / MB
-    return f"{indexed - start:.1f} | {1e3 * reading:.0f} | {grown:.0f}"
-
-
-def loader(folder: str) -> None:
-    cfg = recipe(folder)
-    frames = figure(cfg.ACTION4D.GRID, 5)
-    print("| Frames | Archive, MB | Indexing, CPU s | A training window, ms | Peak growth, MB |")
-    print("|---|---|---|---|---|")
-    for count in (2_000, 20_000):
-        write_data(folder, frames, count)
-        size = Path(folder, "train.tar").stat().st_size / MB
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh_process:
-            cells = fresh_process.submit(read_windows, cfg).result()
-        print(f"| {count:,} | {size:,.0f} | {cells} |", flush=True)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (step, online, loader)}
+    parts = {part.__name__: part for part in (step, online)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:

@@ -74,12 +74,12 @@ def steps(cfg, task, sets, kernels):
     feed = Feed(cfg, task, sets, CPU)
     stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU))
     batches = feed.batches(0)
-    for step in range(feed.timeline.first_step(2)):
+    for step in range(feed.plan.first_step(2)):
         start = time.process_time()
         parts = next(batches).parts
         loaded = time.process_time()
         with kernels():
-            stepper.compute_gradients(parts, feed.timeline.clock(step))
+            stepper.compute_gradients(parts, feed.plan.clock(step))
             stepper.update_weights()
         yield loaded - start, time.process_time() - loaded
 
@@ -88,7 +88,8 @@ def main():
     args = config_parser("", __doc__).parse_intermixed_args()
     cfg = load_config(args.cfg, [*args.overrides, "TRAIN.NUM_WORKERS", 0, "SOLVER.MAX_EPOCH", 2])
     torch.set_num_threads(1)
-    ours = steps(cfg, Classification(cfg), build_sets(cfg, "train"), contextlib.nullcontext)
+    cfg, sets = build_sets(cfg, "train")
+    ours = steps(cfg, Classification(cfg), sets, contextlib.nullcontext)
     plain = steps(cfg, OnFloatClips(cfg), {"": WholeWindow(cfg, "train")}, plain_kernels)
     epochs = np.split(np.array(list(zip(plain, ours, strict=True))), 2)
     for title, times in zip(("First epoch", "With the index warm"), epochs, strict=True):

@@ -20,7 +20,6 @@ from slowvid.engine import Hook, run_job
 from slowvid.engine.hooks.base import Run
 from slowvid.models import freeze_norms
 from slowvid.tasks import build_task
-from slowvid.tasks.clips import normalize_clips
 from slowvid.utils.seeding import seed_all
 
 # fmt: off
@@ -49,7 +48,7 @@ def distances(cfg: CfgNode) -> dict[str, float]:
     load_strict(encoder.eval(), saved["model_state"], path)
     videos = task.build_dataset(cfg, "val")
     frames = torch.cat([videos[SampleKey(index)]["frames"] for index in range(len(videos))])
-    clips = normalize_clips(frames, cfg)
+    clips = task.pipeline.normalize(frames)
     whole = encoder(task.pathways(clips))
 
     def moved(scores: torch.Tensor) -> torch.Tensor:

@@ -48,15 +48,15 @@ class Work:
         return self.dataset[SampleKey(self.paths.index(path))]["frames"]
 
     def cold(self, path, seed):
-        kept = INDEX_CACHE.entries, INDEX_CACHE.nbytes
+        kept = INDEX_CACHE.entries
         INDEX_CACHE.clear()
         self.warm(path, seed)
-        INDEX_CACHE.entries, INDEX_CACHE.nbytes = kept
+        INDEX_CACHE.entries = kept
 
     def training_clip(self, decoder, path, seed):
         torch.default_generator.manual_seed(seed)
-        rule = self.dataset.training_crop
-        indices = self.dataset.sampler.random(self.timings[path]).tolist()
+        rule = self.dataset.pipeline.training_crop
+        indices = self.dataset.pipeline.sampler.random(self.timings[path]).tolist()
         short_side = transforms.random_short_side(rule.scales)
         size = transforms.short_side_size(*self.sizes[path], short_side)
         clip = decoder(path, indices, size)
@@ -64,26 +64,26 @@ class Work:
 
     def cropped_by_torchcodec(self, path, seed):
         torch.default_generator.manual_seed(seed)
-        rule = self.dataset.training_crop
-        indices = self.dataset.sampler.random(self.timings[path]).tolist()
+        rule = self.dataset.pipeline.training_crop
+        indices = self.dataset.pipeline.sampler.random(self.timings[path]).tolist()
         box = rule.box(*self.sizes[path])
         return rule.finish(torchcodec_cropping(path, indices, (box.height, box.width)))
 
     def views_apart(self, decoder, path, seed):
-        clips = self.dataset.sampler.spread(self.timings[path], 10).tolist()
+        clips = self.dataset.pipeline.sampler.spread(self.timings[path], 10).tolist()
         views = [
             self._crops(decoder, path, indices)[crop] for indices in clips for crop in range(3)
         ]
         return torch.stack(views)
 
     def views_together(self, decoder, path, seed):
-        clips = torch.from_numpy(self.dataset.sampler.spread(self.timings[path], 10))
+        clips = torch.from_numpy(self.dataset.pipeline.sampler.spread(self.timings[path], 10))
         distinct, places = clips.unique(return_inverse=True)
         crops = self._crops(decoder, path, distinct.tolist())
         return torch.stack([crop[clip] for clip in places for crop in crops])
 
     def _crops(self, decoder, path, indices):
-        side = self.dataset.view_rule.size
+        side = self.dataset.pipeline.views.size
         clip = decoder(path, indices, transforms.short_side_size(*self.sizes[path], side))
         clip = transforms.resize_short_side(clip, side)
         boxes = transforms.spread_boxes(*clip.shape[1:3], side, 3)

@@ -23,7 +23,6 @@ from slowvid.config import CfgNode, load_config
 from slowvid.datasets import SampleKey
 from slowvid.engine import run_job
 from slowvid.tasks import Contrastive
-from slowvid.tasks.clips import normalize_clips
 
 DEMOS = [
     *(f"configs/demo/{name}.yaml" for name in ("moco", "simclr", "byol", "swav")),
@@ -40,7 +39,7 @@ def centre_clips(cfg: CfgNode, split: str) -> tuple[torch.Tensor, np.ndarray]:
     videos.split = "val"
     samples = [videos[SampleKey(index)] for index in range(len(videos))]
     frames = torch.cat([sample["frames"] for sample in samples])
-    return normalize_clips(frames, cfg), np.array([sample["label"] for sample in samples])
+    return videos.pipeline.normalize(frames), np.array([sample["label"] for sample in samples])
 
 
 def train(config: str, folder: Path, overrides: list) -> tuple[CfgNode, dict]:

@@ -17,11 +17,11 @@ import torch
 from slowvid.cli import short_errors
 from slowvid.cli.arguments import config_parser
 from slowvid.config import load_config
+from slowvid.engine.bench import as_one_rank, time_step
 from slowvid.engine.cluster.membership import check_gpus
 from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.timing import as_one_rank, time_step
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import configure_device
 from slowvid.tasks import Classification, build_task
@@ -44,7 +44,7 @@ def first_batch(cfg, device):
         labels = torch.randint(cfg.MODEL.NUM_CLASSES, shape[:1], device=device)
         return {}, [{"frames": frames, "label": labels}] * parts
     cfg.TRAIN.NUM_WORKERS = 0
-    sets = build_sets(cfg, "train")
+    cfg, sets = build_sets(cfg, "train")
     return sets, next(Feed(cfg, build_task(cfg), sets, device).batches(0)).parts
 
 

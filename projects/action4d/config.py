@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slowvid.config import CfgNode
-from slowvid.config.defaults.models import are_whole
+from slowvid.config import CfgNode, are_whole, flatten, get_key
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
-from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "ACTION4D": {

@@ -7,13 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.loader import split_option
-from slowvid.datasets import DATASET_REGISTRY
+from slowvid.datasets import dataset_class
 from slowvid.meters import Metric
 from slowvid.models import MODEL_REGISTRY, build_model
-from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
-from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
-from slowvid.utils.plugins import lookup
+from slowvid.tasks import (
+    CROSS_ENTROPY_KEYS,
+    TASK_REGISTRY,
+    Batch,
+    CrossEntropy,
+    Nets,
+    Output,
+    Step,
+    Task,
+    build_cross_entropy,
+)
 
 from .data.recordings import Action4dRecordings
 from .data.volumes import unpack
@@ -90,5 +97,5 @@ class VoxelActions(Task):
 
 
 def _has_recordings(cfg: CfgNode, split: str) -> bool:
-    kind = lookup(DATASET_REGISTRY, split_option(cfg, split, "DATASET"), f"{split.upper()}.DATASET")
+    kind = dataset_class(cfg, split)
     return isinstance(kind, type) and issubclass(kind, Action4dRecordings)

@@ -1,8 +1,7 @@
 """Reading a trained network without a config."""
 
-from slowvid.checkpoint import load_strict, read_checkpoint
-from slowvid.checkpoint.weights import weights_in
-from slowvid.config.sources import text_settings
+from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
+from slowvid.config import values_in
 from slowvid.utils.errors import UserError
 
 from .model import Action4D
@@ -25,7 +24,6 @@ def load_model(path: str) -> Action4D:
         raise UserError(f"{path} holds no Action4D network. Give a checkpoint of this project.")
     model = Action4D(len(classifier), channels, classifier.shape[1])
     load_strict(model, weights, path)
-    for setting in text_settings(content["cfg"], path) if "format_version" in content else []:
-        if setting.key == "DATA.NUM_FRAMES":
-            model.window = int(setting.value)
+    saved = values_in(content["cfg"], path) if "format_version" in content else {}
+    model.window = int(saved.get("DATA.NUM_FRAMES", model.window))
     return model.eval()

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, flatten, get_key
 from slowvid.config.rules import at_least, between, finite, one_of
-from slowvid.config.schema import flatten, get_key
 
 from .data.flow_folder import METHODS
 from .modeling.resnet import DEPTHS, IMAGENET_WIDTH, STRIDE

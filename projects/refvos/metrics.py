@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from slowvid.meters import Metric, Table
-from slowvid.utils.types import Batch, Output
+from slowvid.tasks import Batch, Output
 
 # Makes an empty prediction of an empty mask score 1.
 _EPSILON = 1e-6

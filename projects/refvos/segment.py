@@ -11,10 +11,9 @@ from tqdm import tqdm
 
 from slowvid.cli import short_errors
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.datasets.writing import write_video
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr
+from slowvid.utils.files import pathmgr, require_writable
 from slowvid.utils.machine import choose_device
 
 from .canvas import overlay

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slowvid.meters import Metric
-from slowvid.models.build import with_configured_norms
+from slowvid.models import with_configured_norms
 from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
 
 from .canvas import overlay, restored_mask

@@ -1,14 +1,12 @@
 """Pretrained encoders, and trained networks out of checkpoints."""
 
+import itertools
 import logging
 
 import torchvision
 
-from slowvid.checkpoint import load_strict, read_checkpoint, read_weights
-from slowvid.checkpoint.weights import weights_in
-from slowvid.config import CfgNode
-from slowvid.config.loading import build_config
-from slowvid.config.sources import override_settings, text_settings
+from slowvid.checkpoint import load_strict, read_checkpoint, read_weights, weights_in
+from slowvid.config import CfgNode, default_config, values_in
 from slowvid.utils.errors import UserError
 
 from .modeling.model import ReferringSegmenter, build_segmenter
@@ -47,14 +45,13 @@ def load_model(path: str, bert_path: str = "") -> tuple[ReferringSegmenter, CfgN
     vocabulary.
     """
     content = read_checkpoint(path)
-    saved = text_settings(content["cfg"], path) if isinstance(content.get("cfg"), str) else []
-    if not (settings := [it for it in saved if it.key.startswith("REFVOS.MODEL.")]):
+    saved = values_in(content["cfg"], path) if isinstance(content.get("cfg"), str) else {}
+    if not (keys := {k: v for k, v in saved.items() if k.startswith("REFVOS.MODEL.")}):
         raise UserError(f"{path} is not a checkpoint of text-based segmentation (projects/refvos).")
-    settings += [it for it in saved if it.key == "REFVOS.DATA.BLANK_FLOW"]
-    if any(it.key == "TRAIN.DATASET" and it.text.lower() == "refcoco" for it in saved):
-        settings += override_settings(["REFVOS.DATA.BLANK_FLOW", True])
-    moved = ["REFVOS.MODEL.TEXT.BERT_PATH", bert_path] if bert_path else []
-    cfg = build_config([*settings, *override_settings(["PROJECTS", [__package__], *moved])])
+    is_of_stills = str(saved.get("TRAIN.DATASET")).lower() == "refcoco"
+    keys["REFVOS.DATA.BLANK_FLOW"] = is_of_stills or saved.get("REFVOS.DATA.BLANK_FLOW", False)
+    keys |= {"REFVOS.MODEL.TEXT.BERT_PATH": bert_path} if bert_path else {}
+    cfg = default_config(["PROJECTS", [__package__], *itertools.chain(*keys.items())])
     if bert_path and cfg.REFVOS.MODEL.TEXT.ENCODER != "bert":
         raise UserError(f"The network in {path} has no BERT, so it has no use for {bert_path}.")
     model = build_segmenter(cfg)

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slowvid.config import CfgNode
-from slowvid.config.defaults import recipes
-from slowvid.config.defaults.contrastive import num_views
-from slowvid.config.defaults.models import model_name
-from slowvid.config.defaults.run import task_name
+from slowvid.config import CfgNode, model_name, task_name
 from slowvid.config.rules import at_least, finite, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -53,12 +49,9 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
             "VideoMoCo needs MODEL.MODEL_NAME ContrastiveModel and CONTRASTIVE.TYPE moco. "
             "MODEL.ARCH names the encoder."
         )
-    if num_views(cfg) > 2 or cfg.CONTRASTIVE.MOCO_MULTI_VIEW_QUEUE:
+    views = cfg.DATA.TRAIN_CROP_NUM_TEMPORAL * cfg.DATA.TRAIN_CROP_NUM_SPATIAL
+    if views > 2 or cfg.CONTRASTIVE.MOCO_MULTI_VIEW_QUEUE:
         yield (
             "VideoMoCo takes one query and one key from a video. Let DATA.TRAIN_CROP_NUM_* give "
             "two views, and set CONTRASTIVE.MOCO_MULTI_VIEW_QUEUE False."
         )
-    # What the contrastive task would not act on, this one would not either.
-    plain = cfg.clone()
-    plain.TASK_NAME = "contrastive"
-    yield from sorted(set(recipes.check_config(plain)) - set(recipes.check_config(cfg)))

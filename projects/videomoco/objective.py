@@ -7,8 +7,7 @@ from torch import Tensor
 
 from slowvid.models.contrastive import MomentumEmbedder
 from slowvid.tasks import Clock
-from slowvid.tasks.contrastive.losses import Term, moco_loss
-from slowvid.tasks.contrastive.objectives import Moco, Pass
+from slowvid.tasks.contrastive import Moco, Pass, Term, moco_loss
 
 
 class FadingMoco(Moco):

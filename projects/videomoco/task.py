@@ -6,11 +6,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.weights import load_strict, weights_in
+from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
 from slowvid.tasks import TASK_REGISTRY, Batch, Contrastive, Nets, Output, Step
-from slowvid.tasks.contrastive.objectives import Objective
-from slowvid.tasks.contrastive.task import unwrapped
+from slowvid.tasks.contrastive import Objective, unwrapped
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import BufferSnapshot
 

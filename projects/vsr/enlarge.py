@@ -9,10 +9,9 @@ import torch
 from tqdm import tqdm
 
 from slowvid.cli import short_errors
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_pictures, write_video
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr
+from slowvid.utils.files import pathmgr, require_writable
 from slowvid.utils.machine import DEVICE_HELP, choose_device
 
 from .data.frames import open_clip

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from slowvid.meters import Metric, Table
-from slowvid.utils.types import Batch, Output
+from slowvid.tasks import Batch, Output
 
 SSIM_WINDOW = 11
 #: What a frame without any error counts as: one black frame would make every mean infinite.

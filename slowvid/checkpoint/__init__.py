@@ -1,6 +1,17 @@
 """Checkpoint files, and weights from other sources."""
 
 from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.weights import load_strict, read_weights
+from slowvid.checkpoint.layouts import IMAGENET_MEAN, IMAGENET_STD
+from slowvid.checkpoint.sources import hub_name, locate
+from slowvid.checkpoint.weights import load_strict, read_weights, weights_in
 
-__all__ = ["load_strict", "read_checkpoint", "read_weights"]
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "hub_name",
+    "load_strict",
+    "locate",
+    "read_checkpoint",
+    "read_weights",
+    "weights_in",
+]

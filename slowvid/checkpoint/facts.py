@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from slowvid.checkpoint.layouts import published_layout
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
@@ -90,11 +90,7 @@ class Facts:
         if firm and firm["DATA.TRAIN_CROP_SIZE"] != cfg.DATA.TRAIN_CROP_SIZE:
             firm |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
         usual = keys.select(self.values, (*keys.COLOUR_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
-        cfg = self._adopt(cfg, usual | firm, firm)
-        if not cfg.MODEL.CLASS_NAMES and cfg.MODEL.NUM_CLASSES in (0, len(self.class_names)):
-            cfg.MODEL.CLASS_NAMES = list(self.class_names)
-            cfg.MODEL.NUM_CLASSES = len(self.class_names)
-        return cfg
+        return with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:
         """Refuse a model that is built otherwise by keys that the file does not list."""

@@ -17,8 +17,8 @@ def main(argv: Sequence[str]) -> None:
     if len(args.checkpoints) < 2:
         parser.error("name two checkpoints or more")
 
-    from slowvid.datasets.upkeep.result_folder import require_writable
     from slowvid.inference.averaging import average
+    from slowvid.utils.files import require_writable
 
     require_writable(os.path.dirname(args.out))
     paths = average(args.checkpoints, args.out)

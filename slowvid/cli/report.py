@@ -26,8 +26,8 @@ def main(argv: Sequence[str]) -> None:
     if not args.mistakes and (args.opts or args.device):
         parser.error("--opts and --device are for showing mistakes")
 
-    from slowvid.datasets.upkeep.result_folder import require_writable
     from slowvid.report.page import write_report
+    from slowvid.utils.files import require_writable
 
     path = args.out or os.path.join(args.runs[0], "report.html")
     require_writable(os.path.dirname(path))

@@ -15,4 +15,8 @@ def video_parser(command: str, description: str | None) -> argparse.ArgumentPars
 
 
 def config_of(args: argparse.Namespace) -> CfgNode:
-    return config_for_set(load_config(args.cfg, args.overrides), args.set)
+    cfg = load_config(args.cfg, args.overrides)
+
+    from slowvid.models.spec import with_model_input
+
+    return config_for_set(with_model_input(cfg), args.set)

@@ -2,7 +2,34 @@
 
 from yacs.config import CfgNode
 
-from slowvid.config.loading import config_for_net, config_for_set, dump_config, load_config
-from slowvid.config.schema import optional
+from slowvid.config.defaults.models import are_whole, model_name
+from slowvid.config.defaults.run import task_name
+from slowvid.config.fingerprint import values_in
+from slowvid.config.loading import (
+    config_for_net,
+    config_for_set,
+    default_config,
+    dump_config,
+    load_config,
+    with_classes,
+    with_keys,
+)
+from slowvid.config.schema import flatten, get_key, optional
 
-__all__ = ["CfgNode", "config_for_net", "config_for_set", "dump_config", "load_config", "optional"]
+__all__ = [
+    "CfgNode",
+    "are_whole",
+    "config_for_net",
+    "config_for_set",
+    "default_config",
+    "dump_config",
+    "flatten",
+    "get_key",
+    "load_config",
+    "model_name",
+    "optional",
+    "task_name",
+    "values_in",
+    "with_classes",
+    "with_keys",
+]

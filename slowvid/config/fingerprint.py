@@ -5,11 +5,12 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from slowvid.config.defaults import models, mvit
 from slowvid.config.schema import flatten, plain
 from slowvid.config.sources import text_settings
 from slowvid.utils.errors import some_of, without_secrets
 
-MODEL_KEYS = ("MODEL", "RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT", "DETECTION")
+MODEL_KEYS = tuple(sorted({*models.CONFIG_DEFAULTS, *mvit.CONFIG_DEFAULTS} - {"DATA", "BN"}))
 TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL")
 COLOUR_KEYS = ("DATA.MEAN", "DATA.STD", "DATA.REVERSE_INPUT_CHANNEL", "AVA.BGR")
 INPUT_KEYS = (

@@ -11,7 +11,7 @@ from yacs.config import CfgNode
 
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
-from slowvid.config.defaults.models import model_name
+from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.fingerprint import shareable
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import Schema, flatten, get_key, plain, set_key
@@ -30,7 +30,6 @@ from slowvid.utils.plugins import import_plugin
 _NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
 _CODE_KEYS = ("PROJECTS", "METRICS", "HOOKS")
 _SHIPPED_PROJECT = re.compile(r"slowvid\.projects\.[a-z]\w*")
-_BUILT_IN_MODELS = ("resnet", "slowfast", "x3d", "mvit", "r3d18", "r2plus1d18", "contrastivemodel")
 
 
 def load_config(path: str | os.PathLike[str], overrides: Sequence[Any] = ()) -> CfgNode:
@@ -39,6 +38,11 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[Any] = ()) -> 
     It does not look at the hardware or the data. A mistake raises `UserError`.
     """
     return build_config(file_settings(find_config(os.fspath(path))) + override_settings(overrides))
+
+
+def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
+    """As `load_config`, without a file."""
+    return build_config(override_settings(overrides))
 
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
@@ -67,8 +71,24 @@ def with_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode
         try:
             _check(cfg, modules)
         except UserError as error:
-            raise UserError(f"With the values that {origin} was trained with: {error}") from None
+            raise UserError(f"With the values that come from {origin}: {error}") from None
     return cfg
+
+
+def with_keys(cfg: CfgNode, values: Mapping[str, Any]) -> CfgNode:
+    """Return a copy with these values by dotted key. A resolved config is never changed."""
+    result = cfg.clone()
+    for key, value in values.items():
+        set_key(result, key, copy.deepcopy(value))
+    return result
+
+
+def with_classes(cfg: CfgNode, names: Sequence[Any]) -> CfgNode:
+    """Return a copy with these classes, unless it names others or has another number of them."""
+    own, count = cfg.MODEL.CLASS_NAMES, cfg.MODEL.NUM_CLASSES
+    if not own and count in (0, len(names)):
+        own = [str(name) for name in names]
+    return with_keys(cfg, {"MODEL.CLASS_NAMES": own, "MODEL.NUM_CLASSES": count or len(own)})
 
 
 def users_keys(cfg: CfgNode) -> set[str]:
@@ -82,7 +102,7 @@ def _give_own_model_all_frames(cfg: CfgNode, settings: Sequence[Setting]) -> Non
     sources = [it.origin.rpartition(", line ")[0] for it in settings]
     last = {it.key: sources.index(source) for it, source in zip(settings, sources, strict=True)}
     is_inherited = last.get("MODEL.ARCH", -1) < last.get("MODEL.MODEL_NAME", 0)
-    if is_inherited and cfg.MODEL.ARCH == "slowfast" and model_name(cfg) not in _BUILT_IN_MODELS:
+    if is_inherited and cfg.MODEL.ARCH == "slowfast" and not is_chosen_by_arch(cfg):
         cfg.MODEL.ARCH = "single"
         record_as_default(cfg, ["MODEL.ARCH"])
 
@@ -117,12 +137,12 @@ def config_for_set(cfg: CfgNode, name: str) -> CfgNode:
     """Return a copy with the keys under `SETS.<name>` applied. The empty name changes nothing."""
     if name and name not in cfg.SETS:
         raise UserError(f"SETS has no set named {name!r}.{did_you_mean(name, cfg.SETS)}")
-    return _overridden(cfg, cfg.SETS[name] if name else {})
+    return with_keys(cfg, dict(flatten(cfg.SETS[name] if name else {})))
 
 
 def config_for_net(cfg: CfgNode, name: str) -> CfgNode:
     """Return a copy with the keys under `SOLVER.NETS.<name>` applied to `SOLVER`."""
-    return _overridden(cfg, cfg.SOLVER.NETS.get(name, {}), "SOLVER.")
+    return with_keys(cfg, dict(flatten(cfg.SOLVER.NETS.get(name, {}), "SOLVER.")))
 
 
 def dump_config(cfg: CfgNode) -> str:
@@ -150,13 +170,6 @@ def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:
             modules.append(import_plugin(name, f"{projects.origin}: PROJECTS"))
             schema.add(getattr(modules[-1], "CONFIG_DEFAULTS", {}))
     return schema, modules
-
-
-def _overridden(cfg: CfgNode, block: Mapping[str, Any], prefix: str = "") -> CfgNode:
-    result = cfg.clone()
-    for key, value in flatten(block, prefix):
-        set_key(result, key, copy.deepcopy(value))
-    return result
 
 
 def _inner_key(key: str) -> str:

@@ -8,7 +8,7 @@ from yacs.config import CfgNode
 
 from slowvid.config.schema import flatten, get_key
 
-__all__ = ["at_least", "between", "one_of"]
+__all__ = ["at_least", "between", "finite", "inside_output_dir", "one_of"]
 
 
 def one_of(cfg: CfgNode, key: str, choices: Collection[object]) -> Iterator[str]:

@@ -81,6 +81,15 @@ class Dataset:
         return digest.hexdigest()
 
 
+def summary(dataset: Dataset) -> str:
+    """Return a few words that tell a set from any other."""
+    return f"{len(dataset)} items, digest {dataset.fingerprint()[:12]}"
+
+
+def dataset_class(cfg: CfgNode, split: str) -> Any:
+    """Return the registry's entry that the config names for a split."""
+    return lookup(DATASET_REGISTRY, split_option(cfg, split, "DATASET"), f"{split.upper()}.DATASET")
+
+
 def build_dataset(cfg: CfgNode, split: str) -> Dataset:
-    name = split_option(cfg, split, "DATASET")
-    return lookup(DATASET_REGISTRY, name, f"{split.upper()}.DATASET")(cfg, split)
+    return dataset_class(cfg, split)(cfg, split)

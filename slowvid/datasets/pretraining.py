@@ -8,16 +8,15 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.loader import split_option
-from slowvid.datasets.base import DATASET_REGISTRY, Dataset, SampleKey
+from slowvid.datasets.base import Dataset, SampleKey, dataset_class
+from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.loading import named_classes
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import some_of
-from slowvid.utils.plugins import lookup
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ logger = logging.getLogger(__name__)
 class Views(Dataset):
     """Training samples whose `frames` hold each crop of the earliest clip, then of the next."""
 
-    def __init__(self, videos: Kinetics, clips: int, crops: int) -> None:
+    def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
         self.videos, self.clips, self.crops = videos, clips, crops
         self.repeats, self.class_names = videos.repeats, videos.class_names
 
@@ -45,16 +44,16 @@ class Views(Dataset):
         return self.videos.fingerprint()
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        videos = self.videos
+        videos, pipeline = self.videos, self.videos.pipeline
         video = videos.open(key.index)
         timing = video.timing()
-        indices = sorted(videos.sampler.random(timing).tolist() for _ in range(self.clips))
+        indices = sorted(pipeline.sampler.random(timing).tolist() for _ in range(self.clips))
         clips = video.read(np.concatenate(indices)).chunk(self.clips)  # One pass for them all.
-        views = [videos.training_crop(clip) for clip in clips for _ in range(self.crops)]
+        views = [pipeline.training_crop(clip) for clip in clips for _ in range(self.crops)]
         return {"frames": torch.stack(views), "label": videos.catalog.label(key.index)}
 
 
-class PartlyLabelled(Kinetics):
+class PartlyLabelled(VideoDataset):
     """A video without a label gets -1."""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
@@ -71,10 +70,10 @@ class PartlyLabelled(Kinetics):
 
 
 def build_views(cfg: CfgNode, split: str) -> Dataset:
-    """Build a split for pre-training. A data set that is no `Kinetics` makes its own views."""
-    kind = lookup(DATASET_REGISTRY, split_option(cfg, split, "DATASET"), f"{split.upper()}.DATASET")
+    """Build a split for pre-training. A data set that is no `VideoDataset` makes its own views."""
+    kind = dataset_class(cfg, split)
     videos = (PartlyLabelled if kind is Kinetics else kind)(cfg, split)
-    if split == "train" and isinstance(videos, Kinetics):
+    if split == "train" and isinstance(videos, VideoDataset):
         return Views(videos, cfg.DATA.TRAIN_CROP_NUM_TEMPORAL, cfg.DATA.TRAIN_CROP_NUM_SPATIAL)
     return videos
 

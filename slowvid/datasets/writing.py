@@ -22,6 +22,8 @@ from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write
 
+__all__ = ["CONTAINERS", "UncopyableSound", "write_pictures", "write_video"]
+
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 # A variable rate is kept to this fraction of the mean time between frames.
 _TICKS_PER_FRAME = 100

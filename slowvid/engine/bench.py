@@ -1,28 +1,33 @@
 """`slowvid bench`: whether the loader or the model limits a run, and what to change."""
 
+import itertools
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.timing import as_one_rank, time_loader, time_step
 from slowvid.models.precision import configure_device
+from slowvid.models.spec import with_model_input
 from slowvid.tasks import build_task
+from slowvid.utils.clock import Clock
+from slowvid.utils.types import Batch
 
 
 def measure(cfg: CfgNode, steps: int) -> tuple[float, float]:
     """Return the machine's samples per second from its loaders, and through its ranks' steps."""
-    ranks, cfg = procs_per_machine(cfg), as_one_rank(cfg)
+    ranks, cfg = procs_per_machine(cfg), as_one_rank(with_model_input(cfg))
     device = torch.device("cuda", 0) if cfg.NUM_GPUS else torch.device("cpu")
     if not cfg.NUM_GPUS:
         torch.set_num_threads(max(torch.get_num_threads() // ranks, 1))
-    sets, task = build_sets(cfg, "train"), build_task(cfg)
+    cfg, sets = build_sets(cfg, "train")
+    task = build_task(cfg)
     # Workers deliver in bursts, so time whole rounds of them, after the first.
     workers = max(cfg.TRAIN.NUM_WORKERS, 1)
     count = workers * max(math.ceil(steps / workers), 3)
@@ -54,3 +59,51 @@ def advise(cfg: CfgNode, loader: float, model: float, cores: int) -> Iterator[st
     if cfg.NUM_GPUS:
         untried |= {key: cfg[key] for key in ("CHANNELS_LAST", "CUDNN_BENCHMARK", "COMPILE")}
     yield from (f"- Try {key} True." for key, is_on in untried.items() if not is_on)
+
+
+def as_one_rank(cfg: CfgNode) -> CfgNode:
+    """Return a config for one process with one rank's batch, and all of the machine's workers."""
+    ranks = procs_per_machine(cfg)
+    return with_keys(
+        cfg,
+        {
+            "TRAIN.BATCH_SIZE": cfg.TRAIN.BATCH_SIZE // ranks,
+            "TRAIN.NUM_WORKERS": split_option(cfg, "train", "NUM_WORKERS") * ranks,
+            "NUM_GPUS": min(cfg.NUM_GPUS, 1),
+            **dict.fromkeys(("NUM_PROCS", "NUM_SHARDS", "BN.NUM_SYNC_DEVICES"), 1),
+        },
+    )
+
+
+def time_loader(feed: Feed, count: int, warm_up: int) -> tuple[float, Sequence[Batch]]:
+    """Return the seconds a batch takes when nothing else runs, and the last batch."""
+    # A short run is read again, so that there are enough batches.
+    batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())
+    with feed.loader:
+        seconds = _seconds_each(lambda: next(batches), count, warm_up)
+        return seconds, next(batches).parts
+
+
+def time_step(stepper: Stepper, parts: Sequence[Batch], count: int, warm_up: int = 3) -> float:
+    """Return the seconds an optimizer step takes on a batch that is already on the device."""
+    steps: Iterator[int] = itertools.count()
+
+    def step() -> None:
+        # Late in a long run, as methods do less while they warm up or keep modules frozen.
+        number = next(steps)
+        stepper.compute_gradients(parts, Clock(999_000 + number, 10**6, 999, 1000, number, 1000))
+        stepper.update_weights()
+
+    return _seconds_each(step, count, warm_up)
+
+
+def _seconds_each(action: Callable[[], object], count: int, warm_up: int) -> float:
+    def repeat(times: int) -> float:
+        for _ in range(times):
+            action()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = repeat(warm_up)
+    return (repeat(count) - start) / count

@@ -1,7 +1,8 @@
 """The best validation scores so far."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from slowvid.engine.evaluation import Evaluation
 from slowvid.utils.errors import UserError, did_you_mean
@@ -17,7 +18,7 @@ _STATEMENTS = {"lower_is_better": "min", "higher_is_better": "max"}
 
 
 class BestScores:
-    """`metric` is `field` of the first set, or `set/field`; empty to choose no checkpoint."""
+    """`metric` is `field` of the first set, or `set/field`; empty to choose none. A collective."""
 
     def __init__(self, metric: str, mode: str, sets: Sequence[Evaluation]) -> None:
         name, _, self.field = metric.rpartition("/")
@@ -33,7 +34,15 @@ class BestScores:
         }
         usual = {_USUAL_WORDS[it] for it in self.field.lower().split("_") if it in _USUAL_WORDS}
         self._modes = (self._stated or usual) if mode == "auto" else {mode}
-        self.lowest: dict[str, float] = {}  # Saved in checkpoints.
+        self.lowest: dict[str, float] = {}
+        #: What tells the deciding set's videos from any others.
+        self.judged_on = self.judge.digest() if self.judge else ""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.lowest}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.lowest = dict(state["best"])
 
     def check_field(self, fields: Record) -> None:
         """Refuse a name that cannot work, given the fields of a validation before training."""

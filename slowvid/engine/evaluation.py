@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-import os
 from typing import Any
 
 import numpy as np
 
+from slowvid.checkpoint.run_files import predictions_path
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
@@ -32,11 +32,6 @@ def build_metrics(task: Task, cfg: CfgNode, split: str) -> list[Metric]:
         if isinstance(metric, Metric):
             metric.configure(cfg)
     return metrics
-
-
-def predictions_path(output_dir: str, set_name: str) -> str:
-    suffix = f"_{set_name}" if set_name else ""
-    return os.path.join(output_dir, f"test_predictions{suffix}.csv")
 
 
 class Evaluation:

@@ -11,12 +11,12 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets import Dataset
+from slowvid.datasets.base import summary
 from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.curriculum import with_curriculum
-from slowvid.engine.job.sets import agreed_fingerprints
 from slowvid.solver.multigrid import build_plan
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du
@@ -35,7 +35,7 @@ class Feed:
         shuffle, drop_last = (split_option(cfg, "train", key) for key in ("SHUFFLE", "DROP_LAST"))
         lengths = [len(dataset) * dataset.repeats for dataset in datasets]
         self.num_items = sum(map(len, datasets))
-        self.timeline = BatchPlan(
+        self.plan = BatchPlan(
             [min(length, cfg.TRAIN.MAX_SAMPLES or length) for length in lengths],
             cfg.TRAIN.BATCH_SIZE * cfg.NUM_SHARDS,
             max_epochs=build_plan(cfg).num_epochs,
@@ -51,20 +51,26 @@ class Feed:
         self.loader = self._new_loader()
         #: What fixes the stream of samples, by the names that an error would give them.
         self.description = {
-            "the training list": "; ".join(agreed_fingerprints("train", sets).values()),
+            "the training list": "; ".join(map(summary, datasets)),
             "the number of samples in an epoch": sum(lengths),
-            "the global batch (TRAIN.BATCH_SIZE times NUM_SHARDS)": self.timeline.batch_size,
+            "the global batch (TRAIN.BATCH_SIZE times NUM_SHARDS)": self.plan.batch_size,
             "SHUFFLE": shuffle,
             "DROP_LAST": drop_last,
         }
 
     def batches(self, first_step: int) -> Iterator[Loaded]:
         """Yield a batch for each step to the end of the run."""
-        draws = map(self.timeline.draw, range(first_step, self.timeline.num_steps))
+        draws = map(self.plan.draw, range(first_step, self.plan.num_steps))
         for number, loaded in enumerate(self.loader.read(map(self._sampler.request, draws))):
             if number == 0:
                 logger.info(f"First batch: {_shapes(loaded.parts[0])}")
             yield loaded
+
+    def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, Loaded]]]:
+        """One stream serves all epochs, so workers read ahead across their ends."""
+        batches, steps = self.batches(first_step), range(first_step, self.plan.num_steps)
+        for _, clocks in itertools.groupby(map(self.plan.clock, steps), lambda it: it.epoch):
+            yield zip(clocks, batches, strict=False)
 
     @contextlib.contextmanager
     def batches_of_whole_epoch(self, clock: Clock, limit: int) -> Iterator[Iterator[Batch]]:
@@ -72,8 +78,8 @@ class Feed:
 
         Where sizes vary, only the smallest batches count: their clips are most like evaluation's.
         """
-        first = self.timeline.first_step(clock.epoch)
-        draws = [self.timeline.draw(first + step) for step in range(clock.steps_in_epoch)]
+        first = self.plan.first_step(clock.epoch)
+        draws = [self.plan.draw(first + step) for step in range(clock.steps_in_epoch)]
         smallest = min(draw.size for draw in draws)
         chosen = itertools.islice((draw for draw in draws if draw.size == smallest), limit)
         with self._new_loader() as loader:

@@ -25,7 +25,7 @@ _GIB = 2**30
 _LAGGING_SHARE, _LAGGING_SECONDS = 0.75, 0.1
 
 
-class TrainReports:
+class TrainLog:
     """Writes `train_iter` and `train_epoch` records, and keeps count of unreadable videos."""
 
     def __init__(

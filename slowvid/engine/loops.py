@@ -1,38 +1,56 @@
 """The two loops that every task runs through. They never read the config."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import torch
 
+from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import EvalProgress, Run
-from slowvid.engine.log_records import check_evaluation, log_eval_iteration
+from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iteration
+from slowvid.engine.step.agreement import Verdict
+from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import gather
 from slowvid.meters.tally import Tally
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
+from slowvid.utils.clock import Clock
 from slowvid.utils.signals import Stopped
-
-if TYPE_CHECKING:
-    from slowvid.engine.trainer import Trainer
+from slowvid.utils.types import Output
 
 
-def train_epoch(trainer: "Trainer") -> None:
-    """Take the steps from where the run stands to the end of the epoch, or of the run."""
-    run, stepper, meter = trainer.run, trainer.stepper, trainer.meter
-    for clock, loaded in meter.timed(trainer.batches_of_epoch()):
+class BetweenSteps(Protocol):
+    """What a run does around its steps. `Trainer` is the one that saves and validates."""
+
+    def completing(self, clock: Clock) -> AbstractContextManager[None]: ...
+    def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict: ...
+    def save_and_validate(self, clock: Clock, verdict: Verdict) -> None: ...
+
+
+def train_epoch(
+    run: Run,
+    batches: Iterable[tuple[Clock, Loaded]],
+    stepper: Stepper,
+    log: TrainLog,
+    between_steps: BetweenSteps,
+) -> None:
+    """Take a step on each batch."""
+    meter = log.meter
+    for clock, loaded in meter.timed(batches):
         outputs = stepper.compute_gradients(loaded.parts, clock)
-        with trainer.completing(clock):
+        with between_steps.completing(clock):
             norms = stepper.update_weights()
-            verdict = trainer.agree(clock, outputs)
+            verdict = between_steps.agree(clock, outputs)
             meter.note_unreadable(loaded.unreadable)
             for out, part, ids in zip(outputs, loaded.parts, loaded.ids, strict=True):
                 meter.update(out, part, ids, norms)
-            trainer.reports.after_step(clock, stepper.rates(clock))
+            log.after_step(clock, stepper.rates(clock))
         for hook in run.hooks:
             hook.after_step(run, clock, loaded.parts[-1], outputs[-1])
-        trainer.reports.check_unreadable()
-        trainer.save_and_validate(clock, verdict)
+        log.check_unreadable()
+        between_steps.save_and_validate(clock, verdict)
 
 
 @torch.no_grad()

@@ -1,28 +1,23 @@
-"""A training run: its parts, and what happens between steps."""
+"""A training run, and what happens between its steps: stopping, saving and validating."""
 
 import contextlib
-import itertools
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from slowvid.checkpoint.store import Kind
-from slowvid.config import CfgNode
-from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.best import BestScores
-from slowvid.engine.cluster.environment import how_to_resume
-from slowvid.engine.evaluation import Evaluation, build_metrics
+from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
-from slowvid.engine.job.provenance import Provenance
-from slowvid.engine.log_records import TrainReports, evaluation_fields
+from slowvid.engine.log_records import TrainLog, evaluation_fields
 from slowvid.engine.loops import eval_epoch, train_epoch
-from slowvid.engine.resume import RunState
+from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.agreement import Agreement, Verdict
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.stepper import Stepper
-from slowvid.meters.meter import Meter
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.seeding import seed_all
@@ -32,51 +27,38 @@ from slowvid.utils.types import Output
 logger = logging.getLogger(__name__)
 
 
+class Cadence(NamedTuple):
+    """How often a run validates and saves."""
+
+    validation: Period
+    checkpoint: Period
+    #: Between resume points.
+    seconds: float
+    #: The batches of precise batch norm before each validation or checkpoint; 0 for none.
+    precise_batches: int
+
+
+@dataclass
 class Trainer:
-    def __init__(
-        self,
-        cfg: CfgNode,
-        run: Run,
-        stepper: Stepper,
-        feed: Feed,
-        sets: Sequence[Evaluation],
-        provenance: Provenance,
-    ) -> None:
-        self.run, self.stepper, self.feed, self.validation_sets = run, stepper, feed, sets
-        self.timeline = feed.timeline
-        self.meter = Meter(build_metrics(stepper.task, cfg, "train"))
-        log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
-        self.reports = TrainReports(
-            run, self.meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE
-        )
-        train = cfg.TRAIN
-        self.best = BestScores(train.BEST_METRIC, train.BEST_MODE, sets)
-        self.state = RunState(self, cfg, feed.description, provenance)
-        self._agreement = Agreement(stepper.precision.device)
-        self._eval_period = Period(train.EVAL_PERIOD, train.EVAL_UNIT, train.EVAL_START)
-        self._checkpoint_period = Period(train.CHECKPOINT_PERIOD, train.CHECKPOINT_UNIT)
-        self._checkpoint_seconds = 60 * train.CHECKPOINT_MINUTES or float("inf")
-        self._precise_batches = cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0
-        self._how_to_resume = how_to_resume(cfg)
-        self._batches: Iterator[Loaded] = iter(())
-        self._resumed: Mapping[str, Any] = {}
+    run: Run
+    feed: Feed
+    stepper: Stepper
+    log: TrainLog
+    validation_sets: Sequence[Evaluation]
+    best: BestScores
+    resume_points: ResumePoints
+    cadence: Cadence
+    #: What to tell a user whose job is stopped.
+    how_to_resume: str
+
+    def __post_init__(self) -> None:
+        self._agreement = Agreement(self.stepper.precision.device)
         self._is_between_steps = True
 
-    def resume(self, path: str, content: Mapping[str, Any]) -> None:
-        self._advance_to(self.timeline.clock(self.state.restore(path, content) - 1))
-        self._resumed = content.get("resume", {})
-        logger.info(f"Resuming from {path}, after step {self.run.step}.")
-
-    def check_best_metric(self, has_worked: bool) -> None:
-        """Validate once, unrecorded, so that a metric that cannot work costs no training."""
-        if (judge := self.best.judge) and not has_worked:
-            with judge.loader:
-                total = eval_epoch(Run((), self.run.stop), judge, self.stepper.eval_nets)
-            self.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
-        self.best.check_direction()
-
-    def train(self) -> None:
+    def train(self, steps_taken: int, end: StepEnd) -> None:
         """Run to the end. After an error, save the last whole step if there is one."""
+        if steps_taken:
+            self._advance_to(self.feed.plan.clock(steps_taken - 1))
         for hook in self.run.hooks:
             hook.before_train(self.run)
         try:
@@ -84,21 +66,13 @@ class Trainer:
                 loaders.enter_context(self.feed.loader)
                 for evaluation in self.validation_sets:
                     loaders.enter_context(evaluation.loader)
-                self._finish_resumed_step()
-                self._batches = self.feed.batches(self.run.step)
-                while self.run.step < self.timeline.num_steps:
-                    train_epoch(self)
+                if steps_taken:
+                    self._finish_step(self.feed.plan.clock(steps_taken - 1), end)
+                for batches in self.feed.epochs(steps_taken):
+                    train_epoch(self.run, batches, self.stepper, self.log, self)
         except Exception:
             self._save_after_error()
             raise
-
-    def batches_of_epoch(self) -> Iterator[tuple[Clock, Loaded]]:
-        """One stream serves all epochs, so workers read ahead across their ends."""
-        for step in itertools.count(self.run.step):
-            clock = self.timeline.clock(step)
-            yield clock, next(self._batches)
-            if clock.ends_epoch or clock.ends_run:
-                return
 
     @contextlib.contextmanager
     def completing(self, clock: Clock) -> Iterator[None]:
@@ -109,23 +83,24 @@ class Trainer:
         self._is_between_steps = True
 
     def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict:
-        overdue = time.monotonic() - self.state.saved_at > self._checkpoint_seconds
+        overdue = time.monotonic() - self.resume_points.saved_at > self.cadence.seconds
         scalars = [out.scalars for out in outputs]
         return self._agreement.vote(clock, scalars, self.run.stop.signal, overdue)
 
-    def validation_due(self, clock: Clock) -> bool:
-        return bool(self.validation_sets) and (self._eval_period.ends_with(clock) or clock.ends_run)
+    def _validation_due(self, clock: Clock) -> bool:
+        is_due = self.cadence.validation.ends_with(clock) or clock.ends_run
+        return is_due and bool(self.validation_sets)
 
     def save_and_validate(self, clock: Clock, verdict: Verdict) -> None:
         """Every validation follows a save, so that a run stopped during it replays it."""
-        periodic = self._checkpoint_period.ends_with(clock) or clock.ends_run
-        validating = self.validation_due(clock)
+        periodic = self.cadence.checkpoint.ends_with(clock) or clock.ends_run
+        validating = self._validation_due(clock)
         if not (periodic or validating or verdict.save or verdict.signal):
             return
-        with self.meter.paused():
+        with self.log.meter.paused():
             with self.completing(clock):
                 signal = self._agreement.settle().signal or verdict.signal
-            if self._precise_batches and (periodic or validating):
+            if self.cadence.precise_batches and (periodic or validating):
                 # These statistics can take longer than a launcher waits after a signal.
                 self._save("resume", clock, signal, step_is_closed=False)
                 self._update_norm_statistics(clock)
@@ -135,9 +110,10 @@ class Trainer:
                 self._validate(clock)
 
     def _save(self, kind: Kind, clock: Clock, signal: int, step_is_closed: bool = True) -> None:
-        path = self.state.save(kind, clock, step_is_closed)
+        end = StepEnd(self._validation_due(clock), step_is_closed)
+        path = self.resume_points.save(kind, clock, end)
         if signal:
-            raise Stopped(signal, f"saved {path}. {self._how_to_resume}")
+            raise Stopped(signal, f"saved {path}. {self.how_to_resume}")
         if kind != "resume":
             logger.info(f"Saved {path}.")
 
@@ -147,32 +123,32 @@ class Trainer:
             fields = evaluation_fields(evaluation, total)
             self.run.emit("val_epoch", fields | self.best.least_errors(evaluation.name, fields))
             if self.best.is_new_best(evaluation.name, fields):
-                self.state.save_best(clock)
+                self.resume_points.save_best(clock, self.best.judged_on)
 
     def _update_norm_statistics(self, clock: Clock) -> None:
         stepper = self.stepper
         seed_all(stepper.seed, "precise norms", clock.step, du.get_rank())
-        with self.feed.batches_of_whole_epoch(clock, self._precise_batches) as batches:
+        with self.feed.batches_of_whole_epoch(clock, self.cadence.precise_batches) as batches:
             update_norm_statistics(
                 stepper.task, stepper.eval_nets, batches, clock, stepper.precision
             )
 
-    def _finish_resumed_step(self) -> None:
-        if self._resumed:
-            clock = self.timeline.clock(self.run.step - 1)
-            if not self._resumed["step_is_closed"]:
-                self.save_and_validate(clock, Verdict())
-            elif self._resumed["validation_due"]:
-                self._validate(clock)
+    def _finish_step(self, clock: Clock, end: StepEnd) -> None:
+        if not end.step_is_closed:
+            self.save_and_validate(clock, Verdict())
+        elif end.validation_due:
+            self._validate(clock)
 
     def _advance_to(self, clock: Clock) -> None:
         self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
-        self.run.samples_seen = self.timeline.samples_in(clock.step + 1)
+        self.run.samples_seen = self.feed.plan.samples_in(clock.step + 1)
 
     def _save_after_error(self) -> None:
-        if du.is_master() and self._is_between_steps and self.run.step > self.state.saved_step:
+        is_unsaved = self.run.step > self.resume_points.saved_step
+        if du.is_master() and self._is_between_steps and is_unsaved:
             try:
-                path = self.state.save_alone(self.timeline.clock(self.run.step - 1))
+                clock = self.feed.plan.clock(self.run.step - 1)
+                path = self.resume_points.save_alone(clock, StepEnd(step_is_closed=False))
                 logger.info(f"Saved the last whole step to {path}.")
             except Exception as error:  # The first error is the one to raise.
                 logger.warning(f"The last whole step could not be saved. {error}")

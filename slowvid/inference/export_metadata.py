@@ -7,7 +7,6 @@ from slowvid.datasets.builtin.charades import StrideSampler
 from slowvid.datasets.builtin.ssv2 import SegmentSampler
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.datasets.video_dataset import decoding_short_side
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
@@ -28,7 +27,7 @@ def metadata(trained: Trained, output: Quantity, takes_pathways: bool) -> str:
         "target_fps": cfg.DATA.TARGET_FPS,
         "num_clips": views.clips or 1,
         "clip_positions": _clip_positions(views),
-        "decoding_short_side": decoding_short_side(cfg),
+        "decoding_short_side": trained.pipeline.decoding_short_side,
         "decoding_resize": "bilinear_antialiased",
         "short_side": max(views.short_side, views.size),
         "resize": "bilinear",

@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable
 from typing import IO
 
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr
+from slowvid.utils.files import pathmgr, require_writable
 
 
 def require_replaceable(path: str, is_ours: Callable[[IO[bytes]], bool], command: str) -> None:

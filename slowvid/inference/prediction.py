@@ -10,14 +10,13 @@ from tqdm import tqdm
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
 from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.datasets.writing import CONTAINERS
 from slowvid.inference.captions import Captions
 from slowvid.inference.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
 from slowvid.inference.windows import WindowViews
 from slowvid.utils.errors import DecodeError, UserError, without_secrets
-from slowvid.utils.files import PARTIAL_SUFFIX
+from slowvid.utils.files import PARTIAL_SUFFIX, require_writable
 
 logger = logging.getLogger(__name__)
 

@@ -13,23 +13,24 @@ from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
-from slowvid.config import CfgNode, load_config
+from slowvid.config import CfgNode, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.fingerprint import fingerprint, values_of
 from slowvid.config.loading import stored_config
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import override_settings, text_settings
 from slowvid.config.watching import watched
-from slowvid.datasets import DATASET_REGISTRY, Kinetics
+from slowvid.datasets import ClipPipeline, VideoDataset
+from slowvid.datasets.base import dataset_class
 from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.engine.job.sets import adopt_classes
+from slowvid.models.spec import with_model_input
 from slowvid.tasks import Task, build_task
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import read_text
-from slowvid.utils.plugins import NotRegistered, lookup
+from slowvid.utils.plugins import NotRegistered
 
 logger = logging.getLogger(__name__)
 
@@ -42,13 +43,18 @@ class Trained(NamedTuple):
     task: Task
     #: On the CPU, in eval mode.
     net: nn.Module
-    views: ViewRule
+    #: That of its test set.
+    pipeline: ClipPipeline
     #: The values of the keys that shape the network and its input.
     fingerprint: dict[str, Any]
 
     @property
     def path(self) -> str:
         return self.facts.path
+
+    @property
+    def views(self) -> ViewRule:
+        return self.pipeline.views
 
     @property
     def title(self) -> str:
@@ -83,14 +89,15 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
         cfg = stored_config(saved, path, overrides)
     else:
         raise UserError(f"{path} was not written by slowvid. Give its config with --cfg FILE.")
-    cfg = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).facts.for_scoring(cfg)
+    facts = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).facts
+    cfg = facts.for_scoring(with_model_input(cfg))
     if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
-        _name_classes(cfg)
+        cfg = _with_class_file(cfg)
     return with_weights(path, content, cfg)
 
 
 def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
-    adopt_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
+    cfg = with_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
     try:
         task = build_task(watched(cfg))
         _require(task, ["scores", "features"], path)
@@ -106,7 +113,7 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
     return Trained(
-        weights.facts, cfg, task, net, _view_rule(cfg), fingerprint(values_of(cfg), own_keys)
+        weights.facts, cfg, task, net, _pipeline(cfg), fingerprint(values_of(cfg), own_keys)
     )
 
 
@@ -154,24 +161,24 @@ def _task_prefix(run: str) -> str:
     return next(iter(prefixes), "")
 
 
-def _name_classes(cfg: CfgNode) -> None:
+def _with_class_file(cfg: CfgNode) -> CfgNode:
     inside = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
     path = os.path.expanduser(inside if os.path.isfile(inside) else cfg.DATA.CLASS_FILE)
     count = cfg.MODEL.NUM_CLASSES
     names = read_class_file(path, count).names
     if count not in (0, len(names)):
         raise UserError(f"{path} names {len(names)} classes, but the model has {count}.")
-    cfg.MODEL.CLASS_NAMES, cfg.MODEL.NUM_CLASSES = names, len(names)
+    return with_keys(cfg, {"MODEL.CLASS_NAMES": names, "MODEL.NUM_CLASSES": len(names)})
 
 
-def _view_rule(cfg: CfgNode) -> ViewRule:
+def _pipeline(cfg: CfgNode) -> ClipPipeline:
     name = split_option(cfg, "test", "DATASET")
     try:
-        kind = lookup(DATASET_REGISTRY, name, "TEST.DATASET")
+        kind = dataset_class(cfg, "test")
     except NotRegistered:
         logger.warning(
             f"The data set {name!r} is not loaded, so clips and crops are chosen as for kinetics. "
             "If it chooses them otherwise, name its module in PROJECTS."
         )
-        kind = Kinetics
-    return getattr(kind, "build_view_rule", Kinetics.build_view_rule)(cfg, "test")
+        kind = VideoDataset
+    return getattr(kind, "build_pipeline", VideoDataset.build_pipeline)(cfg, "test")

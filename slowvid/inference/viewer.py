@@ -13,7 +13,6 @@ from torch import Tensor
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.datasets.video_dataset import decoding_short_side
 from slowvid.inference.trained import Quantity, Trained
 from slowvid.inference.windows import WindowViews, window_views
 from slowvid.models.precision import Precision, own_number_format
@@ -59,7 +58,7 @@ class Viewer:
     def read(self, path: Path, spacing: Spacing | None) -> Iterator[WindowViews]:
         """The half of `windows` that needs neither the network nor its device."""
         try:
-            video = self.open(path, decoding_short_side(self.cfg))
+            video = self.open(path, self.trained.pipeline.decoding_short_side)
             if spacing is None:
                 yield self._whole(video)
             else:

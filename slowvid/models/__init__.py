@@ -1,15 +1,19 @@
 """Networks, built from a config by name."""
 
+from slowvid.models import backbones as backbones
 from slowvid.models import contrastive as contrastive
 from slowvid.models.base import VideoModel
-from slowvid.models.build import MODEL_REGISTRY, build_head, build_model
+from slowvid.models.build import build_head, build_model, with_configured_norms
 from slowvid.models.flops import count_flops
 from slowvid.models.layers.norm import BatchNorm, freeze_norms, set_norm_mode
 from slowvid.models.pathways import pack_pathways, pathway_alpha
+from slowvid.models.spec import MODEL_REGISTRY, InputSpec, ModelSpec
 
 __all__ = [
     "MODEL_REGISTRY",
     "BatchNorm",
+    "InputSpec",
+    "ModelSpec",
     "VideoModel",
     "build_head",
     "build_model",
@@ -18,4 +22,5 @@ __all__ = [
     "pack_pathways",
     "pathway_alpha",
     "set_norm_mode",
+    "with_configured_norms",
 ]

@@ -1,55 +1,18 @@
-"""The model registry."""
+"""Building the model that a config names."""
 
 from typing import TypeVar
 
-from fvcore.common.registry import Registry
 from torch import nn
 
 from slowvid.config import CfgNode
 from slowvid.models import options
-from slowvid.models.backbones.mvit import build_mvit
-from slowvid.models.backbones.resnet import build_resnet
-from slowvid.models.backbones.resnet18 import build_torchvision_resnet
-from slowvid.models.backbones.x3d import build_x3d
 from slowvid.models.heads import Head, make_head
 from slowvid.models.layers.norm import batch_norms, freeze_norms, set_norm_mode
+from slowvid.models.spec import MODEL_REGISTRY
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 
 Model = TypeVar("Model", bound=nn.Module)
-
-# An entry is a class or function that takes the config and returns a module.
-MODEL_REGISTRY = Registry("MODEL")
-
-
-@MODEL_REGISTRY.register()
-def ResNet(cfg: CfgNode) -> nn.Module:
-    return build_resnet(cfg)
-
-
-@MODEL_REGISTRY.register()
-def SlowFast(cfg: CfgNode) -> nn.Module:
-    return build_resnet(cfg)
-
-
-@MODEL_REGISTRY.register()
-def X3D(cfg: CfgNode) -> nn.Module:
-    return build_x3d(cfg)
-
-
-@MODEL_REGISTRY.register()
-def MViT(cfg: CfgNode) -> nn.Module:
-    return build_mvit(cfg)
-
-
-@MODEL_REGISTRY.register()
-def R3D_18(cfg: CfgNode) -> nn.Module:
-    return build_torchvision_resnet(cfg, "r3d_18")
-
-
-@MODEL_REGISTRY.register()
-def R2Plus1D_18(cfg: CfgNode) -> nn.Module:
-    return build_torchvision_resnet(cfg, "r2plus1d_18")
 
 
 def build_head(cfg: CfgNode, num_features: int) -> Head:

@@ -12,11 +12,14 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.contrastive import encoder_config
 from slowvid.models import options
 from slowvid.models.base import VideoModel
-from slowvid.models.build import MODEL_REGISTRY, build_model
+from slowvid.models.build import build_model
 from slowvid.models.knn import KnnBank
 from slowvid.models.layers.norm import BatchNorm, freeze_norms, set_norm_mode
+from slowvid.models.spec import MODEL_REGISTRY, model_spec, register_model
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
+
+__all__ = ["MomentumEmbedder"]
 
 
 class Encoded(NamedTuple):
@@ -149,7 +152,7 @@ def unit(x: Tensor) -> Tensor:
     return F.normalize(x.to(torch.promote_types(x.dtype, torch.float32)), dim=-1)
 
 
-@MODEL_REGISTRY.register()
+@register_model("ContrastiveModel", lambda cfg: model_spec(encoder_config(cfg)))
 def ContrastiveModel(cfg: CfgNode) -> Embedder:
     keys, backbone = cfg.CONTRASTIVE, _build_encoder(cfg)
     if keys.TYPE in ("moco", "byol"):

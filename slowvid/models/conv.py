@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+__all__ = ["plain_kernels"]
+
 # The float32 values in a vector of AVX-512.
 _LANES = 16
 # On fewer samples torch may pass over oneDNN for a far slower kernel of its own.

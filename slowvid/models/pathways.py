@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.models import has_two_pathways
+from slowvid.models.spec import model_spec
 
 
 def pathway_alpha(cfg: CfgNode) -> int | None:
     """Return how many fast frames there are to a slow one, or None for a model of one pathway."""
-    return cfg.SLOWFAST.ALPHA if has_two_pathways(cfg) else None
+    return model_spec(cfg).input.alpha
 
 
 def pack_pathways(clips: Tensor, alpha: int | None) -> list[Tensor]:

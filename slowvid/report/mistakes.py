@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from slowvid.checkpoint import read_checkpoint
-from slowvid.config import CfgNode, config_for_set
+from slowvid.config import CfgNode, config_for_set, with_keys
 from slowvid.config.loading import stored_config
 from slowvid.config.sources import override_settings
 from slowvid.datasets import SampleKey
@@ -24,7 +24,7 @@ from slowvid.models import VideoModel
 from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
-from slowvid.tasks import Classification
+from slowvid.tasks import ClipTask
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import inert_path, read_text
 
@@ -43,7 +43,7 @@ class Illustrator:
         self.trained = with_weights(path, content, cfg)
         self.trained.require("scores")
         self.viewer = Viewer(self.trained, device)
-        cfg.DATA.SKIP_MISSING = True
+        cfg = with_keys(self.trained.cfg, {"DATA.SKIP_MISSING": True})
         try:
             self.dataset = self.trained.task.build_dataset(cfg, "test")
         except UserError as error:
@@ -62,7 +62,7 @@ class Illustrator:
         times = np.unique(np.linspace(0, views.shape[1] - 1, _COLUMNS).round().astype(int))
         rows = [rgb[best].numpy()[times]]
         task, net = self.trained.task, self.trained.net
-        if isinstance(task, Classification) and isinstance(net, VideoModel):
+        if isinstance(task, ClipTask) and isinstance(net, VideoModel):
             pathways = task.pathways(views[best, None].to(self.viewer.device))
             rows.append(_tinted(rows[0], grad_cam(net, pathways, mistake.label).cpu()[times]))
         return _sheet(rows)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn import metrics
 
+from slowvid.checkpoint.run_files import predictions_path
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
-from slowvid.engine.evaluation import predictions_path
 from slowvid.meters.positive import positive_label
 from slowvid.report.runs import SavedRun
 from slowvid.utils.errors import UserError

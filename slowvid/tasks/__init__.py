@@ -2,18 +2,23 @@
 
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task, build_task
 from slowvid.tasks.classification import Classification
+from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.detection import Detection
 from slowvid.tasks.multi_label import MultiLabel
+from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.utils.clock import Clock
 from slowvid.utils.types import Batch, Output, Phase
 
 __all__ = [
+    "CROSS_ENTROPY_KEYS",
     "TASK_REGISTRY",
     "Batch",
     "Classification",
+    "ClipTask",
     "Clock",
     "Contrastive",
+    "CrossEntropy",
     "Detection",
     "MultiLabel",
     "Nets",
@@ -21,5 +26,6 @@ __all__ = [
     "Phase",
     "Step",
     "Task",
+    "build_cross_entropy",
     "build_task",
 ]

@@ -1,6 +1,5 @@
-"""From a batch of uint8 clips to a model's input, and from its views back to videos."""
+"""From a batch's views back to its videos."""
 
-import functools
 from collections.abc import Callable
 
 import torch
@@ -10,15 +9,6 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.utils.types import Batch
-
-
-def normalize_clips(frames: Tensor, cfg: CfgNode) -> Tensor:
-    """Turn N x T x H x W x 3 RGB from 0 to 255 into float N x 3 x T x H x W, channels-last."""
-    scale, shift = _scale_and_shift(tuple(cfg.DATA.MEAN), tuple(cfg.DATA.STD), frames.device)
-    clips = torch.addcmul(shift, frames, scale)
-    if cfg.DATA.REVERSE_INPUT_CHANNEL:
-        clips = clips.flip(-1)
-    return clips.permute(0, 4, 1, 2, 3)
 
 
 def over_views(function: Callable[[Tensor], Tensor], frames: Tensor, cfg: CfgNode) -> Tensor:
@@ -37,17 +27,3 @@ def combine_scores(views: Tensor, cfg: CfgNode) -> Tensor:
 def first_views(batch: Batch) -> dict[str, Tensor]:
     """Return `Output.pictures` that show what the network saw."""
     return {"clip": batch["frames"][:, 0].permute(0, 1, 4, 2, 3)}
-
-
-@functools.cache
-def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """Return a shared tensor. Copying it to a GPU anew would wait for the GPU at every step."""
-    return torch.tensor(values, dtype=torch.float32, device=device)
-
-
-@functools.cache
-def _scale_and_shift(
-    mean: tuple[float, ...], std: tuple[float, ...], device: torch.device
-) -> tuple[Tensor, Tensor]:
-    means, stds = constant(mean, device), constant(std, device)
-    return 1 / (255 * stds), -means / stds

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slowvid.datasets.transforms.colours import COLOUR_KEYS
 from slowvid.meters.detection import FrameMap
 from slowvid.meters.metric import Metric
-from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
-from slowvid.tasks.classification import Classification
+from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
+from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.multi_label import to_logits
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
@@ -19,7 +19,7 @@ from slowvid.utils.types import Batch, Output
 
 
 @TASK_REGISTRY.register()
-class Detection(Classification):
+class Detection(ClipTask):
     """A batch of N key frames with K boxes in all holds:
 
     - `frames`: N uint8 clips of T x H x W x 3; in evaluation a list, as their sizes may differ.
@@ -29,13 +29,11 @@ class Detection(Classification):
       `boxes` as shares of the frame, and `truths`, each of them a box and then a class from 0.
     """
 
-    recipe_keys = ("MODEL.LOSS_FUNC", *COLOUR_KEYS)
-    # It needs boxes, so a clip alone has neither.
-    clip_scores, clip_features = Task.clip_scores, Task.clip_features
+    recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         boxes = _boxes_by_clip(batch)
-        logits = self._classify(nets["model"], self.colours(batch["frames"]), boxes)
+        logits = self._classify(nets["model"], self.pipeline.on_device(batch["frames"]), boxes)
         loss = _loss(logits, batch)
         step.backward(loss)
         pictures = self._pictures(batch["frames"], boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
@@ -64,6 +62,9 @@ class Detection(Classification):
         if split == "train":
             return []
         return [FrameMap(self.cfg.MODEL.CLASS_NAMES, self.cfg.AVA.DETECTIONS_FILE)]
+
+    def example_inputs(self, clip: Tensor) -> tuple[Any, ...]:
+        return self.pathways(clip), clip.new_zeros(1, 5).float()
 
     def example_batch(self, clips: Tensor) -> Batch:
         count, _, height, width, _ = clips.shape

@@ -3,12 +3,12 @@
 from torch import Tensor
 from torch.nn import functional
 
-from slowvid.datasets.transforms.colours import COLOUR_KEYS
 from slowvid.meters.metric import Metric
 from slowvid.meters.multi_label import MultiLabelMap, MultiLabelPredictions
 from slowvid.solver.multigrid import MULTIGRID_KEYS
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.classification import Classification
+from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.clips import first_views
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
@@ -18,11 +18,11 @@ from slowvid.utils.types import Batch, Output
 class MultiLabel(Classification):
     """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes (0, 1)."""
 
-    recipe_keys = ("MODEL.LOSS_FUNC", *COLOUR_KEYS, *MULTIGRID_KEYS)
+    recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         frames, targets = batch["frames"], _targets(batch)
-        logits = nets["model"](self.pathways(self.colours(frames.flatten(0, 1)))).float()
+        logits = nets["model"](self.pathways(self.pipeline.on_device(frames.flatten(0, 1)))).float()
         logits = logits.unflatten(0, frames.shape[:2])
         loss = functional.binary_cross_entropy_with_logits(
             logits, targets[:, None].expand_as(logits)

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.config.rules import one_of
-from slowvid.tasks.clips import constant
 from slowvid.utils.errors import UserError
+from slowvid.utils.tensors import constant
 
 #: The `recipe_keys` of a task that trains with `build_cross_entropy`.
 CROSS_ENTROPY_KEYS = ("MODEL.LOSS_FUNC", "MODEL.LABEL_SMOOTHING", "MODEL.CLASS_WEIGHTS")

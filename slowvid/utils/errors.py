@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 
-__all__ = ["DecodeError", "UserError"]
+__all__ = ["DecodeError", "UserError", "some_of"]
 
 
 class UserError(Exception):

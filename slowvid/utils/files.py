@@ -2,7 +2,7 @@
 
 import contextlib
 import csv
-import fcntl
+import errno
 import functools
 import itertools
 import json
@@ -10,16 +10,27 @@ import logging
 import os
 import re
 import shutil
+import socket
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import chardet
+import filelock
 from iopath.common.file_io import HTTPURLHandler, PathManager
 
 from slowvid.utils.errors import UserError, without_secrets
 
-__all__ = ["atomic_write", "build_once", "pathmgr"]
+__all__ = [
+    "atomic_write",
+    "build_once",
+    "is_local",
+    "pathmgr",
+    "read_json",
+    "read_text",
+    "require_writable",
+]
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +39,7 @@ pathmgr.set_logging(False)
 pathmgr.register_handler(HTTPURLHandler())
 
 PARTIAL_SUFFIX = ".partial"
+LOCK_FILE = ".lock"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 # Those of Windows. Each further one makes short files harder to tell.
@@ -100,6 +112,45 @@ def inert_path(path: str) -> str:
     return f"./{path}" if path.startswith(FORMULA_STARTS) else path
 
 
+def require_writable(folder: str) -> None:
+    """Refuse, before any work, a local folder that cannot be made or written to. Makes nothing."""
+    if not is_local(folder):
+        return
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    try:
+        # With content, as a full disk still takes an empty file.
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(bytes(1024))
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder or '.'}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def locked(path: str, title: str, wait: bool = False) -> Iterator[None]:
+    """Hold a lock file, which the system frees however the process ends. `title` says of what."""
+    # A marker file in place of a real lock would outlive a killed job, and block its resume.
+    lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
+    try:
+        lock.acquire()
+        with open(path, "w") as file:
+            file.write(f"process {os.getpid()} on {socket.gethostname()}")
+    except filelock.Timeout:
+        raise UserError(
+            f"Another job ({read_text(path).strip()}) is using {title}. "
+            "Stop it, or choose another folder."
+        ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise UserError(f"Cannot write to {title}: {error.strerror}.") from None
+        logger.warning(f"{title} has no file locks: a second job there would go unnoticed.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def build_once(folder: str, write: Callable[[str], None]) -> str:
     """Make a local `folder` with `write(empty_folder)` unless it exists, and return it.
 
@@ -107,8 +158,7 @@ def build_once(folder: str, write: Callable[[str], None]) -> str:
     """
     folder = os.path.normpath(folder)
     os.makedirs(os.path.dirname(folder) or ".", exist_ok=True)
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)
+    with locked(f"{folder}.lock", folder, wait=True):
         if not os.path.isdir(folder):
             partial = folder + PARTIAL_SUFFIX
             shutil.rmtree(partial, ignore_errors=True)

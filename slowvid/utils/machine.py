@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from slowvid.utils.errors import UserError
 
+__all__ = ["DEVICE_HELP", "choose_device"]
+
 if TYPE_CHECKING:
     import torch
 

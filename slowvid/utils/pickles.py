@@ -13,6 +13,8 @@ import numpy as np
 
 from slowvid.utils.errors import UserError
 
+__all__ = ["load_plain_pickle"]
+
 
 class UnsafePickle(UserError):
     """The file asks for a class or function that is not plain data."""

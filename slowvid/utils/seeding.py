@@ -6,6 +6,8 @@ import random
 import numpy as np
 import torch
 
+__all__ = ["derive_seed"]
+
 
 def derive_seed(*parts: int | str) -> int:
     """Return a 63-bit seed that depends on every part, and is the same in every process."""

@@ -1,11 +1,14 @@
 """Helpers for tensors inside nested containers and modules."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+__all__ = ["BufferSnapshot"]
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
@@ -41,3 +44,9 @@ class BufferSnapshot:
             parts = flat.split([buffer.numel() for buffer in buffers])
             for buffer, part in zip(buffers, parts, strict=True):
                 buffer.copy_(part.view(buffer.shape))
+
+
+@functools.cache
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Return a shared tensor. Copying it to a GPU anew would wait for the GPU at every step."""
+    return torch.tensor(values, dtype=torch.float32, device=device)

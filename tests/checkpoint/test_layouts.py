@@ -55,7 +55,8 @@ def test_inflated_resnet50_gives_the_2d_features_on_a_still_clip(source, tmp_pat
         try:
             network.load_state_dict(read_weights(source))
         except UserError as error:
-            assert "Hugging Face did not give it" in str(error)
+            if "cannot be reached" not in str(error):
+                raise
             pytest.skip(str(error))
     images = torch.randn(1, 3, 64, 64)
     maps = start_from(source, resnet("i3d")).feature_maps([still(images, 40)])[0]

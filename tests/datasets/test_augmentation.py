@@ -3,7 +3,8 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageOps
 
-from slowvid.datasets.transforms.augmentation import RandomErasing, build_augmentation
+from slowvid.datasets.pipeline import build_augmentation
+from slowvid.datasets.transforms.augmentation import RandomErasing
 from slowvid.datasets.transforms.rand_augment import RandAugment
 from slowvid.utils.errors import UserError
 from tests.support import make_config

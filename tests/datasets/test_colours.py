@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter1d
 
+from slowvid.datasets.pipeline import build_colour_augmentation
 from slowvid.datasets.transforms import colours
-from slowvid.datasets.transforms.colours import build_colour_augmentation
 from tests.support import make_config
 
 

@@ -8,7 +8,6 @@ import torch
 from slowvid.datasets import Charades, DecodeError, SampleKey, Ssv2
 from slowvid.datasets.builtin.frame_list import FrameList
 from slowvid.datasets.tables.table import Problems
-from slowvid.tasks.clips import normalize_clips
 from slowvid.utils.errors import UserError
 from tests.datasets.frame_data import (
     BLUE,
@@ -145,7 +144,8 @@ def test_the_model_sees_rgb(folder, kind, reverse):
     keys = ("DATA.REVERSE_INPUT_CHANNEL", reverse, "DATA.MEAN", [0.0], "DATA.STD", [1 / 255])
     cfg = config(folder, *keys, *(MULTI_LABEL if kind is Charades else ()))
     for split in ("train", "val", "test"):
-        clips = normalize_clips(kind(cfg, split)[SampleKey(0)]["frames"], cfg)
+        dataset = kind(cfg, split)
+        clips = dataset.pipeline.normalize(dataset[SampleKey(0)]["frames"])
         assert clips[0, 1:, 0, 0, 0].tolist() == pytest.approx([GREEN, BLUE])
 
 

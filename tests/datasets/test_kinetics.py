@@ -73,7 +73,8 @@ def test_a_training_clip_is_the_crop_of_its_whole_frames(folder, keys, index):
     frames = torch.stack(list(video))
     for seed in range(6):
         torch.manual_seed(seed)
-        expected = dataset.training_crop(frames[dataset.sampler.random(video.timing())])
+        pipeline = dataset.pipeline
+        expected = pipeline.training_crop(frames[pipeline.sampler.random(video.timing())])
         assert torch.equal(draw(dataset, index, seed), expected[None])
 
 

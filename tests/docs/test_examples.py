@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import torch
 
 from slowvid.config import load_config
 from slowvid.inference import Predictor
@@ -11,7 +13,7 @@ from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.docs.pages import example
 from tests.engine.runs import TINY, TOY, newest, table
-from tests.inference.support import QUIET, scores_in
+from tests.inference.support import QUIET, scores_in, slowvid
 from tests.support import ENV, records, run_command, run_here
 
 
@@ -51,7 +53,13 @@ def test_the_model_and_the_videos_found_by_name(tmp_path, out, monkeypatch):
         write_video(tmp_path / name, moving_frames(20, seed=number))
     projects = ("PROJECTS", "[small_net.py, by_name.py]")
     data = ("TRAIN.DATASET", "by_name", "DATA.PATH_TO_DATA_DIR", "data", "TRAIN.BATCH_SIZE", 2)
-    run_here("small_net.yaml", out, *projects, *data, *QUIET)
+    own = ("SMALL_NET.WIDTH", 6, "MODEL.FROZEN_BN", True)
+    run_here("small_net.yaml", out, *projects, *data, *own, *QUIET)
+    saved = newest(out)
+    assert not saved["model_state"]["body.1.running_mean"].any()
+    assert load_config(out / "resolved_config.yaml").DATA.STD == [0.5] * 3
+    with pytest.raises(UserError, match=r"SMALL_NET\.WIDTH was 6 and is 16"):
+        run_here("small_net.yaml", out, *projects, *data, *own[2:], *QUIET)
     rows = table(out / "test_predictions.csv")
     assert [(r["video"], r["label_name"]) for r in rows] == [
         ("run_6.mp4", "run"),
@@ -59,7 +67,14 @@ def test_the_model_and_the_videos_found_by_name(tmp_path, out, monkeypatch):
     ]
     predictor = Predictor(out, overrides=projects)
     assert predictor.scores("data/test/run_6.mp4") == pytest.approx(scores_in(rows)[0], abs=1e-6)
-    assert predictor.features("data/test/run_6.mp4").shape == (16,)
+    assert predictor.features("data/test/run_6.mp4").shape == (6,)
+
+    # It gets every frame, although the base config is a SlowFast's.
+    slowvid("export", out, "--out", "a.pt2", "--pathways", "--opts", *projects)
+    assert len(torch.export.load("a.pt2").graph_signature.user_inputs) == 1
+    slowvid("extract", out, "data/test", "--out", "features", "--workers", 1, "--opts", *projects)
+    expected = predictor.features("data/test/run_6.mp4")
+    assert np.load("features/features.npy")[0] == pytest.approx(expected.numpy(), abs=1e-5)
 
 
 def test_keys_of_ones_own(tmp_path):

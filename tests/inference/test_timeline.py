@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from slowvid.datasets import DecodeError, iter_frames
+from slowvid.datasets import iter_frames
 from slowvid.datasets.decoder import open_video, video_file
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
@@ -93,11 +93,10 @@ def test_any_file_is_decoded_once(tmp_path, monkeypatch, name, codec):
 
 
 def test_real_files_play_every_frame_at_their_rate(shared):
-    for path in sorted((shared / "data/videos").iterdir()):
-        try:
-            timing = open_video(path).timing()
-        except DecodeError:
-            continue
+    paths = sorted((shared / "data/videos").iterdir())
+    assert len(paths) >= 12
+    for path in paths:
+        timing = open_video(path).timing()
         rates = [tick.fps for tick in open_video(path).play(30)]
         assert len(rates) / rates[0] == pytest.approx(timing.num_frames / timing.fps, abs=0.15), (
             path

@@ -1,8 +1,14 @@
 import csv
+import errno
+import os
+import subprocess
+import sys
+from unittest import mock
 
 import pytest
 
-from slowvid.utils.files import atomic_write, write_csv
+from slowvid.utils.errors import UserError
+from slowvid.utils.files import atomic_write, build_once, locked, write_csv
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -23,3 +29,27 @@ def test_a_carriage_return_does_not_start_a_row_with_a_formula(tmp_path):
     write_csv(str(tmp_path / "table.csv"), (), [["a\r=1+1"], ["-abc"], ["-a()"]], exempt=r"-\w+")
     with open(tmp_path / "table.csv", newline="") as file:
         assert list(csv.reader(file)) == [["a\r=1+1"], ["-abc"], ["'-a()"]]
+
+
+def test_a_killed_job_frees_its_lock_although_its_workers_live(tmp_path):
+    job = (
+        "import os, sys; from slowvid.utils.files import locked\n"
+        "with locked(sys.argv[1], 'it'):\n"
+        "    os.fork() or print(flush=True); sys.stdin.read()"
+    )
+    path, pipes = str(tmp_path / "lock"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", job, path], **pipes) as process:
+        process.stdout.readline()
+        with pytest.raises(UserError, match=f"process {process.pid} on"), locked(path, "it"):
+            pass
+        process.kill()
+        process.wait()
+        with locked(path, "it"):
+            assert (tmp_path / "lock").read_text().startswith(f"process {os.getpid()} on")
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_still_works(tmp_path, monkeypatch, caplog, code):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(code, "No locks")))
+    assert os.path.isdir(build_once(str(tmp_path / "data"), lambda folder: None))
+    assert "has no file locks" in caplog.text

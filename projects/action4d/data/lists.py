@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowvid.datasets.tables.columns import read_columns
-from slowvid.datasets.tables.table import Problems, Table, raise_problems, whole_number
+from slowvid.datasets.tables import Problems, Table, raise_problems, read_columns, whole_number
 from slowvid.utils.errors import UserError
 
 #: Frame numbers are below this, so that a directory's index and a frame make one integer key.

@@ -13,9 +13,8 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY, Dataset, SampleKey
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import is_local, pathmgr
+from slowvid.utils.files import is_local, pathmgr, require_writable
 
 from ..metrics import PREDICTIONS_FILE
 from .classes import RELEASED, class_names

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from slowvid.config import CfgNode
-from slowvid.datasets import DATASET_REGISTRY
-from slowvid.datasets.builtin.demo.files import generate_once
+from slowvid.datasets import DATASET_REGISTRY, generate_once
 from slowvid.utils.seeding import derive_seed
 
 from .figures import ACTIONS, Scene

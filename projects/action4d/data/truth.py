@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
+from slowvid.datasets.tables import Problems, raise_problems, whole_number
 from slowvid.utils.files import read_text
 
 RESULT_FILE = "result.txt"

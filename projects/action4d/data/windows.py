@@ -10,7 +10,7 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY, Dataset, SampleKey
-from slowvid.datasets.tables.table import Problems, raise_problems
+from slowvid.datasets.tables import Problems, raise_problems
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slowvid.datasets import DATASET_REGISTRY, DecodeError
-from slowvid.datasets.tables.table import Problems, raise_problems
+from slowvid.datasets.tables import Problems, raise_problems
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import pathmgr
 

@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from slowvid.datasets.decoder import open_video
-from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES, natural_key, read_image
-from slowvid.datasets.tables.table import Problems
+from slowvid.datasets.decoder import IMAGE_SUFFIXES, natural_key, open_video, read_image
+from slowvid.datasets.tables import Problems
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
 

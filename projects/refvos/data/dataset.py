@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from slowvid.config import CfgNode
 from slowvid.datasets import Dataset, DecodeError, SampleKey
-from slowvid.datasets.tables.table import Problems, raise_problems
+from slowvid.datasets.tables import Problems, raise_problems
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.seeding import derive_seed

@@ -4,10 +4,9 @@ import json
 import os
 from collections.abc import Sequence
 
-from slowvid.datasets.identity.content import identify
-from slowvid.datasets.upkeep.result_folder import require_writable
+from slowvid.datasets.identity import identify
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write, pathmgr
+from slowvid.utils.files import atomic_write, pathmgr, require_writable
 
 from .clips import StoredClip, visible_files
 from .lists import read_json_object

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from slowvid.datasets.tables.table import (
+from slowvid.datasets.tables import (
     Problems,
     Table,
     raise_problems,

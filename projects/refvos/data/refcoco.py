@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from slowvid.datasets import DATASET_REGISTRY
-from slowvid.datasets.tables.table import Problems, raise_problems
+from slowvid.datasets.tables import Problems, raise_problems
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.pickles import load_plain_pickle

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from slowvid.datasets import DATASET_REGISTRY
-from slowvid.datasets.tables.table import whole_number
+from slowvid.datasets.tables import whole_number
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from slowvid.checkpoint.layouts import IMAGENET_MEAN, IMAGENET_STD
+from slowvid.checkpoint import IMAGENET_MEAN, IMAGENET_STD
 from slowvid.config import CfgNode
 from slowvid.models import BatchNorm
 

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from slowvid.checkpoint import load_strict, read_weights
-from slowvid.checkpoint.sources import hub_name, locate
+from slowvid.checkpoint import hub_name, load_strict, locate, read_weights
 from slowvid.utils.errors import UserError
 
 from ..data.lists import read_json_object

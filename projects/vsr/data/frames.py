@@ -6,14 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from slowvid.datasets.decoder import Video, open_video
-from slowvid.datasets.decoder.frame_folder import (
+from slowvid.datasets.decoder import (
     IMAGE_SUFFIXES,
     FrameFolder,
+    SeriesError,
+    Video,
     natural_key,
+    open_video,
     read_image,
 )
-from slowvid.datasets.decoder.series import SeriesError
 from slowvid.utils.errors import DecodeError, UserError, some_of
 
 

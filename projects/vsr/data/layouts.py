@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY
-from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
+from slowvid.datasets.catalog import VIDEO_EXTENSIONS
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 

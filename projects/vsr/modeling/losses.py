@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slowvid.checkpoint.layouts import IMAGENET_MEAN, IMAGENET_STD
+from slowvid.checkpoint import IMAGENET_MEAN, IMAGENET_STD
 
 from .flow import warp
 from .model import Flows

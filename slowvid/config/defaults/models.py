@@ -122,7 +122,6 @@ _RESNET_ARCHS = {
     "resnet": ("slow", "c2d", "i3d", "slow_c2d", "slow_i3d", "2d"),
     "slowfast": ("slowfast",),
 }
-_ONE_PATHWAY_MODELS = ("resnet", "x3d", "mvit", "r3d18", "r2plus1d18")
 _NORM_TYPES = ("batchnorm", "sub_batchnorm", "sync_batchnorm", "sync_batchnorm_apex")
 _TRANSFORMS = ("bottleneck_transform", "basic_transform", "x3d_transform")
 
@@ -132,10 +131,9 @@ def model_name(cfg: CfgNode) -> str:
     return cfg.MODEL.MODEL_NAME.replace("_", "").lower()
 
 
-def has_two_pathways(cfg: CfgNode) -> bool:
-    if model_name(cfg) in _ONE_PATHWAY_MODELS:
-        return False
-    return model_name(cfg) == "slowfast" or cfg.MODEL.ARCH in cfg.MODEL.MULTI_PATHWAY_ARCH
+def is_chosen_by_arch(cfg: CfgNode) -> bool:
+    """Tell whether `MODEL.ARCH` says which network the model is."""
+    return model_name(cfg) in (*_RESNET_ARCHS, "contrastivemodel")
 
 
 def is_whole(value: Any, least: int = 1) -> bool:

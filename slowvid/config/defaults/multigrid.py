@@ -5,7 +5,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.models import has_two_pathways, model_name
+from slowvid.config.defaults.models import model_name
 from slowvid.config.rules import at_least
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -64,7 +64,7 @@ def _check_long_cycle(cfg: CfgNode) -> Iterator[str]:
     if not (factors and all(_are_factors(pair) and len(pair) == 2 for pair in factors)):
         yield "MULTIGRID.LONG_CYCLE_FACTORS must list [time, space] pairs above 0 and up to 1."
         return
-    multiple = max(cfg.SLOWFAST.ALPHA, 1) if has_two_pathways(cfg) else 1
+    multiple = max(cfg.SLOWFAST.ALPHA, 1) if model_name(cfg) == "slowfast" else 1
     for frames in sorted({round(cfg.DATA.NUM_FRAMES * time) for time, _ in factors}):
         if frames == 0 or frames % multiple:
             need = f"a multiple of SLOWFAST.ALPHA ({multiple})" if multiple > 1 else "some"

@@ -131,7 +131,7 @@ def task_name(cfg: CfgNode) -> str:
         return "contrastive"
     if cfg.DETECTION.ENABLE:
         return "detection"
-    return "multilabel" if cfg.DATA.get("MULTI_LABEL") else "classification"
+    return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

@@ -53,6 +53,8 @@ class StrideSampler(ClipSampler):
 class Charades(ListedVideos):
     """`label` has a 1 for each class in the frames that a training clip spans, or in the video."""
 
+    sampler_class = StrideSampler
+
     def __init__(self, cfg: CfgNode, split: str) -> None:
         if is_task(cfg, "classification"):
             raise UserError(
@@ -62,10 +64,6 @@ class Charades(ListedVideos):
         self.label_sets = np.zeros((len(self.frames.label_sets), len(self.class_names)), bool)
         for row, (labels, _) in zip(self.label_sets, self.frames.label_sets, strict=True):
             row[[self._columns[label] for label in labels]] = True
-
-    @staticmethod
-    def build_sampler(cfg: CfgNode) -> ClipSampler:
-        return StrideSampler(cfg.DATA.NUM_FRAMES, cfg.DATA.SAMPLING_RATE)
 
     def label_videos(
         self, cfg: CfgNode, split: str, problems: Problems

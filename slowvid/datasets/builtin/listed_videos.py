@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from slowvid.config import CfgNode
 from slowvid.datasets.builtin.frame_list import FrameList, ListedVideo
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.catalog.classes import numbers_as_names
-from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.pipeline import ClipPipeline
+from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.tables.table import Problems, raise_problems
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import is_local
 
@@ -23,15 +23,19 @@ logger = logging.getLogger(__name__)
 SKIP_MISSING = "Or set DATA.SKIP_MISSING True to go on without such videos."
 
 
-class ListedVideos(Kinetics):
+class ListedVideos(VideoDataset):
     """Reads train.csv, and val.csv for both validation and the test."""
 
+    sampler_class: type[ClipSampler]
+
     @classmethod
-    def build_view_rule(cls, cfg: CfgNode, split: str) -> ViewRule:
+    def build_pipeline(cls, cfg: CfgNode, split: str) -> ClipPipeline:
+        data, pipeline = cfg.DATA, super().build_pipeline(cfg, split)
+        if split == "test":  # Published scores with one crop were measured on the left or top one.
+            pipeline = pipeline.with_views(short_side=pipeline.views.size, first_crop=True)
         # PySlowFast reads these images as BGR, and its configs swap the channels back later.
-        rule = replace(super().build_view_rule(cfg, split), bgr=cfg.DATA.REVERSE_INPUT_CHANNEL)
-        # Published scores with one crop were measured on the left or top one.
-        return replace(rule, short_side=rule.size, first_crop=True) if split == "test" else rule
+        sampler = cls.sampler_class(data.NUM_FRAMES, data.SAMPLING_RATE)
+        return pipeline.with_views(sampler=sampler, bgr=data.REVERSE_INPUT_CHANNEL)
 
     def label_videos(
         self, cfg: CfgNode, split: str, problems: Problems
@@ -77,8 +81,8 @@ class ListedVideos(Kinetics):
         return hashlib.sha256(parts.encode()).hexdigest()
 
     def open(self, index: int) -> ListedVideo:
-        video, bgr = self.videos[index], self.view_rule.bgr
-        return ListedVideo(self.frames, video, self.decoding_short_side, bgr)
+        video, bgr = self.videos[index], self.pipeline.views.bgr
+        return ListedVideo(self.frames, video, self.pipeline.decoding_short_side, bgr)
 
 
 def in_model_order(cfg: CfgNode, names: Sequence[str], path: str) -> tuple[list[str], list[int]]:

@@ -48,11 +48,9 @@ class SegmentSampler(ClipSampler):
 
 @DATASET_REGISTRY.register()
 class Ssv2(ListedVideos):
-    """Samples are as in `Kinetics`."""
+    """Samples are as in `VideoDataset`."""
 
-    @staticmethod
-    def build_sampler(cfg: CfgNode) -> ClipSampler:
-        return SegmentSampler(cfg.DATA.NUM_FRAMES, cfg.DATA.SAMPLING_RATE)
+    sampler_class = SegmentSampler
 
     def label_videos(
         self, cfg: CfgNode, split: str, problems: Problems

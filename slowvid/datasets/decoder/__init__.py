@@ -5,14 +5,32 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from slowvid.datasets.decoder.frame_folder import FrameFolder
+from slowvid.datasets.decoder.frame_folder import (
+    IMAGE_SUFFIXES,
+    FrameFolder,
+    natural_key,
+    read_image,
+)
+from slowvid.datasets.decoder.series import SeriesError
 from slowvid.datasets.decoder.span import SpanError
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import is_local, pathmgr
 
-__all__ = ["SpanError", "Timing", "Video", "iter_frames", "open_video", "read_frames"]
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "FrameFolder",
+    "SeriesError",
+    "SpanError",
+    "Timing",
+    "Video",
+    "iter_frames",
+    "natural_key",
+    "open_video",
+    "read_frames",
+    "read_image",
+]
 
 
 def open_video(

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections import OrderedDict
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from slowvid.datasets.decoder.packet_table import PacketTable
 from slowvid.datasets.decoder.restarts import Restarts
@@ -45,23 +45,16 @@ class IndexCache:
 
     def clear(self) -> None:
         self.lock = threading.Lock()
-        self.entries: OrderedDict[object, Index] = OrderedDict()
-        self.nbytes = 0
+        self.entries: LRUCache[object, Index] = LRUCache(self.max_bytes, lambda it: it.nbytes)
 
     def get(self, key: object) -> Index | None:
         with self.lock:
-            if key in self.entries:
-                self.entries.move_to_end(key)
             return self.entries.get(key)
 
     def put(self, key: object, index: Index) -> None:
-        with self.lock:
-            if replaced := self.entries.pop(key, None):
-                self.nbytes -= replaced.nbytes
-            self.entries[key] = index
-            self.nbytes += index.nbytes
-            while self.nbytes > self.max_bytes:
-                self.nbytes -= self.entries.popitem(last=False)[1].nbytes
+        if index.nbytes <= self.max_bytes:
+            with self.lock:
+                self.entries[key] = index
 
 
 INDEX_CACHE = IndexCache(max_bytes=64 << 20)

@@ -1,4 +1,4 @@
-"""What the `AUG` keys do to a training clip of uint8 T x H x W x 3."""
+"""Augmenting one training clip of uint8 T x H x W x 3, in a loader worker."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from slowvid.config import CfgNode
-from slowvid.config.defaults.recipes import rand_augment_options
 from slowvid.datasets.sampling.clips import uniform
 from slowvid.datasets.transforms.spatial import Box, crop
 
@@ -54,24 +52,6 @@ class Augmentation:
         for transform in [*self.before_crop, training_crop, *self.after_crop]:
             views = [transform(view) for view in views]
         return torch.stack(views) if len(views) > 1 else views[0][None]
-
-
-def build_augmentation(cfg: CfgNode) -> Augmentation:
-    keys = cfg.AUG
-    if not keys.ENABLE:
-        return Augmentation()
-    before_crop = []
-    if keys.AA_TYPE:
-        from slowvid.datasets.transforms.rand_augment import (
-            RandAugment,  # torchvision is slow to import.
-        )
-
-        options = rand_augment_options(keys.AA_TYPE)
-        before_crop.append(RandAugment(**options, interpolation=keys.INTERPOLATION))
-    # These belong to the channels of the decoded frames, since any swap comes after normalising.
-    mean, std = tuple(cfg.DATA.MEAN), tuple(cfg.DATA.STD)
-    erasing = RandomErasing(keys.RE_PROB, keys.RE_MODE, keys.RE_COUNT, mean, std)
-    return Augmentation(keys.NUM_SAMPLE, before_crop, [erasing])
 
 
 def _box_to_erase(height: int, width: int, count: int) -> Box | None:

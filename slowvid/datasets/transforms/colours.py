@@ -10,11 +10,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from slowvid.config import CfgNode
-
-#: Without one of these, `build_colour_augmentation` changes nothing.
-COLOUR_KEYS = ("DATA.SSL_COLOR_JITTER", "DATA.COLOR_RND_GRAYSCALE")
-
 
 def grey(clips: Tensor) -> Tensor:
     """Return N x 1 x T x H x W."""
@@ -111,20 +106,6 @@ class ColourAugmentation:
             for axis in axes if most else []:
                 clips = blur(clips, sigmas, axis, self.blur_taps)
         return clips
-
-
-def build_colour_augmentation(cfg: CfgNode) -> ColourAugmentation:
-    data = cfg.DATA
-    in_frames, in_pixels = zip(data.SSL_BLUR_SIGMA_MIN, data.SSL_BLUR_SIGMA_MAX, strict=True)
-    return ColourAugmentation(
-        jitter_chance=0.8 if data.SSL_MOCOV2_AUG else float(data.SSL_COLOR_JITTER),
-        jitter=(*data.SSL_COLOR_BRI_CON_SAT, data.SSL_COLOR_HUE),
-        grey_chance=data.COLOR_RND_GRAYSCALE,
-        blur_chance=0.5 if data.SSL_MOCOV2_AUG else 0.0,
-        blur_frames=in_frames,
-        blur_pixels=in_pixels,
-        blur_taps=data.SSL_BLUR_TAPS,
-    )
 
 
 def _per_clip(values: Tensor) -> Tensor:

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.decoder import Timing, open_video
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.identity.content import among, identify_many, remembered
 from slowvid.datasets.upkeep.contact_sheet import write_contact_sheet
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
-from slowvid.datasets.upkeep.result_folder import require_writable
 from slowvid.datasets.upkeep.splits import (
     Span,
     distinct_paths,
@@ -24,11 +23,10 @@ from slowvid.datasets.upkeep.splits import (
     paths_of,
     spans_by_path,
     time_spans,
-    with_keys,
 )
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, UserError, some_of, without_secrets
-from slowvid.utils.files import pathmgr, write_csv
+from slowvid.utils.files import pathmgr, require_writable, write_csv
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12
@@ -61,7 +59,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     datasets, list_problems = load_splits(cfg)
     if list_problems:
         # Missing files need not keep the others from being checked.
-        datasets = load_splits(with_keys(cfg, "DATA", SKIP_MISSING=True))[0]
+        datasets = load_splits(with_keys(cfg, {"DATA.SKIP_MISSING": True}))[0]
     overlaps = dict(_overlaps(cfg, datasets))
     problems = [*dict.fromkeys(list_problems.values()), *filter(overlaps.get, overlaps)]
     spans = spans_by_path(datasets.values())
@@ -100,7 +98,7 @@ def _clear(folder: str) -> None:
         pathmgr.rm(path)
 
 
-def _overlaps(cfg: CfgNode, datasets: Mapping[str, Kinetics]) -> Iterator[tuple[str, bool]]:
+def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[tuple[str, bool]]:
     """Yield each message, and whether the lists are at fault: they name one file, not a copy."""
     needed = needed_splits(cfg)
     scored = [split for split in datasets if split != "train" and needed[split]]
@@ -121,7 +119,7 @@ def _overlaps(cfg: CfgNode, datasets: Mapping[str, Kinetics]) -> Iterator[tuple[
 
 def _write_files(
     folder: str,
-    datasets: Mapping[str, Kinetics],
+    datasets: Mapping[str, VideoDataset],
     rows: Mapping[str, Sequence[Facts | Failure]],
     seed: int,
 ) -> Iterator[str]:
@@ -169,7 +167,7 @@ def _causes(facts: Facts | Failure) -> list[str]:
 
 
 def _facts_by_row(
-    dataset: Kinetics, found: Mapping[str, Facts | Failure]
+    dataset: VideoDataset, found: Mapping[str, Facts | Failure]
 ) -> Iterator[Facts | Failure]:
     for index, path in enumerate(paths_of(dataset)):
         facts, span = found[path], dataset.catalog.span(index)
@@ -180,7 +178,7 @@ def _facts_by_row(
             yield timing if isinstance(timing, Failure) else facts._replace(timing=timing)
 
 
-def _summary(split: str, dataset: Kinetics, rows: Sequence[Facts | Failure]) -> Iterator[str]:
+def _summary(split: str, dataset: VideoDataset, rows: Sequence[Facts | Failure]) -> Iterator[str]:
     good = [facts for facts in rows if isinstance(facts, Facts)]
     yield f"{split}: {len(good)} of {len(dataset)} videos are readable"
     if names := dataset.class_names:
@@ -200,7 +198,7 @@ def _summary(split: str, dataset: Kinetics, rows: Sequence[Facts | Failure]) -> 
         yield f"  fps      {_spread([fps for _, fps in timed])}"
     notes = {
         "shorter than a clip, so the last frame repeats": sum(
-            timing.num_frames < int(dataset.sampler.span(timing)) for timing in timings
+            timing.num_frames < int(dataset.pipeline.sampler.span(timing)) for timing in timings
         ),
         "at a variable frame rate": sum(timing.onsets is not None for timing in timings),
         "decoded in full by each worker before its first clip; `slowvid prepare` fixes that": sum(
@@ -216,7 +214,7 @@ def _spread(values: list[int] | list[float]) -> str:
 
 
 def _table_rows(
-    datasets: Mapping[str, Kinetics], rows: Mapping[str, Sequence[Facts | Failure]]
+    datasets: Mapping[str, VideoDataset], rows: Mapping[str, Sequence[Facts | Failure]]
 ) -> Iterator[tuple[object, ...]]:
     for split, dataset in datasets.items():
         for index, facts in enumerate(rows[split]):
@@ -229,7 +227,7 @@ def _table_rows(
             yield split, name, "flawed" if facts.flaw else "ok", facts.flaw, *shape
 
 
-def _sheet_videos(dataset: Kinetics, rows: Sequence[Facts | Failure], seed: int) -> list[int]:
+def _sheet_videos(dataset: VideoDataset, rows: Sequence[Facts | Failure], seed: int) -> list[int]:
     """Choose readable videos at random, from each class in turn."""
     seen: Counter[int] = Counter()
     turns = {}

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from slowvid.datasets.base import SampleKey
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.seeding import seed_cpu
@@ -14,7 +14,9 @@ from slowvid.utils.seeding import seed_cpu
 _COLUMNS, _CELL, _CAPTION = 8, 128, 16
 
 
-def write_contact_sheet(dataset: Kinetics, indices: Sequence[int], seed: int, path: str) -> None:
+def write_contact_sheet(
+    dataset: VideoDataset, indices: Sequence[int], seed: int, path: str
+) -> None:
     """Draw a row for each video: its class and name over up to eight frames of one clip."""
     sheet = Image.new("RGB", (_COLUMNS * _CELL, len(indices) * (_CAPTION + _CELL)), "white")
     for row, index in enumerate(indices):

@@ -18,11 +18,11 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.upkeep.encoder import Encoder
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
-from slowvid.datasets.upkeep.result_folder import claim, require_writable, result_name
+from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.datasets.upkeep.splits import Span, load_splits, paths_of, spans_by_path, time_spans
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import FORMULA_STARTS, atomic_write, is_local, write_csv
+from slowvid.utils.files import FORMULA_STARTS, atomic_write, is_local, require_writable, write_csv
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
@@ -80,7 +80,7 @@ def prepare_dataset(
     return Outcome(encoded, reused, sorted(failed), overrides)
 
 
-def _refuse_class_folders(cfg: CfgNode, folder: str, datasets: Mapping[str, Kinetics]) -> None:
+def _refuse_class_folders(cfg: CfgNode, folder: str, datasets: Mapping[str, VideoDataset]) -> None:
     source = cfg.DATA.PATH_TO_DATA_DIR
     if not source or not _is_inside(folder, os.path.expanduser(source)):
         return
@@ -95,7 +95,7 @@ def _is_inside(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
 
 
-def _shared_class_names(datasets: Mapping[str, Kinetics]) -> Sequence[str]:
+def _shared_class_names(datasets: Mapping[str, VideoDataset]) -> Sequence[str]:
     first, *others = datasets
     names = list(datasets[first].class_names)
     for split in others:
@@ -152,7 +152,7 @@ def _encode(
 
 
 def _spans_outside(
-    folder: str, datasets: Mapping[str, Kinetics], copies: Mapping[str, str], fps: float
+    folder: str, datasets: Mapping[str, VideoDataset], copies: Mapping[str, str], fps: float
 ) -> Iterator[tuple[tuple[str, Span | None], str]]:
     """A copy has the whole video at the same times, so its spans are the original's."""
     for path, spans in spans_by_path(datasets.values()).items():
@@ -165,7 +165,7 @@ def _spans_outside(
 
 def _write_lists(
     folder: str,
-    datasets: Mapping[str, Kinetics],
+    datasets: Mapping[str, VideoDataset],
     names: Sequence[str],
     copies: Mapping[str, str],
     left_out: Collection[tuple[str, Span | None]],

@@ -1,33 +1,24 @@
 """Output folders that a command fills video by video, and can go on filling after a stop."""
 
 import contextlib
-import fcntl
 import glob
 import hashlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import PARTIAL_SUFFIX, is_local
-
-
-def require_writable(folder: str) -> None:
-    """Refuse, before any work, a local folder that cannot be made or written to. Makes nothing."""
-    if not is_local(folder):
-        return
-    nearest = os.path.abspath(folder)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    try:
-        # With content, as a full disk still takes an empty file.
-        with tempfile.TemporaryFile(dir=nearest) as probe:
-            probe.write(bytes(1024))
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder or '.'}: {error.strerror}.") from None
+from slowvid.utils.files import (
+    LOCK_FILE,
+    PARTIAL_SUFFIX,
+    atomic_write,
+    is_local,
+    locked,
+    read_json,
+    require_writable,
+)
 
 
 @contextlib.contextmanager
@@ -40,19 +31,12 @@ def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Itera
         raise UserError(f"{folder} is not a local folder. Write to one, then upload it.")
     require_writable(folder)
     path = os.path.join(folder, settings_file)
-    try:
-        os.makedirs(folder, exist_ok=True)
-        if os.listdir(folder) and not os.path.isfile(path):
-            raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from None
-    with open(descriptor, "r+", errors="replace") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise UserError(f"Another slowvid command is writing to {folder}.") from None
-        before, now = _parsed(file.read(), path), json.loads(json.dumps(settings))
+    os.makedirs(folder, exist_ok=True)
+    others = [it for it in os.listdir(folder) if not it.endswith((LOCK_FILE, PARTIAL_SUFFIX))]
+    if others and not os.path.isfile(path):
+        raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
+    with locked(os.path.join(folder, LOCK_FILE), folder):
+        before, now = _stored(path), json.loads(json.dumps(settings))
         if changed := [key for key in now if before.get(key, now[key]) != now[key]]:
             changes = some_of(f"{key} was {before[key]} and is {now[key]}" for key in changed)
             raise UserError(
@@ -60,10 +44,8 @@ def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Itera
                 "Use the same settings, or another folder."
             )
         if now.keys() - before.keys():
-            # In place, as the lock is on this file.
-            file.seek(0)
-            print(json.dumps(before | now), file=file, flush=True)
-            file.truncate()
+            with atomic_write(path, "w") as file:
+                print(json.dumps(before | now), file=file)
         try:
             yield
         finally:
@@ -71,12 +53,11 @@ def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Itera
                 os.remove(partial)
 
 
-def _parsed(stored: str, path: str) -> dict[str, Any]:
-    folder, name = os.path.split(path)
-    if not stored.strip() and os.listdir(folder) == [name]:
+def _stored(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
         return {}
-    with contextlib.suppress(ValueError):
-        if isinstance(settings := json.loads(stored), dict) and "format_version" in settings:
+    with contextlib.suppress(UserError):
+        if isinstance(settings := read_json(path), dict) and "format_version" in settings:
             return settings
     raise UserError(f"{path} does not say how its folder was begun. Choose another folder.")
 

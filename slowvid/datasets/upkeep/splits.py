@@ -1,13 +1,12 @@
 """The splits of a data set that a command works on."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import build_dataset
 from slowvid.datasets.decoder import SpanError, Timing, Video
 from slowvid.datasets.upkeep.isolation import Failure
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError
 
 #: A start and an end in seconds, as `Catalog.span` gives them.
@@ -22,7 +21,7 @@ def needed_splits(cfg: CfgNode) -> dict[str, bool]:
     }
 
 
-def load_splits(cfg: CfgNode) -> tuple[dict[str, Kinetics], dict[str, str]]:
+def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     """Return the splits that load, and why each of those that a run would need does not."""
     needed = needed_splits(cfg)
     datasets, problems = {}, {}
@@ -33,28 +32,28 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, Kinetics], dict[str, str]]:
             if needed[split]:
                 problems[split] = str(error)
             continue
-        if not isinstance(dataset, Kinetics):
+        if not isinstance(dataset, VideoDataset):
             raise UserError(
                 f"This command reads lists and folders of videos, and {type(dataset).__name__} is "
                 "another kind of data set. Set TRAIN.DATASET and TEST.DATASET to kinetics."
             )
         datasets[split] = dataset
         if dataset.class_names and not cfg.MODEL.CLASS_NAMES:  # As a run passes them on.
-            cfg = with_keys(cfg, "MODEL", CLASS_NAMES=list(dataset.class_names))
+            cfg = with_keys(cfg, {"MODEL.CLASS_NAMES": list(dataset.class_names)})
     if not datasets and not problems:
         raise UserError("There is no split to read. Set DATA.PATH_TO_DATA_DIR and TRAIN.ENABLE.")
     return datasets, problems
 
 
-def paths_of(dataset: Kinetics) -> list[str]:
+def paths_of(dataset: VideoDataset) -> list[str]:
     return [dataset.catalog.path(index) for index in range(len(dataset))]
 
 
-def distinct_paths(datasets: Iterable[Kinetics]) -> list[str]:
+def distinct_paths(datasets: Iterable[VideoDataset]) -> list[str]:
     return list(dict.fromkeys(path for dataset in datasets for path in paths_of(dataset)))
 
 
-def spans_by_path(datasets: Iterable[Kinetics]) -> dict[str, set[Span]]:
+def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Span]]:
     spans: dict[str, set[Span]] = {}
     for catalog in (dataset.catalog for dataset in datasets):
         for index in range(len(catalog)):
@@ -72,9 +71,3 @@ def time_spans(video: Video, spans: Iterable[Span], fps: float) -> dict[Span, Ti
         except SpanError as error:
             timings[span] = Failure(str(error).removeprefix(f"{video.path}: "))
     return timings
-
-
-def with_keys(cfg: CfgNode, section: str, **values: Any) -> CfgNode:
-    changed = cfg.clone()
-    changed[section].update(values)
-    return changed

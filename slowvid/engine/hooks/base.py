@@ -68,3 +68,11 @@ class Run:
         for hook in self.hooks if du.is_master() else []:
             hook.on_record(record)
         return record
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"hooks": {type(hook).__name__: hook.state_dict() for hook in self.hooks}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for hook in self.hooks:
+            if type(hook).__name__ in state["hooks"]:
+                hook.load_state_dict(state["hooks"][type(hook).__name__])

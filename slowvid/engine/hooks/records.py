@@ -7,14 +7,12 @@ from typing import Any
 
 import simplejson
 
+from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE
 from slowvid.config import CfgNode
 from slowvid.config.loading import stored_text
 from slowvid.engine.hooks.base import Hook, Run
 from slowvid.utils.files import atomic_write, pathmgr, write_csv
 from slowvid.utils.types import Record
-
-METRICS_FILE = "metrics.jsonl"
-EVALUATIONS_FILE = "evaluations.csv"
 
 
 def to_json(record: Record) -> str:

@@ -11,18 +11,20 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
+from slowvid.checkpoint.run_files import LOG_FILE
 from slowvid.config import CfgNode, config_for_set
 from slowvid.engine.cluster.membership import membership
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
-from slowvid.engine.job.overlap import keep_split_of
-from slowvid.engine.job.sets import agreed_fingerprints, build_sets
+from slowvid.engine.job.overlap import with_split_of
+from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
 from slowvid.engine.job.test import test, weights_to_test
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
+from slowvid.models.spec import with_model_input
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file
@@ -36,7 +38,6 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
 
     `notices` are lines from before logging began. Raises `UserError` or `Stopped`.
     """
-    cfg = cfg.clone()
     is_master = os.environ.get("RANK", "0") == "0"
     stop = StopRequest()
     with contextlib.ExitStack() as stack:
@@ -44,7 +45,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
         device = stack.enter_context(membership(cfg, stop))
         du.on_master(lambda: stack.enter_context(output.claim(cfg.OUTPUT_DIR)))
         if is_master:
-            stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, output.LOG_FILE)))
+            stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
         stack.enter_context(_ending_explained(cfg.OUTPUT_DIR))
         for notice in notices:
             logger.handle(notice)
@@ -53,20 +54,8 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
         )
         check_same_on_all_ranks(cfg)
         precision = configure_device(cfg, device)
-        if cfg.TRAIN.ENABLE:
-            start = Start(cfg)
-            cfg = start.configure(cfg)
-        else:
-            tested = weights_to_test(cfg)
-            cfg = tested.weights.facts.for_scoring(cfg)
-            keep_split_of(tested.weights.facts, cfg)
-        run = Run(build_hooks(cfg), stop)
-        for hook in run.hooks:
-            stack.callback(hook.close)
-        if cfg.TRAIN.ENABLE:
-            _train_and_test(cfg, run, precision, start)
-        else:
-            test(cfg, run, _test_sets(cfg, precision), tested)
+        work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
+        work(with_model_input(cfg), precision, stop)
 
 
 @contextlib.contextmanager
@@ -85,30 +74,51 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
         raise
 
 
-def _train_and_test(cfg: CfgNode, run: Run, precision: Precision, start: Start) -> None:
-    training_sets = build_sets(cfg, "train")
-    validation_sets = _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else []
-    test_sets = _test_sets(cfg, precision) if cfg.TEST.ENABLE else []
-    train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
-    run.nets = {}
-    gc.collect()  # Frees the trainer's GPU memory for the test.
-    if cfg.TEST.ENABLE:
-        tested = weights_to_test(cfg)
-        if cfg.TEST.CHECKPOINT_FILE_PATH:  # They may be any run's.
-            cfg = tested.weights.facts.for_scoring(cfg)
-            test_sets = _test_sets(cfg, precision)
+def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
+    start = Start(cfg)
+    cfg, training_sets = build_sets(start.configure(cfg), "train")
+    cfg, validation_sets = (
+        _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
+    )
+    cfg, test_sets = _evaluations(cfg, "test", precision) if cfg.TEST.ENABLE else (cfg, [])
+    with _run_with_hooks(cfg, stop) as run:
+        train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
+        run.nets = {}
+        gc.collect()  # Frees the trainer's GPU memory for the test.
+        if cfg.TEST.ENABLE:
+            tested = weights_to_test(cfg)
+            if cfg.TEST.CHECKPOINT_FILE_PATH:  # They may be any run's.
+                cfg = tested.weights.facts.for_scoring(cfg)
+                cfg, test_sets = _evaluations(cfg, "test", precision)
+            test(cfg, run, test_sets, tested)
+
+
+def _test_alone(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
+    tested = weights_to_test(cfg)
+    facts = tested.weights.facts
+    cfg, test_sets = _evaluations(with_split_of(facts, facts.for_scoring(cfg)), "test", precision)
+    with _run_with_hooks(cfg, stop) as run:
         test(cfg, run, test_sets, tested)
 
 
-def _test_sets(cfg: CfgNode, precision: Precision) -> list[Evaluation]:
-    dtype = number_format(cfg, "TEST", precision.device)
-    return _evaluations(cfg, "test", dataclasses.replace(precision, dtype=dtype))
+@contextlib.contextmanager
+def _run_with_hooks(cfg: CfgNode, stop: StopRequest) -> Iterator[Run]:
+    run = Run(build_hooks(cfg), stop)
+    with contextlib.ExitStack() as stack:
+        for hook in run.hooks:
+            stack.callback(hook.close)
+        yield run
 
 
-def _evaluations(cfg: CfgNode, split: str, precision: Precision) -> list[Evaluation]:
-    datasets = build_sets(cfg, split)
-    agreed_fingerprints(split, datasets)
-    return [
+def _evaluations(
+    cfg: CfgNode, split: str, precision: Precision
+) -> tuple[CfgNode, list[Evaluation]]:
+    if split == "test":
+        dtype = number_format(cfg, "TEST", precision.device)
+        precision = dataclasses.replace(precision, dtype=dtype)
+    cfg, datasets = build_sets(cfg, split)
+    check_same_lists(split, datasets)
+    return cfg, [
         Evaluation(config_for_set(cfg, name), split, name, dataset, precision)
         for name, dataset in datasets.items()
     ]

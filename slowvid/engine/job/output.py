@@ -1,64 +1,39 @@
 """The output folder: one job at a time, and no run mixed up with an earlier one."""
 
 import contextlib
-import errno
-import fcntl
 import itertools
 import logging
 import os
-import socket
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TextIO
+from collections.abc import Mapping, Sequence
 
+from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import stored_text
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.pictures import TRAIN_FOLDER, VAL_FOLDER
 from slowvid.engine.hooks.records import (
-    EVALUATIONS_FILE,
-    METRICS_FILE,
     read_record,
     tensorboard_folder,
 )
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write, is_local, move, pathmgr, read_text
+from slowvid.utils.files import LOCK_FILE, atomic_write, is_local, locked, move, pathmgr, read_text
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
 
-LOG_FILE = "stdout.log"
 _TEST_FILES = ("test_predictions", TEST_CONFIG_FILE, "report.html", "detections")
 
 
-@contextlib.contextmanager
-def claim(folder: str) -> Iterator[None]:
-    """Make the folder and hold its lock. The system frees the lock however the process ends."""
-    with contextlib.ExitStack() as stack:
-        try:
-            pathmgr.mkdirs(folder)
-            if is_local(folder):
-                _lock(stack.enter_context(open(os.path.join(folder, ".lock"), "a+")), folder)
-        except OSError as error:
-            raise UserError(f"Cannot write to OUTPUT_DIR {folder}: {error.strerror}.") from None
-        yield
-
-
-def _lock(file: TextIO, folder: str) -> None:
+def claim(folder: str) -> contextlib.AbstractContextManager[None]:
+    """Make the folder, and return its lock."""
     try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Unlike flock, not inherited by workers.
+        pathmgr.mkdirs(folder)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EAGAIN):
-            logger.warning(f"{folder} has no file locks: a second job there would go unnoticed.")
-            return
-        file.seek(0)
-        raise UserError(
-            f"Another job ({file.read().strip()}) is using OUTPUT_DIR {folder}. "
-            "Stop it, or choose another OUTPUT_DIR."
-        ) from None
-    file.truncate(0)
-    file.write(f"process {os.getpid()} on {socket.gethostname()}\n")
-    file.flush()
+        raise UserError(f"Cannot write to OUTPUT_DIR {folder}: {error.strerror}.") from None
+    if not is_local(folder):
+        return contextlib.nullcontext()
+    return locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}")
 
 
 def save_config(cfg: CfgNode) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slowvid.checkpoint.facts import Facts
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.config.origins import origin_of
 from slowvid.datasets.identity.content import among, identify_together, remembered
 from slowvid.datasets.identity.saved_split import training_videos_of
@@ -40,15 +40,16 @@ def listed_for_training(cfg: CfgNode) -> np.ndarray:
     """Return those of the training lists beside a test's, if all ranks have any. A collective."""
     datasets = []
     with contextlib.suppress(UserError):
-        datasets = list(build_sets(cfg.clone(), "train").values())
+        datasets = list(build_sets(cfg, "train")[1].values())
     if len(set(du.all_gather_unaligned(tuple(map(len, datasets))))) > 1:
         datasets = []
     found = [identify_together(dataset.media, len(dataset)) for dataset in datasets]
     return remembered(np.concatenate([np.zeros((0, 2), np.int64), *found]))
 
 
-def keep_split_of(facts: Facts, cfg: CfgNode) -> None:
+def with_split_of(facts: Facts, cfg: CfgNode) -> CfgNode:
     """Have class folders divided as the weights' own run divided them."""
     is_chosen = cfg.DATA.SPLIT_RUN_DIR and origin_of(cfg, "DATA.SPLIT_RUN_DIR") != "default"
     if facts.run and os.path.isdir(os.path.join(facts.run, "splits")) and not is_chosen:
-        cfg.DATA.SPLIT_RUN_DIR = facts.run
+        return with_keys(cfg, {"DATA.SPLIT_RUN_DIR": facts.run})
+    return cfg

@@ -13,11 +13,12 @@ import torch
 from slowvid.checkpoint.comparison import cannot_resume
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
+from slowvid.config.loading import stored_text
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_together, remembered
 from slowvid.datasets.identity.roster import Roster, WithLostItems
-from slowvid.engine.job.sets import agreed_fingerprints
+from slowvid.engine.job.sets import check_same_lists
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import some_of
 
@@ -31,7 +32,7 @@ class Provenance:
     """Building it is a collective."""
 
     def __init__(self, cfg: CfgNode, sets: Mapping[str, Dataset]) -> None:
-        agreed_fingerprints("train", sets)
+        check_same_lists("train", sets)
         self._cfg = cfg
         self.sets = dict(sets)
         identities = {name: identify_together(it.media, len(it)) for name, it in sets.items()}
@@ -45,7 +46,13 @@ class Provenance:
         self._starts = du.on_master(lambda: _starting_files(cfg))
 
     def facts(self) -> dict[str, Any]:
-        return {"own_keys": list(self.own_keys), "trained_on": torch.tensor(self.trained_on)}
+        """Return what every checkpoint says of its weights."""
+        return {
+            "cfg": stored_text(self._cfg),
+            "class_names": list(self._cfg.MODEL.CLASS_NAMES),
+            "own_keys": list(self.own_keys),
+            "trained_on": torch.tensor(self.trained_on),
+        }
 
     def state_dict(self) -> dict[str, Any]:
         rosters = {name: roster.state_dict() for name, roster in self._rosters.items()}

@@ -1,9 +1,10 @@
 """Building a job's data sets, all before the first step, and learning the classes from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from slowvid.config import CfgNode, config_for_set
+from slowvid.config import CfgNode, config_for_set, with_classes
 from slowvid.datasets import Dataset
+from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
 from slowvid.engine.job.recipes import refuse_idle_recipes
 from slowvid.tasks.base import task_class
@@ -19,23 +20,17 @@ def set_names(cfg: CfgNode, split: str) -> list[str]:
     return list(dict.fromkeys(named)) or [""]
 
 
-def build_sets(cfg: CfgNode, split: str) -> dict[str, Dataset]:
-    """Build a split's sets. The first that has classes fills in those that `cfg` leaves open."""
+def build_sets(cfg: CfgNode, split: str) -> tuple[CfgNode, dict[str, Dataset]]:
+    """Return the config, with the first set's classes if it had none, and a split's sets."""
     datasets = {}
     for name in set_names(cfg, split):
         task, own_cfg = task_class(cfg), config_for_set(cfg, name)
         datasets[name] = task.build_dataset(own_cfg, split)
         if split == "train":
             refuse_idle_recipes(own_cfg, task, datasets[name])
-        adopt_classes(cfg, datasets[name].class_names)
+        cfg = with_classes(cfg, datasets[name].class_names)
         _check_classes(cfg, datasets[name], f"{name} {split}".strip())
-    return datasets
-
-
-def adopt_classes(cfg: CfgNode, class_names: Sequence[str]) -> None:
-    if class_names and not cfg.MODEL.CLASS_NAMES and cfg.MODEL.NUM_CLASSES in (0, len(class_names)):
-        cfg.MODEL.CLASS_NAMES = [str(name) for name in class_names]
-    cfg.MODEL.NUM_CLASSES = cfg.MODEL.NUM_CLASSES or len(cfg.MODEL.CLASS_NAMES)
+    return cfg, datasets
 
 
 def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
@@ -51,9 +46,9 @@ def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
         )
 
 
-def agreed_fingerprints(split: str, datasets: Mapping[str, Dataset]) -> dict[str, str]:
-    """Describe each set, and refuse to go on if the ranks read different lists. A collective."""
-    mine = {name: f"{len(d)} items, digest {d.fingerprint()[:12]}" for name, d in datasets.items()}
+def check_same_lists(split: str, datasets: Mapping[str, Dataset]) -> None:
+    """Refuse to go on if the ranks read different lists. A collective."""
+    mine = {name: summary(dataset) for name, dataset in datasets.items()}
     everyone = du.all_gather_unaligned(mine)
     for rank, theirs in enumerate(everyone):
         for name in mine:
@@ -63,4 +58,3 @@ def agreed_fingerprints(split: str, datasets: Mapping[str, Dataset]) -> dict[str
                     f"list ({theirs[name]}) than shard 0 ({everyone[0][name]}). "
                     "Give every machine the same lists."
                 )
-    return mine

@@ -7,7 +7,7 @@ from slowvid.checkpoint.store import CheckpointStore, Found
 from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
 from slowvid.config import CfgNode
 from slowvid.engine.cluster.environment import was_restarted
-from slowvid.engine.job.overlap import keep_split_of
+from slowvid.engine.job.overlap import with_split_of
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
 
@@ -27,9 +27,7 @@ class Start:
             return cfg
         if self.resumed:
             return self.facts.for_resuming(cfg)
-        cfg = self.facts.for_training(cfg)
-        keep_split_of(self.facts, cfg)
-        return cfg
+        return with_split_of(self.facts, self.facts.for_training(cfg))
 
     def load_weights(self, cfg: CfgNode, task: Task, nets: Nets) -> None:
         """At a fresh start, give all ranks the same pretrained weights. A collective."""

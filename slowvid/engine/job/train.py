@@ -1,26 +1,36 @@
 """Putting a training run together from its config."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.watching import watched
 from slowvid.datasets import Dataset
-from slowvid.engine.evaluation import Evaluation
+from slowvid.engine.best import BestScores
+from slowvid.engine.cluster.environment import how_to_resume
+from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.overlap import refuse_overlap, trained_on
 from slowvid.engine.job.provenance import Provenance
+from slowvid.engine.job.resuming import drop_outdated_best, resume
 from slowvid.engine.job.start import Start
+from slowvid.engine.log_records import TrainLog
+from slowvid.engine.loops import eval_epoch
+from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.trainer import Trainer
+from slowvid.engine.trainer import Cadence, Trainer
+from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision
 from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
+from slowvid.utils.clock import Period
 from slowvid.utils.seeding import seed_all
 
 logger = logging.getLogger(__name__)
@@ -47,19 +57,55 @@ def train(
         start.load_weights(cfg, task, run.nets)
         task.before_first_step(run.nets, training_sets)
     stepper = Stepper(task, run.nets, cfg, precision)
-    trainer = Trainer(cfg, run, stepper, feed, validation_sets, provenance)
+    trainer = _build_trainer(cfg, run, feed, stepper, validation_sets, provenance)
+    step, end = 0, StepEnd()
     if start.resumed:
-        trainer.resume(*start.resumed)
+        step, end = resume(cfg, trainer, provenance, *start.resumed)
+        logger.info(f"Resuming from {start.resumed[0]}, after step {step}.")
     before = start.facts.values if start.resumed and start.facts else {}
-    trainer.check_best_metric(before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
+    _check_best_metric(trainer, has_worked=before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
     if start.resumed:
         start.resumed = None  # Frees its memory.
-        trainer.state.drop_outdated_best()
+        drop_outdated_best(cfg, trainer, step)
     else:
-        du.on_master(lambda: output.set_earlier_run_aside(cfg, trainer.state.store))
+        du.on_master(lambda: output.set_earlier_run_aside(cfg, trainer.resume_points.store))
     du.on_master(lambda: output.save_config(cfg))
-    _log_plan(cfg, trainer)
-    trainer.train()
+    _log_plan(cfg, feed)
+    trainer.train(step, end)
+
+
+def _build_trainer(
+    cfg: CfgNode,
+    run: Run,
+    feed: Feed,
+    stepper: Stepper,
+    validation_sets: Sequence[Evaluation],
+    provenance: Provenance,
+) -> Trainer:
+    keys, meter = cfg.TRAIN, Meter(build_metrics(stepper.task, cfg, "train"))
+    log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
+    log = TrainLog(run, meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
+    best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets)
+    store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, keys.KEEP_LAST)
+    notes = {"data": feed.description, **provenance.state_dict()}
+    points = ResumePoints(store, run, stepper, meter, [best], provenance.facts(), notes)
+    cadence = Cadence(
+        validation=Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START),
+        checkpoint=Period(keys.CHECKPOINT_PERIOD, keys.CHECKPOINT_UNIT),
+        seconds=60 * keys.CHECKPOINT_MINUTES or math.inf,
+        precise_batches=cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0,
+    )
+    advice = how_to_resume(cfg)
+    return Trainer(run, feed, stepper, log, validation_sets, best, points, cadence, advice)
+
+
+def _check_best_metric(trainer: Trainer, has_worked: bool) -> None:
+    """Validate once, unrecorded, so that a metric that cannot work costs no training."""
+    if (judge := trainer.best.judge) and not has_worked:
+        with judge.loader:
+            total = eval_epoch(Run((), trainer.run.stop), judge, trainer.stepper.eval_nets)
+        trainer.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
+    trainer.best.check_direction()
 
 
 def _provenance(
@@ -78,13 +124,13 @@ def _provenance(
     return provenance
 
 
-def _log_plan(cfg: CfgNode, trainer: Trainer) -> None:
-    timeline, ranks = trainer.timeline, du.get_world_size()
+def _log_plan(cfg: CfgNode, feed: Feed) -> None:
+    plan, ranks = feed.plan, du.get_world_size()
     scale = cfg.NUM_SHARDS if cfg.SOLVER.BASE_LR_SCALE_NUM_SHARDS else 1
     parts = f" in {cfg.SOLVER.ACCUM_STEPS} parts" if cfg.SOLVER.ACCUM_STEPS > 1 else ""
     logger.info(
-        f"Global batch {timeline.batch_size}, per-rank batch {timeline.batch_size // ranks}"
+        f"Global batch {plan.batch_size}, per-rank batch {plan.batch_size // ranks}"
         f"{parts}, effective base rate {scale * cfg.SOLVER.BASE_LR:g}. Loader length "
-        f"{timeline.clock(0).steps_in_epoch}, from {trainer.feed.num_items} videos; "
-        f"{timeline.num_steps} steps in {timeline.num_epochs} epochs."
+        f"{plan.clock(0).steps_in_epoch}, from {feed.num_items} videos; "
+        f"{plan.num_steps} steps in {plan.num_epochs} epochs."
     )

@@ -144,7 +144,8 @@ class Stepper:
             "scaler": self.scaler.state_dict(),
         }
 
-    def load_solver_states(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Load all but the networks' weights."""
         for name, solver in self.solvers.items():
             solver.load_state_dict(state["optimizers"].get(name, {"param_groups": []}))
         if state["scaler"]:

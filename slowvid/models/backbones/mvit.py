@@ -23,6 +23,7 @@ from slowvid.models.layers.attention import (
 )
 from slowvid.models.layers.common import round_width
 from slowvid.models.layers.positions import Grid, resize_table, sinusoids
+from slowvid.models.spec import ModelSpec, register_model
 from slowvid.utils.errors import UserError
 
 _INIT_STD = 0.02
@@ -139,6 +140,7 @@ class MViT(VideoModel):
         return self.num_layers + 1
 
 
+@register_model("MViT", ModelSpec())
 def build_mvit(cfg: CfgNode) -> MViT:
     keys = cfg.MVIT
     if keys.LAYER_SCALE_INIT_VALUE:

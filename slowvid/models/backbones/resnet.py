@@ -22,6 +22,7 @@ from slowvid.models.layers.stages import (
     init_residual_network,
     residual_stage,
 )
+from slowvid.models.spec import InputSpec, ModelSpec, register_model
 
 # Temporal kernel sizes of the stem and of each stage. A stage's blocks take its sizes in turn.
 _FLAT = ([1], [1], [1], [1], [1])
@@ -110,6 +111,8 @@ class ResNet(VideoModel):
         return int(in_stage[1]) - 1 if in_stage else self.num_layers + 1
 
 
+@register_model("ResNet", ModelSpec())
+@register_model("SlowFast", lambda cfg: ModelSpec(InputSpec(alpha=cfg.SLOWFAST.ALPHA)))
 def build_resnet(cfg: CfgNode) -> ResNet:
     """Build the network that `MODEL.ARCH` names, with one pathway or two."""
     kernels = _TEMPORAL_KERNELS[cfg.MODEL.ARCH]
@@ -165,7 +168,7 @@ def _plan(cfg: CfgNode, stage: int, pathway: int, dim_in: int, thinning: int) ->
 
 def _windows(cfg: CfgNode, temporal_strides: Sequence[int]) -> list[Window] | None:
     """Return the size of each pathway's last map on a training crop, or None to pool globally."""
-    if cfg.get("MULTIGRID", {}).get("SHORT_CYCLE"):
+    if cfg.MULTIGRID.SHORT_CYCLE:
         return None
     side = max(cfg.DATA.TRAIN_CROP_SIZE // 32, 1)
     return [(max(cfg.DATA.NUM_FRAMES // stride, 1), side, side) for stride in temporal_strides]

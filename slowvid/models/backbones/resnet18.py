@@ -12,6 +12,7 @@ from slowvid.models.heads import Head, make_head
 from slowvid.models.layers import recompute
 from slowvid.models.layers.common import init_convolutions
 from slowvid.models.layers.norm import BatchNorm
+from slowvid.models.spec import ModelSpec, register_model
 
 _PARTS = ("stem", "layer1", "layer2", "layer3", "layer4")
 
@@ -39,7 +40,17 @@ class TorchvisionResNet(VideoModel):
         return _PARTS.index(part) if part in _PARTS else self.num_layers + 1
 
 
-def build_torchvision_resnet(cfg: CfgNode, name: str) -> TorchvisionResNet:
+@register_model("R3D_18", ModelSpec())
+def build_r3d_18(cfg: CfgNode) -> TorchvisionResNet:
+    return _build(cfg, "r3d_18")
+
+
+@register_model("R2Plus1D_18", ModelSpec())
+def build_r2plus1d_18(cfg: CfgNode) -> TorchvisionResNet:
+    return _build(cfg, "r2plus1d_18")
+
+
+def _build(cfg: CfgNode, name: str) -> TorchvisionResNet:
     """`name` is that of a function in `torchvision.models.video`."""
     from torchvision.models import get_model
 

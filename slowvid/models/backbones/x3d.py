@@ -13,6 +13,7 @@ from slowvid.models.layers.blocks import BlockShape, conv
 from slowvid.models.layers.common import round_width
 from slowvid.models.layers.norm import BatchNorm
 from slowvid.models.layers.stages import StagePlan
+from slowvid.models.spec import ModelSpec, register_model
 
 # Blocks in each stage, before X3D.DEPTH_FACTOR.
 _DEPTHS = (1, 2, 5, 3)
@@ -53,6 +54,7 @@ class X3DHead(Head):
         return as_rows(self.lin_5_bn(self.lin_5(x)).relu())
 
 
+@register_model("X3D", ModelSpec())
 def build_x3d(cfg: CfgNode) -> ResNet:
     keys = cfg.X3D
     dim = round_width(keys.DIM_C1 * keys.WIDTH_FACTOR)

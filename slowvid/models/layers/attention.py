@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slowvid.models.conv import Conv3d
-from slowvid.models.layers.common import DropPath
+from slowvid.models.layers.common import drop_path
 from slowvid.models.layers.positions import Grid, relative_terms
 
 
@@ -201,7 +201,7 @@ class MultiscaleBlock(nn.Module):
         if plan.dim_in != plan.dim_out:
             self.proj = nn.Linear(plan.dim_in, plan.dim_out)
         self.pool_skip = Pooling(plan.queries.stride).module("max")
-        self.drop_path = DropPath(plan.drop_path)
+        self.drop_path = drop_path(plan.drop_path)
 
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
         normed = self.norm1(x)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slowvid.models.conv import Conv3d
-from slowvid.models.layers.common import DropPath, downsample, global_average, round_width
+from slowvid.models.layers.common import downsample, drop_path, global_average, round_width
 from slowvid.models.layers.norm import BatchNorm
 
 
@@ -122,7 +122,7 @@ class ResidualBlock(nn.Module):
             self.branch1 = conv(shape.dim_in, shape.dim_out, stride=shape.stride)
             self.branch1_bn = BatchNorm(shape.dim_out)
         self.branch2 = branch
-        self.drop_path = DropPath(drop_rate)
+        self.drop_path = drop_path(drop_rate)
         self.relu = nn.ReLU(inplace)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -35,17 +35,10 @@ def init_convolutions(model: nn.Module) -> None:
                 nn.init.zeros_(module.bias)
 
 
-class DropPath(nn.Module):
+def drop_path(rate: float) -> nn.Module:
     """Stochastic depth: in training, zero whole samples and scale up the rest."""
+    if not rate:
+        return nn.Identity()
+    from torchvision.ops import StochasticDepth  # Slow to import.
 
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.rate == 0:
-            return x
-        return x * F.dropout(x.new_ones(x.shape[0], *[1] * (x.dim() - 1)), self.rate)
-
-    def extra_repr(self) -> str:
-        return f"rate={self.rate}"
+    return StochasticDepth(rate, "row")

@@ -10,14 +10,14 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.contrastive import keys_of_other_objectives
 from slowvid.config.rules import one_of
 from slowvid.datasets import Dataset
+from slowvid.datasets.pipeline import DEVICE_KEYS, ClipPipeline
 from slowvid.datasets.pretraining import build_views
-from slowvid.datasets.transforms.colours import COLOUR_KEYS, build_colour_augmentation
 from slowvid.meters import Metric
 from slowvid.meters.embeddings import KnnAccuracy, Spread
 from slowvid.models import pack_pathways, pathway_alpha
 from slowvid.models.contrastive import ContrastiveModel, Embedder, unit
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
-from slowvid.tasks.clips import normalize_clips, over_views
+from slowvid.tasks.clips import over_views
 from slowvid.tasks.contrastive.losses import Term
 from slowvid.tasks.contrastive.objectives import OBJECTIVES, Objective, Pass
 from slowvid.utils import distributed as du
@@ -36,14 +36,15 @@ class Contrastive(Task):
     """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, -1 if there is none."""
 
     fixed_keys: Sequence[str] = tuple(f"CONTRASTIVE.{key}" for key in _SHAPE_KEYS + _MEMORY_KEYS)
-    recipe_keys = ("MODEL.LOSS_FUNC", *COLOUR_KEYS)
+    recipe_keys = ("MODEL.LOSS_FUNC", *DEVICE_KEYS)
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         for problem in one_of(cfg, "MODEL.LOSS_FUNC", ("contrastive_loss", "cross_entropy")):
             raise UserError(f"{problem} CONTRASTIVE.TYPE chooses the loss of pre-training.")
         self.objective = self.build_objective()
-        self.colours = build_colour_augmentation(cfg)
+        self.pipeline = ClipPipeline.from_config(cfg)
+        self._alpha = pathway_alpha(cfg)
 
     def build_objective(self) -> Objective:
         return OBJECTIVES[self.cfg.CONTRASTIVE.TYPE](self.cfg)
@@ -78,7 +79,7 @@ class Contrastive(Task):
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         cfg, model, frames = self.cfg, unwrapped(nets), batch["frames"]
-        views = over_views(lambda x: model(self.pathways(normalize_clips(x, cfg))), frames, cfg)
+        views = over_views(lambda x: model(self.pathways(self.pipeline.normalize(x))), frames, cfg)
         values = {"embeddings": unit(views.mean(1))}
         if model.knn_mem:
             keys = cfg.CONTRASTIVE
@@ -87,7 +88,7 @@ class Contrastive(Task):
 
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
         """The encoder's features, which transfer better than those of its projection head."""
-        pathways = self.pathways(normalize_clips(clips, self.cfg))
+        pathways = self.pathways(self.pipeline.normalize(clips))
         return unwrapped({"model": net}).backbone.features(pathways).float()
 
     def metrics(self, split: str) -> list[Metric]:
@@ -101,14 +102,14 @@ class Contrastive(Task):
         if batch["frames"].shape[1] < 2:
             raise UserError("For pre-training, TRAIN.DATASET must give two or more views a sample.")
         views, pictures = [], {}
-        for number, frames in enumerate(map(self.colours, batch["frames"].unbind(1))):
-            views.append(normalize_clips(frames, self.cfg))
+        for number, frames in enumerate(map(self.pipeline.on_device, batch["frames"].unbind(1))):
+            views.append(self.pipeline.normalize(frames))
             if self.cfg.TRAIN.VISUAL_PERIOD:
                 pictures[f"view_{number}"] = frames.movedim(-1, 2).to(torch.uint8)
         return views, pictures
 
     def pathways(self, clips: Tensor) -> list[Tensor]:
-        return pack_pathways(clips, pathway_alpha(self.cfg))
+        return pack_pathways(clips, self._alpha)
 
     def learn(
         self,

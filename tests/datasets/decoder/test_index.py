@@ -56,4 +56,4 @@ def test_the_cache_drops_what_was_used_longest_ago():
     cache.put("d", index)
     assert [key for key in "abcd" if cache.get(key)] == ["a", "c", "d"]
     cache.put("too large", Index(None, Timing(10**5, 30, np.zeros(10**5))))
-    assert cache.nbytes <= cache.max_bytes
+    assert cache.get("too large") is None and cache.get("d")

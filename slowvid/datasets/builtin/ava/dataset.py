@@ -13,7 +13,7 @@ from slowvid.datasets.base import DATASET_REGISTRY, Dataset, SampleKey
 from slowvid.datasets.builtin.ava.loading import load_split
 from slowvid.datasets.builtin.ava.transforms import ColourJitter, evaluation_view, random_square
 from slowvid.datasets.builtin.frame_list import ListedVideo
-from slowvid.datasets.video_dataset import build_training_crop, decoding_short_side
+from slowvid.datasets.pipeline import ClipPipeline
 from slowvid.utils.boxes import MATCHING_IOU, box_iou, key_frame_name
 from slowvid.utils.errors import UserError
 
@@ -37,8 +37,7 @@ class Ava(Dataset):
         self.fps, self.start_second = keys.FPS, keys.START_SECOND
         span = data.NUM_FRAMES * data.SAMPLING_RATE
         self.offsets = np.arange(0, span, data.SAMPLING_RATE) - span // 2
-        self.decoding_short_side = decoding_short_side(cfg)
-        self.training_crop, self.test_size = build_training_crop(cfg), data.TEST_CROP_SIZE
+        self.pipeline, self.test_size = ClipPipeline.from_config(cfg, split), data.TEST_CROP_SIZE
         self.bgr, self.mirror = keys.BGR, keys.TEST_FORCE_FLIP
         self.colour_jitter = None
         if keys.TRAIN_USE_COLOR_AUGMENTATION:
@@ -106,11 +105,11 @@ class Ava(Dataset):
         if not len(boxes):
             return torch.empty(len(self.offsets), 0, 0, 3, dtype=torch.uint8), boxes.float()
         number = self.videos[self.key_frames.video(index)]
-        video = ListedVideo(self.frames, number, self.decoding_short_side)
+        video = ListedVideo(self.frames, number, self.pipeline.decoding_short_side)
         middle = round((self.key_frames.second(index) - self.start_second) * self.fps)
         clip = video.read(video.timing().frames_at(middle + self.offsets))
         if self.split == "train":
-            clip, boxes = random_square(clip, boxes, self.training_crop)
+            clip, boxes = random_square(clip, boxes, self.pipeline.training_crop)
             clip = self.colour_jitter(clip) if self.colour_jitter else clip
         else:
             square = self.split == "val"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.builtin.ava.annotations import (
     BoxFile,
     read_boxes,
@@ -199,9 +199,8 @@ def load_split(cfg: CfgNode, split: str) -> AvaSplit:
     loaded = AvaSplit(cfg, split, problems)
     if problems and split == "train" and (cfg.TRAIN.EVAL_PERIOD or cfg.TEST.ENABLE):
         # Report on the other files too, so that one round of corrections is enough.
-        cfg = cfg.clone()
-        cfg.AVA.LABEL_MAP_FILE, cfg.MODEL.NUM_CLASSES = "", len(loaded.class_names)
-        AvaSplit(cfg, "test", problems)
+        known = {"AVA.LABEL_MAP_FILE": "", "MODEL.NUM_CLASSES": len(loaded.class_names)}
+        AvaSplit(with_keys(cfg, known), "test", problems)
     raise_problems(problems)
     return loaded
 

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.demo.files import generate_once, write_h264
 from slowvid.datasets.catalog import Catalog, load_catalog
-from slowvid.datasets.video_dataset import Kinetics
+from slowvid.datasets.video_dataset import VideoDataset
 
 # Positions moved per frame. Each is odd, so it visits all positions before it repeats one.
 SPEEDS = {"left": -1, "right": 1, "fast_left": -3, "fast_right": 3}
@@ -26,7 +26,7 @@ _DIGIT_SIZE = 16
 
 
 @DATASET_REGISTRY.register()
-class MovingDigits(Kinetics):
+class MovingDigits(VideoDataset):
     """Writes its H.264 files and lists under OUTPUT_DIR once, then reads them like any others."""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
@@ -34,9 +34,8 @@ class MovingDigits(Kinetics):
         counts = {"train": demo.NUM_TRAIN, "val": demo.NUM_VAL, "test": demo.NUM_TEST}
         name = "_".join(map(str, ["moving_digits", demo.NUM_CLASSES, *counts.values()]))
         write = functools.partial(write_videos, counts=counts, num_classes=demo.NUM_CLASSES)
-        cfg = cfg.clone()
-        cfg.DATA.PATH_TO_DATA_DIR = generate_once(cfg, name, write)
-        return load_catalog(cfg, split)
+        folder = generate_once(cfg, name, write)
+        return load_catalog(with_keys(cfg, {"DATA.PATH_TO_DATA_DIR": folder}), split)
 
 
 def write_videos(folder: str, counts: Mapping[str, int], num_classes: int) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.ava import Ava
 from slowvid.datasets.builtin.charades import Charades
@@ -32,10 +32,9 @@ class StripeVideos(Charades):
     """Writes its frames and lists under OUTPUT_DIR once, then reads them like any others."""
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        cfg = cfg.clone()
-        cfg.DATA.PATH_TO_DATA_DIR = _generate(cfg, "stripe_videos", write_labelled_frames)
-        cfg.DATA.CLASS_FILE = "classes.txt"
-        super().__init__(cfg, split)
+        folder = _generate(cfg, "stripe_videos", write_labelled_frames)
+        places = {"DATA.PATH_TO_DATA_DIR": folder, "DATA.CLASS_FILE": "classes.txt"}
+        super().__init__(with_keys(cfg, places), split)
 
 
 @DATASET_REGISTRY.register()
@@ -43,10 +42,9 @@ class StripeBoxes(Ava):
     """Writes its frames and annotations under OUTPUT_DIR once, then reads them like any others."""
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        cfg = cfg.clone()
         folder = _generate(cfg, "stripe_boxes", write_key_frames)
-        cfg.AVA.FRAME_DIR = cfg.AVA.FRAME_LIST_DIR = cfg.AVA.ANNOTATION_DIR = folder
-        super().__init__(cfg, split)
+        keys = ("AVA.FRAME_DIR", "AVA.FRAME_LIST_DIR", "AVA.ANNOTATION_DIR")
+        super().__init__(with_keys(cfg, dict.fromkeys(keys, folder)), split)
 
 
 def write_labelled_frames(folder: str, counts: Mapping[str, int]) -> None:

@@ -1,0 +1,75 @@
+"""Going on from a run's checkpoint, if the config and the data still allow it."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from slowvid.checkpoint.comparison import cannot_resume, check_effect, check_resumable, no_step_left
+from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint
+from slowvid.checkpoint.store import is_truly_best
+from slowvid.checkpoint.weights import load_strict, weights_in
+from slowvid.config import CfgNode
+from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
+from slowvid.engine.job.provenance import Provenance
+from slowvid.engine.resume_points import StepEnd
+from slowvid.engine.trainer import Trainer
+from slowvid.utils import distributed as du
+from slowvid.utils.errors import some_of
+from slowvid.utils.files import move, pathmgr
+
+logger = logging.getLogger(__name__)
+
+
+def resume(
+    cfg: CfgNode, trainer: Trainer, provenance: Provenance, path: str, content: Mapping[str, Any]
+) -> tuple[int, StepEnd]:
+    """Check a checkpoint, load it on every rank, and return the steps that it has taken."""
+    if "resume" not in content:
+        return _resume_pyslowfast(trainer, path, content), StepEnd()
+    plan, data, step = trainer.feed.plan, content["resume"]["data"], content["step"]
+    saved, is_finished = values_in(content["cfg"], path), step == plan.num_steps
+    check_resumable(path, saved, cfg, [*trainer.stepper.task.fixed_keys, *provenance.own_keys])
+    for name, value in trainer.feed.description.items():
+        if data.get(name) != value:
+            raise cannot_resume(path, f"{name} was {data.get(name)} and is {value}")
+    if step > plan.num_steps:
+        raise cannot_resume(path, "SOLVER.MAX_EPOCH or MAX_ITER now ends the run before it")
+    if plan.samples_in(step) != content["samples_seen"]:
+        raise cannot_resume(path, "the batch sizes of the steps already taken have changed")
+    if is_finished and provenance.changes:
+        raise no_step_left(path, some_of(provenance.changes))
+    check_effect(path, saved, cfg, is_finished)
+    return step, trainer.resume_points.restore(path, content)
+
+
+def drop_outdated_best(cfg: CfgNode, trainer: Trainer, step: int) -> None:
+    """Weights that were best by another rule, or on other videos, are so no more. A collective."""
+    path, judged_on = trainer.resume_points.store.best_path, trainer.best.judged_on
+
+    def is_outdated() -> bool:
+        if not pathmgr.isfile(path):
+            return True
+        with contextlib.suppress(DamagedCheckpoint):
+            content = read_checkpoint(path)
+            rule = select(values_of(cfg), ("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"))
+            is_same = content.get("judged_on", judged_on) == judged_on
+            is_same &= not describe_changes(values_in(content["cfg"], path), rule)
+            if is_same and is_truly_best(path, content):
+                return False
+        move(path, aside := path.replace("_best.pyth", f"_best_to_{step}.pyth"))
+        logger.warning(f"The best weights are chosen anew. The earlier ones are now {aside}.")
+        return True
+
+    if du.on_master(is_outdated):
+        trainer.best.forget_best()
+
+
+def _resume_pyslowfast(trainer: Trainer, path: str, content: Mapping[str, Any]) -> int:
+    stepper, plan = trainer.stepper, trainer.feed.plan
+    if not 0 <= content.get("epoch", -1) < plan.num_epochs:
+        raise cannot_resume(path, "it holds no epoch within SOLVER.MAX_EPOCH")
+    for net in (stepper.nets[stepper.main], stepper.eval_nets[stepper.main]):
+        load_strict(net, weights_in(content), path)
+    logger.warning(f"{path} is PySlowFast's: its epoch is kept, but optimizers start afresh.")
+    return min(plan.first_step(content["epoch"] + 1), plan.num_steps)

@@ -1,0 +1,65 @@
+"""What the tasks that train one registered model on uint8 clips have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from slowvid.config import CfgNode
+from slowvid.datasets import ClipPipeline, Dataset
+from slowvid.datasets.pipeline import DEVICE_KEYS
+from slowvid.models import build_model, pack_pathways, pathway_alpha
+from slowvid.tasks.base import Nets, Task
+from slowvid.tasks.cost import describe_cost
+from slowvid.tasks.probabilities import try_on_a_copy
+from slowvid.utils.types import Batch
+
+
+class ClipTask(Task):
+    """A subclass's `train_step` gives the model `pathways(pipeline.on_device(clips))`."""
+
+    recipe_keys: Sequence[str] = DEVICE_KEYS
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
+        self.pipeline = ClipPipeline.from_config(cfg)
+        self._alpha = pathway_alpha(cfg)
+
+    def build_nets(self) -> dict[str, nn.Module]:
+        return {"model": build_model(self.cfg)}
+
+    def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        def evaluate(net: nn.Module) -> None:
+            size = self.cfg.DATA.TRAIN_CROP_SIZE
+            shape = (2, self.cfg.DATA.NUM_FRAMES, size, size, 3)
+            clips = torch.randint(256, shape, dtype=torch.uint8, device=self._device())
+            self.eval_step({"model": net}, self.example_batch(clips))
+
+        try_on_a_copy(evaluate, next(iter(nets.values())), self.cfg, self._device())
+
+    def uses_all_parameters(self) -> bool:
+        return not self.cfg.MODEL.DETACH_FINAL_FC
+
+    def describe(self, nets: Nets) -> str:
+        net = next(iter(nets.values()))
+        frames, size = self.cfg.DATA.NUM_FRAMES, self.cfg.DATA.TEST_CROP_SIZE
+        device = self._device()
+        clip = torch.zeros(1, frames, size, size, 3, dtype=torch.uint8, device=device)
+        cost = describe_cost(net, self.example_inputs(clip), device)
+        return f"{super().describe(nets)}. One test view of {frames}x{size}x{size}: {cost}."
+
+    def example_inputs(self, clip: Tensor) -> tuple[Any, ...]:
+        """Return the main network's arguments for a batch of one clip, to count its FLOPs."""
+        return (self.pathways(clip),)
+
+    def example_batch(self, clips: Tensor) -> Batch:
+        """Return a batch for `eval_step`, to try a user's model on before training."""
+        return {"frames": clips[:, None], "label": clips.new_zeros(len(clips), dtype=torch.long)}
+
+    def pathways(self, frames: Tensor) -> list[Tensor]:
+        """Turn uint8 N x T x H x W x 3 into the model's input."""
+        return pack_pathways(self.pipeline.normalize(frames), self._alpha)
+
+    def _device(self) -> torch.device:
+        return torch.device("cuda" if self.cfg.NUM_GPUS and torch.cuda.is_available() else "cpu")
