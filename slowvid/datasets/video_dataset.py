@@ -6,7 +6,7 @@ from typing import Any
 from slowvid.config import CfgNode
 from slowvid.datasets.base import Dataset, SampleKey
 from slowvid.datasets.catalog import Catalog
-from slowvid.datasets.decoder import Video, open_video
+from slowvid.datasets.decoder import Span, Video, open_video
 from slowvid.datasets.pipeline import WORKER_KEYS, ClipPipeline
 
 
@@ -67,7 +67,7 @@ class VideoDataset(Dataset):
         path, span = self.catalog.path(index), self.catalog.span(index)
         short_side = self.pipeline.decoding_short_side
         video = open_video(path, short_side=short_side, allow_urls=self.allow_urls)
-        return video.span(*span, self.pipeline.sampler.target_fps) if span else video
+        return Span(video, *span, self.pipeline.sampler.target_fps) if span else video
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         video = self.open(key.index)

@@ -12,7 +12,7 @@ from slowvid.datasets.decoder.frame_folder import (
     read_image,
 )
 from slowvid.datasets.decoder.series import SeriesError
-from slowvid.datasets.decoder.span import SpanError
+from slowvid.datasets.decoder.span import Span, SpanError
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.utils.errors import DecodeError
@@ -22,6 +22,7 @@ __all__ = [
     "IMAGE_SUFFIXES",
     "FrameFolder",
     "SeriesError",
+    "Span",
     "SpanError",
     "Timing",
     "Video",

@@ -23,7 +23,11 @@ class SpanError(UserError):
 
 
 class Span(Video):
-    """The frames that appear from `start` up to, but not at, `end`. See `Video.span`."""
+    """The frames that appear from `start` up to, but not at, `end`, in seconds from the first.
+
+    None is the video's end, and `default_fps` is the rate of a frame folder. Nothing is read yet,
+    so a span outside the video raises `SpanError` when it is first used.
+    """
 
     def __init__(self, whole: Video, start: float, end: float | None, default_fps: float) -> None:
         super().__init__(whole.path, whole.short_side)

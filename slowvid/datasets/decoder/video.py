@@ -66,16 +66,6 @@ class Video:
         """Whether each process must decode the whole file before it can read a clip."""
         return False
 
-    def span(self, start: float, end: float | None, default_fps: float) -> "Video":
-        """Return the part from `start` to `end`, in seconds from the first frame, as a video.
-
-        None is the video's end, and `default_fps` is the rate of a frame folder. Nothing is read
-        yet, so a span outside the video raises `SpanError` when it is first used.
-        """
-        from slowvid.datasets.decoder.span import Span  # It is a subclass.
-
-        return Span(self, start, end, default_fps)
-
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         """Raises `DecodeError` for a video that is known not to be whole.
 

@@ -16,7 +16,7 @@ from slowvid.datasets.identity.content import among, identify_many, remembered
 from slowvid.datasets.upkeep.contact_sheet import write_contact_sheet
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
 from slowvid.datasets.upkeep.splits import (
-    Span,
+    Seconds,
     distinct_paths,
     load_splits,
     needed_splits,
@@ -44,7 +44,7 @@ class Facts(NamedTuple):
     #: Damage that does not stop a run, or nothing.
     flaw: str
     #: Those that the lists name.
-    spans: Mapping[Span, Timing | Failure]
+    spans: Mapping[Seconds, Timing | Failure]
 
 
 class Report(NamedTuple):
@@ -134,7 +134,7 @@ def _write_files(
 
 
 def _inspect(
-    spans: Mapping[str, Collection[Span]],
+    spans: Mapping[str, Collection[Seconds]],
     fps: float,
     allow_urls: bool,
     path: str,

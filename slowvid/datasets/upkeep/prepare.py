@@ -19,7 +19,7 @@ from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_
 from slowvid.datasets.upkeep.encoder import Encoder
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
 from slowvid.datasets.upkeep.result_folder import claim, result_name
-from slowvid.datasets.upkeep.splits import Span, load_splits, paths_of, spans_by_path, time_spans
+from slowvid.datasets.upkeep.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import FORMULA_STARTS, atomic_write, is_local, require_writable, write_csv
@@ -153,7 +153,7 @@ def _encode(
 
 def _spans_outside(
     folder: str, datasets: Mapping[str, VideoDataset], copies: Mapping[str, str], fps: float
-) -> Iterator[tuple[tuple[str, Span | None], str]]:
+) -> Iterator[tuple[tuple[str, Seconds | None], str]]:
     """A copy has the whole video at the same times, so its spans are the original's."""
     for path, spans in spans_by_path(datasets.values()).items():
         if path in copies:
@@ -168,7 +168,7 @@ def _write_lists(
     datasets: Mapping[str, VideoDataset],
     names: Sequence[str],
     copies: Mapping[str, str],
-    left_out: Collection[tuple[str, Span | None]],
+    left_out: Collection[tuple[str, Seconds | None]],
 ) -> None:
     # Whenever this stops, no list is beside one of an earlier run, and train.csv is not alone.
     for name in [*(f"{split}.csv" for split in SPLITS), _CLASS_FILE]:

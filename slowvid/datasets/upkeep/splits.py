@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import build_dataset
-from slowvid.datasets.decoder import SpanError, Timing, Video
+from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError
 
 #: A start and an end in seconds, as `Catalog.span` gives them.
-Span = tuple[float, float | None]
+Seconds = tuple[float, float | None]
 
 
 def needed_splits(cfg: CfgNode) -> dict[str, bool]:
@@ -53,8 +53,8 @@ def distinct_paths(datasets: Iterable[VideoDataset]) -> list[str]:
     return list(dict.fromkeys(path for dataset in datasets for path in paths_of(dataset)))
 
 
-def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Span]]:
-    spans: dict[str, set[Span]] = {}
+def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Seconds]]:
+    spans: dict[str, set[Seconds]] = {}
     for catalog in (dataset.catalog for dataset in datasets):
         for index in range(len(catalog)):
             if span := catalog.span(index):
@@ -62,12 +62,14 @@ def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Span]]:
     return spans
 
 
-def time_spans(video: Video, spans: Iterable[Span], fps: float) -> dict[Span, Timing | Failure]:
+def time_spans(
+    video: Video, spans: Iterable[Seconds], fps: float
+) -> dict[Seconds, Timing | Failure]:
     """`fps` is the rate of a frame folder."""
-    timings: dict[Span, Timing | Failure] = {}
+    timings: dict[Seconds, Timing | Failure] = {}
     for span in spans:
         try:
-            timings[span] = video.span(*span, fps).timing()
+            timings[span] = Span(video, *span, fps).timing()
         except SpanError as error:
             timings[span] = Failure(str(error).removeprefix(f"{video.path}: "))
     return timings
