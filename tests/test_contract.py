@@ -1,4 +1,4 @@
-"""What every task and project promises. A new one joins by adding a `tiny*.yaml` under tests/.
+"""What every task and project promises. A new one joins by adding a `tiny*.yaml` to its tests.
 
 Such a config makes its own data, has a batch of 6, validates and tests, and takes seconds.
 """
@@ -12,11 +12,12 @@ import pytest
 from slowvid.config import load_config
 from slowvid.engine import Hook
 from slowvid.utils import distributed as du
-from tests.engine.runs import assert_same_state, newest, results
-from tests.support import ROOT, Ranks, records, run_here, two_gpu_shards
+from tests.engine.learning import NO_EVALUATION, assert_learned, at_rate_zero
+from tests.engine.runs import TINY, assert_same_state, newest, results
+from tests.support import ROOT, Ranks, run_here, two_gpu_shards
 
-CONFIGS = sorted((ROOT / "tests").rglob("tiny*.yaml"))
-QUICK = ROOT / "tests/engine/tiny.yaml"
+CONFIGS = sorted(set((ROOT / "tests").rglob("tiny*.yaml")) - {TINY})
+QUICK = ROOT / "tests/tasks/tiny_classification.yaml"
 OPTIONS = ("TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False)
 
 
@@ -59,8 +60,11 @@ def test_contract(tmp_path, config):
 
     # It learns.
     Ranks(config, whole, *OPTIONS, "DATA_LOADER.NUM_WORKERS", 0, count=3).succeed()
-    epochs = records(whole, "train_epoch")
-    assert epochs[-1]["loss"] < epochs[0]["loss"]
+    idle = (*OPTIONS, *NO_EVALUATION, *at_rate_zero(config), "DATA_LOADER.NUM_WORKERS", 0)
+    Ranks(config, tmp_path / "idle", *idle, count=3).succeed()
+    assert_learned(whole, tmp_path / "idle", prefix)
+    with pytest.raises(AssertionError):
+        assert_learned(tmp_path / "idle", tmp_path / "idle", prefix)
 
     # Stopped by SIGTERM, it resumes bit for bit, whatever the number of loader workers.
     options = (*OPTIONS, "DATA_LOADER.NUM_WORKERS", 1, "HOOKS", "[tests.test_contract.Preempt]")
@@ -72,8 +76,7 @@ def test_contract(tmp_path, config):
     assert results(stopped) == results(whole)
 
     # On two ranks DDP runs as it does on GPUs, where it does not look for unused parameters.
-    no_evaluation = ("TRAIN.EVAL_PERIOD", 0, "TRAIN.BEST_METRIC", "", "TEST.ENABLE", False)
-    Ranks(config, tmp_path / "two", *OPTIONS, *no_evaluation, count=2).succeed()
+    Ranks(config, tmp_path / "two", *OPTIONS, *NO_EVALUATION, count=2).succeed()
 
     # Evaluation is equal on 3, 2 and 1 ranks.
     on_three = results(whole, "test_final")
@@ -92,8 +95,9 @@ def test_contract_on_a_gpu(tmp_path, config):
     first_part = two_gpu_shards(config, tmp_path, *options)
     assert first_part.wait() == [128 + signal.SIGTERM] * 2, first_part.output
     two_gpu_shards(config, tmp_path, *options).succeed()
-    epochs = records(tmp_path, "train_epoch")
-    assert epochs[-1]["loss"] < epochs[0]["loss"]
+    idle = (*OPTIONS, *NO_EVALUATION, *at_rate_zero(config), "DATA_LOADER.NUM_WORKERS", 0)
+    two_gpu_shards(config, tmp_path / "idle", *idle).succeed()
+    assert_learned(tmp_path, tmp_path / "idle", load_config(config).TASK)
 
     # The CPU gives its weights the same scores.
     on_gpu = results(tmp_path, "test_final")

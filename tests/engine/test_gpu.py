@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from slowvid.engine import Hook
+from tests.engine.learning import assert_learned, at_rate_zero
 from tests.engine.runs import TINY, TOY, assert_same_state, newest
-from tests.support import records, run_here, run_net
+from tests.support import ROOT, records, run_here, run_net
 
 pytestmark = pytest.mark.gpu
 
@@ -66,7 +67,8 @@ def test_an_error_on_one_rank_is_shown_and_ends_the_job(out, inject):
     assert result.returncode == 1 and "a bug in the task" in result.stdout
 
 
-def test_a_compiled_run_learns(out):
-    run_net(TINY, out, "NUM_GPUS", 1, "COMPILE", True, "TRAIN.MIXED_PRECISION", True)
-    epochs = records(out, "train_epoch")
-    assert epochs[-1]["loss"] < epochs[0]["loss"]
+def test_a_compiled_run_learns(tmp_path, out):
+    config = ROOT / "tests/tasks/tiny_classification.yaml"
+    run_net(config, out, "NUM_GPUS", 1, "COMPILE", True, "TRAIN.MIXED_PRECISION", True)
+    run_net(config, tmp_path / "idle", "NUM_GPUS", 1, *at_rate_zero(config))
+    assert_learned(out, tmp_path / "idle")

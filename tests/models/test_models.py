@@ -11,7 +11,7 @@ from torchvision.models import get_model
 from torchvision.ops import roi_align
 
 from slowvid.models import MODEL_REGISTRY, build_model, pack_pathways, pathway_alpha
-from slowvid.models.layers.common import DropPath
+from slowvid.models.layers.common import drop_path
 from slowvid.utils.errors import UserError
 from tests.models.support import FAMILIES, SMALL_FAMILIES, small_config, small_model
 
@@ -179,7 +179,7 @@ def test_sinusoids_are_fixed_and_pyslowfasts():
 
 def test_drop_path_zeroes_whole_samples_and_keeps_the_mean():
     torch.manual_seed(0)
-    layer, x = DropPath(0.25), torch.ones(4000, 3)
+    layer, x = drop_path(0.25), torch.ones(4000, 3)
     y = layer(x)
     assert (y == y[:, :1]).all()
     assert (y == 0).float().mean() == pytest.approx(0.25, abs=0.03)

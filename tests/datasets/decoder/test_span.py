@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from slowvid.datasets import DecodeError, read_frames
-from slowvid.datasets.decoder import SpanError, open_video, video_file
+from slowvid.datasets.decoder import Span, SpanError, open_video, video_file
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
@@ -52,11 +52,11 @@ def assert_has(span, numbers):
     ],
 )
 def test_a_span_has_its_own_frames_alone(ten_seconds, start, end, numbers):
-    assert_has(open_video(ten_seconds).span(start, end, 25), numbers)
+    assert_has(Span(open_video(ten_seconds), start, end, 25), numbers)
 
 
 def test_a_long_clip_repeats_the_last_frame(ten_seconds):
-    span = open_video(ten_seconds).span(2, 2.4, 25)
+    span = Span(open_video(ten_seconds), 2, 2.4, 25)
     clip = ClipSampler(4, 5, target_fps=25).centre(span.timing())
     assert numbers_of(span.read(clip)) == [50, 56, 59, 59]
 
@@ -64,7 +64,7 @@ def test_a_long_clip_repeats_the_last_frame(ten_seconds):
 @pytest.mark.parametrize(("start", "end"), [(10, None), (12, 14), (5, 11), (-1, 2), (3, 3), (3, 2)])
 def test_a_span_outside_its_video_is_no_decode_error(ten_seconds, start, end):
     with pytest.raises(SpanError, match=f"{ten_seconds.name}: the span from {start} s") as caught:
-        open_video(ten_seconds).span(start, end, 25).read([0])
+        Span(open_video(ten_seconds), start, end, 25).read([0])
     assert not isinstance(caught.value, DecodeError)
 
 
@@ -80,7 +80,7 @@ def test_a_span_outside_its_video_is_no_decode_error(ten_seconds, start, end):
 )
 def test_a_variable_rate(tmp_path, start, end, numbers, seconds):
     path = write_video(tmp_path / "a.mkv", numbered_frames(len(VARIABLE)), times=VARIABLE)
-    span = open_video(path).span(start, end, 30)
+    span = Span(open_video(path), start, end, 30)
     assert_has(span, numbers)
     Encoder().write(span, str(tmp_path / "copy.mp4"))
     for count, fps, onsets in (span.timing(), open_video(tmp_path / "copy.mp4").timing()):
@@ -90,7 +90,7 @@ def test_a_variable_rate(tmp_path, start, end, numbers, seconds):
 
 
 def test_a_span_is_encoded_alone(ten_seconds, tmp_path):
-    Encoder(fps=25).write(open_video(ten_seconds).span(4.2, 6.4, 25), str(tmp_path / "a.mp4"))
+    Encoder(fps=25).write(Span(open_video(ten_seconds), 4.2, 6.4, 25), str(tmp_path / "a.mp4"))
     copy = open_video(tmp_path / "a.mp4")
     assert copy.timing() == (55, 25, None)
     assert numbers_of(np.stack(list(copy))) == list(range(105, 160))
@@ -101,7 +101,7 @@ def test_the_copy_of_a_turned_span_is_upright(tmp_path):
     path = write_video(
         tmp_path / "a.mp4", stored, options=B_FRAMES, prepare=lambda s: s.set_display_rotation(90)
     )
-    Encoder().write(open_video(path).span(2, 3, 30), str(tmp_path / "b.mp4"))
+    Encoder().write(Span(open_video(path), 2, 3, 30), str(tmp_path / "b.mp4"))
     assert numbers_of(read_frames(tmp_path / "b.mp4", [0, 99])) == [60, 89]
 
 
@@ -112,6 +112,6 @@ def test_spans_share_one_scan_and_never_decode_from_the_start(tmp_path, monkeypa
     path = write_video(tmp_path / "a.mp4", numbered_frames(300), options=B_FRAMES)
     for second in (9, 4):
         assert_has(
-            open_video(path).span(second, second + 1, 30), range(30 * second, 30 * second + 30)
+            Span(open_video(path), second, second + 1, 30), range(30 * second, 30 * second + 30)
         )
     assert (len(scans), slow_reads) == (1, [])

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from slowvid.datasets.decoder import open_video, restarts
+from slowvid.datasets.decoder import Span, open_video, restarts
 from tests.datasets.decoder.test_exactness import (
     PAIRS,
     PIXEL_FORMATS,
@@ -57,7 +57,7 @@ def assert_as_written(path, count, fps, rng):
     # Once the frames are counted, every file is read from its key frames.
     expected = assert_reads_like_plain_decode(path, rng)
     first = rng.randrange(count - 9)
-    span = video.span(float(first / fps), float((first + 9) / fps), 1)
+    span = Span(video, float(first / fps), float((first + 9) / fps), 1)
     assert np.array_equal(np.stack(list(span)), expected[first : first + 9]), path
 
 
@@ -130,7 +130,7 @@ def test_a_late_clip_reads_few_packets(tmp_path, monkeypatch, slow_reads, suffix
     monkeypatch.setattr(
         restarts.Source, "packets", lambda s: (seen.append(1) or p for p in packets(s))
     )
-    clip = open_video(path).span(11, 11.4, 1).read([0, 9])
+    clip = Span(open_video(path), 11, 11.4, 1).read([0, 9])
     assert np.array_equal(clip, plain_decode(path)[[275, 284]])
     assert not slow_reads and len(seen) < 80
 

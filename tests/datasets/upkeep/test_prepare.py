@@ -25,7 +25,8 @@ def catalogs(config, *overrides):
 
 
 def snapshot(folder):
-    return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*") if p.is_file()}
+    files = (p for p in folder.rglob("*") if p.is_file() and p.name != ".lock")
+    return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in files}
 
 
 def frames_of(path):
