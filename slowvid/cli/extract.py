@@ -22,8 +22,8 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos
-    from slowvid.inference.trained import load_trained
     from slowvid.inference.viewer import Spacing
+    from slowvid.tasks.trained import load_trained
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
     model = args.checkpoint, args.cfg, overrides_of(args)

@@ -29,9 +29,9 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.inference.outputs import require_replaceable
     from slowvid.inference.prediction import Prediction, drawing_paths
     from slowvid.inference.tables import ScoreTable, is_our_csv, is_our_json
-    from slowvid.inference.trained import load_trained
     from slowvid.inference.viewer import Spacing, Viewer
     from slowvid.tasks import MultiLabel
+    from slowvid.tasks.trained import load_trained
 
     if args.out:
         require_replaceable(args.out, is_our_csv if kind == ".csv" else is_our_json, "predict")

@@ -7,10 +7,10 @@ from slowvid.datasets.builtin.charades import StrideSampler
 from slowvid.datasets.builtin.ssv2 import SegmentSampler
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.inference.trained import Quantity, Trained
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
 from slowvid.tasks import MultiLabel
+from slowvid.tasks.trained import Quantity, Trained
 
 METADATA_KEY = "slowvid.json"
 

@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.outputs import require_replaceable
-from slowvid.inference.trained import Quantity, Trained
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.tasks.probabilities import checked_scores
+from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 

@@ -19,8 +19,8 @@ from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
 from slowvid.datasets.upkeep.result_folder import claim, result_name
-from slowvid.inference.trained import Trained, load_trained
 from slowvid.inference.viewer import Spacing, Viewer
+from slowvid.tasks.trained import Trained, load_trained
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from slowvid.inference.trained import load_trained
 from slowvid.inference.viewer import Path, Spacing, Viewer, Window
+from slowvid.tasks.trained import load_trained
 
 
 class Predictor:

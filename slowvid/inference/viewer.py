@@ -13,10 +13,10 @@ from torch import Tensor
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.inference.trained import Quantity, Trained
 from slowvid.inference.windows import WindowViews, window_views
 from slowvid.models.precision import Precision, own_number_format
 from slowvid.tasks.clips import combine_scores, over_views
+from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.machine import choose_device
 

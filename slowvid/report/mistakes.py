@@ -18,13 +18,13 @@ from slowvid.config.loading import stored_config
 from slowvid.config.sources import override_settings
 from slowvid.datasets import SampleKey
 from slowvid.inference.gradcam import grad_cam
-from slowvid.inference.trained import with_weights
 from slowvid.inference.viewer import Viewer
 from slowvid.models import VideoModel
 from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
 from slowvid.tasks import ClipTask
+from slowvid.tasks.trained import with_weights
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import inert_path, read_text
 

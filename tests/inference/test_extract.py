@@ -13,8 +13,8 @@ from slowvid.datasets import read_frames
 from slowvid.datasets.upkeep.isolation import map_isolated
 from slowvid.datasets.upkeep.result_folder import result_name
 from slowvid.inference import Predictor, extraction
-from slowvid.inference.trained import load_trained
 from slowvid.models import pack_pathways
+from slowvid.tasks.trained import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint
