@@ -68,6 +68,16 @@ class Facts:
         )
         return folder if name == "checkpoints" and os.path.isdir(folder) else ""
 
+    def with_backbone(self, cfg: CfgNode, training: bool = False) -> CfgNode:
+        """Return `cfg` with the weights' backbone, at their revision, unless it is told another."""
+        if not (name := self.values.get("MODEL.BACKBONE")):
+            return cfg
+        is_told = training or origin_of(cfg, "MODEL.BACKBONE") == "typed"
+        if is_told and name != cfg.MODEL.BACKBONE:
+            return cfg  # It may be the same one elsewhere, which its own revision will show.
+        own = keys.select(self.values, ["MODEL.MODEL_NAME", "MODEL.BACKBONE_REVISION"])
+        return with_values(cfg, {"MODEL.BACKBONE": name, **own}, self.title)
+
     def for_training(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the weights' colours, where it sets none. Training adapts the rest."""
         colours = keys.select(self.values, keys.COLOUR_KEYS)

@@ -58,7 +58,7 @@ def locate(source: str) -> str:
     """Return a path for `pathmgr`. A URL or a Hugging Face name is downloaded once, to a cache."""
     if _is_url(source):
         return _download(source)
-    if _is_on_hub(source):
+    if is_on_hub(source):
         return _download_from_hub(source)
     path = os.path.expanduser(source)
     if not (is_local(path) and os.path.isdir(path)):
@@ -74,7 +74,7 @@ def beside(source: str, name: str) -> str:
     if _is_url(source):
         url = urllib.parse.urlsplit(source)
         return url._replace(path=posixpath.join(posixpath.dirname(url.path), name)).geturl()
-    if _is_on_hub(source) and (hub := hub_name(source)):
+    if is_on_hub(source) and (hub := hub_name(source)):
         revision = f"@{urllib.parse.quote(hub.revision, safe='')}" if hub.revision else ""
         file = posixpath.join(posixpath.dirname(hub.file or ""), name)
         return f"{_HUB_SCHEME}{hub.repository}{revision}/{file}"
@@ -92,7 +92,7 @@ def _is_url(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
 
 
-def _is_on_hub(source: str) -> bool:
+def is_on_hub(source: str) -> bool:
     """A mistyped path should not reach the network, so anything that looks like one is a path."""
     if source.startswith(_HUB_SCHEME):
         return True

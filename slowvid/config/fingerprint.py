@@ -18,7 +18,8 @@ INPUT_KEYS = (
     *("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.INPUT_CHANNEL_NUM"),
     *("DATA.TRAIN_CROP_SIZE", "DATA.DECODING_SHORT_SIZE", "DATA.TRAIN_JITTER_SCALES"),
     *("DATA.TRAIN_JITTER_SCALES_RELATIVE", "DATA.TRAIN_JITTER_ASPECT_RELATIVE"),
-    "DATA.TRAIN_JITTER_MOTION_SHIFT",
+    *("DATA.TRAIN_JITTER_MOTION_SHIFT", "DATA.INTERPOLATION", "DATA.KEEP_ASPECT"),
+    "DATA.CROP_ROUNDING",
 )
 #: How a test looks at a video and reports on it, which training does not decide.
 VIEW_KEYS = (
@@ -68,7 +69,8 @@ def select(values: Values, keys: Iterable[str], but: Iterable[str] = ()) -> dict
 
 
 def is_place(key: str) -> bool:
-    return not _PLACES.isdisjoint(key.rpartition(".")[2].split("_"))
+    # MODEL.BACKBONE_REVISION says which weights a backbone has, wherever they lie.
+    return key == "MODEL.BACKBONE" or not _PLACES.isdisjoint(key.rpartition(".")[2].split("_"))
 
 
 def describe_changes(old: Values, new: Values) -> str:

@@ -54,6 +54,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     passed_over = [_apply(cfg, schema, setting) for setting in last.values()]
     compat.give_notice([setting for setting in passed_over if setting])
     compat.translate(cfg)
+    _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
     record_origins(cfg, settings)
     _give_own_model_all_frames(cfg, settings)
     _check(cfg, modules)
@@ -95,6 +96,14 @@ def users_keys(cfg: CfgNode) -> set[str]:
     """Return the keys that the user's own modules declare."""
     shipped = [name for name in cfg.PROJECTS if _SHIPPED_PROJECT.fullmatch(name)]
     return _schema_of(cfg.PROJECTS)[0].defaults.keys() - _schema_of(shipped)[0].defaults.keys()
+
+
+def _complete_backbone(model: CfgNode, is_named: bool) -> None:
+    if model.BACKBONE and not is_named:
+        model.MODEL_NAME = "Pretrained"
+    # Checkpoints name their backbone, and are used from any folder.
+    if os.path.exists(path := os.path.expanduser(model.BACKBONE)):
+        model.BACKBONE = os.path.abspath(path)
 
 
 def _give_own_model_all_frames(cfg: CfgNode, settings: Sequence[Setting]) -> None:

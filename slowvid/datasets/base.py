@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import torch
 from fvcore.common.registry import Registry
 from torch.utils.data import default_collate
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.utils.plugins import lookup
+from slowvid.utils.signals import StopRequest
 
 DATASET_REGISTRY = Registry("DATASET")
 
@@ -54,6 +56,12 @@ class Dataset:
         evaluation a sample holds all the views of its item.
         """
         raise NotImplementedError
+
+    def prepare(self, device: torch.device, stop: StopRequest) -> None:
+        """Do any long work that samples need, such as filling a cache. All ranks call it together.
+
+        It should raise `Stopped` on all of them soon after one has `stop.signal`.
+        """
 
     def name(self, index: int) -> str:
         """Return what the user calls an item, for messages and predictions."""

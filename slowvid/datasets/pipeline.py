@@ -21,7 +21,7 @@ from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing
 from slowvid.datasets.transforms.colours import ColourAugmentation
 from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.datasets.transforms.normalization import Normalization
-from slowvid.datasets.transforms.spatial import TrainingCrop
+from slowvid.datasets.transforms.spatial import Resizing, TrainingCrop
 from slowvid.utils.errors import UserError
 
 #: The `recipe_keys` that `training_views` acts on, and those that `on_device` does.
@@ -147,11 +147,20 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
         jitter_fps=data.TRAIN_JITTER_FPS,
         cover_both_ends=data.USE_OFFSET_SAMPLING,
     )
+    resizing = _build_resizing(cfg)
     if split != "test":
-        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE)
-    size, crops = data.TEST_CROP_SIZE, cfg.TEST.NUM_SPATIAL_CROPS
+        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, resizing=resizing)
+    size, clips, crops = (
+        data.TEST_CROP_SIZE,
+        cfg.TEST.NUM_ENSEMBLE_VIEWS,
+        cfg.TEST.NUM_SPATIAL_CROPS,
+    )
     short_side = size if crops > 1 else short_side
-    return ViewRule(sampler, short_side, size, cfg.TEST.NUM_ENSEMBLE_VIEWS, crops)
+    return ViewRule(sampler, short_side, size, clips, crops, resizing=resizing)
+
+
+def _build_resizing(cfg: CfgNode) -> Resizing:
+    return Resizing(cfg.DATA.INTERPOLATION, cfg.DATA.KEEP_ASPECT, cfg.DATA.CROP_ROUNDING)
 
 
 def _build_training_crop(cfg: CfgNode) -> TrainingCrop:
@@ -164,4 +173,5 @@ def _build_training_crop(cfg: CfgNode) -> TrainingCrop:
         aspect=tuple(data.TRAIN_JITTER_ASPECT_RELATIVE),
         motion_shift=data.TRAIN_JITTER_MOTION_SHIFT,
         random_flip=data.RANDOM_FLIP,
+        resizing=_build_resizing(cfg),
     )

@@ -1,7 +1,6 @@
 """Videos for pre-training: several views of each, and labels only where there are some."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,32 +15,18 @@ from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.loading import named_classes
 from slowvid.datasets.video_dataset import VideoDataset
+from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.utils.errors import some_of
 
 logger = logging.getLogger(__name__)
 
 
-class Views(Dataset):
+class Views(DatasetWrapper):
     """Training samples whose `frames` hold each crop of the earliest clip, then of the next."""
 
     def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
-        self.videos, self.clips, self.crops = videos, clips, crops
-        self.repeats, self.class_names = videos.repeats, videos.class_names
-
-    def __len__(self) -> int:
-        return len(self.videos)
-
-    def name(self, index: int) -> str:
-        return self.videos.name(index)
-
-    def media(self, index: int) -> Sequence[str]:
-        return self.videos.media(index)
-
-    def row(self, index: int) -> str:
-        return self.videos.row(index)
-
-    def fingerprint(self) -> str:
-        return self.videos.fingerprint()
+        super().__init__(videos)
+        self.clips, self.crops, self.repeats = clips, crops, videos.repeats
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         videos, pipeline = self.videos, self.videos.pipeline

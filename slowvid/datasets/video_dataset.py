@@ -63,6 +63,10 @@ class VideoDataset(Dataset):
     def fingerprint(self) -> str:
         return self.catalog.fingerprint()
 
+    def label(self, index: int) -> Any:
+        """Return that of the whole video, without decoding it."""
+        return int(self.catalog.label(index))
+
     def open(self, index: int) -> Video:
         path, span = self.catalog.path(index), self.catalog.span(index)
         short_side = self.pipeline.decoding_short_side
@@ -75,4 +79,4 @@ class VideoDataset(Dataset):
             frames = self.pipeline.training_views(video, key.options)
         else:
             frames = self.pipeline.views(video)
-        return {"frames": frames, "label": int(self.catalog.label(key.index))}
+        return {"frames": frames, "label": self.label(key.index)}

@@ -17,6 +17,7 @@ from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import build_task
 from slowvid.utils.clock import Clock
+from slowvid.utils.signals import StopRequest
 from slowvid.utils.types import Batch
 
 
@@ -28,6 +29,8 @@ def measure(cfg: CfgNode, steps: int) -> tuple[float, float]:
         torch.set_num_threads(max(torch.get_num_threads() // ranks, 1))
     cfg, sets = build_sets(cfg, "train")
     task = build_task(cfg)
+    for dataset in sets.values():
+        dataset.prepare(device, StopRequest())
     # Workers deliver in bursts, so time whole rounds of them, after the first.
     workers = max(cfg.TRAIN.NUM_WORKERS, 1)
     count = workers * max(math.ceil(steps / workers), 3)

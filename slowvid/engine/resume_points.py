@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from torch import Tensor
+
 from slowvid.checkpoint.files import write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore, Kind
 from slowvid.checkpoint.weights import load_strict
@@ -88,7 +90,9 @@ class ResumePoints:
     def _weights(self, clock: Clock) -> dict[str, Any]:
         stepper = self._stepper
         for name, net in stepper.nets.items():
-            tensors = [*net.parameters(), *(b for k, b in net.named_buffers() if "running_" in k)]
+            saved, statistics = net.state_dict(), net.named_buffers()
+            tensors: list[Tensor] = [it for key, it in net.named_parameters() if key in saved]
+            tensors += [it for key, it in statistics if "running_" in key]
             if not all(tensor.isfinite().all() for tensor in tensors):
                 raise UserError(
                     f"The weights of {name} are not finite after step {clock.step + 1}, so they "

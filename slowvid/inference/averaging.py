@@ -15,10 +15,10 @@ from torch.nn.functional import cosine_similarity
 
 from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import FACTS, write_checkpoint
+from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.config import fingerprint as keys
 from slowvid.config.sources import parse_value, to_yaml
 from slowvid.datasets.identity.saved_split import training_videos_of
-from slowvid.tasks.trained import find_checkpoint
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import pathmgr
 

@@ -21,6 +21,8 @@ from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.machine import choose_device
 
 Path = str | os.PathLike[str]
+# In seconds, for a model whose clips span whole videos.
+_USUAL_WINDOW = 2.0
 
 
 class Window(NamedTuple):
@@ -110,7 +112,7 @@ class Viewer:
     def _filled(self, spacing: Spacing) -> tuple[float, float]:
         data, (window, stride) = self.cfg.DATA, spacing
         if window is None:
-            window = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS
+            window = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS or _USUAL_WINDOW
         stride = window if stride is None else stride
         if not (0 < window < math.inf and 0 < stride < math.inf):
             raise UserError(f"The window ({window}) and stride ({stride}) are seconds, above 0.")

@@ -1,7 +1,8 @@
 """The model registry, and what a model says of itself there."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from fvcore.common.registry import Registry
@@ -29,6 +30,12 @@ class InputSpec(NamedTuple):
     #: Per RGB channel, of values from 0 to 1.
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
+    #: What pictures are scaled to before the square is cut. By default its side.
+    short_side: int | None = None
+    #: As the keys `DATA.INTERPOLATION`, `DATA.KEEP_ASPECT` and `DATA.CROP_ROUNDING`.
+    interpolation: str | None = None
+    keep_aspect: bool | None = None
+    crop_rounding: str | None = None
 
 
 class ModelSpec(NamedTuple):
@@ -36,6 +43,10 @@ class ModelSpec(NamedTuple):
     #: Keys or sections that change its output, and so are facts of its weights. Slowvid's model
     #: keys count without this, and so do a user's own keys that are read while it is built.
     keys: Sequence[str] = ()
+    #: Values for further keys, by dotted name, where a config sets none.
+    defaults: Mapping[str, Any] = MappingProxyType({})
+    #: Digests of the videos that the weights which it is built with were trained on.
+    trained_on: Sequence[int] = ()
 
 
 def register_model(
@@ -66,14 +77,16 @@ def model_spec(cfg: CfgNode) -> ModelSpec:
 
 def with_model_input(cfg: CfgNode) -> CfgNode:
     """Return a copy with the model's own input in the keys that nobody has set."""
-    own = model_spec(cfg).input
-    values: dict[str, Any] = {"NUM_FRAMES": own.num_frames, "MEAN": own.mean, "STD": own.std}
-    if own.size and origin_of(cfg, "DATA.TRAIN_CROP_SIZE") == "default":
-        values |= {"TRAIN_CROP_SIZE": own.size, "TEST_CROP_SIZE": own.size}
-        values["TRAIN_JITTER_SCALES"] = [own.size, own.size * 5 // 4]
-    unset = {
-        f"DATA.{key}": list(value) if isinstance(value, tuple) else value
-        for key, value in values.items()
-        if value is not None and origin_of(cfg, f"DATA.{key}") == "default"
-    }
-    return with_values(cfg, unset, f"the model {cfg.MODEL.MODEL_NAME}")
+    spec = model_spec(cfg)
+    own, values = spec.input, dict(spec.defaults)
+    for name in ("num_frames", "mean", "std", "interpolation", "keep_aspect", "crop_rounding"):
+        if (value := getattr(own, name)) is not None:
+            values[f"DATA.{name.upper()}"] = list(value) if isinstance(value, tuple) else value
+    if own.size:
+        is_set = origin_of(cfg, "DATA.TRAIN_CROP_SIZE") != "default"
+        size = cfg.DATA.TRAIN_CROP_SIZE if is_set else own.size
+        short_side = size * (own.short_side or own.size) // own.size
+        values |= {"DATA.TRAIN_CROP_SIZE": size, "DATA.TEST_CROP_SIZE": size}
+        values["DATA.TRAIN_JITTER_SCALES"] = [short_side, short_side * 5 // 4]
+    unset = {key: value for key, value in values.items() if origin_of(cfg, key) == "default"}
+    return with_values(cfg, unset, f"the model {cfg.MODEL.BACKBONE or cfg.MODEL.MODEL_NAME}")

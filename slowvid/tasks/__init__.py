@@ -7,6 +7,7 @@ from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.detection import Detection
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
+from slowvid.tasks.probe import MultiLabelProbe, Probe
 from slowvid.utils.clock import Clock
 from slowvid.utils.types import Batch, Output, Phase
 
@@ -21,9 +22,11 @@ __all__ = [
     "CrossEntropy",
     "Detection",
     "MultiLabel",
+    "MultiLabelProbe",
     "Nets",
     "Output",
     "Phase",
+    "Probe",
     "Step",
     "Task",
     "build_cross_entropy",

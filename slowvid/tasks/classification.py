@@ -65,10 +65,18 @@ class Classification(ClipTask):
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         scores = self.score_videos(nets["model"], batch["frames"])
+        loss = self.loss_of_scores(scores, batch["label"])
+        return Output({"loss": loss}, {"scores": scores}, first_views(batch))
+
+    def loss_of_logits(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Return the training loss of N x views x classes."""
+        return self._cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]))
+
+    def loss_of_scores(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """Return the evaluation loss of N x classes."""
         are_logits = self.cfg.MODEL.HEAD_ACT == "none"
         logs = scores.log_softmax(1) if are_logits else scores.clamp_min(1e-30).log()
-        loss = functional.nll_loss(logs, batch["label"])
-        return Output({"loss": loss}, {"scores": scores}, first_views(batch))
+        return functional.nll_loss(logs, labels)
 
     def score_videos(self, net: nn.Module, frames: Tensor) -> Tensor:
         """Return N x classes: the scores of each video's views, combined."""

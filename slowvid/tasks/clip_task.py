@@ -39,7 +39,8 @@ class ClipTask(Task):
         try_on_a_copy(evaluate, next(iter(nets.values())), self.cfg, self._device())
 
     def uses_all_parameters(self) -> bool:
-        return not self.cfg.MODEL.DETACH_FINAL_FC
+        # Published networks keep parameters of their pre-training.
+        return not (self.cfg.MODEL.DETACH_FINAL_FC or self.cfg.MODEL.BACKBONE)
 
     def describe(self, nets: Nets) -> str:
         net = next(iter(nets.values()))

@@ -21,21 +21,21 @@ class MultiLabel(Classification):
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
-        frames, targets = batch["frames"], _targets(batch)
+        frames = batch["frames"]
         logits = nets["model"](self.pathways(self.pipeline.on_device(frames.flatten(0, 1)))).float()
         logits = logits.unflatten(0, frames.shape[:2])
-        loss = functional.binary_cross_entropy_with_logits(
-            logits, targets[:, None].expand_as(logits)
-        )
+        loss = self.loss_of_logits(logits, batch["label"])
         step.backward(loss)
         return Output(
             {"loss": loss}, {"scores": logits.detach().sigmoid().mean(1)}, first_views(batch)
         )
 
-    def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        scores = self.score_videos(nets["model"], batch["frames"])
-        loss = functional.binary_cross_entropy_with_logits(to_logits(scores), _targets(batch))
-        return Output({"loss": loss}, {"scores": scores}, first_views(batch))
+    def loss_of_logits(self, logits: Tensor, labels: Tensor) -> Tensor:
+        targets = _targets(labels)[:, None].expand_as(logits)
+        return functional.binary_cross_entropy_with_logits(logits, targets)
+
+    def loss_of_scores(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(to_logits(scores), _targets(labels))
 
     def metrics(self, split: str) -> list[Metric]:
         cfg = self.cfg
@@ -54,10 +54,10 @@ def to_logits(probabilities: Tensor) -> Tensor:
     return probabilities.float().logit(eps=1e-7)
 
 
-def _targets(batch: Batch) -> Tensor:
-    if batch["label"].dim() != 2:
+def _targets(labels: Tensor) -> Tensor:
+    if labels.dim() != 2:
         raise UserError(
             "DATA.MULTI_LABEL is set, but this data set gives one label to a video. Turn it off, "
             "or list labelled frames and set TRAIN.DATASET charades."
         )
-    return batch["label"].float()
+    return labels.float()

@@ -1,31 +1,30 @@
 """From what a user names to a network with its weights, its config and its task."""
 
-import glob
 import logging
 import os
-import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from slowvid.checkpoint.facts import Facts
-from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.store import CheckpointStore
+from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.weights import Weights, load_trained_weights
-from slowvid.config import CfgNode, load_config, with_classes, with_keys
+from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
+from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import fingerprint, values_of
 from slowvid.config.loading import stored_config
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
-from slowvid.config.sources import override_settings, text_settings
+from slowvid.config.sources import override_settings
 from slowvid.config.watching import watched
 from slowvid.datasets import ClipPipeline, VideoDataset
 from slowvid.datasets.base import dataset_class
 from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
-from slowvid.tasks import Task, build_task
+from slowvid.tasks.base import Task, build_task
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
@@ -72,28 +71,61 @@ class Trained(NamedTuple):
 
     def require(self, quantity: Quantity) -> None:
         _require(self.task, [quantity], self.path)
+        if quantity == "scores" and not self.class_names:
+            raise UserError(
+                f"{self.path} has no classes of its own. If it reads text, give `predict` "
+                "--classes. Else train a head on it, with configs/finetune/frozen.yaml."
+            )
 
 
 def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] = ()) -> Trained:
-    """`checkpoint` is a weights file, or a run's folder. `cfg_path` gives what it leaves open."""
-    path, content = find_checkpoint(checkpoint)
-    saved = content.get("cfg") if "format_version" in content else None
+    """`checkpoint` is a weights file, a run's folder, or a published model's name or folder.
+
+    `cfg_path` gives what it leaves open.
+    """
     override_settings(overrides)  # A mistake in them is reported before ours are added.
     # Without training, no rule about its batches applies.
     overrides = [*overrides, "TRAIN.ENABLE", False, "TEST.ENABLE", True]
-    if os.path.basename(cfg_path) in (CONFIG_FILE, TEST_CONFIG_FILE):  # A run's files are data.
-        cfg = stored_config(read_text(os.path.expanduser(cfg_path)), cfg_path, overrides)
-    elif cfg_path:
-        cfg = load_config(cfg_path, overrides)
+    if cfg := _published_config(checkpoint, cfg_path, overrides):
+        return with_weights(cfg.MODEL.BACKBONE, {}, with_model_input(cfg))
+    path, content = find_checkpoint(checkpoint)
+    saved = content.get("cfg") if "format_version" in content else None
+    if cfg_path:
+        cfg = _read_config(cfg_path, overrides)
     elif isinstance(saved, str):
         cfg = stored_config(saved, path, overrides)
     else:
         raise UserError(f"{path} was not written by slowvid. Give its config with --cfg FILE.")
     facts = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).facts
-    cfg = facts.for_scoring(with_model_input(cfg))
+    cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
     if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
         cfg = _with_class_file(cfg)
     return with_weights(path, content, cfg)
+
+
+def _read_config(path: str, overrides: Sequence[Any]) -> CfgNode:
+    if os.path.basename(path) in (CONFIG_FILE, TEST_CONFIG_FILE):  # A run's files are data.
+        return stored_config(read_text(os.path.expanduser(path)), path, overrides)
+    return load_config(path, overrides)
+
+
+def _published_config(source: str, cfg_path: str, overrides: Sequence[Any]) -> CfgNode | None:
+    """Return the config of a model that needs no checkpoint, if `source` stands for one."""
+    run = os.path.expanduser(source)
+    tested = os.path.join(run, TEST_CONFIG_FILE)
+    if is_published(source) and not cfg_path:
+        cfg = default_config(["MODEL.BACKBONE", source, "MODEL.HEAD", "published", *overrides])
+        if not is_used_as_published(cfg):
+            raise UserError(f"{source} has no trained {cfg.MODEL.HEAD} head. Name a run's folder.")
+    elif is_published(source) and _read_config(cfg_path, overrides).MODEL.BACKBONE:
+        cfg = _read_config(cfg_path, ["MODEL.BACKBONE", source, *overrides])
+    elif os.path.isfile(tested) and not os.path.isdir(os.path.join(run, "checkpoints")):
+        cfg = _read_config(cfg_path or tested, overrides)
+    else:
+        return None
+    if cfg.DATA.CLASS_FILE and not cfg.MODEL.CLASS_NAMES:
+        cfg = _with_class_file(cfg)
+    return cfg if is_used_as_published(cfg) else None
 
 
 def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
@@ -117,24 +149,6 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     )
 
 
-def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
-    """Return a file's path and content. Of a run, that is the checkpoint that its test takes."""
-    run = os.path.expanduser(source).rstrip("/") or source
-    if os.path.basename(run) == "checkpoints" and os.path.isdir(run):
-        run = os.path.dirname(run)
-    if "://" in run or not os.path.isdir(os.path.join(run, "checkpoints")):
-        if os.path.isfile(tested := os.path.join(run, TEST_CONFIG_FILE)):
-            raise UserError(
-                f"The run in {source} saved no weights. Name those that it tested, and add "
-                f"--cfg {tested}."
-            )
-        return source, read_checkpoint(source)
-    store = CheckpointStore(run, _task_prefix(run))
-    if found := store.to_score():
-        return found
-    raise UserError(f"{store.folder} has no checkpoint of a run. Name a weights file.")
-
-
 def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
     """Refuse a task that gives none of these."""
 
@@ -147,18 +161,6 @@ def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
             f"{path} is of the task {type(task).__name__}, which gives no {' or '.join(wanted)} "
             f"to a video alone. {instead}"
         )
-
-
-def _task_prefix(run: str) -> str:
-    """Runs of several `TASK`s may share a folder, and its config is the latest one's."""
-    if os.path.isfile(config := os.path.join(run, CONFIG_FILE)):
-        settings = text_settings(read_text(config), config)
-        return next((it.text for it in settings if it.key == "TASK"), "")
-    names = glob.glob("*checkpoint_*.pyth", root_dir=os.path.join(run, "checkpoints"))
-    prefixes = {re.sub(r"_?checkpoint_.*", "", name) for name in names}
-    if len(prefixes) > 1:
-        raise UserError(f"{run} has checkpoints of several tasks. Name one of the files.")
-    return next(iter(prefixes), "")
 
 
 def _with_class_file(cfg: CfgNode) -> CfgNode:

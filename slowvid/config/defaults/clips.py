@@ -9,7 +9,8 @@ from slowvid.config.rules import at_least, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
-        # A clip lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS seconds.
+        # A clip lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS seconds. At a SAMPLING_RATE of 0,
+        # its frames are spread over the whole video.
         "NUM_FRAMES": 8,
         "SAMPLING_RATE": 8,
         "TARGET_FPS": 30.0,
@@ -27,6 +28,12 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TEST_CROP_SIZE": 256,
         # The range of the short side before the training crop.
         "TRAIN_JITTER_SCALES": [256, 320],
+        # "bilinear", "bilinear_antialiased" or "bicubic_antialiased".
+        "INTERPOLATION": "bilinear",
+        # If False, the whole picture is squeezed into a square.
+        "KEEP_ASPECT": True,
+        # Of a centre crop's offset: "up" (PySlowFast), "down" (transformers) or "even" (timm).
+        "CROP_ROUNDING": "up",
         # Draw the short side uniformly in its reciprocal.
         "INV_UNIFORM_SAMPLE": False,
         # Train on a random share of the area instead, at a random aspect ratio.
@@ -48,13 +55,23 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "TEST": {"NUM_ENSEMBLE_VIEWS": 10, "NUM_SPATIAL_CROPS": 3},
 }
 
+INTERPOLATIONS = ("bilinear", "bilinear_antialiased", "bicubic_antialiased")
+
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     data = cfg.DATA
-    yield from at_least(cfg, 1, "DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "TEST.NUM_ENSEMBLE_VIEWS")
+    yield from at_least(cfg, 1, "DATA.NUM_FRAMES", "TEST.NUM_ENSEMBLE_VIEWS")
     yield from at_least(cfg, 1, "DATA.TRAIN_CROP_SIZE", "DATA.TEST_CROP_SIZE")
     yield from at_least(cfg, 1, "DATA.TRAIN_CLIPS_PER_VIDEO")
     yield from at_least(cfg, 0, "DATA.TRAIN_JITTER_FPS", "DATA.DECODING_SHORT_SIZE")
+    yield from at_least(cfg, int(cfg.DETECTION.ENABLE), "DATA.SAMPLING_RATE")
+    yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
+    yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
+    for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING") if cfg.DETECTION.ENABLE else ():
+        if data[key] != CONFIG_DEFAULTS["DATA"][key]:
+            yield f"Detection resizes as PySlowFast does. Leave DATA.{key} unset."
+    if not data.KEEP_ASPECT and cfg.TEST.NUM_SPATIAL_CROPS == 3:
+        yield "Without DATA.KEEP_ASPECT, all crops are the same. Set TEST.NUM_SPATIAL_CROPS 1."
     yield from one_of(cfg, "DATA.ENSEMBLE_METHOD", ("sum", "max"))
     yield from one_of(cfg, "TEST.NUM_SPATIAL_CROPS", (1, 3))
     if not data.TARGET_FPS > 0:

@@ -68,8 +68,8 @@ _FILE_LISTS = (
 )
 
 
-def is_task(cfg: CfgNode, name: str) -> bool:
-    return task_name(cfg).replace("_", "").lower() == name
+def is_task(cfg: CfgNode, *names: str) -> bool:
+    return task_name(cfg).replace("_", "").lower() in names
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
@@ -85,7 +85,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     rows = cfg.DATA.TRAIN_PCA_EIGVEC
     if len(rows) != 3 or not all(map(_is_triple, [cfg.DATA.TRAIN_PCA_EIGVAL, *rows])):
         yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
-    if is_task(cfg, "multilabel") or is_task(cfg, "detection"):
+    if is_task(cfg, "multilabel", "multilabelprobe", "detection"):
         yield from one_of(cfg, "MODEL.LOSS_FUNC", ("bce", "bce_logit"))
         if cfg.MODEL.HEAD_ACT != "sigmoid":
             yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."

@@ -11,7 +11,7 @@ from slowvid.config.schema import get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MODEL": {
-        # A name in MODEL_REGISTRY.
+        # A name in MODEL_REGISTRY. With MODEL.BACKBONE, the default is Pretrained.
         "MODEL_NAME": "SlowFast",
         # Which ResNet. A model of your own gets two pathways if this is in MULTI_PATHWAY_ARCH.
         "ARCH": "slowfast",

@@ -116,7 +116,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 _SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "TOP_K")
 _SPLIT_KEYS_OF_THE_JOB = {key for key, _ in flatten(CONFIG_DEFAULTS)} - {"TEST.SAVE_RESULTS_PATH"}
-_SECTIONS_OF_THE_JOB = ("SOLVER", "MODEL", "BN", "RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT")
+_SECTIONS_OF_THE_JOB = (
+    *("SOLVER", "PROBE", "MODEL", "BN"),
+    *("RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT"),
+)
 
 
 def procs_per_machine(cfg: CfgNode) -> int:
@@ -124,13 +127,15 @@ def procs_per_machine(cfg: CfgNode) -> int:
 
 
 def task_name(cfg: CfgNode) -> str:
-    """Return `TASK_NAME`, or else the task that PySlowFast would run."""
+    """Return `TASK_NAME`, or else the task that the model and data keys call for."""
     if cfg.TASK_NAME:
         return cfg.TASK_NAME
     if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
         return "contrastive"
     if cfg.DETECTION.ENABLE:
         return "detection"
+    if cfg.MODEL.TUNING == "frozen":
+        return "multilabelprobe" if cfg.DATA.MULTI_LABEL else "probe"
     return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
 
 

@@ -1,9 +1,14 @@
-"""Keys for starting or testing from a weights file. docs/weights.md describes the formats."""
+"""Keys for starting from pretrained weights: a file of ours or of others, or a backbone."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from yacs.config import CfgNode
+
+from slowvid.config.defaults.detection import is_task
+from slowvid.config.defaults.models import model_name
+from slowvid.config.rules import at_least, between, one_of
+from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "TRAIN": {
@@ -22,10 +27,61 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
     # By default the best checkpoint in OUTPUT_DIR is tested, or without one the newest.
     "TEST": {"CHECKPOINT_FILE_PATH": "", "CHECKPOINT_CLEAR_NAME_PATTERN": []},
+    "MODEL": {
+        # A pretrained model: a Hugging Face name, perhaps with @REVISION, a folder of its files,
+        # or a run or checkpoint of slowvid. It fills in the DATA keys that are not set.
+        "BACKBONE": "",
+        # Filled in: the backbone's commit, or a digest of its files. No other weights are taken.
+        "BACKBONE_REVISION": "",
+        # What learns beside the head: "full", "lora", or nothing for "frozen".
+        "TUNING": "full",
+        # A new "linear" or "attentive" one; or, without training, "text" to match class names
+        # with the video, or "published" for the backbone's own classifier.
+        "HEAD": "linear",
+        # The text head's sentence for a class, with {} for its name.
+        "PROMPT_TEMPLATE": "{}",
+        # [class name, sentence] pairs, in place of the template.
+        "PROMPTS": [],
+        "LORA": {
+            # An adapter adds ALPHA / RANK times a matrix of this rank to its layer.
+            "RANK": 8,
+            "ALPHA": 16.0,
+            # Of an adapter's input.
+            "DROPOUT": 0.0,
+            # The ends of the names of the layers to adapt. By default all in the blocks.
+            "TARGETS": [],
+        },
+    },
+    "PROBE": {
+        # On a frozen backbone, a head is trained for each pair of these multiples of
+        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. That with the least validation loss is kept.
+        "LR_FACTORS": [1.0],
+        "DECAY_FACTORS": [1.0],
+        # Where features are kept. By default slowvid/features in the user's cache folder.
+        "CACHE_DIR": "",
+    },
 }
+
+_UNTRAINED_HEADS = ("text", "published")
+
+
+def is_used_as_published(cfg: CfgNode) -> bool:
+    """Tell whether the model is whole without a checkpoint."""
+    return cfg.MODEL.HEAD in _UNTRAINED_HEADS
+
+
+def is_probe(cfg: CfgNode) -> bool:
+    return is_task(cfg, "probe", "multilabelprobe")
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    yield from _check_files(cfg)
+    yield from _check_idle_keys(cfg)
+    if cfg.MODEL.BACKBONE or model_name(cfg) == "pretrained":
+        yield from _check_backbone(cfg)
+
+
+def _check_files(cfg: CfgNode) -> Iterator[str]:
     taps = cfg.TRAIN.CHECKPOINT_STEM_TAPS
     if taps and not (len(taps) % 2 and all(type(tap) in (int, float) for tap in taps)):
         yield (
@@ -39,3 +95,47 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
                 f"{section}.CHECKPOINT_CLEAR_NAME_PATTERN is {patterns}; "
                 'it must list texts, as in ["backbone."].'
             )
+
+
+def _check_idle_keys(cfg: CfgNode) -> Iterator[str]:
+    model = cfg.MODEL
+    needs = {
+        "MODEL.LORA.": ("MODEL.TUNING lora", model.TUNING == "lora"),
+        "MODEL.PROMPT": ("MODEL.HEAD text", model.HEAD == "text"),
+        "MODEL.": ("MODEL.BACKBONE", model.BACKBONE),
+        "PROBE.": ("MODEL.TUNING frozen", is_probe(cfg) or not cfg.TRAIN.ENABLE),
+    }
+    for key, default in flatten(CONFIG_DEFAULTS):
+        need, is_met = next((it for start, it in needs.items() if key.startswith(start)), ("", 1))
+        if not is_met and get_key(cfg, key) != default:
+            yield f"{key} would change nothing without {need}."
+
+
+def _check_backbone(cfg: CfgNode) -> Iterator[str]:
+    model = cfg.MODEL
+    if not model.BACKBONE or model_name(cfg) != "pretrained":
+        yield "MODEL.BACKBONE goes with MODEL.MODEL_NAME Pretrained alone. Set both, or neither."
+    if cfg.DETECTION.ENABLE or model.DROPCONNECT_RATE:
+        yield "MODEL.BACKBONE does not go with DETECTION.ENABLE or MODEL.DROPCONNECT_RATE."
+    yield from one_of(cfg, "MODEL.TUNING", ("full", "lora", "frozen"))
+    yield from one_of(cfg, "MODEL.HEAD", ("linear", "attentive", *_UNTRAINED_HEADS))
+    yield from at_least(cfg, 1, "MODEL.LORA.RANK")
+    yield from between(cfg, 0, 1, "MODEL.LORA.DROPOUT")
+    for key in ("PROBE.LR_FACTORS", "PROBE.DECAY_FACTORS"):
+        factors = get_key(cfg, key)
+        if not (factors and all(type(it) in (int, float) and 0 <= it < 1e30 for it in factors)):
+            yield f"{key} is {factors}; it must list numbers from 0."
+    if is_used_as_published(cfg):
+        files = cfg.TRAIN.CHECKPOINT_FILE_PATH or cfg.TEST.CHECKPOINT_FILE_PATH
+        if cfg.TRAIN.ENABLE or files or model.TUNING != "full":
+            yield (
+                f"MODEL.HEAD {model.HEAD} is used as it was published. Set TRAIN.ENABLE False, "
+                "and leave MODEL.TUNING and the CHECKPOINT_FILE_PATH keys unset."
+            )
+    if model.HEAD == "text" and cfg.DATA.MULTI_LABEL:
+        yield "MODEL.HEAD text chooses one class, so it does not go with DATA.MULTI_LABEL."
+    if "{}" not in model.PROMPT_TEMPLATE:
+        yield f"MODEL.PROMPT_TEMPLATE is {model.PROMPT_TEMPLATE!r}; it needs {{}} for the class."
+    for entry in model.PROMPTS:
+        if not (isinstance(entry, list) and len(entry) == 2 and isinstance(entry[1], str)):
+            yield f"MODEL.PROMPTS holds {entry!r}; each entry is [class name, sentence]."

@@ -56,7 +56,7 @@ class Charades(ListedVideos):
     sampler_class = StrideSampler
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        if is_task(cfg, "classification"):
+        if is_task(cfg, "classification", "probe"):
             raise UserError(
                 f"{type(self).__name__} has several labels to a video. Set DATA.MULTI_LABEL True."
             )
@@ -98,8 +98,16 @@ class Charades(ListedVideos):
         self._opened = super().open(index)
         return self._opened
 
+    def label(self, index: int) -> torch.Tensor:
+        video = self.videos[index]
+        return self._classes_in(video, range(self.frames.lengths[video]))
+
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         sample, video = super().__getitem__(key), self._opened
-        span = video.span_read if self.split == "train" else range(video.timing().num_frames)
-        codes = self.frames.label_codes(video.video, span.start, span.stop)
-        return {**sample, "label": torch.from_numpy(self.label_sets[codes].any(0)).float()}
+        if self.split == "train":
+            sample["label"] = self._classes_in(video.video, video.span_read)
+        return sample
+
+    def _classes_in(self, video: int, span: range) -> torch.Tensor:
+        codes = self.frames.label_codes(video, span.start, span.stop)
+        return torch.from_numpy(self.label_sets[codes].any(0)).float()

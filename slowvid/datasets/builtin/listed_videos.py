@@ -31,10 +31,12 @@ class ListedVideos(VideoDataset):
     @classmethod
     def build_pipeline(cls, cfg: CfgNode, split: str) -> ClipPipeline:
         data, pipeline = cfg.DATA, super().build_pipeline(cfg, split)
-        if split == "test":  # Published scores with one crop were measured on the left or top one.
+        # PySlowFast's scores with one crop were measured on the left or top one.
+        if split == "test" and not cfg.MODEL.BACKBONE:
             pipeline = pipeline.with_views(short_side=pipeline.views.size, first_crop=True)
         # PySlowFast reads these images as BGR, and its configs swap the channels back later.
         sampler = cls.sampler_class(data.NUM_FRAMES, data.SAMPLING_RATE)
+        sampler = sampler if data.SAMPLING_RATE else pipeline.sampler
         return pipeline.with_views(sampler=sampler, bgr=data.REVERSE_INPUT_CHANNEL)
 
     def label_videos(

@@ -94,7 +94,7 @@ class BatchPlan:
         return [self.batch_size * p.batch_factor for p in self._phases(epoch, self.num_epochs)]
 
     def _count_steps(self, length: int, sizes: Sequence[int]) -> int:
-        if max(sizes) > length:
+        if max(sizes) > length and self._drop_last:
             raise UserError(
                 f"The global batch ({max(sizes)}) is larger than the training set ({length} "
                 "samples). Lower TRAIN.BATCH_SIZE."

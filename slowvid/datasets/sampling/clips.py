@@ -17,7 +17,8 @@ def uniform(low: float, high: float) -> float:
 class ClipSampler:
     """Clips of `num_frames` frames that last `num_frames * sampling_rate / target_fps` seconds.
 
-    The frames are evenly spaced in time. A video shorter than that repeats its last frame.
+    The frames are evenly spaced in time. A video shorter than that repeats its last frame. At a
+    `sampling_rate` of 0, a clip has a frame from each of `num_frames` equal parts of the video.
     """
 
     num_frames: int
@@ -30,6 +31,8 @@ class ClipSampler:
 
     def span(self, timing: Timing, extra_fps: float = 0) -> float:
         """Return a clip's length in source frames. A frame folder counts as at `target_fps`."""
+        if not self.sampling_rate:
+            return timing.num_frames - timing.num_frames / self.num_frames + 1
         fps = timing.fps or self.target_fps
         return max(1.0, self.num_frames * self.sampling_rate * fps / (self.target_fps + extra_fps))
 

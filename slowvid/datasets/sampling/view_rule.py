@@ -1,6 +1,6 @@
 """Which clips and crops of a video are evaluated. The test and `slowvid predict` share this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 from slowvid.datasets.decoder import Timing, Video
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.transforms.spatial import (
+    Resizing,
     crop,
     crop_of_resized,
-    resize_short_side,
-    short_side_size,
+    resize,
     spread_boxes,
     too_thin_to_enlarge,
 )
@@ -31,6 +31,7 @@ class ViewRule:
     first_crop: bool = False
     #: The data set's frames have blue first.
     bgr: bool = False
+    resizing: Resizing = field(default_factory=Resizing)
 
     @property
     def count(self) -> int:
@@ -53,16 +54,17 @@ class ViewRule:
         """Return what `cut` takes. Of a thin picture, that is its three squares in a row."""
         _, height, width, _ = frames.shape
         short_side = max(self.short_side, self.size)
-        if not too_thin_to_enlarge(height, width, short_side):
-            return resize_short_side(frames, short_side)
-        scaled = short_side_size(height, width, short_side)
+        scaled = self.resizing.size(height, width, short_side)
+        if not (self.resizing.keep_aspect and too_thin_to_enlarge(height, width, short_side)):
+            return resize(frames, *scaled, self.resizing.interpolation)
         boxes = spread_boxes(*scaled, self.size, 3)
         return torch.cat([crop_of_resized(frames, scaled, box) for box in boxes], dim=2)
 
     def cut(self, scaled: Tensor, places: np.ndarray) -> Tensor:
         """Return each crop of the first clip, then of the next. `places` index `scaled`."""
         _, height, width, _ = scaled.shape
-        boxes = spread_boxes(height, width, self.size, 3 if self.first_crop else self.crops)
+        count = 3 if self.first_crop else self.crops
+        boxes = spread_boxes(height, width, self.size, count, self.resizing.rounding)
         shape = len(places), self.crops, places.shape[1], self.size, self.size, 3
         views = np.empty(shape, np.uint8)
         for number, box in enumerate(boxes[: self.crops]):

@@ -6,8 +6,8 @@ follow the picture. A result may be a view of its input.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from slowvid.utils.errors import DecodeError
 
 #: A picture whose long side is more than this many times its short one is never enlarged whole.
 THIN_ASPECT = 8
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"up": math.ceil, "down": math.floor, "even": round}
 
 
 class Box(NamedTuple):
@@ -46,9 +47,10 @@ def random_box(height: int, width: int, size: int) -> Box:
     return Box(top, left, size, size)
 
 
-def spread_boxes(height: int, width: int, size: int, count: int) -> list[Box]:
+def spread_boxes(height: int, width: int, size: int, count: int, rounding: str = "up") -> list[Box]:
     """Return the centre square, or for a count of 3 the start, centre and end of the long side."""
-    centre = Box((height - size + 1) // 2, (width - size + 1) // 2, size, size)
+    top, left = (_ROUNDINGS[rounding]((side - size) / 2) for side in (height, width))
+    centre = Box(top, left, size, size)
     if count == 1:
         return [centre]
     if height > width:
@@ -88,13 +90,15 @@ def crop(clip: Tensor, box: Box) -> Tensor:
     return clip[:, box.top : box.top + box.height, box.left : box.left + box.width]
 
 
-def resize(clip: Tensor, height: int, width: int) -> Tensor:
-    """Bilinear, without antialiasing."""
+def resize(clip: Tensor, height: int, width: int, interpolation: str = "bilinear") -> Tensor:
+    """`interpolation` is a value of `DATA.INTERPOLATION`."""
     if clip.shape[1:3] == (height, width):
         return clip
     # torch's vectorised uint8 kernel needs channels-last input.
     planes = clip.contiguous().permute(0, 3, 1, 2)
-    return F.interpolate(planes, (height, width), mode="bilinear").permute(0, 2, 3, 1)
+    mode, _, antialiased = interpolation.partition("_")
+    resized = F.interpolate(planes, (height, width), mode=mode, antialias=bool(antialiased))
+    return resized.permute(0, 2, 3, 1)
 
 
 def too_thin_to_enlarge(height: int, width: int, short_side: int) -> bool:
@@ -137,6 +141,24 @@ def flip(clip: Tensor) -> Tensor:
     return clip.flip(2)
 
 
+class Resizing(NamedTuple):
+    """How a picture becomes a square. The defaults are PySlowFast's way."""
+
+    interpolation: str = "bilinear"
+    keep_aspect: bool = True
+    #: Of a centre crop's offset, where that falls between two pixels.
+    rounding: str = "up"
+
+    def size(self, height: int, width: int, short_side: int) -> tuple[int, int]:
+        if not self.keep_aspect:
+            return short_side, short_side
+        if self.interpolation == "bilinear":
+            return short_side_size(height, width, short_side)
+        # Other libraries multiply first, which now and then gives a pixel more.
+        short = min(height, width)
+        return height * short_side // short, width * short_side // short
+
+
 @dataclass(frozen=True)
 class TrainingCrop:
     """Cuts a random `size` square from a clip, and perhaps mirrors it."""
@@ -151,6 +173,7 @@ class TrainingCrop:
     #: Let the area glide from one random box to another during the clip.
     motion_shift: bool = False
     random_flip: bool = True
+    resizing: Resizing = field(default_factory=Resizing)
 
     @property
     def glides(self) -> bool:
@@ -165,13 +188,13 @@ class TrainingCrop:
         if self.area:
             return random_area_box(height, width, self.area, self.aspect)
         short_side = random_short_side(self.scales, self.inverse_uniform)
-        scaled = short_side_size(height, width, max(short_side, self.size))
+        scaled = self.resizing.size(height, width, max(short_side, self.size))
         # Only the pixels under the square are resized, which halves the work.
         return unscale_box(random_box(*scaled, self.size), scaled, (height, width))
 
     def finish(self, cut: Tensor) -> Tensor:
         """Make the square from the pixels of `box`."""
-        clip = resize(cut, self.size, self.size)
+        clip = self._square(cut)
         return flip(clip) if self.random_flip and uniform(0, 1) < 0.5 else clip.contiguous()
 
     def _glide(self, clip: Tensor, first: Box) -> Tensor:
@@ -181,4 +204,7 @@ class TrainingCrop:
             torch.linspace(*ends, frames).int().tolist() for ends in zip(first, last, strict=True)
         ]
         cuts = [crop(frame[None], Box(*box)) for frame, *box in zip(clip, *paths, strict=True)]
-        return torch.cat([resize(cut, self.size, self.size) for cut in cuts])
+        return torch.cat([self._square(cut) for cut in cuts])
+
+    def _square(self, cut: Tensor) -> Tensor:
+        return resize(cut, self.size, self.size, self.resizing.interpolation)

@@ -67,14 +67,20 @@ def result_name(path: str, suffix: str, called: str = "") -> str:
 
     `called` is what to recall instead.
     """
-    version = ""
-    with contextlib.suppress(OSError):
-        # A folder's own time does not change when its frames are written over.
-        frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
-        statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])
-        version = " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in statuses)
-    digest = hashlib.blake2b(os.fsencode(f"{path}\0{version}"), digest_size=6).hexdigest()
+    digest = hashlib.blake2b(
+        os.fsencode(f"{path}\0{file_version(path)}"), digest_size=6
+    ).hexdigest()
     parent, name = os.path.split(without_secrets(called or path).rstrip("/"))
     parts = os.path.basename(parent), os.path.splitext(name)[0]
     group, stem = (re.sub(r"[^\w-]", "_", part)[:48] or "_" for part in parts)
     return f"videos/{group}/{stem}-{digest}{suffix}"
+
+
+def file_version(path: str) -> str:
+    """Return what changes when a file, or a folder of frames, is written to."""
+    with contextlib.suppress(OSError):
+        # A folder's own time does not change when its frames are written over.
+        frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
+        statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])
+        return " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in statuses)
+    return ""

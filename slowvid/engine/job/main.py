@@ -55,7 +55,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
         check_same_on_all_ranks(cfg)
         precision = configure_device(cfg, device)
         work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
-        work(with_model_input(cfg), precision, stop)
+        work(cfg, precision, stop)
 
 
 @contextlib.contextmanager
@@ -76,7 +76,9 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
 
 def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
     start = Start(cfg)
-    cfg, training_sets = build_sets(start.configure(cfg), "train")
+    cfg = start.configure(cfg)
+    check_same_on_all_ranks(cfg)  # Machines may have found other revisions of a backbone.
+    cfg, training_sets = build_sets(cfg, "train")
     cfg, validation_sets = (
         _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
     )
@@ -88,7 +90,8 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
         if cfg.TEST.ENABLE:
             tested = weights_to_test(cfg)
             if cfg.TEST.CHECKPOINT_FILE_PATH:  # They may be any run's.
-                cfg = tested.weights.facts.for_scoring(cfg)
+                facts = tested.weights.facts
+                cfg = facts.for_scoring(facts.with_backbone(cfg))
                 cfg, test_sets = _evaluations(cfg, "test", precision)
             test(cfg, run, test_sets, tested)
 
@@ -96,7 +99,9 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
 def _test_alone(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
     tested = weights_to_test(cfg)
     facts = tested.weights.facts
-    cfg, test_sets = _evaluations(with_split_of(facts, facts.for_scoring(cfg)), "test", precision)
+    cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
+    check_same_on_all_ranks(cfg)
+    cfg, test_sets = _evaluations(with_split_of(facts, cfg), "test", precision)
     with _run_with_hooks(cfg, stop) as run:
         test(cfg, run, test_sets, tested)
 

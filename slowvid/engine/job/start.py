@@ -8,6 +8,7 @@ from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_we
 from slowvid.config import CfgNode
 from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.job.overlap import with_split_of
+from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
 
@@ -22,9 +23,10 @@ class Start:
         self.facts = du.on_master(lambda: self._read_facts(cfg))
 
     def configure(self, cfg: CfgNode) -> CfgNode:
-        """Return the config with what follows from those weights."""
+        """Return the config with what follows from the model and from those weights."""
         if not self.facts:
-            return cfg
+            return with_model_input(cfg)
+        cfg = with_model_input(self.facts.with_backbone(cfg, training=True))
         if self.resumed:
             return self.facts.for_resuming(cfg)
         return with_split_of(self.facts, self.facts.for_training(cfg))

@@ -9,6 +9,7 @@ from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
+from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.origins import origin_of
 from slowvid.config.watching import watched
 from slowvid.engine.evaluation import Evaluation
@@ -33,6 +34,9 @@ class Tested(NamedTuple):
 
 def weights_to_test(cfg: CfgNode) -> Tested:
     """A collective."""
+
+    if is_used_as_published(cfg):
+        return Tested(Weights.of(cfg.MODEL.BACKBONE, {}), None)
 
     def read() -> Tested:
         store, section = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK), cfg.TEST
@@ -63,13 +67,15 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
     facts = tested.weights.facts
     known = trained_on(facts)
     refuse_overlap(test_sets, known, f"{facts.title} was trained on")
-    if not known.size and not all(it.allows_overlap for it in test_sets):
+    if not (known.size or is_used_as_published(cfg) or all(t.allows_overlap for t in test_sets)):
         refuse_overlap(test_sets, listed_for_training(cfg), "the training list holds too")
     task = build_task(watched(cfg))
     nets = task.build_nets()
     facts.require_same(cfg, shaping_keys(task, nets))
     name = next(iter(nets))
     load_trained_weights(nets[name], tested.weights, cfg.MODEL.CLASS_NAMES)
+    for evaluation in test_sets:
+        evaluation.dataset.prepare(evaluation.precision.device, run.stop)
     run.nets = {name: test_sets[0].precision.place(nets[name])}
     del nets
     if tested.place:

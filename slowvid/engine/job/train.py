@@ -27,6 +27,7 @@ from slowvid.engine.step.stepper import Stepper
 from slowvid.engine.trainer import Cadence, Trainer
 from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision
+from slowvid.models.spec import model_spec
 from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
@@ -55,6 +56,9 @@ def train(
         logger.info(task.describe(run.nets))
     if not start.resumed:
         start.load_weights(cfg, task, run.nets)
+    for dataset in (*training_sets.values(), *(it.dataset for it in validation_sets)):
+        dataset.prepare(precision.device, run.stop)
+    if not start.resumed:
         task.before_first_step(run.nets, training_sets)
     stepper = Stepper(task, run.nets, cfg, precision)
     trainer = _build_trainer(cfg, run, feed, stepper, validation_sets, provenance)
@@ -117,10 +121,12 @@ def _provenance(
         path, content = start.resumed
         provenance.resume(path, content.get("resume", {}), start.facts.values)
     refuse_overlap(held_out, provenance.trained_on, "the training list holds too")
+    inherited = {cfg.MODEL.BACKBONE: np.array(model_spec(cfg).trained_on, np.int64)}
     if start.facts:
-        inherited = trained_on(start.facts)
-        refuse_overlap(held_out, inherited, f"{start.facts.title} was trained on")
-        provenance.trained_on = np.union1d(provenance.trained_on, inherited)
+        inherited[start.facts.title] = trained_on(start.facts)
+    for title, videos in inherited.items():
+        refuse_overlap(held_out, videos, f"{title} was trained on")
+        provenance.trained_on = np.union1d(provenance.trained_on, videos)
     return provenance
 
 

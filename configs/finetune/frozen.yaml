@@ -1,0 +1,23 @@
+# Trains a head on the features of a frozen pretrained model. See docs/fine_tuning.md.
+# Add DATA.PATH_TO_DATA_DIR. The backbone needs the `pretrained` extra.
+MODEL:
+  BACKBONE: microsoft/xclip-base-patch32
+  TUNING: frozen
+  HEAD: linear
+  DROPOUT_RATE: 0.0
+PROBE:
+  LR_FACTORS: [0.1, 1, 10]
+  DECAY_FACTORS: [0.1, 1, 10, 100]
+SOLVER:
+  OPTIMIZING_METHOD: adam
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.01
+  ZERO_WD_1D_PARAM: True
+  MAX_EPOCH: 30
+TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 1, BEST_METRIC: loss, KEEP_LAST: 1}
+TEST: {BATCH_SIZE: 8}
+DATA_LOADER: {NUM_WORKERS: 0, DROP_LAST: False}
+LOG_PERIOD: 100
+LOG_MODEL_INFO: False
+NUM_GPUS: 0
+OUTPUT_DIR: output/finetune/frozen

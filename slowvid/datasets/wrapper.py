@@ -1,0 +1,26 @@
+"""A data set whose items are another's videos, and whose samples are its own."""
+
+from collections.abc import Sequence
+
+from slowvid.datasets.base import Dataset
+from slowvid.datasets.video_dataset import VideoDataset
+
+
+class DatasetWrapper(Dataset):
+    def __init__(self, videos: VideoDataset) -> None:
+        self.videos, self.class_names = videos, videos.class_names
+
+    def __len__(self) -> int:
+        return len(self.videos)
+
+    def name(self, index: int) -> str:
+        return self.videos.name(index)
+
+    def media(self, index: int) -> Sequence[str]:
+        return self.videos.media(index)
+
+    def row(self, index: int) -> str:
+        return self.videos.row(index)
+
+    def fingerprint(self) -> str:
+        return self.videos.fingerprint()

@@ -1,0 +1,142 @@
+"""From the `MODEL.BACKBONE` keys to a model's spec and network."""
+
+import functools
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.weights import is_probe, is_used_as_published
+from slowvid.models import options
+from slowvid.models.layers.norm import freeze_norms
+from slowvid.models.pretrained.backbone import Backbone, Description, explained, family_of
+from slowvid.models.pretrained.head import FeatureHead
+from slowvid.models.pretrained.lora import add_adapters
+from slowvid.models.pretrained.networks import OnBackbone, Published, Tuned
+from slowvid.models.pretrained.source import OWN, Source, find_source
+from slowvid.models.spec import ModelSpec, register_model
+from slowvid.utils.errors import UserError, some_of
+
+logger = logging.getLogger(__name__)
+
+# One view, whose frames are spread over the video and resized once, as publishers' examples do.
+_VIEWS = {
+    "DATA.SAMPLING_RATE": 0,
+    "DATA.USE_OFFSET_SAMPLING": True,
+    "DATA.DECODING_SHORT_SIZE": 0,
+    "TEST.NUM_ENSEMBLE_VIEWS": 1,
+    "TEST.NUM_SPATIAL_CROPS": 1,
+}
+_MULTI_LABEL = {"DATA.MULTI_LABEL": True, "MODEL.HEAD_ACT": "sigmoid", "MODEL.LOSS_FUNC": "bce"}
+
+
+def pretrained_spec(cfg: CfgNode) -> ModelSpec:
+    source = source_of(cfg)
+    own = _describe(source)
+    defaults: dict[str, Any] = {
+        **_VIEWS,
+        **own.defaults,
+        "MODEL.BACKBONE_REVISION": source.revision,
+    }
+    if is_probe(cfg):
+        defaults["DATA.RANDOM_FLIP"] = False
+    if cfg.MODEL.HEAD == "published" and own.class_names:
+        defaults["MODEL.CLASS_NAMES"] = list(own.class_names)
+        defaults |= _MULTI_LABEL if own.multi_label else {}
+    return ModelSpec(own.input, defaults=defaults, trained_on=own.trained_on)
+
+
+@register_model("Pretrained", pretrained_spec)
+def build_pretrained(cfg: CfgNode) -> OnBackbone:
+    keys = cfg.MODEL
+    if is_used_as_published(cfg):
+        return _build_published(cfg)
+    if keys.TUNING != "frozen" and source_of(cfg).model_type == OWN:
+        raise UserError(
+            f"{keys.BACKBONE} is slowvid's own, and serves as a frozen backbone only. To fine-tune "
+            "it, take its config and name it in TRAIN.CHECKPOINT_FILE_PATH."
+        )
+    backbone = build_backbone(cfg)
+    # Few videos would spoil the statistics, and checkpoints leave them out.
+    freeze_norms(backbone)
+    if keys.TUNING == "frozen":
+        backbone.requires_grad_(False)
+    with explained(keys.BACKBONE):
+        if keys.ACT_CHECKPOINT and keys.TUNING != "frozen":
+            backbone.recompute_blocks()
+        backbone.drop_text_encoder()
+        if keys.TUNING == "lora":
+            lora = keys.LORA
+            add_adapters(backbone, lora.RANK, lora.ALPHA, lora.DROPOUT, lora.TARGETS)
+    head = FeatureHead(backbone.width, options.classifier(cfg), keys.HEAD == "attentive")
+    return Tuned(backbone, head)
+
+
+def build_backbone(cfg: CfgNode, with_classifier: bool = False) -> Backbone:
+    """Return it as it was published, in eval mode."""
+    source, data = source_of(cfg), cfg.DATA
+    own = _describe(source)
+    fixed = {} if own.takes_any_frames else {"NUM_FRAMES": own.input.num_frames}
+    if not own.takes_any_size:
+        fixed |= dict.fromkeys(("TRAIN_CROP_SIZE", "TEST_CROP_SIZE"), own.input.size)
+    for key, value in fixed.items():
+        if data[key] != value:
+            raise UserError(f"DATA.{key} is {data[key]}, but {source.name} takes {value} alone.")
+    return load_backbone(source, with_classifier)
+
+
+def load_backbone(source: Source, with_classifier: bool = False) -> Backbone:
+    with explained(source.name):
+        return family_of(source)(source, with_classifier).eval()
+
+
+def source_of(cfg: CfgNode) -> Source:
+    with explained(cfg.MODEL.BACKBONE):
+        return find_source(cfg.MODEL.BACKBONE, cfg.MODEL.BACKBONE_REVISION, cfg.PROJECTS)
+
+
+@functools.cache
+def _describe(source: Source) -> Description:
+    with explained(source.name):
+        found = family_of(source).describe(source)
+    names = list(found.class_names)
+    # ImageNet has two kinds of crane.
+    distinct = [f"{it} ({n})" if names.count(it) > 1 else it for n, it in enumerate(names)]
+    return found._replace(class_names=distinct)
+
+
+def _build_published(cfg: CfgNode) -> Published:
+    keys, names = cfg.MODEL, [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if keys.HEAD == "published":
+        if names != (own := _describe(source_of(cfg)).class_names):
+            has = f"the classes {some_of(own)}" if own else "no classifier"
+            raise UserError(f"{keys.BACKBONE} has {has}, so it cannot score {some_of(names)}.")
+        backbone, texts = build_backbone(cfg, with_classifier=bool(names)), None
+    else:
+        sentences = _prompts(names, keys.PROMPT_TEMPLATE, keys.PROMPTS)
+        logger.info(f"The prompts are {some_of(map(repr, sentences))}.")
+        backbone = build_backbone(cfg)
+        with explained(keys.BACKBONE):
+            texts = backbone.embed_text(sentences)
+    backbone.drop_text_encoder()
+    return Published(backbone, texts, keys.HEAD_ACT)
+
+
+def _prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]) -> list[str]:
+    given = {str(name): sentence for name, sentence in pairs}
+    if unknown := sorted(given.keys() - set(names)):
+        raise UserError(
+            f"MODEL.PROMPTS names {some_of(unknown)}; the classes are {some_of(names)}."
+        )
+    if len(names) < 2 or any(name.isdecimal() for name in set(names) - given.keys()):
+        raise UserError(
+            f"Matching text needs two or more classes with names, but they are {some_of(names)}. "
+            "Set DATA.CLASS_FILE, or give each a sentence in MODEL.PROMPTS."
+        )
+    return [given.get(name) or template.replace("{}", _as_words(name)) for name in names]
+
+
+def _as_words(name: str) -> str:
+    """ApplyEyeMakeup and brush_hair are names of folders, not text that a model has read."""
+    return name if " " in name else re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", name).lower()

@@ -1,0 +1,42 @@
+"""CLIP (Radford et al., 2021) and SigLIP (Zhai et al., 2023), frame by frame.
+
+The feature is the mean of the frames' image embeddings.
+"""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import Description, cosines, with_mean
+from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.source import Source
+
+
+class Clip(TransformersBackbone):
+    model_types = ("clip",)
+    classifier_class = ""
+    processor_class = "AutoImageProcessor"
+    stem = ("vision_model.embeddings", "vision_model.pre_layrnorm")  # As transformers spells it.
+    text_encoder: ClassVar[tuple[str, ...]] = ("text_model", "text_projection")
+
+    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+        super().__init__(source)
+        self.width = getattr(self.config, "projection_dim", self.width)
+
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        return super().describe(source)._replace(takes_any_frames=True)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = self.model.get_image_features(clips.flatten(0, 1)).pooler_output
+        return with_mean(frames.unflatten(0, clips.shape[:2]))
+
+    def match(self, clips: Tensor, texts: Tensor) -> Tensor:
+        return self.model.logit_scale.exp() * cosines(self(clips)[:, 0], texts)
+
+
+class Siglip(Clip):
+    model_types = ("siglip",)
+    text_encoder = ("text_model",)
+    # It reads its last token, padding or not.
+    text_padding: ClassVar[dict[str, Any]] = {"padding": "max_length", "max_length": 64}

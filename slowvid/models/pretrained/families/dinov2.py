@@ -1,0 +1,24 @@
+"""DINOv2 (Oquab et al., 2023), frame by frame. Its feature is the mean of the class tokens."""
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import Description, with_mean
+from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.source import Source
+
+
+class Dinov2(TransformersBackbone):
+    model_types = ("dinov2", "dinov2_with_registers")
+    classifier_class = "AutoModelForImageClassification"
+    processor_class = "AutoImageProcessor"
+
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        return super().describe(source)._replace(takes_any_frames=True, takes_any_size=True)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = self.model(clips.flatten(0, 1)).pooler_output
+        return with_mean(frames.unflatten(0, clips.shape[:2]))
+
+    def classify(self, clips: Tensor) -> Tensor:
+        return super().classify(clips.flatten(0, 1)).unflatten(0, clips.shape[:2]).mean(1)

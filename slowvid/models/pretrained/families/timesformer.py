@@ -1,0 +1,15 @@
+"""TimeSformer (Bertasius et al., 2021). Its feature is the class token."""
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import with_pooled
+from slowvid.models.pretrained.huggingface import TransformersBackbone
+
+
+class TimeSformer(TransformersBackbone):
+    model_types = ("timesformer",)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        tokens = self.model(clips.contiguous()).last_hidden_state
+        # Its tokens run through time first, and then through space.
+        return with_pooled(tokens[:, 0], tokens[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1))

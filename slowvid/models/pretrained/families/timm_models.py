@@ -1,0 +1,76 @@
+"""Any image model of timm, frame by frame. Its feature is the mean of what its classifier reads."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import Backbone, Description, with_mean
+from slowvid.models.pretrained.source import Source
+from slowvid.models.spec import InputSpec
+from slowvid.utils.errors import UserError
+
+
+class Timm(Backbone):
+    model_types = ("timm",)
+
+    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+        import timm
+
+        super().__init__(source)
+        # Asked for other classes than the file's, timm would pass over any missing weights.
+        self.network: Any = timm.create_model(f"local-dir:{source.with_weights()}", pretrained=True)
+        self.width = self.network.head_hidden_size
+
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        from timm.data import resolve_data_config
+
+        config = source.config
+        data = resolve_data_config(pretrained_cfg=config["pretrained_cfg"])
+        channels, size, width = data["input_size"]
+        is_known = (
+            data["interpolation"] in ("bilinear", "bicubic") and data["crop_mode"] != "border"
+        )
+        if not is_known or (channels, width) != (3, size):
+            raise UserError(f"slowvid cannot resize as timm does for {source.name}.")
+        own = InputSpec(
+            size=size,
+            short_side=max(math.floor(size / data["crop_pct"]), size),
+            mean=data["mean"],
+            std=data["std"],
+            interpolation=f"{data['interpolation']}_antialiased",
+            keep_aspect=data["crop_mode"] != "squash",
+            crop_rounding="even",
+        )
+        any_size = not config["pretrained_cfg"].get("fixed_input_size")
+        return Description(own, True, any_size, _class_names(config))
+
+    def forward(self, clips: Tensor) -> Tensor:
+        maps = self.network.forward_features(clips.flatten(0, 1))
+        frames = self.network.forward_head(maps, pre_logits=True)
+        return with_mean(frames.unflatten(0, clips.shape[:2]))
+
+    def classify(self, clips: Tensor) -> Tensor:
+        return self.network(clips.flatten(0, 1)).unflatten(0, clips.shape[:2]).mean(1)
+
+    def depths(self) -> dict[str, int]:
+        from timm.models import group_parameters
+
+        groups = group_parameters(self.network, self.network.group_matcher(), reverse=True)
+        return {f"network.{name}": int(depth) for name, depth in groups.items()}  # type: ignore
+
+    def recompute_blocks(self) -> None:
+        self.network.set_grad_checkpointing()
+
+
+def _class_names(config: dict[str, Any]) -> Sequence[str]:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    if names := config.get("label_names"):
+        return [str(name) for name in (names.values() if isinstance(names, dict) else names)]
+    count = config.get("num_classes", 0)
+    if subset := infer_imagenet_subset({"num_classes": count}):
+        return list(ImageNetInfo(subset).label_descriptions())
+    return [str(label) for label in range(count)]

@@ -1,0 +1,26 @@
+"""V-JEPA 2 (Assran et al., 2025). Its feature is the mean of the encoder's tokens."""
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import Description, by_step, with_mean
+from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.source import Source
+
+
+class VJepa2(TransformersBackbone):
+    model_types = ("vjepa2",)
+    stem = ("encoder.embeddings",)
+
+    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+        super().__init__(source, with_classifier)
+        del self.model.predictor  # Only pre-training needs it.
+
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        found = super().describe(source)
+        own = found.input._replace(num_frames=source.config.get("frames_per_clip"))
+        return found._replace(input=own, takes_any_frames=True, takes_any_size=True)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        tokens = self.model.encoder(clips).last_hidden_state
+        return with_mean(by_step(tokens, max(clips.shape[1] // self.config.tubelet_size, 1)))

@@ -1,0 +1,38 @@
+"""X-CLIP (Ni et al., 2022): CLIP with attention across frames, trained on labelled videos."""
+
+from typing import Any
+
+from torch import Tensor
+
+from slowvid.models.pretrained.backbone import cosines, with_mean
+from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.source import Source
+
+
+class XClip(TransformersBackbone):
+    model_types = ("xclip",)
+    classifier_class = ""
+    processor_class = "VideoMAEImageProcessor"
+    stem = ("vision_model.embeddings", "vision_model.pre_layernorm")
+    text_encoder = ("text_model", "text_projection")
+
+    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+        super().__init__(source)
+        self.width = self.config.projection_dim
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return with_mean(self._encode(clips)[0])
+
+    def match(self, clips: Tensor, texts: Tensor) -> Tensor:
+        """Each text is first adapted to the clip's patches."""
+        model, (steps, frames) = self.model, self._encode(clips)
+        patches = model.prompts_visual_layernorm(frames.last_hidden_state[:, 1:])
+        patches = (patches @ model.prompts_visual_projection).unflatten(0, clips.shape[:2]).mean(1)
+        texts = texts.expand(clips.shape[0], -1, -1)
+        texts = texts + model.prompts_generator(texts, patches)
+        return model.logit_scale.exp() * cosines(steps.mean(1), texts)
+
+    def _encode(self, clips: Tensor) -> tuple[Tensor, Any]:
+        frames = self.model.vision_model(clips.flatten(0, 1))
+        projected = self.model.visual_projection(frames.pooler_output)
+        return self.model.mit(projected.unflatten(0, clips.shape[:2])).last_hidden_state, frames

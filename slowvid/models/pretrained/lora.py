@@ -1,0 +1,39 @@
+"""LoRA (Hu et al., 2021) through `peft`."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from slowvid.models.pretrained.backbone import Backbone
+from slowvid.utils.errors import UserError, some_of
+
+
+def add_adapters(
+    backbone: Backbone, rank: int, alpha: float, dropout: float, targets: Sequence[str]
+) -> None:
+    """Freeze the backbone, and give adapters to the layers whose names end in one of `targets`."""
+    import peft
+
+    depths = backbone.depths()
+    in_blocks = range(1, max(depths.values()))
+    layers = {
+        name: layer
+        for name, layer in backbone.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1
+    }
+    for target in targets:
+        if not any(name.endswith(f".{target}") for name in layers):
+            known = some_of(sorted({name.rpartition(".")[2] for name in layers}), 20)
+            raise UserError(f"MODEL.LORA.TARGETS: no layer is named {target}. There are: {known}.")
+    names = list(targets) or [name for name in layers if depths[f"{name}.weight"] in in_blocks]
+    config = peft.LoraConfig(r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules=names)
+    peft.inject_adapter_in_model(config, backbone)
+
+
+def merge_adapters(net: nn.Module) -> None:
+    """Add each adapter to its layer's weights, and remove it."""
+    for parent in list(net.modules()):
+        for name, child in list(parent.named_children()):
+            if hasattr(child, "lora_A"):
+                child.merge()  # type: ignore[operator]
+                setattr(parent, name, child.base_layer)

@@ -1,0 +1,144 @@
+"""A data set of the features that a frozen backbone gives a set of videos."""
+
+import copy
+import functools
+import logging
+import time
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.loader import split_option
+from slowvid.config.defaults.run import procs_per_machine
+from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
+from slowvid.datasets.loading.loader import Loader
+from slowvid.datasets.loading.requests import eval_requests
+from slowvid.datasets.wrapper import DatasetWrapper
+from slowvid.models.precision import Precision, number_format
+from slowvid.models.pretrained.build import build_backbone, source_of
+from slowvid.tasks.clips import over_views
+from slowvid.tasks.probe.cache import FeatureCache
+from slowvid.utils import distributed as du
+from slowvid.utils.errors import UserError
+from slowvid.utils.signals import Stopped, StopRequest
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+class CachedFeatures(DatasetWrapper):
+    """A sample is `label`, and `features`: `Backbone.forward`'s result for each test view.
+
+    Every split is viewed as the test is.
+    """
+
+    sample_options = ()
+
+    def __init__(self, cfg: CfgNode, split: str, videos: Dataset) -> None:
+        if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
+            raise UserError(
+                f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
+                "a `label(index)` beside any `__getitem__` of its own. Or set TASK_NAME "
+                "classification, which computes them anew in each epoch."
+            )
+        videos = copy.copy(videos)
+        videos.split, videos.pipeline = "test", videos.build_pipeline(cfg, "test")
+        super().__init__(videos)
+        self.cfg, self.split, self.views = cfg, split, videos.pipeline.views.count
+        #: Why a video has no features, by name.
+        self.unreadable: dict[str, str] = {}
+
+    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
+        if reason := self.unreadable.get(self.name(key.index)):
+            raise DecodeError(reason)
+        features = torch.from_numpy(self.cache.read(key.index))
+        return {"features": features, "label": self.videos.label(key.index)}
+
+    @functools.cached_property
+    def cache(self) -> FeatureCache:
+        """The first use is a collective."""
+        pipeline = self.videos.pipeline
+        settings = {
+            "backbone": source_of(self.cfg).revision,
+            "data set": type(self.videos).__qualname__,
+            "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
+            "number format": str(self._precision.dtype),
+        }
+        return FeatureCache(self.cfg.PROBE.CACHE_DIR, settings, self.videos)
+
+    def prepare(self, device: torch.device, stop: StopRequest) -> None:
+        """Compute what the cache lacks. Machines that do not share it each end up with all."""
+        shares = (du.get_rank(), du.get_world_size()), (du.get_local_rank(), du.get_local_size())
+        cache = self.cache
+        for rank, ranks in shares:
+            lacking = (index for index in range(rank, len(self), ranks) if not cache.has(index))
+            self._fill([it for it in lacking if self.name(it) not in self.unreadable], stop)
+
+    @functools.cached_property
+    def _precision(self) -> Precision:
+        on_gpu = self.cfg.NUM_GPUS and torch.cuda.is_available()
+        device = (
+            torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+        )
+        return Precision(device, number_format(self.cfg, "TEST", device))
+
+    def _fill(self, mine: Sequence[int], stop: StopRequest) -> None:
+        """Ranks keep in step, so that none waits long for another, and all stop together."""
+        if not (total := sum(du.all_gather_unaligned(len(mine)))):
+            return
+        title, folder = f"{self.split} features", self.cache.folder
+        logger.info(f"Computing the {title} of {total} of {len(self)} videos, into {folder}.")
+        done, logged_at, batches = 0, time.monotonic(), self._compute(mine)
+        with tqdm(desc=title, total=total, leave=False, disable=not du.is_master() or None) as bar:
+            while done < total:
+                reports = du.all_gather_unaligned((*next(batches, (0, {})), stop.signal))
+                for count, unreadable, _ in reports:
+                    self.unreadable |= unreadable
+                    done += count
+                    bar.update(count)
+                if signal := max(it[2] for it in reports):
+                    batches.close()
+                    raise Stopped(signal, f"the same command goes on with the {title} that lack.")
+                if bar.disable and time.monotonic() > logged_at + _SECONDS_BETWEEN_LINES:
+                    logged_at = time.monotonic()
+                    logger.info(f"{done} of {total} videos are done.")
+        batches.close()
+
+    @torch.no_grad()
+    def _compute(self, indices: Sequence[int]) -> Generator[tuple[int, dict[str, str]], None, None]:
+        """After each batch, yield its number of videos, and those that were unreadable."""
+        if not indices:
+            return
+        cfg, precision, normalize = self.cfg, self._precision, self.videos.pipeline.normalize
+        self.cache.open_for_writing()
+        backbone = build_backbone(cfg)
+        backbone.drop_text_encoder()
+        precision.place(backbone)
+
+        def encode(clips: torch.Tensor) -> torch.Tensor:
+            with precision.autocast():
+                return backbone(normalize(clips).transpose(1, 2)).float()
+
+        clips = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
+        requests = list(eval_requests(indices, max(clips // self.views, 1), 0, 1))
+        with Loader([self.videos], cfg, "test", precision.device) as loader:
+            for request, loaded in zip(requests, loader.read(requests), strict=True):
+                unreadable = dict(loaded.unreadable)
+                for batch, ids in zip(loaded.parts, loaded.ids, strict=True):
+                    rows = over_views(encode, batch["frames"], cfg).cpu()
+                    for index, features in zip(ids, rows, strict=True):
+                        if features.isfinite().all():
+                            self.cache.write(index, features.numpy())
+                        else:
+                            unreadable[self.name(index)] = "Its features are not finite."
+                yield len(request.ids), unreadable
+
+
+def _knows_its_labels(kind: type) -> bool:
+    """A class that makes samples in its own way may give them other labels than its catalog's."""
+    nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label", "__getitem__"})
+    return "label" in vars(nearest)

@@ -1,0 +1,74 @@
+"""A model that slowvid trained, as a backbone. It is a family like those in `models/pretrained`."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from slowvid.config.fingerprint import select
+from slowvid.datasets.identity.saved_split import training_videos_of
+from slowvid.models import InputSpec, VideoModel, pack_pathways, pathway_alpha
+from slowvid.models.pretrained.backbone import Backbone, Description, with_pooled
+from slowvid.models.pretrained.networks import OnBackbone
+from slowvid.models.pretrained.source import OWN, Source
+from slowvid.tasks.trained import Trained, load_trained
+from slowvid.utils.errors import UserError
+
+_SAMPLING_KEYS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_SIZE")
+
+
+class OwnBackbone(Backbone):
+    model_types = (OWN,)
+
+    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+        super().__init__(source)
+        trained = _load(source)
+        # Pre-training wraps the encoder that it trains.
+        found = (it for it in trained.net.modules() if isinstance(it, VideoModel))
+        if (network := next(found, None)) is None:
+            raise UserError(f"{source.name} holds no VideoModel, so it gives no features.")
+        self.network, self.alpha = network, pathway_alpha(trained.cfg)
+        size = trained.cfg.DATA.TRAIN_CROP_SIZE
+        with torch.no_grad():
+            self.width = self(torch.zeros(1, trained.cfg.DATA.NUM_FRAMES, 3, size, size)).shape[2]
+
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        trained = _load(source)
+        facts, data, views = trained.facts, trained.cfg.DATA, trained.views
+        # A data set that gave it blue first has to be undone for one that gives red first.
+        order = -1 if views.bgr else 1
+        own = InputSpec(
+            num_frames=data.NUM_FRAMES,
+            size=data.TRAIN_CROP_SIZE,
+            short_side=max(data.TRAIN_JITTER_SCALES[0], data.TRAIN_CROP_SIZE),
+            mean=data.MEAN[::order],
+            std=data.STD[::order],
+            interpolation=data.INTERPOLATION,
+            keep_aspect=data.KEEP_ASPECT,
+            crop_rounding=data.CROP_ROUNDING,
+        )
+        defaults = select(facts.values, _SAMPLING_KEYS)
+        defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
+        if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
+            defaults["DATA.SPLIT_RUN_DIR"] = facts.run
+        videos = facts.trained_on
+        videos = training_videos_of(facts.run, facts.values) if videos is None else videos
+        return Description(own, defaults=defaults, trained_on=videos.tolist())
+
+    def forward(self, clips: Tensor) -> Tensor:
+        if isinstance(self.network, OnBackbone):
+            return self.network.backbone(clips)
+        pool = self.network.head.pool
+        maps = self.network.feature_maps(pack_pathways(clips.transpose(1, 2), self.alpha))
+        count = min(it.shape[2] for it in maps)
+        parts = zip(*(it.tensor_split(count, dim=2) for it in maps), strict=True)
+        steps = torch.stack([pool(part, None).mean(1) for part in parts], dim=1)
+        return with_pooled(pool(maps, None).mean(1), steps)
+
+
+def _load(source: Source) -> Trained:
+    overrides = ["PROJECTS", list(source.projects)] if source.projects else []
+    trained = load_trained(source.path, overrides=overrides)
+    trained.require("features")
+    return trained

@@ -1,0 +1,169 @@
+"""The probe: several heads learn at once, and the model gets the best on validation."""
+
+import copy
+import functools
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slowvid.config import CfgNode, config_for_set
+from slowvid.config.schema import get_key
+from slowvid.datasets import Dataset, SampleKey, build_dataset
+from slowvid.models.pretrained.head import FeatureHead
+from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
+from slowvid.tasks.classification import Classification
+from slowvid.tasks.clips import combine_scores
+from slowvid.tasks.multi_label import MultiLabel
+from slowvid.tasks.objective import CROSS_ENTROPY_KEYS
+from slowvid.tasks.probe.features import CachedFeatures
+from slowvid.utils import distributed as du
+from slowvid.utils.clock import Clock
+from slowvid.utils.errors import UserError
+from slowvid.utils.types import Batch, Output
+
+logger = logging.getLogger(__name__)
+
+# Enough for a mean and a deviation.
+_MOST_VIDEOS_AT_ONCE = 1024
+# With their values when off.
+_AUGMENTATIONS: dict[str, object] = {
+    "DATA.RANDOM_FLIP": False,
+    "DATA.TRAIN_CLIPS_PER_VIDEO": 1,
+    "DATA.TRAIN_JITTER_FPS": 0,
+    "DATA.TRAIN_JITTER_SCALES_RELATIVE": [],
+}
+
+
+class Candidates(nn.Module):
+    """A copy of a head for each pair of factors on the rate and the decay."""
+
+    chosen: Tensor
+
+    def __init__(self, head: FeatureHead, factors: Sequence[tuple[float, float]]) -> None:
+        super().__init__()
+        self.factors = factors
+        self.heads: Any = nn.ModuleList(copy.deepcopy(head) for _ in factors)
+        self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
+
+    def rate_and_decay_factors(self, parameter_name: str) -> tuple[float, float]:
+        return self.factors[int(parameter_name.split(".")[1])]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return candidates x N x views x classes."""
+        return torch.stack([_of_views(head, features) for head in self.heads])
+
+
+@TASK_REGISTRY.register()
+class Probe(Classification):
+    """Batches hold `features` in place of `frames`. The model itself is never stepped."""
+
+    recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
+    fixed_keys: Sequence[str] = ("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS")
+
+    @staticmethod
+    def build_dataset(cfg: CfgNode, split: str) -> CachedFeatures:
+        if cfg.MODEL.TUNING != "frozen":
+            raise UserError("A probe needs a MODEL.BACKBONE, and MODEL.TUNING frozen.")
+        if split == "train" and cfg.TRAIN.ENABLE:
+            _refuse_idle_keys(cfg)
+        return CachedFeatures(cfg, split, build_dataset(cfg, split))
+
+    def build_nets(self) -> dict[str, nn.Module]:
+        model: Any = super().build_nets()["model"].requires_grad_(False)
+        factors = list(itertools.product(self.cfg.PROBE.LR_FACTORS, self.cfg.PROBE.DECAY_FACTORS))
+        return {"model": model, "heads": Candidates(model.head, factors).requires_grad_(True)}
+
+    def uses_all_parameters(self) -> bool:
+        return True
+
+    def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        samples = []
+        for dataset in training_sets.values():
+            spread = np.linspace(0, len(dataset) - 1, _MOST_VIDEOS_AT_ONCE).astype(int)
+            samples += _readable(dataset, np.unique(spread).tolist())
+        if not samples:
+            raise UserError("No training video can be read. `slowvid check` lists every bad file.")
+        features = torch.cat([sample["features"] for sample in samples])
+        for head in (it for net in nets.values() for it in net.modules()):
+            if isinstance(head, FeatureHead):
+                head.standardise_by(features)
+
+    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
+        logits = nets["heads"](batch["features"]).float()
+        losses = torch.stack([self.loss_of_logits(it, batch["label"]) for it in logits])
+        step.backward(losses.sum(), "heads")
+        chosen = next(nets["heads"].buffers()).view(1)
+        logits = logits.detach()[chosen][0]
+        scores = logits.sigmoid() if isinstance(self, MultiLabel) else logits.softmax(-1)
+        return Output({"loss": losses[chosen][0]}, {"scores": scores.mean(1)})
+
+    def after_step(self, nets: Nets, clock: Clock) -> None:
+        model, candidates = (cast(Any, nets[name]) for name in ("model", "heads"))
+        if len(candidates.heads) > 1 and (clock.ends_epoch or clock.ends_run):
+            self._choose(candidates, clock)
+        model.head.load_state_dict(candidates.heads[int(candidates.chosen)].state_dict())
+
+    def eval_step(self, nets: Nets, batch: Batch) -> Output:
+        model: Any = nets["model"]
+        scores = combine_scores(_of_views(model.head, batch["features"]).float(), self.cfg)
+        return Output({"loss": self.loss_of_scores(scores, batch["label"])}, {"scores": scores})
+
+    def _choose(self, candidates: Candidates, clock: Clock) -> None:
+        dataset, device = self._validation_set, candidates.chosen.device
+        losses = torch.zeros(len(candidates.heads), dtype=torch.float64, device=device)
+        mine = range(du.get_rank(), len(dataset), du.get_world_size())
+        candidates.eval()
+        for start in range(0, len(mine), _MOST_VIDEOS_AT_ONCE):
+            if samples := _readable(dataset, mine[start : start + _MOST_VIDEOS_AT_ONCE]):
+                batch = {name: it.to(device) for name, it in dataset.collate(samples).items()}
+                for number, views in enumerate(candidates(batch["features"])):
+                    loss = self.loss_of_scores(combine_scores(views, self.cfg), batch["label"])
+                    losses[number] += loss * len(samples)
+        best = int(du.all_reduce([losses], op="sum")[0].argmin())
+        if best != candidates.chosen or clock.epoch == 0:
+            (rate, decay), solver = candidates.factors[best], self.cfg.SOLVER
+            logger.info(
+                f"From epoch {clock.epoch + 1}, the best head on validation has the rate "
+                f"{rate * solver.BASE_LR:g} and the decay {decay * solver.WEIGHT_DECAY:g}."
+            )
+        candidates.chosen.fill_(best)
+
+    @functools.cached_property
+    def _validation_set(self) -> CachedFeatures:
+        """The job has filled the cache for it, as for every set that it validates on."""
+        dataset = self.build_dataset(config_for_set(self.cfg, (*self.cfg.VAL.SETS, "")[0]), "val")
+        dataset.cache  # noqa: B018  A collective, which a rank without videos would skip.
+        return dataset
+
+
+@TASK_REGISTRY.register()
+class MultiLabelProbe(Probe, MultiLabel):
+    recipe_keys = ("MODEL.LOSS_FUNC",)
+
+
+def _of_views(head: nn.Module, features: Tensor) -> Tensor:
+    return head([features.flatten(0, 1)]).unflatten(0, features.shape[:2])
+
+
+def _readable(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:
+    return [dataset[SampleKey(index)] for index in indices if dataset.cache.has(index)]
+
+
+def _refuse_idle_keys(cfg: CfgNode) -> None:
+    if idle := [key for key, off in _AUGMENTATIONS.items() if get_key(cfg, key) != off]:
+        raise UserError(
+            f"Features are computed once, so {', '.join(idle)} would change nothing. To augment "
+            "with a frozen backbone, set TASK_NAME classification, which is far slower."
+        )
+    if cfg.TRAIN.CHECKPOINT_FILE_PATH:
+        raise UserError(
+            "A probe starts from a new head, and not from TRAIN.CHECKPOINT_FILE_PATH. To probe "
+            "those weights, name them in MODEL.BACKBONE."
+        )
+    if len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS) > 1 and not cfg.TRAIN.EVAL_PERIOD:
+        raise UserError("Choosing among the PROBE factors needs validation: set TRAIN.EVAL_PERIOD.")
