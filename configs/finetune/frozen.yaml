@@ -14,8 +14,9 @@ SOLVER:
   WEIGHT_DECAY: 0.01
   ZERO_WD_1D_PARAM: True
   MAX_EPOCH: 30
-TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 1, BEST_METRIC: loss, KEEP_LAST: 1}
-TEST: {BATCH_SIZE: 8}
+# No BEST_METRIC: among every epoch of every head, a small validation set would pick by luck.
+TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 10, KEEP_LAST: 1}
+TEST: {BATCH_SIZE: 4}  # Clips that the backbone takes at once.
 DATA_LOADER: {NUM_WORKERS: 0, DROP_LAST: False}
 LOG_PERIOD: 100
 LOG_MODEL_INFO: False

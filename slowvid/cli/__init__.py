@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "train and test a model",
     "predict": "classify videos, whole or along a timeline",
     "extract": "write the features of videos",
+    "search": "rank extracted videos by a sentence, or by likeness to a video",
     "export": "write a model as ONNX or for torch.export",
     "average": "average the weights of several fine-tuning runs into one model",
     "report": "write an HTML page about one run or several",

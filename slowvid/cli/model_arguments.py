@@ -10,6 +10,7 @@ from slowvid.utils.machine import DEVICE_HELP
 # These keys are of a job, so an override of one would do nothing here.
 _OF_A_JOB = (
     *("SOLVER.", "DATA_LOADER.", "TENSORBOARD.", "TRAIN.", "VAL.", "TEST.", "AUG.", "MIXUP."),
+    "PROBE.",
     *("NUM_GPUS", "NUM_PROCS", "NUM_SHARDS", "OUTPUT_DIR", "METRICS", "HOOKS", "COMPILE", "LOG_"),
 )
 _OF_THE_MODEL = (
@@ -21,7 +22,7 @@ _OF_VIEWING = ("TEST.BATCH_SIZE", "TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE")
 
 def model_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"slowvid {command}", None, description, allow_abbrev=False)
-    parser.add_argument("checkpoint", help="a run's output folder, or a weights file")
+    parser.add_argument("checkpoint", help="a run's folder, a weights file, or a published model")
     parser.add_argument(
         "--cfg", default="", metavar="FILE", help="for weights that carry no config"
     )

@@ -14,6 +14,7 @@ def main(argv: Sequence[str]) -> None:
     parser = model_parser("predict", __doc__)
     add_video_arguments(parser)
     add, path = parser.add_argument, os.path.expanduser
+    add("--classes", nargs="+", metavar="TEXT", help="for a published model that reads text")
     add("--top", type=positive, metavar="K", help="how many classes to name (default: 3)")
     add("--out", type=path, default="", metavar="FILE", help="a .csv or .json file to write")
     add("--draw", type=path, default="", metavar="PATH", help="a folder or .mp4 for labelled video")
@@ -30,6 +31,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.inference.prediction import Prediction, drawing_paths
     from slowvid.inference.tables import ScoreTable, is_our_csv, is_our_json
     from slowvid.inference.viewer import Spacing, Viewer
+    from slowvid.models.pretrained.source import is_published
     from slowvid.tasks import MultiLabel
     from slowvid.tasks.trained import load_trained
 
@@ -37,7 +39,10 @@ def main(argv: Sequence[str]) -> None:
         require_replaceable(args.out, is_our_csv if kind == ".csv" else is_our_json, "predict")
     videos = list_videos(args.videos, skip=args.draw)
     drawings = drawing_paths(videos, args.draw) if args.draw else {}
-    trained = load_trained(args.checkpoint, args.cfg, overrides_of(args))
+    if args.classes and not is_published(args.checkpoint):
+        raise UserError("--classes needs a published model, such as microsoft/xclip-base-patch32.")
+    classes = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", args.classes] if args.classes else []
+    trained = load_trained(args.checkpoint, args.cfg, [*overrides_of(args), *classes])
     trained.require("scores")
     views = f"{trained.views.clips} x {trained.views.crops} views"
     say(f"Using {trained.title}, with {views}.", aside=True)

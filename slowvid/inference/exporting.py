@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.outputs import require_replaceable
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
+from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import UserError
@@ -88,6 +89,7 @@ def export(trained: Trained, path: str, features: bool = False, pathways: bool =
     with torch.no_grad():
         # Before tracing, which would leave stand-ins in the caches of constants.
         expected = {batch: model(*model.example(batch).values()) for batch in _CHECKED_BATCHES}
+    merge_adapters(trained.net)
     folder, name = os.path.split(os.path.abspath(path))
     try:
         os.makedirs(folder, exist_ok=True)

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import glob
 import hashlib
+import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.config.fingerprint import MODEL_KEYS
+from slowvid.config.defaults.weights import is_used_as_published
+from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
 from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.inference.viewer import Spacing, Viewer
+from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.tasks.trained import Trained, load_trained
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
@@ -27,13 +30,13 @@ from slowvid.utils.machine import choose_device, usable_cores
 
 FORMAT_VERSION = 1
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"
-_SETTINGS_FILE = "extracted.json"
+SETTINGS_FILE, MODEL_FILE = "extracted.json", "model.json"
 _INPUT_KEYS = (
     *(f"DATA.{key}" for key in ("NUM_FRAMES", "SAMPLING_RATE", "TARGET_FPS", "MEAN", "STD")),
     *("DATA.USE_OFFSET_SAMPLING", "DATA.REVERSE_INPUT_CHANNEL", "DATA.DECODING_SHORT_SIZE"),
     "TEST.MIXED_PRECISION",
 )
-_NAMING_KEYS = ("MODEL.CLASS_NAMES", "MODEL.POSITIVE_CLASS")
+_NAMING_KEYS = ("MODEL.CLASS_NAMES", "MODEL.POSITIVE_CLASS", "MODEL.BACKBONE")
 
 
 class Outcome(NamedTuple):
@@ -61,15 +64,21 @@ class Extractor:
     def run(self, trained: Trained, videos: Sequence[str], timeout: float) -> Outcome:
         """`trained` is what the workers will load."""
         trained.require("features")
-        self.checkpoint = trained.path  # A run that is still training may get a newer one.
+        # A run that is still training may get a newer checkpoint, and a published model a commit.
+        if is_used_as_published(trained.cfg):
+            revision = trained.cfg.MODEL.BACKBONE_REVISION
+            self.overrides = [*self.overrides, "MODEL.BACKBONE_REVISION", revision]
+        else:
+            self.checkpoint = trained.path
         if self.device not in (None, "cuda") or not torch.cuda.is_available():
             choose_device(self.device)
         self._weights = _digest(trained)
-        with claim(self.folder, _SETTINGS_FILE, self._settings(trained)):
+        with claim(self.folder, SETTINGS_FILE, settings_of(trained, self.spacing)):
             files = {video: self._file(video) for video in videos}
             to_do = [video for video, file in files.items() if not os.path.isfile(file)]
             if len(to_do) == len(files):
                 _refuse_other_videos(self.folder, videos)
+            self._note_model(trained)
             # However this ends, an earlier command's rows must not pass for this one's.
             for name in (MATRIX_FILE, TABLE_FILE):
                 with contextlib.suppress(FileNotFoundError):
@@ -110,19 +119,33 @@ class Extractor:
         name = result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
         return os.path.join(self.folder, name)
 
-    def _settings(self, trained: Trained) -> dict[str, Any]:
-        """What decides a video's features, so that a folder never mixes two kinds."""
-        cfg, rule = trained.cfg, trained.views
-        return {
-            "format_version": FORMAT_VERSION,
-            "weights": self._weights,
-            "window_and_stride": self.spacing,
-            "clips_and_crops": [rule.clips, rule.crops],
-            "short_side_and_crop": [rule.short_side, rule.size],
-            **{key: get_key(cfg, key) for key in _INPUT_KEYS},
-            "model": _model_keys(cfg),
-            **{k: v for k, v in trained.fingerprint.items() if k not in _NAMING_KEYS},
+    def _note_model(self, trained: Trained) -> None:
+        """`search` needs it again. Where it lies is no setting, as it may move."""
+        path = os.path.expanduser(self.checkpoint)
+        model: dict[str, Any] = {
+            "checkpoint": os.path.abspath(path) if os.path.exists(path) else without_secrets(path),
+            "overrides": shareable(list(self.overrides)),
         }
+        if isinstance(trained.net, OnBackbone) and trained.net.is_frozen:
+            source = trained.net.backbone.source
+            model["backbone"] = {"name": source.name, "revision": source.revision}
+        with atomic_write(os.path.join(self.folder, MODEL_FILE), "w") as file:
+            print(json.dumps(model), file=file)
+
+
+def settings_of(trained: Trained, spacing: Spacing | None) -> dict[str, Any]:
+    """Return what decides a video's features, so that a folder never mixes two kinds."""
+    cfg, rule = trained.cfg, trained.views
+    return {
+        "format_version": FORMAT_VERSION,
+        "weights": _digest(trained),
+        "window_and_stride": spacing,
+        "clips_and_crops": [rule.clips, rule.crops],
+        "short_side_and_crop": [rule.short_side, rule.size],
+        **{key: get_key(cfg, key) for key in _INPUT_KEYS},
+        "model": _model_keys(cfg),
+        **{k: v for k, v in trained.fingerprint.items() if k not in _NAMING_KEYS},
+    }
 
 
 def _digest(trained: Trained) -> str:

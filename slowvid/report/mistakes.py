@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import numpy as np
@@ -14,16 +14,19 @@ from torch import Tensor
 
 from slowvid.checkpoint import read_checkpoint
 from slowvid.config import CfgNode, config_for_set, with_keys
+from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.loading import stored_config
 from slowvid.config.sources import override_settings
 from slowvid.datasets import SampleKey
 from slowvid.inference.gradcam import grad_cam
 from slowvid.inference.viewer import Viewer
 from slowvid.models import VideoModel
+from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
 from slowvid.tasks import ClipTask
+from slowvid.tasks.probe import CachedFeatures
 from slowvid.tasks.trained import with_weights
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import inert_path, read_text
@@ -36,20 +39,18 @@ class Illustrator:
     """Loads a test's model and videos again. Raises `UserError` if they are not here."""
 
     def __init__(self, run: SavedRun, set_name: str, cfg: CfgNode, device: str | None) -> None:
-        path = _tested_file(run, set_name)
-        content, tested_step = read_checkpoint(path), run.latest("test_final")[set_name]["step"]
-        if "format_version" in content and content.get("step", tested_step) != tested_step:
-            raise UserError(f"{path} has been saved again since it was tested.")
-        self.trained = with_weights(path, content, cfg)
+        tested = (cfg.MODEL.BACKBONE, {}) if is_used_as_published(cfg) else _tested(run, set_name)
+        self.trained = with_weights(*tested, cfg)
         self.trained.require("scores")
         self.viewer = Viewer(self.trained, device)
         cfg = with_keys(self.trained.cfg, {"DATA.SKIP_MISSING": True})
         try:
-            self.dataset = self.trained.task.build_dataset(cfg, "test")
+            dataset = self.trained.task.build_dataset(cfg, "test")
         except UserError as error:
             raise UserError(
                 f"{error} If the data has moved, add --opts DATA.PATH_TO_DATA_DIR FOLDER."
             ) from None
+        self.dataset = dataset.videos if isinstance(dataset, CachedFeatures) else dataset
         self.indices = {inert_path(self.dataset.name(i)): i for i in range(len(self.dataset))}
 
     def picture(self, mistake: Mistake) -> str:
@@ -61,8 +62,9 @@ class Illustrator:
         best = int(self.viewer.of_views("scores", rgb)[:, mistake.label].argmax())
         times = np.unique(np.linspace(0, views.shape[1] - 1, _COLUMNS).round().astype(int))
         rows = [rgb[best].numpy()[times]]
-        task, net = self.trained.task, self.trained.net
-        if isinstance(task, ClipTask) and isinstance(net, VideoModel):
+        task, net = self.trained.task, cast(Any, self.trained.net)
+        has_maps = isinstance(net, VideoModel) and not isinstance(net, OnBackbone)
+        if isinstance(task, ClipTask) and has_maps:
             pathways = task.pathways(views[best, None].to(self.viewer.device))
             rows.append(_tinted(rows[0], grad_cam(net, pathways, mistake.label).cpu()[times]))
         return _sheet(rows)
@@ -86,6 +88,14 @@ def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any] = ()) -
         if cfg.DATA[name] and path.is_relative_to(old) and not is_typed:
             cfg.DATA[name] = str(cfg.DATA.PATH_TO_DATA_DIR / path.relative_to(old))
     return cfg
+
+
+def _tested(run: SavedRun, set_name: str) -> tuple[str, dict[str, Any]]:
+    path = _tested_file(run, set_name)
+    content, tested_step = read_checkpoint(path), run.latest("test_final")[set_name]["step"]
+    if "format_version" in content and content.get("step", tested_step) != tested_step:
+        raise UserError(f"{path} has been saved again since it was tested.")
+    return path, content
 
 
 def _tested_file(run: SavedRun, set_name: str) -> str:

@@ -22,7 +22,11 @@ from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.types import Record
 
-_FACTS = {"model": "MODEL.MODEL_NAME", "data": "DATA.PATH_TO_DATA_DIR"}
+_FACTS = {
+    "model": "MODEL.MODEL_NAME",
+    "backbone": "MODEL.BACKBONE",
+    "data": "DATA.PATH_TO_DATA_DIR",
+}
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The commands and Python of the pages that a new user follows, in their order and as written.
 
-Training is cut to one short epoch, and ImageNet's weights are a local file of random ones.
+Training is cut to one short epoch, and the published models are local folders of tiny random ones.
 """
 
 import pytest
@@ -11,11 +11,12 @@ from slowvid.cli import main
 from tests.datasets.videos import moving_frames, write_video
 from tests.docs.pages import PAGES, blocks, slowvid_commands
 from tests.engine.runs import TINY, table
+from tests.pretrained import tiny_models
 from tests.support import ROOT
 
 FOLLOWED = (
     *("fine_tuning", "inference", "reports", "data", "config", "training", "videos"),
-    *("performance", "models"),
+    *("performance", "models", "backbones"),
 )
 SHORT = ("SOLVER.MAX_EPOCH", "1", "SOLVER.WARMUP_EPOCHS", "0", "TEST.NUM_ENSEMBLE_VIEWS", "1")
 
@@ -31,12 +32,15 @@ def prepare_folder(folder):
     (weights := folder / "timm/resnet18.a1_in1k").mkdir(parents=True)
     state = torchvision.models.resnet18().state_dict()
     safetensors.torch.save_file(state, weights / "model.safetensors")
+    tiny_models.save("xclip", folder / "microsoft/xclip-base-patch32")
+    tiny_models.save("dinov2", folder / "facebook/dinov2-small")
 
 
 @pytest.mark.slow
 def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
     prepare_folder(tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     done = set()
     for page in [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in FOLLOWED)]:
         for language, text in blocks(page):

@@ -79,6 +79,10 @@ def detailed(tmp_path_factory):
             *("TEST.NUM_SPATIAL_CROPS", 1, "DATA.USE_OFFSET_SAMPLING", True),
             *("DATA.ENSEMBLE_METHOD", "max", "DATA.REVERSE_INPUT_CHANNEL", True),
         ),
+        (
+            *("TEST.NUM_SPATIAL_CROPS", 1, "DATA.SAMPLING_RATE", 0, "DATA.CROP_ROUNDING", "down"),
+            *("DATA.INTERPOLATION", "bicubic_antialiased", "DATA.DECODING_SHORT_SIZE", 0),
+        ),
     ],
 )
 def test_the_manuals_example_gives_the_scores_of_predict(tmp_path, monkeypatch, detailed, keys):
@@ -96,7 +100,7 @@ def test_the_manuals_example_gives_the_scores_of_predict(tmp_path, monkeypatch, 
     example["facts"]["decoding_short_side"] = 0
     unshrunk = max(map(error, detailed[:2]))
     print(f"At most {max(errors):.4f} from predict, and {unshrunk:.3f} without the shrinking.")
-    assert max(errors) < 0.01 and unshrunk > 0.02
+    assert max(errors) < 0.01 and (unshrunk > 0.02 or "DATA.DECODING_SHORT_SIZE" in keys)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.pt2"])

@@ -26,7 +26,8 @@ def test_a_models_input_fills_the_keys_that_nobody_set():
 
 def test_a_key_that_is_set_stays_even_at_its_default():
     data = data_of("DATA.NUM_FRAMES", 8, "DATA.TRAIN_CROP_SIZE", 224)
-    assert (data.NUM_FRAMES, data.TRAIN_CROP_SIZE, data.TEST_CROP_SIZE) == (8, 224, 256)
+    assert (data.NUM_FRAMES, data.TRAIN_CROP_SIZE, data.TEST_CROP_SIZE) == (8, 224, 224)
+    assert data.TRAIN_JITTER_SCALES == [224, 280]
 
 
 @pytest.mark.parametrize(

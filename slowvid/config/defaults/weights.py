@@ -1,4 +1,4 @@
-"""Keys for starting from pretrained weights: a file of ours or of others, or a backbone."""
+"""Keys of pretrained weights and backbones."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -37,6 +37,7 @@ class Backbone(nn.Module):
     """
 
     model_types: ClassVar[Sequence[str]] = ()
+    network: Any
     #: Of a feature.
     width: int
 
@@ -73,7 +74,7 @@ class Backbone(nn.Module):
         """Free what only `embed_text` needs."""
 
     def depths(self) -> dict[str, int]:
-        """By parameter name: 0 in the stem, then the number of its block, from 1."""
+        """Number `network`'s parameters: 0 in the stem, then by block. Leave out the rest."""
         raise NotImplementedError
 
     def recompute_blocks(self) -> None:

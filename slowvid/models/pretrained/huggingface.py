@@ -123,13 +123,13 @@ class TransformersBackbone(Backbone):
     def depths(self) -> dict[str, int]:
         from transformers.modeling_layers import GradientCheckpointingLayer
 
-        modules = self.named_modules()
+        modules = self.network.named_modules()
         blocks = [name for name, it in modules if isinstance(it, GradientCheckpointingLayer)]
-        parts = {f"network.{name}.": 0 for name in self.stem}
-        parts |= {f"{name}.": depth for depth, name in enumerate(blocks, 1)}
+        parts = dict.fromkeys(self.stem, 0) | {name: n for n, name in enumerate(blocks, 1)}
         return {
-            name: next((n for part, n in parts.items() if name.startswith(part)), len(blocks) + 1)
-            for name, _ in self.named_parameters()
+            name: depth
+            for part, depth in parts.items()
+            for name, _ in self.network.get_submodule(part).named_parameters(part)
         }
 
     def recompute_blocks(self) -> None:

@@ -15,19 +15,18 @@ def add_adapters(
     import peft
 
     depths = backbone.depths()
-    in_blocks = range(1, max(depths.values()))
     layers = {
         name: layer
-        for name, layer in backbone.named_modules()
+        for name, layer in backbone.network.named_modules()
         if isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1
     }
     for target in targets:
         if not any(name.endswith(f".{target}") for name in layers):
             known = some_of(sorted({name.rpartition(".")[2] for name in layers}), 20)
             raise UserError(f"MODEL.LORA.TARGETS: no layer is named {target}. There are: {known}.")
-    names = list(targets) or [name for name in layers if depths[f"{name}.weight"] in in_blocks]
+    names = list(targets) or [name for name in layers if depths.get(f"{name}.weight")]
     config = peft.LoraConfig(r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules=names)
-    peft.inject_adapter_in_model(config, backbone)
+    peft.inject_adapter_in_model(config, backbone.network)
 
 
 def merge_adapters(net: nn.Module) -> None:

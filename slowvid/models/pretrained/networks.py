@@ -45,10 +45,12 @@ class Tuned(OnBackbone):
         super().__init__(backbone)
         self.head = head
         self._depths = {} if self.is_frozen else backbone.depths()
-        self.num_layers = max(self._depths.values(), default=1) - 1
+        self.num_layers = max(self._depths.values(), default=0)
 
     def layer_id(self, parameter_name: str) -> int:
-        return self._depths.get(parameter_name.removeprefix("backbone."), self.num_layers + 1)
+        return self._depths.get(
+            parameter_name.removeprefix("backbone.network."), self.num_layers + 1
+        )
 
 
 class Published(OnBackbone):

@@ -22,7 +22,7 @@ from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS
 from slowvid.tasks.probe.features import CachedFeatures
 from slowvid.utils import distributed as du
-from slowvid.utils.clock import Clock
+from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
@@ -104,8 +104,10 @@ class Probe(Classification):
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
         model, candidates = (cast(Any, nets[name]) for name in ("model", "heads"))
-        if len(candidates.heads) > 1 and (clock.ends_epoch or clock.ends_run):
-            self._choose(candidates, clock)
+        keys = self.cfg.TRAIN
+        validation = Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START)
+        if len(candidates.heads) > 1 and (validation.ends_with(clock) or clock.ends_run):
+            self._choose(candidates)
         model.head.load_state_dict(candidates.heads[int(candidates.chosen)].state_dict())
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
@@ -113,7 +115,7 @@ class Probe(Classification):
         scores = combine_scores(_of_views(model.head, batch["features"]).float(), self.cfg)
         return Output({"loss": self.loss_of_scores(scores, batch["label"])}, {"scores": scores})
 
-    def _choose(self, candidates: Candidates, clock: Clock) -> None:
+    def _choose(self, candidates: Candidates) -> None:
         dataset, device = self._validation_set, candidates.chosen.device
         losses = torch.zeros(len(candidates.heads), dtype=torch.float64, device=device)
         mine = range(du.get_rank(), len(dataset), du.get_world_size())
@@ -125,13 +127,12 @@ class Probe(Classification):
                     loss = self.loss_of_scores(combine_scores(views, self.cfg), batch["label"])
                     losses[number] += loss * len(samples)
         best = int(du.all_reduce([losses], op="sum")[0].argmin())
-        if best != candidates.chosen or clock.epoch == 0:
-            (rate, decay), solver = candidates.factors[best], self.cfg.SOLVER
-            logger.info(
-                f"From epoch {clock.epoch + 1}, the best head on validation has the rate "
-                f"{rate * solver.BASE_LR:g} and the decay {decay * solver.WEIGHT_DECAY:g}."
-            )
         candidates.chosen.fill_(best)
+        (rate, decay), solver = candidates.factors[best], self.cfg.SOLVER
+        logger.info(
+            f"Of {len(losses)} heads, that with the rate {rate * solver.BASE_LR:g} and the decay "
+            f"{decay * solver.WEIGHT_DECAY:g} has the least validation loss."
+        )
 
     @functools.cached_property
     def _validation_set(self) -> CachedFeatures:

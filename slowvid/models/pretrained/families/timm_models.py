@@ -20,7 +20,7 @@ class Timm(Backbone):
 
         super().__init__(source)
         # Asked for other classes than the file's, timm would pass over any missing weights.
-        self.network: Any = timm.create_model(f"local-dir:{source.with_weights()}", pretrained=True)
+        self.network = timm.create_model(f"local-dir:{source.with_weights()}", pretrained=True)
         self.width = self.network.head_hidden_size
 
     @classmethod
@@ -58,8 +58,8 @@ class Timm(Backbone):
     def depths(self) -> dict[str, int]:
         from timm.models import group_parameters
 
-        groups = group_parameters(self.network, self.network.group_matcher(), reverse=True)
-        return {f"network.{name}": int(depth) for name, depth in groups.items()}  # type: ignore
+        groups: Any = group_parameters(self.network, self.network.group_matcher(), reverse=True)
+        return {name: depth for name, depth in groups.items() if depth < max(groups.values())}
 
     def recompute_blocks(self) -> None:
         self.network.set_grad_checkpointing()
