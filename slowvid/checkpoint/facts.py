@@ -73,13 +73,20 @@ class Facts:
         if not (name := self.values.get("MODEL.BACKBONE")):
             return cfg
         is_told = training or origin_of(cfg, "MODEL.BACKBONE") == "typed"
-        if is_told and name != cfg.MODEL.BACKBONE:
+        is_pinned = origin_of(cfg, "MODEL.BACKBONE_REVISION") == "typed"
+        if is_pinned or (is_told and name != cfg.MODEL.BACKBONE):
             return cfg  # It may be the same one elsewhere, which its own revision will show.
         own = keys.select(self.values, ["MODEL.MODEL_NAME", "MODEL.BACKBONE_REVISION"])
         return with_values(cfg, {"MODEL.BACKBONE": name, **own}, self.title)
 
     def for_training(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the weights' colours, where it sets none. Training adapts the rest."""
+        revisions = cfg.MODEL.BACKBONE_REVISION, self.values.get("MODEL.BACKBONE_REVISION")
+        if all(revisions) and len(set(revisions)) > 1:
+            raise UserError(
+                f"{self.title} was trained on the backbone {self.values.get('MODEL.BACKBONE')}, "
+                f"and not on {cfg.MODEL.BACKBONE}. Name that one as MODEL.BACKBONE."
+            )
         colours = keys.select(self.values, keys.COLOUR_KEYS)
         return self._adopt(cfg, colours, firm={})
 

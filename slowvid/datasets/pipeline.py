@@ -2,6 +2,7 @@
 
 To add an augmentation, write it in `transforms/`, give it keys in `config/defaults/recipes.py`, and
 list it in `build_augmentation` below. One that works on a whole batch goes into `on_device`.
+A key that switches it on belongs in `WORKER_KEYS` or `DEVICE_KEYS`, and in `engine/job/recipes.py`.
 """
 
 import dataclasses

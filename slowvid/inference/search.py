@@ -18,7 +18,7 @@ from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
 from slowvid.tasks.trained import load_trained
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_json
+from slowvid.utils.files import is_local, read_json
 
 _ROWS_AT_ONCE = 16384
 # A folder is data. Of the overrides that it records, none may name code or allow a download.
@@ -65,8 +65,9 @@ class FeatureFolder:
 
     def embed_video(self, video: str, model: str, cfg: str, overrides: Sequence[Any]) -> Tensor:
         """`model` is as for `extract`, and by default the one that wrote the folder."""
-        if not (model := model or str(self._model.get("checkpoint", ""))):
-            raise UserError(f"{self.folder} does not say which model wrote it. Add --model.")
+        recorded = str(self._model.get("checkpoint", ""))
+        if not (model := model or recorded * is_local(recorded)):
+            raise UserError(f"{self.folder} names no model that is at hand. Add --model.")
         words = list(self._model.get("overrides", ()))
         earlier = [
             word

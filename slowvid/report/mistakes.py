@@ -39,8 +39,9 @@ class Illustrator:
     """Loads a test's model and videos again. Raises `UserError` if they are not here."""
 
     def __init__(self, run: SavedRun, set_name: str, cfg: CfgNode, device: str | None) -> None:
-        tested = (cfg.MODEL.BACKBONE, {}) if is_used_as_published(cfg) else _tested(run, set_name)
-        self.trained = with_weights(*tested, cfg)
+        is_published = is_used_as_published(cfg)
+        path, content = (cfg.MODEL.BACKBONE, {}) if is_published else _tested(run, set_name)
+        self.trained = with_weights(path, content, cfg)
         self.trained.require("scores")
         self.viewer = Viewer(self.trained, device)
         cfg = with_keys(self.trained.cfg, {"DATA.SKIP_MISSING": True})

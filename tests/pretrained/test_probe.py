@@ -167,10 +167,10 @@ def test_an_unreadable_video_is_named_and_passed_over(tiny, data, tmp_path, capl
 
 @pytest.mark.parametrize(
     "overrides",
-    [["DATA.RANDOM_FLIP", True], ["MIXUP.ENABLE", True], ["AUG.ENABLE", True]],
+    [["DATA.RANDOM_FLIP", True], ["MIXUP.ENABLE", True], ["SOLVER.FREEZE", [["head", 5]]]],
     ids=lambda it: it[0],
 )
-def test_augmentation_that_a_cache_would_drop_is_refused(tiny, data, tmp_path, overrides):
+def test_keys_that_a_probe_would_drop_are_refused(tiny, data, tmp_path, overrides):
     with pytest.raises(UserError, match=overrides[0]):
         run(FROZEN, tmp_path, tiny("dinov2").folder, data, *overrides)
 
@@ -189,6 +189,7 @@ def test_several_labels(tiny, tmp_path):
     np.testing.assert_allclose(Predictor(tmp_path).scores(frames), scores, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [TINY, ROOT / "tests/tasks/contrastive/tiny_moco.yaml"])
 def test_a_run_of_our_own_is_a_backbone(config, data, video, tmp_path):
     own = tmp_path / "own"

@@ -21,7 +21,7 @@ from tests.pretrained.support import (
     run,
     scores_of,
 )
-from tests.support import Ranks, records, run_here
+from tests.support import Ranks, records, run_here, run_net
 
 FAST = ("SOLVER.BASE_LR", 0.01, "TRAIN.BATCH_SIZE", 6)
 
@@ -87,3 +87,34 @@ def test_a_test_takes_the_backbone_of_its_weights(tiny, data, tmp_path):
     assert first["loss"] == second["loss"]
     with pytest.raises(UserError, match="is not the backbone"):
         load_trained(str(tmp_path), overrides=["MODEL.BACKBONE", tiny("clip").folder])
+
+
+def test_starting_weights_that_would_be_misread_or_lost_are_refused(tiny, data, tmp_path):
+    backbone, short = tiny("dinov2").folder, ["SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False]
+    weights = run(FULL, tmp_path / "full", backbone, data, *short) / "checkpoints"
+    start = ["TRAIN.CHECKPOINT_FILE_PATH", str(weights / "checkpoint_best.pyth")]
+    with pytest.raises(UserError, match="its checkpoints would lose"):
+        run(LORA, tmp_path / "lora", backbone, data, *start)
+    with pytest.raises(UserError, match="was trained on the backbone"):
+        run(FULL, tmp_path / "other", tiny("xclip").folder, data, *start)
+
+
+def test_a_frozen_backbone_without_the_cache_takes_augmentation(tiny, data, tmp_path):
+    keys = ["MODEL.TUNING", "frozen", "TASK_NAME", "classification", "DATA.RANDOM_FLIP", True]
+    run(LORA, tmp_path, tiny("dinov2").folder, data, *FAST, *keys)
+    assert all(name.startswith("head.") for name in newest(tmp_path)["model_state"])
+    assert records(tmp_path, "test_final")[0]["auc"] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", [FROZEN, LORA, FULL])
+def test_on_a_gpu_it_learns_and_scores_as_on_the_cpu(tiny, data, tmp_path, recipe):
+    pytest.importorskip("peft")
+    on_gpu = ["NUM_GPUS", 1, "ALLOW_TF32", False, "TRAIN.MIXED_PRECISION", True, *FAST]
+    keys = options(recipe, tiny("xclip").folder, data, "SOLVER.MAX_EPOCH", 3, *on_gpu)
+    run_net(recipe, tmp_path / "run", *keys)
+    run_net(recipe, tmp_path / "idle", *keys, *at_rate_zero(recipe))
+    assert_learned(tmp_path / "run", tmp_path / "idle")
+    predictor = Predictor(tmp_path / "run", device="cpu")
+    for name, scores in scores_of(tmp_path / "run").items():
+        assert predictor.scores(data / name).tolist() == pytest.approx(scores, abs=1e-3)

@@ -45,7 +45,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "LORA": {
             # An adapter adds ALPHA / RANK times a matrix of this rank to its layer.
             "RANK": 8,
-            "ALPHA": 16.0,
+            "ALPHA": 16,
             # Of an adapter's input.
             "DROPOUT": 0.0,
             # The ends of the names of the layers to adapt. By default all in the blocks.
@@ -103,7 +103,10 @@ def _check_idle_keys(cfg: CfgNode) -> Iterator[str]:
         "MODEL.LORA.": ("MODEL.TUNING lora", model.TUNING == "lora"),
         "MODEL.PROMPT": ("MODEL.HEAD text", model.HEAD == "text"),
         "MODEL.": ("MODEL.BACKBONE", model.BACKBONE),
-        "PROBE.": ("MODEL.TUNING frozen", is_probe(cfg) or not cfg.TRAIN.ENABLE),
+        "PROBE.": (
+            "MODEL.TUNING frozen and an empty TASK_NAME",
+            is_probe(cfg) or not cfg.TRAIN.ENABLE,
+        ),
     }
     for key, default in flatten(CONFIG_DEFAULTS):
         need, is_met = next((it for start, it in needs.items() if key.startswith(start)), ("", 1))
@@ -119,7 +122,7 @@ def _check_backbone(cfg: CfgNode) -> Iterator[str]:
         yield "MODEL.BACKBONE does not go with DETECTION.ENABLE or MODEL.DROPCONNECT_RATE."
     yield from one_of(cfg, "MODEL.TUNING", ("full", "lora", "frozen"))
     yield from one_of(cfg, "MODEL.HEAD", ("linear", "attentive", *_UNTRAINED_HEADS))
-    yield from at_least(cfg, 1, "MODEL.LORA.RANK")
+    yield from at_least(cfg, 1, "MODEL.LORA.RANK", "MODEL.LORA.ALPHA")
     yield from between(cfg, 0, 1, "MODEL.LORA.DROPOUT")
     for key in ("PROBE.LR_FACTORS", "PROBE.DECAY_FACTORS"):
         factors = get_key(cfg, key)

@@ -9,7 +9,7 @@ from slowvid.utils.errors import UserError, some_of
 
 
 def add_adapters(
-    backbone: Backbone, rank: int, alpha: float, dropout: float, targets: Sequence[str]
+    backbone: Backbone, rank: int, alpha: int, dropout: float, targets: Sequence[str]
 ) -> None:
     """Freeze the backbone, and give adapters to the layers whose names end in one of `targets`."""
     import peft

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from slowvid.models.base import VideoModel, check_pathways
 from slowvid.models.pretrained.backbone import Backbone
 from slowvid.models.pretrained.head import FeatureHead
+from slowvid.utils.errors import UserError
 
 
 class OnBackbone(VideoModel):
@@ -87,6 +88,11 @@ def _put_back_published(net: OnBackbone, state: dict[str, Any], prefix: str, *_:
     """A file with a head alone leaves any backbone as it is, so a probe can start fine-tuning."""
     if isinstance(net, Tuned) and f"{prefix}head.centre" not in state:
         return  # Some other model's file, which must not seem to fit.
+    if any(f"{prefix}backbone.{name}" in state for name in net._published):
+        raise UserError(
+            "These weights change parts of the backbone that MODEL.TUNING leaves as published, and "
+            "that its checkpoints would lose. Use them with MODEL.TUNING full."
+        )
     has_backbone = any(name.startswith(f"{prefix}backbone.") for name in state)
     for name, value in net.backbone.state_dict().items():
         if name in net._published or not has_backbone:

@@ -20,6 +20,7 @@ _CONFIG_FILE = "config.json"
 # No other file is downloaded, so no code is.
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 class Source(NamedTuple):
@@ -70,22 +71,29 @@ def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> 
     path = name if is_published(name) else checkpoint_path(name)
     if os.path.isdir(path) and not _has_config(path):
         raise UserError(f"MODEL.BACKBONE: {name} holds neither a {_CONFIG_FILE} nor a run.")
-    patterns = (*_SMALL_FILES, *_WEIGHT_FILES)
-    files = [it for pattern in patterns for it in glob.glob(f"{glob.escape(path)}/{pattern}")]
-    versions = (
-        (it, os.stat(it).st_size, os.stat(it).st_mtime_ns) for it in sorted(files or [path])
-    )
-    found = _digest(tuple(versions))
+    found = os.path.basename(path)  # A copy of a folder of the Hub's cache is named by its commit.
+    if not _COMMIT.fullmatch(found):
+        found = _digest(_versions(path))
     if revision not in ("", found):
+        copy = f", or a copy of the Hugging Face cache's folder snapshots/{revision}"
         raise UserError(
-            f"{name} is not the backbone that these weights were trained on: its files have the "
-            f"digest {found}, not {revision}. Name that one as MODEL.BACKBONE."
+            f"{name} is not the backbone that these weights were trained on: its revision is "
+            f"{found}, not {revision}. Name that one as MODEL.BACKBONE"
+            f"{copy if _COMMIT.fullmatch(revision) else ''}."
         )
     return Source(name, found, path, tuple(projects))
 
 
 def _has_config(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, _CONFIG_FILE))
+
+
+def _versions(path: str) -> tuple[tuple[str, int, int], ...]:
+    patterns = ("*config.json", *_WEIGHT_FILES)
+    files = [it for pattern in patterns for it in glob.glob(f"{glob.escape(path)}/{pattern}")]
+    return tuple(
+        (it, os.stat(it).st_size, os.stat(it).st_mtime_ns) for it in sorted(files or [path])
+    )
 
 
 @functools.cache
@@ -120,7 +128,7 @@ def _download(name: str, revision: str, *choices: Sequence[str]) -> str:
     hub: Any = hub_name(name)
     fetch = functools.partial(snapshot_download, hub.repository, revision=revision)
     # A commit cannot change, so the network is asked only for what the cache lacks.
-    is_commit = re.fullmatch("[0-9a-f]{40}", revision)
+    is_commit = _COMMIT.fullmatch(revision)
     for cached, patterns in itertools.product([True, False] if is_commit else [False], choices):
         try:
             folder = str(fetch(allow_patterns=list(patterns), local_files_only=cached))

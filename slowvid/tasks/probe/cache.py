@@ -21,10 +21,13 @@ class FeatureCache:
     """Building it is a collective.
 
     A file's name follows from all that decides its content, so nothing in it is ever out of date.
-    `settings` are the part of that which all videos share.
+    `settings` are the part of that which all videos share. A remote video cannot be checked for
+    changes, so its features serve only the run in the folder `run`.
     """
 
-    def __init__(self, root: str, settings: Mapping[str, Any], videos: VideoDataset) -> None:
+    def __init__(
+        self, root: str, settings: Mapping[str, Any], videos: VideoDataset, run: str
+    ) -> None:
         if not is_local(root):
             raise UserError(f"PROBE.CACHE_DIR {root} is not a local folder.")
         home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
@@ -33,7 +36,7 @@ class FeatureCache:
         self.folder = os.path.join(root, _digest(self._settings)[:16])
         contents = identify_together(videos.media, len(videos))[:, 0].tolist()
         self._names = np.array(
-            [_name(videos, index, content) for index, content in enumerate(contents)], "S32"
+            [_name(videos, index, content, run) for index, content in enumerate(contents)], "S32"
         )
 
     def open_for_writing(self) -> None:
@@ -64,9 +67,12 @@ class FeatureCache:
         return os.path.join(self.folder, name[:2], f"{name}.npy")
 
 
-def _name(videos: VideoDataset, index: int, content: int) -> str:
+def _name(videos: VideoDataset, index: int, content: int, run: str) -> str:
     """The content's digest covers only parts of a file, so its time counts too."""
-    versions = [file_version(path) for path in videos.media(index)]
+    versions = [
+        file_version(it) if is_local(it) else (it, os.path.abspath(run))
+        for it in videos.media(index)
+    ]
     # Where the content is not known, only the name tells videos apart.
     return _digest(repr([content or videos.name(index), versions, videos.catalog.span(index)]))
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import logging
+import sys
 import time
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -13,9 +14,12 @@ from tqdm import tqdm
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
+from slowvid.config.fingerprint import values_of
+from slowvid.config.loading import users_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
+from slowvid.datasets.upkeep.result_folder import file_version
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.models.precision import Precision, number_format
 from slowvid.models.pretrained.build import build_backbone, source_of
@@ -27,6 +31,10 @@ from slowvid.utils.signals import Stopped, StopRequest
 
 logger = logging.getLogger(__name__)
 
+WITHOUT_CACHE = (
+    "run configs/finetune/lora.yaml with MODEL.TUNING frozen and TASK_NAME classification (or "
+    "multilabel), which computes the features anew in each epoch."
+)
 _SECONDS_BETWEEN_LINES = 60
 
 
@@ -42,8 +50,7 @@ class CachedFeatures(DatasetWrapper):
         if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
             raise UserError(
                 f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
-                "a `label(index)` beside any `__getitem__` of its own. Or set TASK_NAME "
-                "classification, which computes them anew in each epoch."
+                "a `label(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
             )
         videos = copy.copy(videos)
         videos.split, videos.pipeline = "test", videos.build_pipeline(cfg, "test")
@@ -64,11 +71,11 @@ class CachedFeatures(DatasetWrapper):
         pipeline = self.videos.pipeline
         settings = {
             "backbone": source_of(self.cfg).revision,
-            "data set": type(self.videos).__qualname__,
+            "data set": _how_it_reads(type(self.videos), self.cfg),
             "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
             "number format": str(self._precision.dtype),
         }
-        return FeatureCache(self.cfg.PROBE.CACHE_DIR, settings, self.videos)
+        return FeatureCache(self.cfg.PROBE.CACHE_DIR, settings, self.videos, self.cfg.OUTPUT_DIR)
 
     def prepare(self, device: torch.device, stop: StopRequest) -> None:
         """Compute what the cache lacks. Machines that do not share it each end up with all."""
@@ -142,3 +149,11 @@ def _knows_its_labels(kind: type) -> bool:
     """A class that makes samples in its own way may give them other labels than its catalog's."""
     nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label", "__getitem__"})
     return "label" in vars(nearest)
+
+
+def _how_it_reads(kind: type, cfg: CfgNode) -> list[Any]:
+    """A user's class may make other clips once its code, or a key of theirs, has changed."""
+    own = [it for it in kind.__mro__[:-1] if not it.__module__.startswith("slowvid.")]
+    files = [getattr(sys.modules[it.__module__], "__file__", "") for it in own]
+    keys = {key: values_of(cfg)[key] for key in sorted(users_keys(cfg))} if own else {}
+    return [kind.__qualname__, *map(file_version, files), keys]

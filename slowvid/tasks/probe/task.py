@@ -20,7 +20,7 @@ from slowvid.tasks.classification import Classification
 from slowvid.tasks.clips import combine_scores
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS
-from slowvid.tasks.probe.features import CachedFeatures
+from slowvid.tasks.probe.features import WITHOUT_CACHE, CachedFeatures
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError
@@ -159,8 +159,10 @@ def _refuse_idle_keys(cfg: CfgNode) -> None:
     if idle := [key for key, off in _AUGMENTATIONS.items() if get_key(cfg, key) != off]:
         raise UserError(
             f"Features are computed once, so {', '.join(idle)} would change nothing. To augment "
-            "with a frozen backbone, set TASK_NAME classification, which is far slower."
+            f"with a frozen backbone, {WITHOUT_CACHE}"
         )
+    if cfg.SOLVER.FREEZE or cfg.SOLVER.LR_MULTIPLIERS:
+        raise UserError("A probe takes PROBE.LR_FACTORS, not SOLVER.FREEZE or LR_MULTIPLIERS.")
     if cfg.TRAIN.CHECKPOINT_FILE_PATH:
         raise UserError(
             "A probe starts from a new head, and not from TRAIN.CHECKPOINT_FILE_PATH. To probe "
