@@ -2,7 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
-CFG ?= configs/Kinetics/SLOWFAST_8x8_R50.yaml
 
 .PHONY: install demo docs test test-slow test-wheel test-long test-gpu lint bench-gpu
 
@@ -43,4 +42,4 @@ lint: $(INSTALLED)
 
 # For another config: make bench-gpu CFG=FILE OPTS='KEY VALUE ...'
 bench-gpu: $(INSTALLED)
-	$(BIN)/python benchmarks/tuned_step.py --cfg $(CFG) $(OPTS)
+	$(BIN)/python benchmarks/training_speed.py $(if $(CFG),--cfg $(CFG)) $(OPTS)

@@ -13,4 +13,14 @@ def _leave_the_working_folder() -> None:
         del sys.path[0]
 
 
+def _share_the_cpu() -> None:
+    """torch's threads spin for long while they wait, and starve each other once cores are shared.
+
+    OpenMP reads this as torch is imported.
+    """
+    if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="2000")
+
+
 _leave_the_working_folder()
+_share_the_cpu()

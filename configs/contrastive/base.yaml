@@ -1,7 +1,7 @@
 # What the four Kinetics-400 recipes share: Slow ResNet-50, 8 x 8 clips, 200 epochs, 8 GPUs.
 # Run one of those, and set DATA.PATH_TO_DATA_DIR.
 TASK: ssl
-TRAIN: {DATASET: kinetics, BATCH_SIZE: 64, EVAL_PERIOD: 10, CHECKPOINT_PERIOD: 5}
+TRAIN: {DATASET: kinetics, BATCH_SIZE: 64, EVAL_PERIOD: 10, CHECKPOINT_PERIOD: 5, MIXED_PRECISION: True}
 TEST: {BATCH_SIZE: 64}
 MODEL: {MODEL_NAME: ContrastiveModel, ARCH: slow, NUM_CLASSES: 400, DROPOUT_RATE: 0.0}
 CONTRASTIVE: {TYPE: simclr, T: 0.1, DIM: 128, NUM_MLP_LAYERS: 3, MLP_DIM: 2048, SEQUENTIAL: True}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import config_parser, parse
+from slowvid.cli.printing import say
 from slowvid.config import load_config
 from slowvid.utils.machine import usable_cores
 
@@ -10,6 +11,7 @@ from slowvid.utils.machine import usable_cores
 def main(argv: Sequence[str]) -> None:
     parser = config_parser("bench", __doc__)
     parser.add_argument("--steps", type=int, default=20, help="how many to time (default: 20)")
+    parser.add_argument("--tune", action="store_true", help="time choices, and name the fastest")
     args = parse(parser, argv)
     if args.steps < 1:
         parser.error("--steps must be at least 1")
@@ -17,8 +19,13 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.engine.bench import advise, measure
     from slowvid.engine.cluster.membership import check_gpus
+    from slowvid.engine.tuning import tune, words
 
     check_gpus(cfg.NUM_GPUS)
+    if args.tune:
+        keys = tune(args.cfg, args.overrides, args.steps, usable_cores(), say)
+        say(f"Set: {' '.join(words(keys))}" if keys else "No choice is faster than the config's.")
+        return
     loader, model = measure(cfg, args.steps)
     print(f"Loader alone: {loader:.1f} samples/s on this machine")
     print(f"Model alone:  {model:.1f} samples/s, from one rank's step without communication")

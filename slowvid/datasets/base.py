@@ -24,6 +24,7 @@ class SampleKey(NamedTuple):
     view: int = 0  # Which of the item's `repeats` in this epoch.
     epoch: int = 0
     options: Mapping[str, int] = MappingProxyType({})  # From the task's phase.
+    defers: bool = False  # Leave to `Dataset.finish` what can wait. The result is the same.
 
 
 class Dataset:
@@ -44,6 +45,8 @@ class Dataset:
     sample_options: Sequence[str] | None = None
     #: As `Task.recipe_keys`, for those that a data set acts on, such as "AUG.ENABLE".
     recipe_keys: Sequence[str] = ()
+    #: Whether it has work that `SampleKey.defers` moves from the loader's workers to the device.
+    can_defer = False
 
     def __len__(self) -> int:
         """Return the number of items, usually videos."""
@@ -80,6 +83,10 @@ class Dataset:
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         return default_collate(samples)
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Do the deferred work of a batch that is on the device."""
+        return batch
 
     def fingerprint(self) -> str:
         """Return a digest of the items and their labels that is equal on every machine."""

@@ -18,14 +18,14 @@ from slowvid.config.defaults.recipes import rand_augment_options
 from slowvid.datasets.decoder import Video
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing
+from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing, Transform
 from slowvid.datasets.transforms.colours import ColourAugmentation
 from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.datasets.transforms.normalization import Normalization
 from slowvid.datasets.transforms.spatial import Resizing, TrainingCrop
 from slowvid.utils.errors import UserError
 
-#: The `recipe_keys` that `training_views` acts on, and those that `on_device` does.
+#: The `recipe_keys` that `augmentation` acts on, and those that `on_device` does.
 WORKER_KEYS = ("AUG.ENABLE",)
 DEVICE_KEYS = ("DATA.SSL_COLOR_JITTER", "DATA.COLOR_RND_GRAYSCALE")
 
@@ -40,6 +40,7 @@ class ClipPipeline:
     #: Which clips and crops are evaluated. Its sampler draws the training clips too.
     views: ViewRule
     training_crop: TrainingCrop
+    # Still in the worker, or else on the device: see `DATA_LOADER.AUGMENT_ON_DEVICE`.
     augmentation: Augmentation
     # On the device, on a batch.
     colours: ColourAugmentation
@@ -75,8 +76,8 @@ class ClipPipeline:
         """Return a copy with other fields of `ViewRule`, such as its `sampler`."""
         return dataclasses.replace(self, views=dataclasses.replace(self.views, **changes))
 
-    def training_views(self, video: Video, options: Mapping[str, int]) -> torch.Tensor:
-        """Return V x T x H x W x 3, of one random clip."""
+    def training_crops(self, video: Video, options: Mapping[str, int]) -> list[Tensor]:
+        """Return T x H x W x 3 for each view of one random clip, ready for `augmentation`."""
         crop = self.training_crop
         if (size := options.get("crop_size", crop.size)) != crop.size:
             # Multigrid lowers only the least scale, so a small crop can still span the picture.
@@ -91,10 +92,11 @@ class ClipPipeline:
             rate = int(torch.randint(sampler.sampling_rate, widest + 1, ()))
             sampler = dataclasses.replace(sampler, sampling_rate=rate)
         indices = sampler.random(video.timing())
-        if self.augmentation == Augmentation() and not crop.glides:
+        if self.augmentation.views == 1 and not crop.glides:
             # Nothing needs the pixels outside the box, so they are never copied.
-            return crop.finish(video.read(indices, crop.box))[None]
-        return self.augmentation(video.read(indices), crop)
+            return [crop.finish(video.read(indices, crop.box))]
+        clip = video.read(indices)
+        return [crop(clip) for _ in range(self.augmentation.views)]
 
     def on_device(self, clips: Tensor) -> Tensor:
         """Augment a training batch of N x T x H x W x 3, from 0 to 255."""
@@ -105,17 +107,17 @@ def build_augmentation(cfg: CfgNode) -> Augmentation:
     keys = cfg.AUG
     if not keys.ENABLE:
         return Augmentation()
-    before_crop = []
+    transforms: list[Transform] = []
     if keys.AA_TYPE:
         # Here, as torchvision is slow to import.
         from slowvid.datasets.transforms.rand_augment import RandAugment
 
         options = rand_augment_options(keys.AA_TYPE)
-        before_crop.append(RandAugment(**options, interpolation=keys.INTERPOLATION))
+        transforms.append(RandAugment(**options, interpolation=keys.INTERPOLATION))
     # These belong to the channels of the decoded frames, since any swap comes after normalising.
     mean, std = tuple(cfg.DATA.MEAN), tuple(cfg.DATA.STD)
     erasing = RandomErasing(keys.RE_PROB, keys.RE_MODE, keys.RE_COUNT, mean, std)
-    return Augmentation(keys.NUM_SAMPLE, before_crop, [erasing])
+    return Augmentation(keys.NUM_SAMPLE, [*transforms, erasing])
 
 
 def build_colour_augmentation(cfg: CfgNode) -> ColourAugmentation:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch.utils.data import default_collate
+
 from slowvid.config import CfgNode
 from slowvid.datasets.base import Dataset, SampleKey
 from slowvid.datasets.catalog import Catalog
@@ -38,6 +41,10 @@ class VideoDataset(Dataset):
         self.pipeline = self.build_pipeline(cfg, split)
         self.views = self.pipeline.views.count
         self.repeats = cfg.DATA.TRAIN_CLIPS_PER_VIDEO if split == "train" else 1
+        # A user's own code must see samples that are complete.
+        makers = (getattr(type(self), name).__module__ for name in ("__getitem__", "collate"))
+        is_ours = all(module.startswith("slowvid.datasets.") for module in makers)
+        self.can_defer = is_ours and bool(self.pipeline.augmentation.transforms)
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         """Return the split's videos and labels."""
@@ -74,9 +81,28 @@ class VideoDataset(Dataset):
         return Span(video, *span, self.pipeline.sampler.target_fps) if span else video
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        video = self.open(key.index)
-        if self.split == "train":
-            frames = self.pipeline.training_views(video, key.options)
-        else:
-            frames = self.pipeline.views(video)
-        return {"frames": frames, "label": self.label(key.index)}
+        video, label = self.open(key.index), self.label(key.index)
+        if self.split != "train":
+            return {"frames": self.pipeline.views(video), "label": label}
+        crops, augment = (
+            self.pipeline.training_crops(video, key.options),
+            self.pipeline.augmentation,
+        )
+        if key.defers:
+            return {"frames": crops, "label": label, "seeds": augment.draw_seeds()}
+        frames = torch.stack(crops) if len(crops) > 1 else crops[0][None]
+        frames = augment(frames, augment.draw_seeds()) if augment.transforms else frames
+        return {"frames": frames, "label": label}
+
+    def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        if not (self.can_defer and "seeds" in samples[0]):
+            return super().collate(samples)
+        # Each crop is copied once, into the batch. The seeds stay on the host.
+        crops = [crop for sample in samples for crop in sample.pop("frames")]
+        seeds = [seed for sample in samples for seed in sample.pop("seeds")]
+        frames = default_collate(crops).unflatten(0, (len(samples), -1))
+        return {"frames": frames, "seeds": seeds, **super().collate(samples)}
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        self.pipeline.augmentation(batch["frames"].flatten(0, 1), batch.pop("seeds"))
+        return batch

@@ -21,8 +21,13 @@ from slowvid.utils.signals import StopRequest
 from slowvid.utils.types import Batch
 
 
-def measure(cfg: CfgNode, steps: int) -> tuple[float, float]:
-    """Return the machine's samples per second from its loaders, and through its ranks' steps."""
+def measure(
+    cfg: CfgNode, steps: int, loader: bool = True, step: bool = True
+) -> tuple[float, float]:
+    """Return the machine's samples per second from its loaders, and through its ranks' steps.
+
+    The rate of a side that is not asked for means nothing.
+    """
     ranks, cfg = procs_per_machine(cfg), as_one_rank(with_model_input(cfg))
     device = torch.device("cuda", 0) if cfg.NUM_GPUS else torch.device("cpu")
     if not cfg.NUM_GPUS:
@@ -34,7 +39,10 @@ def measure(cfg: CfgNode, steps: int) -> tuple[float, float]:
     # Workers deliver in bursts, so time whole rounds of them, after the first.
     workers = max(cfg.TRAIN.NUM_WORKERS, 1)
     count = workers * max(math.ceil(steps / workers), 3)
-    per_batch, parts = time_loader(Feed(cfg, task, sets, device), count, warm_up=workers)
+    count, warm_up = (count, workers) if loader else (1, 0)
+    per_batch, parts = time_loader(Feed(cfg, task, sets, device), count, warm_up)
+    if not step:
+        return cfg.TRAIN.BATCH_SIZE / per_batch, math.nan
     nets = task.build_nets()
     task.before_first_step(nets, sets)
     per_step = time_step(Stepper(task, nets, cfg, configure_device(cfg, device)), parts, steps)
@@ -61,7 +69,8 @@ def advise(cfg: CfgNode, loader: float, model: float, cores: int) -> Iterator[st
     untried = {"TRAIN.MIXED_PRECISION": cfg.TRAIN.MIXED_PRECISION}
     if cfg.NUM_GPUS:
         untried |= {key: cfg[key] for key in ("CHANNELS_LAST", "CUDNN_BENCHMARK", "COMPILE")}
-    yield from (f"- Try {key} True." for key, is_on in untried.items() if not is_on)
+    if keys := [key for key, is_on in untried.items() if not is_on]:
+        yield f"- Try {' True, '.join(keys)} True. `slowvid bench --tune` times such choices."
 
 
 def as_one_rank(cfg: CfgNode) -> CfgNode:
@@ -83,7 +92,7 @@ def time_loader(feed: Feed, count: int, warm_up: int) -> tuple[float, Sequence[B
     # A short run is read again, so that there are enough batches.
     batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())
     with feed.loader:
-        seconds = _seconds_each(lambda: next(batches), count, warm_up)
+        seconds = seconds_each(lambda: next(batches), count, warm_up)
         return seconds, next(batches).parts
 
 
@@ -97,10 +106,10 @@ def time_step(stepper: Stepper, parts: Sequence[Batch], count: int, warm_up: int
         stepper.compute_gradients(parts, Clock(999_000 + number, 10**6, 999, 1000, number, 1000))
         stepper.update_weights()
 
-    return _seconds_each(step, count, warm_up)
+    return seconds_each(step, count, warm_up)
 
 
-def _seconds_each(action: Callable[[], object], count: int, warm_up: int) -> float:
+def seconds_each(action: Callable[[], object], count: int, warm_up: int) -> float:
     def repeat(times: int) -> float:
         for _ in range(times):
             action()

@@ -76,13 +76,18 @@ def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch
         return torch.float32
     if cfg.TRAIN.AMP_DTYPE != "auto":
         return getattr(torch, cfg.TRAIN.AMP_DTYPE)
-    if device.type == "cuda":
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if has_bfloat16 else torch.float16
-    if _cpu_has_bfloat16():
+    if has_bfloat16(device):
         return torch.bfloat16
+    if device.type == "cuda":
+        return torch.float16
     logger.warning(f"{section}.MIXED_PRECISION is off: this CPU has no bfloat16 of its own.")
     return torch.float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _cpu_has_bfloat16()
 
 
 def _cpu_has_bfloat16() -> bool:

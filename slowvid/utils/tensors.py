@@ -29,16 +29,19 @@ def to_cpu(value: Any) -> Any:
 class BufferSnapshot:
     """A copy of modules' buffers. It takes one kernel per dtype, so each step can afford one."""
 
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
+    def __init__(self, modules: Iterable[nn.Module], recurse: bool = True) -> None:
         by_dtype = defaultdict(list)
         for module in modules:
-            for buffer in module.buffers():
-                by_dtype[buffer.dtype].append(buffer.detach())
-        self._copies = [
-            (buffers, torch.cat([buffer.flatten() for buffer in buffers]))
-            for buffers in by_dtype.values()
-        ]
+            for buffer in module.buffers() if recurse else module._buffers.values():
+                if buffer is not None:
+                    by_dtype[buffer.dtype].append(buffer)
+        with torch.no_grad():
+            self._copies = [
+                (buffers, torch.cat([buffer.flatten() for buffer in buffers]))
+                for buffers in by_dtype.values()
+            ]
 
+    @torch.no_grad()
     def restore(self) -> None:
         for buffers, flat in self._copies:
             parts = flat.split([buffer.numel() for buffer in buffers])

@@ -30,6 +30,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "PREFETCH_FACTOR": 2,
         # Page-lock batches, for a faster copy to a GPU.
         "PIN_MEMORY": True,
+        # Apply the AUG keys to batches on the device, not in workers. None is True with a GPU.
+        "AUGMENT_ON_DEVICE": optional(bool),
         # Draw a new order for each epoch.
         "SHUFFLE": True,
         # When false, training fills an epoch's last batch from the start of that epoch.

@@ -42,7 +42,9 @@ class Loader:
     ) -> None:
         workers = split_option(cfg, split, "NUM_WORKERS")
         parts = cfg.SOLVER.ACCUM_STEPS if split == "train" else 1
-        self._reader = BatchReader(datasets, split, cfg.RNG_SEED, parts, workers)
+        chosen = cfg.DATA_LOADER.AUGMENT_ON_DEVICE
+        defers = device.type == "cuda" if chosen is None else chosen
+        self._reader = BatchReader(datasets, split, cfg.RNG_SEED, parts, workers, defers)
         self._requests = _Requests()
         self._device = device
         self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -68,7 +70,7 @@ class Loader:
         while (loaded := next(self._batches, None)) is not None:
             if isinstance(loaded, UserError):
                 raise loaded
-            yield loaded._replace(parts=self._to_device(loaded.parts))
+            yield loaded._replace(parts=self._on_device(loaded))
 
     def __enter__(self) -> "Loader":
         return self
@@ -116,12 +118,14 @@ class Loader:
                 worker.join()
         self._workers = []
 
-    def _to_device(self, parts: Any) -> Any:
-        """Copy on a stream of its own, beside the last step, which the GPU is still running."""
+    def _on_device(self, loaded: Loaded) -> Any:
+        """Copy and finish on a stream of its own, beside the step that the GPU is still running."""
+        dataset, defers = self._reader.datasets[loaded.source], self._reader.defers[loaded.source]
         if self._copy_stream is None:
-            return parts
+            return [dataset.finish(part) for part in loaded.parts] if defers else loaded.parts
         with torch.cuda.stream(self._copy_stream):
-            parts = map_tensors(lambda tensor: tensor.to(self._device, non_blocking=True), parts)
+            parts = map_tensors(lambda it: it.to(self._device, non_blocking=True), loaded.parts)
+            parts = [dataset.finish(part) for part in parts] if defers else parts
         compute_stream = torch.cuda.current_stream(self._device)
         compute_stream.wait_stream(self._copy_stream)
         map_tensors(lambda tensor: tensor.record_stream(compute_stream), parts)

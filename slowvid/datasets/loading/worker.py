@@ -21,15 +21,24 @@ class Loaded(NamedTuple):
     parts: list[Batch]  # Empty if no sample could be read.
     ids: list[list[int]]
     unreadable: dict[str, str]  # Item name: why.
+    source: int = 0  # Which data set it is from.
 
 
 class BatchReader(torch.utils.data.Dataset):
     """The one place that catches `DecodeError`. Training substitutes; evaluation never does."""
 
     def __init__(
-        self, datasets: Sequence[Dataset], split: str, seed: int, parts: int, num_workers: int
+        self,
+        datasets: Sequence[Dataset],
+        split: str,
+        seed: int,
+        parts: int,
+        num_workers: int,
+        defers: bool = False,
     ) -> None:
         self.datasets, self.split, self.seed, self.parts = datasets, split, seed, parts
+        #: By data set, whether its batches still need `finish`.
+        self.defers = [defers and dataset.can_defer for dataset in datasets]
         # The (set, item) that each worker is reading, so that a hang or crash can be named.
         self._reading = torch.full((max(num_workers, 1), 2), -1)
         if num_workers:
@@ -56,12 +65,13 @@ class BatchReader(torch.utils.data.Dataset):
         size = max(len(samples) // self.parts, 1)
         ids = [list(samples)[start : start + size] for start in range(0, len(samples), size)]
         collate = self.datasets[request.source].collate
-        return Loaded([collate([samples[i] for i in part]) for part in ids], ids, unreadable)
+        parts = [collate([samples[i] for i in part]) for part in ids]
+        return Loaded(parts, ids, unreadable, request.source)
 
     def _read_or_substitute(
         self, source: int, key: SampleKey, sample_id: int, unreadable: dict[str, str]
     ) -> dict[str, Any] | None:
-        dataset = self.datasets[source]
+        dataset, key = self.datasets[source], key._replace(defers=self.defers[source])
         worker = get_worker_info()
         reading = self._reading[worker.id if worker else 0].numpy()
         for attempt in range(1 + _MAX_SUBSTITUTES):

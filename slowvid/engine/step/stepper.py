@@ -68,7 +68,9 @@ class Stepper:
             precision.place(net)
         on_gpu, scaled = precision.device.type == "cuda", precision.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(precision.device.type, enabled=scaled)
-        self.solvers = build_solvers(nets, cfg, fused=scaled and on_gpu)
+        # The fused SGD starts from zero momentum, which differs only with dampening.
+        fused = on_gpu and (scaled or not cfg.SOLVER.DAMPENING)
+        self.solvers = build_solvers(nets, cfg, fused)
         # Unless DDP looks for unused parameters, it regroups its gradients after its first step.
         # That changes the order of sums over three or more ranks, and so breaks an exact resume.
         fixed_order = du.get_world_size() > 2 and (cfg.DETERMINISTIC or not on_gpu)
@@ -79,6 +81,10 @@ class Stepper:
         }
         self._with_gradient: set[str] = set()
         self._parts = 1
+        # Walking a network's tree in each step would take the host milliseconds.
+        self._modules = [module for net in nets.values() for module in net.modules()]
+        self._has_own_train = any(type(it).train is not nn.Module.train for it in self._modules)
+        self._training_modes: list[bool] = []
 
     @property
     def eval_nets(self) -> Nets:
@@ -88,13 +94,12 @@ class Stepper:
     def compute_gradients(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
         """Run the task on each part of a batch. If that fails, the networks are as before."""
         self.clock, self._parts = clock, len(parts)
-        snapshot = BufferSnapshot(self.nets.values())
+        snapshot = BufferSnapshot(self._modules, recurse=False)
         try:
             seed_all(self.seed, "step", clock.step, du.get_rank())
             for solver in self.solvers.values():
                 solver.prepare(clock)
-            for net in self.nets.values():
-                net.train()
+            self._enter_training_mode()
             self.task.before_step(self.nets, clock)
             return self._accumulate(parts)
         except BaseException:
@@ -150,6 +155,12 @@ class Stepper:
             solver.load_state_dict(state["optimizers"].get(name, {"param_groups": []}))
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+
+    def _enter_training_mode(self) -> None:
+        if self._has_own_train or [it.training for it in self._modules] != self._training_modes:
+            for net in self.nets.values():
+                net.train()
+            self._training_modes = [module.training for module in self._modules]
 
     def _accumulate(self, parts: Sequence[Batch]) -> list[Output]:
         outputs, so_far = [], set()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from slowvid.models.conv import Conv3d
 from slowvid.models.layers.common import drop_path
-from slowvid.models.layers.positions import Grid, relative_terms
+from slowvid.models.layers.positions import Grid, coordinates, one_hot_coordinates, relative_terms
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,10 @@ def pool_tokens(
     if pool is None:
         return x, grid
     x = x.unflatten(2, (parts, -1)).transpose(1, 2).flatten(0, 1)
-    first = x.shape[1] - math.prod(grid)
-    volume = pool(x[:, first:].contiguous().unflatten(1, grid).movedim(-1, 1))
-    x = torch.cat([x[:, :first], volume.movedim(1, -1).flatten(1, 3)], dim=1)
+    # One split has a cheaper backward than two slices.
+    class_token, on_grid = x.split([x.shape[1] - math.prod(grid), math.prod(grid)], dim=1)
+    volume = pool(on_grid.contiguous().unflatten(1, grid).movedim(-1, 1))
+    x = torch.cat([class_token, volume.movedim(1, -1).flatten(1, 3)], dim=1)
     if norm is not None:
         x = norm(x)
     return x.unflatten(0, (-1, parts)).transpose(1, 2).flatten(2), grid_of(volume)
@@ -127,6 +128,9 @@ class PoolingAttention(nn.Module):
         (q, q_grid), (k, k_grid), (v, _) = (
             self._prepare(name, tokens, grid) for name, tokens in zip("qkv", inputs, strict=True)
         )
+        if not x.is_meta and torch.is_autocast_enabled(device := x.device.type):
+            # Layer norm may give float32, which each of its several readers would cast anew.
+            q, k, v = (it.to(torch.get_autocast_dtype(device)) for it in (q, k, v))
         if self.relative_axes:
             y = self._attend_with_positions(q, k, v, q_grid, k_grid)
         else:
@@ -152,25 +156,22 @@ class PoolingAttention(nn.Module):
         """Add to each score a term for the key's frame, row and column. Class tokens get none."""
         first, dim = int(self.style.class_token), int(q.shape[3])
         on_grid = q[:, :, first:].unflatten(2, q_grid)
-        coordinates = torch.cartesian_prod(*(torch.arange(n, device=q.device) for n in k_grid))
         terms = {
             axis: relative_terms(on_grid, getattr(self, name), axis, k_grid[axis]).flatten(2, 4)
             for name, axis in self.relative_axes.items()
         }
         if torch.jit.is_tracing():
             # FLOPs are counted by tracing, and must not include the channels added below.
-            bias = torch.stack([term[..., coordinates[:, axis]] for axis, term in terms.items()])
+            places = coordinates(k_grid, q.device)
+            bias = torch.stack([term[..., places[:, axis]] for axis, term in terms.items()])
             return F.scaled_dot_product_attention(q, k, v, F.pad(bias.sum(0), (first, 0, first, 0)))
         # Queries carry their terms as further channels, and keys their one-hot coordinates. The
         # dot product then adds the terms, so a fused kernel applies and no L x L bias is stored.
-        one_hot = [
-            coordinates[:, axis, None] == torch.arange(k_grid[axis], device=q.device)
-            for axis in terms
-        ]
-        of_queries, of_keys = torch.cat(list(terms.values()), dim=3), torch.cat(one_hot, dim=1)
+        of_queries = torch.cat(list(terms.values()), dim=3)
         # Fused kernels want one width for queries, keys and values: a multiple of 8.
-        padding = (0, -(dim + of_keys.shape[1]) % 8, first, 0)
-        of_keys = F.pad(of_keys.to(k.dtype), padding).expand(*k.shape[:3], -1)
+        padding = (0, -(dim + sum(k_grid[axis] for axis in terms)) % 8, first, 0)
+        of_keys = one_hot_coordinates(k_grid, tuple(terms), padding, k.dtype, k.device)
+        of_keys = of_keys.expand(*k.shape[:3], -1)
         q = torch.cat([q * dim**-0.5, F.pad(of_queries, padding)], dim=3)
         k = torch.cat([k, of_keys], dim=3)
         v = F.pad(v, (0, of_keys.shape[3]))

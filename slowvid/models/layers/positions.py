@@ -1,5 +1,9 @@
 """Positions of tokens on a T x H x W grid: fixed sinusoids, resizing, and relative terms."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -26,6 +30,44 @@ def resize_table(table: Tensor, grid: Grid, wanted: Grid) -> Tensor:
     return F.interpolate(volume, wanted, mode="trilinear").flatten(2).transpose(1, 2)
 
 
+def index_table(build: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keep what a function of sizes and a device returns. A tracer must see it built."""
+    kept = functools.lru_cache(256)(torch.inference_mode(False)(build))
+
+    def table(*arguments: Any) -> Tensor:
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        return build(*arguments) if is_traced else kept(*arguments)
+
+    return table
+
+
+@index_table
+def _offsets(num_queries: int, num_keys: int, device: torch.device) -> Tensor:
+    query_step, key_step = max(num_keys / num_queries, 1.0), max(num_queries / num_keys, 1.0)
+    of_queries = torch.arange(num_queries, device=device)[:, None] * query_step
+    of_keys = torch.arange(num_keys, device=device) * key_step
+    return (of_queries - of_keys + (num_keys - 1) * key_step).long()
+
+
+def coordinates(grid: Grid, device: torch.device) -> Tensor:
+    """Return THW x 3."""
+    return torch.cartesian_prod(*(torch.arange(size, device=device) for size in grid))
+
+
+@index_table
+def one_hot_coordinates(
+    grid: Grid,
+    axes: tuple[int, ...],
+    padding: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Tensor:
+    """Return a row for each token, with a column for each position along each of the axes."""
+    places = coordinates(grid, device)
+    columns = [places[:, axis, None] == torch.arange(grid[axis], device=device) for axis in axes]
+    return F.pad(torch.cat(columns, dim=1).to(dtype), padding)
+
+
 def relative_terms(query: Tensor, table: Tensor, axis: int, num_keys: int) -> Tensor:
     """Return what each query adds to its score for a key at each position along one axis.
 
@@ -36,8 +78,5 @@ def relative_terms(query: Tensor, table: Tensor, axis: int, num_keys: int) -> Te
     offsets = 2 * max(num_queries, num_keys) - 1
     if len(table) != offsets:
         table = F.interpolate(table.T[None], offsets, mode="linear")[0].T
-    query_step, key_step = max(num_keys / num_queries, 1.0), max(num_queries / num_keys, 1.0)
-    of_queries = torch.arange(num_queries, device=table.device)[:, None] * query_step
-    of_keys = torch.arange(num_keys, device=table.device) * key_step
-    embeddings = table[(of_queries - of_keys + (num_keys - 1) * key_step).long()]
+    embeddings = table[_offsets(num_queries, num_keys, table.device)]
     return torch.einsum(f"nathwc,{'thw'[axis]}kc->nathwk", query, embeddings)

@@ -54,6 +54,7 @@ class CachedFeatures(DatasetWrapper):
             )
         videos = copy.copy(videos)
         videos.split, videos.pipeline = "test", videos.build_pipeline(cfg, "test")
+        videos.can_defer = False
         super().__init__(videos)
         self.cfg, self.split, self.views = cfg, split, videos.pipeline.views.count
         #: Why a video has no features, by name.
