@@ -1,6 +1,5 @@
 """What a user would assemble: pytorchvideo's SlowFast R50 and torchcodec, in a plain loop."""
 
-import glob
 import itertools
 import random
 
@@ -10,10 +9,13 @@ from torch.utils.data import DataLoader, Dataset
 from torchcodec.decoders import VideoDecoder
 from torchvision.transforms import v2
 
+from slowvid.datasets import build_dataset
+
 
 class Clips(Dataset):
-    def __init__(self, data):
-        self.paths, self.data = sorted(glob.glob(f"{data.PATH_TO_DATA_DIR}/train/*/*")), data
+    def __init__(self, cfg):
+        catalog, data = build_dataset(cfg, "train").catalog, cfg.DATA
+        self.paths, self.data = [catalog.path(index) for index in range(len(catalog))], data
         least, most = data.TRAIN_JITTER_SCALES
         crop = v2.RandomCrop(data.TRAIN_CROP_SIZE)
         self.transform = v2.Compose([v2.RandomResize(least, most), crop, v2.RandomHorizontalFlip()])
@@ -35,7 +37,7 @@ def batches_and_step(cfg, device, autocast):
     model = create_slowfast(head_pool_kernel_sizes=windows).to(device).train()
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, nesterov=True)
     options = {"num_workers": cfg.TRAIN.NUM_WORKERS, "pin_memory": device.type == "cuda"}
-    loader = DataLoader(Clips(cfg.DATA), cfg.TRAIN.BATCH_SIZE, shuffle=True, **options)
+    loader = DataLoader(Clips(cfg), cfg.TRAIN.BATCH_SIZE, shuffle=True, **options)
 
     def train(batch):
         clips, labels = batch

@@ -11,6 +11,7 @@ import contextlib
 import importlib.util
 import itertools
 import json
+import math
 import os
 import resource
 import signal
@@ -124,6 +125,7 @@ def write_videos(folder, toy):
 def write_backbone(folder, toy):
     import transformers
 
+    transformers.logging.disable_progress_bar()
     vision = {"image_size": 32, "num_hidden_layers": 1} if toy else {}
     config = transformers.XCLIPConfig(text_config={"num_hidden_layers": 1}, vision_config=vision)
     transformers.XCLIPModel(config).save_pretrained(folder)
@@ -140,12 +142,11 @@ def jobs(args, folder):
     cfg = load_config(args.cfg or MODELS["SlowFast"], [*keys, *args.overrides])
     if cfg.TRAIN.DATASET == "kinetics" and not cfg.DATA.PATH_TO_DATA_DIR:
         videos = itertools.cycle(args.videos or write_videos(folder, args.toy))
-        for number in range(512):
-            os.makedirs(f"{folder}/data/train/{number % 2}", exist_ok=True)
-            os.symlink(
-                os.path.abspath(next(videos)), f"{folder}/data/train/{number % 2}/{number}.mp4"
-            )
-        keys += ["DATA.PATH_TO_DATA_DIR", f"{folder}/data"]
+        with open(f"{folder}/train.csv", "w") as file:
+            for number in range(512):
+                os.symlink(os.path.abspath(next(videos)), f"{folder}/{number}.mp4")
+                print(f"{number}.mp4", number % 2, file=file)
+        keys += ["DATA.PATH_TO_DATA_DIR", folder]
     keys = [str(word) for word in (*keys, *args.overrides)]
     if args.cfg:
         return {os.path.basename(args.cfg): (args.cfg, keys)}
@@ -194,17 +195,21 @@ def main():
     print(f"Videos a second on {'the CPU' if args.cpu else torch.cuda.get_device_name()}:")
     print(f"{'':28}{'step alone':>18}{'from files':>18}{'peak GiB':>10}")
     with tempfile.TemporaryDirectory() as folder:
-        plain, found = {}, jobs(args, folder)
+        failed, plain, found = False, {}, jobs(args, folder)
         for variant, name in itertools.product(variants, found):
             if variant.startswith("peer") and name != "SlowFast":
                 continue
             left = end - time.monotonic()
             row = run_row([*found[name], variant, args.steps], left) if left > 0 else "out of time"
-            if not isinstance(row, str):
-                base = plain.setdefault(name, row)
+            if isinstance(row, str):
+                failed |= not (variant.startswith("peer") or row == "out of time")
+            else:
+                plain |= {name: row} if variant == "plain fp32" else {}
+                base = plain.get(name, [math.nan] * 2)
                 rates = (f"{row[n]:10.2f} ({row[n] / base[n]:.2f}x)" for n in (0, 1))
                 row = f"{''.join(rates)}{row[2]:10.2f}"
             print(f"{name:12}{variant:16}{row}", flush=True)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
