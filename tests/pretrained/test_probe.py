@@ -185,7 +185,7 @@ def test_several_labels(tiny, tmp_path):
     losses = [record["loss"] for record in records(tmp_path, "train_epoch")]
     assert losses[-1] < 0.95 * losses[0]
     name, scores = next(iter(scores_of(tmp_path).items()))
-    [frames] = tmp_path.glob(f"moving_stripes*/**/{name}")
+    [frames] = (it for it in tmp_path.rglob(name) if it.is_dir())
     np.testing.assert_allclose(Predictor(tmp_path).scores(frames), scores, atol=1e-5)
 
 

@@ -1,5 +1,6 @@
-# Blocks that start as the identity, and norms of two samples, learn nothing in so few steps.
+# Blocks that start as the identity learn nothing in so few steps. This learns a few clips by heart.
 _BASE_: ../engine/tiny.yaml
-BN: {NORM_TYPE: sync_batchnorm, GLOBAL_SYNC: True}
+MOVING_DIGITS: {NUM_TRAIN: 19}
+DATA: {NUM_FRAMES: 8, SAMPLING_RATE: 4, TRAIN_JITTER_SCALES: [32, 32]}
 RESNET: {ZERO_INIT_FINAL_BN: False}
-SOLVER: {MAX_EPOCH: 5}
+SOLVER: {MAX_EPOCH: 8}

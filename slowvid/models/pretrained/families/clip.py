@@ -16,7 +16,8 @@ class Clip(TransformersBackbone):
     model_types = ("clip",)
     classifier_class = ""
     processor_class = "AutoImageProcessor"
-    stem = ("vision_model.embeddings", "vision_model.pre_layrnorm")  # As transformers spells it.
+    # As transformers spells it.
+    stem: ClassVar[tuple[str, ...]] = ("vision_model.embeddings", "vision_model.pre_layrnorm")
     text_encoder: ClassVar[tuple[str, ...]] = ("text_model", "text_projection")
 
     def __init__(self, source: Source, with_classifier: bool = False) -> None:
@@ -37,6 +38,7 @@ class Clip(TransformersBackbone):
 
 class Siglip(Clip):
     model_types = ("siglip",)
+    stem = ("vision_model.embeddings",)
     text_encoder = ("text_model",)
     # It reads its last token, padding or not.
     text_padding: ClassVar[dict[str, Any]] = {"padding": "max_length", "max_length": 64}
