@@ -28,7 +28,8 @@ _NOT_OF_THE_EXPERIMENT = (
     *("COMPILE", "CHANNELS_LAST", "CUDNN_BENCHMARK", "DATA.SKIP_MISSING", "DATA.ALLOW_OVERLAP"),
     *(f"TRAIN.{name}_{part}" for name in ("CHECKPOINT", "VISUAL") for part in ("PERIOD", "UNIT")),
     *("TRAIN.EVAL_PERIOD", "TRAIN.EVAL_UNIT", "TRAIN.EVAL_START", "TRAIN.CHECKPOINT_MINUTES"),
-    *("TRAIN.KEEP_LAST", "TRAIN.AUTO_RESUME"),
+    *("TRAIN.KEEP_LAST", "TRAIN.AUTO_RESUME", "TRAIN.PATIENCE"),
+    *("TRAIN.THRESHOLD_BY", "TRAIN.THRESHOLD_TARGET"),
     "TRAIN.BATCH_SIZE",  # The global batch is compared instead.
 )
 _OF_THE_MACHINE = ("SHARD_ID", "INIT_METHOD", "NUM_WORKERS", "PIN_MEMORY", "PREFETCH_FACTOR")
@@ -74,7 +75,8 @@ def no_step_left(path: str, changes: str) -> UserError:
     return UserError(
         f"The run in OUTPUT_DIR has finished, with {path}, so no step would act on this: "
         f"{changes}. For a new run, choose another OUTPUT_DIR. To train on, raise "
-        "SOLVER.MAX_EPOCH. To test these weights, set TRAIN.ENABLE False."
+        "SOLVER.MAX_EPOCH, or TRAIN.PATIENCE if that ended it. To test these weights, set "
+        "TRAIN.ENABLE False."
     )
 
 

@@ -40,6 +40,8 @@ class Facts:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):
             values, videos = keys.values_in(text, path), content.get("trained_on")
+            if thresholds := content.get("thresholds"):
+                values["MODEL.THRESHOLDS"] = thresholds
             is_best = path.endswith("checkpoint_best.pyth")
             return cls(
                 path,

@@ -15,6 +15,7 @@ __all__ = ["main", "short_errors"]
 # Each is a module here with `main(argv)`.
 _COMMANDS = {
     "run": "train and test a model",
+    "crossval": "train and test on each of several folds, for a score on all the videos",
     "predict": "classify videos, whole or along a timeline",
     "extract": "write the features of videos",
     "search": "rank extracted videos by a sentence, or by likeness to a video",

@@ -3,6 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
+from slowvid.config import CfgNode, config_for_set, load_config
+from slowvid.utils.machine import usable_cores
+
 
 def config_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -12,6 +15,22 @@ def config_parser(command: str, description: str | None) -> argparse.ArgumentPar
     parser.add_argument("--opts", action="store_true", help="may stand before the overrides")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config overrides")
     return parser
+
+
+def video_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    """For the commands that go through every video of a data set."""
+    parser = config_parser(command, description)
+    parser.add_argument("--set", default="", metavar="NAME", help="one of the config's SETS")
+    add_worker_arguments(parser, usable_cores())
+    return parser
+
+
+def config_of(args: argparse.Namespace) -> CfgNode:
+    cfg = load_config(args.cfg, args.overrides)
+
+    from slowvid.models.spec import with_model_input
+
+    return config_for_set(with_model_input(cfg), args.set)
 
 
 def add_worker_arguments(parser: argparse.ArgumentParser, workers: int) -> None:

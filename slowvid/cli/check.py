@@ -3,9 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import parse
+from slowvid.cli.arguments import config_of, parse, video_parser
 from slowvid.cli.printing import say
-from slowvid.cli.video_arguments import config_of, video_parser
 from slowvid.utils.errors import UserError
 
 

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.inference.tables import ScoreTable, is_our_csv, is_our_json
     from slowvid.inference.viewer import Spacing, Viewer
     from slowvid.models.pretrained.source import is_published
-    from slowvid.tasks import MultiLabel
+    from slowvid.tasks import MultiLabel, Regression
     from slowvid.tasks.trained import load_trained
 
     if args.out:
@@ -48,7 +48,16 @@ def main(argv: Sequence[str]) -> None:
     say(f"Using {trained.title}, with {views}.", aside=True)
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
     multi_label = isinstance(trained.task, MultiLabel)
-    table = ScoreTable(trained.class_names, multi_label, args.top or 3, timed=bool(spacing))
+    if (regression := isinstance(trained.task, Regression)) and args.top:
+        raise UserError("Regression gives every target, so --top would change nothing.")
+    table = ScoreTable(
+        trained.class_names,
+        multi_label,
+        args.top or 3,
+        bool(spacing),
+        trained.thresholds,
+        regression,
+    )
     prediction = Prediction(Viewer(trained, args.device), spacing, table, drawings, args.timeout)
     results = prediction.results(videos, show_progress=bool(args.out))
     if not args.out:

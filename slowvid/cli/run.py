@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from slowvid.cli.arguments import config_parser, parse
 from slowvid.cli.printing import say
@@ -13,6 +14,7 @@ from slowvid.config.sources import file_settings, find_config, override_settings
 from slowvid.utils.logging import held_lines, logging_to_console
 
 _FLAGS = {"shard_id": "SHARD_ID", "num_shards": "NUM_SHARDS", "init_method": "INIT_METHOD"}
+_FEW_GROUPS = 50
 
 
 def main(argv: Sequence[str]) -> None:
@@ -28,10 +30,10 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.cluster.launcher import launch
 
     with held_lines() as notices:
-        cfg = _load(args.cfg, args.overrides, flags)
+        cfg = load(args.cfg, args.overrides, flags)
     if is_rank() or procs_per_machine(cfg) * cfg.NUM_SHARDS == 1:
         try:
-            run_job(cfg, notices)
+            _suggest_folds(cfg, run_job(cfg, notices))
         except Stopped as stopped:
             say(str(stopped), aside=True)
             sys.exit(stopped.exit_status)
@@ -40,7 +42,18 @@ def main(argv: Sequence[str]) -> None:
             launch(cfg, argv)
 
 
-def _load(path: str, overrides: Sequence[str], flags: dict[str, str]) -> CfgNode:
+def _suggest_folds(cfg: CfgNode, records: Mapping[str, Mapping[str, Any]]) -> None:
+    groups = records.get("test", {}).get("num_groups", _FEW_GROUPS)
+    is_a_fold = os.path.join(cfg.OUTPUT_DIR, "lists") == cfg.DATA.PATH_TO_DATA_DIR
+    could_help = cfg.TRAIN.ENABLE and cfg.TRAIN.DATASET == "kinetics" and not is_a_fold
+    if groups < _FEW_GROUPS and could_help and os.environ.get("RANK", "0") == "0":
+        say(
+            f"A test of {groups} groups tells little. `slowvid crossval` tests on them all.",
+            aside=True,
+        )
+
+
+def load(path: str, overrides: Sequence[str], flags: dict[str, str]) -> CfgNode:
     """Slurm overrides the file, and the command line Slurm. Ranks that exist override all."""
     from slowvid.engine.cluster.environment import is_rank, read_environment
 

@@ -11,7 +11,7 @@ from slowvid.config.sources import text_settings
 from slowvid.utils.errors import some_of, without_secrets
 
 MODEL_KEYS = tuple(sorted({*models.CONFIG_DEFAULTS, *mvit.CONFIG_DEFAULTS} - {"DATA", "BN"}))
-TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL")
+TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL", "DATA.TARGET_COLUMNS")
 COLOUR_KEYS = ("DATA.MEAN", "DATA.STD", "DATA.REVERSE_INPUT_CHANNEL", "AVA.BGR")
 INPUT_KEYS = (
     *COLOUR_KEYS,
@@ -25,10 +25,16 @@ INPUT_KEYS = (
 VIEW_KEYS = (
     *("DATA.TEST_CROP_SIZE", "DATA.USE_OFFSET_SAMPLING", "DATA.ENSEMBLE_METHOD"),
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "MODEL.POSITIVE_CLASS"),
+    "MODEL.THRESHOLDS",
 )
 SPLIT_KEYS = ("DATA.SPLIT_SEED", "DATA.VAL_FRACTION", "DATA.TEST_FRACTION")
 #: They change nothing about a network's function at evaluation.
-FREE_KEYS = ("MODEL.ACT_CHECKPOINT", "MODEL.DROPOUT_RATE", "MODEL.POSITIVE_CLASS")
+FREE_KEYS = (
+    "MODEL.ACT_CHECKPOINT",
+    "MODEL.DROPOUT_RATE",
+    "MODEL.POSITIVE_CLASS",
+    "MODEL.THRESHOLDS",
+)
 _PLACES = {"PATH", "DIR", "FILE", "LIST"}  # Words in the keys that say where something lies.
 
 Values = Mapping[str, Any]

@@ -12,6 +12,7 @@ from yacs.config import CfgNode
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.models import is_chosen_by_arch
+from slowvid.config.defaults.run import is_regression
 from slowvid.config.fingerprint import shareable
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import Schema, flatten, get_key, plain, set_key
@@ -55,6 +56,8 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     compat.give_notice([setting for setting in passed_over if setting])
     compat.translate(cfg)
     _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
+    if is_regression(cfg) and "MODEL.HEAD_ACT" not in last:
+        cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
     _give_own_model_all_frames(cfg, settings)
     _check(cfg, modules)

@@ -47,6 +47,8 @@ class Dataset:
     recipe_keys: Sequence[str] = ()
     #: Whether it has work that `SampleKey.defers` moves from the loader's workers to the device.
     can_defer = False
+    #: The kind of group of which the training set is known to share none.
+    kept_apart = "videos"
 
     def __len__(self) -> int:
         """Return the number of items, usually videos."""
@@ -76,6 +78,14 @@ class Dataset:
         Weights remember it by their content, so that it is never scored as unseen.
         """
         return ()
+
+    def group(self, index: int) -> str:
+        """Return what an item shares with others that are much like it, such as its recording."""
+        return self.name(index)
+
+    def viewed_as_in_test(self, cfg: CfgNode) -> "Dataset":
+        """Return the same items with the test's views, if it is a validation set with fewer."""
+        return self
 
     def row(self, index: int) -> str:
         """Return an item's name and label, by which a resumed run finds it in a shorter list."""

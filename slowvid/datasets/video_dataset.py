@@ -1,7 +1,8 @@
 """A data set of videos: a catalog says which there are, and a pipeline makes their clips."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils.data import default_collate
@@ -37,6 +38,7 @@ class VideoDataset(Dataset):
         self.catalog = self.load_catalog(cfg, split)
         _match_classes(self.catalog, [str(name) for name in cfg.MODEL.CLASS_NAMES])
         self.class_names = self.catalog.class_names
+        self.kept_apart = self.catalog.kept_apart
         self.allow_urls = cfg.DATA.ALLOW_URLS
         self.pipeline = self.build_pipeline(cfg, split)
         self.views = self.pipeline.views.count
@@ -65,14 +67,25 @@ class VideoDataset(Dataset):
         return [self.catalog.path(index)]
 
     def row(self, index: int) -> str:
-        return f"{self.name(index)} {self.catalog.labels[index]}"
+        labels = self.catalog.labels if self.catalog.targets is None else self.catalog.targets
+        return f"{self.name(index)} {labels[index]}"
+
+    def group(self, index: int) -> str:
+        return self.catalog.group(index)
+
+    def viewed_as_in_test(self, cfg: CfgNode) -> Self:
+        twin = copy.copy(self)
+        twin.split, twin.pipeline = "test", self.build_pipeline(cfg, "test")
+        twin.views, twin.repeats, twin.can_defer = twin.pipeline.views.count, 1, False
+        return twin
 
     def fingerprint(self) -> str:
         return self.catalog.fingerprint()
 
     def label(self, index: int) -> Any:
         """Return that of the whole video, without decoding it."""
-        return int(self.catalog.label(index))
+        targets = self.catalog.targets
+        return self.catalog.label(index) if targets is None else torch.tensor(targets[index])
 
     def open(self, index: int) -> Video:
         path, span = self.catalog.path(index), self.catalog.span(index)

@@ -9,6 +9,7 @@ from slowvid.datasets.video_dataset import VideoDataset
 class DatasetWrapper(Dataset):
     def __init__(self, videos: VideoDataset) -> None:
         self.videos, self.class_names = videos, videos.class_names
+        self.kept_apart = videos.kept_apart
 
     def __len__(self) -> int:
         return len(self.videos)
@@ -18,6 +19,9 @@ class DatasetWrapper(Dataset):
 
     def media(self, index: int) -> Sequence[str]:
         return self.videos.media(index)
+
+    def group(self, index: int) -> str:
+        return self.videos.group(index)
 
     def row(self, index: int) -> str:
         return self.videos.row(index)

@@ -20,7 +20,10 @@ _STATEMENTS = {"lower_is_better": "min", "higher_is_better": "max"}
 class BestScores:
     """`metric` is `field` of the first set, or `set/field`; empty to choose none. A collective."""
 
-    def __init__(self, metric: str, mode: str, sets: Sequence[Evaluation]) -> None:
+    def __init__(
+        self, metric: str, mode: str, sets: Sequence[Evaluation], patience: int = 0
+    ) -> None:
+        self._patience, self._since_best = patience, 0
         name, _, self.field = metric.rpartition("/")
         #: The set that decides.
         self.judge = next((it for it in sets if metric and name in ("", it.name)), None)
@@ -39,10 +42,10 @@ class BestScores:
         self.judged_on = self.judge.digest() if self.judge else ""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.lowest}
+        return {"best": self.lowest, "since_best": self._since_best}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.lowest = dict(state["best"])
+        self.lowest, self._since_best = dict(state["best"]), state.get("since_best", 0)
 
     def check_field(self, fields: Record) -> None:
         """Refuse a name that cannot work, given the fields of a validation before training."""
@@ -72,7 +75,13 @@ class BestScores:
         if not self.judge or set_name != self.judge.name or (value := self._value(fields)) is None:
             return False
         sign = 1 if self._modes == {"min"} else -1
-        return self._is_lowest(f"best {sign} {set_name}/{self.field}", sign * value)
+        is_best = self._is_lowest(f"best {sign} {set_name}/{self.field}", sign * value)
+        self._since_best = 0 if is_best else self._since_best + 1
+        return is_best
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return 0 < self._patience <= self._since_best
 
     def forget_best(self) -> None:
         self.lowest = {key: it for key, it in self.lowest.items() if not key.startswith("best ")}

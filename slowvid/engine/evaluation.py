@@ -83,10 +83,15 @@ class Evaluation:
         content = self.dataset.fingerprint().encode() + self.identities[:, 0].tobytes()
         return hashlib.sha256(content).hexdigest()[:12]
 
+    def groups(self, total: Tally) -> list[str]:
+        return [self.dataset.group(index) for index in total.ids]
+
     def save_results(self, total: Tally) -> str:
         """Write a row per video, and any files of the metrics' own. Return the table's path."""
         names = (without_secrets(self.dataset.name(index)) for index in total.ids)
         columns: dict[str, Any] = {"video": list(map(inert_path, names))}
+        if (groups := self.groups(total)) != [self.dataset.name(index) for index in total.ids]:
+            columns["group"] = list(map(without_secrets, groups))
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
             if isinstance(metric, Metric):
                 columns.update(metric.columns(table))

@@ -100,6 +100,12 @@ def log_eval_iteration(run: Run, evaluation: Evaluation, step: int) -> None:
 def evaluation_fields(evaluation: Evaluation, total: Tally) -> Record:
     """Return the fields of a `val_epoch` or `test_final` record. A collective."""
     fields = du.on_master(lambda: evaluation.meter.epoch_fields(total))
+    if evaluation.split == "test":
+        fields |= du.on_master(
+            lambda: evaluation.meter.interval_fields(total, evaluation.groups(total))
+        )
+        kind = "" if evaluation.allows_overlap else evaluation.dataset.kept_apart
+        fields |= {"kept_apart": kind} if "num_groups" in fields else {}
     speed = evaluation.meter.speed_fields(total, du.get_world_size())
     return evaluation.labels | fields | speed | {"time_diff": round(total.seconds, 3)} | _memory()
 
@@ -109,12 +115,17 @@ def result_summary(fields: Record, class_names: Sequence[str]) -> str:
     names = list(fields)[: list(fields).index("num_videos")]
     scores = {name: fields[name] for name in names if isinstance(fields[name], float)}
     if "positive_class" not in fields:
-        return _listed(scores)
+        return _listed(scores, fields)
     by_class = {name: fields[f"class_{name}"] for name in OF_ONE_CLASS if f"class_{name}" in names}
-    parts = [_listed({name: value for name, value in scores.items() if name not in by_class})]
+    parts = [
+        _listed({name: value for name, value in scores.items() if name not in by_class}, fields)
+    ]
     for label, name in enumerate(map(str, class_names or (0, 1))):
         title = f"{name} (positive)" if name == fields["positive_class"] else name
-        parts.append(f"{title}: {_listed({key: row[label] for key, row in by_class.items()})}")
+        ends = fields if name == fields["positive_class"] else {}
+        parts.append(
+            f"{title}: {_listed({key: row[label] for key, row in by_class.items()}, ends)}"
+        )
     return "; ".join(filter(None, parts))
 
 
@@ -134,10 +145,31 @@ def check_evaluation(evaluation: Evaluation, total: Tally) -> None:
             )
 
 
-def _listed(scores: Mapping[str, float | None]) -> str:
+def _listed(scores: Mapping[str, float | None], fields: Record) -> str:
+    def interval(name: str) -> str:
+        low, high = fields.get(f"{name}_low"), fields.get(f"{name}_high")
+        return "" if low is None else f" [{low:.4g}, {high:.4g}]"
+
     return ", ".join(
-        f"{name} undefined" if value is None else f"{name} {value:.4f}"
+        f"{name} undefined" if value is None else f"{name} {value:.4f}{interval(name)}"
         for name, value in scores.items()
+    )
+
+
+def interval_note(fields: Record) -> str:
+    """Say what the brackets of `result_summary` are, and what the training set cannot have seen."""
+    if "num_groups" not in fields:
+        return ""
+    count, has_any = fields["num_groups"], any(name.endswith("_low") for name in fields)
+    brackets = (
+        f"Brackets are 95% intervals, over {count} groups."
+        if has_any
+        else f"{count} groups give no interval."
+    )
+    return (
+        f" {brackets} Training shared no {fields['kept_apart']} with them."
+        if fields.get("kept_apart")
+        else f" {brackets}"
     )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +25,10 @@ from slowvid.utils.signals import Stopped
 from slowvid.utils.types import Output
 
 logger = logging.getLogger(__name__)
+
+
+class _Ended(Exception):
+    """Training is over before its last step, as a hook or `TRAIN.PATIENCE` asked."""
 
 
 class Cadence(NamedTuple):
@@ -54,9 +58,14 @@ class Trainer:
     def __post_init__(self) -> None:
         self._agreement = Agreement(self.stepper.precision.device)
         self._is_between_steps = True
+        #: Whether all ranks know that a hook has made this step the last.
+        self._is_last = False
 
-    def train(self, steps_taken: int, end: StepEnd) -> None:
-        """Run to the end. After an error, save the last whole step if there is one."""
+    def train(self, steps_taken: int, end: StepEnd, before_steps: Callable[[], None]) -> None:
+        """Run to the end. After an error, save the last whole step if there is one.
+
+        `before_steps` is not called if a resumed run turns out to have ended early.
+        """
         if steps_taken:
             self._advance_to(self.feed.plan.clock(steps_taken - 1))
         for hook in self.run.hooks:
@@ -68,8 +77,11 @@ class Trainer:
                     loaders.enter_context(evaluation.loader)
                 if steps_taken:
                     self._finish_step(self.feed.plan.clock(steps_taken - 1), end)
+                before_steps()
                 for batches in self.feed.epochs(steps_taken):
                     train_epoch(self.run, batches, self.stepper, self.log, self)
+        except _Ended as reason:
+            logger.info(f"Training ends after step {self.run.step}: {reason}.")
         except Exception:
             self._save_after_error()
             raise
@@ -85,15 +97,19 @@ class Trainer:
     def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict:
         overdue = time.monotonic() - self.resume_points.saved_at > self.cadence.seconds
         scalars = [out.scalars for out in outputs]
-        return self._agreement.vote(clock, scalars, self.run.stop.signal, overdue)
+        return self._agreement.vote(
+            clock, scalars, self.run.stop.signal, overdue, self.run.is_ending
+        )
 
     def _validation_due(self, clock: Clock) -> bool:
-        is_due = self.cadence.validation.ends_with(clock) or clock.ends_run
+        is_due = self.cadence.validation.ends_with(clock) or clock.ends_run or self._is_last
         return is_due and bool(self.validation_sets)
 
     def save_and_validate(self, clock: Clock, verdict: Verdict) -> None:
         """Every validation follows a save, so that a run stopped during it replays it."""
-        periodic = self.cadence.checkpoint.ends_with(clock) or clock.ends_run
+        self._is_last |= verdict.end
+        self.run.is_ending |= verdict.end  # So that the master saves it.
+        periodic = self.cadence.checkpoint.ends_with(clock) or clock.ends_run or self._is_last
         validating = self._validation_due(clock)
         if not (periodic or validating or verdict.save or verdict.signal):
             return
@@ -108,6 +124,8 @@ class Trainer:
             self._save(kind, clock, signal)
             if validating:
                 self._validate(clock)
+            if self._is_last:
+                raise _Ended("a hook asked for it")
 
     def _save(self, kind: Kind, clock: Clock, signal: int, step_is_closed: bool = True) -> None:
         end = StepEnd(self._validation_due(clock), step_is_closed)
@@ -124,6 +142,10 @@ class Trainer:
             self.run.emit("val_epoch", fields | self.best.least_errors(evaluation.name, fields))
             if self.best.is_new_best(evaluation.name, fields):
                 self.resume_points.save_best(clock, self.best.judged_on)
+        if self.best.is_out_of_patience and not clock.ends_run:
+            raise _Ended(f"{self.best.field} has not improved within TRAIN.PATIENCE")
+        if any(du.all_gather_unaligned(self.run.is_ending)):
+            raise _Ended("a hook asked for it")
 
     def _update_norm_statistics(self, clock: Clock) -> None:
         stepper = self.stepper
@@ -135,9 +157,11 @@ class Trainer:
 
     def _finish_step(self, clock: Clock, end: StepEnd) -> None:
         if not end.step_is_closed:
-            self.save_and_validate(clock, Verdict())
+            self.save_and_validate(clock, Verdict(end=self.run.is_ending))
         elif end.validation_due:
             self._validate(clock)
+        elif self.run.is_ending:
+            raise _Ended("a hook asked for it")
 
     def _advance_to(self, clock: Clock) -> None:
         self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1

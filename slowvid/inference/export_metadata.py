@@ -9,7 +9,7 @@ from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
-from slowvid.tasks import MultiLabel
+from slowvid.tasks import MultiLabel, Regression
 from slowvid.tasks.trained import Quantity, Trained
 
 METADATA_KEY = "slowvid.json"
@@ -37,6 +37,10 @@ def metadata(trained: Trained, output: Quantity, takes_pathways: bool) -> str:
         "crop_positions": [0, 0.5, 1] if views.crops == 3 else [0 if views.first_crop else 0.5],
         "combine_views": "max" if takes_maximum else "mean",
     }
+    if trained.thresholds:
+        facts["thresholds"] = trained.thresholds
+    if isinstance(trained.task, Regression):
+        facts["regression"] = True
     if named := cfg.MODEL.POSITIVE_CLASS:
         facts["positive_class"] = trained.class_names[positive_label(named, trained.class_names)]
     if takes_pathways:

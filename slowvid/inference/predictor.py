@@ -28,6 +28,8 @@ class Predictor:
         self._viewer = Viewer(trained, device)
         #: By label.
         self.class_names = trained.class_names
+        #: By label: the score from which a class is predicted. Empty for the usual rule.
+        self.thresholds = trained.thresholds
 
     def scores(self, video: Path) -> Tensor:
         """Return a score for each class."""

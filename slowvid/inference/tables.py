@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from slowvid.inference.viewer import Window
+from slowvid.meters.thresholds import USUAL
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 
 #: Each video's path with its one window, or with each of many.
 Results = Iterable[tuple[str, Window]]
+# By whether a video may have several labels.
+_CHOSEN = {True: ["predictions"], False: ["prediction", "prediction_name"]}
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,23 @@ class ScoreTable:
     top: int
     #: Whether results are windows, and so have times.
     timed: bool
+    #: By label, if the model has any.
+    thresholds: tuple[float, ...] = ()
+    #: Whether scores are the values of targets, which have no order and no prediction.
+    regression: bool = False
 
     def best(self, scores: Tensor) -> list[int]:
         """Of equal scores the lower class wins, as in the test."""
-        return scores.argsort(descending=True, stable=True)[: self.top].tolist()
+        if self.regression:
+            return list(range(len(scores)))
+        deciding = torch.from_numpy(_deciding(scores.numpy(), self.thresholds))
+        return deciding.argsort(descending=True, stable=True)[: self.top].tolist()
 
     def summary(self, scores: Tensor) -> list[str]:
-        return [f"{self.class_names[c]} {scores[c]:.3f}" for c in self.best(scores)]
+        return [
+            f"{self.class_names[c]} {scores[c]:{'.4g' if self.regression else '.3f'}}"
+            for c in self.best(scores)
+        ]
 
     def lines(self, results: Results) -> Iterator[str]:
         for video, (start, end, scores) in results:
@@ -39,7 +53,8 @@ class ScoreTable:
 
     def write_csv(self, path: str, results: Results) -> None:
         """The columns are named as in test_predictions.csv."""
-        header = _header(self.timed, self.multi_label, len(self.class_names))
+        chosen = [] if self.regression else _CHOSEN[self.multi_label]
+        header = _header(self.timed, chosen, len(self.class_names), bool(self.thresholds))
         write_csv(path, header, (self._row(*result) for result in results))
 
     def write_json(self, path: str, results: Results) -> None:
@@ -54,9 +69,16 @@ class ScoreTable:
 
     def _row(self, video: str, window: Window) -> list[Any]:
         scores = window.values.numpy()
-        name = [] if self.multi_label else [self.class_names[scores.argmax()]]
-        chosen = _chosen(scores, self.multi_label)
-        return [inert_path(video), *self._times(window).values(), chosen, *name, *scores]
+        deciding = _deciding(scores, self.thresholds)
+        name = [] if self.multi_label else [self.class_names[deciding.argmax()]]
+        chosen = [] if self.regression else [_chosen(deciding, self.multi_label), *name]
+        return [
+            inert_path(video),
+            *self._times(window).values(),
+            *chosen,
+            *scores,
+            *self.thresholds,
+        ]
 
     def _object(self, video: str, window: Window) -> dict[str, Any]:
         # By way of text, which gives a float32 its few digits.
@@ -73,15 +95,22 @@ def is_our_csv(file: IO[bytes]) -> bool:
     rows = csv.reader(line.decode(errors="surrogateescape") for line in file)
     header = next(rows)
     multi_label, first_score = "predictions" in header, header.index("score_0")
-    if header != _header("start" in header, multi_label, len(header) - first_score):
+    count = sum(name.startswith("score_") for name in header)
+    chosen = [name for name in _CHOSEN[multi_label] if name in header]
+    if header != _header("start" in header, chosen, count, "threshold_0" in header):
         return False
-    place = header.index("predictions" if multi_label else "prediction")
     names: dict[str, str] = {}
-    return all(
-        len(row) == len(header)
-        and row[place] == _chosen(np.array(row[first_score:], np.float32), multi_label)
-        and names.setdefault(row[place], row[first_score - 1]) == row[first_score - 1]
-        for row in rows
+
+    def is_untouched(row: list[str]) -> bool:
+        scores, thresholds = np.split(np.array(row[first_score:], np.float32), [count])
+        if not chosen:
+            return True
+        prediction, name = row[header.index(chosen[0])], row[first_score - 1]
+        is_ours = prediction == _chosen(_deciding(scores, tuple(thresholds)), multi_label)
+        return is_ours and names.setdefault(prediction, name) == name
+
+    return chosen in ([], _CHOSEN[multi_label]) and all(
+        len(row) == len(header) and is_untouched(row) for row in rows
     )
 
 
@@ -97,11 +126,15 @@ def is_our_json(file: IO[bytes]) -> bool:
     )
 
 
-def _header(timed: bool, multi_label: bool, num_classes: int) -> list[str]:
-    chosen = ["predictions"] if multi_label else ["prediction", "prediction_name"]
-    scores = [f"score_{c}" for c in range(num_classes)]
-    return ["video", *(["start", "end"] if timed else []), *chosen, *scores]
+def _header(timed: bool, chosen: list[str], count: int, has_thresholds: bool) -> list[str]:
+    kinds = ("score", "threshold")[: 1 + has_thresholds]
+    numbers = [f"{kind}_{c}" for kind in kinds for c in range(count)]
+    return ["video", *(["start", "end"] if timed else []), *chosen, *numbers]
+
+
+def _deciding(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
+    return scores - np.array(thresholds, np.float32) + np.float32(USUAL) if thresholds else scores
 
 
 def _chosen(scores: np.ndarray, multi_label: bool) -> str:
-    return str(np.flatnonzero(scores >= 0.5).tolist() if multi_label else scores.argmax())
+    return str(np.flatnonzero(scores >= USUAL).tolist() if multi_label else scores.argmax())

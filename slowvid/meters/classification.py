@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from slowvid.meters.intervals import Statistic, auc_of, mean_of
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
+from slowvid.meters.thresholds import deciding
 from slowvid.utils.files import atomic_write
 from slowvid.utils.types import Batch, Output
 
@@ -26,7 +28,7 @@ class TopK(Metric):
         self.ks, self.accuracy = ks, accuracy
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
-        scores, label = out.values["scores"], batch["label"][:, None]
+        scores, label = deciding(out), batch["label"][:, None]
         own = scores.gather(1, label)
         is_lower_class = torch.arange(scores.shape[1], device=scores.device) < label
         # Negated, so that a NaN counts against the sample.
@@ -41,6 +43,10 @@ class TopK(Metric):
             if self.accuracy:
                 fields[f"top{k}_acc"] = 100 * right / count
         return fields
+
+    def statistics(self, table: Table) -> dict[str, Statistic]:
+        ks, places = self.ks if self.accuracy else (), table["place"].numpy()
+        return {f"top{k}_acc": mean_of(100.0 * (places < k)) for k in ks}
 
 
 class BinaryAuc(WithPositiveClass):
@@ -66,6 +72,9 @@ class BinaryAuc(WithPositiveClass):
             return {"auc": None}
         return {"auc": float(roc_auc_score(table["label"].numpy(), table["score"].numpy()))}
 
+    def statistics(self, table: Table) -> dict[str, Statistic]:
+        return {"auc": auc_of(table["label"].numpy() == 1, table["score"].numpy())}
+
 
 class Predictions(Metric):
     """Logs nothing, and gives test_predictions.csv its columns.
@@ -80,13 +89,17 @@ class Predictions(Metric):
         self.pickle_name, self.pickle_scale = pickle_name, pickle_scale
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
-        return {"scores": out.values["scores"], "label": batch["label"].clone()}
+        scores, label = out.values["scores"], batch["label"].clone()
+        return {"scores": scores, "label": label, "prediction": self.predict(deciding(out))}
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.argmax(1)
 
     def compute(self, table: Table) -> dict[str, float]:
         return {}
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:
-        labels, predictions = table["label"].tolist(), table["scores"].argmax(1).tolist()
+        labels, predictions = table["label"].tolist(), table["prediction"].tolist()
         return {
             "label": labels,
             "prediction": predictions,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from slowvid.meters.intervals import Statistic, intervals
 from slowvid.meters.metric import Metric
 from slowvid.meters.tally import Tally, join, join_ranks
 from slowvid.utils import distributed as du
@@ -103,6 +104,20 @@ class Meter:
     def epoch_fields(self, total: Tally) -> Record:
         counts = {"num_videos": len(total.ids), "num_skipped": len(total.unreadable)}
         return {**total.means(), **self._compute(total), **counts}
+
+    def interval_fields(self, total: Tally, groups: Sequence[str]) -> Record:
+        """`groups` has one for each of the tally's samples."""
+        found: dict[str, Statistic] = {}
+        for metric, table in zip(self.metrics, total.tables, strict=True):
+            found |= metric.statistics(table) if isinstance(metric, Metric) else {}
+        ceilings = {
+            name: 100 if name.endswith("_acc") else 1 for name in found.keys() - {"mae", "rmse"}
+        }
+        ends = intervals(found, groups, ceilings) if found else {}
+        fields = {
+            f"{n}_{end}": it for n in ends for end, it in zip(("low", "high"), ends[n], strict=True)
+        }
+        return {**fields, "num_groups": len(set(groups))} if found else {}
 
     def speed_fields(self, tally: Tally, ranks: int) -> Record:
         """`tally` covers that many ranks. Times are seconds a step."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from slowvid.config import CfgNode
+from slowvid.meters.intervals import Statistic
 from slowvid.utils.types import Batch, Output
 
 #: Columns by name. Each is a CPU tensor, or a list if `rows` gave one, with an entry per sample.
@@ -40,6 +41,10 @@ class Metric:
     def compute_partial(self, table: Table) -> Mapping[str, Any]:
         """Like `compute`, for an iteration record, where a lack of data is no cause to warn."""
         return self.compute(table)
+
+    def statistics(self, table: Table) -> Mapping[str, Statistic]:
+        """Return those of its fields that get an interval in a test. See `intervals.py`."""
+        return {}
 
     def columns(self, table: Table) -> Mapping[str, Sequence[Any]]:
         """Return columns for test_predictions.csv, each with a value per row of the table."""

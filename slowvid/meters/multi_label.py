@@ -8,7 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from slowvid.meters.classification import Predictions
+from slowvid.meters.intervals import Statistic, average_precision_of, mean_over
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.thresholds import USUAL
 from slowvid.utils.types import Batch, Output
 
 logger = logging.getLogger(__name__)
@@ -29,12 +31,20 @@ class MultiLabelMap(Metric):
             logger.warning("mAP is undefined: no video has a label.")
         return {"map": float(np.mean(precisions)) if precisions else None}
 
+    def statistics(self, table: Table) -> dict[str, Statistic]:
+        columns = zip(table["label"].T.numpy(), table["scores"].T.numpy(), strict=True)
+        by_class = [average_precision_of(y, scores) for y, scores in columns if y.any()]
+        return {"map": mean_over(by_class)} if by_class else {}
+
 
 class MultiLabelPredictions(Predictions):
-    """`predictions` are the classes with a score of 0.5 or more."""
+    """`predictions` are the classes whose score reaches their threshold."""
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores >= USUAL
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:
-        chosen = {"labels": table["label"] > 0, "predictions": table["scores"] >= 0.5}
+        chosen = {"labels": table["label"] > 0, "predictions": table["prediction"]}
         return {
             **{
                 name: [str(np.flatnonzero(row).tolist()) for row in rows.numpy()]

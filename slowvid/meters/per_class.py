@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from slowvid.meters.intervals import Statistic, ratio_of
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
+from slowvid.meters.thresholds import deciding
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
@@ -22,7 +24,7 @@ class _OfPredictions(Metric):
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         scores, label = _scores_and_labels(self, out, batch)
         classes = torch.full_like(label, scores.shape[1])
-        return {"label": label, "prediction": scores.argmax(1), "classes": classes}
+        return {"label": label, "prediction": deciding(out).argmax(1), "classes": classes}
 
 
 class ConfusionMatrix(_OfPredictions):
@@ -59,6 +61,14 @@ class PrecisionRecall(_OfPredictions, WithPositiveClass):
             fields[name] = float((right / total)[counted].nan_to_num().mean())
             fields[f"class_{name}"] = _listed(right / total)
         return fields
+
+    def statistics(self, table: Table) -> dict[str, Statistic]:
+        present, predicted = (
+            1.0 * (table[it] == self.positive).numpy() for it in ("label", "prediction")
+        )
+        totals = {"precision": predicted, "recall": present, "f1": (present + predicted) / 2}
+        of_two = totals if table["classes"][0] == 2 else {}
+        return {name: ratio_of(present * predicted, total) for name, total in of_two.items()}
 
 
 class AveragePrecision(WithPositiveClass):

@@ -21,7 +21,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 # Fields that say where, how fast or on what a record was taken, and not how well it went.
 _BOOKKEEPING = re.compile(
     r"step|epoch|iter|num_(epochs|iters|videos|skipped)|samples_(seen|per_sec(_worker)?)"
-    r"|dt(_data|_net)?|eta|time_diff|gpu_mem|RAM|min_.*_err"
+    r"|dt(_data|_net)?|eta|time_diff|gpu_mem|RAM|min_.*_err|num_(groups|folds)|.*_(low|high)"
 )
 _MOST_POINTS = 400
 _STYLE: dict[Any, Any] = {
@@ -104,8 +104,35 @@ def data_wait(records: Sequence[Record]) -> float | None:
 
 def roc_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
     lines = [Line(*curve, {"color": colour(number)}) for number, curve in enumerate(curves)]
-    chance = Line("", [0, 1], [0, 1], {"color": "#bbbbbb", "linestyle": ":"})
-    return line_chart("ROC", [*lines, chance], "false positive rate", ylabel="true positive rate")
+    return line_chart(
+        "ROC", [*lines, _diagonal(0, 1)], "false positive rate", ylabel="true positive rate"
+    )
+
+
+def precision_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
+    style = {"drawstyle": "steps-post"}
+    lines = [Line(*curve, {"color": colour(n), **style}) for n, curve in enumerate(curves)]
+    return line_chart("Precision and recall", lines, "recall", ylabel="precision", ylim=(0, 1.02))
+
+
+def calibration_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
+    lines = [
+        Line(*curve, {"color": colour(n), "marker": "o", "ms": 4}) for n, curve in enumerate(curves)
+    ]
+    return line_chart(
+        "Calibration", [*lines, _diagonal(0, 1)], "score", ylabel="share of the class"
+    )
+
+
+def scatter_chart(name: str, truth: np.ndarray, scores: np.ndarray) -> Chart:
+    every = max(len(truth) // (5 * _MOST_POINTS), 1)
+    style = {"color": colour(0), "marker": "o", "ms": 3, "linestyle": "", "alpha": 0.6}
+    lines = [Line("", truth[::every], scores[::every], style), _diagonal(truth.min(), truth.max())]
+    return line_chart(name, lines, "label", ylabel="prediction")
+
+
+def _diagonal(low: float, high: float) -> Line:
+    return Line("", [low, high], [low, high], {"color": "#bbbbbb", "linestyle": ":"})
 
 
 def line_chart(title: str, lines: Sequence[Line], x_name: str, **settings: Any) -> Chart:
@@ -123,7 +150,8 @@ def line_chart(title: str, lines: Sequence[Line], x_name: str, **settings: Any) 
         axes.set(xlabel=x_name, **settings)
         if x_name == "step":
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.legend(handles, names, fontsize=8, framealpha=0.7, edgecolor="none")
+        if handles:
+            axes.legend(handles, names, fontsize=8, framealpha=0.7, edgecolor="none")
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
     return Chart(title, data_url("image/svg+xml", svg.getvalue()))

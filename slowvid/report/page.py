@@ -10,8 +10,11 @@ from typing import IO, Any
 
 import jinja2
 
+from slowvid.checkpoint.run_files import fold_folder
 from slowvid.inference.outputs import require_replaceable
 from slowvid.report import charts
+from slowvid.report.comparison import Difference, differences
+from slowvid.report.estimates import Estimates
 from slowvid.report.mistakes import Illustrator, tested_config
 from slowvid.report.offline import offline
 from slowvid.report.predictions import Mistake, Predictions, UnreadableTable, read_predictions
@@ -22,6 +25,7 @@ from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.types import Record
 
+_LABELS_TO_CHECK = 20
 _FACTS = {
     "model": "MODEL.MODEL_NAME",
     "backbone": "MODEL.BACKBONE",
@@ -34,10 +38,20 @@ class TestPanel:
     """One run's part of the section on a test set."""
 
     predictions: Predictions | None = None
+    estimates: Estimates | None = None
     roc: charts.Chart | None = None
+    more_charts: list[charts.Chart] = field(default_factory=list)
     num_mistakes: int = 0
     #: Each with its picture, if there is one.
     mistakes: list[tuple[Mistake, str]] = field(default_factory=list)
+    #: Rows of the table of labels to check.
+    doubtful: Sequence[tuple[Any, ...]] = ()
+    #: The name of the measure, and a row for each of the worst groups.
+    groups: tuple[str, Sequence[tuple[Any, ...]]] = ("", ())
+
+    @property
+    def table(self) -> Any:
+        return self.predictions or self.estimates
 
 
 def write_report(
@@ -55,7 +69,9 @@ def write_report(
         for set_name in run.latest("test_final"):
             panel = _test_panel(run, set_name, mistakes)
             _illustrate(panel, run, set_name, overrides, device)
-            if panel.predictions:
+            if panel.table:
+                # Without mistakes, the page names no video, and so no group.
+                panel.groups = panel.table.by_group() if mistakes else panel.groups
                 tests.setdefault(set_name, {})[number] = panel
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("slowvid.report", "."),
@@ -73,6 +89,7 @@ def write_report(
         learning=list(charts.learning_curves(runs)),
         speed=list(charts.speed_curves(runs)),
         tests=tests,
+        paired={name: _paired(panels) for name, panels in tests.items()},
     )
     try:
         with atomic_write(path) as file:
@@ -96,11 +113,37 @@ def _test_panel(run: SavedRun, set_name: str, most_mistakes: int) -> TestPanel:
         return TestPanel()
     if predictions is None:
         return TestPanel()
-    curves, mistakes = list(predictions.roc_curves()), predictions.mistakes()
-    shown = [(mistake, "") for mistake in mistakes[:most_mistakes]]
-    return TestPanel(
-        predictions, charts.roc_chart(curves) if curves else None, len(mistakes), shown
+    if isinstance(predictions, Estimates):
+        targets = predictions.class_names, predictions.truth.T, predictions.scores.T
+        panel = TestPanel(
+            estimates=predictions, more_charts=list(map(charts.scatter_chart, *targets))
+        )
+        panel.doubtful = predictions.largest_errors() if most_mistakes else []
+        return panel
+    panel, mistakes = TestPanel(predictions), predictions.mistakes()
+    if curves := list(predictions.roc_curves()):
+        panel.roc = charts.roc_chart(curves)
+        panel.more_charts.append(charts.precision_chart(list(predictions.precision_curves())))
+    if curves := list(predictions.calibration_curves()):
+        panel.more_charts.append(charts.calibration_chart(curves))
+    panel.num_mistakes, panel.mistakes = (
+        len(mistakes),
+        [(it, "") for it in mistakes[:most_mistakes]],
     )
+    names = predictions.class_names
+    panel.doubtful = [
+        (it.video, ", ".join(names[label] for label in it.truth), names[it.label], it.score)
+        for it in mistakes[: _LABELS_TO_CHECK if most_mistakes else 0]
+    ]
+    return panel
+
+
+def _paired(panels: dict[int, TestPanel]) -> list[tuple[int, int, Difference]]:
+    """Compare each run with the first."""
+    first, *others = panels
+    return [
+        (n, first, it) for n in others for it in differences(panels[first].table, panels[n].table)
+    ]
 
 
 def _illustrate(
@@ -108,22 +151,30 @@ def _illustrate(
 ) -> None:
     # A mistake in what the user typed is an error, and no note.
     cfg = tested_config(run, set_name, overrides) if overrides else None
-    if not panel.mistakes:
+    if not (panel.mistakes and panel.predictions):
         return
     # A stored config never allows URLs: only an override does.
     guard = contextlib.nullcontext if cfg and cfg.DATA.ALLOW_URLS else offline
-    try:
-        with guard():
-            illustrator = Illustrator(run, set_name, cfg or tested_config(run, set_name), device)
-    except UserError as error:
-        run.note("The mistakes have no pictures: the weights or videos were not at hand.", error)
-        return
-    for place, (mistake, _) in enumerate(panel.mistakes):
+    folds = panel.predictions.folds
+    for fold in sorted({folds.get(mistake.video, "") for mistake, _ in panel.mistakes}):
         try:
+            # In a cross-validation, each video was scored by the model of its fold.
+            own = read_runs([fold_folder(run.folder, fold)])[0] if fold else run
             with guard():
-                panel.mistakes[place] = mistake, illustrator.picture(mistake)
+                own_cfg = tested_config(own, set_name, overrides)
+                illustrator = Illustrator(own, set_name, own_cfg, device)
         except UserError as error:
-            run.note(f"{public(mistake.video)} has no picture.", error)
+            run.note(
+                "The mistakes have no pictures: the weights or videos were not at hand.", error
+            )
+            return
+        for place, (mistake, _) in enumerate(panel.mistakes):
+            try:
+                with guard():
+                    if folds.get(mistake.video, "") == fold:
+                        panel.mistakes[place] = mistake, illustrator.picture(mistake)
+            except UserError as error:
+                run.note(f"{public(mistake.video)} has no picture.", error)
 
 
 def _summary(run: SavedRun) -> dict[str, Any]:
@@ -132,8 +183,16 @@ def _summary(run: SavedRun) -> dict[str, Any]:
         for set_name, record in run.latest(kind).items():
             scores = {name: value for name, value in record.items() if charts.is_score(name, value)}
             scores = _with_classes_named(scores, record, run)
+            for name in [it.removesuffix("_low") for it in record if it.endswith("_low")]:
+                own = name if name in scores else f"{name} of {record.get('positive_class')}"
+                ends = (_figure(record.get(f"{name}_{end}")) for end in ("low", "high"))
+                scores[f"{own}, 95% interval"] = " to ".join(ends)
+            scores = dict(sorted(scores.items()))
             scores |= {
                 "videos": record.get("num_videos"),
+                "groups": record.get("num_groups"),
+                "folds": record.get("num_folds"),
+                "kept apart from training": record.get("kept_apart") or None,
                 "skipped": record.get("num_skipped") or None,
             }
             if record.get("checkpoint"):

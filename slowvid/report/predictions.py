@@ -7,15 +7,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 from slowvid.checkpoint.run_files import predictions_path
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
+from slowvid.meters.intervals import Statistic, auc_of, average_precision_of, mean_of, mean_over
 from slowvid.meters.positive import positive_label
+from slowvid.report.estimates import Estimates
+from slowvid.report.groups import worst_groups
 from slowvid.report.runs import SavedRun
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import read_text
@@ -62,6 +66,27 @@ class Predictions:
     multi_label: bool
     #: The label of the positive class, if each video has one of two.
     positive: int | None = None
+    #: For each video. One without a group is its own.
+    groups: list[str] = field(default_factory=list)
+    #: Each video's fold, in a cross-validation.
+    folds: dict[str, str] = field(default_factory=dict)
+
+    def statistics(self) -> dict[str, Statistic]:
+        """Those in which two runs are compared."""
+        found = {"accuracy, %": mean_of(100.0 * self.is_right)}
+        if self.scores is not None and self.positive is not None:
+            found["AUC"] = auc_of(self.truth[:, self.positive], self.scores[:, self.positive])
+        if self.scores is not None and self.multi_label:
+            pairs = zip(self.truth.T, self.scores.T, strict=True)
+            found["mAP"] = mean_over([average_precision_of(*it) for it in pairs if it[0].any()])
+        return found
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return (self.truth == self.predicted).all(1)
+
+    def by_group(self) -> tuple[str, list[tuple[str, int, float]]]:
+        return "accuracy, %", worst_groups(self.videos, self.groups, 100.0 * self.is_right, sign=1)
 
     def class_rows(self) -> list[ClassRow]:
         figures = metrics.precision_recall_fscore_support(
@@ -90,6 +115,30 @@ class Predictions:
 
     def roc_curves(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Yield a title with its false and true positive rates."""
+        for name, truth, scores in self._columns():
+            false, true, _ = metrics.roc_curve(truth, scores)
+            yield f"{name}: AUC {metrics.auc(false, true):.3f}", false, true
+
+    def precision_curves(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield a title with its recalls and precisions."""
+        for name, truth, scores in self._columns():
+            precision, recall, _ = metrics.precision_recall_curve(truth, scores)
+            yield (
+                f"{name}: AP {metrics.average_precision_score(truth, scores):.3f}",
+                recall,
+                precision,
+            )
+
+    def calibration_curves(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield a title with mean scores, and how often those were right."""
+        for name, truth, scores in self._columns():
+            if scores.min() >= 0 and scores.max() <= 1:
+                right, claimed = calibration_curve(
+                    truth, scores, n_bins=5 if len(truth) < 500 else 10
+                )
+                yield name, claimed, right
+
+    def _columns(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         if self.scores is None:
             return
         names = dict(enumerate(self.class_names))
@@ -98,10 +147,7 @@ class Predictions:
         columns = {name: (self.truth[:, c], self.scores[:, c]) for c, name in names.items()}
         if len(columns) > _MOST_CURVES:
             columns = {"all classes pooled": (self.truth.ravel(), self.scores.ravel())}
-        for name, (truth, scores) in columns.items():
-            if truth.any() and not truth.all():
-                false, true, _ = metrics.roc_curve(truth, scores)
-                yield f"{name}: AUC {metrics.auc(false, true):.3f}", false, true
+        yield from ((n, truth, it) for n, (truth, it) in columns.items() if 0 < truth.mean() < 1)
 
     def mistakes(self) -> list[Mistake]:
         """Return the videos with a wrong prediction, the most confident first."""
@@ -129,7 +175,7 @@ class Predictions:
         return float(metrics.roc_auc_score(truth, self.scores[:, label]))
 
 
-def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
+def read_predictions(run: SavedRun, set_name: str) -> Predictions | Estimates | None:
     """Return None for a task whose table has no labels of videos."""
     path = predictions_path(run.folder, set_name)
     file = os.path.basename(path)
@@ -138,15 +184,19 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
     columns, rows = _header_and_rows(read_text(path), file)
     multi_label = "labels" in columns
     chosen = ("labels", "predictions") if multi_label else ("label", "prediction")
+    if "label_0" in columns:
+        return _estimates(run, columns, rows, file)
     if not set(chosen) <= set(columns):
         return None
     scored = [f"score_{c}" for c in range(sum(name.startswith("score_") for name in columns))]
     names = [str(name) for name in run.settings.get("MODEL.CLASS_NAMES") or []]
-    videos, labels, scores = [], [], []
+    videos, labels, scores, groups, folds = [], [], [], [], {}
     for line, row in rows:
         try:
             if scored or all(row[column] for column in chosen):  # Pre-training may lack labels.
                 videos.append(row["video"])
+                groups.append(row.get("group", row["video"]))
+                folds |= {row["video"]: str(int(row["fold"]))} if "fold" in row else {}
                 labels.append([_labels(row[column], len(scored)) for column in chosen])
                 scores.append(np.asarray_chkfinite([_number(row[column]) for column in scored]))
         except (ValueError, KeyError):
@@ -164,7 +214,29 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | None:
     positive = None
     if count == 2 and not multi_label:
         positive = positive_label("" if named is None else str(named), names)
-    return Predictions(videos, names, truth, predicted, matrix, multi_label, positive)
+    return Predictions(
+        videos, names, truth, predicted, matrix, multi_label, positive, groups, folds
+    )
+
+
+def _estimates(
+    run: SavedRun, columns: list[str], rows: Iterator[_Row], file: str
+) -> Estimates | None:
+    count = sum(name.startswith("label_") for name in columns)
+    videos, groups, values = [], [], []
+    for line, row in rows:
+        try:
+            cells = [
+                [_number(row[f"{kind}_{c}"]) for c in range(count)] for kind in ("label", "score")
+            ]
+            values.append(np.asarray_chkfinite(cells))
+        except (ValueError, KeyError):
+            raise UnreadableTable(f"{file}, line {line}: not labels and scores.") from None
+        videos.append(row["video"])
+        groups.append(row.get("group", row["video"]))
+    names = [str(name) for name in run.settings.get("MODEL.CLASS_NAMES") or []]
+    names = names if len(names) == count else [str(c) for c in range(count)]
+    return Estimates(videos, groups, names, *np.stack(values, axis=1)) if videos else None
 
 
 def _header_and_rows(text: str, file: str) -> tuple[list[str], Iterator[_Row]]:

@@ -8,6 +8,7 @@ from slowvid.tasks.detection import Detection
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probe import MultiLabelProbe, Probe
+from slowvid.tasks.regression import Regression
 from slowvid.utils.clock import Clock
 from slowvid.utils.types import Batch, Output, Phase
 
@@ -27,6 +28,7 @@ __all__ = [
     "Output",
     "Phase",
     "Probe",
+    "Regression",
     "Step",
     "Task",
     "build_cross_entropy",

@@ -10,6 +10,8 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import task_name
 from slowvid.datasets import Dataset, build_dataset
 from slowvid.meters import Metric
+from slowvid.meters.classification import Predictions
+from slowvid.meters.multi_label import MultiLabelPredictions
 from slowvid.meters.positive import WithPositiveClass
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
@@ -128,5 +130,12 @@ def build_task(cfg: CfgNode) -> Task:
             raise UserError(
                 f"No metric of the task {type(task).__name__} reads MODEL.POSITIVE_CLASS. "
                 "Leave it unset."
+            )
+    if (cfg.MODEL.THRESHOLDS or cfg.TRAIN.THRESHOLD_BY) and cfg.MODEL.CLASS_NAMES:
+        tables = [type(it) for it in task.metrics("test") if isinstance(it, Predictions)]
+        if not (MultiLabelPredictions in tables or (tables and len(cfg.MODEL.CLASS_NAMES) == 2)):
+            raise UserError(
+                "TRAIN.THRESHOLD_BY and MODEL.THRESHOLDS are for two classes, or for several "
+                "labels to a video. Leave them unset."
             )
     return task

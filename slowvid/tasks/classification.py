@@ -11,6 +11,7 @@ from torch.nn import functional
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
+from slowvid.meters import thresholds
 from slowvid.meters.classification import BinaryAuc, Predictions, TopK
 from slowvid.meters.metric import Metric
 from slowvid.meters.per_class import ConfusionMatrix, PrecisionRecall
@@ -23,6 +24,7 @@ from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cros
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
+from slowvid.utils.tensors import constant
 from slowvid.utils.types import Batch, Output, Phase
 
 logger = logging.getLogger(__name__)
@@ -38,12 +40,16 @@ class Classification(ClipTask):
         *CROSS_ENTROPY_KEYS,
         *MULTIGRID_KEYS,
     )
+    has_several_labels = False
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         # They decide which samples each step draws.
         cycles = ("SOLVER.MAX_EPOCH", "SOLVER.STEPS") if cfg.MULTIGRID.LONG_CYCLE else ()
         self.fixed_keys = (*self.fixed_keys, "MULTIGRID", *cycles)
+        names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+        #: By label, if any are set.
+        self.thresholds = thresholds.by_label(cfg.MODEL.THRESHOLDS, names, self.has_several_labels)
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         super().before_first_step(nets, training_sets)
@@ -65,14 +71,37 @@ class Classification(ClipTask):
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         scores = self.score_videos(nets["model"], batch["frames"])
-        loss = self.loss_of_scores(scores, batch["label"])
+        return self.judged(scores, batch["label"], nets["model"], first_views(batch))
+
+    def judged(
+        self, scores: Tensor, labels: Tensor, net: nn.Module, pictures: dict[str, Tensor]
+    ) -> Output:
+        """Return the output of an evaluation step."""
+        values = {"scores": scores}
+        if self.thresholds:
+            values["deciding"] = (
+                scores - constant(self.thresholds, scores.device) + thresholds.USUAL
+            )
+        return Output({"loss": self.loss_of_scores(scores, labels, net)}, values, pictures)
+
+    def train_unmixed(self, nets: Nets, batch: Batch, step: Step) -> Output:
+        """A `train_step` for labels that cannot be mixed."""
+        frames, net = batch["frames"], nets["model"]
+        logits = net(self.pathways(self.pipeline.on_device(frames.flatten(0, 1)))).float()
+        logits = logits.unflatten(0, frames.shape[:2])
+        loss = self.loss_of_logits(logits, batch["label"], net)
+        step.backward(loss)
+        scores = self.scores_of_logits(logits.detach()).mean(1)
         return Output({"loss": loss}, {"scores": scores}, first_views(batch))
 
-    def loss_of_logits(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def scores_of_logits(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def loss_of_logits(self, logits: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         """Return the training loss of N x views x classes."""
         return self._cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]))
 
-    def loss_of_scores(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def loss_of_scores(self, scores: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         """Return the evaluation loss of N x classes."""
         are_logits = self.cfg.MODEL.HEAD_ACT == "none"
         logs = scores.log_softmax(1) if are_logits else scores.clamp_min(1e-30).log()

@@ -1,6 +1,6 @@
 """Classification of clips that have any number of labels."""
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.meters.metric import Metric
@@ -9,7 +9,6 @@ from slowvid.solver.multigrid import MULTIGRID_KEYS
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
-from slowvid.tasks.clips import first_views
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
@@ -19,22 +18,19 @@ class MultiLabel(Classification):
     """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes (0, 1)."""
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
+    has_several_labels = True
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
-        frames = batch["frames"]
-        logits = nets["model"](self.pathways(self.pipeline.on_device(frames.flatten(0, 1)))).float()
-        logits = logits.unflatten(0, frames.shape[:2])
-        loss = self.loss_of_logits(logits, batch["label"])
-        step.backward(loss)
-        return Output(
-            {"loss": loss}, {"scores": logits.detach().sigmoid().mean(1)}, first_views(batch)
-        )
+        return self.train_unmixed(nets, batch, step)
 
-    def loss_of_logits(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def scores_of_logits(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def loss_of_logits(self, logits: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         targets = _targets(labels)[:, None].expand_as(logits)
         return functional.binary_cross_entropy_with_logits(logits, targets)
 
-    def loss_of_scores(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def loss_of_scores(self, scores: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         return functional.binary_cross_entropy_with_logits(to_logits(scores), _targets(labels))
 
     def metrics(self, split: str) -> list[Metric]:

@@ -63,6 +63,11 @@ class Trained(NamedTuple):
     def class_names(self) -> list[str]:
         return [str(name) for name in self.cfg.MODEL.CLASS_NAMES]
 
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """By label, if it has any."""
+        return getattr(self.task, "thresholds", ())
+
     def of_rgb(self, quantity: Quantity, clips: Tensor) -> Tensor:
         """Return a row for each RGB clip, whatever order of colours the data set had."""
         compute = self.task.clip_scores if quantity == "scores" else self.task.clip_features

@@ -1,11 +1,13 @@
 """Keys that say where videos and labels are. docs/data.md describes the layouts."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from yacs.config import CfgNode
 
+from slowvid.config.defaults.run import is_regression
 from slowvid.config.rules import between
 from slowvid.utils.errors import some_of
 
@@ -33,6 +35,14 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "VAL_FRACTION": 0.1,
         "TEST_FRACTION": 0.1,
         "SPLIT_SEED": 0,
+        # Videos of one group stay in one split. A list's column that names it, if it has that;
+        # or a regular expression whose brackets find it in the path.
+        "GROUP_COLUMN": "group",
+        "GROUP_PATTERN": "",
+        # Without those, sub-folders of classes and UCF101's and Kinetics' names tell the groups.
+        "AUTO_GROUPS": True,
+        # The columns that regression predicts. By default, the label.
+        "TARGET_COLUMNS": [],
         # A run whose division to keep. By default, the run of the weights that a job loads.
         "SPLIT_RUN_DIR": "",
         # Validate and test even on videos that the weights are trained on.
@@ -45,6 +55,16 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 1, "DATA.VAL_FRACTION", "DATA.TEST_FRACTION")
     if cfg.DATA.VAL_FRACTION + cfg.DATA.TEST_FRACTION >= 1:
         yield "DATA.VAL_FRACTION and DATA.TEST_FRACTION leave nothing to train on."
+    try:
+        re.compile(cfg.DATA.GROUP_PATTERN)
+    except re.error as error:
+        yield f"DATA.GROUP_PATTERN is no regular expression: {error}."
+    if cfg.DATA.GROUP_PATTERN and cfg.DATA.GROUP_COLUMN not in ("", "group"):
+        yield "Set DATA.GROUP_COLUMN or DATA.GROUP_PATTERN, not both."
+    if cfg.DATA.TARGET_COLUMNS and not is_regression(cfg):
+        yield "DATA.TARGET_COLUMNS needs TASK_NAME regression."
+    if is_regression(cfg) and (cfg.MODEL.HEAD_ACT, cfg.DATA.ENSEMBLE_METHOD) != ("none", "sum"):
+        yield "For regression, leave MODEL.HEAD_ACT and DATA.ENSEMBLE_METHOD unset."
     if not cfg.DATA.PATH_LABEL_SEPARATOR:
         yield 'DATA.PATH_LABEL_SEPARATOR is empty. Put it in quotes: " " or ",".'
     names, count = [str(name) for name in cfg.MODEL.CLASS_NAMES], cfg.MODEL.NUM_CLASSES

@@ -21,6 +21,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "CLASS_NAMES": [],
         # Of two classes, the name or label of the one that precision and recall are of. Default: 1.
         "POSITIVE_CLASS": "",
+        # [class name, the score from which it is predicted] pairs: one of two classes, or any of
+        # several labels. By default those that the weights hold, or else 0.5.
+        "THRESHOLDS": [],
         # Dropout before the classifier.
         "DROPOUT_RATE": 0.5,
         # Stochastic depth in the last stage of a ResNet, SlowFast or X3D; less in earlier ones.

@@ -6,7 +6,8 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.rules import at_least, one_of
+from slowvid.config.origins import origin_of
+from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -79,6 +80,12 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "BEST_METRIC": "",
         # "min", "max", or "auto": as the field's metric, or else its name, says.
         "BEST_MODE": "auto",
+        # End training once this many validations in a row have not improved it. 0 never does.
+        "PATIENCE": 0,
+        # After training, choose MODEL.THRESHOLDS on validation: for the best "f1", or to reach
+        # THRESHOLD_TARGET (0 to 1) in "precision", "recall" or "false_alarms".
+        "THRESHOLD_BY": "",
+        "THRESHOLD_TARGET": 0.0,
         # Write the task's training pictures under visuals/.
         "VISUAL_PERIOD": 0,
         "VISUAL_UNIT": "step",
@@ -128,6 +135,8 @@ def procs_per_machine(cfg: CfgNode) -> int:
 
 def task_name(cfg: CfgNode) -> str:
     """Return `TASK_NAME`, or else the task that the model and data keys call for."""
+    if cfg.TASK_NAME.lower() == "regression" and cfg.MODEL.TUNING == "frozen":
+        return "regressionprobe"
     if cfg.TASK_NAME:
         return cfg.TASK_NAME
     if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
@@ -137,6 +146,10 @@ def task_name(cfg: CfgNode) -> str:
     if cfg.MODEL.TUNING == "frozen":
         return "multilabelprobe" if cfg.DATA.MULTI_LABEL else "probe"
     return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
+
+
+def is_regression(cfg: CfgNode) -> bool:
+    return cfg.TASK_NAME.lower() == "regression"
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
@@ -161,7 +174,27 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield f"TOP_K is {cfg.TOP_K}; it must list whole numbers from 1."
     if cfg.TRAIN.BEST_METRIC and not cfg.TRAIN.EVAL_PERIOD:
         yield "TRAIN.BEST_METRIC needs validation, but TRAIN.EVAL_PERIOD is 0."
+    if cfg.TRAIN.PATIENCE and not cfg.TRAIN.BEST_METRIC and cfg.TRAIN.ENABLE:
+        yield "TRAIN.PATIENCE needs TRAIN.BEST_METRIC, such as loss."
+    yield from at_least(cfg, 0, "TRAIN.PATIENCE")
+    yield from _check_threshold(cfg)
     yield from _check_sets(cfg)
+
+
+def _check_threshold(cfg: CfgNode) -> Iterator[str]:
+    keys, with_target = cfg.TRAIN, ("precision", "recall", "false_alarms")
+    yield from one_of(cfg, "TRAIN.THRESHOLD_BY", ("", "f1", *with_target))
+    yield from between(cfg, 0, 1, "TRAIN.THRESHOLD_TARGET")
+    if (keys.THRESHOLD_BY in with_target) != bool(keys.THRESHOLD_TARGET):
+        yield f"TRAIN.THRESHOLD_TARGET goes with a TRAIN.THRESHOLD_BY of {', '.join(with_target)}."
+    if keys.THRESHOLD_BY and not keys.EVAL_PERIOD:
+        yield "TRAIN.THRESHOLD_BY needs validation, but TRAIN.EVAL_PERIOD is 0."
+    is_given = cfg.MODEL.THRESHOLDS and origin_of(cfg, "MODEL.THRESHOLDS") != "default"
+    if keys.THRESHOLD_BY and is_given and keys.ENABLE:
+        yield "Set TRAIN.THRESHOLD_BY or MODEL.THRESHOLDS, not both."
+    for entry in cfg.MODEL.THRESHOLDS:
+        if not (isinstance(entry, list) and len(entry) == 2 and type(entry[1]) in (int, float)):
+            yield f"MODEL.THRESHOLDS holds {entry!r}; each entry is [class name, score]."
 
 
 def _check_sets(cfg: CfgNode) -> Iterator[str]:

@@ -71,7 +71,7 @@ def is_used_as_published(cfg: CfgNode) -> bool:
 
 
 def is_probe(cfg: CfgNode) -> bool:
-    return is_task(cfg, "probe", "multilabelprobe")
+    return is_task(cfg, "probe", "multilabelprobe", "regressionprobe")
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

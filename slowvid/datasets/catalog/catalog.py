@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
 
@@ -16,7 +17,8 @@ class Catalog:
     """Flat arrays, which forked workers share. Each would copy a list of Python strings.
 
     `spans` gives each video's start and end in seconds. An end of None is the video's own, and a
-    span of None is the whole video.
+    span of None is the whole video. `groups` names each video's group, and `targets` gives its
+    numbers for regression, one for each of `class_names`.
     """
 
     def __init__(
@@ -27,12 +29,22 @@ class Catalog:
         root: str,
         *,
         spans: Sequence[tuple[float, float | None] | None] | np.ndarray | None = None,
+        groups: Sequence[str] | None = None,
+        targets: Sequence[Sequence[float]] | np.ndarray | None = None,
     ) -> None:
+        self._groups = None if groups is None else np.array(groups, str).reshape(len(names))
+        self.targets = (
+            None if targets is None else np.array(targets, np.float32).reshape(len(names), -1)
+        )
+        #: Finds the groups if none are given.
+        self.grouping = Grouping()
+        #: The kind of group of which the training set is known to share none.
+        self.kept_apart = "videos"
         self.class_names = list(class_names)
         #: int64, a class index for each video, or -1 for one without a label.
         self.labels = _class_indices(names, labels, len(self.class_names))
         self._spans = None if spans is None else _seconds(names, spans)
-        self._root = root
+        self.root = root
         self._names = os.fsencode("\0".join(["", *names, ""]))
         self._ends = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
 
@@ -48,7 +60,7 @@ class Catalog:
 
     def path(self, index: int) -> str:
         """Return where to open a video: the absolute path of a file or of a folder, or a URL."""
-        return resolve(self._root, self._listed(index))
+        return resolve(self.root, self._listed(index))
 
     def span(self, index: int) -> tuple[float, float | None] | None:
         start, end = (0, math.inf) if self._spans is None else self._spans[index].tolist()
@@ -59,6 +71,11 @@ class Catalog:
     def label(self, index: int) -> int:
         return int(self.labels[index])
 
+    def group(self, index: int) -> str:
+        if self._groups is None:
+            return self.grouping(self._listed(index))[0]
+        return str(self._groups[index])
+
     def renumber(self, class_names: Sequence[str]) -> None:
         """Take on another order of classes, which has all of its own among them."""
         places = {name: place for place, name in enumerate(class_names)}
@@ -68,7 +85,8 @@ class Catalog:
     def fingerprint(self) -> str:
         """Return a digest of the names, labels and spans."""
         spans = b"" if self._spans is None else self._spans.astype("<f8").tobytes()
-        return hashlib.sha256(self._names + self.labels.astype("<i8").tobytes() + spans).hexdigest()
+        labels = self.labels.astype("<i8") if self.targets is None else self.targets.astype("<f4")
+        return hashlib.sha256(self._names + labels.tobytes() + spans).hexdigest()
 
     def _listed(self, index: int) -> str:
         index = range(len(self))[index]

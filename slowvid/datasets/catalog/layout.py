@@ -6,15 +6,18 @@ import os
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.class_files import ClassFile
+from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
+from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.label_files import refuse_label_files
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, find_split_file, is_split_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.paths import absolute, first_file, first_folder, is_file, paths_named
-from slowvid.datasets.catalog.splitting import SPLITS, Divider, SplitRule, is_evaluated
+from slowvid.datasets.catalog.splitting import Divider, is_evaluated
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
@@ -38,6 +41,7 @@ class Layout:
         self._cfg, self._data = cfg, cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
         self._folder = absolute(cfg.DATA.PATH_TO_DATA_DIR)
+        self.grouping = Grouping(cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS)
         self._listings: dict[str, Listing | None] = {}
         self._lists: dict[str, VideoList | HmdbList] = {}
         if self._folder and is_local(self._folder) and not os.path.isdir(self._folder):
@@ -128,7 +132,14 @@ class Layout:
             self._lists[path] = (
                 HmdbList(path)
                 if is_split_file(path)
-                else VideoList(path, data.PATH_LABEL_SEPARATOR, data.ALLOW_URLS, by_folder)
+                else VideoList(
+                    path,
+                    data.PATH_LABEL_SEPARATOR,
+                    data.ALLOW_URLS,
+                    by_folder,
+                    data.GROUP_COLUMN,
+                    [str(name) for name in data.TARGET_COLUMNS],
+                )
             )
         return self._lists[path]
 
@@ -199,7 +210,8 @@ class Layout:
         """The splits of class folders alone, or of a training list alone."""
         data, training = self._data, self._cfg.TRAIN.ENABLE
         rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
-        divider = Divider(rule, self._output_dir, os.path.expanduser(data.SPLIT_RUN_DIR), training)
+        earlier, by_class = os.path.expanduser(data.SPLIT_RUN_DIR), not is_regression(self._cfg)
+        divider = Divider(rule, self._output_dir, earlier, training, self.grouping, by_class)
         if any(data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test")):
             return {}
         if self._list_path("train") if training else self._has_list("train"):

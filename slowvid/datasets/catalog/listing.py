@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, Grouping
 from slowvid.datasets.tables.table import Problems
 from slowvid.utils.files import is_local
 
@@ -41,6 +42,9 @@ class Listing:
         self.codes = array("i")
         #: Each row's start and end in turn, if the list has such columns.
         self.times = array("d")
+        #: Each row's group, and its cells of the target columns, if the list has such columns.
+        self.groups: list[str] = []
+        self.targets: list[list[str]] = []
         #: Whether `run jump` may be two labels.
         self.blanks_part_labels = False
         #: The rows whose video does not exist.
@@ -87,7 +91,15 @@ class Listing:
         for row in rows:
             part.add(self.names[row], labels[self.codes[row]], self._lines[row], row not in missing)
             part.times.extend(self.times[2 * row : 2 * row + 2])
+            part.groups += self.groups[row : row + 1]
+            part.targets += self.targets[row : row + 1]
         return part
+
+    def group(self, row: int, grouping: Grouping) -> tuple[str, str]:
+        """As `Grouping`, which a pattern puts before the list's own column."""
+        if self.groups and not grouping.pattern:
+            return self.groups[row], DECLARED_BY_COLUMN
+        return grouping._replace(in_class_folders=self.from_folders)(self.names[row])
 
     def at(self, row: int) -> str:
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source

@@ -9,10 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in, classes_of, numbers_as_names
+from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, DECLARED_BY_PATTERN
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
+from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, some_of, without_secrets
 
@@ -26,7 +29,8 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
     """
     layout = Layout(cfg)
     listing = layout.require(split)
-    classes = _find_classes(cfg, layout, listing) if labelled else None
+    targets = read_targets(listing) if labelled and is_regression(cfg) and listing.names else None
+    classes = _find_classes(cfg, layout, listing) if labelled and not is_regression(cfg) else None
     labels = classes.label_rows(listing) if classes else np.full(len(listing.names), -1)
     if any(problems := _problems(cfg, listing, labelled)):
         # Report on the other lists too, so that one round of corrections is enough.
@@ -55,7 +59,50 @@ def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
     kept[listing.missing] = False
     names = list(itertools.compress(listing.names, kept))
     spans = None if (times := listing.spans) is None else times[kept]
-    return Catalog(names, labels[kept], classes.names if classes else [], listing.root, spans=spans)
+    has_groups = listing.groups and not layout.grouping.pattern
+    catalog = Catalog(
+        names,
+        labels[kept],
+        classes.names if classes else target_names(cfg) if targets is not None else [],
+        listing.root,
+        spans=spans,
+        groups=list(itertools.compress(listing.groups, kept)) if has_groups else None,
+        targets=None if targets is None else targets[kept],
+    )
+    catalog.grouping = layout.grouping._replace(in_class_folders=listing.from_folders)
+    if cfg.DATA.GROUP_COLUMN not in ("", "group") and not listing.groups:
+        raise UserError(
+            f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."
+        )
+    if split != "train":
+        catalog.kept_apart = _check_groups(cfg, layout, split)
+    return catalog
+
+
+def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
+    """Refuse a declared group that lies in two splits. Return the kind of group that none does."""
+
+    def groups(listing: Listing) -> dict[str, str]:
+        found = (listing.group(row, layout.grouping) for row in range(len(listing.names)))
+        return {group: kind for group, kind in found if kind != "videos"}
+
+    own, kept_apart = layout.require(split), "videos"
+    ours = groups(own)
+    for name in ("val", "train")[split == "val" :] if ours else ():
+        other = None
+        with contextlib.suppress(UserError):  # A test needs no other list.
+            other = layout.find(name)
+        if not other or other.names == own.names:
+            continue
+        kinds = " and ".join(sorted(set(ours.values())))
+        if not (shared := sorted(ours.keys() & groups(other).keys())):
+            kept_apart = kinds if name == "train" and other.names else kept_apart
+            continue
+        what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."
+        if kinds in (DECLARED_BY_COLUMN, DECLARED_BY_PATTERN) and not cfg.DATA.ALLOW_OVERLAP:
+            raise UserError(f"{what} Give each one split, or set DATA.ALLOW_OVERLAP True.")
+        logger.warning(without_secrets(f"{what} These splits were given, and so are kept."))
+    return kept_apart
 
 
 def named_classes(cfg: CfgNode, layout: Layout, listing: Listing, count: int) -> Classes | None:

@@ -4,29 +4,23 @@ import hashlib
 import json
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide, joined
 from slowvid.datasets.catalog.folders import class_of
+from slowvid.datasets.catalog.groups import Grouping, video_key
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.identity.content import identify, identify_many, telling_digests
+from slowvid.datasets.identity.content import identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import atomic_write, is_local, pathmgr, read_text
+from slowvid.utils.files import atomic_write, pathmgr, read_text
 
 logger = logging.getLogger(__name__)
 
-SPLITS = ("train", "val", "test")
 FORMAT_VERSION = 1
 _PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
-
-
-class SplitRule(NamedTuple):
-    val_fraction: float
-    test_fraction: float
-    seed: int
 
 
 class SavedSplit(NamedTuple):
@@ -35,28 +29,6 @@ class SavedSplit(NamedTuple):
     #: The folder or list that was divided, and how. A file need not say.
     root: str
     rule: SplitRule | None
-
-
-def divide(
-    names: Sequence[str], rule: SplitRule, class_of: Callable[[str], str] = class_of
-) -> dict[str, list[str]]:
-    """Divide each class by the fractions, in a way that depends on names and seed alone."""
-
-    def rank(name: str) -> bytes:
-        # Without the extension, so that a re-encoded copy is divided as its original is.
-        return hashlib.sha256(os.fsencode(f"{rule.seed}/{os.path.splitext(name)[0]}")).digest()
-
-    classes = defaultdict(list)
-    for name in sorted(names, key=rank):
-        classes[class_of(name)].append(name)
-    split_of = {}
-    for videos in classes.values():
-        size = len(videos)
-        for split, fraction in (("val", rule.val_fraction), ("test", rule.test_fraction)):
-            wanted = max(1, round(size * fraction)) if fraction else 0
-            for _ in range(min(wanted, len(videos) - 1)):
-                split_of[videos.pop()] = split
-    return {split: [n for n in names if split_of.get(n, "train") == split] for split in SPLITS}
 
 
 class Divider(NamedTuple):
@@ -70,9 +42,16 @@ class Divider(NamedTuple):
     output_dir: str
     earlier_run: str = ""
     training: bool = True
+    grouping: Grouping = Grouping()
+    #: False for labels that are measurements.
+    by_class: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
-        splits, warnings = self._assign(root, root, names, class_of)
+        group = self.grouping._replace(in_class_folders=True)
+        links = ((name, group(name)[0]) for name in names)
+        splits, warnings = self._assign(
+            root, root, names, class_of if self.by_class else _no_class, links
+        )
         present = set(names)
         advice = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
         listings = {split: Listing(root, root, True, advice) for split in SPLITS}
@@ -84,7 +63,7 @@ class Divider(NamedTuple):
 
     def split_list(self, whole: Listing) -> dict[str, Listing]:
         """Rows of one video stay together. Return nothing for a test that has no split to keep."""
-        source, videos = without_secrets(whole.source), list(map(_video_key, whole.names))
+        source, videos = without_secrets(whole.source), list(map(video_key, whole.names))
         labels, classes = list(whole.label_codes), dict[str, str]()
         for video, code in zip(videos, whole.codes, strict=True):
             # Videos with spans of several classes are divided as one class.
@@ -93,7 +72,11 @@ class Divider(NamedTuple):
         names = list(classes)
         if not self.training and not any(self._saved(source, names)):
             return {}  # The weights may have been trained on all its rows.
-        splits, warnings = self._assign(source, whole.root, names, classes.__getitem__)
+        links = zip(
+            videos, (whole.group(row, self.grouping)[0] for row in range(len(videos))), strict=True
+        )
+        stratum = classes.__getitem__ if self.by_class else _no_class
+        splits, warnings = self._assign(source, whole.root, names, stratum, links)
         listings = {}
         for split in SPLITS:
             members = set(splits[split])
@@ -105,9 +88,17 @@ class Divider(NamedTuple):
         return [_find(run, root, names, self.rule) for run in (self.output_dir, self.earlier_run)]
 
     def _assign(
-        self, root: str, folder: str, names: Sequence[str], class_of: Callable[[str], str]
+        self,
+        root: str,
+        folder: str,
+        names: Sequence[str],
+        class_of: Callable[[str], str],
+        links: Iterable[tuple[str, str]],
     ) -> tuple[dict[str, list[str]], list[str]]:
-        """Return the names, which start at `folder`, in each split, and warnings."""
+        """Return the names, which start at `folder`, in each split, and warnings.
+
+        `links` pairs names with their groups.
+        """
         rule, training = self.rule, self.training
         own, earlier = self._saved(root, names)
         if own and training and own.rule not in (None, rule):
@@ -124,7 +115,7 @@ class Divider(NamedTuple):
         splits = saved.splits if saved else {split: [] for split in SPLITS}
         if not own:
             if training or not saved:
-                splits = _extended(splits, folder, names, rule, class_of)
+                splits = _extended(splits, folder, names, rule, class_of, links)
             path = _save(split_path(self.output_dir, root, rule), root, rule, splits)
         if not (added := sorted(set(names).difference(*splits.values()))):
             return splits, []
@@ -195,9 +186,8 @@ def _folder_of(root: str) -> str:
     return os.path.dirname(root) if os.path.isfile(root) else root
 
 
-def _video_key(name: str) -> str:
-    """Return one spelling for a video. A URL's may not hold its token, which also expires."""
-    return os.path.normpath(name) if is_local(name) else f"url {identify([name])[0]}"
+def _no_class(name: str) -> str:
+    return ""
 
 
 def _extended(
@@ -206,22 +196,22 @@ def _extended(
     names: Sequence[str],
     rule: SplitRule,
     class_of: Callable[[str], str],
+    links: Iterable[tuple[str, str]],
 ) -> dict[str, list[str]]:
-    """Leave each of the videos in the split that it is in, and divide the others.
+    """Leave each video in its split. The others follow their group, or are divided."""
+    copies = copy_links(names, [os.path.join(folder, name) for name in names])
+    groups = joined(names, [*links, *copies])
+    split_of = {name: split for split in SPLITS for name in splits[split]}
+    homes = {groups[n]: s for s in reversed(SPLITS) for n in splits[s] if n in groups}
+    added = divide([name for name in names if groups[name] not in homes], rule, class_of, groups)
+    homes |= {groups[name]: split for split in SPLITS for name in added[split]}
+    return {s: [n for n in names if split_of.get(n, homes[groups[n]]) == s] for s in SPLITS}
 
-    A copy goes where its twin is, or else both go to the first split that has either.
-    """
-    placed = {name for split in SPLITS for name in splits[split]}
-    added = divide([name for name in names if name not in placed], rule, class_of)
-    split_of = {name: split for split in SPLITS for name in splits[split] + added[split]}
-    identities = identify_many(lambda n: [os.path.join(folder, names[n])], range(len(names)))
-    digests = dict(zip(names, telling_digests(identities).tolist(), strict=True))
-    homes: dict[int, str] = {}
-    for name in sorted(names, key=lambda it: (it not in placed, SPLITS.index(split_of[it]))):
-        home = homes.setdefault(digests[name], split_of[name])
-        if digests[name] and name not in placed:
-            split_of[name] = home
-    return {split: [name for name in names if split_of[name] == split] for split in SPLITS}
+
+def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
+    """Pair each name with a key that the copies of its file share."""
+    digests = telling_digests(identify_many(lambda n: [paths[n]], range(len(paths)))).tolist()
+    return [(name, digest) for name, digest in zip(names, digests, strict=True) if digest]
 
 
 def _save(path: str, root: str, rule: SplitRule, splits: dict[str, list[str]]) -> str:

@@ -87,6 +87,10 @@ def read_columns(
         yield number, cells
 
 
+def column_name(cell: str) -> str:
+    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
 def number(cell: str) -> float:
     """Read a decimal point or comma. Raises `ValueError`."""
     return float(cell.replace(",", "."))
@@ -96,7 +100,7 @@ def _as_header(
     line: int, text: str, separator: str, columns: Mapping[str, Sequence[str]]
 ) -> Header | None:
     cells = split_cells(text.removeprefix("#"), separator)
-    names = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells]
+    names = list(map(column_name, cells))
     places = {}
     for column, patterns in columns.items():
         matches = (n for p in patterns for n, name in enumerate(names) if re.fullmatch(p, name))

@@ -11,26 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.layout import Layout
-from slowvid.datasets.catalog.lists.cells import TO_THE_END
-from slowvid.datasets.catalog.splitting import SPLITS
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.upkeep.encoder import Encoder
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
+from slowvid.datasets.upkeep.lists import Row, write_list
 from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.datasets.upkeep.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import FORMULA_STARTS, atomic_write, is_local, require_writable, write_csv
+from slowvid.utils.files import atomic_write, is_local, require_writable
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
 # Keys that would lead a run back to the original lists or videos, and their neutral values.
-_ORIGINAL_DATA_KEYS = {
+ORIGINAL_DATA_KEYS = {
     **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
     "PATH_LABEL_SEPARATOR": " ",
     "LABELS_FROM_FOLDERS": False,
+    "GROUP_COLUMN": "group",
+    "GROUP_PATTERN": "",
 }
 
 
@@ -75,7 +77,7 @@ def prepare_dataset(
         failed += [(path, cause) for (path, _), cause in outside.items()]
         _write_lists(folder, datasets, names, copies, outside)
     overrides = ["DATA.PATH_TO_DATA_DIR", folder]
-    for key, neutral in _ORIGINAL_DATA_KEYS.items():
+    for key, neutral in ORIGINAL_DATA_KEYS.items():
         overrides += [f"DATA.{key}", str(neutral)] if cfg.DATA[key] != neutral else []
     return Outcome(encoded, reused, sorted(failed), overrides)
 
@@ -175,27 +177,18 @@ def _write_lists(
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(folder, name))
     # With all the names on file, a class keeps its number even if none of its videos is left.
-    if names:
+    if names and all(it.catalog.targets is None for it in datasets.values()):
         with atomic_write(os.path.join(folder, _CLASS_FILE), "w") as file:
             file.writelines(f"{number} {name}\n" for number, name in enumerate(names))
-    cells = [*(_label_cell(label, names) for label in range(len(names))), ""]
+    # A copy's name tells no group. In a column, groups that lie in two splits would be refused.
+    kinds = {it.kept_apart for split, it in datasets.items() if split != "train"}
+    has_groups = "videos" not in kinds and any(
+        it.group(n) != it.name(n) for it in datasets.values() for n in range(len(it))
+    )
     for split, dataset in reversed(list(datasets.items())):
-        spans = [dataset.catalog.span(index) for index in range(len(dataset))]
-        has_spans, rows = any(spans), []
-        for index, (path, span) in enumerate(zip(paths_of(dataset), spans, strict=True)):
-            if path in copies and (path, span) not in left_out:
-                label = [cells[dataset.catalog.label(index)]] if names else []
-                times = (span[0], span[1] or TO_THE_END) if span else ("", "") * has_spans
-                rows.append([copies[path], *label, *times])
-        header = ["path", *["label"] * bool(names), *["start", "end"] * has_spans]
-        write_csv(os.path.join(folder, f"{split}.csv"), header, rows)
-
-
-def _label_cell(label: int, names: Sequence[str]) -> str:
-    """Return the class's name, or its number if a spreadsheet would run the name as a formula."""
-    if not names[label].startswith(FORMULA_STARTS):
-        return names[label]
-    cell = str(label)
-    while cell in names:  # As a name, it would mean another class.
-        cell = f"0{cell}"
-    return cell
+        rows = [
+            Row(copies[path], dataset.catalog, index, dataset.group(index) if has_groups else None)
+            for index, path in enumerate(paths_of(dataset))
+            if path in copies and (path, dataset.catalog.span(index)) not in left_out
+        ]
+        write_list(os.path.join(folder, f"{split}.csv"), rows, names)

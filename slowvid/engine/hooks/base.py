@@ -60,6 +60,14 @@ class Run:
     step: int = 0  # Optimizer steps taken.
     samples_seen: int = 0
     epoch: int = 0  # Of the last step, from 1.
+    is_ending: bool = False
+
+    def end_training(self) -> None:
+        """Have training end, saved and validated, and the test follow. Any rank may call this.
+
+        It ends at once after a validation, and otherwise with the next step or the one after.
+        """
+        self.is_ending = True
 
     def emit(self, kind: str, fields: Mapping[str, Any]) -> Record:
         """Send a record to the console, metrics.jsonl, TensorBoard and users' hooks."""
@@ -70,9 +78,11 @@ class Run:
         return record
 
     def state_dict(self) -> dict[str, Any]:
-        return {"hooks": {type(hook).__name__: hook.state_dict() for hook in self.hooks}}
+        hooks = {type(hook).__name__: hook.state_dict() for hook in self.hooks}
+        return {"hooks": hooks, "is_ending": self.is_ending}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.is_ending = state.get("is_ending", False)
         for hook in self.hooks:
             if type(hook).__name__ in state["hooks"]:
                 hook.load_state_dict(state["hooks"][type(hook).__name__])

@@ -22,6 +22,7 @@ from slowvid.engine.job.overlap import with_split_of
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
 from slowvid.engine.job.test import test, weights_to_test
+from slowvid.engine.job.thresholds import store_thresholds
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
 from slowvid.models.spec import with_model_input
@@ -29,13 +30,15 @@ from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file
 from slowvid.utils.signals import Stopped, StopRequest
+from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
 
 
-def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
+def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str, Record]:
     """Train and test in this process: alone, or as the rank that torchrun's variables name.
 
+    Return the records of the run's weights, under "val" and "test", or "NAME val" for a named set.
     `notices` are lines from before logging began. Raises `UserError` or `Stopped`.
     """
     is_master = os.environ.get("RANK", "0") == "0"
@@ -56,6 +59,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> None:
         precision = configure_device(cfg, device)
         work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
         work(cfg, precision, stop)
+        return du.on_master(lambda: output.final_records(cfg))
 
 
 @contextlib.contextmanager
@@ -87,10 +91,13 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
         train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
         run.nets = {}
         gc.collect()  # Frees the trainer's GPU memory for the test.
+        if cfg.TRAIN.THRESHOLD_BY:
+            store_thresholds(cfg, run, validation_sets[0], _for_testing(cfg, precision))
         if cfg.TEST.ENABLE:
             tested = weights_to_test(cfg)
-            if cfg.TEST.CHECKPOINT_FILE_PATH:  # They may be any run's.
-                facts = tested.weights.facts
+            facts = tested.weights.facts
+            # They may be any run's, or hold more than the config.
+            if cfg.TEST.CHECKPOINT_FILE_PATH or facts.values.get("MODEL.THRESHOLDS"):
                 cfg = facts.for_scoring(facts.with_backbone(cfg))
                 cfg, test_sets = _evaluations(cfg, "test", precision)
             test(cfg, run, test_sets, tested)
@@ -115,12 +122,14 @@ def _run_with_hooks(cfg: CfgNode, stop: StopRequest) -> Iterator[Run]:
         yield run
 
 
+def _for_testing(cfg: CfgNode, precision: Precision) -> Precision:
+    return dataclasses.replace(precision, dtype=number_format(cfg, "TEST", precision.device))
+
+
 def _evaluations(
     cfg: CfgNode, split: str, precision: Precision
 ) -> tuple[CfgNode, list[Evaluation]]:
-    if split == "test":
-        dtype = number_format(cfg, "TEST", precision.device)
-        precision = dataclasses.replace(precision, dtype=dtype)
+    precision = _for_testing(cfg, precision) if split == "test" else precision
     cfg, datasets = build_sets(cfg, split)
     check_same_lists(split, datasets)
     return cfg, [

@@ -6,7 +6,8 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE
+from slowvid.checkpoint.files import read_checkpoint
+from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE, fold_folder
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import stored_text
@@ -27,6 +28,8 @@ _TEST_FILES = ("test_predictions", TEST_CONFIG_FILE, "report.html", "detections"
 
 def claim(folder: str) -> contextlib.AbstractContextManager[None]:
     """Make the folder, and return its lock."""
+    if pathmgr.isdir(os.path.join(fold_folder(folder, 1), "lists")):
+        raise UserError(f"OUTPUT_DIR {folder} holds a cross-validation. Choose another.")
     try:
         pathmgr.mkdirs(folder)
     except OSError as error:
@@ -86,6 +89,23 @@ def make_room_for_test(cfg: CfgNode, sets: Mapping[str, tuple[str, int]]) -> Non
         save_config(cfg)
     elif pathmgr.isfile(outdated := os.path.join(folder, TEST_CONFIG_FILE)):
         pathmgr.rm(outdated)
+
+
+def final_records(cfg: CfgNode) -> dict[str, Record]:
+    """Return each set's last test, and its validation of the best weights or else the last."""
+    path, best = (
+        os.path.join(cfg.OUTPUT_DIR, METRICS_FILE),
+        CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).best_path,
+    )
+    has_best = cfg.TRAIN.ENABLE and cfg.TRAIN.BEST_METRIC and pathmgr.isfile(best)
+    step = read_checkpoint(best)["step"] if has_best else None
+    kinds = {"val_epoch": "val" * cfg.TRAIN.ENABLE, "test_final": "test" * cfg.TEST.ENABLE}
+    found = {}
+    for record in map(read_record, read_text(path).splitlines() if pathmgr.isfile(path) else ()):
+        split = kinds.get(record.get("_type", ""))
+        if split == "test" or (split and step in (None, record["step"])):
+            found[f"{record.get('set', '')} {split}".strip()] = record
+    return found
 
 
 def _move_aside(paths: Sequence[str], folder: str, stem: str) -> str:

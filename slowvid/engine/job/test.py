@@ -16,9 +16,9 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, trained_on
-from slowvid.engine.log_records import evaluation_fields, result_summary
+from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
 from slowvid.engine.loops import eval_epoch
-from slowvid.tasks import build_task
+from slowvid.tasks import Nets, build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of, without_secrets
@@ -69,15 +69,7 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
     refuse_overlap(test_sets, known, f"{facts.title} was trained on")
     if not (known.size or is_used_as_published(cfg) or all(t.allows_overlap for t in test_sets)):
         refuse_overlap(test_sets, listed_for_training(cfg), "the training list holds too")
-    task = build_task(watched(cfg))
-    nets = task.build_nets()
-    facts.require_same(cfg, shaping_keys(task, nets))
-    name = next(iter(nets))
-    load_trained_weights(nets[name], tested.weights, cfg.MODEL.CLASS_NAMES)
-    for evaluation in test_sets:
-        evaluation.dataset.prepare(evaluation.precision.device, run.stop)
-    run.nets = {name: test_sets[0].precision.place(nets[name])}
-    del nets
+    run.nets = load_tested(cfg, run, tested, test_sets)
     if tested.place:
         run.step, run.samples_seen, run.epoch = tested.place
     sets = {it.name: (it.digest(), len(it.items)) for it in test_sets}
@@ -91,6 +83,18 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
             f"{some_of(skipped)}. Repair or unlist them, or set TEST.ALLOW_SKIPPED True."
         )
+
+
+def load_tested(cfg: CfgNode, run: Run, tested: Tested, sets: Sequence[Evaluation]) -> Nets:
+    """Return the main network on its device, once the sets are ready for it. A collective."""
+    task = build_task(watched(cfg))
+    nets = task.build_nets()
+    tested.weights.facts.require_same(cfg, shaping_keys(task, nets))
+    name = next(iter(nets))
+    load_trained_weights(nets[name], tested.weights, cfg.MODEL.CLASS_NAMES)
+    for evaluation in sets:
+        evaluation.dataset.prepare(evaluation.precision.device, run.stop)
+    return {name: sets[0].precision.place(nets[name])}
 
 
 def _refuse_two_candidates(cfg: CfgNode, own: Weights) -> None:
@@ -114,6 +118,6 @@ def _test_set(run: Run, evaluation: Evaluation, path: str, classes: Sequence[str
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     logger.info(
         f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{of_set}: "
-        f"{result_summary(fields, classes)}. Predictions are in {table}."
+        f"{result_summary(fields, classes)}.{interval_note(fields)} Predictions are in {table}."
     )
     return sorted(total.unreadable)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from slowvid.checkpoint.comparison import check_effect
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.watching import watched
@@ -68,14 +69,16 @@ def train(
         logger.info(f"Resuming from {start.resumed[0]}, after step {step}.")
     before = start.facts.values if start.resumed and start.facts else {}
     _check_best_metric(trainer, has_worked=before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
-    if start.resumed:
+    is_resumed = bool(start.resumed)
+    if is_resumed:
         start.resumed = None  # Frees its memory.
         drop_outdated_best(cfg, trainer, step)
     else:
         du.on_master(lambda: output.set_earlier_run_aside(cfg, trainer.resume_points.store))
-    du.on_master(lambda: output.save_config(cfg))
     _log_plan(cfg, feed)
-    trainer.train(step, end)
+    trainer.train(step, end, lambda: du.on_master(lambda: output.save_config(cfg)))
+    if is_resumed and start.facts and run.step == step < feed.plan.num_steps:  # It had ended early.
+        check_effect(start.facts.path, before, cfg, is_finished=True)
 
 
 def _build_trainer(
@@ -89,7 +92,7 @@ def _build_trainer(
     keys, meter = cfg.TRAIN, Meter(build_metrics(stepper.task, cfg, "train"))
     log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
     log = TrainLog(run, meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
-    best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets)
+    best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets, keys.PATIENCE)
     store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, keys.KEEP_LAST)
     notes = {"data": feed.description, **provenance.state_dict()}
     points = ResumePoints(store, run, stepper, meter, [best], provenance.facts(), notes)

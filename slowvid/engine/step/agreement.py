@@ -15,6 +15,7 @@ from slowvid.utils.errors import UserError
 class Verdict(NamedTuple):
     signal: int = 0
     save: bool = False
+    end: bool = False
 
 
 class _Ballot(NamedTuple):
@@ -33,14 +34,20 @@ class Agreement:
         self._pending: deque[_Ballot] = deque()
 
     def vote(
-        self, clock: Clock, scalars: Sequence[Mapping[str, Tensor]], signal: int, save: bool
+        self,
+        clock: Clock,
+        scalars: Sequence[Mapping[str, Tensor]],
+        signal: int,
+        save: bool,
+        end: bool = False,
     ) -> Verdict:
         """Raises `UserError` on every rank if one of them had a non-finite scalar."""
         names = [name for part in scalars for name in part]
         values = [value.detach().float().reshape(()) for part in scalars for value in part.values()]
-        votes = torch.zeros(4, dtype=torch.int64, device=self._device)
+        votes = torch.zeros(5, dtype=torch.int64, device=self._device)
         votes[0].fill_(signal)
         votes[1].fill_(save)
+        votes[4].fill_(end)
         if values:
             is_bad = ~torch.stack(values).to(self._device).isfinite()
             votes[2].copy_(is_bad.any() * (du.get_rank() + 1))
@@ -61,11 +68,11 @@ class Agreement:
         votes, arrived, clock, names = self._pending.popleft()
         if arrived:
             arrived.synchronize()
-        signal, save, bad_rank, bad_name = votes.tolist()
+        signal, save, bad_rank, bad_name, end = votes.tolist()
         if bad_rank:
             raise UserError(
                 f"{names[bad_name]} is not finite at step {clock.step + 1} (epoch "
                 f"{clock.epoch + 1}, iteration {clock.step_in_epoch + 1}) on rank {bad_rank - 1}. "
                 "Lower SOLVER.BASE_LR, warm up for longer, or set SOLVER.CLIP_GRAD_L2NORM."
             )
-        return Verdict(signal, bool(save))
+        return Verdict(signal, bool(save), bool(end))

@@ -1,6 +1,5 @@
 """A data set of the features that a frozen backbone gives a set of videos."""
 
-import copy
 import functools
 import logging
 import sys
@@ -52,11 +51,8 @@ class CachedFeatures(DatasetWrapper):
                 f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
                 "a `label(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
             )
-        videos = copy.copy(videos)
-        videos.split, videos.pipeline = "test", videos.build_pipeline(cfg, "test")
-        videos.can_defer = False
-        super().__init__(videos)
-        self.cfg, self.split, self.views = cfg, split, videos.pipeline.views.count
+        super().__init__(videos.viewed_as_in_test(cfg))
+        self.cfg, self.split, self.views = cfg, split, self.videos.views
         #: Why a video has no features, by name.
         self.unreadable: dict[str, str] = {}
 

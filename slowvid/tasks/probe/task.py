@@ -21,6 +21,7 @@ from slowvid.tasks.clips import combine_scores
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS
 from slowvid.tasks.probe.features import WITHOUT_CACHE, CachedFeatures
+from slowvid.tasks.regression import Regression
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError
@@ -82,6 +83,7 @@ class Probe(Classification):
         return True
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        super().before_first_step(nets, training_sets)
         samples = []
         for dataset in training_sets.values():
             spread = np.linspace(0, len(dataset) - 1, _MOST_VIDEOS_AT_ONCE).astype(int)
@@ -95,11 +97,12 @@ class Probe(Classification):
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         logits = nets["heads"](batch["features"]).float()
-        losses = torch.stack([self.loss_of_logits(it, batch["label"]) for it in logits])
+        losses = torch.stack(
+            [self.loss_of_logits(it, batch["label"], nets["heads"]) for it in logits]
+        )
         step.backward(losses.sum(), "heads")
         chosen = next(nets["heads"].buffers()).view(1)
-        logits = logits.detach()[chosen][0]
-        scores = logits.sigmoid() if isinstance(self, MultiLabel) else logits.softmax(-1)
+        scores = self.scores_of_logits(logits.detach()[chosen][0])
         return Output({"loss": losses[chosen][0]}, {"scores": scores.mean(1)})
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
@@ -113,7 +116,7 @@ class Probe(Classification):
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         model: Any = nets["model"]
         scores = combine_scores(_of_views(model.head, batch["features"]).float(), self.cfg)
-        return Output({"loss": self.loss_of_scores(scores, batch["label"])}, {"scores": scores})
+        return self.judged(scores, batch["label"], model.head, {})
 
     def _choose(self, candidates: Candidates) -> None:
         dataset, device = self._validation_set, candidates.chosen.device
@@ -124,7 +127,9 @@ class Probe(Classification):
             if samples := _readable(dataset, mine[start : start + _MOST_VIDEOS_AT_ONCE]):
                 batch = {name: it.to(device) for name, it in dataset.collate(samples).items()}
                 for number, views in enumerate(candidates(batch["features"])):
-                    loss = self.loss_of_scores(combine_scores(views, self.cfg), batch["label"])
+                    loss = self.loss_of_scores(
+                        combine_scores(views, self.cfg), batch["label"], candidates
+                    )
                     losses[number] += loss * len(samples)
         best = int(du.all_reduce([losses], op="sum")[0].argmin())
         candidates.chosen.fill_(best)
@@ -145,6 +150,11 @@ class Probe(Classification):
 @TASK_REGISTRY.register()
 class MultiLabelProbe(Probe, MultiLabel):
     recipe_keys = ("MODEL.LOSS_FUNC",)
+
+
+@TASK_REGISTRY.register()
+class RegressionProbe(Probe, Regression):
+    recipe_keys = ()
 
 
 def _of_views(head: nn.Module, features: Tensor) -> Tensor:

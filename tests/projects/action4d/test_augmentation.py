@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+
 from slowvid.projects.action4d.data import figures
 from slowvid.projects.action4d.data.augmentation import (
     Augmentation,
@@ -8,7 +9,6 @@ from slowvid.projects.action4d.data.augmentation import (
     rotate,
     shift_down,
 )
-
 from tests.projects.action4d.support import volumes
 
 

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from slowvid.config import CfgNode, with_keys
+from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.demo.files import generate_once, write_h264
 from slowvid.datasets.catalog import Catalog, load_catalog
@@ -32,33 +33,38 @@ class MovingDigits(VideoDataset):
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         demo = cfg.MOVING_DIGITS
         counts = {"train": demo.NUM_TRAIN, "val": demo.NUM_VAL, "test": demo.NUM_TEST}
-        name = "_".join(map(str, ["moving_digits", demo.NUM_CLASSES, *counts.values()]))
-        write = functools.partial(write_videos, counts=counts, num_classes=demo.NUM_CLASSES)
+        classes = 0 if is_regression(cfg) else demo.NUM_CLASSES
+        name = "_".join(map(str, ["moving_digits", classes, *counts.values()]))
+        write = functools.partial(write_videos, counts=counts, num_classes=classes)
         folder = generate_once(cfg, name, write)
         return load_catalog(with_keys(cfg, {"DATA.PATH_TO_DATA_DIR": folder}), split)
 
 
 def write_videos(folder: str, counts: Mapping[str, int], num_classes: int) -> None:
+    """Without classes, a video's label is its speed to the right, in pixels a frame."""
     from sklearn.datasets import load_digits, load_sample_images
 
     digits = load_digits().images / 16
     photographs = [picture[::3, ::3] for picture in load_sample_images().images]
     classes = list(SPEEDS)[:num_classes]
-    with open(os.path.join(folder, "classes.txt"), "w") as file:
-        file.writelines(f"{name}\n" for name in classes)
+    if classes:
+        with open(os.path.join(folder, "classes.txt"), "w") as file:
+            file.writelines(f"{name}\n" for name in classes)
     for split_number, (split, count) in enumerate(counts.items()):
         os.makedirs(os.path.join(folder, split))
         with open(os.path.join(folder, f"{split}.csv"), "w") as listing:
             for number in range(count):
                 rng = np.random.default_rng([split_number, number])
-                name, label = f"{split}/{number:04d}.mp4", number % num_classes
-                frames = _draw(rng, digits, photographs, SPEEDS[classes[label]])
+                name = f"{split}/{number:04d}.mp4"
+                label = number % num_classes if classes else round(rng.uniform(-4, 4), 2)
+                speed = SPEEDS[classes[int(label)]] * (SIZE // POSITIONS) if classes else label
+                frames = _draw(rng, digits, photographs, speed)
                 write_h264(os.path.join(folder, name), frames)
                 listing.write(f"{name} {label}\n")
 
 
 def _draw(
-    rng: np.random.Generator, digits: np.ndarray, photographs: list[np.ndarray], speed: int
+    rng: np.random.Generator, digits: np.ndarray, photographs: list[np.ndarray], speed: float
 ) -> np.ndarray:
     photograph = photographs[rng.integers(len(photographs))]
     top, left = (rng.integers(side - SIZE) for side in photograph.shape[:2])
@@ -69,6 +75,6 @@ def _draw(
         strip = np.pad(digit, [(0, 0), (0, SIZE - _DIGIT_SIZE)])
         ink[row : row + _DIGIT_SIZE, :, 0] = np.roll(strip, rng.integers(SIZE), axis=1)
     colour = rng.uniform(180, 255, 3)
-    shifts = np.arange(NUM_FRAMES) * speed * (SIZE // POSITIONS)
+    shifts = np.round(np.arange(NUM_FRAMES) * speed).astype(int)
     masks = np.stack([np.roll(ink, shift, axis=1) for shift in shifts])
     return (background + masks * (colour - background)).round().astype(np.uint8)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
-from slowvid.datasets.catalog.listing import NOT_READ, Listing
+from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.catalog.lists.cells import (
     WHOLE,
     BadRow,
@@ -24,8 +24,9 @@ from slowvid.datasets.catalog.lists.rows import (
     cell_at,
     label_after_path,
 )
-from slowvid.datasets.tables.columns import Header
+from slowvid.datasets.tables.columns import Header, column_name
 from slowvid.datasets.tables.table import SEPARATORS, JsonLines, Table, split_cells, whole_number
+from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 
 MISSING = (
@@ -34,6 +35,7 @@ MISSING = (
 )
 _ROWS_TO_CHOOSE_ROOT = 200
 _URL = "Set DATA.ALLOW_URLS True to read videos from URLs."
+_GROUP = "Give each row one. If the column means something else, set DATA.GROUP_COLUMN ''."
 _SPLIT = "Write train, val or test there. If the column means something else, rename it."
 
 
@@ -41,7 +43,13 @@ class VideoList:
     """With `folders_are_splits`, a row's folder stands in for a column `split`, if it can."""
 
     def __init__(
-        self, path: str, separator: str, allow_urls: bool, folders_are_splits: bool = False
+        self,
+        path: str,
+        separator: str,
+        allow_urls: bool,
+        folders_are_splits: bool = False,
+        group_column: str = "",
+        target_columns: Sequence[str] = (),
     ) -> None:
         self.path, self._allow_urls, self._folders_are_splits = path, allow_urls, folders_are_splits
         self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
@@ -51,6 +59,19 @@ class VideoList:
         else:
             self._table = Table(path, VIDEO_EXTENSION)
         self.header = list_header(self._table, self._separators)
+        self._targets = [f"target {name}" for name in target_columns]
+        for key, name in zip(self._targets, target_columns, strict=True):
+            self._add_column(key, name, "DATA.TARGET_COLUMNS")
+        if group_column:
+            self._add_column("group", group_column, "DATA.GROUP_COLUMN" * (group_column != "group"))
+
+    def _add_column(self, key: str, name: str, required_by: str) -> None:
+        names = self.header.names if self.header else []
+        if self.header and (spelling := column_name(name)) in names:
+            self.header.places[key] = names.index(spelling)
+        elif required_by:
+            has = f"Its columns are {', '.join(names)}" if names else "Give it a header"
+            raise UserError(f"{required_by}: {self.path} has no column {name}. {has}.")
 
     @functools.cached_property
     def splits(self) -> set[str]:
@@ -77,7 +98,7 @@ class VideoList:
             if not (self._allow_urls or is_local(name)):
                 listing.row_problems.add(at(line), f"{name} is a URL", _URL)
                 continue
-            span = WHOLE
+            span, cells = WHOLE, {}
             try:
                 if header:
                     cells = reader.named_cells(text, rest)
@@ -99,6 +120,12 @@ class VideoList:
                 listing.add(name, label, line, exists)
                 if has_spans:
                     listing.times.extend(span)
+                if header and "group" in header.places:
+                    listing.groups.append(tidy(cells.get("group", "")))
+                    if cells and not listing.groups[-1]:
+                        listing.row_problems.add(at(line), "the row has no group", _GROUP)
+                if self._targets:
+                    listing.targets.append([cells.get(key, "") for key in self._targets])
             else:
                 what = f"{text.strip()!r} is neither a video that exists nor a known header"
                 listing.row_problems.add(at(line), what, reader.form)

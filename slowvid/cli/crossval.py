@@ -1,0 +1,77 @@
+"""Train a model for each fold, and score every video with the one that did not see it."""
+
+import os
+from collections.abc import Sequence
+
+from slowvid.cli import run
+from slowvid.cli.arguments import config_parser, parse, positive
+from slowvid.cli.printing import say
+from slowvid.config import CfgNode, with_classes
+from slowvid.utils.errors import UserError
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = config_parser("crossval", __doc__)
+    parser.add_argument("--folds", type=positive, default=5, metavar="K", help="default: 5")
+    parser.add_argument("--final", action="store_true", help="then fit one model on all the videos")
+    args = parse(parser, argv)
+    if args.folds < 2:
+        parser.error("--folds must be at least 2")
+
+    from slowvid.checkpoint.run_files import fold_folder
+    from slowvid.datasets.catalog.division import SplitRule
+    from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
+    from slowvid.engine.crossval.pooling import pool
+    from slowvid.engine.log_records import interval_note, result_summary
+    from slowvid.models.spec import with_model_input
+
+    cfg = run.load(args.cfg, args.overrides, {})
+    _refuse_what_cannot_work(cfg)
+    videos, data = all_videos(cfg), cfg.DATA
+    rule = SplitRule(data.VAL_FRACTION * bool(cfg.TRAIN.EVAL_PERIOD), 0, data.SPLIT_SEED)
+    folds = test_folds(videos.rows, args.folds, data.SPLIT_SEED)
+    folders = [fold_folder(cfg.OUTPUT_DIR, number) for number in range(1, args.folds + 1)]
+    runs = [write_fold(it, videos, own, rule) for it, own in zip(folders, folds, strict=True)]
+    for number, keys in enumerate(runs, 1):
+        say(f"Fold {number} of {args.folds}.", aside=True)
+        run.main(["--cfg", args.cfg, *args.overrides, *keys])
+    if cfg.SHARD_ID == 0:
+        record = pool(with_model_input(with_classes(cfg, videos.class_names)), folders)
+        summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
+        say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
+    if args.final:
+        rule = rule if _chooses_on_validation(cfg) else rule._replace(val_fraction=0)
+        keys = write_fold(os.path.join(cfg.OUTPUT_DIR, "final"), videos, set(), rule)
+        keys += [] if rule.val_fraction else ["TRAIN.EVAL_PERIOD", "0"]
+        run.main(["--cfg", args.cfg, *args.overrides, *keys, "TEST.ENABLE", "False"])
+
+
+def _refuse_what_cannot_work(cfg: CfgNode) -> None:
+    from slowvid.checkpoint.run_files import LOG_FILE
+    from slowvid.engine.cluster.environment import is_rank
+    from slowvid.tasks import Classification
+    from slowvid.tasks.base import task_class
+    from slowvid.utils.files import is_local
+
+    if is_rank():
+        raise UserError("Start crossval once on each machine. It starts the ranks of each fold.")
+    if not issubclass(task_class(cfg), Classification) or cfg.DATA.MULTI_LABEL:
+        raise UserError("crossval is for classification with one label to a video, and regression.")
+    if (
+        not (cfg.TRAIN.ENABLE and cfg.TEST.ENABLE)
+        or cfg.TEST.CHECKPOINT_FILE_PATH
+        or cfg.TEST.MAX_SAMPLES
+    ):
+        raise UserError(
+            "crossval trains on each fold and tests all of it. Leave TRAIN.ENABLE, TEST.ENABLE, "
+            "TEST.CHECKPOINT_FILE_PATH and TEST.MAX_SAMPLES unset."
+        )
+    if not is_local(cfg.OUTPUT_DIR) or os.path.isfile(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)):
+        raise UserError(
+            f"crossval needs a local OUTPUT_DIR that holds no run, unlike {cfg.OUTPUT_DIR}."
+        )
+
+
+def _chooses_on_validation(cfg: CfgNode) -> bool:
+    heads = len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS)
+    return bool(cfg.TRAIN.BEST_METRIC or cfg.TRAIN.THRESHOLD_BY or heads > 1)

@@ -1,0 +1,1 @@
+"""Cross-validation: an ordinary run for each fold, and their tests as one."""

@@ -1,0 +1,75 @@
+"""One table and one record from the tests of all folds."""
+
+import csv
+import os
+import shutil
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from slowvid.checkpoint.run_files import METRICS_FILE, predictions_path
+from slowvid.config import CfgNode
+from slowvid.config.origins import CONFIG_FILE
+from slowvid.engine.hooks.records import read_record, to_json
+from slowvid.meters.meter import Meter
+from slowvid.tasks import build_task
+from slowvid.utils.files import atomic_write, read_text, write_csv
+from slowvid.utils.types import Output, Record
+
+
+def pool(cfg: CfgNode, folders: Sequence[str]) -> Record:
+    """Write them into `OUTPUT_DIR`. The metrics are the task's own, which need only the table."""
+    rows = [row | {"fold": str(n)} for n, folder in enumerate(folders, 1) for row in _rows(folder)]
+    rows = sorted(({"group": row["video"]} | row for row in rows), key=lambda row: row["video"])
+    tests = list(map(_last_test, folders))
+
+    def matrix(name: str) -> torch.Tensor:
+        columns = [f"{name}_{c}" for c in range(cfg.MODEL.NUM_CLASSES)]
+        return torch.from_numpy(np.array([[row[c] for c in columns] for row in rows], np.float32))
+
+    def numbers(column: str) -> torch.Tensor:
+        return torch.tensor([int(row[column]) for row in rows])
+
+    values = {"scores": matrix("score")}
+    labels = numbers("label") if "label" in rows[0] else matrix("label")
+    if "label" in rows[0] and cfg.MODEL.NUM_CLASSES == 2:  # Each fold may have its own threshold.
+        values["deciding"] = torch.eye(2)[numbers("prediction")]
+    metrics = build_task(cfg).metrics("test")
+    for metric in metrics:
+        metric.configure(cfg)
+    loss = np.average([it["loss"] for it in tests], weights=[it["num_videos"] for it in tests])
+    meter = Meter(metrics)
+    meter.update(Output({"loss": torch.tensor(loss)}, values), {"label": labels}, range(len(rows)))
+    total = meter.close()
+    fields = meter.epoch_fields(total) | meter.interval_fields(
+        total, [row["group"] for row in rows]
+    )
+    fields |= {"num_skipped": sum(it["num_skipped"] for it in tests), "num_folds": len(folders)}
+    record = {"_type": "test_final", "step": 0, **fields, "kept_apart": "groups"}
+    header = [
+        "video",
+        "group",
+        "fold",
+        *(it for it in rows[0] if it not in ("video", "group", "fold")),
+    ]
+    # Text was made inert when each fold wrote it, and a number may start with a minus.
+    cells = ([row[name] for name in header] for row in rows)
+    write_csv(predictions_path(cfg.OUTPUT_DIR, ""), header, cells, exempt=r"-[\d.e+-]+")
+    shutil.copyfile(
+        os.path.join(folders[0], CONFIG_FILE), os.path.join(cfg.OUTPUT_DIR, CONFIG_FILE)
+    )
+    with atomic_write(os.path.join(cfg.OUTPUT_DIR, METRICS_FILE), "w") as file:
+        print(to_json(record), file=file)
+    return record
+
+
+def _rows(folder: str) -> list[dict[str, str]]:
+    path = predictions_path(folder, "")
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _last_test(folder: str) -> Record:
+    records = map(read_record, read_text(os.path.join(folder, METRICS_FILE)).splitlines())
+    return [record for record in records if record.get("_type") == "test_final"][-1]

@@ -1,0 +1,54 @@
+"""Metrics of regression. `scores` and `label` are both N x targets, in the targets' own units."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from slowvid.meters.intervals import Statistic, mean_of, mean_over, spearman_of
+from slowvid.meters.metric import Metric, Table
+from slowvid.utils.types import Batch, Output
+
+
+class RegressionErrors(Metric):
+    """`mae`, `rmse` and `spearman`: means over the targets, which `target_mae` and so on list."""
+
+    lower_is_better, higher_is_better = ("mae", "rmse"), ("spearman",)
+
+    def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
+        return {"scores": out.values["scores"], "label": batch["label"].clone()}
+
+    def compute(self, table: Table) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for name, statistics in _by_target(table).items():
+            with warnings.catch_warnings(action="ignore"):  # Constant outputs have no ranks.
+                values = [float(it(np.ones((1, len(table["label"]))))[0]) for it in statistics]
+            listed = [None if math.isnan(value) else value for value in (np.mean(values), *values)]
+            fields |= {name: listed[0], f"target_{name}": listed[1:]}
+        return fields
+
+    def statistics(self, table: Table) -> dict[str, Statistic]:
+        return {name: mean_over(statistics) for name, statistics in _by_target(table).items()}
+
+    def columns(self, table: Table) -> dict[str, Sequence[Any]]:
+        return {
+            f"{name}_{number}": column
+            for name, key in (("label", "label"), ("score", "scores"))
+            for number, column in enumerate(table[key].T.numpy())
+        }
+
+
+def _by_target(table: Table) -> dict[str, list[Statistic]]:
+    truth, scores = (table[key].T.double().numpy() for key in ("label", "scores"))
+
+    def root_mean_square(errors: np.ndarray) -> Statistic:
+        return lambda weights: np.sqrt(mean_of(errors**2)(weights))
+
+    return {
+        "mae": [mean_of(abs(errors)) for errors in scores - truth],
+        "rmse": [root_mean_square(errors) for errors in scores - truth],
+        "spearman": list(map(spearman_of, truth, scores)),
+    }

@@ -1,0 +1,38 @@
+"""The paired difference of two runs that were tested on the same videos."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slowvid.meters.intervals import Statistic, intervals
+from slowvid.report.estimates import Estimates
+from slowvid.report.predictions import Predictions
+
+
+class Difference(NamedTuple):
+    name: str
+    value: float
+    low: float | None
+    high: float | None
+
+
+def differences(first: Predictions | Estimates, other: Predictions | Estimates) -> list[Difference]:
+    """Return `other` less `first`, or nothing unless they have the same videos and labels."""
+    ours, theirs = (np.argsort(it.videos, kind="stable") for it in (first, other))
+    if sorted(first.videos) != sorted(other.videos) or first.class_names != other.class_names:
+        return []
+    if not np.array_equal(first.truth[ours], other.truth[theirs]):
+        return []
+    places = ours[np.argsort(theirs)]  # Of each of the other's rows, among the first's.
+
+    def less(after: Statistic, before: Statistic) -> Statistic:
+        return lambda weights: after(weights[:, places]) - before(weights)
+
+    before, after = first.statistics(), other.statistics()
+    paired = {name: less(after[name], before[name]) for name in before if name in after}
+    ends, whole = intervals(paired, first.groups), np.ones((1, len(ours)))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return [
+            Difference(n, float(it(whole)[0]), *ends.get(n, (None, None)))
+            for n, it in paired.items()
+        ]

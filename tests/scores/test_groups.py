@@ -1,0 +1,95 @@
+import random
+from collections import Counter
+
+import pytest
+
+from slowvid.datasets import build_dataset
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
+from slowvid.datasets.catalog.groups import Grouping
+from slowvid.utils.errors import UserError
+from tests.inference.support import slowvid
+from tests.scores.support import PIXELS, config, run, write_list
+
+
+def groups_by_split(cfg):
+    datasets = [build_dataset(cfg, split) for split in SPLITS]
+    return [{it.group(index) for index in range(len(it))} for it in datasets], datasets[2]
+
+
+def test_splitting_by_clip_scores_the_background_and_the_default_does_not(recordings, tmp_path):
+    leaky = run(recordings, tmp_path / "clips", "DATA.AUTO_GROUPS", False)["test"]
+    honest = run(recordings, tmp_path / "default")["test"]
+    assert leaky["auc_low"] > 0.85 and leaky["kept_apart"] == "videos"
+    assert honest["auc_low"] < 0.5 < honest["auc_high"] and honest["auc"] < 0.8
+    assert (honest["kept_apart"], honest["num_groups"]) == ("sub-folders", 12)
+    assert "Training shared no sub-folders" in (tmp_path / "default/stdout.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "group"),
+    [
+        ("Archery/v_Archery_g01_c02.avi", "v_Archery_g01"),
+        ("run/-3B32lodo2M_000059_000069.mp4", "-3B32lodo2M"),
+        ("fight/day 2/late/1.mp4", "day 2"),
+        ("fight/001.mp4", "fight/001.mp4"),
+    ],
+)
+def test_what_is_a_group_by_default(name, group):
+    assert Grouping(in_class_folders=True)(name)[0] == group
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_splits_keep_groups_whole_and_have_every_class(seed):
+    chance = random.Random(seed)
+    groups = {}
+    for group in range(60):
+        own = chance.sample("abc", chance.choice([1, 1, 2]))
+        groups |= {
+            f"{chance.choice(own)}/{group}-{n}": str(group) for n in range(chance.randint(1, 8))
+        }
+    splits = divide(list(groups), SplitRule(0.15, 0.25, seed), groups=groups)
+    assert sorted(name for names in splits.values() for name in names) == sorted(groups)
+    assert sum(len({groups[name] for name in names}) for names in splits.values()) == 60
+    sizes, tested = (Counter(name[0] for name in names) for names in (groups, splits["test"]))
+    assert all(abs(tested[label] / size - 0.25) < 0.1 for label, size in sizes.items())
+    assert {name[0] for name in splits["val"]} == set("abc")
+
+
+@pytest.mark.parametrize(
+    ("header", "keys"),
+    [
+        ("group", []),
+        ("Subject ID", ["DATA.GROUP_COLUMN", "subject id"]),
+        ("note", ["DATA.GROUP_PATTERN", r"camera (\d+)"]),
+    ],
+)
+def test_declared_groups_stay_whole_also_in_a_prepared_copy(recordings, tmp_path, header, keys):
+    data = write_list(tmp_path / "data", recordings, f"label,{header}", lambda c, r, n: f"{c},{r}")
+    groups, test = groups_by_split(config(data, tmp_path / "run", *keys))
+    assert sum(map(len, groups)) == len(set().union(*groups)) == 40 and test.kept_apart != "videos"
+    if header == "note":
+        keys += ["DATA.PATH_TO_DATA_DIR", data, "OUTPUT_DIR", tmp_path / "run"]
+        slowvid("prepare", "--cfg", PIXELS, "--out", tmp_path / "copy", "--workers", 1, *keys)
+        assert groups_by_split(config(tmp_path / "copy", tmp_path / "other"))[0] == groups
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "keys", "message"),
+    [
+        ("label,group,split", lambda c, r, n: f"{c},{r},{SPLITS[n % 3]}", [], "share 40 listed"),
+        ("label,group", lambda c, r, n: f"{c},{c}", [], r"too few groups.*a has 1.*crossval"),
+        ("label,group", lambda c, r, n: f"{c},{r or ''}", [], r"line \d+: the row has no group"),
+        ("label", lambda c, r, n: c, ["DATA.GROUP_COLUMN", "who"], "has no column who"),
+        ("label", lambda c, r, n: c, ["DATA.GROUP_PATTERN", "day"], "finds nothing in"),
+    ],
+)
+def test_what_would_leak_is_refused(recordings, tmp_path, header, cells, keys, message):
+    data = write_list(tmp_path / "data", recordings, header, cells)
+    with pytest.raises(UserError, match=message):
+        groups_by_split(config(data, tmp_path / "run", *keys))
+
+
+def test_a_saved_split_stays_and_claims_no_more_than_is_true(recordings, tmp_path):
+    before = build_dataset(config(recordings, tmp_path, "DATA.AUTO_GROUPS", False), "test")
+    after = build_dataset(config(recordings, tmp_path), "test")
+    assert after.fingerprint() == before.fingerprint() and after.kept_apart == "videos"

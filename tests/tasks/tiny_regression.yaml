@@ -1,0 +1,3 @@
+_BASE_: tiny_classification.yaml
+TASK_NAME: regression
+SOLVER: {BASE_LR: 0.002}
