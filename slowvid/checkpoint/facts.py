@@ -108,6 +108,8 @@ class Facts:
             firm = keys.select(firm, keys.INPUT_KEYS)  # Such as a GAN's generator on its own.
         if firm and firm["DATA.TRAIN_CROP_SIZE"] != cfg.DATA.TRAIN_CROP_SIZE:
             firm |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
+        if not cfg.MODEL.THRESHOLDS:  # They are chosen after the run has saved its config.
+            firm |= keys.select(self.values, ["MODEL.THRESHOLDS"])
         usual = keys.select(self.values, (*keys.COLOUR_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
         return with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
 

@@ -26,7 +26,8 @@ class RegressionErrors(Metric):
         for name, statistics in _by_target(table).items():
             with warnings.catch_warnings(action="ignore"):  # Constant outputs have no ranks.
                 values = [float(it(np.ones((1, len(table["label"]))))[0]) for it in statistics]
-            listed = [None if math.isnan(value) else value for value in (np.mean(values), *values)]
+            values = [float(np.mean(values)), *values]
+            listed = [None if math.isnan(value) else value for value in values]
             fields |= {name: listed[0], f"target_{name}": listed[1:]}
         return fields
 

@@ -190,7 +190,8 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | Estimates | 
         return None
     scored = [f"score_{c}" for c in range(sum(name.startswith("score_") for name in columns))]
     names = [str(name) for name in run.settings.get("MODEL.CLASS_NAMES") or []]
-    videos, labels, scores, groups, folds = [], [], [], [], {}
+    videos, labels, scores, groups = [], [], [], []
+    folds: dict[str, str] = {}
     for line, row in rows:
         try:
             if scored or all(row[column] for column in chosen):  # Pre-training may lack labels.

@@ -61,7 +61,7 @@ def test_a_stopped_one_ends_with_the_same_file(recordings, done, tmp_path):
         crossval(recordings, tmp_path, *words)
     assert crossval(recordings, tmp_path, *words) == table(done / "test_predictions.csv")
     with pytest.raises(SystemExit, match="other videos, groups or folds"):
-        crossval(recordings, tmp_path, *words, "DATA.SPLIT_SEED", 1)
+        crossval(recordings, tmp_path, *words, "--folds", 4)
     with pytest.raises(SystemExit, match="holds a cross-validation"):
         slowvid("run", "--cfg", PIXELS, "OUTPUT_DIR", tmp_path)
 
