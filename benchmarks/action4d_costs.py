@@ -19,12 +19,12 @@ import numpy as np
 import psutil
 import torch
 from scipy import sparse
+from slowvid.projects.action4d import OnlineRecognizer
+from slowvid.projects.action4d.data.figures import Scene
 
 from slowvid.config import CfgNode, load_config
 from slowvid.engine import run_job
 from slowvid.models import build_model
-from slowvid.projects.action4d import OnlineRecognizer
-from slowvid.projects.action4d.data.figures import Scene
 
 CONFIGS = Path(__file__).parent.parent / "projects/action4d/configs"
 MB = 1e6

@@ -10,14 +10,14 @@ import time
 from pathlib import Path
 
 import torch
+from slowvid.projects.action4d import load_model
+from slowvid.projects.action4d.data.figures import ACTIONS
+from slowvid.projects.action4d.data.volumes import unpack
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
 from slowvid.engine import run_job
-from slowvid.projects.action4d import load_model
-from slowvid.projects.action4d.data.figures import ACTIONS
-from slowvid.projects.action4d.data.volumes import unpack
 
 DEMO = Path(__file__).parent.parent / "projects/action4d/configs/demo.yaml"
 PAIR = ACTIONS.index("lift"), ACTIONS.index("lower")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from slowvid.projects.videomoco.config import frames_to_drop
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import load_strict
@@ -18,7 +19,6 @@ from slowvid.datasets import SampleKey
 from slowvid.engine import Hook, run_job
 from slowvid.engine.hooks.base import Run
 from slowvid.models import freeze_norms
-from slowvid.projects.videomoco.config import frames_to_drop
 from slowvid.tasks import build_task
 from slowvid.utils.seeding import seed_all
 

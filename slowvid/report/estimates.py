@@ -26,7 +26,7 @@ class Estimates:
 
     def by_group(self) -> tuple[str, list[tuple[str, int, float]]]:
         errors = abs(self.scores - self.truth).mean(1)
-        return "MAE", worst_groups(self.videos, self.groups, errors, sign=-1)
+        return "MAE", worst_groups(self.groups, errors, sign=-1)
 
     def largest_errors(self) -> list[tuple[str, str, float, float]]:
         """Return videos with a target, its label and its prediction, by standardised error."""

@@ -8,12 +8,10 @@ _MOST_ROWS = 20
 
 
 def worst_groups(
-    videos: Sequence[str], groups: Sequence[str], values: np.ndarray, sign: int
+    groups: Sequence[str], values: np.ndarray, sign: int
 ) -> list[tuple[str, int, float]]:
-    """Return names, sizes and means. `sign` is 1 if higher is better. Lone videos give none."""
+    """Return names, sizes and means. `sign` is 1 if higher is better. A lone video is none."""
     names, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if len(names) == len(videos):
-        return []
     means = np.bincount(codes, values) / sizes
-    order = np.argsort(sign * means, kind="stable")[:_MOST_ROWS]
+    order = [n for n in np.argsort(sign * means, kind="stable") if sizes[n] > 1][:_MOST_ROWS]
     return [(str(names[n]), int(sizes[n]), float(means[n])) for n in order]

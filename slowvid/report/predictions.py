@@ -86,7 +86,7 @@ class Predictions:
         return (self.truth == self.predicted).all(1)
 
     def by_group(self) -> tuple[str, list[tuple[str, int, float]]]:
-        return "accuracy, %", worst_groups(self.videos, self.groups, 100.0 * self.is_right, sign=1)
+        return "accuracy, %", worst_groups(self.groups, 100.0 * self.is_right, sign=1)
 
     def class_rows(self) -> list[ClassRow]:
         figures = metrics.precision_recall_fscore_support(

@@ -15,6 +15,7 @@ TOY = (
     *("DATA.TEST_CROP_SIZE", 32, "RESNET.WIDTH_PER_GROUP", 8, "MVIT.EMBED_DIM", 8),
     *("BN.NUM_SYNC_DEVICES", 1, "TEST.NUM_ENSEMBLE_VIEWS", 2, "SOLVER.WARMUP_EPOCHS", 0.5),
     *("SOLVER.BASE_LR", 0.001, "TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False),
+    *("DATA.ALLOW_OVERLAP", True),  # Both lists have the same videos.
 )
 VIDEOS = {"101": 12, "102": 30, "103": 20, "104": 9}
 

@@ -41,7 +41,11 @@ FAMILIES = {
     "Kinetics/X3D_XS": {"X3D": {"WIDTH_FACTOR": 1.0, "DEPTH_FACTOR": 1.0, "DIM_C5": 32}},
     "Kinetics/MVIT_B_16x4_CONV": {"MVIT.EMBED_DIM": 8},
     "Kinetics/MVITv2_S_16x4": {"MVIT.EMBED_DIM": 8},
-    "masked_ssl/k400_VIT_B_16x4_FT": {"MVIT.EMBED_DIM": 48, "TEST.NUM_TEMPORAL_CLIPS": [1, 2]},
+    "masked_ssl/k400_VIT_B_16x4_FT": {
+        "MVIT.EMBED_DIM": 48,
+        "TEST.NUM_TEMPORAL_CLIPS": [1, 2],
+        "TASK": "ssl",
+    },
 }
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy import sparse
+from slowvid.projects.action4d import Action4D
 
 from slowvid.config import load_config
 from slowvid.datasets import build_dataset
-from slowvid.projects.action4d import Action4D
 from tests.support import ROOT
 
 TINY = Path(__file__).with_name("tiny.yaml")

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-
 from slowvid.projects.action4d.data import figures
 from slowvid.projects.action4d.data.augmentation import (
     Augmentation,
@@ -9,6 +8,7 @@ from slowvid.projects.action4d.data.augmentation import (
     rotate,
     shift_down,
 )
+
 from tests.projects.action4d.support import volumes
 
 

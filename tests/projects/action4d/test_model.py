@@ -1,11 +1,11 @@
 import pytest
 import torch
+from slowvid.projects.action4d import Action4D, OnlineRecognizer, load_model
+from slowvid.projects.action4d.losses import temporal_margin_loss
 from torch.nn import functional as F
 
 from slowvid.config import load_config
 from slowvid.models import build_model
-from slowvid.projects.action4d import Action4D, OnlineRecognizer, load_model
-from slowvid.projects.action4d.losses import temporal_margin_loss
 from slowvid.utils.errors import UserError
 from tests.projects.action4d.support import RECIPE, small_model, volumes
 

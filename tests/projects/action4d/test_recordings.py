@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import confusion_matrix
-
 from slowvid.projects.action4d import OnlineRecognizer, load_model
 from slowvid.projects.action4d.data.truth import read_truth
 from slowvid.projects.action4d.metrics import FrameAccuracy, FrameConfusion, TolerantAccuracy
+
 from slowvid.utils.errors import UserError
 from tests.projects.action4d.support import (
     RECIPE,

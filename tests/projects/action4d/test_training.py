@@ -1,13 +1,13 @@
 import pytest
 import torch
+from slowvid.projects.action4d import load_model
+from slowvid.projects.action4d.data.volumes import unpack
+from slowvid.projects.action4d.losses import temporal_margin_loss
 from torch.nn import functional as F
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.projects.action4d import load_model
-from slowvid.projects.action4d.data.volumes import unpack
-from slowvid.projects.action4d.losses import temporal_margin_loss
 from slowvid.utils.errors import UserError
 from tests.projects.action4d.support import (
     RECIPE,

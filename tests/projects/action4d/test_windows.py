@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from slowvid.projects.action4d.data.classes import RELEASED
+from slowvid.projects.action4d.data.lists import read_window_list
+from slowvid.projects.action4d.data.volumes import pack, parse_volume, unpack
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
 from slowvid.datasets.identity.content import among, identify_many, remembered
-from slowvid.projects.action4d.data.classes import RELEASED
-from slowvid.projects.action4d.data.lists import read_window_list
-from slowvid.projects.action4d.data.volumes import pack, parse_volume, unpack
 from slowvid.utils.errors import DecodeError, UserError
 from tests.projects.action4d.support import (
     GRID,

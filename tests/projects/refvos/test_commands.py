@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from slowvid.projects.refvos import estimators, flow, segment, streaming
+from slowvid.projects.refvos.canvas import restored_mask
+from slowvid.projects.refvos.data.dataset import clip_positions
+from slowvid.projects.refvos.modeling.model import build_segmenter
 from torchvision.models.optical_flow import raft_small
 from torchvision.utils import flow_to_image
 
 from slowvid.config import dump_config
 from slowvid.datasets import build_dataset, iter_frames
-from slowvid.projects.refvos import estimators, flow, segment, streaming
-from slowvid.projects.refvos.canvas import restored_mask
-from slowvid.projects.refvos.data.dataset import clip_positions
-from slowvid.projects.refvos.modeling.model import build_segmenter
 from slowvid.utils.errors import UserError
 from tests.projects.refvos import support
 

@@ -8,14 +8,14 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-
-from slowvid.datasets import DecodeError, build_dataset
 from slowvid.projects.refvos import canvas
 from slowvid.projects.refvos.data import lists
 from slowvid.projects.refvos.data.dataset import clip_positions
 from slowvid.projects.refvos.data.masks import PaletteMasks
 from slowvid.projects.refvos.data.scenes import DIRECTIONS
 from slowvid.projects.refvos.data.youtube_vos import read_expressions
+
+from slowvid.datasets import DecodeError, build_dataset
 from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_cpu
 from tests.projects.refvos import support

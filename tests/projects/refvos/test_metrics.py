@@ -1,8 +1,8 @@
 import pytest
 import torch
-
 from slowvid.projects.refvos import MaskIoU, PrecisionAtIoU
 from slowvid.projects.refvos.canvas import restored_mask
+
 from slowvid.tasks import Output
 
 

@@ -3,14 +3,14 @@ import math
 import pytest
 import torch
 import torchvision
-from torch.nn import functional as F
-
 from slowvid.projects.refvos import weights
 from slowvid.projects.refvos.modeling.layers import GuidedFusion, coordinates
 from slowvid.projects.refvos.modeling.losses import alignment_losses
 from slowvid.projects.refvos.modeling.model import Embeddings, _normalise, build_segmenter
 from slowvid.projects.refvos.modeling.resnet import ResNetStages
 from slowvid.projects.refvos.modeling.transformer import VideoLayer, VideoTransformer
+from torch.nn import functional as F
+
 from slowvid.utils.errors import UserError
 from tests.projects.refvos.support import config
 

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-
-from slowvid.checkpoint.sources import locate
 from slowvid.projects.refvos import load_model
 from slowvid.projects.refvos.modeling.resnet import ResNetStages
 from slowvid.projects.refvos.modeling.text import Bert
 from slowvid.projects.refvos.weights import load_resnet
+
+from slowvid.checkpoint.sources import locate
 from slowvid.utils.errors import UserError
 from tests.projects.refvos.support import TINY
 from tests.support import records, run_here

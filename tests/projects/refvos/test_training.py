@@ -51,6 +51,7 @@ def test_photographs_and_then_videos_with_several_test_sets(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     stills = ["TRAIN.DATASET", "refcoco", "DATA.PATH_TO_DATA_DIR", support.refcoco(tmp_path / "r")]
     stills += ["REFVOS.DATA.VAL_SPLIT", "val", "SOLVER.MAX_ITER", 2, "TEST.ENABLE", False]
+    stills += ["DATA.ALLOW_OVERLAP", True]  # One photograph is in both splits.
     run_here(TINY, first, *stills, *QUIET)
 
     videos = ["TRAIN.DATASET", "a2d_sentences", "TRAIN.BATCH_SIZE", 1, "SOLVER.MAX_ITER", 3]

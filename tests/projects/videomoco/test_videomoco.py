@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from slowvid.projects.videomoco.generator import FrameScorer, drop_frames
 
 from slowvid.config import load_config
-from slowvid.projects.videomoco.generator import FrameScorer, drop_frames
 from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
 from tests.engine.runs import newest

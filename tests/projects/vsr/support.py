@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-
-from slowvid.config import load_config
 from slowvid.projects.vsr.modeling.flow import SPyNet
 from slowvid.projects.vsr.modeling.losses import VGG_CONVS
 from slowvid.projects.vsr.modeling.model import BasicVSR
+
+from slowvid.config import load_config
 from tests.support import ROOT
 
 TINY = Path(__file__).with_name("tiny.yaml")

@@ -3,11 +3,11 @@ import random
 
 import pytest
 import torch
+from slowvid.projects.vsr.data.lists import read_clip_list
+from slowvid.projects.vsr.resize import DEGRADATIONS
 
 from slowvid.config import load_config
 from slowvid.datasets import DecodeError, SampleKey, build_dataset, read_frames
-from slowvid.projects.vsr.data.lists import read_clip_list
-from slowvid.projects.vsr.resize import DEGRADATIONS
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.projects.vsr.support import CONFIGS, QUIET, TINY, noise, write_frames

@@ -7,11 +7,11 @@ from fractions import Fraction
 import av
 import pytest
 import torch
-
-from slowvid.datasets import read_frames
 from slowvid.projects.vsr.enlarge import main
 from slowvid.projects.vsr.metrics import to_uint8
 from slowvid.projects.vsr.streaming import enlarge_frames
+
+from slowvid.datasets import read_frames
 from tests.datasets.videos import (
     moving_frames,
     plain_decode,

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from torch.nn import functional as F
-from torchvision.transforms.functional import normalize
-
 from slowvid.projects.vsr.modeling.losses import adversarial_loss, alignment_loss, charbonnier
 from slowvid.projects.vsr.modeling.model import Flows
 from slowvid.projects.vsr.weights import load_perceptual_loss
+from torch.nn import functional as F
+from torchvision.transforms.functional import normalize
+
 from slowvid.utils.errors import UserError
 from tests.projects.vsr.support import narrow_vgg
 

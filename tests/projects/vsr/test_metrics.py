@@ -3,9 +3,9 @@ import pytest
 import torch
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-
 from slowvid.projects.vsr import PSNR, SSIM
 from slowvid.projects.vsr.metrics import MAX_PSNR, psnr, to_uint8
+
 from slowvid.tasks import Output
 from tests.projects.vsr.support import noise
 

@@ -1,13 +1,13 @@
 import pytest
 import torch
-from torch.nn import functional as F
-
-from slowvid.checkpoint import load_strict, read_weights
 from slowvid.projects.vsr import BasicVSR, load_model
 from slowvid.projects.vsr.modeling import model as model_module
 from slowvid.projects.vsr.modeling.discriminator import SpectralConv, UNetDiscriminator
 from slowvid.projects.vsr.modeling.flow import SPyNet, warp
 from slowvid.projects.vsr.weights import load_spynet
+from torch.nn import functional as F
+
+from slowvid.checkpoint import load_strict, read_weights
 from slowvid.utils.errors import UserError
 from tests.projects.vsr.support import as_mmediting, small_model
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
-
 from slowvid.projects.vsr.resize import blur_and_decimate, matlab_bicubic
+
 from tests.projects.vsr.support import noise
 
 

@@ -3,15 +3,15 @@
 import pytest
 import torch
 from PIL import Image
+from slowvid.projects.vsr import PSNR, load_model
+from slowvid.projects.vsr.metrics import psnr, to_uint8
+from slowvid.projects.vsr.resize import matlab_bicubic
 from torch.nn import functional as F
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
 from slowvid.engine.step.stepper import Stepper
 from slowvid.models.precision import Precision
-from slowvid.projects.vsr import PSNR, load_model
-from slowvid.projects.vsr.metrics import psnr, to_uint8
-from slowvid.projects.vsr.resize import matlab_bicubic
 from slowvid.tasks import Clock, build_task
 from slowvid.utils.errors import UserError
 from tests.projects.vsr.support import (
