@@ -8,6 +8,8 @@ import venv
 
 import pytest
 
+from tests.docs.pages import blocks, slowvid_commands
+from tests.docs.test_commands import prepare_folder
 from tests.support import ENV, ROOT, records
 
 pytestmark = pytest.mark.wheel
@@ -76,3 +78,13 @@ def test_the_demo_and_what_follows_it(slowvid, tmp_path):
 def test_each_projects_demo(slowvid, tmp_path, project):
     slowvid("run", "--cfg", f"projects/{project}/configs/demo.yaml", "OUTPUT_DIR", "out", *SHORT)
     assert records(tmp_path / "out", "test_final")
+
+
+def test_the_readmes_way_from_class_folders_to_an_export(slowvid, tmp_path, monkeypatch):
+    prepare_folder(tmp_path)
+    monkeypatch.setitem(ENV, "XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for language, text in blocks(ROOT / "README.md"):
+        for words in slowvid_commands(text) if language == "sh" else ():
+            slowvid(*words)
+    assert "Confusion" in (tmp_path / "runs/mine/report.html").read_text()
+    assert (tmp_path / "model.onnx").stat().st_size > 1000
