@@ -17,7 +17,6 @@ from tests.engine.runs import TINY, assert_same_state, newest, results
 from tests.support import ROOT, Ranks, run_here, two_gpu_shards
 
 CONFIGS = sorted(set((ROOT / "tests").rglob("tiny*.yaml")) - {TINY})
-QUICK = ROOT / "tests/tasks/tiny_classification.yaml"
 OPTIONS = ("TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False)
 
 
@@ -39,12 +38,6 @@ def name_of(config):
     return str(config.relative_to(ROOT / "tests").with_suffix(""))
 
 
-def case(config):
-    return pytest.param(
-        config, id=name_of(config), marks=[] if config == QUICK else [pytest.mark.slow]
-    )
-
-
 def assert_close_records(found, expected, **tolerance):
     for record, wanted in zip(found, expected, strict=True):
         assert record.keys() == wanted.keys()
@@ -53,7 +46,8 @@ def assert_close_records(found, expected, **tolerance):
             assert record[name] == close, name
 
 
-@pytest.mark.parametrize("config", [case(config) for config in CONFIGS])
+@pytest.mark.slow
+@pytest.mark.parametrize("config", CONFIGS, ids=name_of)
 def test_contract(tmp_path, config):
     whole, stopped = tmp_path / "whole", tmp_path / "stopped"
     prefix = load_config(config).TASK

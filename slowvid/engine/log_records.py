@@ -167,7 +167,7 @@ def interval_note(fields: Record) -> str:
         else f"{count} groups give no interval."
     )
     return (
-        f" {brackets} Training shared no {fields['kept_apart']} with them."
+        f" {brackets} The training set shares no {fields['kept_apart']} with them."
         if fields.get("kept_apart")
         else f" {brackets}"
     )

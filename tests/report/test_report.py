@@ -72,7 +72,7 @@ def test_the_page_in_a_browser(tmp_path, runs):
 def test_names_stay_text_in_charts(tmp_path, runs):
     slowvid("report", runs[0], "--out", tmp_path / "page.html", "--mistakes", 0)
     images = re.findall(r"svg\+xml;base64,([^\"]+)", (tmp_path / "page.html").read_text())
-    roc = base64.b64decode(images[-1]).decode()
+    roc = base64.b64decode(images[-3]).decode()
     assert "=$a_$ &amp; &lt;b&gt;ü: AUC" in roc and "&lt;img src" in roc
 
 

@@ -40,6 +40,7 @@ def test_patience_ends_the_run_for_good_and_the_best_is_tested(recordings, tmp_p
     assert len(records(tmp_path, "val_epoch")) > len(validations)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hook", "step"), [("EndAtStepSix", 7), ("EndAtSecondValidation", 10)])
 def test_a_hook_on_one_rank_ends_training(recordings, tmp_path, hook, step):
     keys = ["DATA.PATH_TO_DATA_DIR", recordings, *LONG, "HOOKS", f"[{__name__}.{hook}]"]

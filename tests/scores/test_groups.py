@@ -22,7 +22,7 @@ def test_splitting_by_clip_scores_the_background_and_the_default_does_not(record
     assert leaky["auc_low"] > 0.85 and leaky["kept_apart"] == "videos"
     assert honest["auc_low"] < 0.5 < honest["auc_high"] and honest["auc"] < 0.8
     assert (honest["kept_apart"], honest["num_groups"]) == ("sub-folders", 12)
-    assert "Training shared no sub-folders" in (tmp_path / "default/stdout.log").read_text()
+    assert "set shares no sub-folders" in (tmp_path / "default/stdout.log").read_text()
 
 
 @pytest.mark.parametrize(

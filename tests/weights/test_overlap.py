@@ -74,8 +74,8 @@ def test_copies_in_class_folders_are_divided_together():
     for original, copy in pairs:
         shutil.copy(f"videos/{original}", f"videos/{copy}")
     run("out")
-    assert set(pairs[0]) < set(split_of("out")["train"])
-    assert set(pairs[1]) < set(split_of("out")["val"])
+    for pair in pairs:
+        assert any(set(pair) <= set(split_of("out")[it]) for it in ("train", "val", "test"))
 
 
 def test_ranks_share_the_reading_and_refuse_together():

@@ -51,7 +51,7 @@ def test_marks_that_cannot_be_followed(data, caplog):
 
 
 def test_one_list_is_divided_as_class_folders_are(data, other_machine):
-    rows = [(f"{label}/{name}", label) for name, label in ROWS]
+    rows = [(f"{label}/{name.removeprefix('v/')}", label) for name, label in ROWS]
     write_list(data, rows=rows)
     other_machine.touch(*(name for name, _ in rows))
     assert list(map(sorted, names(data))) == list(map(sorted, names(other_machine)))
