@@ -42,7 +42,8 @@ def assert_close_records(found, expected, **tolerance):
     for record, wanted in zip(found, expected, strict=True):
         assert record.keys() == wanted.keys()
         for name, value in wanted.items():
-            close = pytest.approx(value, **tolerance) if isinstance(value, float) else value
+            is_number = isinstance(value, float) or name.startswith("target_")
+            close = pytest.approx(value, **tolerance) if is_number else value
             assert record[name] == close, name
 
 

@@ -43,10 +43,22 @@ def intervals(
         values = np.concatenate(parts)
         if len(values := values[np.isfinite(values)]) >= total / 2:
             low, high = np.quantile(values, [tail, 1 - tail]).tolist()
-            if low == ceilings.get(name):  # No draw can show a mistake that the test lacks.
-                low *= 0.025 ** (1 / count)
+            if top := ceilings.get(name):
+                low = min(low, top * _least_near_the_top(values / top, count))
             ends[name] = low, high
     return ends
+
+
+def _least_near_the_top(shares: np.ndarray, groups: int) -> float:
+    """Draws cannot show mistakes that the test happens to lack, so they reach too little down."""
+    from scipy import special, stats
+
+    if (mean := shares.mean()) >= 1:
+        return 0.025 ** (1 / groups)  # The exact binomial bound.
+    if mean <= 0.5:
+        return 1.0
+    reach = stats.t.ppf(0.975, groups - 1) * shares.std() / (mean * (1 - mean))
+    return float(special.expit(special.logit(mean) - reach))
 
 
 def mean_of(values: np.ndarray) -> Statistic:
