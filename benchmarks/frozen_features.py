@@ -29,7 +29,7 @@ def ours(cfg, dataset):
         features = type(dataset)(
             with_keys(cfg, {"PROBE.CACHE_DIR": cache}), "train", dataset.videos
         )
-        features.prepare(torch.device("cpu"), StopRequest())
+        features.fill_cache(torch.device("cpu"), StopRequest())
         return np.stack([features.cache.read(index)[0, 0] for index in range(len(features))])
 
 

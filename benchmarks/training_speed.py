@@ -66,7 +66,7 @@ def time_ours(cfg, device, steps, is_plain):
     task = build_task(cfg)
     feed, nets = Feed(cfg, task, sets, device), task.build_nets()
     for dataset in sets.values():
-        dataset.prepare(device, StopRequest())
+        dataset.fill_cache(device, StopRequest())
     task.before_first_step(nets, sets)
     for net in nets.values() if is_plain else []:
         # Our clips arrive channels-last, which alone would choose the tuned kernels.

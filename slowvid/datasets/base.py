@@ -62,8 +62,8 @@ class Dataset:
         """
         raise NotImplementedError
 
-    def prepare(self, device: torch.device, stop: StopRequest) -> None:
-        """Do any long work that samples need, such as filling a cache. All ranks call it together.
+    def fill_cache(self, device: torch.device, stop: StopRequest) -> None:
+        """Do any long work that its samples need. All ranks call it together.
 
         It should raise `Stopped` on all of them soon after one has `stop.signal`.
         """
@@ -79,7 +79,7 @@ class Dataset:
         """
         return ()
 
-    def group(self, index: int) -> str:
+    def group_of(self, index: int) -> str:
         """Return what an item shares with others that are much like it, such as its recording."""
         return self.name(index)
 

@@ -70,7 +70,7 @@ class VideoDataset(Dataset):
         labels = self.catalog.labels if self.catalog.targets is None else self.catalog.targets
         return f"{self.name(index)} {labels[index]}"
 
-    def group(self, index: int) -> str:
+    def group_of(self, index: int) -> str:
         return self.catalog.group(index)
 
     def viewed_as_in_test(self, cfg: CfgNode) -> Self:
@@ -82,7 +82,7 @@ class VideoDataset(Dataset):
     def fingerprint(self) -> str:
         return self.catalog.fingerprint()
 
-    def label(self, index: int) -> Any:
+    def label_of(self, index: int) -> Any:
         """Return that of the whole video, without decoding it."""
         targets = self.catalog.targets
         return self.catalog.label(index) if targets is None else torch.tensor(targets[index])
@@ -94,7 +94,7 @@ class VideoDataset(Dataset):
         return Span(video, *span, self.pipeline.sampler.target_fps) if span else video
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        video, label = self.open(key.index), self.label(key.index)
+        video, label = self.open(key.index), self.label_of(key.index)
         if self.split != "train":
             return {"frames": self.pipeline.views(video), "label": label}
         crops, augment = (

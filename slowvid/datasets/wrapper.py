@@ -20,8 +20,8 @@ class DatasetWrapper(Dataset):
     def media(self, index: int) -> Sequence[str]:
         return self.videos.media(index)
 
-    def group(self, index: int) -> str:
-        return self.videos.group(index)
+    def group_of(self, index: int) -> str:
+        return self.videos.group_of(index)
 
     def row(self, index: int) -> str:
         return self.videos.row(index)

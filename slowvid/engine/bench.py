@@ -35,7 +35,7 @@ def measure(
     cfg, sets = build_sets(cfg, "train")
     task = build_task(cfg)
     for dataset in sets.values():
-        dataset.prepare(device, StopRequest())
+        dataset.fill_cache(device, StopRequest())
     # Workers deliver in bursts, so time whole rounds of them, after the first.
     workers = max(cfg.TRAIN.NUM_WORKERS, 1)
     count = workers * max(math.ceil(steps / workers), 3)

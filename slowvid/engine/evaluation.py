@@ -84,7 +84,7 @@ class Evaluation:
         return hashlib.sha256(content).hexdigest()[:12]
 
     def groups(self, total: Tally) -> list[str]:
-        return [self.dataset.group(index) for index in total.ids]
+        return [self.dataset.group_of(index) for index in total.ids]
 
     def save_results(self, total: Tally) -> str:
         """Write a row per video, and any files of the metrics' own. Return the table's path."""

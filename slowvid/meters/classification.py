@@ -44,7 +44,7 @@ class TopK(Metric):
                 fields[f"top{k}_acc"] = 100 * right / count
         return fields
 
-    def statistics(self, table: Table) -> dict[str, Statistic]:
+    def with_intervals(self, table: Table) -> dict[str, Statistic]:
         ks, places = self.ks if self.accuracy else (), table["place"].numpy()
         return {f"top{k}_acc": mean_of(100.0 * (places < k)) for k in ks}
 
@@ -72,7 +72,7 @@ class BinaryAuc(WithPositiveClass):
             return {"auc": None}
         return {"auc": float(roc_auc_score(table["label"].numpy(), table["score"].numpy()))}
 
-    def statistics(self, table: Table) -> dict[str, Statistic]:
+    def with_intervals(self, table: Table) -> dict[str, Statistic]:
         return {"auc": auc_of(table["label"].numpy() == 1, table["score"].numpy())}
 
 

@@ -109,7 +109,7 @@ class Meter:
         """`groups` has one for each of the tally's samples."""
         found: dict[str, Statistic] = {}
         for metric, table in zip(self.metrics, total.tables, strict=True):
-            found |= metric.statistics(table) if isinstance(metric, Metric) else {}
+            found |= metric.with_intervals(table) if isinstance(metric, Metric) else {}
         ceilings = {
             name: 100 if name.endswith("_acc") else 1 for name in found.keys() - {"mae", "rmse"}
         }

@@ -42,7 +42,7 @@ class Metric:
         """Like `compute`, for an iteration record, where a lack of data is no cause to warn."""
         return self.compute(table)
 
-    def statistics(self, table: Table) -> Mapping[str, Statistic]:
+    def with_intervals(self, table: Table) -> Mapping[str, Statistic]:
         """Return those of its fields that get an interval in a test. See `intervals.py`."""
         return {}
 

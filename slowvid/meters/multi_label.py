@@ -31,7 +31,7 @@ class MultiLabelMap(Metric):
             logger.warning("mAP is undefined: no video has a label.")
         return {"map": float(np.mean(precisions)) if precisions else None}
 
-    def statistics(self, table: Table) -> dict[str, Statistic]:
+    def with_intervals(self, table: Table) -> dict[str, Statistic]:
         columns = zip(table["label"].T.numpy(), table["scores"].T.numpy(), strict=True)
         by_class = [average_precision_of(y, scores) for y, scores in columns if y.any()]
         return {"map": mean_over(by_class)} if by_class else {}

@@ -62,7 +62,7 @@ class PrecisionRecall(_OfPredictions, WithPositiveClass):
             fields[f"class_{name}"] = _listed(right / total)
         return fields
 
-    def statistics(self, table: Table) -> dict[str, Statistic]:
+    def with_intervals(self, table: Table) -> dict[str, Statistic]:
         present, predicted = (
             1.0 * (table[it] == self.positive).numpy() for it in ("label", "prediction")
         )

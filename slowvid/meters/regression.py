@@ -31,7 +31,7 @@ class RegressionErrors(Metric):
             fields |= {name: listed[0], f"target_{name}": listed[1:]}
         return fields
 
-    def statistics(self, table: Table) -> dict[str, Statistic]:
+    def with_intervals(self, table: Table) -> dict[str, Statistic]:
         return {name: mean_over(statistics) for name, statistics in _by_target(table).items()}
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:

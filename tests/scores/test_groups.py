@@ -13,7 +13,7 @@ from tests.scores.support import PIXELS, config, run, write_list
 
 def groups_by_split(cfg):
     datasets = [build_dataset(cfg, split) for split in SPLITS]
-    return [{it.group(index) for index in range(len(it))} for it in datasets], datasets[2]
+    return [{it.group_of(index) for index in range(len(it))} for it in datasets], datasets[2]
 
 
 def test_splitting_by_clip_scores_the_background_and_the_default_does_not(recordings, tmp_path):

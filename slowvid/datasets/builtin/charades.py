@@ -98,7 +98,7 @@ class Charades(ListedVideos):
         self._opened = super().open(index)
         return self._opened
 
-    def label(self, index: int) -> torch.Tensor:
+    def label_of(self, index: int) -> torch.Tensor:
         video = self.videos[index]
         return self._classes_in(video, range(self.frames.lengths[video]))
 

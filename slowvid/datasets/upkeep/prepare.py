@@ -183,11 +183,16 @@ def _write_lists(
     # A copy's name tells no group. In a column, groups that lie in two splits would be refused.
     kinds = {it.kept_apart for split, it in datasets.items() if split != "train"}
     has_groups = "videos" not in kinds and any(
-        it.group(n) != it.name(n) for it in datasets.values() for n in range(len(it))
+        it.group_of(n) != it.name(n) for it in datasets.values() for n in range(len(it))
     )
     for split, dataset in reversed(list(datasets.items())):
         rows = [
-            Row(copies[path], dataset.catalog, index, dataset.group(index) if has_groups else None)
+            Row(
+                copies[path],
+                dataset.catalog,
+                index,
+                dataset.group_of(index) if has_groups else None,
+            )
             for index, path in enumerate(paths_of(dataset))
             if path in copies and (path, dataset.catalog.span(index)) not in left_out
         ]

@@ -30,7 +30,7 @@ class Videos(NamedTuple):
 def all_videos(cfg: CfgNode) -> Videos:
     """Return the videos of every split, each once."""
     kind = dataset_class(cfg, "train")
-    parts = ("open", "__getitem__", "label", "build_pipeline")
+    parts = ("open", "__getitem__", "label_of", "build_pipeline")
     own = [it for it in getattr(kind, "__mro__", [kind]) if it not in VideoDataset.__mro__]
     is_plain = issubclass(kind, VideoDataset) and not any(
         p in vars(it) for it in own for p in parts

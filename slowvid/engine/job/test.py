@@ -93,7 +93,7 @@ def load_tested(cfg: CfgNode, run: Run, tested: Tested, sets: Sequence[Evaluatio
     name = next(iter(nets))
     load_trained_weights(nets[name], tested.weights, cfg.MODEL.CLASS_NAMES)
     for evaluation in sets:
-        evaluation.dataset.prepare(evaluation.precision.device, run.stop)
+        evaluation.dataset.fill_cache(evaluation.precision.device, run.stop)
     return {name: sets[0].precision.place(nets[name])}
 
 

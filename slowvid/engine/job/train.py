@@ -58,7 +58,7 @@ def train(
     if not start.resumed:
         start.load_weights(cfg, task, run.nets)
     for dataset in (*training_sets.values(), *(it.dataset for it in validation_sets)):
-        dataset.prepare(precision.device, run.stop)
+        dataset.fill_cache(precision.device, run.stop)
     if not start.resumed:
         task.before_first_step(run.nets, training_sets)
     stepper = Stepper(task, run.nets, cfg, precision)

@@ -49,7 +49,7 @@ class CachedFeatures(DatasetWrapper):
         if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
             raise UserError(
                 f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
-                "a `label(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
+                "a `label_of(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
             )
         super().__init__(videos.viewed_as_in_test(cfg))
         self.cfg, self.split, self.views = cfg, split, self.videos.views
@@ -60,7 +60,7 @@ class CachedFeatures(DatasetWrapper):
         if reason := self.unreadable.get(self.name(key.index)):
             raise DecodeError(reason)
         features = torch.from_numpy(self.cache.read(key.index))
-        return {"features": features, "label": self.videos.label(key.index)}
+        return {"features": features, "label": self.videos.label_of(key.index)}
 
     @functools.cached_property
     def cache(self) -> FeatureCache:
@@ -74,7 +74,7 @@ class CachedFeatures(DatasetWrapper):
         }
         return FeatureCache(self.cfg.PROBE.CACHE_DIR, settings, self.videos, self.cfg.OUTPUT_DIR)
 
-    def prepare(self, device: torch.device, stop: StopRequest) -> None:
+    def fill_cache(self, device: torch.device, stop: StopRequest) -> None:
         """Compute what the cache lacks. Machines that do not share it each end up with all."""
         shares = (du.get_rank(), du.get_world_size()), (du.get_local_rank(), du.get_local_size())
         cache = self.cache
@@ -144,8 +144,8 @@ class CachedFeatures(DatasetWrapper):
 
 def _knows_its_labels(kind: type) -> bool:
     """A class that makes samples in its own way may give them other labels than its catalog's."""
-    nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label", "__getitem__"})
-    return "label" in vars(nearest)
+    nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label_of", "__getitem__"})
+    return "label_of" in vars(nearest)
 
 
 def _how_it_reads(kind: type, cfg: CfgNode) -> list[Any]:
