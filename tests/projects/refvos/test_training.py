@@ -60,6 +60,7 @@ def test_photographs_and_then_videos_with_several_test_sets(tmp_path):
     videos += ["TEST.SETS", "[all, jhmdb]", "SETS.jhmdb.TEST.DATASET", "jhmdb_sentences"]
     videos += ["SETS.jhmdb.DATA.PATH_TO_DATA_DIR", support.downloaded_jhmdb(tmp_path / "jhmdb")]
     videos += ["TRAIN.CHECKPOINT_FILE_PATH", first / "checkpoints/checkpoint_best.pyth"]
+    videos += ["DATA.ALLOW_OVERLAP", True]  # These videos all have the same frames.
     # The first stage has the encoders, so their own files are not read.
     videos += ["REFVOS.MODEL.MOTION.WEIGHTS_PATH", tmp_path / "absent.pth", "SOLVER.BASE_LR", 0]
     run_here(TINY, second, *videos, "TRAIN.VISUAL_PERIOD", 3, *QUIET)
