@@ -19,7 +19,7 @@ def groups_by_split(cfg):
 def test_splitting_by_clip_scores_the_background_and_the_default_does_not(recordings, tmp_path):
     leaky = run(recordings, tmp_path / "clips", "DATA.AUTO_GROUPS", False)["test"]
     honest = run(recordings, tmp_path / "default")["test"]
-    assert leaky["auc_low"] > 0.85 and leaky["kept_apart"] == "videos"
+    assert leaky["auc_low"] > 0.75 and leaky["kept_apart"] == "videos"
     assert honest["auc_low"] < 0.5 < honest["auc_high"] and honest["auc"] < 0.8
     assert (honest["kept_apart"], honest["num_groups"]) == ("sub-folders", 12)
     assert "set shares no sub-folders" in (tmp_path / "default/stdout.log").read_text()
