@@ -28,8 +28,8 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.inference.inputs import list_videos
     from slowvid.inference.outputs import require_replaceable
-    from slowvid.inference.prediction import Prediction, drawing_paths
-    from slowvid.inference.tables import ScoreTable, is_our_csv, is_our_json
+    from slowvid.inference.prediction.tables import ScoreTable, is_our_csv, is_our_json
+    from slowvid.inference.prediction.videos import Prediction, drawing_paths
     from slowvid.inference.viewer import Spacing, Viewer
     from slowvid.models.pretrained.source import is_published
     from slowvid.tasks import MultiLabel, Regression

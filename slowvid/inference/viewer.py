@@ -12,8 +12,8 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
+from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.inference.windows import WindowViews, window_views
 from slowvid.models.precision import Precision, own_number_format
 from slowvid.tasks.clips import combine_scores, over_views
 from slowvid.tasks.trained import Quantity, Trained

@@ -14,7 +14,7 @@ from slowvid.cli import short_errors
 from slowvid.cli.printing import say
 from slowvid.inference import Window, exporting
 from slowvid.inference.exporting import require_exportable_to
-from slowvid.inference.tables import ScoreTable, is_our_csv
+from slowvid.inference.prediction.tables import ScoreTable, is_our_csv
 from slowvid.tasks import trained
 from slowvid.utils.errors import UserError
 from tests.engine.runs import table

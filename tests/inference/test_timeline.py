@@ -10,8 +10,8 @@ from slowvid.datasets import iter_frames
 from slowvid.datasets.decoder import open_video, video_file
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.sampling.windows import window_views
 from slowvid.inference import Predictor
-from slowvid.inference.windows import window_views
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, write_video
 from tests.engine.runs import table
 from tests.inference.support import scores_in, slowvid

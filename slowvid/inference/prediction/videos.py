@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from tqdm import tqdm
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
+from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
 from slowvid.datasets.writing import CONTAINERS
-from slowvid.inference.captions import Captions
-from slowvid.inference.tables import ScoreTable
+from slowvid.inference.prediction.captions import Captions
+from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
-from slowvid.inference.windows import WindowViews
 from slowvid.utils.errors import DecodeError, UserError, without_secrets
 from slowvid.utils.files import PARTIAL_SUFFIX, require_writable
 

@@ -46,32 +46,50 @@ class _Open:
         self.end, self.frames[last] = last + 1, frame
 
 
-def window_views(
-    ticks: Iterable[Tick], rule: ViewRule, window: float, stride: float
-) -> Iterator[WindowViews]:
-    """Yield a window of `window` seconds every `stride`, each viewed as a video of its own.
+class WindowCutter:
+    """Cuts a window of `window` seconds every `stride`, each viewed as a video of its own.
 
     Their ends are rounded to whole frames. The first window that reaches the end is the last.
     """
-    clips_in = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
-    pending: deque[_Open] = deque()
-    opened = covered = 0
-    for now, tick in enumerate(ticks):
-        start = opened * max(stride * tick.fps, 1)
+
+    def __init__(self, rule: ViewRule, window: float, stride: float) -> None:
+        self.rule, self.window, self.stride = rule, window, stride
+        self._clips_in = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
+        self._pending: deque[_Open] = deque()
+        self._ticks = self._opened = self._covered = 0
+
+    def add(self, tick: Tick) -> Iterator[WindowViews]:
+        """Take the next beat, and yield the windows that end with it."""
+        now, pending = self._ticks, self._pending
+        self._ticks, self._last = now + 1, tick
+        start = self._opened * max(self.stride * tick.fps, 1)
         if now == _nearest(start):
-            length = max(_nearest(start + window * tick.fps) - now, 1)
-            pending.append(_Open(now, length, clips_in(length, tick.fps)))
-            opened += 1
+            length = max(_nearest(start + self.window * tick.fps) - now, 1)
+            pending.append(_Open(now, length, self._clips_in(length, tick.fps)))
+            self._opened += 1
         if takers := [it for it in pending if now in it.frames]:
-            frame = _scaled(tick, rule)
+            frame = _scaled(tick, self.rule)
             for taker in takers:
                 taker.frames[now] = frame
         while pending and pending[0].end == now + 1:
-            covered = now + 1
-            yield pending.popleft().close(rule, tick.fps)
-    if pending and covered <= now:
-        pending[0].cut_short(now, _scaled(tick, rule))
-        yield pending[0].close(rule, tick.fps)
+            self._covered = now + 1
+            yield pending.popleft().close(self.rule, tick.fps)
+
+    def finish(self) -> Iterator[WindowViews]:
+        """Yield a window that is cut short, if no whole one has reached the last beat."""
+        if self._pending and self._covered < self._ticks:
+            self._pending[0].cut_short(self._ticks - 1, _scaled(self._last, self.rule))
+            yield self._pending[0].close(self.rule, self._last.fps)
+
+
+def window_views(
+    ticks: Iterable[Tick], rule: ViewRule, window: float, stride: float
+) -> Iterator[WindowViews]:
+    """Yield the windows of a whole video, as `WindowCutter` describes them."""
+    cutter = WindowCutter(rule, window, stride)
+    for tick in ticks:
+        yield from cutter.add(tick)
+    yield from cutter.finish()
 
 
 def _nearest(position: float) -> int:

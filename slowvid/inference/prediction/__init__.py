@@ -1,0 +1,1 @@
+"""What `slowvid predict` works out and writes."""
