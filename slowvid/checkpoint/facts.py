@@ -20,6 +20,8 @@ from slowvid.utils.errors import UserError, some_of, without_secrets
 logger = logging.getLogger(__name__)
 
 _NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
+# What any weights fill in where a config sets nothing, even those that a run only starts from.
+_INHERITED_KEYS = (*keys.COLOUR_KEYS, "X3D.NORM_ALL_SHORTCUTS")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Facts:
                 str(values.get("TRAIN.BEST_METRIC", "")) if is_best else "",
             )
         if layout := published_layout(weights):
-            values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std)}
+            values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std), **layout.keys}
         elif isinstance(text, str):
             with contextlib.suppress(UserError):  # PySlowFast's is YAML, but others' may not be.
                 values = keys.select(keys.values_in(text, path), keys.COLOUR_KEYS)
@@ -82,20 +84,19 @@ class Facts:
         return with_values(cfg, {"MODEL.BACKBONE": name, **own}, self.title)
 
     def for_training(self, cfg: CfgNode) -> CfgNode:
-        """Return `cfg` with the weights' colours, where it sets none. Training adapts the rest."""
+        """Return `cfg` with what it inherits from the weights. Training adapts the rest."""
         revisions = cfg.MODEL.BACKBONE_REVISION, self.values.get("MODEL.BACKBONE_REVISION")
         if all(revisions) and len(set(revisions)) > 1:
             raise UserError(
                 f"{self.title} was trained on the backbone {self.values.get('MODEL.BACKBONE')}, "
                 f"and not on {cfg.MODEL.BACKBONE}. Name that one as MODEL.BACKBONE."
             )
-        colours = keys.select(self.values, keys.COLOUR_KEYS)
-        return self._adopt(cfg, colours, firm={})
+        return self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), firm={})
 
     def for_resuming(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with what was filled in, and not chosen, when the run began."""
-        filled = [*keys.COLOUR_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
-        filled += keys.COLOUR_KEYS if "ssl_eval" in cfg.TASK else []
+        filled = [*_INHERITED_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
+        filled += _INHERITED_KEYS if "ssl_eval" in cfg.TASK else []
         filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
         return self._adopt(cfg, keys.select(self.values, filled), firm={})
 
@@ -110,7 +111,7 @@ class Facts:
             firm |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
         if not cfg.MODEL.THRESHOLDS:  # They are chosen after the run has saved its config.
             firm |= keys.select(self.values, ["MODEL.THRESHOLDS"])
-        usual = keys.select(self.values, (*keys.COLOUR_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
+        usual = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
         return with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
+
+from slowvid.checkpoint import pytorchvideo
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -15,12 +18,15 @@ Rules = Sequence[tuple[str, str]]
 @dataclass(frozen=True)
 class Layout:
     title: str
-    #: Names that only such a file has.
+    #: Names that only such a file has, of those that no earlier layout takes.
     marks: Sequence[str]
     #: One set of rules for each of our networks that can take the file.
     renamings: Sequence[Rules]
-    mean: Sequence[float]
-    std: Sequence[float]
+    #: By default PySlowFast's.
+    mean: Sequence[float] = (0.45, 0.45, 0.45)
+    std: Sequence[float] = (0.225, 0.225, 0.225)
+    #: Config values, by dotted key, that make our network the library's.
+    keys: Mapping[str, Any] = field(default_factory=dict)
 
 
 _CLASSIFIER = (r"fc\.", "head.projection.")
@@ -72,8 +78,28 @@ _LAYOUTS = (
         "an MViT of torchvision",
         ("conv_proj.weight", "pos_encoding.class_token"),
         (_TORCHVISION_TO_MVIT,),
-        mean=(0.45, 0.45, 0.45),
-        std=(0.225, 0.225, 0.225),
+    ),
+    Layout("an MViT of pytorchvideo", ("patch_embed.patch_model.weight",), (pytorchvideo.MVIT,)),
+    Layout(
+        "an X3D of pytorchvideo",
+        ("blocks.0.conv.conv_xy.weight",),
+        (pytorchvideo.X3D,),
+        keys={"X3D.NORM_ALL_SHORTCUTS": False},
+    ),
+    Layout(
+        "a C2D or I3D of pytorchvideo",
+        ("blocks.5.res_blocks.0.branch2.conv_a.weight",),
+        (pytorchvideo.POOLED_RESNET,),
+    ),
+    Layout(
+        "a ResNet, CSN or R(2+1)D of pytorchvideo",
+        ("blocks.1.res_blocks.0.branch2.conv_a.weight",),
+        (pytorchvideo.RESNET,),
+    ),
+    Layout(
+        "a SlowFast of pytorchvideo",
+        ("blocks.0.multipathway_blocks.0.conv.weight",),
+        (pytorchvideo.RESNET,),
     ),
 )
 # Where a contrastive model, or a training framework's wrapper, keeps the network.
@@ -93,7 +119,7 @@ def published_layout(weights: Mapping[str, Tensor]) -> Layout | None:
 
 
 def under_names(weights: Mapping[str, Tensor], wanted: Collection[str]) -> Mapping[str, Tensor]:
-    """Rename the tensors in the way that gives the most `wanted` names. None is left out."""
+    """Rename the tensors in the way that gives the most `wanted` names. No value is lost."""
     candidates = []
     for wrapper in _WRAPPERS:
         inner = {name.removeprefix(wrapper): value for name, value in weights.items()}
@@ -101,6 +127,7 @@ def under_names(weights: Mapping[str, Tensor], wanted: Collection[str]) -> Mappi
             candidates.append(inner)
             for rules in layout.renamings if (layout := layout_of(inner)) else ():
                 candidates.append({_renamed(name, rules): value for name, value in inner.items()})
+                candidates.append(pytorchvideo.with_joined_qkv(candidates[-1]))
     # The file itself wins a tie: it may carry the modules' versions, which a copy loses.
     return max([weights, *candidates], key=lambda names: sum(name in wanted for name in names))
 

@@ -15,14 +15,20 @@ logger = logging.getLogger(__name__)
 
 # Key, a pattern of its values, and why they are refused.
 _REFUSED_NAMES = [
-    ("MODEL.MODEL_NAME", "PTV.*", "slowvid does not wrap PyTorchVideo's models"),
     ("MODEL.MODEL_NAME", "MaskMViT", "slowvid has no masked pre-training"),
     *((f"{s}.DATASET", "imagenet", "slowvid has no ImageNet training") for s in ("TRAIN", "TEST")),
-    *(
-        (f"{s}.DATASET", "ptv(kinetics|charades|ssv2)", "drop the ptv for slowvid's own reader")
-        for s in ("TRAIN", "TEST")
-    ),
 ]
+# PySlowFast's wrappers of pytorchvideo, each with our name after the prefix.
+_WRAPPED_NAMES = {
+    "MODEL.MODEL_NAME": "ptv(resnet|slowfast|x3d|csn|r2plus1d|mvit)",
+    "TRAIN.DATASET": "ptv(kinetics|charades|ssv2)",
+    "TEST.DATASET": "ptv(kinetics|charades|ssv2)",
+}
+_ZERO_INIT = {"RESNET.ZERO_INIT_FINAL_BN": True}
+_IMPLIED = {
+    **dict.fromkeys(("resnet", "slowfast", "csn", "r2plus1d"), _ZERO_INIT),
+    "x3d": {**_ZERO_INIT, "X3D.NORM_ALL_SHORTCUTS": False},
+}
 # A config that PySlowFast dumped sets every key. More than these at their defaults share a notice.
 _FEW = 3
 
@@ -34,6 +40,23 @@ def refuse_names(settings: Mapping[str, Setting]) -> None:
     for key, pattern, reason in _REFUSED_NAMES:
         if key in settings and re.fullmatch(pattern, settings[key].text, re.IGNORECASE):
             raise _refusal(settings[key], reason)
+
+
+def unwrap_pytorchvideo(settings: Sequence[Setting]) -> list[Setting]:
+    """Give our own names to its models and data sets, and imply what its networks always have."""
+    implied, renamed = [], []
+    last = {setting.key: setting for setting in settings}
+    for setting in settings:
+        pattern = _WRAPPED_NAMES.get(re.sub(r"^SETS\.[^.]+\.", "", setting.key))
+        match = pattern and re.fullmatch(pattern, setting.text, re.IGNORECASE)
+        if not match or setting is not last[setting.key]:
+            renamed.append(setting)
+            continue
+        logger.info(f"{setting.origin}: {setting.key} {setting.text} is read as {match[1]}.")
+        renamed.append(setting._replace(value=match[1], text=match[1]))
+        for key, value in _IMPLIED.get(match[1].lower(), {}).items():
+            implied.append(setting._replace(key=key, value=value, text=str(value)))
+    return implied + renamed
 
 
 def has_no_effect(setting: Setting) -> bool:

@@ -48,6 +48,7 @@ def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
+    settings = compat.unwrap_pytorchvideo(settings)
     last = {setting.key: setting for setting in settings}
     compat.refuse_names(last)
     schema, modules = _schema(last)

@@ -39,6 +39,8 @@ FAMILIES = {
         "X3D.DEPTH_FACTOR": 0.4,
         "X3D.DIM_C5": 32,
     },
+    "csn": {**_RESNET, "MODEL.MODEL_NAME": "CSN"},
+    "2plus1d": {**_RESNET, "MODEL.MODEL_NAME": "R2Plus1D"},
     "mvit": {**_MVIT, "MVIT.SEP_POS_EMBED": True},
     "mvitv2": {
         **_MVIT,

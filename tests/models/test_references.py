@@ -74,7 +74,13 @@ def test_flops_are_pyslowfasts(name):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("SLOW_4x16_R50", 32_454_096), ("X3D_S", 3_794_322), ("X3D_L", 6_153_432)],
+    [
+        ("SLOW_4x16_R50", 32_454_096),
+        ("X3D_S", 3_794_322),
+        ("X3D_L", 6_153_432),
+        ("CSN_32x2_R101", 22_213_776),
+        ("R2PLUS1D_16x4_R50", 28_107_600),
+    ],
 )
 def test_recipes_without_a_recorded_output_have_the_right_size(name, count):
     cfg = load_config(RECIPES / f"{name}.yaml")

@@ -97,6 +97,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "BN_LIN5": False,
         # Convolve each channel on its own.
         "CHANNELWISE_3x3x3": True,
+        # Batch norm on a strided shortcut that keeps its channels, which pytorchvideo's X3D lacks.
+        # If not set, as in the weights that are loaded.
+        "NORM_ALL_SHORTCUTS": True,
     },
     "DETECTION": {
         # Classify boxes, with an RoI head.
@@ -164,6 +167,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield from _check_resnet(cfg, _RESNET_ARCHS[name])
     if name == "slowfast":
         yield from _check_slowfast(cfg)
+    if name in ("csn", "r2plus1d"):
+        yield from _check_factorised(cfg)
     if name == "x3d":
         yield from _check_x3d(cfg)
 
@@ -187,6 +192,17 @@ def _check_resnet(cfg: CfgNode, archs: tuple[str, ...]) -> Iterator[str]:
             f"MODEL.ARCH is {cfg.MODEL.ARCH!r}, but MODEL.MODEL_NAME {cfg.MODEL.MODEL_NAME} "
             f"takes {', '.join(archs)}. Change one of them."
         )
+    yield from _check_depth(cfg)
+
+
+def _check_factorised(cfg: CfgNode) -> Iterator[str]:
+    yield from _check_depth(cfg)
+    for key in ("TRANS_FUNC", "NUM_GROUPS", "STRIDE_1X1", "NUM_BLOCK_TEMP_KERNEL"):
+        if cfg.RESNET[key] != (default := CONFIG_DEFAULTS["RESNET"][key]):
+            yield f"RESNET.{key} does not apply to {cfg.MODEL.MODEL_NAME}. Leave it at {default}."
+
+
+def _check_depth(cfg: CfgNode) -> Iterator[str]:
     yield from one_of(cfg, "RESNET.DEPTH", STAGE_DEPTHS)
     problems = list(_check_stages(cfg))
     yield from problems

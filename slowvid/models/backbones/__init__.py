@@ -3,4 +3,4 @@
 Keys of its own go into `config/defaults/models.py`. Those of `MODEL.BACKBONE` are in `pretrained/`.
 """
 
-from slowvid.models.backbones import mvit, resnet, resnet18, x3d  # noqa: F401
+from slowvid.models.backbones import factorised, mvit, resnet, resnet18, x3d  # noqa: F401

@@ -43,12 +43,12 @@ _TEMPORAL_POOL = {"c2d": 2, "i3d": 2}
 
 
 class Stem(nn.Sequential):
-    def __init__(self, dim_in: int, dim_out: int, temporal_kernel: int) -> None:
+    def __init__(self, dim_in: int, dim_out: int, temporal_kernel: int, pools: bool = True) -> None:
         super().__init__()
         self.conv = conv(dim_in, dim_out, temporal_kernel, 7, stride=2)
         self.bn = BatchNorm(dim_out)
         # Pooling and ReLU commute, and in this order ReLU sees a quarter of the values.
-        self.pool = SpatialMaxPool()
+        self.pool = SpatialMaxPool() if pools else nn.Identity()
         self.relu = nn.ReLU()
 
 
@@ -135,7 +135,7 @@ def build_resnet(cfg: CfgNode) -> ResNet:
         stages.append([_plan(cfg, stage, p, dims[p], by) for p, by in enumerate(thinning)])
         dims = [plan.shape.dim_out for plan in stages[-1]]
     pool = _TEMPORAL_POOL.get(cfg.MODEL.ARCH, 1)
-    windows = _windows(cfg, [keys.ALPHA, 1] if fused else [pool])
+    windows = head_windows(cfg, [keys.ALPHA, 1] if fused else [pool])
     head = make_head(sum(dims), options.classifier(cfg), options.roi_pooling(cfg), windows)
     return ResNet(stems, stages, options.block_style(cfg), head, laterals, pool)
 
@@ -166,7 +166,7 @@ def _plan(cfg: CfgNode, stage: int, pathway: int, dim_in: int, thinning: int) ->
     )
 
 
-def _windows(cfg: CfgNode, temporal_strides: Sequence[int]) -> list[Window] | None:
+def head_windows(cfg: CfgNode, temporal_strides: Sequence[int]) -> list[Window] | None:
     """Return the size of each pathway's last map on a training crop, or None to pool globally."""
     if cfg.MULTIGRID.SHORT_CYCLE:
         return None

@@ -73,6 +73,7 @@ def build_x3d(cfg: CfgNode) -> ResNet:
             dilation=options.of_pathway(cfg.RESNET.SPATIAL_DILATIONS, stage, 0),
             groups=dim_inner if keys.CHANNELWISE_3x3x3 else cfg.RESNET.NUM_GROUPS,
             stride_1x1=cfg.RESNET.STRIDE_1X1,
+            norm_all_shortcuts=keys.NORM_ALL_SHORTCUTS,
         )
         kernels = [3] * math.ceil(depth * keys.DEPTH_FACTOR)
         # As in PySlowFast, the first row of the NONLOCAL tables serves every stage.

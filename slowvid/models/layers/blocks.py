@@ -24,6 +24,10 @@ class BlockShape:
     groups: int = 1
     # Stride in the first convolution of a bottleneck, not in the second.
     stride_1x1: bool = False
+    # Only the branches of CSN and R(2+1)D take one.
+    temporal_stride: int = 1
+    # Normalise a projected shortcut even if it keeps the number of channels.
+    norm_all_shortcuts: bool = True
 
     @property
     def strides(self) -> tuple[int, int]:
@@ -38,14 +42,15 @@ def conv(
     stride: int = 1,
     dilation: int = 1,
     groups: int = 1,
+    temporal_stride: int = 1,
 ) -> Conv3d:
-    """Return a padded time x side x side convolution. Stride and dilation are spatial."""
+    """Return a padded time x side x side convolution. `stride` and `dilation` are spatial."""
     margin = side // 2 * dilation
     return Conv3d(
         dim_in,
         dim_out,
         (time, side, side),
-        stride=(1, stride, stride),
+        stride=(temporal_stride, stride, stride),
         padding=(time // 2, margin, margin),
         dilation=(1, dilation, dilation),
         groups=groups,
@@ -99,6 +104,41 @@ class X3DBranch(nn.Sequential):
         self.c_bn = BatchNorm(shape.dim_out)
 
 
+class ChannelSeparatedBranch(nn.Sequential):
+    """CSN's: 1x1x1, Tx3x3 on each channel alone, then 1x1x1."""
+
+    def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
+        super().__init__()
+        inner, space = shape.dim_inner, (3, shape.stride, shape.dilation)
+        self.a = conv(shape.dim_in, inner)
+        self.a_bn = BatchNorm(inner)
+        self.a_relu = nn.ReLU(inplace)
+        self.b = conv(inner, inner, shape.temporal_kernel, *space, inner, shape.temporal_stride)
+        self.b_bn = BatchNorm(inner)
+        self.b_relu = nn.ReLU(inplace)
+        self.c = conv(inner, shape.dim_out)
+        self.c_bn = BatchNorm(shape.dim_out)
+
+
+class TimeThenSpaceBranch(nn.Sequential):
+    """R(2+1)D's: 1x1x1, Tx1x1, 1x3x3, then 1x1x1."""
+
+    def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
+        super().__init__()
+        inner = shape.dim_inner
+        self.a = conv(shape.dim_in, inner)
+        self.a_bn = BatchNorm(inner)
+        self.a_relu = nn.ReLU(inplace)
+        self.b_t = conv(inner, inner, shape.temporal_kernel, temporal_stride=shape.temporal_stride)
+        self.b_t_bn = BatchNorm(inner)
+        self.b_t_relu = nn.ReLU(inplace)
+        self.b = conv(inner, inner, 1, 3, shape.stride, shape.dilation)
+        self.b_bn = BatchNorm(inner)
+        self.b_relu = nn.ReLU(inplace)
+        self.c = conv(inner, shape.dim_out)
+        self.c_bn = BatchNorm(shape.dim_out)
+
+
 class SqueezeExcite(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -117,10 +157,14 @@ class ResidualBlock(nn.Module):
         self, shape: BlockShape, branch: nn.Sequential, drop_rate: float = 0.0, inplace: bool = True
     ) -> None:
         super().__init__()
-        self.projects = shape.dim_in != shape.dim_out or shape.stride != 1
+        widens, in_time = shape.dim_in != shape.dim_out, shape.temporal_stride
+        self.projects = widens or shape.stride != 1 or in_time != 1
         if self.projects:
-            self.branch1 = conv(shape.dim_in, shape.dim_out, stride=shape.stride)
-            self.branch1_bn = BatchNorm(shape.dim_out)
+            self.branch1 = conv(
+                shape.dim_in, shape.dim_out, stride=shape.stride, temporal_stride=in_time
+            )
+            has_norm = widens or shape.norm_all_shortcuts
+            self.branch1_bn = BatchNorm(shape.dim_out) if has_norm else nn.Identity()
         self.branch2 = branch
         self.drop_path = drop_path(drop_rate)
         self.relu = nn.ReLU(inplace)

@@ -10,11 +10,20 @@ from slowvid.models.layers.blocks import (
     BasicBranch,
     BlockShape,
     BottleneckBranch,
+    ChannelSeparatedBranch,
     NonLocalBlock,
     ResidualBlock,
+    TimeThenSpaceBranch,
     X3DBranch,
 )
 from slowvid.models.layers.common import init_convolutions
+
+_BRANCHES = {
+    "bottleneck_transform": BottleneckBranch,
+    "basic_transform": BasicBranch,
+    "channel_separated": ChannelSeparatedBranch,
+    "time_then_space": TimeThenSpaceBranch,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class StagePlan:
 class BlockStyle:
     """The settings that all blocks of a network share."""
 
-    # "bottleneck_transform", "basic_transform" or "x3d_transform".
+    # "x3d_transform", or one of `_BRANCHES`.
     transform: str = "bottleneck_transform"
     nonlocal_softmax: bool = False
     inplace_relu: bool = True
@@ -94,12 +103,11 @@ def _chain(plan: StagePlan, style: BlockStyle) -> dict[str, nn.Module]:
             blocks[f"nonlocal{index}"] = NonLocalBlock(
                 shape.dim_out, plan.nonlocal_pool, style.nonlocal_softmax, plan.nonlocal_groups
             )
-        shape = replace(shape, dim_in=shape.dim_out, stride=1)
+        shape = replace(shape, dim_in=shape.dim_out, stride=1, temporal_stride=1)
     return blocks
 
 
 def _branch(shape: BlockShape, index: int, style: BlockStyle) -> nn.Sequential:
     if style.transform == "x3d_transform":
         return X3DBranch(shape, excite=index % 2 == 0, inplace=style.inplace_relu)
-    kinds = {"bottleneck_transform": BottleneckBranch, "basic_transform": BasicBranch}
-    return kinds[style.transform](shape, style.inplace_relu)
+    return _BRANCHES[style.transform](shape, style.inplace_relu)
