@@ -42,11 +42,11 @@ class TransformersBackbone(Backbone):
     def __init__(self, source: Source, with_classifier: bool = False) -> None:
         super().__init__(source)
         folder, options = source.with_weights(), {} if with_classifier else self.model_options
-        with _transformers() as library:
+        with quiet_transformers() as library:
             kind = getattr(library, self.classifier_class if with_classifier else self.model_class)
             self.network, report = kind.from_pretrained(
                 folder,
-                config=_config_of(source),
+                config=config_of(source),
                 dtype=torch.float32,
                 output_loading_info=True,
                 trust_remote_code=False,
@@ -64,7 +64,7 @@ class TransformersBackbone(Backbone):
 
     @classmethod
     def describe(cls, source: Source) -> Description:
-        config = _config_of(source)
+        config = config_of(source)
         is_classifier = any(it.endswith("Classification") for it in config.architectures or ())
         labels = range(config.num_labels) if is_classifier and cls.classifier_class else ()
         return Description(
@@ -76,7 +76,7 @@ class TransformersBackbone(Backbone):
     @classmethod
     def describe_input(cls, source: Source, config: Any) -> InputSpec:
         """Say what the publisher's processor does."""
-        with _transformers() as library:
+        with quiet_transformers() as library:
             kind = getattr(library, cls.processor_class)
             processor = kind.from_pretrained(source.path, trust_remote_code=False)
         scaled = dict(processor.size)
@@ -106,7 +106,7 @@ class TransformersBackbone(Backbone):
     def embed_text(self, sentences: Sequence[str]) -> Tensor:
         if not self.text_encoder:
             return super().embed_text(sentences)
-        with _transformers() as library:
+        with quiet_transformers() as library:
             kind = library.AutoTokenizer
             tokenizer = kind.from_pretrained(self.source.path, trust_remote_code=False)
         tokens = tokenizer(list(sentences), return_tensors="pt", **self.text_padding)
@@ -136,7 +136,7 @@ class TransformersBackbone(Backbone):
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
 
 
-def _config_of(source: Source) -> Any:
+def config_of(source: Source) -> Any:
     def harmless(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
@@ -144,12 +144,12 @@ def _config_of(source: Source) -> Any:
             raise UserError(f"{source.name} is quantised. Name the model that it was made from.")
         return {k: harmless(v) for k, v in value.items() if not k.endswith(_UNSAFE_ENDINGS)}
 
-    with _transformers() as library:
+    with quiet_transformers() as library:
         return library.CONFIG_MAPPING[source.model_type].from_dict(harmless(source.config))
 
 
 @contextlib.contextmanager
-def _transformers() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """It reports each tensor that a file has to spare, such as those of a classifier."""
     import transformers
 
