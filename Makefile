@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: install demo docs test test-slow test-wheel test-long test-gpu lint bench-gpu
+.PHONY: install demo docs test test-slow test-wheel test-long test-slurm test-gpu lint bench-gpu
 
 install: $(INSTALLED)
 
@@ -19,7 +19,7 @@ docs: $(INSTALLED)
 	$(BIN)/python tools/config_keys.py
 
 test: $(INSTALLED)
-	$(PYTEST) -m 'not slow and not gpu and not wheel and not long'
+	$(PYTEST) -m 'not slow and not gpu and not wheel and not long and not slurm'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m '(slow or wheel) and not gpu'
@@ -29,6 +29,10 @@ test-wheel: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m long
+
+# Needs root, and: apt-get install slurmctld slurmd slurm-client munge iproute2
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -m slurm
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU.")'
