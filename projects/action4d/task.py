@@ -42,6 +42,7 @@ class VoxelActions(Task):
 
     fixed_keys = ("ACTION4D.MODEL", "ACTION4D.GRID")
     recipe_keys = CROSS_ENTROPY_KEYS
+    target_kind = "one label"
 
     def build_nets(self) -> dict[str, nn.Module]:
         return {"model": build_model(self.cfg)}

@@ -20,6 +20,7 @@ from slowvid.solver.multigrid import MULTIGRID_KEYS, Plan, build_plan, norm_grou
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.clips import combine_scores, first_views, over_views
+from slowvid.tasks.losses import Loss, TargetKind, build_loss
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.clock import Clock
@@ -40,6 +41,7 @@ class Classification(ClipTask):
         *CROSS_ENTROPY_KEYS,
         *MULTIGRID_KEYS,
     )
+    target_kind: TargetKind = "one label"
     has_several_labels = False
 
     def __init__(self, cfg: CfgNode) -> None:
@@ -149,6 +151,10 @@ class Classification(ClipTask):
     @functools.cached_property
     def _cross_entropy(self) -> CrossEntropy:
         return build_cross_entropy(self.cfg)
+
+    @functools.cached_property
+    def _named_loss(self) -> Loss:
+        return build_loss(self.cfg, self.target_kind)
 
     @functools.cached_property
     def _plan(self) -> Plan:

@@ -1,5 +1,6 @@
 """Action detection: what each person in a key frame does, given their boxes."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from slowvid.meters.detection import FrameMap
 from slowvid.meters.metric import Metric
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
+from slowvid.tasks.losses import BceLogit, Loss, TargetKind, build_loss
 from slowvid.tasks.multi_label import to_logits
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
@@ -30,11 +32,12 @@ class Detection(ClipTask):
     """
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
+    target_kind: TargetKind = "several labels"
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         boxes = _boxes_by_clip(batch)
         logits = self._classify(nets["model"], self.pipeline.on_device(batch["frames"]), boxes)
-        loss = _loss(logits, batch)
+        loss = _over_boxes(self._named_loss, logits, batch)
         step.backward(loss)
         pictures = self._pictures(batch["frames"], boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
         return Output({"loss": loss}, {"scores": logits.detach().sigmoid()}, pictures)
@@ -56,7 +59,8 @@ class Detection(ClipTask):
                 scores_by_clip[number] = part
         scores = checked_scores(torch.cat(scores_by_clip), nets["model"], self.cfg)
         pictures = self._pictures(clips, boxes) if self.cfg.VAL.NUM_VISUALS else {}
-        return Output({"loss": _loss(to_logits(scores), batch)}, {"scores": scores}, pictures)
+        loss = _over_boxes(BceLogit(self.cfg, self.target_kind), to_logits(scores), batch)
+        return Output({"loss": loss}, {"scores": scores}, pictures)
 
     def metrics(self, split: str) -> list[Metric]:
         if split == "train":
@@ -72,6 +76,10 @@ class Detection(ClipTask):
         counts = {"num_boxes": [1] * count, "mean_boxes": 1}
         labels = boxes.new_zeros(count, self.cfg.MODEL.NUM_CLASSES)
         return {"frames": clips, "boxes": boxes, "labels": labels, **counts}
+
+    @functools.cached_property
+    def _named_loss(self) -> Loss:
+        return build_loss(self.cfg, self.target_kind)
 
     def _classify(self, net: nn.Module, clips: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         numbered = [functional.pad(own, (1, 0), value=number) for number, own in enumerate(boxes)]
@@ -96,15 +104,13 @@ def _boxes_by_clip(batch: Batch) -> Sequence[Tensor]:
     return batch["boxes"].split(batch["num_boxes"])
 
 
-def _loss(logits: Tensor, batch: Batch) -> Tensor:
+def _over_boxes(loss: Loss, logits: Tensor, batch: Batch) -> Tensor:
     """Divide by the boxes that such a batch has on average, not by those that this one has.
 
     Every box then weighs the same, however a batch is split over ranks or accumulation steps.
     """
-    losses = functional.binary_cross_entropy_with_logits(
-        logits, batch["labels"].float(), reduction="none"
-    )
-    return losses.mean(1).sum() / (len(batch["num_boxes"]) * (batch["mean_boxes"] or 1))
+    losses = loss(logits, batch["labels"].float())
+    return losses.sum() / (len(batch["num_boxes"]) * (batch["mean_boxes"] or 1))
 
 
 def _outlined(frame: Tensor, boxes: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ class MultiLabel(Classification):
     """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes (0, 1)."""
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
+    target_kind = "several labels"
     has_several_labels = True
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
@@ -28,7 +29,7 @@ class MultiLabel(Classification):
 
     def loss_of_logits(self, logits: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         targets = _targets(labels)[:, None].expand_as(logits)
-        return functional.binary_cross_entropy_with_logits(logits, targets)
+        return self._named_loss(logits.flatten(0, 1), targets.flatten(0, 1)).mean()
 
     def loss_of_scores(self, scores: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         return functional.binary_cross_entropy_with_logits(to_logits(scores), _targets(labels))

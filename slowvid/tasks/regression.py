@@ -22,10 +22,11 @@ from slowvid.utils.types import Batch, Output
 class Regression(Classification):
     """`label` is N x targets. The network learns them standardised, and gives their own units.
 
-    The loss is the mean square of the standardised errors.
+    The evaluation loss is the mean square of the standardised errors.
     """
 
-    recipe_keys: Sequence[str] = ClipTask.recipe_keys
+    recipe_keys: Sequence[str] = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
+    target_kind = "numbers"
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> Dataset:
@@ -63,7 +64,12 @@ class Regression(Classification):
         return logits
 
     def loss_of_logits(self, logits: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
-        return self.loss_of_scores(logits, labels[:, None], net)
+        last = _scaled_parts(net)[0]
+        outputs, targets = (
+            ((it - last.target_mean) / last.target_std).flatten(0, 1)
+            for it in (logits, labels[:, None].expand_as(logits))
+        )
+        return self._named_loss(outputs, targets).mean()
 
     def loss_of_scores(self, scores: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
         return ((scores - labels) / _scaled_parts(net)[0].target_std).square().mean()

@@ -46,7 +46,8 @@ def test_a_task_and_a_data_set_say_what_they_read(out, monkeypatch):
 def test_built_in_tasks_take_the_recipes_of_the_manual(task, dataset, refused):
     dataset = dataset.__new__(dataset)
     for key, value in LOSS + COLOURS + MULTIGRID + AUG:
-        cfg = make_config(key, value)
+        loss = "bce" if task in (MultiLabel, Detection) else "cross_entropy"
+        cfg = make_config(key, value, "MODEL.LOSS_FUNC", loss)
         if (key, value) in refused:
             with pytest.raises(UserError, match=key):
                 refuse_idle_recipes(cfg, task, dataset)

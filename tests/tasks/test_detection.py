@@ -122,9 +122,9 @@ def test_multi_label_predictions_give_the_logged_map(tmp_path):
 @pytest.mark.parametrize(
     "keys", [("MODEL.LOSS_FUNC", "cross_entropy"), ("MODEL.HEAD_ACT", "softmax")]
 )
-def test_single_label_settings_are_refused(config, keys):
+def test_single_label_settings_are_refused(config, keys, tmp_path):
     with pytest.raises(UserError, match=keys[0]):
-        load_config(config, keys)
+        run_here(config, tmp_path, "MOVING_STRIPES.NUM_TRAIN", 12, *keys)
 
 
 def test_mixup_is_refused(tmp_path):

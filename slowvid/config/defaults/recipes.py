@@ -8,13 +8,19 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import are_whole
-from slowvid.config.rules import at_least, between, one_of
+from slowvid.config.rules import at_least, between, finite, one_of
 from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MODEL": {
-        # Each task checks that this is a loss of its own.
+        # The training loss: one of docs/recipes.md that fits the task, or your own.
         "LOSS_FUNC": "cross_entropy",
+        "FOCAL": {
+            # Each term of the focal loss is scaled by its error to this power.
+            "GAMMA": 2.0,
+            # With several labels: the weight of present labels. Absent ones get 1 minus it.
+            "ALPHA": optional(float),
+        },
         # This share of each training target is spread evenly over all classes.
         "LABEL_SMOOTHING": 0.0,
         # A factor on each class's training loss.
@@ -82,6 +88,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
             rand_augment_options(cfg.AUG.AA_TYPE)
         except ValueError as error:
             yield f"AUG.AA_TYPE is {cfg.AUG.AA_TYPE!r}; {error}."
+    yield from _check_focal(cfg)
     weights = cfg.MODEL.CLASS_WEIGHTS
     if not all(type(weight) in (int, float) and 0 <= weight < math.inf for weight in weights):
         yield f"MODEL.CLASS_WEIGHTS is {weights}; give a number from 0 for each class."
@@ -89,3 +96,13 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield "With MIXUP.ENABLE, set MIXUP.LABEL_SMOOTH_VALUE instead of MODEL.LABEL_SMOOTHING."
     if not are_whole(cfg.TEST.NUM_TEMPORAL_CLIPS):
         yield f"TEST.NUM_TEMPORAL_CLIPS is {cfg.TEST.NUM_TEMPORAL_CLIPS}; list counts from 1."
+
+
+def _check_focal(cfg: CfgNode) -> Iterator[str]:
+    yield from at_least(cfg, 0, "MODEL.FOCAL.GAMMA")
+    yield from finite(cfg, "MODEL.FOCAL.GAMMA")
+    yield from between(cfg, 0, 1, "MODEL.FOCAL.ALPHA")
+    keys, name = cfg.MODEL.FOCAL, cfg.MODEL.LOSS_FUNC
+    is_set = keys.ALPHA is not None or CONFIG_DEFAULTS["MODEL"]["FOCAL"]["GAMMA"] != keys.GAMMA
+    if is_set and cfg.TRAIN.ENABLE and "focal" not in name.lower():
+        yield f"MODEL.FOCAL is for MODEL.LOSS_FUNC focal, and not for {name}. Leave it unset."

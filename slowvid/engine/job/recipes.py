@@ -4,6 +4,7 @@ from slowvid.config import CfgNode
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
 from slowvid.tasks.base import Task
+from slowvid.tasks.losses import build_loss
 from slowvid.utils.errors import UserError
 
 # The keys that turn on a recipe, each with its value when off.
@@ -30,3 +31,6 @@ def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> Non
             f"{type(dataset).__name__}. Leave {'it' if len(idle) == 1 else 'them'} unset. A class "
             "of your own that does read such a key lists it in `recipe_keys`."
         )
+    # A user's subclass may know names of its own, so its loss is checked when it is first used.
+    if task.__module__.startswith("slowvid.") and (kind := getattr(task, "target_kind", None)):
+        build_loss(cfg, kind)
