@@ -5,6 +5,7 @@ from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.detection import Detection
+from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probe import MultiLabelProbe, Probe
@@ -14,6 +15,7 @@ from slowvid.utils.types import Batch, Output, Phase
 
 __all__ = [
     "CROSS_ENTROPY_KEYS",
+    "LOSS_REGISTRY",
     "TASK_REGISTRY",
     "Batch",
     "Classification",
@@ -22,6 +24,7 @@ __all__ = [
     "Contrastive",
     "CrossEntropy",
     "Detection",
+    "Loss",
     "MultiLabel",
     "MultiLabelProbe",
     "Nets",
@@ -32,5 +35,6 @@ __all__ = [
     "Step",
     "Task",
     "build_cross_entropy",
+    "build_loss",
     "build_task",
 ]
