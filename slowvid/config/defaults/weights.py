@@ -103,6 +103,10 @@ def _check_idle_keys(cfg: CfgNode) -> Iterator[str]:
         "MODEL.LORA.": ("MODEL.TUNING lora", model.TUNING == "lora"),
         "MODEL.PROMPT": ("MODEL.HEAD text", model.HEAD == "text"),
         "MODEL.": ("MODEL.BACKBONE", model.BACKBONE),
+        "PROBE.CACHE_DIR": (
+            "MODEL.TUNING frozen and an empty TASK_NAME, or TASK_NAME localisation",
+            is_probe(cfg) or is_task(cfg, "localisation") or not cfg.TRAIN.ENABLE,
+        ),
         "PROBE.": (
             "MODEL.TUNING frozen and an empty TASK_NAME",
             is_probe(cfg) or not cfg.TRAIN.ENABLE,
