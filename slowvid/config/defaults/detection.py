@@ -7,7 +7,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.run import task_name
-from slowvid.config.rules import at_least, between, inside_output_dir, one_of
+from slowvid.config.rules import at_least, between, inside_output_dir
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "AVA": {
@@ -85,10 +85,11 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     rows = cfg.DATA.TRAIN_PCA_EIGVEC
     if len(rows) != 3 or not all(map(_is_triple, [cfg.DATA.TRAIN_PCA_EIGVAL, *rows])):
         yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
-    if is_task(cfg, "multilabel", "multilabelprobe", "detection"):
-        yield from one_of(cfg, "MODEL.LOSS_FUNC", ("bce", "bce_logit"))
-        if cfg.MODEL.HEAD_ACT != "sigmoid":
-            yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."
+    if (
+        is_task(cfg, "multilabel", "multilabelprobe", "detection")
+        and cfg.MODEL.HEAD_ACT != "sigmoid"
+    ):
+        yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."
     if is_task(cfg, "detection"):
         yield from _check_detection(cfg)
 
