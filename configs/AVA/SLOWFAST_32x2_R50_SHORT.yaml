@@ -4,8 +4,12 @@ TRAIN: {DATASET: ava, EVAL_PERIOD: 5}
 TEST: {BATCH_SIZE: 8}
 DATA: {TEST_CROP_SIZE: 224}
 DETECTION: {ENABLE: True}
-# Add a detector's boxes on the training videos as AVA.TRAIN_PREDICT_BOX_LISTS, if you have them.
-AVA: {DETECTION_SCORE_THRESH: 0.8}
+# A detector's boxes, from PySlowFast's ava_annotations.tar. Training adds them to the true ones.
+AVA:
+  DETECTION_SCORE_THRESH: 0.8
+  TRAIN_PREDICT_BOX_LISTS:
+    - person_box_67091280_iou90/ava_detection_train_boxes_and_labels_include_negative_v2.2.csv
+  TEST_PREDICT_BOX_LISTS: [person_box_67091280_iou90/ava_detection_val_boxes_and_labels.csv]
 MODEL: {NUM_CLASSES: 80, HEAD_ACT: sigmoid, LOSS_FUNC: bce}
 # The last stage dilates instead of striding, which leaves a cell for every 16 pixels.
 RESNET:

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from slowvid.config import load_config
 from slowvid.datasets import Ava, SampleKey
 from slowvid.datasets.builtin.ava.annotations import read_boxes, read_exclusions, read_label_map
 from slowvid.datasets.tables.table import Problems
 from slowvid.utils.errors import UserError
 from tests.datasets.frame_data import BLUE, GREEN, frame_numbers, paint, write_frames
-from tests.support import make_config
+from tests.support import ROOT, make_config
 
 TRUE = """\
 a,1,0.25,0.25,0.5,0.75,1,0
@@ -88,6 +89,24 @@ def test_training_adds_confident_predicted_boxes_once(folder):
     assert found["a,0001"]["labels"].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
     assert found["a,0002"]["labels"].tolist() == [[0, 0, 0]]
     assert found["-b,0004"]["labels"].tolist() == [[0, 0, 1]]
+
+
+def test_predicted_training_boxes_bring_their_actions_or_are_negatives(folder):
+    lines = ["0.1,0.1,0.2,0.2,1,0.95", "0.1,0.1,0.2,0.2,2,0.95", "0.3,0.1,0.4,0.2,-1,0.9"]
+    (folder / "more.csv").write_text("".join(f"a,0002,{line}\n" for line in lines))
+    found = samples(load(folder, "train", "AVA.TRAIN_PREDICT_BOX_LISTS", ["more.csv"]))
+    assert found["a,0002"]["labels"].tolist() == [[1, 1, 0], [0, 0, 0]]
+    with pytest.raises(UserError, match=r"For true boxes alone, set it to \[\]"):
+        load(folder, "train", "AVA.TRAIN_PREDICT_BOX_LISTS", ["lost.csv"])
+
+
+@pytest.mark.parametrize("name", ["SLOWFAST_32x2_R50_SHORT", "SLOW_8x8_R50_SHORT"])
+def test_the_recipes_read_pyslowfasts_boxes(name, shared):
+    folders = ROOT, shared / "pyslowfast"
+    ours, theirs = (load_config(it / f"configs/AVA/{name}.yaml").AVA for it in folders)
+    # It lists the true boxes a second time, which adds none.
+    theirs.TRAIN_PREDICT_BOX_LISTS.remove(*theirs.TRAIN_GT_BOX_LISTS)
+    assert ours == theirs
 
 
 def test_evaluation_keeps_true_boxes_that_no_prediction_is_near(folder):

@@ -107,6 +107,7 @@ class AvaSplit:
                 continue
             advice = f"Set AVA.{folder_key}, or name your own files."
             advice += ' If you have no such file, set its key to "".' * (key in _OPTIONAL_FILES)
+            advice += " For true boxes alone, set it to []." * (key == "TRAIN_PREDICT_BOX_LISTS")
             self._problems.add(f"AVA.{key}", f"there is no {os.path.abspath(path)}", advice)
         return paths
 
