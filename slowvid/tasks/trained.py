@@ -12,6 +12,7 @@ from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
+from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import fingerprint, values_of
 from slowvid.config.loading import stored_config
@@ -25,6 +26,7 @@ from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
 from slowvid.tasks.base import Task, build_task
+from slowvid.tasks.detection import Detection
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
@@ -137,7 +139,8 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     cfg = with_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
     try:
         task = build_task(watched(cfg))
-        _require(task, ["scores", "features"], path)
+        if not _finds_things(task):
+            _require(task, ["scores", "features"], path)
         nets = task.build_nets()
     except NotRegistered as error:
         raise UserError(
@@ -154,6 +157,11 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     )
 
 
+def _finds_things(task: Task) -> bool:
+    """Tell whether `predict` gives boxes or events, in place of scores for a whole video."""
+    return isinstance(task, Detection) or is_localisation(task.cfg)
+
+
 def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
     """Refuse a task that gives none of these."""
 
@@ -162,6 +170,7 @@ def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
 
     if not any(map(gives, wanted)):
         instead = "It gives features." if gives("features") else "`slowvid run` tests it."
+        instead += " `slowvid predict` takes it." * _finds_things(task)
         raise UserError(
             f"{path} is of the task {type(task).__name__}, which gives no {' or '.join(wanted)} "
             f"to a video alone. {instead}"

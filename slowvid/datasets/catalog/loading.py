@@ -22,12 +22,14 @@ from slowvid.utils.errors import UserError, some_of, without_secrets
 logger = logging.getLogger(__name__)
 
 
-def load_catalog(cfg: CfgNode, split: str, labelled: bool = True) -> Catalog:
+def load_catalog(
+    cfg: CfgNode, split: str, labelled: bool = True, layout: Layout | None = None
+) -> Catalog:
     """Find and check the videos of "train", "val" or "test". docs/data.md has the rules.
 
     Without `labelled`, labels are neither needed nor checked.
     """
-    layout = Layout(cfg)
+    layout = layout or Layout(cfg)
     listing = layout.require(split)
     targets = read_targets(listing) if labelled and is_regression(cfg) and listing.names else None
     classes = _find_classes(cfg, layout, listing) if labelled and not is_regression(cfg) else None
@@ -105,8 +107,13 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
     return kept_apart
 
 
-def named_classes(cfg: CfgNode, layout: Layout, listing: Listing, count: int) -> Classes | None:
-    """Return the classes that `MODEL.CLASS_NAMES` or a class file give. Names match by name."""
+def named_classes(
+    cfg: CfgNode, layout: Layout, listing: Listing, count: int, by_training: bool = True
+) -> Classes | None:
+    """Return the classes that `MODEL.CLASS_NAMES` or a class file give. Names match by name.
+
+    A file that can be read in two ways must fit the labels of training, or else of `listing`.
+    """
     names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
     if not layout.class_file:
         return Classes(names, "MODEL.CLASS_NAMES") if names else None
@@ -114,7 +121,7 @@ def named_classes(cfg: CfgNode, layout: Layout, listing: Listing, count: int) ->
     def labels() -> set[str]:
         train = None
         with contextlib.suppress(UserError):  # A test needs no training list.
-            train = layout.find("train")
+            train = layout.find("train") if by_training else None
         return (train if train and train.names else listing).label_codes.keys() - {"", NOT_READ}
 
     reading = layout.class_file.choose(labels, names, count or len(names))

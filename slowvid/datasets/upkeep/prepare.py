@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.localisation import is_localisation
 from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.decoder import open_video
@@ -49,6 +50,10 @@ class Outcome(NamedTuple):
 def prepare_dataset(
     cfg: CfgNode, folder: str, encoder: Encoder, workers: int, timeout: float
 ) -> Outcome:
+    if is_localisation(cfg):
+        raise UserError(
+            "A copy's lists hold no events, and localisation decodes a video only once."
+        )
     folder = os.path.abspath(folder) if is_local(folder) else folder
     require_writable(folder)
     datasets, problems = load_splits(cfg)

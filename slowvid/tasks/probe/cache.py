@@ -50,9 +50,9 @@ class FeatureCache:
     def has(self, index: int) -> bool:
         return os.path.isfile(self._path(index))
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, mapped: bool = False) -> np.ndarray:
         try:
-            return np.load(self._path(index))
+            return np.load(self._path(index), "r" if mapped else None)
         except (OSError, ValueError, EOFError):
             raise UserError(
                 f"{self._path(index)} is damaged or gone. Delete it, and start the command again."

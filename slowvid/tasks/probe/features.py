@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -37,42 +38,29 @@ WITHOUT_CACHE = (
 _SECONDS_BETWEEN_LINES = 60
 
 
-class CachedFeatures(DatasetWrapper):
-    """A sample is `label`, and `features`: `Backbone.forward`'s result for each test view.
+class FeatureSet(DatasetWrapper):
+    """Videos whose features are computed once, by a subclass's `_compute`, and kept on disk.
 
     Every split is viewed as the test is.
     """
 
     sample_options = ()
 
-    def __init__(self, cfg: CfgNode, split: str, videos: Dataset) -> None:
-        if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
-            raise UserError(
-                f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
-                "a `label_of(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
-            )
+    def __init__(self, cfg: CfgNode, split: str, videos: VideoDataset) -> None:
         super().__init__(videos.viewed_as_in_test(cfg))
-        self.cfg, self.split, self.views = cfg, split, self.videos.views
+        self.cfg, self.split, self.cache_dir = cfg, split, cfg.PROBE.CACHE_DIR
         #: Why a video has no features, by name.
         self.unreadable: dict[str, str] = {}
-
-    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        if reason := self.unreadable.get(self.name(key.index)):
-            raise DecodeError(reason)
-        features = torch.from_numpy(self.cache.read(key.index))
-        return {"features": features, "label": self.videos.label_of(key.index)}
 
     @functools.cached_property
     def cache(self) -> FeatureCache:
         """The first use is a collective."""
-        pipeline = self.videos.pipeline
-        settings = {
-            "backbone": source_of(self.cfg).revision,
-            "data set": _how_it_reads(type(self.videos), self.cfg),
-            "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
-            "number format": str(self._precision.dtype),
-        }
-        return FeatureCache(self.cfg.PROBE.CACHE_DIR, settings, self.videos, self.cfg.OUTPUT_DIR)
+        return FeatureCache(self.cache_dir, self._settings(), self.videos, self.cfg.OUTPUT_DIR)
+
+    def cached(self, index: int, mapped: bool = False) -> np.ndarray:
+        if reason := self.unreadable.get(self.name(index)):
+            raise DecodeError(reason)
+        return self.cache.read(index, mapped)
 
     def fill_cache(self, device: torch.device, stop: StopRequest) -> None:
         """Compute what the cache lacks. Machines that do not share it each end up with all."""
@@ -112,9 +100,39 @@ class CachedFeatures(DatasetWrapper):
                     logger.info(f"{done} of {total} videos are done.")
         batches.close()
 
+    def _settings(self) -> dict[str, Any]:
+        """Return all that decides the features, but for the videos."""
+        pipeline, model = self.videos.pipeline, self.cfg.MODEL
+        return {
+            "backbone": source_of(self.cfg).revision if model.BACKBONE else model.MODEL_NAME,
+            "data set": _how_it_reads(type(self.videos), self.cfg),
+            "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
+            "number format": str(self._precision.dtype),
+        }
+
+    def _compute(self, indices: Sequence[int]) -> Generator[tuple[int, dict[str, str]], None, None]:
+        """After each batch, yield how many videos it finished, and those that were unreadable."""
+        raise NotImplementedError
+
+
+class CachedFeatures(FeatureSet):
+    """A sample is `label`, and `features`: `Backbone.forward`'s result for each test view."""
+
+    def __init__(self, cfg: CfgNode, split: str, videos: Dataset) -> None:
+        if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
+            raise UserError(
+                f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
+                "a `label_of(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
+            )
+        super().__init__(cfg, split, videos)
+        self.views = self.videos.views
+
+    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
+        features = torch.from_numpy(self.cached(key.index))
+        return {"features": features, "label": self.videos.label_of(key.index)}
+
     @torch.no_grad()
     def _compute(self, indices: Sequence[int]) -> Generator[tuple[int, dict[str, str]], None, None]:
-        """After each batch, yield its number of videos, and those that were unreadable."""
         if not indices:
             return
         cfg, precision, normalize = self.cfg, self._precision, self.videos.pipeline.normalize

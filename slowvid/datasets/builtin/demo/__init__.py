@@ -4,4 +4,5 @@ from slowvid.datasets.builtin.demo import (
     drifting_patterns,  # noqa: F401
     moving_digits,  # noqa: F401
     moving_stripes,  # noqa: F401
+    sliding_digits,  # noqa: F401
 )

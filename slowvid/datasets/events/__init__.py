@@ -1,0 +1,5 @@
+"""Long videos with events in them: from a table, ActivityNet's JSON or THUMOS14's files."""
+
+from slowvid.datasets.events.dataset import Events
+
+__all__ = ["Events"]

@@ -1,0 +1,85 @@
+"""The events of new videos, from a run of the localisation task."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from slowvid.datasets.decoder import open_video
+from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
+from slowvid.meters.localisation import shown_events
+from slowvid.models.precision import Precision, own_number_format
+from slowvid.tasks.localisation import Localisation
+from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
+from slowvid.tasks.localisation.sequence import FeatureSequence
+from slowvid.tasks.trained import Trained
+from slowvid.utils.errors import UserError
+from slowvid.utils.events import Event
+from slowvid.utils.machine import choose_device
+
+logger = logging.getLogger(__name__)
+
+
+class Localiser:
+    """Videos are decoded in a process that may crash or hang. As a context manager it ends that."""
+
+    def __init__(
+        self, trained: Trained, device: str | None = None, timeout: float = math.inf
+    ) -> None:
+        if not isinstance(trained.task, Localisation):
+            raise UserError(f"{trained.path} is not of the task localisation.")
+        self._trained, self._task, cfg = trained, trained.task, trained.cfg
+        place = choose_device(device)
+        channels_last = place.type == "cuda" and cfg.CHANNELS_LAST
+        self._precision = Precision(place, own_number_format(cfg, "TEST", place), channels_last)
+        self._net: Any = self._precision.place(trained.net)
+        self._windows = Isolated(self._read, timeout)
+        self._encoder = None
+        if not cfg.LOCALISATION.FEATURE_DIR:
+            self._encoder = WindowEncoder(cfg, trained.pipeline, self._precision)
+        elif cfg.LOCALISATION.FEATURE_FRAMES:
+            logger.warning(
+                f"Times assume features of video at {cfg.DATA.TARGET_FPS:g} frames a second. "
+                "For another rate, add --opts DATA.TARGET_FPS RATE."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._windows.__exit__(*error)
+
+    @torch.no_grad()
+    def events(self, path: str | os.PathLike[str], threshold: float | None = None) -> list[Event]:
+        """Return those that score `threshold` or more, by their start. By default it is the run's.
+
+        `path` is a .npy file if the run had ready-made features. A bad one raises `DecodeError`.
+        """
+        sequence = self._sequence(os.path.expanduser(path))
+        with self._precision.autocast():
+            stretches = list(self._net.in_stretches(sequence.tensor().to(self._precision.device)))
+        ranked = self._task.ranked_events(stretches, sequence.grid)
+        least = self._trained.cfg.LOCALISATION.THRESHOLD if threshold is None else threshold
+        names = self._trained.class_names
+        return [
+            Event(start, end, names[int(label)], score)
+            for start, end, label, score in shown_events(ranked, least).tolist()
+        ]
+
+    def _sequence(self, path: str) -> FeatureSequence:
+        cfg = self._trained.cfg
+        if self._encoder is None:
+            return FeatureSequence.ready_made(path, cfg, cfg.DATA.TARGET_FPS)
+        records = np.concatenate(list(self._encoder(self._windows(path), path)))
+        return FeatureSequence.of_windows(path, records, cfg)
+
+    def _read(self, path: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
+        cfg, pipeline = self._trained.cfg, self._trained.pipeline
+        side, allow_urls = pipeline.decoding_short_side, cfg.DATA.ALLOW_URLS
+        video = open_video(path, short_side=side, allow_urls=allow_urls)
+        return read_windows(video, pipeline, cfg, heartbeat)
