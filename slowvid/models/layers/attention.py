@@ -62,10 +62,11 @@ class AttentionStyle:
     widen_in_attention: bool = False
     mlp_ratio: float = 4.0
     dropout: float = 0.0
+    pool_norm_eps: float = 1e-6
 
 
-def layer_norm(dim: int) -> nn.LayerNorm:
-    return nn.LayerNorm(dim, eps=1e-6)
+def layer_norm(dim: int, eps: float = 1e-6) -> nn.LayerNorm:
+    return nn.LayerNorm(dim, eps=eps)
 
 
 def pool_tokens(
@@ -107,9 +108,8 @@ class PoolingAttention(nn.Module):
         for name, pooling in zip("qkv", (plan.queries, plan.keys, plan.keys), strict=True):
             pool = pooling.module(style.mode, channels)
             self.add_module(f"pool_{name}", pool)
-            self.add_module(
-                f"norm_{name}", layer_norm(channels) if isinstance(pool, Conv3d) else None
-            )
+            norm = layer_norm(channels, style.pool_norm_eps) if isinstance(pool, Conv3d) else None
+            self.add_module(f"norm_{name}", norm)
 
     def _add_relative_tables(self, plan: BlockPlan, dim: int) -> None:
         side = max(plan.grid[1] // min(plan.queries.stride[1], plan.keys.stride[1]), 1)
