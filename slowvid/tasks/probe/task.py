@@ -154,7 +154,7 @@ class MultiLabelProbe(Probe, MultiLabel):
 
 @TASK_REGISTRY.register()
 class RegressionProbe(Probe, Regression):
-    recipe_keys = ()
+    recipe_keys = ("MODEL.LOSS_FUNC",)
 
 
 def _of_views(head: nn.Module, features: Tensor) -> Tensor:
