@@ -15,8 +15,7 @@ logger = logging.getLogger(__name__)
 
 # Key, a pattern of its values, and why they are refused.
 _REFUSED_NAMES = [
-    ("MODEL.MODEL_NAME", "MaskMViT", "slowvid has no masked pre-training"),
-    *((f"{s}.DATASET", "imagenet", "slowvid has no ImageNet training") for s in ("TRAIN", "TEST")),
+    (f"{s}.DATASET", "imagenet", "slowvid has no ImageNet training") for s in ("TRAIN", "TEST")
 ]
 # PySlowFast's wrappers of pytorchvideo, each with our name after the prefix.
 _WRAPPED_NAMES = {

@@ -39,7 +39,7 @@ _IGNORED: dict[str, dict[str, Any]] = {
         "MODEL.SINGLE_PATHWAY_ARCH": ["2d", "c2d", "i3d", "slow", "x3d", "mvit", "maskmvit"],
     },
     "it has no effect on video in PySlowFast either": {
-        "AUG": {"COLOR_JITTER": 0.4, "RE_SPLIT": False},
+        "AUG": {"COLOR_JITTER": 0.4, "RE_SPLIT": False, "MAX_MASK_PATCHES_PER_BLOCK": None},
         "SOLVER": {"STEP_SIZE": 1, "WARMUP_FACTOR": 0.1},
         "DATA": {
             "PATH_TO_PRELOAD_IMDB": "",
@@ -83,31 +83,6 @@ _IGNORED: dict[str, dict[str, Any]] = {
             "BUFFER_LAYERS": [],
             "RES_PATH": "conv",
             "PRE_Q_FUSION": "avg",
-        },
-    },
-    "it matters only with MASK.ENABLE": {
-        "AUG": {
-            "MASK_TUBE": False,
-            "MASK_FRAMES": False,
-            "MASK_WINDOW_SIZE": [8, 7, 7],
-            "MASK_RATIO": 0.0,
-            "MAX_MASK_PATCHES_PER_BLOCK": None,
-        },
-        "MASK": {
-            "MAE_ON": False,
-            "MAE_RND_MASK": False,
-            "PER_FRAME_MASKING": False,
-            "TIME_STRIDE_LOSS": True,
-            "NORM_PRED_PIXEL": True,
-            "SCALE_INIT_BY_DEPTH": False,
-            "DECODER_EMBED_DIM": 512,
-            "DECODER_SEP_POS_EMBED": False,
-            "DECODER_DEPTH": 0,
-            "DEC_KV_KERNEL": [],
-            "DEC_KV_STRIDE": [],
-            "PRETRAIN_DEPTH": [15],
-            "HEAD_TYPE": "separate",
-            "PRED_HOG": False,
         },
     },
     "it matters only with DEMO.ENABLE": {
@@ -154,11 +129,16 @@ _IGNORED: dict[str, dict[str, Any]] = {
 
 # Another value asks for something that slowvid would not deliver.
 _REFUSED: dict[str, dict[str, Any]] = {
-    "slowvid has no masked pre-training": {
-        "MASK.ENABLE": False,
-        "AUG.GEN_MASK_LOADER": False,
-        "VIS_MASK.ENABLE": False,
+    "masked pre-training has the masks and decoder of PySlowFast's video configs alone": {
+        "MASK": {
+            "PER_FRAME_MASKING": False,
+            "SCALE_INIT_BY_DEPTH": False,
+            "DECODER_SEP_POS_EMBED": False,
+            "DEC_KV_KERNEL": [],
+            "DEC_KV_STRIDE": [],
+        },
     },
+    "TRAIN.VISUAL_PERIOD and VAL.NUM_VISUALS draw reconstructions": {"VIS_MASK.ENABLE": False},
     "slowvid has no reversible models": {"MVIT.REV.ENABLE": False},
     "slowvid has no ImageNet training, and its models take clips": {"MVIT.PATCH_2D": False},
     "slowvid has no live demo, but `predict --draw` labels a video": {"DEMO.ENABLE": False},

@@ -1,5 +1,6 @@
 """Videos for pre-training: several views of each, and labels only where there are some."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -14,6 +15,7 @@ from slowvid.datasets.catalog.classes import Classes, classes_in
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.loading import named_classes
+from slowvid.datasets.pipeline import WORKER_KEYS
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.utils.errors import some_of
@@ -38,6 +40,29 @@ class Views(DatasetWrapper):
         return {"frames": torch.stack(views), "label": videos.catalog.label(key.index)}
 
 
+class AugmentedViews(Views):
+    """The `AUG` keys apply too: `AUG.NUM_SAMPLE` multiplies the crops."""
+
+    recipe_keys = WORKER_KEYS
+
+    def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
+        augmentation = videos.pipeline.augmentation
+        super().__init__(videos, clips, crops * augmentation.views)
+        self.augment = dataclasses.replace(augmentation, views=self.clips * self.crops)
+
+    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
+        sample = super().__getitem__(key)
+        self.augment(sample["frames"], self.augment.draw_seeds())
+        return sample
+
+
+class Unlabelled(VideoDataset):
+    """Every video gets the label -1."""
+
+    def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
+        return load_catalog(cfg, split, labelled=False)
+
+
 class PartlyLabelled(VideoDataset):
     """A video without a label gets -1."""
 
@@ -56,10 +81,19 @@ class PartlyLabelled(VideoDataset):
 
 def build_views(cfg: CfgNode, split: str) -> Dataset:
     """Build a split for pre-training. A data set that is no `VideoDataset` makes its own views."""
+    return _build(cfg, split, PartlyLabelled, Views)
+
+
+def build_unlabelled(cfg: CfgNode, split: str) -> Dataset:
+    """As `build_views`, for a method that reads no labels and takes the `AUG` keys."""
+    return _build(cfg, split, Unlabelled, AugmentedViews)
+
+
+def _build(cfg: CfgNode, split: str, default: type[VideoDataset], views: type[Views]) -> Dataset:
     kind = dataset_class(cfg, split)
-    videos = (PartlyLabelled if kind is Kinetics else kind)(cfg, split)
+    videos = (default if kind is Kinetics else kind)(cfg, split)
     if split == "train" and isinstance(videos, VideoDataset):
-        return Views(videos, cfg.DATA.TRAIN_CROP_NUM_TEMPORAL, cfg.DATA.TRAIN_CROP_NUM_SPATIAL)
+        return views(videos, cfg.DATA.TRAIN_CROP_NUM_TEMPORAL, cfg.DATA.TRAIN_CROP_NUM_SPATIAL)
     return videos
 
 

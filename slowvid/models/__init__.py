@@ -2,6 +2,7 @@
 
 from slowvid.models import backbones as backbones
 from slowvid.models import contrastive as contrastive
+from slowvid.models import masked as masked
 from slowvid.models import pretrained as pretrained
 from slowvid.models.base import VideoModel
 from slowvid.models.build import build_head, build_model, with_configured_norms

@@ -24,7 +24,7 @@ def build_head(cfg: CfgNode, num_features: int) -> Head:
 def build_model(cfg: CfgNode) -> nn.Module:
     """Return the model that `MODEL.MODEL_NAME` names: unwrapped, on torch's default device."""
     builder = lookup(MODEL_REGISTRY, cfg.MODEL.MODEL_NAME, "MODEL.MODEL_NAME")
-    if cfg.MODEL.NUM_CLASSES < 1 and not is_used_as_published(cfg):
+    if cfg.MODEL.NUM_CLASSES < 1 and not (is_used_as_published(cfg) or cfg.MASK.ENABLE):
         raise UserError(
             "MODEL.NUM_CLASSES is 0, which only a job can fill in, from its data or checkpoint. "
             "Set it to the number of classes."

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.contrastive import encoder_config
+from slowvid.config.defaults.pretraining.contrastive import encoder_config
 from slowvid.models import options
 from slowvid.models.base import VideoModel
 from slowvid.models.build import build_model

@@ -6,6 +6,7 @@ from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.detection import Detection
 from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
+from slowvid.tasks.masked import Masked
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probe import MultiLabelProbe, Probe
@@ -25,6 +26,7 @@ __all__ = [
     "CrossEntropy",
     "Detection",
     "Loss",
+    "Masked",
     "MultiLabel",
     "MultiLabelProbe",
     "Nets",

@@ -18,7 +18,6 @@ WITH_OTHER_DEFAULTS = ("MODEL.NUM_CLASSES", "TEST.DATASET", "TENSORBOARD.ENABLE"
 # A pattern of paths, and what the refusal names. The first that matches counts.
 OUT_OF_SCOPE = {
     "ImageNet/MVITv2_B": "line 28: not valid YAML",  # PySlowFast cannot read it either.
-    "_PT": "MODEL.MODEL_NAME MaskMViT",
     "ImageNet|in1k_": "TRAIN.DATASET imagenet",
     "REV_": "MVIT.REV.ENABLE",
 }
@@ -116,14 +115,14 @@ def test_a_list_without_entries_is_empty(tmp_path):
 
 def test_files_out_of_scope_are_refused_by_name(files):
     others = files.keys() - in_scope(files).keys()
-    assert len(others) == 18
+    assert len(others) == 13
     for path in others:
         with pytest.raises(UserError, match=refusal_of(files[path])):
             load_config(path)
 
 
 def test_files_in_scope_load_unchanged(files):
-    assert len(in_scope(files)) == 91
+    assert len(in_scope(files)) == 96
     for path in in_scope(files):
         if path.stem == "k400_VIT_B_16x4_FT":  # PySlowFast refuses it too.
             with pytest.raises(UserError, match=r"TRAIN\.BATCH_SIZE \(1\) is per machine"):

@@ -10,7 +10,6 @@ from types import ModuleType
 from slowvid.config import limits
 from slowvid.config.defaults import (
     clips,
-    contrastive,
     curriculum,
     demo,
     detection,
@@ -24,6 +23,7 @@ from slowvid.config.defaults import (
     solver,
     weights,
 )
+from slowvid.config.defaults.pretraining import contrastive, masked
 
 MODULES: tuple[ModuleType, ...] = (
     limits,
@@ -38,6 +38,7 @@ MODULES: tuple[ModuleType, ...] = (
     mvit,
     detection,
     contrastive,
+    masked,
     multigrid,
     recipes,
     weights,

@@ -72,7 +72,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
-    if model_name(cfg) != "mvit":
+    if model_name(cfg) not in ("mvit", "maskmvit"):
         return
     keys = cfg.MVIT
     yield from at_least(cfg, 1, "MVIT.EMBED_DIM", "MVIT.NUM_HEADS", "MVIT.DEPTH")

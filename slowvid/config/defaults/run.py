@@ -125,7 +125,7 @@ _SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "TOP_K")
 _SPLIT_KEYS_OF_THE_JOB = {key for key, _ in flatten(CONFIG_DEFAULTS)} - {"TEST.SAVE_RESULTS_PATH"}
 _SECTIONS_OF_THE_JOB = (
     *("SOLVER", "PROBE", "MODEL", "BN"),
-    *("RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT"),
+    *("RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT", "MASK"),
 )
 
 
@@ -141,6 +141,8 @@ def task_name(cfg: CfgNode) -> str:
         return cfg.TASK_NAME
     if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
         return "contrastive"
+    if cfg.MASK.ENABLE:
+        return "masked"
     if cfg.DETECTION.ENABLE:
         return "detection"
     if cfg.MODEL.TUNING == "frozen":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +64,7 @@ class MViT(VideoModel):
         self.dropout = nn.Dropout(style.dropout)
         self.norm_stem = layer_norm(plans[0].dim_in) if embedding.norm else nn.Identity()
         self.blocks = nn.ModuleList(MultiscaleBlock(plan, style) for plan in plans)
-        self.norm = layer_norm(plans[-1].dim_out)
+        self.norm: nn.Module = layer_norm(plans[-1].dim_out)
         self.head = head
         for module in self.modules():
             scale = head_init_scale if module is head.projection else 1.0
@@ -93,9 +94,7 @@ class MViT(VideoModel):
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
         """Return the last grid for an RoI head, or else one vector a clip: N x C x 1 x 1 x 1."""
         check_pathways(pathways, 1)
-        x, grid = self._embed(pathways[0])
-        for block in self.blocks:
-            x, grid = recompute.call(block, x, grid, recompute=self.recompute)
+        x, grid = self.encode(*self._embed(pathways[0]))
         patches = x[:, int(self.class_token) :]
         if isinstance(self.head, RoIHead):
             return [self.norm(patches).unflatten(1, grid).movedim(-1, 1)]
@@ -105,14 +104,22 @@ class MViT(VideoModel):
             x = self.norm(x[:, 0]) if self.class_token else self.norm(patches).mean(1)
         return [x[:, :, None, None, None]]
 
+    def encode(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
+        for block in self.blocks:
+            x, grid = recompute.call(block, x, grid, recompute=self.recompute)
+        return x, grid
+
     def _embed(self, clips: Tensor) -> tuple[Tensor, Grid]:
         volume = self.patch_embed["proj"](clips)
-        x, grid = as_rows(volume), grid_of(volume)
+        grid = grid_of(volume)
+        return self._with_positions(as_rows(volume), grid), grid
+
+    def _with_positions(self, x: Tensor, grid: Grid) -> Tensor:
         if self.class_token:
             x = torch.cat([self.cls_token.expand(x.shape[0], -1, -1), x], dim=1)
         if self.embedding.positions != "none":
             x = x + self._positions(grid)
-        return self.norm_stem(self.dropout(x)), grid
+        return self.norm_stem(self.dropout(x))
 
     def _positions(self, grid: Grid) -> Tensor:
         if self.embedding.positions == "separable":
@@ -142,6 +149,15 @@ class MViT(VideoModel):
 
 @register_model("MViT", ModelSpec())
 def build_mvit(cfg: CfgNode) -> MViT:
+    keys, parts = cfg.MVIT, mvit_parts(cfg)
+    head = make_head(parts["plans"][-1].dim_out, options.classifier(cfg), options.roi_pooling(cfg))
+    return MViT(
+        **parts, head=head, mean_pooling=keys.USE_MEAN_POOLING, head_init_scale=keys.HEAD_INIT_SCALE
+    )
+
+
+def mvit_parts(cfg: CfgNode) -> dict[str, Any]:
+    """Return the arguments of `MViT` that do not concern its head."""
     keys = cfg.MVIT
     if keys.LAYER_SCALE_INIT_VALUE:
         options.warn_ignored("MVIT.LAYER_SCALE_INIT_VALUE", "MViT")
@@ -161,17 +177,18 @@ def build_mvit(cfg: CfgNode) -> MViT:
         mlp_ratio=keys.MLP_RATIO,
         dropout=keys.DROPOUT_RATE,
     )
-    plans = list(_plans(cfg))
-    return MViT(
-        patches,
-        Embedding(_kind_of_positions(keys), keys.NORM_STEM, decays=not keys.ZERO_DECAY_POS_CLS),
-        plans,
-        style,
-        make_head(plans[-1].dim_out, options.classifier(cfg), options.roi_pooling(cfg)),
-        mean_pooling=keys.USE_MEAN_POOLING,
-        head_init_scale=keys.HEAD_INIT_SCALE,
-        recompute=cfg.MODEL.ACT_CHECKPOINT,
-    )
+    decays = not keys.ZERO_DECAY_POS_CLS
+    return {
+        "patches": patches,
+        "embedding": Embedding(_kind_of_positions(keys), keys.NORM_STEM, decays),
+        "plans": list(_plans(cfg)),
+        "style": style,
+        "recompute": cfg.MODEL.ACT_CHECKPOINT,
+    }
+
+
+def output_grid(plan: BlockPlan) -> Grid:
+    return _divide(plan.grid, plan.queries.stride)
 
 
 def _kind_of_positions(keys: CfgNode) -> str:

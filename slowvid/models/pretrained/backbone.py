@@ -73,6 +73,10 @@ class Backbone(nn.Module):
     def drop_text_encoder(self) -> None:
         """Free what only `embed_text` needs."""
 
+    def for_tuning(self) -> "Backbone":
+        """Return the backbone whose weights are to be trained or adapted."""
+        return self
+
     def depths(self) -> dict[str, int]:
         """Number `network`'s parameters: 0 in the stem, then by block. Leave out the rest."""
         raise NotImplementedError

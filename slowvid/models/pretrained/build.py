@@ -10,11 +10,13 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_probe, is_used_as_published
 from slowvid.models import options
 from slowvid.models.layers.norm import freeze_norms
+from slowvid.models.masked.targets import Colours
 from slowvid.models.pretrained.backbone import Backbone, Description, explained, family_of
 from slowvid.models.pretrained.head import FeatureHead
 from slowvid.models.pretrained.lora import add_adapters
+from slowvid.models.pretrained.masked import MaskedBackbone
 from slowvid.models.pretrained.networks import OnBackbone, Published, Tuned
-from slowvid.models.pretrained.source import OWN, Source, find_source
+from slowvid.models.pretrained.source import Source, find_source
 from slowvid.models.spec import ModelSpec, register_model
 from slowvid.utils.errors import UserError, some_of
 
@@ -52,12 +54,11 @@ def build_pretrained(cfg: CfgNode) -> OnBackbone:
     keys = cfg.MODEL
     if is_used_as_published(cfg):
         return _build_published(cfg)
-    if keys.TUNING != "frozen" and source_of(cfg).model_type == OWN:
-        raise UserError(
-            f"{keys.BACKBONE} is slowvid's own, and serves as a frozen backbone only. To fine-tune "
-            "it, take its config and name it in TRAIN.CHECKPOINT_FILE_PATH."
-        )
+    if cfg.MASK.ENABLE:
+        return _build_masked(cfg)
     backbone = build_backbone(cfg)
+    if keys.TUNING != "frozen":
+        backbone = backbone.for_tuning()
     # Few videos would spoil the statistics, and checkpoints leave them out.
     freeze_norms(backbone)
     if keys.TUNING == "frozen":
@@ -75,6 +76,11 @@ def build_pretrained(cfg: CfgNode) -> OnBackbone:
 
 def build_backbone(cfg: CfgNode, with_classifier: bool = False) -> Backbone:
     """Return it as it was published, in eval mode."""
+    _check_input(cfg)
+    return load_backbone(source_of(cfg), with_classifier)
+
+
+def _check_input(cfg: CfgNode) -> None:
     source, data = source_of(cfg), cfg.DATA
     own = _describe(source)
     fixed = {} if own.takes_any_frames else {"NUM_FRAMES": own.input.num_frames}
@@ -83,7 +89,6 @@ def build_backbone(cfg: CfgNode, with_classifier: bool = False) -> Backbone:
     for key, value in fixed.items():
         if data[key] != value:
             raise UserError(f"DATA.{key} is {data[key]}, but {source.name} takes {value} alone.")
-    return load_backbone(source, with_classifier)
 
 
 def load_backbone(source: Source, with_classifier: bool = False) -> Backbone:
@@ -104,6 +109,14 @@ def _describe(source: Source) -> Description:
     # ImageNet has two kinds of crane.
     distinct = [f"{it} ({n})" if names.count(it) > 1 else it for n, it in enumerate(names)]
     return found._replace(class_names=distinct)
+
+
+def _build_masked(cfg: CfgNode) -> MaskedBackbone:
+    net = MaskedBackbone(source_of(cfg), Colours.from_config(cfg))
+    _check_input(cfg)
+    if cfg.MODEL.ACT_CHECKPOINT:
+        net.backbone.recompute_blocks()
+    return net
 
 
 def _build_published(cfg: CfgNode) -> Published:

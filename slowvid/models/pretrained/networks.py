@@ -86,7 +86,7 @@ def _leave_out_published(net: OnBackbone, state: dict[str, Any], prefix: str, _:
 
 def _put_back_published(net: OnBackbone, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """A file with a head alone leaves any backbone as it is, so a probe can start fine-tuning."""
-    if isinstance(net, Tuned) and f"{prefix}head.centre" not in state:
+    if not isinstance(net, Published) and f"{prefix}head.centre" not in state:
         return  # Some other model's file, which must not seem to fit.
     if any(f"{prefix}backbone.{name}" in state for name in net._published):
         raise UserError(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.contrastive import keys_of_other_objectives
+from slowvid.config.defaults.pretraining.contrastive import keys_of_other_objectives
 from slowvid.config.rules import one_of
 from slowvid.datasets import Dataset
 from slowvid.datasets.pipeline import DEVICE_KEYS, ClipPipeline

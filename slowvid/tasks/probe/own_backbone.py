@@ -9,6 +9,7 @@ from slowvid.config.fingerprint import select
 from slowvid.datasets.identity.saved_split import training_videos_of
 from slowvid.models import InputSpec, VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.backbone import Backbone, Description, with_pooled
+from slowvid.models.pretrained.masked import MaskedBackbone
 from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.models.pretrained.source import OWN, Source
 from slowvid.tasks.trained import Trained, load_trained
@@ -55,6 +56,14 @@ class OwnBackbone(Backbone):
         videos = facts.trained_on
         videos = training_videos_of(facts.run, facts.values) if videos is None else videos
         return Description(own, defaults=defaults, trained_on=videos.tolist())
+
+    def for_tuning(self) -> Backbone:
+        if not isinstance(self.network, MaskedBackbone):
+            raise UserError(
+                f"{self.source.name} is slowvid's own, and serves as a frozen backbone only. To "
+                "fine-tune it, take its config and name it in TRAIN.CHECKPOINT_FILE_PATH."
+            )
+        return self.network.without_decoder().requires_grad_(True)
 
     def forward(self, clips: Tensor) -> Tensor:
         if isinstance(self.network, OnBackbone):

@@ -108,7 +108,9 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     if models.model_name(cfg) == "contrastivemodel":
         yield from _check_encoder(cfg)
         yield from _check_objective(cfg)
-    elif num_views(cfg) > 1 or CONFIG_DEFAULTS["CONTRASTIVE"] != cfg.CONTRASTIVE:
+    elif CONFIG_DEFAULTS["CONTRASTIVE"] != cfg.CONTRASTIVE or (
+        num_views(cfg) > 1 and not cfg.MASK.ENABLE
+    ):
         yield (
             "The CONTRASTIVE keys, DATA.TRAIN_CROP_NUM_TEMPORAL and DATA.TRAIN_CROP_NUM_SPATIAL "
             "are for pre-training. Remove them, or set MODEL.MODEL_NAME ContrastiveModel."
@@ -134,7 +136,7 @@ def _check_colours(cfg: CfgNode) -> Iterator[str]:
 
 def _check_encoder(cfg: CfgNode) -> Iterator[str]:
     encoder = encoder_config(cfg)
-    if models.model_name(encoder) == "contrastivemodel":
+    if models.model_name(encoder) in ("contrastivemodel", "maskmvit"):
         yield "MODEL.ARCH names the encoder, such as slow, slowfast, x3d or r3d_18."
     for module in (models, mvit):
         reported = set(module.check_config(cfg))

@@ -1,0 +1,1 @@
+"""Keys of the methods that learn without labels."""
