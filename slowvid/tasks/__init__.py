@@ -5,6 +5,7 @@ from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.detection import Detection
+from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
 from slowvid.tasks.masked import Masked
 from slowvid.tasks.multi_label import MultiLabel
@@ -25,6 +26,7 @@ __all__ = [
     "Contrastive",
     "CrossEntropy",
     "Detection",
+    "Localisation",
     "Loss",
     "Masked",
     "MultiLabel",
