@@ -1,14 +1,18 @@
 """Reading and writing one checkpoint file."""
 
 import io
+import os
 from typing import Any
 
 import torch
 
 from slowvid.checkpoint.formats import DamagedCheckpoint, parse
 from slowvid.checkpoint.sources import forget_download, locate
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
+from slowvid.utils.stores.client import normalized
+from slowvid.utils.stores.disk_cache import cache_home
+from slowvid.utils.stores.growing_files import send_pending
 
 FORMAT_VERSION = 1
 # What a checkpoint says about its weights.
@@ -20,12 +24,26 @@ def write_checkpoint(path: str, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
     try:
-        with atomic_write(path) as file:
-            file.write(buffer.getbuffer())
+        _write_after_logs(path, buffer.getbuffer())
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole. "
             "Make room and start the same command again."
+        ) from None
+
+
+def _write_after_logs(path: str, data: memoryview) -> None:
+    try:
+        send_pending()
+        with atomic_write(path) as file:
+            file.write(data)
+    except StoreError as error:
+        rescued = os.path.join(cache_home(), "unsent", normalized(path).replace("://", "/", 1))
+        with atomic_write(rescued) as file:
+            file.write(data)
+        raise StoreError(
+            f"{error}\nThe checkpoint was saved as {rescued} instead. To go on from it, and not "
+            f"from an earlier one, first copy it to {path}."
         ) from None
 
 

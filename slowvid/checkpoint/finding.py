@@ -1,6 +1,7 @@
 """From a run's folder, or a file, to the checkpoint that it stands for."""
 
-import glob
+import contextlib
+import fnmatch
 import os
 import re
 from typing import Any
@@ -10,16 +11,16 @@ from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_text
+from slowvid.utils.files import is_file, is_folder, list_folder, read_text
 
 
 def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
     """Return a file's path and content. Of a run, that is the checkpoint that its test takes."""
     run = os.path.expanduser(source).rstrip("/") or source
-    if os.path.basename(run) == "checkpoints" and os.path.isdir(run):
+    if os.path.basename(run) == "checkpoints" and is_folder(run):
         run = os.path.dirname(run)
-    if "://" in run or not os.path.isdir(os.path.join(run, "checkpoints")):
-        if os.path.isfile(tested := os.path.join(run, TEST_CONFIG_FILE)):
+    if not is_folder(os.path.join(run, "checkpoints")):
+        if is_file(tested := os.path.join(run, TEST_CONFIG_FILE)):
             raise UserError(
                 f"The run in {source} saved no weights. Name those that it tested, and add "
                 f"--cfg {tested}."
@@ -32,17 +33,23 @@ def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
 
 
 def checkpoint_path(source: str) -> str:
-    """As `find_checkpoint`, for a local path. Any other folder is returned as it is."""
-    is_run = "checkpoints" in (os.path.basename(source), *glob.glob("*", root_dir=source))
+    """As `find_checkpoint`, for a path. Any other folder is returned as it is."""
+    is_run = "checkpoints" in (os.path.basename(source), *_names_in(source))
     return find_checkpoint(source)[0] if is_run else source
+
+
+def _names_in(folder: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return [name for name in list_folder(folder or ".") if name[0] != "."]
+    return []
 
 
 def _task_prefix(run: str) -> str:
     """Runs of several `TASK`s may share a folder, and its config is the latest one's."""
-    if os.path.isfile(config := os.path.join(run, CONFIG_FILE)):
+    if is_file(config := os.path.join(run, CONFIG_FILE)):
         settings = text_settings(read_text(config), config)
         return next((it.text for it in settings if it.key == "TASK"), "")
-    names = glob.glob("*checkpoint_*.pyth", root_dir=os.path.join(run, "checkpoints"))
+    names = fnmatch.filter(_names_in(os.path.join(run, "checkpoints")), "*checkpoint_*.pyth")
     prefixes = {re.sub(r"_?checkpoint_.*", "", name) for name in names}
     if len(prefixes) > 1:
         raise UserError(f"{run} has checkpoints of several tasks. Name one of the files.")

@@ -12,6 +12,7 @@ from slowvid.datasets.base import Dataset, SampleKey
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.decoder import Span, Video, open_video
 from slowvid.datasets.pipeline import WORKER_KEYS, ClipPipeline
+from slowvid.utils.errors import UserError, some_of
 
 
 def _match_classes(catalog: Catalog, names: Sequence[str]) -> None:
@@ -40,6 +41,11 @@ class VideoDataset(Dataset):
         self.class_names = self.catalog.class_names
         self.kept_apart = self.catalog.kept_apart
         self.allow_urls = cfg.DATA.ALLOW_URLS
+        if not self.allow_urls and (others := self.catalog.in_other_buckets()):
+            raise UserError(
+                f"The {split} set names a bucket that the config does not: {some_of(others)}. "
+                "To read from it, set DATA.ALLOW_URLS True."
+            )
         self.pipeline = self.build_pipeline(cfg, split)
         self.views = self.pipeline.views.count
         self.repeats = cfg.DATA.TRAIN_CLIPS_PER_VIDEO if split == "train" else 1

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.datasets.catalog.folders import find_videos
+from slowvid.utils.files import is_folder
 
 
 def list_videos(inputs: Sequence[str], skip: str = "") -> list[str]:
@@ -13,7 +14,7 @@ def list_videos(inputs: Sequence[str], skip: str = "") -> list[str]:
     """
     videos = []
     for path in map(os.path.expanduser, inputs):
-        found = find_videos(path, skip, strict=False) if os.path.isdir(path) else ()
+        found = find_videos(path, skip, strict=False) if is_folder(path) else ()
         videos += [os.path.join(path, name) for name in found] or [path]
     distinct: dict[str, str] = {}
     for video in videos:

@@ -29,7 +29,7 @@ from slowvid.tasks import ClipTask
 from slowvid.tasks.probe import CachedFeatures
 from slowvid.tasks.trained import with_weights
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import inert_path, read_text
+from slowvid.utils.files import inert_path, is_file, read_text
 
 _COLUMNS, _CELL = 4, 144
 _PATHS_IN_DATA = ("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE")
@@ -87,7 +87,7 @@ def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any] = ()) -
         path = PurePath(cfg.DATA[name])
         is_typed = any(setting.key == f"DATA.{name}" for setting in typed)
         if cfg.DATA[name] and path.is_relative_to(old) and not is_typed:
-            cfg.DATA[name] = str(cfg.DATA.PATH_TO_DATA_DIR / path.relative_to(old))
+            cfg.DATA[name] = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, *path.relative_to(old).parts)
     return cfg
 
 
@@ -105,7 +105,7 @@ def _tested_file(run: SavedRun, set_name: str) -> str:
     own = os.path.join(run.folder, "checkpoints", os.path.basename(recorded))
     was_named = recorded == run.settings.get("TEST.CHECKPOINT_FILE_PATH")
     for path in (recorded, own) if was_named else (own, recorded):
-        if os.path.isfile(path):
+        if is_file(path):
             return path
     raise UserError(f"The weights that were tested, {recorded}, are not here.")
 

@@ -22,7 +22,7 @@ from slowvid.report.estimates import Estimates
 from slowvid.report.groups import worst_groups
 from slowvid.report.runs import SavedRun
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_text
+from slowvid.utils.files import is_file, read_text
 
 # More curves or rows than these cannot be read.
 _MOST_CURVES, _MOST_IN_MATRIX, _PAIRS_SHOWN = 8, 20, 15
@@ -179,9 +179,9 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | Estimates | 
     """Return None for a task whose table has no labels of videos."""
     path = predictions_path(run.folder, set_name)
     file = os.path.basename(path)
-    if not os.path.isfile(path):
+    if not is_file(path):
         raise UnreadableTable(f"There is no {file}.")
-    columns, rows = _header_and_rows(read_text(path), file)
+    columns, rows = header_and_rows(read_text(path), file)
     multi_label = "labels" in columns
     chosen = ("labels", "predictions") if multi_label else ("label", "prediction")
     if "label_0" in columns:
@@ -240,7 +240,7 @@ def _estimates(
     return Estimates(videos, groups, names, *np.stack(values, axis=1)) if videos else None
 
 
-def _header_and_rows(text: str, file: str) -> tuple[list[str], Iterator[_Row]]:
+def header_and_rows(text: str, file: str) -> tuple[list[str], Iterator[_Row]]:
     """People open this file in a spreadsheet, and may save it in that one's own form."""
     lines = io.StringIO(text, newline="")
     for number, line in enumerate(lines, 1):

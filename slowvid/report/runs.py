@@ -13,7 +13,7 @@ from slowvid.checkpoint.run_files import METRICS_FILE
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import pathmgr, read_text
+from slowvid.utils.files import is_file, pathmgr, read_text
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
@@ -96,4 +96,4 @@ def _parsed(line: str) -> Any:
 def _latest_config(folder: str) -> str:
     """A training job removes the first file when it tests. Copying a folder changes its times."""
     paths = [os.path.join(folder, name) for name in (TEST_CONFIG_FILE, CONFIG_FILE)]
-    return next(filter(os.path.isfile, paths), "")
+    return next(filter(is_file, paths), "")

@@ -1,8 +1,9 @@
 """Errors that commands print as a short message, without a traceback."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 __all__ = ["DecodeError", "UserError", "some_of"]
 
@@ -13,6 +14,21 @@ class UserError(Exception):
 
 class DecodeError(UserError):
     """A media file that cannot be read. It is the only error that a loader survives."""
+
+
+class StoreError(UserError):
+    """An object store did not answer, or refused. That says nothing of the file that was wanted."""
+
+
+@contextlib.contextmanager
+def passing_over_bad_input() -> Iterator[None]:
+    """Suppress a `UserError`, but not that of a store: its files are neither bad nor missing."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except UserError:
+        pass
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

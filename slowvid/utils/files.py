@@ -1,9 +1,10 @@
-"""File access through iopath, so that a registered handler adds an object store."""
+"""File access through iopath, which serves object stores and the handlers that users register."""
 
 import contextlib
 import csv
 import errno
 import functools
+import io
 import itertools
 import json
 import logging
@@ -21,6 +22,8 @@ import filelock
 from iopath.common.file_io import HTTPURLHandler, PathManager
 
 from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.stores import client
+from slowvid.utils.stores.handler import StoreHandler
 
 __all__ = [
     "atomic_write",
@@ -37,6 +40,7 @@ logger = logging.getLogger(__name__)
 pathmgr = PathManager()
 pathmgr.set_logging(False)
 pathmgr.register_handler(HTTPURLHandler())
+pathmgr.register_handler(StoreHandler())
 
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILE = ".lock"
@@ -51,6 +55,45 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def is_store(path: str) -> bool:
+    """Whether fsspec serves this path. Other URLs can be opened, but not looked into."""
+    if is_local(path):
+        return False
+    handlers = (it for prefix, it in pathmgr._path_handlers.items() if path.startswith(prefix))
+    return isinstance(next(handlers, None), StoreHandler)
+
+
+def shares_bucket(path: str, named: str) -> bool:
+    """Whether `path` is in the bucket of `named`. Who names a place there has named the bucket."""
+    return is_store(named) and client.bucket_of(path) == client.bucket_of(named)
+
+
+def absolute(path: str) -> str:
+    if is_store(path):
+        return client.normalized(path)
+    return os.path.abspath(os.path.expanduser(path)) if path and is_local(path) else path
+
+
+def is_file(path: str) -> bool:
+    return pathmgr.isfile(path) if is_store(path) else os.path.isfile(path)
+
+
+def is_folder(path: str) -> bool:
+    return pathmgr.isdir(path) if is_store(path) else os.path.isdir(path)
+
+
+def size_of(path: str) -> int:
+    return client.info(path)["size"] if is_store(path) else os.path.getsize(path)
+
+
+def list_folder(path: str) -> dict[str, bool]:
+    """Return each name in a folder, and whether it is a folder."""
+    if is_store(path):
+        return client.entries(path)
+    with os.scandir(path) as entries:
+        return {entry.name: entry.is_dir() for entry in entries}
+
+
 @contextlib.contextmanager
 def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
     """Write a file that is either whole or unchanged, whenever the process dies."""
@@ -59,6 +102,13 @@ def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
         text_options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
     folder = os.path.dirname(path) or "."
     pathmgr.mkdirs(folder)
+    if is_store(path):
+        content = io.BytesIO()
+        with content if "b" in mode else io.TextIOWrapper(content, **text_options) as buffer:
+            yield buffer
+            buffer.flush()
+            client.put(path, content.getvalue())
+        return
     if not is_local(path):
         # Object stores cannot rename, but they publish an object only once it is complete.
         with pathmgr.open(path, mode) as file:
@@ -81,9 +131,27 @@ def move(source: str, target: str) -> None:
     if is_local(source):
         shutil.move(source, target)
         return
-    with pathmgr.open(source, "rb") as old, atomic_write(target) as new:
-        shutil.copyfileobj(old, new)
-    pathmgr.rm(source)
+    for path in _objects_at(source):
+        if shares_bucket(target, source):
+            client.copy(path, target + path.removeprefix(source))
+        else:
+            with pathmgr.open(path, "rb") as old, atomic_write(target + path[len(source) :]) as new:
+                shutil.copyfileobj(old, new)
+        pathmgr.rm(path)
+
+
+def remove_tree(folder: str) -> None:
+    if is_local(folder):
+        shutil.rmtree(folder)
+        return
+    for path in _objects_at(folder):
+        pathmgr.rm(path)
+
+
+def _objects_at(path: str) -> list[str]:
+    if not pathmgr.isdir(path):
+        return [path]
+    return [it for name in pathmgr.ls(path) for it in _objects_at(os.path.join(path, name))]
 
 
 def write_csv(
@@ -113,7 +181,10 @@ def inert_path(path: str) -> str:
 
 
 def require_writable(folder: str) -> None:
-    """Refuse, before any work, a local folder that cannot be made or written to. Makes nothing."""
+    """Refuse, before any work, a folder that cannot be made or written to. Makes nothing."""
+    if is_store(folder):
+        client.put(path := os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"), b"")
+        client.remove(path)
     if not is_local(folder):
         return
     nearest = os.path.abspath(folder)
@@ -128,8 +199,11 @@ def require_writable(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: str, title: str, wait: bool = False) -> Iterator[None]:
-    """Hold a lock file, which the system frees however the process ends. `title` says of what."""
+def locked(path: str, title: str, wait: bool = False) -> Iterator[bool]:
+    """Hold a lock file, which the system frees however the process ends. `title` says of what.
+
+    Yields False on a file system without locks.
+    """
     # A marker file in place of a real lock would outlive a killed job, and block its resume.
     lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
     try:
@@ -146,7 +220,7 @@ def locked(path: str, title: str, wait: bool = False) -> Iterator[None]:
             raise UserError(f"Cannot write to {title}: {error.strerror}.") from None
         logger.warning(f"{title} has no file locks: a second job there would go unnoticed.")
     try:
-        yield
+        yield lock.is_locked
     finally:
         lock.release()
 
@@ -158,13 +232,21 @@ def build_once(folder: str, write: Callable[[str], None]) -> str:
     """
     folder = os.path.normpath(folder)
     os.makedirs(os.path.dirname(folder) or ".", exist_ok=True)
-    with locked(f"{folder}.lock", folder, wait=True):
+    with locked(f"{folder}.lock", folder, wait=True) as has_lock:
         if not os.path.isdir(folder):
             partial = folder + PARTIAL_SUFFIX
-            shutil.rmtree(partial, ignore_errors=True)
+            if has_lock:
+                shutil.rmtree(partial, ignore_errors=True)
+            else:  # Others may be writing too, and the first to finish wins.
+                partial = f"{folder}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
             os.makedirs(partial)
             write(partial)
-            os.rename(partial, folder)
+            try:
+                os.rename(partial, folder)
+            except OSError:
+                if not os.path.isdir(folder):
+                    raise
+                shutil.rmtree(partial)
     return folder
 
 

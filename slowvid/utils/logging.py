@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tqdm import tqdm
 
 from slowvid.utils.errors import without_secrets
-from slowvid.utils.files import pathmgr
+from slowvid.utils.stores.growing_files import GrowingFile
 
 #: Set this attribute through `extra` to keep a line off the console.
 FILE_ONLY = "file_only"
@@ -32,14 +32,14 @@ class _Console(logging.Handler):
 
 
 class _File(logging.Handler):
-    def __init__(self, path: str) -> None:
+    def __init__(self, file: GrowingFile) -> None:
         super().__init__()
-        self.path = path
+        self.file = file
 
     def emit(self, record: logging.LogRecord) -> None:
         # A full disk is reported by the writes that matter.
-        with contextlib.suppress(OSError), pathmgr.open(self.path, "ab") as file:
-            file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+        with contextlib.suppress(OSError):
+            self.file.append(f"{self.format(record)}\n".encode(errors="backslashreplace"))
 
 
 class _Held(logging.Handler):
@@ -74,5 +74,7 @@ def logging_to_console(level: int = logging.INFO) -> contextlib.AbstractContextM
     return _handled_by(_Console(level))
 
 
-def logging_to_file(path: str) -> contextlib.AbstractContextManager[None]:
-    return _handled_by(_File(path))
+@contextlib.contextmanager
+def logging_to_file(path: str) -> Iterator[None]:
+    with contextlib.closing(GrowingFile(path)) as file, _handled_by(_File(file)):
+        yield

@@ -3,6 +3,7 @@ import errno
 import os
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -53,3 +54,16 @@ def test_a_file_system_without_locks_still_works(tmp_path, monkeypatch, caplog, 
     monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(code, "No locks")))
     assert os.path.isdir(build_once(str(tmp_path / "data"), lambda folder: None))
     assert "has no file locks" in caplog.text
+
+
+def test_without_locks_two_builders_do_not_spoil_each_others_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "No locks")))
+
+    def write(folder, overtaken=True):
+        Path(folder, "first").touch()
+        if overtaken:
+            build_once(str(tmp_path / "data"), lambda other: write(other, overtaken=False))
+        Path(folder, "second").touch()
+
+    assert sorted(os.listdir(build_once(str(tmp_path / "data"), write))) == ["first", "second"]
+    assert not list(tmp_path.glob("*.partial"))

@@ -13,7 +13,7 @@ from slowvid.datasets.decoder.frame_folder import FrameFolder
 from slowvid.datasets.tables.columns import read_columns
 from slowvid.datasets.tables.table import Problems, Table, whole_number
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.files import is_local, pathmgr
+from slowvid.utils.files import is_local, is_store, pathmgr
 
 _COLUMNS = ("original_vide?o_id", "video_id", "frame_id", "path", "labels?")
 _FORM = (
@@ -135,7 +135,7 @@ class ListedVideo(Video):
 
 def _local(path: str) -> str:
     try:
-        return path if is_local(path) else pathmgr.get_local_path(path)
+        return path if is_local(path) or is_store(path) else pathmgr.get_local_path(path)
     except OSError as error:
         raise DecodeError(f"{path}: cannot be fetched ({error}).") from None
 

@@ -11,6 +11,7 @@ import numpy as np
 from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
+from slowvid.utils.files import is_store, shares_bucket
 
 
 class Catalog:
@@ -61,6 +62,11 @@ class Catalog:
     def path(self, index: int) -> str:
         """Return where to open a video: the absolute path of a file or of a folder, or a URL."""
         return resolve(self.root, self._listed(index))
+
+    def in_other_buckets(self) -> list[str]:
+        """Return the videos that lie in an object store, but not in the bucket of `root`."""
+        names = map(self._listed, range(len(self) if b"://" in self._names else 0))
+        return [name for name in names if is_store(name) and not shares_bucket(name, self.root)]
 
     def span(self, index: int) -> tuple[float, float | None] | None:
         start, end = (0, math.inf) if self._spans is None else self._spans[index].tolist()

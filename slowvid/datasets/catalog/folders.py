@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import StoreError, UserError, some_of
+from slowvid.utils.files import list_folder
 
 logger = logging.getLogger(__name__)
 
@@ -40,15 +41,15 @@ def find_videos(root: str, skip: str = "", strict: bool = True) -> Iterator[str]
             return
         try:
             entries = _entries(os.path.join(root, folder))
-        except UserError:
-            if strict:
+        except UserError as error:
+            if strict or isinstance(error, StoreError):
                 raise
             yield from filter(None, [folder.rstrip("/")])
             return
         has_videos = has_images = False
-        for entry in entries:
-            name, lower = folder + entry.name, entry.name.lower()
-            if entry.is_dir():
+        for entry, is_folder in entries:
+            name, lower = folder + entry, entry.lower()
+            if is_folder:
                 for video in walk(f"{name}/", (*above, real)):
                     has_videos = True
                     yield video
@@ -83,10 +84,10 @@ def folder_listing(root: str, names: Iterable[str]) -> Listing:
     return listing
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _entries(folder: str) -> list[tuple[str, bool]]:
     try:
-        with os.scandir(folder) as entries:
-            shown = [e for e in entries if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS]
+        entries = list_folder(folder).items()
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(shown, key=lambda entry: os.fsencode(entry.name))
+    shown = [entry for entry in entries if entry[0][0] != "." and entry[0] not in _SYSTEM_FOLDERS]
+    return sorted(shown, key=lambda entry: os.fsencode(entry[0]))

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from slowvid.datasets.identity.content import identify
+from slowvid.datasets.identity.content import address_digest
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 
@@ -39,4 +39,4 @@ DECLARED_BY_PATTERN, DECLARED_BY_COLUMN = "groups of DATA.GROUP_PATTERN", "liste
 
 def video_key(name: str) -> str:
     """Return one spelling for a video. A URL's may not hold its token, which also expires."""
-    return os.path.normpath(name) if is_local(name) else f"url {identify([name])[0]}"
+    return os.path.normpath(name) if is_local(name) else f"url {address_digest(name)}"

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import is_store, list_folder
+from slowvid.utils.stores.ranges import StoredObject
 
 _TEXT = (".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl")
 # These cannot be looked into, so their names decide.
@@ -41,7 +43,7 @@ def refuse_label_files(folder: str, videos: Sequence[str], skip: str) -> None:
 
 def _side_files(root: str, videos: set[str], skip: str) -> Iterator[str]:
     skipped = os.path.realpath(skip)
-    for folder, below, files in os.walk(root, followlinks=True):
+    for folder, below, files in _walk(root):
         place = os.path.relpath(folder, root)
         depth = 0 if place == "." else place.count(os.sep) + 1
         if depth and (os.path.realpath(folder) == skipped or _OWN_FOLDER_MARKS & set(files)):
@@ -67,14 +69,32 @@ def _side_files(root: str, videos: set[str], skip: str) -> Iterator[str]:
                 yield os.path.join(folder, name)
 
 
+def _walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, for stores too."""
+    try:
+        entries = list_folder(folder)
+    except OSError:
+        return
+    below = [name for name in entries if entries[name]]
+    yield folder, below, [name for name in entries if not entries[name]]
+    for name in below:
+        yield from _walk(os.path.join(folder, name))
+
+
+def _start_of(path: str) -> bytes:
+    if is_store(path):
+        return StoredObject(path).read(0, _BYTES_READ)
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(_BYTES_READ)
+
+
 def _names_videos(path: str, words: set[str]) -> bool:
     if _OTHER.fullmatch(os.path.basename(path)):
         return True
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        # Without its zeros, UTF-16 spells most file names as UTF-8 does.
-        text = file.read(_BYTES_READ).replace(b"\0", b"").decode(errors="ignore")
+    # Without its zeros, UTF-16 spells most file names as UTF-8 does.
+    text = _start_of(path).replace(b"\0", b"").decode(errors="ignore")
     if _OWN_OUTPUT.match(text):
         return False
     named = [words.intersection(_WORD_BREAK.split(line)) for line in text.splitlines() if line]

@@ -1,6 +1,5 @@
 """Where each split of a data set is: in a list, in a folder of its own, or still to be divided."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Sequence
@@ -16,11 +15,11 @@ from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, find_split_file, is_split_file
 from slowvid.datasets.catalog.lists.reader import VideoList
-from slowvid.datasets.catalog.paths import absolute, first_file, first_folder, is_file, paths_named
+from slowvid.datasets.catalog.paths import Lookup, is_file
 from slowvid.datasets.catalog.splitting import Divider, is_evaluated
 from slowvid.datasets.tables.table import whole_number
-from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_local
+from slowvid.utils.errors import UserError, passing_over_bad_input
+from slowvid.utils.files import absolute, is_folder, is_local, is_store
 
 _LIST_NAMES = {
     split: [f"{name}.{kind}" for name in names for kind in ("csv", "tsv", "txt")]
@@ -42,9 +41,11 @@ class Layout:
         self._output_dir = cfg.OUTPUT_DIR
         self._folder = absolute(cfg.DATA.PATH_TO_DATA_DIR)
         self.grouping = Grouping(cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS)
+        self._lookup = Lookup()
         self._listings: dict[str, Listing | None] = {}
         self._lists: dict[str, VideoList | HmdbList] = {}
-        if self._folder and is_local(self._folder) and not os.path.isdir(self._folder):
+        self._can_be_listed = is_folder(self._folder)
+        if self._folder and _can_be_checked(self._folder) and not self._can_be_listed:
             raise UserError(
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} is not a folder. Give the folder that "
                 "holds train.csv or a folder per class; DATA.TRAIN_LIST takes a single list."
@@ -84,7 +85,7 @@ class Layout:
         beside = [os.path.dirname(self._in_folder(name)) for name in lists if name]
         below = map(os.path.dirname, self._found_lists.values())
         for folder in dict.fromkeys([*beside, self._folder, *below]):
-            path = path or first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
+            path = path or self._lookup.first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
         return ClassFile(path) if path else None
 
     def _find(self, split: str) -> Listing | None:
@@ -122,13 +123,13 @@ class Layout:
         return self._list(split).splits if self._has_list(split) else set()
 
     def _has_list(self, split: str) -> bool:
-        with contextlib.suppress(UserError):  # A test needs no training list, even if one is named.
+        with passing_over_bad_input():  # A test needs no training list, even if one is named.
             return bool(self._list_path(split))
         return False
 
     def _list(self, split: str) -> VideoList | HmdbList:
         if (path := self._list_path(split)) not in self._lists:
-            data, by_folder = self._data, path == first_file(self._folder, _METADATA)
+            data, by_folder = self._data, path == self._lookup.first_file(self._folder, _METADATA)
             self._lists[path] = (
                 HmdbList(path)
                 if is_split_file(path)
@@ -151,19 +152,24 @@ class Layout:
     def _found_lists(self) -> dict[str, str]:
         if self._data.LABELS_FROM_FOLDERS:
             return dict.fromkeys(SPLITS, "")
-        lists = {split: first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS}
-        if os.path.isdir(self._folder):
-            folders = {split: first_folder(self._folder, split) for split in SPLITS}
-            lists = {s: path or first_file(folders[s], _METADATA) for s, path in lists.items()}
+        lists = {
+            split: self._lookup.first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS
+        }
+        if self._can_be_listed:
+            folders = {split: self._lookup.first_folder(self._folder, split) for split in SPLITS}
+            lists = {
+                s: path or self._lookup.first_file(folders[s], _METADATA)
+                for s, path in lists.items()
+            }
             if not any(lists.values()):
-                lists["train"] = first_file(self._folder, _METADATA) or (
+                lists["train"] = self._lookup.first_file(self._folder, _METADATA) or (
                     "" if self._split_folders else find_split_file(self._folder)
                 )
         return lists
 
     def _named_file(self, key: str) -> str:
         path = self._data[key] and self._in_folder(self._data[key])
-        if path and is_local(path) and not os.path.isfile(path):
+        if path and _can_be_checked(path) and not is_file(path):
             elsewhere = f", nor is it in {self._folder}" if self._folder else ""
             raise UserError(f"DATA.{key}: there is no file {path}{elsewhere}.")
         return path
@@ -178,9 +184,9 @@ class Layout:
             roots = [prefix, *([os.path.join(self._folder, prefix)] if is_local(prefix) else [])]
         else:
             beside, name = os.path.split(source.path)
-            named_alike = paths_named(beside, [os.path.splitext(name)[0]])
-            roots = [beside, self._folder, first_folder(self._folder, split)]
-            roots += [*filter(os.path.isdir, named_alike), "."]
+            named_alike = self._lookup.paths_named(beside, [os.path.splitext(name)[0]])
+            roots = [beside, self._folder, self._lookup.first_folder(self._folder, split)]
+            roots += [*filter(is_folder, named_alike), "" if is_store(beside) else "."]
         listing = source.read(list(dict.fromkeys(absolute(r) for r in roots if r)), mark)
         classes = self.class_file
         if classes and classes.path.lower().endswith(_UCF_CLASS_FILE.lower()):
@@ -196,7 +202,11 @@ class Layout:
     @functools.cached_property
     def _split_folders(self) -> dict[str, str]:
         """The folders train, val and test, unless they are classes, as in `train/` and `car/`."""
-        folders = {split: path for split in SPLITS if (path := first_folder(self._folder, split))}
+        folders = {
+            split: path
+            for split in SPLITS
+            if (path := self._lookup.first_folder(self._folder, split))
+        }
         if len(folders) != 1:
             return folders
         [folder] = folders.values()
@@ -224,7 +234,7 @@ class Layout:
             if whole.row_problems or (training and whole.missing and not data.SKIP_MISSING):
                 return dict.fromkeys(SPLITS, whole)  # Loading any of them reports these.
             return divider.split_list(whole) if whole.names else {}
-        if data.TRAIN_LIST or not os.path.isdir(self._folder) or self._split_folders:
+        if data.TRAIN_LIST or not self._can_be_listed or self._split_folders:
             return {}
         names = list(find_videos(self._folder, self._output_dir))
         if not names:
@@ -233,6 +243,10 @@ class Layout:
             )
         self._refuse_label_files(self._folder, self._folder, names)
         return divider.split_folders(self._folder, names)
+
+
+def _can_be_checked(path: str) -> bool:
+    return is_local(path) or is_store(path)
 
 
 def _label_by_folder(listing: Listing, class_names: set[str]) -> None:

@@ -1,14 +1,12 @@
 """Finding a data folder's files and folders by name, in any letter case."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 
 from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
-from slowvid.utils.files import is_local, pathmgr
-
-
-def absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path)) if path and is_local(path) else path
+from slowvid.utils.files import absolute as absolute
+from slowvid.utils.files import is_folder, is_local, is_store, pathmgr
 
 
 def is_file(path: str) -> bool:
@@ -19,18 +17,27 @@ def is_file(path: str) -> bool:
 
 
 def first_file(folder: str, names: Sequence[str]) -> str:
-    return next((path for path in paths_named(folder, names) if is_file(path)), "")
+    return Lookup().first_file(folder, names)
 
 
-def first_folder(folder: str, split: str) -> str:
-    return next(
-        (path for path in paths_named(folder, SPLIT_NAMES[split]) if os.path.isdir(path)), ""
-    )
+class Lookup:
+    """Lists each folder once, as that takes a store a request for every thousand videos."""
 
+    def __init__(self) -> None:
+        self._spellings: dict[str, dict[str, str]] = {}
 
-def paths_named(folder: str, names: Sequence[str]) -> list[str]:
-    """Return the paths in `folder` that may have these names, in any letter case."""
-    spelt = {name.lower(): name for name in names}
-    if os.access(folder, os.R_OK):
-        spelt |= {entry.lower(): entry for entry in sorted(os.listdir(folder))}
-    return [os.path.join(folder, spelt[name.lower()]) for name in names] if folder else []
+    def first_file(self, folder: str, names: Sequence[str]) -> str:
+        return next(filter(is_file, self.paths_named(folder, names)), "")
+
+    def first_folder(self, folder: str, split: str) -> str:
+        return next(filter(is_folder, self.paths_named(folder, SPLIT_NAMES[split])), "")
+
+    def paths_named(self, folder: str, names: Sequence[str]) -> list[str]:
+        """Return the paths in `folder` that may have these names, in any letter case."""
+        if not folder:
+            return []
+        if folder not in self._spellings and (is_local(folder) or is_store(folder)):
+            with contextlib.suppress(OSError):
+                self._spellings[folder] = {it.lower(): it for it in sorted(pathmgr.ls(folder))}
+        spelt = self._spellings.get(folder, {name.lower(): name for name in names})
+        return [os.path.join(folder, spelt[it.lower()]) for it in names if it.lower() in spelt]

@@ -15,7 +15,15 @@ from slowvid.datasets.catalog.groups import Grouping, video_key
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.identity.content import identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import atomic_write, pathmgr, read_text
+from slowvid.utils.files import (
+    atomic_write,
+    is_file,
+    is_folder,
+    is_store,
+    pathmgr,
+    read_text,
+    shares_bucket,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -173,17 +181,20 @@ def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSp
     for name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
         saved = read_split(os.path.join(folder, name))
         listed = [name for split in SPLITS for name in saved.splits[split]]
-        was, now = _folder_of(saved.root), _folder_of(root)
-        is_elsewhere = os.path.isdir(was) and not (
-            os.path.isdir(now) and os.path.samefile(was, now)
-        )
-        if not is_elsewhere and 2 * len(present.intersection(listed)) > len(listed):
+        is_alike = 2 * len(present.intersection(listed)) > len(listed)
+        if is_alike and not _is_elsewhere(saved.root, root):
             return saved
     return None
 
 
-def _folder_of(root: str) -> str:
-    return os.path.dirname(root) if os.path.isfile(root) else root
+def _is_elsewhere(was: str, now: str) -> bool:
+    """Whether the videos that were divided are still there, and so are others than these."""
+    if is_store(was) and not shares_bucket(was, now):
+        return False  # Only a run's file names that bucket, so it is not asked.
+    was, now = (os.path.dirname(root) if is_file(root) else root for root in (was, now))
+    if is_store(was):
+        return was != now and is_folder(was)
+    return os.path.isdir(was) and not (os.path.isdir(now) and os.path.samefile(was, now))
 
 
 def _no_class(name: str) -> str:

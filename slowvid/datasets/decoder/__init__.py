@@ -16,7 +16,8 @@ from slowvid.datasets.decoder.span import Span, SpanError
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.files import is_local, pathmgr
+from slowvid.utils.files import is_local, is_store, pathmgr
+from slowvid.utils.stores.ranges import StoredObject
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -40,8 +41,15 @@ def open_video(
     """Return a reader, which holds no open file between calls.
 
     Frames whose short side is more than twice `short_side` are shrunk to it as they are decoded.
+    An object store needs no `allow_urls`: whoever reads a list checks the buckets that it names.
     """
     path = os.fspath(path)
+    if is_store(path):
+        try:
+            stored = StoredObject(path)
+        except FileNotFoundError as error:
+            raise DecodeError(f"{path}: {error.strerror}.") from None
+        return FrameFolder(path, short_side) if stored.is_folder else VideoFile(stored, short_side)
     if is_local(path) or os.path.exists(path):
         local_path = path
     elif allow_urls:

@@ -14,7 +14,9 @@ from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from slowvid.datasets.decoder.video import MAX_PIXELS, size_problem
-from slowvid.utils.errors import DecodeError
+from slowvid.utils.errors import DecodeError, StoreError
+from slowvid.utils.files import is_store
+from slowvid.utils.stores.ranges import RangeReader, StoredObject
 
 _MATROSKA_MAGIC = b"\x1a\x45\xdf\xa3"
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -31,6 +33,23 @@ _SEEKS_BY_BYTE = {"flv": 0} | dict.fromkeys(
 )
 
 
+class _Ranges(RangeReader):
+    """Keeps a failed request from FFmpeg, which would take it for damage, or for the file's end."""
+
+    _failure: Exception | None = None
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        try:
+            return 0 if self._failure else super().readinto(buffer)
+        except (StoreError, OSError) as error:
+            self._failure = error
+            return 0
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure from None
+
+
 @dataclass
 class Source:
     """An open video stream."""
@@ -40,6 +59,8 @@ class Source:
     stream: VideoStream
     #: Whether the file ends before its header says that it does.
     cut_off: bool
+    #: What FFmpeg reads from, if the file is in a store.
+    ranges: _Ranges | None = None
 
     @property
     def format(self) -> str:
@@ -71,6 +92,8 @@ class Source:
         demuxer = cast("Generator[av.Packet]", self.container.demux(self.stream))
         with contextlib.closing(demuxer):
             for packet in demuxer:
+                if self.ranges:
+                    self.ranges.raise_failure()
                 if packet.size:
                     yield packet
                 elif packet.pts is None and packet.dts is None:
@@ -83,38 +106,49 @@ def has_flag(container: InputContainer, flag: Flags) -> bool:
 
 
 @contextlib.contextmanager
-def open_source(path: str, *, indexed: bool = False) -> Iterator[Source]:
-    """Open `path`. FFmpeg's errors, in the caller's block too, become `DecodeError`.
+def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[Source]:
+    """Open a file. FFmpeg's errors, in the caller's block too, become `DecodeError`.
 
     `indexed` opens it faster, for a caller that checks each packet against a `PacketTable`.
     """
+    path = file if isinstance(file, str) else file.path
     try:
         with contextlib.ExitStack() as stack:
-            # Without O_NONBLOCK, opening a named pipe waits for ever.
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            stack.callback(os.close, descriptor)
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise DecodeError(f"{path}: not a regular file.")
-            if not status.st_size:
+            ranges: _Ranges | None = None
+            if isinstance(file, str) and not is_store(file):
+                # Without O_NONBLOCK, opening a named pipe waits for ever.
+                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                stack.callback(os.close, descriptor)
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise DecodeError(f"{path}: not a regular file.")
+                size, head = status.st_size, os.pread(descriptor, 128, 0)
+            else:
+                stored = StoredObject(file) if isinstance(file, str) else file
+                size, head, ranges = stored.size, stored.open().read(128), _Ranges(stored)
+                stack.callback(ranges.raise_failure)
+            if not head:
                 raise DecodeError(f"{path}: the file is empty.")
-            head = os.pread(descriptor, 128, 0)
-            container = stack.enter_context(_open_container(path, descriptor, head, indexed))
-            stream = _video_stream(path, container)
-            yield Source(path, container, stream, _stated_size(head, stream) > status.st_size)
+            container = stack.enter_context(
+                _open_container(path, ranges or descriptor, head, indexed)
+            )
+            stream = video_stream(path, container)
+            yield Source(path, container, stream, _stated_size(head, stream) > size, ranges)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"{path}: {error.strerror}.") from None
 
 
-def _open_container(path: str, descriptor: int, head: bytes, indexed: bool) -> InputContainer:
-    # Given a descriptor, FFmpeg cannot take the name for a protocol or a pattern, and a playlist
-    # can open nothing.
-    confinement = {"fd": str(descriptor), "protocol_whitelist": "fd"}
+def _open_container(path: str, file: int | _Ranges, head: bytes, indexed: bool) -> InputContainer:
+    # Given a descriptor or a reader, FFmpeg cannot take the name for a protocol or a pattern, and a
+    # playlist can open nothing.
+    is_descriptor = isinstance(file, int)
+    confinement = {"protocol_whitelist": "fd" if is_descriptor else "none"}
+    confinement |= {"fd": str(file)} if is_descriptor else {}
     options = {"threads": "1", "max_pixels": str(MAX_PIXELS)}
     known = "mov" if head[4:8] == b"ftyp" else "matroska" if head[:4] == _MATROSKA_MAGIC else None
     try:
         return av.open(
-            "fd:",
+            "fd:" if is_descriptor else file,
             format=known,
             options=options | _NO_PROBING if known else options,
             container_options=confinement | _NO_INSPECTION if known and indexed else confinement,
@@ -125,7 +159,7 @@ def _open_container(path: str, descriptor: int, head: bytes, indexed: bool) -> I
         raise DecodeError(f"{path}: {cause} ({error.strerror}).") from None
 
 
-def _video_stream(path: str, container: InputContainer) -> VideoStream:
+def video_stream(path: str, container: InputContainer) -> VideoStream:
     """Return the first video stream that plays by default, set up to be read alone."""
     videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not videos:

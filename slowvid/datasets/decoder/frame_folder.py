@@ -1,6 +1,7 @@
 """A folder of images, read as a video."""
 
 import functools
+import io
 import os
 from collections.abc import Callable, Iterator
 
@@ -13,6 +14,8 @@ from slowvid.datasets.decoder.series import natural_key as natural_key
 from slowvid.datasets.decoder.series import one_series
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, Timing, Video, decoded_size, size_problem
 from slowvid.utils.errors import DecodeError
+from slowvid.utils.files import is_store, list_folder
+from slowvid.utils.stores.ranges import StoredObject
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 # Pillow goes by content, and would hand some other formats to outside programs.
@@ -22,7 +25,9 @@ _IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 def read_image(path: str) -> Image.Image:
     """Return an upright 8-bit RGB image, or raise `DecodeError`."""
     try:
-        with Image.open(path, formats=_IMAGE_FORMATS) as stored:
+        with Image.open(
+            _fetched(path) if is_store(os.fspath(path)) else path, formats=_IMAGE_FORMATS
+        ) as stored:
             if problem := size_problem(*stored.size):
                 raise DecodeError(f"{path}: {problem}.")
             image = ImageOps.exif_transpose(stored)
@@ -35,6 +40,11 @@ def read_image(path: str) -> Image.Image:
         # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _fetched(path: str) -> io.BytesIO:
+    stored = StoredObject(path)
+    return io.BytesIO(stored.read(0, stored.size))
 
 
 class FrameFolder(Video):
@@ -54,7 +64,7 @@ class FrameFolder(Video):
     @functools.cached_property
     def files(self) -> list[str]:
         try:
-            names = os.listdir(self.path)
+            names = list(list_folder(self.path))
         except OSError as error:
             raise DecodeError(f"{self.path}: {error.strerror}.") from None
         names = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]

@@ -7,14 +7,17 @@ import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
-from slowvid.datasets.decoder.container import Source
+from slowvid.datasets.decoder.container import Source, open_source
 from slowvid.datasets.decoder.nal_units import picture_test
 from slowvid.datasets.decoder.pictures import Geometry
+from slowvid.utils.stores.ranges import StoredObject
 
 # These containers store when each packet is shown. AVI, for one, does not.
 _TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
 # These give one frame for each packet. VP8 and MPEG-4 have packets that show nothing.
 _REGULAR_CODECS = {"h264", "hevc", "vp9", "av1"}
+# An end marker or a delimiter is shorter than this, with its length, and a picture hardly ever.
+_SHORTEST_PICTURE = 9
 
 
 class PacketTable(NamedTuple):
@@ -77,6 +80,26 @@ def scan_packets(source: Source) -> PacketTable | None:
         return None
     geometry, can_skip = Geometry.of(first_frame), _can_skip(decoder)
     return PacketTable(timestamps, shown, key_packets, np.array(positions), geometry, can_skip)
+
+
+def scan_header(stored: StoredObject) -> PacketTable | None:
+    """Return the table of an MP4 file, and fetch only its header and its first and last packets.
+
+    FFmpeg gives the header's times only with the packets, so it reads zeros in place of the rest.
+    """
+    with open_source(stored, indexed=True) as source:
+        # A fragmented file counts no frames, or only those of its first fragment.
+        if (
+            source.format != "mov"
+            or not 2 < len(source.stream.index_entries) <= source.stream.frames
+        ):
+            return None
+        assert source.ranges
+        _, *inner, last = ((entry.pos, entry.size) for entry in source.stream.index_entries)
+        if min(size for _, size in inner) < _SHORTEST_PICTURE:
+            return None
+        source.ranges.blank = range(inner[0][0], last[0])
+        return scan_packets(source)
 
 
 def position_of(packet: av.Packet) -> int:

@@ -11,19 +11,24 @@ import torch
 from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, Index, file_version
-from slowvid.datasets.decoder.packet_table import scan_packets
+from slowvid.datasets.decoder.packet_table import scan_header, scan_packets
 from slowvid.datasets.decoder.pictures import Converter, Geometry
 from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
 from slowvid.datasets.decoder.selective import decode_selected
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import Tick, Timing, Video
 from slowvid.utils.errors import DecodeError
+from slowvid.utils.stores.ranges import StoredObject
 
 # Decoding and converting evict each other from the processor's caches, so they take long turns.
 _CONVERTED_TOGETHER = 8
 
 
 class VideoFile(Video):
+    def __init__(self, file: str | StoredObject, short_side: int = 0) -> None:
+        super().__init__(file if isinstance(file, str) else file.path, short_side)
+        self._file = file
+
     @property
     def sequential(self) -> bool:
         return self.index.table is None
@@ -31,7 +36,7 @@ class VideoFile(Video):
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         timing = self.index.timing
         if timing is None:
-            with open_source(self.path) as source:
+            with open_source(self._file) as source:
                 stamps, recorder = [], RestartRecorder(source)
                 for frame in decode_in_order(source, recorder.see_packet):
                     stamps.append((frame.pts, frame.dts))
@@ -44,7 +49,7 @@ class VideoFile(Video):
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         convert = Converter(self.short_side)
-        with open_source(self.path) as source:
+        with open_source(self._file) as source:
             for frame in decode_in_order(source):
                 yield torch.from_numpy(convert(frame).copy())
 
@@ -54,11 +59,11 @@ class VideoFile(Video):
             yield frame
             first += 1
         if first != stop:
-            with open_source(self.path) as source:
+            with open_source(self._file) as source:
                 yield from itertools.islice(decode_in_order(source), first, stop)
 
     def play(self, target_fps: float) -> Iterator[Tick]:
-        with open_source(self.path) as source:
+        with open_source(self._file) as source:
             convert = Converter(self.short_side)
             for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
                 convert.geometry = convert.geometry or Geometry.of(frame)
@@ -77,16 +82,19 @@ class VideoFile(Video):
     def index(self) -> Index:
         index = INDEX_CACHE.get(self._version)
         if index is None:
-            with open_source(self.path) as source:
+            table = None if isinstance(self._file, str) else scan_header(self._file)
+            with open_source(self._file) as source:
                 index = Index(None, None)
-                if (table := scan_packets(source)) is not None:
+                if (table := table or scan_packets(source)) is not None:
                     timestamps = table.timestamps[table.frame_packets].tolist()
                     index = Index(table, measure_timing(source, timestamps))
             INDEX_CACHE.put(self._version, index)
         return index
 
     @functools.cached_property
-    def _version(self) -> tuple[int, ...]:
+    def _version(self) -> object:
+        if isinstance(self._file, StoredObject):
+            return self._file.version
         try:
             return file_version(self.path)
         except (OSError, ValueError) as error:
@@ -96,10 +104,10 @@ class VideoFile(Video):
         """Yield the frames at ascending, distinct `indices`, for as long as that is exact."""
         table, _, restarts = self.index
         if table is not None:
-            with open_source(self.path, indexed=True) as source:
+            with open_source(self._file, indexed=True) as source:
                 yield from decode_selected(source, table, indices)
         elif restarts is not None:
-            with open_source(self.path) as source:
+            with open_source(self._file) as source:
                 yield from decode_from_restarts(source, restarts, indices)
 
     def _pick_selectively(self, geometry: Geometry, indices: list[int]) -> Iterator[np.ndarray]:
@@ -116,7 +124,7 @@ class VideoFile(Video):
 
     def _pick_in_order(self, indices: list[int]) -> Iterator[np.ndarray]:
         done = 0
-        with open_source(self.path) as source:
+        with open_source(self._file) as source:
             for number, frame in enumerate(decode_in_order(source)):
                 if number == 0:
                     convert = Converter(self.short_side, Geometry.of(frame))

@@ -14,7 +14,8 @@ import numpy as np
 
 from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES
 from slowvid.utils import distributed as du
-from slowvid.utils.files import is_local
+from slowvid.utils.files import is_folder, is_local, is_store, list_folder
+from slowvid.utils.stores.ranges import StoredObject
 
 _SAMPLE_BYTES = 16384
 # Threads hide a network drive's latency.
@@ -30,15 +31,19 @@ def digest(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
 
 
+def address_digest(url: str) -> int:
+    address = url.partition("?")[0]  # The query of a file's URL holds only its signature.
+    return digest(os.fsencode(address if os.path.splitext(address)[1] else url))
+
+
 def identify(media: Sequence[str]) -> tuple[int, int]:
     """Return the identity of a video that is read from these files, or from this folder."""
     if not media:
         return 0, 0
-    if not is_local(media[0]):
-        address = media[0].partition("?")[0]  # The query of a file's URL holds only its signature.
-        return (digest(os.fsencode(address if os.path.splitext(address)[1] else media[0])),) * 2
+    if not (is_local(media[0]) or is_store(media[0])):
+        return (address_digest(media[0]),) * 2
     try:
-        files = _images(media[0]) if os.path.isdir(media[0]) else media
+        files = _images(media[0]) if is_folder(media[0]) else media
         spread = [*files[:1], *files[len(files) // 2 :][:1], *files[-1:]]
         content = b"".join(map(_sample, dict.fromkeys(spread)))
     except OSError:
@@ -97,16 +102,23 @@ def among(identities: np.ndarray, digests: np.ndarray) -> np.ndarray:
 
 
 def _images(folder: str) -> list[str]:
-    names = (name for name in os.listdir(folder) if name.lower().endswith(IMAGE_SUFFIXES))
+    names = (name for name in list_folder(folder) if name.lower().endswith(IMAGE_SUFFIXES))
     return [os.path.join(folder, name) for name in sorted(names) if name[0] != "."]
 
 
 def _sample(path: str) -> bytes:
     """Return a file's size, start, middle and end. Reading all of every video would take hours."""
-    if not os.path.isfile(path) or not (size := os.path.getsize(path)):
-        return b""
-    places = (0, size // 2, max(size - _SAMPLE_BYTES, 0))
-    with open(path, "rb", buffering=0) as file:
-        return size.to_bytes(8) + b"".join(
-            os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places
+
+    def sampled(size: int, read: Callable[[int, int], bytes]) -> bytes:
+        places = (0, size // 2, max(size - _SAMPLE_BYTES, 0))
+        return (
+            size.to_bytes(8) + b"".join(read(at, _SAMPLE_BYTES) for at in places) if size else b""
         )
+
+    if is_store(path):
+        stored = StoredObject(path)
+        return sampled(stored.size, stored.read)
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb", buffering=0) as file:
+        return sampled(os.path.getsize(path), lambda at, count: os.pread(file.fileno(), count, at))

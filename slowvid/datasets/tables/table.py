@@ -6,13 +6,12 @@ import functools
 import io
 import itertools
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from slowvid.utils.errors import UserError, without_secrets
-from slowvid.utils.files import read_text
+from slowvid.utils.files import is_file, read_text, size_of
 
 #: In the order in which they are tried. The space stands for any run of blanks.
 SEPARATORS = ("\t", ",", ";", "|", " ")
@@ -35,7 +34,7 @@ class Table:
     """
 
     def __init__(self, path: str, row_mark: re.Pattern[str] | None = None) -> None:
-        if os.path.isfile(path) and os.path.getsize(path) > MAX_FILE_BYTES:
+        if is_file(path) and size_of(path) > MAX_FILE_BYTES:
             raise UserError(f"{path} is above the limit of {MAX_FILE_BYTES >> 30} GiB for a list.")
         self.path = path
         self.row_mark = row_mark

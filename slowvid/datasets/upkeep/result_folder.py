@@ -15,10 +15,12 @@ from slowvid.utils.files import (
     PARTIAL_SUFFIX,
     atomic_write,
     is_local,
+    is_store,
     locked,
     read_json,
     require_writable,
 )
+from slowvid.utils.stores.ranges import StoredObject
 
 
 @contextlib.contextmanager
@@ -79,6 +81,8 @@ def result_name(path: str, suffix: str, called: str = "") -> str:
 def file_version(path: str) -> str:
     """Return what changes when a file, or a folder of frames, is written to."""
     with contextlib.suppress(OSError):
+        if is_store(path):
+            return StoredObject(path).version
         # A folder's own time does not change when its frames are written over.
         frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
         statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])

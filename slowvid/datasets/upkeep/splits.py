@@ -7,7 +7,7 @@ from slowvid.datasets.base import build_dataset
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.datasets.video_dataset import VideoDataset
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import StoreError, UserError
 
 #: A start and an end in seconds, as `Catalog.span` gives them.
 Seconds = tuple[float, float | None]
@@ -28,6 +28,8 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     for split in needed:
         try:
             dataset = build_dataset(cfg, split)
+        except StoreError:
+            raise
         except UserError as error:
             if needed[split]:
                 problems[split] = str(error)

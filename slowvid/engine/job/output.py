@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE, fold_folder
@@ -14,11 +14,24 @@ from slowvid.config.loading import stored_text
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.pictures import TRAIN_FOLDER, VAL_FOLDER
 from slowvid.engine.hooks.records import (
+    VAL_ITER_FOLDER,
     read_record,
     tensorboard_folder,
 )
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import LOCK_FILE, atomic_write, is_local, locked, move, pathmgr, read_text
+from slowvid.utils.files import (
+    LOCK_FILE,
+    atomic_write,
+    is_folder,
+    is_local,
+    is_store,
+    locked,
+    move,
+    pathmgr,
+    read_text,
+    require_writable,
+)
+from slowvid.utils.stores import client
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
@@ -26,20 +39,28 @@ logger = logging.getLogger(__name__)
 _TEST_FILES = ("test_predictions", TEST_CONFIG_FILE, "report.html", "detections")
 
 
-def claim(folder: str) -> contextlib.AbstractContextManager[None]:
-    """Make the folder, and return its lock."""
+@contextlib.contextmanager
+def claim(folder: str) -> Iterator[None]:
+    """Make the folder, and hold its lock."""
     if pathmgr.isdir(os.path.join(fold_folder(folder, 1), "lists")):
         raise UserError(f"OUTPUT_DIR {folder} holds a cross-validation. Choose another.")
     try:
         pathmgr.mkdirs(folder)
     except OSError as error:
         raise UserError(f"Cannot write to OUTPUT_DIR {folder}: {error.strerror}.") from None
-    if not is_local(folder):
-        return contextlib.nullcontext()
-    return locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}")
+    with contextlib.ExitStack() as stack:
+        if is_local(folder):
+            stack.enter_context(locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
+        elif is_store(folder):
+            require_writable(folder)
+            stack.callback(client.release, os.path.join(folder, LOCK_FILE))
+        yield
 
 
 def save_config(cfg: CfgNode) -> None:
+    if cfg.TRAIN.ENABLE and is_store(cfg.OUTPUT_DIR):
+        # Only now, so that a job which is refused, or only tests, ends no other.
+        client.take_over(os.path.join(cfg.OUTPUT_DIR, LOCK_FILE))
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:
         file.write(stored_text(cfg))
@@ -59,8 +80,8 @@ def set_earlier_run_aside(cfg: CfgNode, store: CheckpointStore) -> None:
     if pathmgr.isfile(os.path.join(folder, METRICS_FILE)):
         paths += _files(folder, METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, *_TEST_FILES)
         paths += _files(os.path.join(folder, TRAIN_FOLDER), "iter_")
-        paths += _files(tensorboard_folder(cfg), "events.out.tfevents")
-        if is_local(folder) and os.path.isdir(os.path.join(folder, VAL_FOLDER)):
+        paths += _files(tensorboard_folder(cfg), "events.out.tfevents", VAL_ITER_FOLDER)
+        if is_folder(os.path.join(folder, VAL_FOLDER)):
             paths.append(os.path.join(folder, VAL_FOLDER))
     if paths:
         aside = _move_aside(paths, folder, "earlier_run")

@@ -1,6 +1,5 @@
 """Refusing to score a video that the weights are trained on."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 
@@ -14,7 +13,8 @@ from slowvid.datasets.identity.saved_split import training_videos_of
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.sets import build_sets
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import UserError, passing_over_bad_input, some_of
+from slowvid.utils.files import is_folder
 
 
 def refuse_overlap(evaluations: Sequence[Evaluation], trained: np.ndarray, why: str) -> None:
@@ -39,7 +39,7 @@ def trained_on(facts: Facts) -> np.ndarray:
 def listed_for_training(cfg: CfgNode) -> np.ndarray:
     """Return those of the training lists beside a test's, if all ranks have any. A collective."""
     datasets = []
-    with contextlib.suppress(UserError):
+    with passing_over_bad_input():
         datasets = list(build_sets(cfg, "train")[1].values())
     if len(set(du.all_gather_unaligned(tuple(map(len, datasets))))) > 1:
         datasets = []
@@ -50,6 +50,6 @@ def listed_for_training(cfg: CfgNode) -> np.ndarray:
 def with_split_of(facts: Facts, cfg: CfgNode) -> CfgNode:
     """Have class folders divided as the weights' own run divided them."""
     is_chosen = cfg.DATA.SPLIT_RUN_DIR and origin_of(cfg, "DATA.SPLIT_RUN_DIR") != "default"
-    if facts.run and os.path.isdir(os.path.join(facts.run, "splits")) and not is_chosen:
+    if facts.run and is_folder(os.path.join(facts.run, "splits")) and not is_chosen:
         return with_keys(cfg, {"DATA.SPLIT_RUN_DIR": facts.run})
     return cfg

@@ -7,12 +7,17 @@ import av
 import numpy as np
 
 from slowvid.config import CfgNode
-from slowvid.utils.files import build_once, pathmgr
+from slowvid.utils.files import build_once, is_store, pathmgr
+from slowvid.utils.stores.disk_cache import cache_home
 
 
 def generate_once(cfg: CfgNode, name: str, write: Callable[[str], None]) -> str:
     """Return the folder `name` under `DATA.PATH_TO_DATA_DIR`, or else under `OUTPUT_DIR`."""
-    parent = cfg.DATA.PATH_TO_DATA_DIR or pathmgr.get_local_path(cfg.OUTPUT_DIR)
+    parent = cfg.DATA.PATH_TO_DATA_DIR or cfg.OUTPUT_DIR
+    # Each machine can make the same data, so none is sent to a store.
+    parent = (
+        os.path.join(cache_home(), "demos") if is_store(parent) else pathmgr.get_local_path(parent)
+    )
     return build_once(os.path.join(parent, name), write)
 
 

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterator
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
+from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_local
+from slowvid.utils.files import is_local, list_folder, shares_bucket
 
 
 class Finder:
@@ -18,7 +19,7 @@ class Finder:
         self._stems: dict[str, dict[str, list[str]]] = {}
 
     def find(self, name: str) -> str | None:
-        """Return the spelling under which `name` exists. Remote paths are taken on trust."""
+        """Return the spelling under which `name` exists. URLs are taken on trust."""
         if self._exists(name):
             return name
         return next((other for other in _spellings(name) if self._exists(other)), None)
@@ -51,16 +52,19 @@ class Finder:
         folder, slash, leaf = name.rstrip("/").rpartition("/")
         entries = self._entries(folder + slash)
         if entries is None:
-            path = os.path.join(self.root, name)
+            path = resolve(self.root, name)
             return not is_local(path) or os.path.exists(path)
         return leaf in entries
 
     def _list(self, folder: str) -> set[str] | None:
         """Return None for a folder that may exist but cannot be listed."""
-        path = os.path.join(self.root, folder)
-        if not is_local(path):
+        path = resolve(self.root, folder)
+        # No request goes to a bucket that only the list names.
+        if not (is_local(path) or shares_bucket(path, self.root)):
             return None
         try:
+            if not is_local(path):
+                return set(list_folder(path))
             with os.scandir(path) as entries:
                 return {e.name for e in entries if not e.is_symlink() or os.path.exists(e.path)}
         except PermissionError:

@@ -1,6 +1,6 @@
 """HMDB51's split files: one for each class, whose rows mark a video for training or the test."""
 
-import glob
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists.finder import Finder
 from slowvid.datasets.catalog.lists.reader import MISSING
 from slowvid.datasets.tables.table import Table
+from slowvid.utils.files import is_file, is_folder, list_folder
 
 _FILE_NAME = re.compile(r"[^.].*_test_split\d\.txt")
 _ROW = re.compile(r"\s*(?P<name>.+?)\s+(?P<mark>[012])\s*")
@@ -17,15 +18,23 @@ _FORM = "A row is a video's name, then 1 for training, 2 for the test or 0 for n
 
 
 def is_split_file(path: str) -> bool:
-    return bool(_FILE_NAME.fullmatch(os.path.basename(path))) and os.path.isfile(path)
+    return bool(_FILE_NAME.fullmatch(os.path.basename(path))) and is_file(path)
 
 
 def find_split_file(folder: str) -> str:
     """Return a file of the first split, in `folder` or just below it."""
-    patterns = (
-        os.path.join(glob.escape(folder), below, "*_test_split1.txt") for below in ("", "*")
-    )
-    return next((path for pattern in patterns for path in sorted(glob.glob(pattern))), "")
+    below = [os.path.join(folder, name) for name, is_inner in _entries(folder) if is_inner]
+    return next((path for it in [folder, *below] for path in _files(it, "_test_split1.txt")), "")
+
+
+def _files(folder: str, suffix: str) -> list[str]:
+    return [os.path.join(folder, name) for name, _ in _entries(folder) if name.endswith(suffix)]
+
+
+def _entries(folder: str) -> list[tuple[str, bool]]:
+    with contextlib.suppress(OSError):
+        return sorted(entry for entry in list_folder(folder).items() if entry[0][0] != ".")
+    return []
 
 
 class HmdbList:
@@ -38,11 +47,11 @@ class HmdbList:
         self.path = path
         suffix = path[path.rindex("_test_split") :]
         self._pattern = os.path.join(os.path.dirname(path), f"*{suffix}")
-        files = sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{suffix}"))
+        files = _files(os.path.dirname(path), suffix)
         self._files = {os.path.basename(file).removesuffix(suffix): file for file in files}
 
     def read(self, roots: Sequence[str], split: str = "") -> Listing:
-        root = max(roots, key=lambda root: sum(os.path.isdir(f"{root}/{c}") for c in self._files))
+        root = max(roots, key=lambda root: sum(is_folder(f"{root}/{c}") for c in self._files))
         listing, finder = Listing(self._pattern, root, missing_advice=MISSING), Finder(root)
         for label, file in self._files.items():
             table = Table(file)

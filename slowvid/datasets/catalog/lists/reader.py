@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -27,7 +26,7 @@ from slowvid.datasets.catalog.lists.rows import (
 from slowvid.datasets.tables.columns import Header, column_name
 from slowvid.datasets.tables.table import SEPARATORS, JsonLines, Table, split_cells, whole_number
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_local
+from slowvid.utils.files import is_folder, is_local, shares_bucket
 
 MISSING = (
     "Correct the paths, say where they start with DATA.PATH_PREFIX, or leave these videos out with "
@@ -95,7 +94,7 @@ class VideoList:
             name, rest, exists = reader.path(text)
             if not exists and text.lstrip('" ').startswith("#"):
                 continue
-            if not (self._allow_urls or is_local(name)):
+            if not (self._allow_urls or is_local(name) or shares_bucket(name, reader.root)):
                 listing.row_problems.add(at(line), f"{name} is a URL", _URL)
                 continue
             span, cells = WHOLE, {}
@@ -149,7 +148,7 @@ class VideoList:
         header = self.header
         if header and header.names[header.places["path"]].replace("_", "") == "youtubeid":
             # Only the first is searched, as the working directory could take hours.
-            root = next((root for root in roots if os.path.isdir(root)), roots[0])
+            root = next((root for root in roots if is_folder(root)), roots[0])
             return YoutubeRowReader(header, self._separators, root), 0
         sample = [text for _, text in itertools.islice(self._lines(split), _ROWS_TO_CHOOSE_ROOT)]
 

@@ -10,7 +10,7 @@ from slowvid.datasets.catalog.lists.cells import BadRow, is_kinetics
 from slowvid.datasets.catalog.lists.finder import Finder
 from slowvid.datasets.tables.columns import Header
 from slowvid.datasets.tables.table import split_cells, take_cell, take_quoted, whole_number
-from slowvid.utils.files import is_local
+from slowvid.utils.files import is_folder, is_local, is_store
 
 _MAX_PATH_CHARS = 4096
 _FORM = (
@@ -91,7 +91,7 @@ class YoutubeRowReader(RowReader):
 
     @functools.cached_property
     def _by_stem(self) -> dict[str, str]:
-        names = find_videos(self.root) if os.path.isdir(self.root) else ()
+        names = find_videos(self.root) if is_folder(self.root) else ()
         # CVDF's copy of Kinetics-400 has whole files for its corrupt ones in replacement/.
         ordered = sorted(names, key=lambda name: "replacement" in os.path.dirname(name).lower())
         return {os.path.splitext(os.path.basename(name))[0]: name for name in ordered}
@@ -105,7 +105,8 @@ class YoutubeRowReader(RowReader):
             for name in ("timestart", "timeend"):
                 stem += f"_{whole_number(cell_at(cells, names.index(name))) or 0:06d}"
         found = self._by_stem.get(stem) or self._by_stem.get(video)
-        return found or f"{stem}.mp4", "", bool(found) or not is_local(self.root)
+        is_on_trust = not (is_local(self.root) or is_store(self.root))
+        return found or f"{stem}.mp4", "", bool(found) or is_on_trust
 
     def named_cells(self, text: str, rest: str) -> dict[str, str]:
         assert self.header

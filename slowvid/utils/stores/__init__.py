@@ -1,0 +1,1 @@
+"""Object stores, through fsspec. docs/stores.md is their manual."""

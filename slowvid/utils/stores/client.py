@@ -1,0 +1,155 @@
+"""The requests that slowvid makes of an object store. Retries and paging are the library's.
+
+A request gives its answer, `FileNotFoundError` if the store says so, or else `StoreError`. fsspec's
+`isfile`, `isdir` and `exists` are never used, as they answer False for a store that is down.
+"""
+
+import contextlib
+import contextvars
+import errno
+import functools
+import os
+import posixpath
+import socket
+import sys
+import uuid
+from typing import Any
+
+from slowvid.utils.errors import StoreError
+
+#: Of fsspec's protocols, those that show an object only when it is whole, and need no folders.
+PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "oci", "oss")
+#: Raised, with the bucket, before each request.
+AUDIT_EVENT = "slowvid.store"
+# The libraries' retries are nested, and would wait many minutes for a store that has gone silent.
+_PATIENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 100, 1e5
+# The marker of each folder that this process writes a run to, and what it put there.
+_claims: dict[str, bytes] = {}
+
+
+def bucket_of(path: str) -> str:
+    """Return `s3://bucket`, or nothing for a local path."""
+    protocol, found, rest = path.partition("://")
+    return f"{protocol}://{rest.partition('/')[0]}" if found else ""
+
+
+def normalized(path: str) -> str:
+    """Resolve `.` and `..`, which never lead out of the bucket."""
+    bucket = bucket_of(path)
+    return (bucket + posixpath.normpath("/" + path.removeprefix(bucket).lstrip("/"))).rstrip("/")
+
+
+def info(path: str) -> dict[str, Any]:
+    return _request("info", path, size=0)
+
+
+def kind_of(path: str) -> str:
+    """Return "file", "directory", or nothing if there is neither."""
+    try:
+        return info(path)["type"]
+    except FileNotFoundError:
+        return ""
+
+
+def entries(folder: str) -> dict[str, bool]:
+    """Return each name in a folder, and whether it is a folder."""
+    start = normalized(folder).partition("://")[2] + "/"
+    found = {
+        entry["name"].removeprefix(start).rstrip("/"): entry["type"] == "directory"
+        for entry in _request("ls", folder, detail=True)
+        if entry["name"].startswith(start)
+    }
+    found.pop("", None)  # Consoles mark a folder with an empty object of its name.
+    return found
+
+
+def get(path: str) -> bytes:
+    return _request("cat_file", path)
+
+
+def get_range(path: str, start: int, stop: int) -> bytes:
+    data = _request("cat_file", path, start=start, end=stop, size=stop - start)
+    if len(data) != stop - start:
+        raise StoreError(f"{path} was replaced while it was read. Start the command again.")
+    return data
+
+
+def put(path: str, data: bytes) -> None:
+    _check_claims(path)
+    try:
+        _request("pipe_file", path, data, size=len(data))
+    except FileNotFoundError:
+        raise StoreError(f"Cannot write {path}: there is no bucket {bucket_of(path)}.") from None
+
+
+def copy(source: str, target: str) -> None:
+    _check_claims(target)
+    _request("cp_file", source, normalized(target))
+
+
+def remove(path: str) -> None:
+    _check_claims(path)
+    _request("rm_file", path, size=0)
+
+
+def take_over(marker: str) -> None:
+    """Stand in for a lock on the marker's folder: whoever did this before can write there no more.
+
+    A store cannot free the lock of a killed job, so a lock would block its resume.
+    """
+    release(marker)
+    token = f"process {os.getpid()} on {socket.gethostname()}\n{uuid.uuid4()}\n".encode()
+    put(marker, token)
+    _claims[normalized(marker)] = token
+
+
+def release(marker: str) -> None:
+    _claims.pop(normalized(marker), None)
+
+
+def _check_claims(path: str) -> None:
+    for marker, token in _claims.items():
+        if normalized(path).startswith(folder := posixpath.dirname(marker) + "/"):
+            with contextlib.suppress(FileNotFoundError):
+                if (found := _request("cat_file", marker, size=0)) != token:
+                    job = found.partition(b"\n")[0].decode(errors="replace")
+                    raise StoreError(f"Another job ({job}) has taken over {folder}.")
+
+
+def _request(method: str, path: str, *more: Any, size: int | None = None, **options: Any) -> Any:
+    """`size` is how many bytes will travel, if that is known, and sets a deadline."""
+    protocol, _, name = (bucket := bucket_of(path)).partition("://")
+    if not name or {":", "@"} & set(name):
+        # The path is not shown, as it may hold a secret.
+        raise StoreError(
+            f"Write an object's path as {protocol}://BUCKET/KEY. Credentials come from the "
+            "environment or from the store's own files, never from a path."
+        )
+    sys.audit(AUDIT_EVENT, bucket)
+    try:
+        # In a context of its own: whoever forbids connections has had a say, in the audit.
+        apart = contextvars.Context()
+        files = apart.run(_file_system, protocol, os.getpid())
+        if size is not None and files.async_impl:
+            options["timeout"] = _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        return apart.run(getattr(files, method), normalized(path), *more, **options)
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
+    except ImportError as error:
+        raise StoreError(f"{bucket} needs a package: {error}.") from None
+    except Exception as error:  # Each store's library has errors of its own.
+        reason = "no answer in time" if isinstance(error, TimeoutError) else str(error).rstrip(".")
+        raise StoreError(
+            f"The store is down, or refuses access, at {path}: {reason or type(error).__name__}. "
+            "Check it and your credentials, and start the same command again."
+        ) from None
+
+
+# A client does not survive a fork. A child keeps its parent's all the same, as freeing that would
+# close connections that the parent still uses.
+@functools.cache
+def _file_system(protocol: str, process: int) -> Any:
+    import fsspec
+
+    # A cached listing would never show what another rank, or the last job, has written since.
+    return fsspec.filesystem(protocol, use_listings_cache=False)

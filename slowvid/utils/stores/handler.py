@@ -1,0 +1,66 @@
+"""The iopath handler that gives `pathmgr` its object stores."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import IO, Any
+
+from iopath.common.file_io import PathHandler
+
+from slowvid.utils.errors import UserError
+from slowvid.utils.stores import client
+
+
+class StoreHandler(PathHandler):
+    """Reads and writes whole objects."""
+
+    def __init__(self, protocols: Sequence[str] = client.PROTOCOLS) -> None:
+        super().__init__()
+        self._protocols = protocols
+
+    def _get_supported_prefixes(self) -> list[str]:
+        # The longest prefix wins, so a user's own handler for `s3://` comes before this one.
+        return [f"{protocol}:/" for protocol in self._protocols]
+
+    def _open(self, path: str, mode: str = "r", buffering: int = -1, **text: Any) -> IO[Any]:
+        if mode.strip("bt") not in ("r", "w", "a"):
+            raise ValueError(f"An object cannot be opened with the mode {mode!r}.")
+        file = io.BytesIO(client.get(path)) if "r" in mode else _Upload(path, "a" in mode)
+        return file if "b" in mode else io.TextIOWrapper(file, **{"encoding": "utf-8", **text})
+
+    def _exists(self, path: str) -> bool:
+        return bool(client.kind_of(path))
+
+    def _isfile(self, path: str) -> bool:
+        return client.kind_of(path) == "file"
+
+    def _isdir(self, path: str) -> bool:
+        return client.kind_of(path) == "directory"
+
+    def _ls(self, path: str) -> list[str]:
+        return list(client.entries(path))
+
+    def _mkdirs(self, path: str) -> None:
+        """A folder is there once it holds an object. fsspec would make a bucket of a typo."""
+
+    def _rm(self, path: str) -> None:
+        client.remove(path)
+
+    def _get_local_path(self, path: str, force: bool = False) -> str:
+        raise UserError(f"{path} is in an object store, but this needs a local copy.")
+
+
+class _Upload(io.BytesIO):
+    """Becomes the object when it is closed."""
+
+    def __init__(self, path: str, appends: bool) -> None:
+        self._path = ""  # Until the old content is here, closing must replace nothing.
+        with contextlib.suppress(FileNotFoundError):
+            self.write(client.get(path) if appends else b"")
+        self._path = path
+
+    def close(self) -> None:
+        path, self._path = self._path, ""
+        if path:
+            client.put(path, self.getvalue())
+        super().close()
