@@ -2,8 +2,9 @@
 
 from . import task  # noqa: F401  For the task registry.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import a2d, refcoco, scenes, youtube_vos  # noqa: F401  For the data set registry.
+from .data import a2d, davis, refcoco, scenes, youtube_vos  # noqa: F401  For the registry.
+from .davis_metric import JAndF
 from .metrics import MaskIoU, PrecisionAtIoU
 from .weights import load_model
 
-__all__ = ["CONFIG_DEFAULTS", "MaskIoU", "PrecisionAtIoU", "check_config", "load_model"]
+__all__ = ["CONFIG_DEFAULTS", "JAndF", "MaskIoU", "PrecisionAtIoU", "check_config", "load_model"]

@@ -71,6 +71,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "JHMDB_FRAMES": 3,
             # Under DATA.PATH_TO_DATA_DIR, with instances.json beside it.
             "REFCOCO_FILE": "refcoco/refs(unc).p",
+            # Ref-DAVIS's sentences: by two annotators, from the first frame and the whole video.
+            "DAVIS_FILES": [
+                "Davis17_annot1.txt",
+                "Davis17_annot1_full_video.txt",
+                "Davis17_annot2.txt",
+                "Davis17_annot2_full_video.txt",
+            ],
         },
         # The generated `refvos_scenes` data set.
         "SCENES": {

@@ -14,6 +14,7 @@ from slowvid.utils.files import pathmgr
 from .data.a2d import A2dSentences, JhmdbSentences
 from .data.clips import StoredClip, write_picture
 from .data.dataset import FLOW_FOLDER, StoredDataset, flow_root
+from .data.davis import RefDavis
 from .data.flow_folder import begin_folder, begin_video, check_folder, stored_method
 from .data.youtube_vos import RefYoutubeVos
 from .estimators import Estimator, add_estimator_arguments, chosen_estimator
@@ -21,6 +22,7 @@ from .estimators import Estimator, add_estimator_arguments, chosen_estimator
 _DATASETS: dict[str, type[StoredDataset]] = {
     "a2d_sentences": A2dSentences,
     "jhmdb_sentences": JhmdbSentences,
+    "ref_davis": RefDavis,
     "ref_youtube_vos": RefYoutubeVos,
 }
 

@@ -11,6 +11,7 @@ from slowvid.models import with_configured_norms
 from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
 
 from .canvas import overlay, restored_mask
+from .davis_metric import JAndF
 from .metrics import MaskIoU, PrecisionAtIoU
 from .modeling.losses import alignment_losses
 from .modeling.model import ReferringSegmenter, build_segmenter
@@ -50,7 +51,7 @@ class ReferringSegmentation(Task):
         return Output(values={"masks": masks}, pictures=pictures)
 
     def metrics(self, split: str) -> list[Metric]:
-        return [] if split == "train" else [PrecisionAtIoU(), MaskIoU()]
+        return [] if split == "train" else [PrecisionAtIoU(), MaskIoU(), JAndF()]
 
 
 def _pictures(batch: Batch, logits: Tensor) -> dict[str, Tensor]:

@@ -44,7 +44,8 @@ class ReferringDataset(Dataset):
     """A sample has, for T frames of which the last is to be segmented, on a square of side S:
 
     `frames` and `flows`, uint8 T x S x S x 3; `positions`, the frames' places in their video;
-    `mask`, boolean S x S; `sentence`; and in evaluation `truth`, the mask at its own size.
+    `mask`, boolean S x S; `sentence`; and in evaluation `truth`, the mask at its own size, and
+    `referral`, a number that the frames of one sentence share.
     """
 
     sample_options = (MAX_GAP,)
@@ -75,7 +76,7 @@ class ReferringDataset(Dataset):
         return f"{self.name(index)} {self.item(index)[0].masks.instance}"
 
     def item(self, index: int) -> tuple[Referral, str]:
-        number = bisect.bisect_right(self._starts, index) - 1
+        number = self._referral_of(index)
         return self.referrals[number], self.referrals[number].frames[index - self._starts[number]]
 
     def fingerprint(self) -> str:
@@ -108,12 +109,18 @@ class ReferringDataset(Dataset):
             "positions": torch.tensor(positions),
             "sentence": sentence,
         }
-        return sample if self.training else {**sample, "truth": torch.from_numpy(truth)}
+        if self.training:
+            return sample
+        referral = torch.tensor(self._referral_of(key.index))
+        return {**sample, "truth": torch.from_numpy(truth), "referral": referral}
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         stackable = [{k: v for k, v in sample.items() if k != "truth"} for sample in samples]
         batch = super().collate(stackable)
         return batch if self.training else {**batch, "truth": [it["truth"] for it in samples]}
+
+    def _referral_of(self, index: int) -> int:
+        return bisect.bisect_right(self._starts, index) - 1
 
     def _check_files(self, reach: int) -> None:
         problems = Problems()

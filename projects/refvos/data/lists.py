@@ -57,6 +57,22 @@ def read_jhmdb_sentences(path: str) -> list[Row]:
     return rows
 
 
+def read_davis_sentences(path: str) -> list[Row]:
+    """Read lines of the video, the object's number and the sentence in quotes."""
+    table, problems, rows = Table(path), Problems(), []
+    for number, line in _lines_and_separator(table)[0]:
+        first = _SEPARATOR.search(line.split()[0])
+        video, cell, sentence = _cells(line.strip(), first[0] if first else " ", 3)
+        if video and (sentence := sentence.strip('"')):
+            instance = _instance(cell, table.at(number), problems)
+            rows.append(Row(table.at(number), video, sentence, instance))
+        else:
+            advice = 'Write each line as in: bear 1 "a brown bear".'
+            problems.add(table.at(number), f"cannot read {line[:80]!r}", advice)
+    raise_problems(problems)
+    return rows
+
+
 def read_prepared_list(path: str) -> list[Row]:
     """Read lines of `<video>/<frame>`, two unused cells, the instance from 0, and the sentence."""
     table, problems, rows = Table(path), Problems(), []
