@@ -16,6 +16,7 @@ from slowvid.config import fingerprint as keys
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
 from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.files import absolute, is_folder
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +68,8 @@ class Facts:
     @property
     def run(self) -> str:
         """The folder of the run that the file lies in, if it does."""
-        folder, name = os.path.split(
-            os.path.dirname(os.path.abspath(os.path.expanduser(self.path)))
-        )
-        return folder if name == "checkpoints" and os.path.isdir(folder) else ""
+        folder, name = os.path.split(os.path.dirname(absolute(self.path)))
+        return folder if name == "checkpoints" and is_folder(folder) else ""
 
     def with_backbone(self, cfg: CfgNode, training: bool = False) -> CfgNode:
         """Return `cfg` with the weights' backbone, at their revision, unless it is told another."""
