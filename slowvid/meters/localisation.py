@@ -21,8 +21,8 @@ from slowvid.utils.types import Batch, Output
 
 logger = logging.getLogger(__name__)
 
-# From this overlap, a shown event counts as found.
-_FOUND = 0.5
+#: From this overlap, a shown event counts as found.
+FOUND = 0.5
 _CELLS_AT_ONCE = 10**6
 
 
@@ -38,7 +38,7 @@ def shown_events(predicted: np.ndarray, threshold: float) -> np.ndarray:
     """Return those from a score on, by start, without any that overlap a better one of their class.
 
     Soft-NMS keeps such second guesses, which raise mAP, and which a reader would take for events.
-    An overlap counts if it holds either one's centre.
+    An overlap counts from a quarter of the shorter one.
     """
     kept: dict[float, list[list[float]]] = defaultdict(list)
     for row in predicted[_ranking(predicted)].tolist():
@@ -47,7 +47,7 @@ def shown_events(predicted: np.ndarray, threshold: float) -> np.ndarray:
             break
         place = bisect.bisect(kept[label], row)
         if not any(
-            start <= (a + b) / 2 <= end or a <= (start + end) / 2 <= b
+            min(end, b) - max(start, a) > min(end - start, b - a) / 4
             for a, b, *_ in kept[label][max(place - 1, 0) : place + 1]
         ):
             kept[label].insert(place, row)
@@ -145,7 +145,7 @@ class SegmentMap(Metric):
         [precisions] = matches.average_precisions(np.ones((1, len(truths))))
         by_level = zip(self.thresholds, np.nanmean(precisions, 1).tolist(), strict=True)
         shown = [shown_events(it, self.least_score) for it in predictions]
-        found = Matches(truths, shown, len(self.class_names), [_FOUND]).hits
+        found = Matches(truths, shown, len(self.class_names), [FOUND]).hits
         return {
             "map": np.nanmean(precisions),
             **{f"map_{100 * level:g}": value for level, value in by_level},

@@ -20,12 +20,13 @@ from slowvid.report.offline import offline
 from slowvid.report.predictions import Mistake, Predictions, UnreadableTable, read_predictions
 from slowvid.report.privacy import public
 from slowvid.report.runs import SavedRun, read_runs
+from slowvid.report.timelines import Timeline, class_precisions, read_timelines
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.types import Record
 
-_LABELS_TO_CHECK = 20
+_LABELS_TO_CHECK = _TIMELINES = 20
 _FACTS = {
     "model": "MODEL.MODEL_NAME",
     "backbone": "MODEL.BACKBONE",
@@ -48,6 +49,9 @@ class TestPanel:
     doubtful: Sequence[tuple[Any, ...]] = ()
     #: The name of the measure, and a row for each of the worst groups.
     groups: tuple[str, Sequence[tuple[Any, ...]]] = ("", ())
+    #: Of localisation: each class's average precision, and the videos with the most mistakes.
+    precisions: Sequence[tuple[str, float | None]] = ()
+    timelines: Sequence[Timeline] = ()
 
     @property
     def table(self) -> Any:
@@ -72,6 +76,7 @@ def write_report(
             if panel.table:
                 # Without mistakes, the page names no video, and so no group.
                 panel.groups = panel.table.by_group() if mistakes else panel.groups
+            if panel.table or panel.precisions or panel.timelines:
                 tests.setdefault(set_name, {})[number] = panel
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("slowvid.report", "."),
@@ -105,12 +110,16 @@ def _is_report(file: IO[bytes]) -> bool:
 def _test_panel(run: SavedRun, set_name: str, most_mistakes: int) -> TestPanel:
     try:
         predictions = read_predictions(run, set_name)
+        timelines = [] if predictions else read_timelines(run, set_name)
     except UnreadableTable as error:
         run.note(f"The results by class are left out. {error}")
         return TestPanel()
     except UserError as error:
         run.note("The results by class are left out.", error)
         return TestPanel()
+    if timelines:
+        shown = timelines[: _TIMELINES if most_mistakes else 0]
+        return TestPanel(precisions=class_precisions(run, set_name), timelines=shown)
     if predictions is None:
         return TestPanel()
     if isinstance(predictions, Estimates):
@@ -140,7 +149,7 @@ def _test_panel(run: SavedRun, set_name: str, most_mistakes: int) -> TestPanel:
 
 def _paired(panels: dict[int, TestPanel]) -> list[tuple[int, int, Difference]]:
     """Compare each run with the first."""
-    first, *others = panels
+    first, *others = [number for number, panel in panels.items() if panel.table] or [0]
     return [
         (n, first, it) for n in others for it in differences(panels[first].table, panels[n].table)
     ]
