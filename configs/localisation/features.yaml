@@ -2,7 +2,7 @@
 # Add DATA.TRAIN_LIST, and LOCALISATION.FEATURE_DIR, FEATURE_WIDTH, WINDOW and STRIDE.
 TASK_NAME: localisation
 MODEL: {DROPOUT_RATE: 0.2}  # Of the features.
-DATA: {TRAIN_CLIPS_PER_VIDEO: 16}
+DATA: {TRAIN_CLIPS_PER_VIDEO: 16, RANDOM_FLIP: False}
 # In steps, since a few videos may hold many hours.
 SOLVER:
   OPTIMIZING_METHOD: adamw

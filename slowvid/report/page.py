@@ -1,6 +1,7 @@
 """Putting the page together. What cannot be shown becomes a note, and the rest still is."""
 
 import contextlib
+import functools
 import math
 import os
 import statistics
@@ -163,7 +164,8 @@ def _illustrate(
     if not (panel.mistakes and panel.predictions):
         return
     # A stored config never allows URLs: only an override does.
-    guard = contextlib.nullcontext if cfg and cfg.DATA.ALLOW_URLS else offline
+    named = functools.partial(offline, run.folder, *overrides)
+    guard = contextlib.nullcontext if cfg and cfg.DATA.ALLOW_URLS else named
     folds = panel.predictions.folds
     for fold in sorted({folds.get(mistake.video, "") for mistake, _ in panel.mistakes}):
         try:

@@ -30,7 +30,7 @@ from slowvid.tasks.detection import Detection
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_text
+from slowvid.utils.files import is_file, is_folder, read_text
 from slowvid.utils.plugins import NotRegistered
 
 logger = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ def _published_config(source: str, cfg_path: str, overrides: Sequence[Any]) -> C
             raise UserError(f"{source} has no trained {cfg.MODEL.HEAD} head. Name a run's folder.")
     elif is_published(source) and _read_config(cfg_path, overrides).MODEL.BACKBONE:
         cfg = _read_config(cfg_path, ["MODEL.BACKBONE", source, *overrides])
-    elif os.path.isfile(tested) and not os.path.isdir(os.path.join(run, "checkpoints")):
+    elif is_file(tested) and not is_folder(os.path.join(run, "checkpoints")):
         cfg = _read_config(cfg_path or tested, overrides)
     else:
         return None
@@ -179,7 +179,7 @@ def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
 
 def _with_class_file(cfg: CfgNode) -> CfgNode:
     inside = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
-    path = os.path.expanduser(inside if os.path.isfile(inside) else cfg.DATA.CLASS_FILE)
+    path = os.path.expanduser(inside if is_file(inside) else cfg.DATA.CLASS_FILE)
     count = cfg.MODEL.NUM_CLASSES
     names = read_class_file(path, count).names
     if count not in (0, len(names)):

@@ -50,7 +50,6 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 ATTENTION_HEADS = 4
 # With their values when off.
 _WITHOUT_EFFECT: dict[str, object] = {
-    "DATA.RANDOM_FLIP": False,
     "DATA.TRAIN_JITTER_FPS": 0,
     "DATA.TRAIN_JITTER_SCALES_RELATIVE": [],
     "DATA.MULTI_LABEL": False,
@@ -75,8 +74,15 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
                 yield f"{key} would change nothing without TASK_NAME localisation."
         return
     for key, off in _WITHOUT_EFFECT.items():
-        if get_key(cfg, key) != off and origin_of(cfg, key) != "default":
+        if get_key(cfg, key) != off:
             yield f"{key} would change nothing in localisation. Leave it unset."
+    # It is on by default, and so in a config that a run has stored.
+    if (
+        cfg.TRAIN.ENABLE
+        and cfg.DATA.RANDOM_FLIP
+        and origin_of(cfg, "DATA.RANDOM_FLIP") != "default"
+    ):
+        yield "Localisation computes its features once. Set DATA.RANDOM_FLIP False."
     yield from finite(cfg, "LOCALISATION")
     yield from _check_features(cfg)
     yield from _check_head(cfg)

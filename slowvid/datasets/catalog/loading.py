@@ -1,6 +1,5 @@
 """From a config to a catalog, with every check that needs no decoding."""
 
-import contextlib
 import itertools
 import logging
 from collections import Counter
@@ -17,7 +16,7 @@ from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
-from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.errors import UserError, passing_over_bad_input, some_of, without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +91,7 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
     ours = groups(own)
     for name in ("val", "train")[split == "val" :] if ours else ():
         other = None
-        with contextlib.suppress(UserError):  # A test needs no other list.
+        with passing_over_bad_input():  # A test needs no other list.
             other = layout.find(name)
         if not other or other.names == own.names:
             continue
@@ -120,7 +119,7 @@ def named_classes(
 
     def labels() -> set[str]:
         train = None
-        with contextlib.suppress(UserError):  # A test needs no training list.
+        with passing_over_bad_input():  # A test needs no training list.
             train = layout.find("train") if by_training else None
         return (train if train and train.names else listing).label_codes.keys() - {"", NOT_READ}
 
@@ -154,7 +153,7 @@ def _other_splits(cfg: CfgNode, layout: Layout, split: str) -> dict[str, Listing
     compared = {"train": ("val", "test"), "val": ("test",), "test": ()}[split]
     others = {}
     for name in filter(used.get, compared):
-        with contextlib.suppress(UserError):  # It is raised when that split itself is loaded.
+        with passing_over_bad_input():  # It is raised when that split itself is loaded.
             others[name] = layout.require(name)
     return others
 

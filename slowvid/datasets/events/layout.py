@@ -14,9 +14,9 @@ from slowvid.datasets.catalog.groups import video_key
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.lists.cells import WHOLE
-from slowvid.datasets.catalog.paths import absolute, first_file
 from slowvid.datasets.events.published import Annotated, PublishedList, is_published_list
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import absolute, is_folder
 
 _TABLE = "a table with the header video,start,end,label"
 
@@ -63,11 +63,11 @@ class EventLayout(Layout):
     def _named_file(self, key: str) -> str:
         if not self._data[key]:
             is_usual = key == "TRAIN_LIST" and not self._found_lists["train"]
-            return first_file(self._folder, ["events.csv"]) if is_usual else ""
+            return self._lookup.first_file(self._folder, ["events.csv"]) if is_usual else ""
         folders = (
             os.path.join(it, os.path.expanduser(self._data[key])) for it in (self._folder, "")
         )
-        folder = next(filter(os.path.isdir, folders), "") if key.endswith("_LIST") else ""
+        folder = next(filter(is_folder, folders), "") if key.endswith("_LIST") else ""
         return absolute(folder) or super()._named_file(key)
 
     def _list(self, split: str) -> Any:
@@ -80,6 +80,8 @@ class EventLayout(Layout):
 
     def _read(self, source: Any, split: str, mark: str) -> Listing:
         rows = super()._read(source, split, mark)
+        if mark:
+            self._refuse_parted_videos(source, rows, mark)
         published = source.videos if isinstance(source, PublishedList) else {}
         ids, rows.root = list(rows.names), self._root(rows, bool(published))
         if published or self._cfg.LOCALISATION.FEATURE_DIR:
@@ -91,19 +93,17 @@ class EventLayout(Layout):
             by_file[video_key(resolve(rows.root, name))].append(row)
         of_video = {rows.names[own[0]]: own for own in by_file.values()}
         own = Annotations(rows, of_video, {n: ids[it[0]] for n, it in of_video.items()}, published)
-        if mark:
-            self._refuse_parted_videos(own, split)
         self._annotations[split] = own
         return _one_row_each(own)
 
     def _root(self, rows: Listing, is_published: bool) -> str:
         if folder := absolute(self._cfg.LOCALISATION.FEATURE_DIR):
             if not os.path.isdir(folder):
-                raise UserError(f"LOCALISATION.FEATURE_DIR: {folder} is not a folder.")
+                raise UserError(f"LOCALISATION.FEATURE_DIR: {folder} is not a local folder.")
             return folder
         if is_published and (prefix := os.path.expanduser(self._data.PATH_PREFIX)):
             inside = os.path.join(self._folder, prefix)
-            return absolute(inside if os.path.isdir(inside) else prefix)
+            return absolute(inside if is_folder(inside) else prefix)
         return (is_published and self._folder) or rows.root
 
     def _finder(self, root: str) -> Callable[[str], tuple[str, bool]]:
@@ -122,13 +122,15 @@ class EventLayout(Layout):
 
         return find
 
-    def _refuse_parted_videos(self, own: Annotations, split: str) -> None:
-        for name, other in self._annotations.items():
-            shared = own.of_video.keys() & other.of_video.keys()
-            if shared and name != split and other.rows.source == own.rows.source:
+    def _refuse_parted_videos(self, source: Any, rows: Listing, mark: str) -> None:
+        def videos(listing: Listing) -> set[str]:
+            return {video_key(resolve(listing.root, name)) for name in set(listing.names)}
+
+        for other in sorted(source.splits - {mark}):
+            if shared := videos(rows) & videos(super()._read(source, other, other)):
                 raise UserError(
-                    f"{own.rows.source} has rows of {some_of(sorted(shared))} in both {name} and "
-                    f"{split}. Give all rows of a video one split."
+                    f"{rows.source} has rows of {some_of(sorted(map(os.path.basename, shared)))} "
+                    f"in both {mark} and {other}. Give all rows of a video one split."
                 )
 
 

@@ -12,7 +12,7 @@ from slowvid.datasets.catalog.lists.reader import MISSING
 from slowvid.datasets.tables import Table, read_columns
 from slowvid.datasets.tables.columns import number
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_json
+from slowvid.utils.files import is_folder, list_folder, read_json
 
 _THUMOS_FILE = re.compile(r"([^.].*)_(val|test)\.txt")
 _NO_CLASS = "Ambiguous"
@@ -39,7 +39,7 @@ class PublishedList:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.videos = _thumos(path) if os.path.isdir(path) else dict(_activitynet(path))
+        self.videos = _thumos(path) if is_folder(path) else dict(_activitynet(path))
         self.splits = {video.split for video in self.videos.values()} - {""}
         if self.splits and (lone := [n for n, it in self.videos.items() if not it.split]):
             raise UserError(f"{path}: {lone[0]} has no subset, but other videos have one.")
@@ -59,7 +59,7 @@ class PublishedList:
 
 
 def is_published_list(path: str) -> bool:
-    return os.path.isdir(path) or path.lower().endswith(".json")
+    return is_folder(path) or path.lower().endswith(".json")
 
 
 def _activitynet(path: str) -> Iterator[tuple[str, Annotated]]:
@@ -84,7 +84,7 @@ def _activitynet(path: str) -> Iterator[tuple[str, Annotated]]:
 def _thumos(folder: str) -> dict[str, Annotated]:
     """A video with nothing but ambiguous segments is one without events."""
     videos: dict[str, Annotated] = {}
-    for match in filter(None, map(_THUMOS_FILE.fullmatch, sorted(os.listdir(folder)))):
+    for match in filter(None, map(_THUMOS_FILE.fullmatch, sorted(list_folder(folder)))):
         label, split = match[1], "train" if match[2] == "val" else "test"
         table = Table(os.path.join(folder, match[0]))
         for line, cells in read_columns(table, ("video", "start", "end"), required=3):
