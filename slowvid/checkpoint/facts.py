@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
 # What any weights fill in where a config sets nothing, even those that a run only starts from.
-_INHERITED_KEYS = (*keys.COLOUR_KEYS, "X3D.NORM_ALL_SHORTCUTS")
+_INHERITED_KEYS = (*keys.COLOUR_KEYS, "X3D.NORM_ALL_SHORTCUTS", "MVIT.POOL_NORM_EPS")
 
 
 @dataclass(frozen=True)

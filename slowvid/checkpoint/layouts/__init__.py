@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from slowvid.checkpoint import pytorchvideo
+from slowvid.checkpoint.layouts import pytorchvideo
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -79,7 +79,17 @@ _LAYOUTS = (
         ("conv_proj.weight", "pos_encoding.class_token"),
         (_TORCHVISION_TO_MVIT,),
     ),
-    Layout("an MViT of pytorchvideo", ("patch_embed.patch_model.weight",), (pytorchvideo.MVIT,)),
+    Layout(
+        "an MViT of pytorchvideo after 0.1.5",
+        ("blocks.0.attn._attention_pool_k.pool.weight",),
+        (pytorchvideo.MVIT,),
+    ),
+    Layout(
+        "an MViT of pytorchvideo",
+        ("patch_embed.patch_model.weight",),
+        (pytorchvideo.MVIT,),
+        keys={"MVIT.POOL_NORM_EPS": 1e-5},
+    ),
     Layout(
         "an X3D of pytorchvideo",
         ("blocks.0.conv.conv_xy.weight",),
