@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 
+import psutil
 import pytest
 import torch
 
 from slowvid.cli import main
-from slowvid.engine.cluster.environment import first_host, read_environment
 from tests.engine.runs import TOY, assert_same_state, newest, processes_writing_to
 from tests.support import ENV, ROOT, Ranks, free_port, records, run_command, run_net, wait_for
 
@@ -70,6 +71,21 @@ def test_ranks_stop_when_their_launcher_is_killed(out):
 
 
 @pytest.mark.slow
+def test_a_third_ctrl_c_ends_ranks_that_cannot_save(out):
+    launcher = start(run_command(TOY, out, *ENDLESS))
+    wait_for((out / "metrics.jsonl").exists)
+    for rank in psutil.Process(launcher.pid).children():
+        assert rank.environ()["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] == "900"
+        rank.suspend()
+    for _ in range(3):
+        assert launcher.poll() is None
+        launcher.send_signal(signal.SIGINT)
+        time.sleep(1)
+    assert finish(launcher)[0] == 130
+    wait_for(lambda: not processes_writing_to(out))
+
+
+@pytest.mark.slow
 def test_the_launcher_names_a_killed_rank(out, inject):
     inject("step 9 1 SIGKILL")
     status, output = finish(start(run_command(TOY, out, "NUM_PROCS", 2)))
@@ -110,13 +126,6 @@ def test_under_slurm(out, nodes):
     assert (
         f"Global batch {6 * nodes}, per-rank batch {3 * nodes}" in (out / "stdout.log").read_text()
     )
-
-
-def test_slurms_host_lists_and_a_single_task():
-    assert first_host("gpu[03-05,09],login1") == "gpu03"
-    assert first_host("r[1-2]n[7,9]") == "r1n7"
-    assert first_host("alpha,beta") == "alpha"
-    assert read_environment({"SLURM_NNODES": "4", "SLURM_PROCID": "0"}, on_gpus=True) == {}
 
 
 @pytest.mark.parametrize("gpus", [1, 3])

@@ -1,11 +1,11 @@
 """What torchrun's and Slurm's environment variables say about the job."""
 
 import os
-import re
 from collections.abc import MutableMapping
 from typing import Any
 
 from slowvid.config import CfgNode
+from slowvid.engine.cluster import slurm
 from slowvid.utils.errors import UserError
 
 
@@ -30,16 +30,11 @@ def read_environment(env: MutableMapping[str, str], on_gpus: bool) -> dict[str, 
 
     If Slurm started a task for each rank, this also sets torchrun's variables from Slurm's.
     """
-    tasks, nodes = (int(env.get(f"SLURM_STEP_NUM_{what}", 1)) for what in ("TASKS", "NODES"))
-    if "RANK" not in env and tasks > 1:
-        host = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
-        port = env.get("MASTER_PORT") or str(20000 + int(env["SLURM_JOB_ID"]) % 10000)
-        if tasks == nodes:
-            shard = int(env["SLURM_NODEID"])
-            return {"NUM_SHARDS": nodes, "SHARD_ID": shard, "INIT_METHOD": f"tcp://{host}:{port}"}
-        env.update(MASTER_ADDR=host, MASTER_PORT=port, RANK=env["SLURM_PROCID"])
-        env.update(WORLD_SIZE=str(tasks), LOCAL_WORLD_SIZE=str(tasks // nodes))
-        env.update(LOCAL_RANK=env["SLURM_LOCALID"])
+    if "RANK" not in env and (step := slurm.read_step(env)):
+        if step.tasks_per_node == 1:
+            address = f"tcp://{step.host}:{step.port}"
+            return {"NUM_SHARDS": step.nodes, "SHARD_ID": step.node, "INIT_METHOD": address}
+        env.update(step.as_torchrun_variables())
     if "RANK" not in env or "WORLD_SIZE" not in env:
         return {}
     rank, world_size = int(env["RANK"]), int(env["WORLD_SIZE"])
@@ -58,8 +53,3 @@ def read_environment(env: MutableMapping[str, str], on_gpus: bool) -> dict[str, 
         "NUM_SHARDS": world_size // local_size,
         "SHARD_ID": rank // local_size,
     }
-
-
-def first_host(node_list: str) -> str:
-    """Return the first name of a Slurm host list such as `gpu[03-05,09],login1`."""
-    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", node_list).partition(",")[0]

@@ -64,7 +64,7 @@ class Heartbeat:
                     break
                 time.sleep(0.02)
 
-        try_briefly(claim)
+        returns_in_time(claim)
         return counts[-1] == 1
 
     def _silent_for(self, seconds: float) -> str:
@@ -98,7 +98,7 @@ class Heartbeat:
             reported = silent
 
 
-def try_briefly(call: Callable[[], None]) -> bool:
+def returns_in_time(call: Callable[[], None], seconds: float = _SILENCE_SECONDS) -> bool:
     """Make a call that may hang on a lost peer, and tell whether it came back in time."""
 
     def attempt() -> None:
@@ -107,5 +107,5 @@ def try_briefly(call: Callable[[], None]) -> bool:
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
-    thread.join(_SILENCE_SECONDS)
+    thread.join(seconds)
     return not thread.is_alive()

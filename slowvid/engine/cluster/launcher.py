@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+import psutil
 from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -29,6 +30,8 @@ def launch(cfg: CfgNode, argv: Sequence[str]) -> None:
     os.environ.setdefault(
         "OMP_NUM_THREADS", str(1 if cfg.NUM_GPUS else max(usable_cores() // procs, 1))
     )
+    # Or ranks are killed 30 s after a signal, even in mid-save. torch reads this from 2.12 on.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(cfg.DIST_TIMEOUT))
     options = [f"--nproc-per-node={procs}", f"--nnodes={cfg.NUM_SHARDS}"]
     # Without SIGHUP, which torchrun would act on even under nohup.
     options += [f"--signals-to-handle={','.join(number.name for number in STOP_SIGNALS)}"]
@@ -52,6 +55,8 @@ def launch(cfg: CfgNode, argv: Sequence[str]) -> None:
     try:
         torchrun.run(torchrun.parse_args([*options, "-m", "slowvid", "run", *argv]))
     except SignalException as stop:
+        for unfinished in psutil.Process().children():  # If a third signal cut the wait short.
+            unfinished.kill()
         sys.exit(128 + stop.sigval)
     except ChildFailedError as failure:
         rank, first = failure.get_first_failure()

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
-from slowvid.engine.cluster.heartbeat import Heartbeat, try_briefly
+from slowvid.engine.cluster.heartbeat import Heartbeat, returns_in_time
 from slowvid.engine.cluster.roll_call import connect, roll_call
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
@@ -28,11 +28,18 @@ _FROM_GLOO = re.compile("gloo|pair closure|by peer", re.IGNORECASE)
 
 def check_gpus(wanted: int) -> None:
     found = torch.cuda.device_count() if wanted else 0
-    if wanted > found:
-        keys = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
+    if wanted <= found:
+        return
+    if is_rank():  # The number of ranks has replaced NUM_GPUS, so lowering that would not help.
         raise UserError(
-            f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {keys} to the command."
+            f"Each of this machine's {wanted} ranks must see {wanted} GPUs, but this one sees "
+            f"{found}. Under Slurm, ask for --gpus-per-node={wanted}, without --gpus-per-task or "
+            "--gpu-bind. Under torchrun, lower --nproc-per-node. For the CPU, add NUM_GPUS 0."
         )
+    keys = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
+    raise UserError(
+        f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {keys} to the command."
+    )
 
 
 @contextlib.contextmanager
@@ -61,10 +68,12 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
     heartbeat = _join(cfg, rank, world_size, device)
     # For good: when one rank exits the launcher signals the rest, which may have yet to say why.
     stop.listen()
+    all_finished = False
     try:
         try:
             yield device
             du.barrier()  # Shard 0 serves the store, so it must not leave first.
+            all_finished = True
         except RuntimeError as error:
             if isinstance(error, dist.DistError) or _FROM_GLOO.search(str(error)):
                 raise _explain_failed_collective(heartbeat, error, cfg) from None
@@ -75,7 +84,10 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
         raise SystemExit(getattr(ending, "exit_status", 1)) from None
     finally:
         heartbeat.stop()
-        if not try_briefly(du.destroy):
+        if all_finished:
+            if not returns_in_time(du.destroy, cfg.DIST_TIMEOUT):
+                logger.warning("The job is done, but its teardown took longer than DIST_TIMEOUT.")
+        elif not returns_in_time(du.destroy):
             _exit_at_once(sys.exception())
 
 
@@ -85,9 +97,8 @@ def _exit_at_once(ending: BaseException | None) -> None:
         print(f"error: {ending}" if isinstance(ending, UserError) else ending, file=sys.stderr)
     elif isinstance(ending, Exception):
         traceback.print_exception(ending)
-    if ending is not None:
-        sys.stderr.flush()
-        os._exit(getattr(ending, "exit_status", getattr(ending, "code", 1)))
+    sys.stderr.flush()
+    os._exit(getattr(ending, "exit_status", getattr(ending, "code", 1)))
 
 
 def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Heartbeat:
