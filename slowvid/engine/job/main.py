@@ -6,6 +6,7 @@ import errno
 import gc
 import logging
 import os
+import socket
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -21,6 +22,7 @@ from slowvid.engine.job import output
 from slowvid.engine.job.overlap import with_split_of
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
+from slowvid.engine.job.stranded import check_shard_0_is_furthest
 from slowvid.engine.job.test import test, weights_to_test
 from slowvid.engine.job.thresholds import store_thresholds
 from slowvid.engine.job.train import train
@@ -53,9 +55,10 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
         for notice in notices:
             logger.handle(notice)
         logger.info(
-            f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}."
+            f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}. "
+            f"Shard 0 is {socket.gethostname()}."
         )
-        check_same_on_all_ranks(cfg)
+        check_same_on_all_ranks(cfg)  # First, since the config decides which collectives follow.
         precision = configure_device(cfg, device)
         work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
         work(cfg, precision, stop)
@@ -79,6 +82,7 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
 
 
 def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
+    check_shard_0_is_furthest(cfg)
     start = Start(cfg)
     cfg = start.configure(cfg)
     check_same_on_all_ranks(cfg)  # Machines may have found other revisions of a backbone.
