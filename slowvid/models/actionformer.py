@@ -113,8 +113,9 @@ class _Block(nn.Module):
             for conv, linear in zip(self.convs, self.linears, strict=True)
         )
         if self.stride > 1:
-            padded = functional.pad((x * valid[..., None]).mT, (1, 1))
-            x, valid = functional.max_pool1d(padded, 3, self.stride).mT, valid[:, :: self.stride]
+            x = functional.max_pool1d(x.where(valid[..., None], -math.inf).mT, 3, self.stride, 1).mT
+            valid = valid[:, :: self.stride]
+            x = x.where(valid[..., None], 0)
         mixed = local_attention(queries, keys, values, valid, self.radius)
         x = x + self.drop_path(self.attention_scale * self.output(mixed.transpose(1, 2).flatten(2)))
         return x + self.drop_path(self.mlp_scale * self.mlp(x)), valid

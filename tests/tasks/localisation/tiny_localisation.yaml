@@ -1,0 +1,9 @@
+# The localisation demo in a few seconds. It divides its videos into 7, 5 and 5.
+_BASE_: ../../../configs/demo/localisation.yaml
+SLIDING_DIGITS: {NUM_VIDEOS: 17, SECONDS: 16}
+DATA: {VAL_FRACTION: 0.3, TEST_FRACTION: 0.3, TRAIN_CLIPS_PER_VIDEO: 5}
+LOCALISATION: {LENGTH: 24, WIDTH: 16, LEVELS: 3, ATTENTION_WINDOW: 5}
+MODEL: {DROPOUT_RATE: 0.1}
+TRAIN: {BATCH_SIZE: 6, EVAL_PERIOD: 10}
+SOLVER: {BASE_LR: 0.01, MAX_ITER: 20, WARMUP_ITERS: 2}
+LOG_PERIOD: 2
