@@ -14,7 +14,7 @@ from slowvid.datasets.tables.columns import number
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_folder, list_folder, read_json
 
-_THUMOS_FILE = re.compile(r"([^.].*)_(val|test)\.txt")
+_THUMOS_FILE = re.compile(r"([^.].*)_(val|test)\.txt", re.IGNORECASE)
 _NO_CLASS = "Ambiguous"
 _ENTRY = (
     'An entry is like {"subset": "training", "duration": 60.0, "annotations": '
@@ -85,7 +85,7 @@ def _thumos(folder: str) -> dict[str, Annotated]:
     """A video with nothing but ambiguous segments is one without events."""
     videos: dict[str, Annotated] = {}
     for match in filter(None, map(_THUMOS_FILE.fullmatch, sorted(list_folder(folder)))):
-        label, split = match[1], "train" if match[2] == "val" else "test"
+        label, split = match[1], "train" if match[2].lower() == "val" else "test"
         table = Table(os.path.join(folder, match[0]))
         for line, cells in read_columns(table, ("video", "start", "end"), required=3):
             try:
