@@ -21,14 +21,15 @@ def with_curriculum(phases: Phases, stages: Stages, datasets: Sequence[Dataset])
     _check_names({name for _, options in stages for name in options}, datasets)
 
     def staged(epoch: int, num_epochs: int) -> list[Phase]:
-        due: dict[str, int] = {}
-        for fraction, options in stages:
-            if round(fraction * num_epochs) <= epoch:
-                due.update(options)
-        own = phases(epoch, num_epochs)
+        due, own = options_due(stages, epoch, num_epochs), phases(epoch, num_epochs)
         return [dataclasses.replace(phase, options={**phase.options, **due}) for phase in own]
 
     return staged
+
+
+def options_due(stages: Stages, epoch: int, num_epochs: int) -> dict[str, int]:
+    begun = (options for fraction, options in stages if round(fraction * num_epochs) <= epoch)
+    return {name: value for options in begun for name, value in options.items()}
 
 
 def _check_names(names: set[str], datasets: Sequence[Dataset]) -> None:

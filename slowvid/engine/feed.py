@@ -16,7 +16,7 @@ from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import TrainSampler
 from slowvid.datasets.loading.worker import Loaded
-from slowvid.engine.curriculum import with_curriculum
+from slowvid.engine.curriculum import options_due, with_curriculum
 from slowvid.solver.multigrid import build_plan
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du
@@ -44,6 +44,7 @@ class Feed:
             workflow=[(names.index(name), steps) for name, steps in cfg.TRAIN.WORKFLOW],
             phases=with_curriculum(task.phases, cfg.TRAIN.CURRICULUM, datasets),
         )
+        self._stages = cfg.TRAIN.CURRICULUM
         self._sampler = TrainSampler(
             datasets, cfg.RNG_SEED, shuffle, du.get_rank(), du.get_world_size()
         )
@@ -69,7 +70,12 @@ class Feed:
     def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, Loaded]]]:
         """One stream serves all epochs, so workers read ahead across their ends."""
         batches, steps = self.batches(first_step), range(first_step, self.plan.num_steps)
-        for _, clocks in itertools.groupby(map(self.plan.clock, steps), lambda it: it.epoch):
+        options: dict[str, int] = {}
+        for epoch, clocks in itertools.groupby(map(self.plan.clock, steps), lambda it: it.epoch):
+            before, options = options, options_due(self._stages, epoch, self.plan.num_epochs)
+            if options != before:
+                stage = ", ".join(f"{name} {value}" for name, value in options.items())
+                logger.info(f"Curriculum from epoch {epoch + 1}: {stage}.")
             yield zip(clocks, batches, strict=False)
 
     @contextlib.contextmanager

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def test_workers_follow_the_stages_across_a_resume(out):
     assert 12 < len(journal(out)) < 18
     run_here(TOY, out, *options)
     assert journal(out) == [[0]] * 6 + [[7]] * 12 + [[3]] * 4
+    logged = re.findall(r"Curriculum from epoch (.*)\.", (out / "stdout.log").read_text())
+    assert logged == ["2: level 7", "3: level 7", "4: level 3"]
 
     with pytest.raises(UserError, match=r"sets levle, .* Did you mean level\?"):
         run_here(TOY, out, *options, "TRAIN.CURRICULUM", "[[0, {levle: 1}]]")
