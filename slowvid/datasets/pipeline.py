@@ -152,7 +152,9 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
     )
     resizing = _build_resizing(cfg)
     if split != "test":
-        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, resizing=resizing)
+        count = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
+        spread = count if count > 1 else None
+        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, spread, resizing=resizing)
     size, clips, crops = (
         data.TEST_CROP_SIZE,
         cfg.TEST.NUM_ENSEMBLE_VIEWS,

@@ -27,8 +27,8 @@ def _match_classes(catalog: Catalog, names: Sequence[str]) -> None:
 class VideoDataset(Dataset):
     """A sample is `frames`, uint8 RGB of V x T x H x W x 3, and `label`.
 
-    Training gives one random clip, in `AUG.NUM_SAMPLE` random crops, and validation the centre clip
-    and crop. Testing gives every crop of the first clip, then every crop of the second, and so on.
+    Training gives one random clip, in `AUG.NUM_SAMPLE` random crops, and validation the centre crop
+    of each of its clips. Testing gives every crop of the first clip, then of the second, and so on.
     """
 
     sample_options = ("crop_size", "num_frames", "sampling_rate", "max_sampling_rate")

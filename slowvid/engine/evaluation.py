@@ -40,6 +40,12 @@ class Evaluation:
     ) -> None:
         """`cfg` is the set's own config."""
         self.split, self.name, self.dataset, self.precision = split, name, dataset, precision
+        self._clips = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
+        if self._clips not in (1, dataset.views):
+            raise UserError(
+                f"VAL.NUM_ENSEMBLE_VIEWS is {self._clips}, but this task's {self.title} set "
+                "chooses its own clips. Leave it unset."
+            )
         self.task = build_task(cfg)
         self.meter = Meter(build_metrics(self.task, cfg, split), dataset.views)
         self.loader = Loader([dataset], cfg, split, precision.device)
@@ -79,8 +85,9 @@ class Evaluation:
         return identify_together(lambda i: self.dataset.media(self.items[i]), len(self.items))
 
     def digest(self) -> str:
-        """Return what tells these videos, with their labels, from any others."""
+        """Return what tells these videos, with their labels and clips, from any others."""
         content = self.dataset.fingerprint().encode() + self.identities[:, 0].tobytes()
+        content += bytes(self._clips - 1)
         return hashlib.sha256(content).hexdigest()[:12]
 
     def groups(self, total: Tally) -> list[str]:

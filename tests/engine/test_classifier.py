@@ -8,10 +8,13 @@ import torch
 from PIL import Image
 from sklearn.metrics import roc_auc_score, top_k_accuracy_score
 
-from slowvid.datasets import DATASET_REGISTRY
+from slowvid.config import load_config
+from slowvid.datasets import DATASET_REGISTRY, SampleKey, build_dataset
 from slowvid.datasets.builtin.demo.moving_digits import MovingDigits
+from slowvid.engine import Hook
+from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
-from tests.engine.runs import TINY, newest, results, table
+from tests.engine.runs import TINY, TOY, newest, results, table
 from tests.support import ROOT, Ranks, records, run_here
 
 DEMO = ROOT / "configs/demo/classify.yaml"
@@ -32,6 +35,28 @@ def predictions(folder):
     rows = table(folder / "test_predictions.csv")
     scores = [[float(v) for name, v in row.items() if name.startswith("score_")] for row in rows]
     return [row["video"] for row in rows], [int(row["label"]) for row in rows], np.array(scores)
+
+
+class ByClip(Hook):
+    def after_eval_step(self, run, where, batch, out):
+        task, ByClip.frames = build_task(self.cfg), batch["frames"]
+        ByClip.scores = out.values["scores"]
+        ByClip.each = torch.stack([task.clip_scores(run.nets["model"], it) for it in self.frames])
+
+
+def test_validation_averages_several_clips_as_the_test_does(out):
+    options = ["VAL.NUM_ENSEMBLE_VIEWS", 3, "DATA.SAMPLING_RATE", 1, "SOLVER.MAX_EPOCH", 1]
+    options += ["OUTPUT_DIR", out, "TRAIN.MAX_SAMPLES", 6, "DATA_LOADER.NUM_WORKERS", 0]
+    options += ["TEST.ENABLE", False, "RESNET.ZERO_INIT_FINAL_BN", False]
+    run_here(TINY, out, *options, "HOOKS", f"[{__name__}.ByClip]")
+    assert ByClip.each.shape[1] == 3 and not torch.equal(ByClip.each[:, 0], ByClip.each[:, 2])
+    torch.testing.assert_close(ByClip.scores, ByClip.each.mean(1), rtol=0, atol=1e-6)
+    cfg = load_config(TINY, [*options, "TEST.NUM_ENSEMBLE_VIEWS", 3, "TEST.NUM_SPATIAL_CROPS", 1])
+    videos = build_dataset(cfg, "val").viewed_as_in_test(cfg)
+    assert torch.equal(ByClip.frames[-1], videos[SampleKey(len(videos) - 1)]["frames"])
+
+    with pytest.raises(UserError, match="chooses its own clips"):
+        run_here(TOY, out / "toy", "VAL.NUM_ENSEMBLE_VIEWS", 3)
 
 
 @pytest.mark.parametrize(

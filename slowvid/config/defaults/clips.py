@@ -51,6 +51,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # How a video's test views are combined: "sum" or "max".
         "ENSEMBLE_METHOD": "sum",
     },
+    # Clips from each video: the centre one, or several that are spread as the test's are.
+    "VAL": {"NUM_ENSEMBLE_VIEWS": 1},
     # Clips from each video, and crops (1 or 3) from each clip.
     "TEST": {"NUM_ENSEMBLE_VIEWS": 10, "NUM_SPATIAL_CROPS": 3},
 }
@@ -60,7 +62,8 @@ INTERPOLATIONS = ("bilinear", "bilinear_antialiased", "bicubic_antialiased")
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     data = cfg.DATA
-    yield from at_least(cfg, 1, "DATA.NUM_FRAMES", "TEST.NUM_ENSEMBLE_VIEWS")
+    yield from at_least(cfg, 1, "DATA.NUM_FRAMES", "VAL.NUM_ENSEMBLE_VIEWS")
+    yield from at_least(cfg, 1, "TEST.NUM_ENSEMBLE_VIEWS")
     yield from at_least(cfg, 1, "DATA.TRAIN_CROP_SIZE", "DATA.TEST_CROP_SIZE")
     yield from at_least(cfg, 1, "DATA.TRAIN_CLIPS_PER_VIDEO")
     yield from at_least(cfg, 0, "DATA.TRAIN_JITTER_FPS", "DATA.DECODING_SHORT_SIZE")
