@@ -1,5 +1,6 @@
 """Each family against its publisher's own processor and model."""
 
+import copy
 import json
 import shutil
 
@@ -91,9 +92,10 @@ def test_recomputing_keeps_the_gradients_and_saves_memory(tiny, name):
         loss.backward()
         return net, {k: p.grad for k, p in net.named_parameters() if p.grad is not None}, len(kept)
 
-    (net, plain, many), (_, recomputed, few) = step(False), step(True)
+    (net, plain, many), (recomputing, recomputed, few) = step(False), step(True)
     torch.testing.assert_close(recomputed, plain)
     assert few < many / 2
+    copy.deepcopy(recomputing)  # As a weight average and FSDP do.
     depths = {net.layer_id(key) for key in plain}
     assert depths == set(range(net.num_layers + 2)) and net.num_layers >= 2
 

@@ -134,6 +134,8 @@ class TransformersBackbone(Backbone):
 
     def recompute_blocks(self) -> None:
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
+        # Only the reentrant kind needs these hooks, whose handles can make a deep copy fail.
+        self.network.disable_input_require_grads()
 
 
 def config_of(source: Source) -> Any:
