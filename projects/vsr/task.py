@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from slowvid.config import CfgNode
 from slowvid.meters import Metric
-from slowvid.tasks import TASK_REGISTRY, Batch, Clock, Nets, Output, Step, Task
+from slowvid.tasks import TASK_REGISTRY, Batch, Clock, Nets, Output, Step, Task, Turns
 
 from .config import flow_is_pretrained
 from .metrics import PSNR, SSIM, to_uint8
@@ -59,7 +59,7 @@ class SuperResolution(Task):
                 "SOLVER.FREEZE. The published recipes need VSR.SPYNET_FILE_PATH."
             )
 
-    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
+    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output | Turns:
         output, losses = self._generate(nets, batch)
         loss = torch.stack(list(losses.values())).sum()
         step.backward(loss)
@@ -138,7 +138,7 @@ class SuperResolutionGan(SuperResolution):
         super().before_step(nets, clock)
         cast(UNetDiscriminator, nets["discriminator"]).refine_norms()
 
-    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
+    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Turns:
         options, discriminator = self.cfg.VSR.GAN, nets["discriminator"]
         number = step.clock.step
         generator_learns = number >= options.DISC_INIT_STEPS and number % options.DISC_STEPS == 0
@@ -155,6 +155,7 @@ class SuperResolutionGan(SuperResolution):
             loss = torch.stack(list(losses.values())).sum()
         if generator_learns:
             step.backward(loss, "generator")
+        yield  # RealBasicVSR updates the generator here, and judges its output from before.
 
         on_real, on_fake = discriminator(torch.cat([real, fake.detach()])).chunk(2)
         judged = adversarial_loss(on_real, real=True) + adversarial_loss(on_fake, real=False)

@@ -26,10 +26,14 @@ def write_checkpoint(path: str, content: dict[str, Any]) -> None:
     try:
         _write_after_logs(path, buffer.getbuffer())
     except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole. "
-            "Make room and start the same command again."
-        ) from None
+        raise cannot_save(path, error) from None
+
+
+def cannot_save(path: str, error: OSError) -> UserError:
+    return UserError(
+        f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are whole. "
+        "Make room and start the same command again."
+    )
 
 
 def _write_after_logs(path: str, data: memoryview) -> None:

@@ -3,12 +3,14 @@
 import logging
 import os
 import re
+import uuid
+import zlib
 from typing import Any, Literal
 
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from slowvid.config.fingerprint import values_in
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import PARTIAL_SUFFIX, move, pathmgr
+from slowvid.utils.files import PARTIAL_SUFFIX, move, pathmgr, remove_tree
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +37,12 @@ class CheckpointStore:
     def best_path(self) -> str:
         return os.path.join(self.folder, f"{self.stem}_best.pyth")
 
-    def save(self, kind: Kind, number: int, content: dict[str, Any]) -> str:
-        """Write a checkpoint, and only then delete those that it makes needless."""
+    def path(self, kind: Kind, number: int) -> str:
         digits = 5 if kind == "epoch" else 8
-        path = os.path.join(self.folder, f"{self.stem}_{kind}_{number:0{digits}d}.pyth")
+        return os.path.join(self.folder, f"{self.stem}_{kind}_{number:0{digits}d}.pyth")
+
+    def save(self, kind: Kind, path: str, content: dict[str, Any]) -> None:
+        """Write a checkpoint, and only then delete those that it makes needless."""
         write_checkpoint(path, content)
         if kind == "resume":
             stale = self._paths("resume")[_RESUME_POINTS_KEPT:]
@@ -47,7 +51,10 @@ class CheckpointStore:
             stale += self._paths(kind)[self.keep_last :] if self.keep_last else []
         for old in stale:
             pathmgr.rm(old)
-        return path
+        own = content.get("resume", {}).get("shards", {}).get("folder")
+        for folder, owner in self.shard_folders().items():
+            if owner in (path, *stale) and os.path.basename(folder) != own:
+                remove_tree(folder)
 
     def paths(self) -> list[str]:
         """Return every checkpoint of this run."""
@@ -74,7 +81,10 @@ class CheckpointStore:
         for kind in _KINDS:
             for path in self._paths(kind):
                 try:
-                    whole.append((path, read_checkpoint(path)))
+                    content = read_checkpoint(path)
+                    if fall_back:
+                        _verify_shards(path, content)
+                    whole.append((path, content))
                     break
                 except DamagedCheckpoint:
                     damaged.append(path)
@@ -101,6 +111,15 @@ class CheckpointStore:
         for name in self._names():
             if name.startswith(self.stem) and name.endswith(PARTIAL_SUFFIX):
                 pathmgr.rm(os.path.join(self.folder, name))
+        for folder, owner in self.shard_folders().items():
+            if not (pathmgr.isfile(owner) or pathmgr.isfile(f"{owner}.damaged")):
+                remove_tree(folder)
+
+    def shard_folders(self) -> dict[str, str]:
+        """Return each folder of shards, with the checkpoint that it was written for."""
+        pattern = re.compile(rf"({re.escape(self.stem)}_[a-z]+_\d+\.pyth)\.\w+\.shards")
+        found = filter(None, map(pattern.fullmatch, self._names()))
+        return {os.path.join(self.folder, m[0]): os.path.join(self.folder, m[1]) for m in found}
 
     def _names(self) -> list[str]:
         return pathmgr.ls(self.folder) if pathmgr.isdir(self.folder) else []
@@ -110,6 +129,28 @@ class CheckpointStore:
         pattern = re.compile(rf"{re.escape(self.stem)}_{kind}_(\d+)\.pyth{re.escape(suffix)}")
         found = [(int(m[1]), name) for name in self._names() if (m := pattern.fullmatch(name))]
         return [os.path.join(self.folder, name) for _, name in sorted(found, reverse=True)]
+
+
+def new_shards_name(path: str) -> str:
+    """A step can be saved twice, and the first save must stay whole until the second is."""
+    return f"{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.shards"
+
+
+def _verify_shards(path: str, content: dict[str, Any]) -> None:
+    if not (shards := content.get("resume", {}).get("shards")):
+        return
+    if not pathmgr.isdir(folder := os.path.join(os.path.dirname(path), shards["folder"])):
+        raise UserError(
+            f"Cannot resume from {path}: its optimizer's state was in {folder}, which is gone. "
+            "Put that back. To test these weights, set TRAIN.ENABLE False; to start a new run "
+            "from them, name them in TRAIN.CHECKPOINT_FILE_PATH."
+        )
+    for name, checksum in shards["checksums"].items():
+        if not pathmgr.isfile(shard := os.path.join(folder, name)):
+            raise DamagedCheckpoint.at(shard)
+        with pathmgr.open(shard, "rb") as file:
+            if zlib.crc32(file.read()) != checksum:
+                raise DamagedCheckpoint.at(shard)
 
 
 def is_truly_best(path: str, content: dict[str, Any]) -> bool:

@@ -1,21 +1,25 @@
 """Saving a training run, and putting it back exactly as it was."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from slowvid.checkpoint.comparison import cannot_resume
 from slowvid.checkpoint.files import write_checkpoint
-from slowvid.checkpoint.store import CheckpointStore, Kind
-from slowvid.checkpoint.weights import load_strict
+from slowvid.checkpoint.store import CheckpointStore, Kind, new_shards_name
 from slowvid.engine.hooks.base import Run
+from slowvid.engine.sharded_state import load_sharded, require_shared, save_sharded
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import Meter
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.tensors import to_cpu
+
+Weights = dict[nn.Module, dict[str, Tensor]]
 
 
 class Stateful(Protocol):
@@ -34,7 +38,8 @@ class StepEnd(NamedTuple):
 
 
 class ResumePoints:
-    """Only the master touches the files, so machines need not share a file system.
+    """Only the master touches the files, so machines need not share a file system, unless the
+    optimizer is sharded. Then each rank writes its part, and the master's file publishes them.
 
     `facts` go beside the weights in every file. `notes` go under `resume`, for the checks that
     come before one.
@@ -51,64 +56,83 @@ class ResumePoints:
         notes: Mapping[str, Any],
     ) -> None:
         self.store, self._run, self._stepper, self._meter = store, run, stepper, meter
-        self._parts: list[Stateful] = [stepper, run, *parts]
+        self._parts: list[Stateful] = [run, *parts]
         self._facts, self._notes = facts, notes
         self.saved_step = 0
         self.saved_at = time.monotonic()
+        if stepper.parallel.is_sharded:
+            require_shared(store)
 
     def save(self, kind: Kind, clock: Clock, end: StepEnd) -> str:
         """Save after the clock's step. A collective."""
+        path = self.store.path(kind, clock.epoch + 1 if kind == "epoch" else clock.step + 1)
         meters = du.all_gather_unaligned(self._meter.state_dict())
-        number = clock.epoch + 1 if kind == "epoch" else clock.step + 1
-        path = du.on_master(
-            lambda: self.store.save(kind, number, self._content(clock, meters, end))
-        )
+        weights, state = self._whole_weights(), self._stepper.state_dict()
+        if self._stepper.parallel.is_sharded:
+            name = du.on_master(lambda: new_shards_name(path))
+            checksums = save_sharded(os.path.join(self.store.folder, name), state["optimizers"])
+            state["shards"] = {"folder": name, "checksums": checksums}
+        state |= {"meters": meters, **end._asdict()}
+        du.on_master(lambda: self.store.save(kind, path, self._content(clock, weights, state)))
         self.saved_step, self.saved_at = clock.step + 1, time.monotonic()
         return path
 
     def save_alone(self, clock: Clock, end: StepEnd) -> str:
         """Save without the other ranks, and so without their share of this epoch's metrics."""
-        content = self._content(clock, [self._meter.state_dict()], end)
-        return self.store.save("resume", clock.step + 1, content)
+        path = self.store.path("resume", clock.step + 1)
+        state = {**self._stepper.state_dict(), "meters": [self._meter.state_dict()]}
+        content = self._content(clock, self._whole_weights(), state | end._asdict())
+        self.store.save("resume", path, content)
+        return path
 
     def save_best(self, clock: Clock, judged_on: str) -> None:
-        more = {"judged_on": judged_on}
-        du.on_master(lambda: write_checkpoint(self.store.best_path, self._weights(clock) | more))
+        weights, more = self._whole_weights(), {"judged_on": judged_on}
+        du.on_master(
+            lambda: write_checkpoint(self.store.best_path, self._model(clock, weights) | more)
+        )
 
     def restore(self, path: str, content: Mapping[str, Any]) -> StepEnd:
         """Load a checkpoint on every rank."""
         stepper, state = self._stepper, content["resume"]
-        load_strict(stepper.eval_nets[stepper.main], content["model_state"], path)
-        for name, net in stepper.nets.items():
-            load_strict(net, state["nets"].get(name, content["model_state"]), path)
-        for part in self._parts:
+        if lacking := stepper.nets.keys() - state["nets"].keys() - {stepper.main}:
+            raise cannot_resume(path, f"it has no network {some_of(sorted(lacking))}")
+        stepper.load_weights(content["model_state"], state["nets"], path)
+        if "shards" in state:
+            folder = os.path.join(self.store.folder, state["shards"]["folder"])
+            load_sharded(folder, state["optimizers"], stepper.solvers)
+        for part in (stepper, *self._parts):
             part.load_state_dict(state)
         self._meter.load_states(state["meters"][du.get_rank() :: du.get_world_size()])
         self.saved_step = content["step"]
         return StepEnd._make(state[name] for name in StepEnd._fields)
 
-    def _weights(self, clock: Clock) -> dict[str, Any]:
+    def _whole_weights(self) -> Weights:
+        stepper = self._stepper
+        nets = dict.fromkeys([*stepper.nets.values(), *stepper.eval_nets.values()])
+        return {net: stepper.parallel.weights(net) for net in nets}
+
+    def _model(self, clock: Clock, weights: Weights) -> dict[str, Any]:
         stepper = self._stepper
         for name, net in stepper.nets.items():
-            saved, statistics = net.state_dict(), net.named_buffers()
-            tensors: list[Tensor] = [it for key, it in net.named_parameters() if key in saved]
-            tensors += [it for key, it in statistics if "running_" in key]
+            learnt = dict(net.named_parameters())
+            tensors = (it for key, it in weights[net].items() if key in learnt or "running_" in key)
             if not all(tensor.isfinite().all() for tensor in tensors):
                 raise UserError(
                     f"The weights of {name} are not finite after step {clock.step + 1}, so they "
                     "were not saved. Lower SOLVER.BASE_LR, or set SOLVER.CLIP_GRAD_L2NORM."
                 )
-        weights = stepper.eval_nets[stepper.main].state_dict()
+        evaluated = weights[stepper.eval_nets[stepper.main]]
         return {
-            "model_state": {name: value.cpu().contiguous() for name, value in weights.items()},
+            "model_state": {name: value.cpu().contiguous() for name, value in evaluated.items()},
             "epoch": clock.epoch if clock.ends_epoch else clock.epoch - 1,
             "step": clock.step + 1,
             "samples_seen": self._run.samples_seen,
             **self._facts,
         }
 
-    def _content(self, clock: Clock, meters: list[dict[str, Any]], end: StepEnd) -> dict[str, Any]:
-        state = {"meters": meters, **self._notes, **end._asdict()}
+    def _content(self, clock: Clock, weights: Weights, state: dict[str, Any]) -> dict[str, Any]:
+        nets, evaluated = self._stepper.nets, self._stepper.eval_nets[self._stepper.main]
+        state["nets"] = {name: weights[net] for name, net in nets.items() if net is not evaluated}
         for part in self._parts:
-            state |= to_cpu(part.state_dict())
-        return {**self._weights(clock), "resume": state}
+            state |= part.state_dict()
+        return {**self._model(clock, weights), "resume": {**self._notes, **to_cpu(state)}}

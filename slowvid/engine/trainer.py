@@ -137,7 +137,8 @@ class Trainer:
 
     def _validate(self, clock: Clock) -> None:
         for evaluation in self.validation_sets:
-            total = eval_epoch(self.run, evaluation, self.stepper.eval_nets)
+            with self.stepper.for_evaluation() as nets:
+                total = eval_epoch(self.run, evaluation, nets)
             fields = evaluation_fields(evaluation, total)
             self.run.emit("val_epoch", fields | self.best.least_errors(evaluation.name, fields))
             if self.best.is_new_best(evaluation.name, fields):
@@ -150,10 +151,11 @@ class Trainer:
     def _update_norm_statistics(self, clock: Clock) -> None:
         stepper = self.stepper
         seed_all(stepper.seed, "precise norms", clock.step, du.get_rank())
-        with self.feed.batches_of_whole_epoch(clock, self.cadence.precise_batches) as batches:
-            update_norm_statistics(
-                stepper.task, stepper.eval_nets, batches, clock, stepper.precision
-            )
+        with (
+            self.feed.batches_of_whole_epoch(clock, self.cadence.precise_batches) as batches,
+            stepper.for_evaluation() as nets,
+        ):
+            update_norm_statistics(stepper.task, nets, batches, clock, stepper.precision)
 
     def _finish_step(self, clock: Clock, end: StepEnd) -> None:
         if not end.step_is_closed:
@@ -169,7 +171,8 @@ class Trainer:
 
     def _save_after_error(self) -> None:
         is_unsaved = self.run.step > self.resume_points.saved_step
-        if du.is_master() and self._is_between_steps and is_unsaved:
+        is_whole = self._is_between_steps and not self.stepper.is_mid_step
+        if du.is_master() and is_whole and is_unsaved and not self.stepper.parallel.is_sharded:
             try:
                 clock = self.feed.plan.clock(self.run.step - 1)
                 path = self.resume_points.save_alone(clock, StepEnd(step_is_closed=False))

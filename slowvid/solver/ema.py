@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from slowvid.utils.tensors import own_part
+
 
 class WeightAverage:
     """`average` follows the parameters slowly and copies the buffers."""
@@ -17,6 +19,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self) -> None:
-        self._blend(list(self.average.parameters()), list(self.net.parameters()), None)
+        slow, fast = (list(map(own_part, net.parameters())) for net in (self.average, self.net))
+        self._blend(slow, fast, None)
         for ours, theirs in zip(self.average.buffers(), self.net.buffers(), strict=True):
             ours.copy_(theirs)

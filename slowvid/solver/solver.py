@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode, config_for_net
@@ -13,6 +12,7 @@ from slowvid.solver.optimizer import build_optimizer, matches
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, did_you_mean
+from slowvid.utils.tensors import laid_out_like, whole
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ class Solver:
 
     def clip(self) -> Tensor:
         """Clip the gradients as configured, and return their norm from before."""
-        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = whole(nn.utils.get_total_norm(gradients))
         if self.clip_norm:
             nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
         if self.clip_value:
@@ -52,17 +53,22 @@ class Solver:
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Restore momenta by parameter name. Settings such as decay come from today's config."""
         current = self.optimizer.state_dict()
-        names = {number: name for name, number in _numbers_by_name(saved).items()}
-        numbers = _numbers_by_name(current)
+        names = {number: name for name, number in numbers_by_name(saved).items()}
+        numbers = numbers_by_name(current)
         if set(numbers) != set(names.values()):
             raise UserError("Cannot resume: other parameters are trained than in the checkpoint.")
-        state = {numbers[names[number]]: entry for number, entry in saved["state"].items()}
+        state, parameters = {}, self.named_parameters()
+        for number, entry in saved["state"].items():
+            # Fused kernels need each momentum in its parameter's memory layout.
+            state[numbers[names[number]]] = {
+                key: laid_out_like(parameters[names[number]], it) if _is_momentum(it) else it
+                for key, it in entry.items()
+            }
         self.optimizer.load_state_dict({**current, "state": state})
-        # Fused kernels need each momentum in its parameter's memory layout.
-        for parameter, entry in self.optimizer.state.items():
-            for key, value in entry.items():
-                if isinstance(value, Tensor) and value.dim() > 1:
-                    entry[key] = torch.empty_like(parameter).copy_(value)
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        groups = self.optimizer.param_groups
+        return {n: p for it in groups for n, p in zip(it["param_names"], it["params"], strict=True)}
 
 
 def build_solvers(
@@ -103,7 +109,11 @@ def _frozen_steps(name: str, cfg: CfgNode) -> int:
     return next((steps for pattern, steps in cfg.SOLVER.FREEZE if matches(name, pattern)), 0)
 
 
-def _numbers_by_name(optimizer_state: Mapping[str, Any]) -> dict[str, int]:
+def _is_momentum(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dim() > 0
+
+
+def numbers_by_name(optimizer_state: Mapping[str, Any]) -> dict[str, int]:
     return {
         name: number
         for group in optimizer_state["param_groups"]

@@ -1,6 +1,6 @@
 """Training methods. Each is a `Task` that the shared loops run."""
 
-from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task, build_task
+from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task, Turns, build_task
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
@@ -38,6 +38,7 @@ __all__ = [
     "Regression",
     "Step",
     "Task",
+    "Turns",
     "build_cross_entropy",
     "build_loss",
     "build_task",

@@ -1,6 +1,6 @@
 """What a task is: everything that differs between methods, and nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Protocol
 
 from fvcore.common.registry import Registry
@@ -21,6 +21,8 @@ from slowvid.utils.types import Batch, Output, Phase
 TASK_REGISTRY = Registry("TASK")
 
 Nets = Mapping[str, nn.Module]
+#: What a `train_step` with a `yield` returns.
+Turns = Generator[None, None, Output]
 
 
 class Step(Protocol):
@@ -46,6 +48,8 @@ class Task:
     fixed_keys: Sequence[str] = ()
     #: The keys of docs/recipes.md that it acts on, such as "MIXUP.ENABLE". Others are refused.
     recipe_keys: Sequence[str] = ()
+    #: Whether FSDP can run it: its steps use weights only by calling the main network as a whole.
+    can_shard = True
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg
@@ -71,11 +75,14 @@ class Task:
         A resumed run has been through it already, and is not again.
         """
 
-    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
+    def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output | Turns:
         """Run the wrapped networks under autocast, and call `step.backward` on each loss.
 
         With gradient accumulation it is called once for each part of the batch. It may change
         buffers, but no parameters.
+
+        At a `yield`, the networks that have a gradient are updated, once all parts have got there.
+        What follows sees their new weights. Never yield in a `with`: other parts run meanwhile.
         """
         raise NotImplementedError
 
@@ -116,6 +123,12 @@ class Task:
         """Return what `LOG_MODEL_INFO` logs."""
         counts = {name: sum(p.numel() for p in net.parameters()) for name, net in nets.items()}
         return "; ".join(f"{name}: {count:,} parameters" for name, count in counts.items())
+
+
+def turns_of(task: Task, nets: Nets, batch: Batch, step: Step) -> Turns:
+    """Run a `train_step` a turn at a time. One without a `yield` is a single turn."""
+    result = task.train_step(nets, batch, step)
+    return (yield from result) if isinstance(result, Generator) else result
 
 
 def task_class(cfg: CfgNode) -> type[Task]:

@@ -84,6 +84,14 @@ def get_local_group(size: int | None = None) -> Group:
     return _local_groups[size]
 
 
+def get_group_across_machines() -> Group:
+    """Return the ranks that have this rank's place on their machine. A collective."""
+    size = get_local_size()
+    ranks = [list(range(place, get_world_size(), size)) for place in range(size)]
+    own: Any = dist.new_subgroups_by_enumeration(ranks, timeout=_timeout)[0]
+    return own
+
+
 def destroy() -> None:
     """Leave the job."""
     _local_groups.clear()

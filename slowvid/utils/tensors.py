@@ -26,6 +26,31 @@ def to_cpu(value: Any) -> Any:
     return map_tensors(lambda tensor: tensor.detach().cpu(), value)
 
 
+def is_sharded(value: Any) -> bool:
+    """Tell whether it is a `DTensor`, without the slow import that `predict` has no use for."""
+    return hasattr(value, "placements")
+
+
+def whole(tensor: Any) -> Tensor:
+    """Of a sharded tensor, this is a collective."""
+    return tensor.full_tensor() if is_sharded(tensor) else tensor
+
+
+def own_part(tensor: Any) -> Tensor:
+    """Return a view of what this rank holds."""
+    return tensor.to_local() if is_sharded(tensor) else tensor
+
+
+def laid_out_like(parameter: Any, value: Tensor) -> Tensor:
+    """Return a copy with the parameter's device, memory layout and sharding."""
+    if is_sharded(parameter) and not is_sharded(value):
+        from torch.distributed.tensor import distribute_tensor
+
+        mesh = parameter.device_mesh
+        value = distribute_tensor(value, mesh, parameter.placements, src_data_rank=None)
+    return torch.empty_like(parameter, requires_grad=False).copy_(value)
+
+
 class BufferSnapshot:
     """A copy of modules' buffers. It takes one kernel per dtype, so each step can afford one."""
 

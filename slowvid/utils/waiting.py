@@ -42,7 +42,7 @@ def for_other_ranks() -> Iterator[None]:
     _note(start)
 
 
-def backward(loss: Tensor, inputs: list[Any]) -> None:
+def backward(loss: Tensor, inputs: list[Any] | None) -> None:
     """Back-propagate, and count the time after the last gradient, when DDP waits, as waiting."""
     starts: list[Any] = []
     if dist.is_initialized():

@@ -151,7 +151,8 @@ def test_ssl_eval_starts_from_the_newest_ssl_checkpoint_or_the_named_one(tmp_pat
         start("")
     for epoch in (9, 10):
         content = {"model_state": {"backbone.weight": torch.full((1, 1, 1), epoch)}}
-        CheckpointStore(str(tmp_path), "ssl").save("epoch", epoch, content)
+        store = CheckpointStore(str(tmp_path), "ssl")
+        store.save("epoch", store.path("epoch", epoch), content)
     named = save(tmp_path / "named", {"weight": torch.ones(1, 1, 1)})
     assert (start(""), start(named)) == (10, 1)
 

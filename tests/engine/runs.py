@@ -1,12 +1,16 @@
 """Comparing what two runs left behind."""
 
 import csv
+import io
+import re
 from pathlib import Path
 
 import psutil
 import torch
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 from slowvid.checkpoint.store import CheckpointStore
+from slowvid.solver.solver import numbers_by_name
 from tests.support import ROOT, records
 
 TOY = ROOT / "tests/engine/toy.yaml"
@@ -18,6 +22,19 @@ _OF_THE_MACHINE = ("dt", "eta", "time_diff", "samples_per_sec", "RAM", "gpu_mem"
 
 def newest(folder, task=""):
     return CheckpointStore(str(folder), task).newest()[1]
+
+
+def momenta(folder, task=""):
+    """Of the newest checkpoint. Those that FSDP saved are joined by torch's own converter."""
+    state = newest(folder, task)["resume"]
+    if "shards" in state:
+        joined = io.BytesIO()
+        dcp_to_torch_save(Path(folder, "checkpoints", state["shards"]["folder"]), joined)
+        for key, tensor in torch.load(io.BytesIO(joined.getvalue())).items():
+            net, name, field = re.fullmatch(r"(\w+)\.(.*)\.(\w+)", key).groups()
+            saved = state["optimizers"][net]
+            saved["state"][numbers_by_name(saved)[name]][field] = tensor
+    return {name: saved["state"] for name, saved in state["optimizers"].items()}
 
 
 def checkpoint_names(folder):
@@ -46,8 +63,8 @@ def assert_same_state(first, second, task="", **tolerance):
 
     def tensors(folder):
         content = newest(folder, task)
-        momenta = {name: o["state"] for name, o in content["resume"]["optimizers"].items()}
-        return content["step"], content["model_state"], content["resume"]["nets"], momenta
+        weights = content["model_state"], content["resume"]["nets"]
+        return content["step"], weights, momenta(folder, task)
 
     torch.testing.assert_close(
         tensors(first), tensors(second), **(tolerance or {"rtol": 0, "atol": 0})

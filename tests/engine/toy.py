@@ -109,6 +109,27 @@ class Toy(Task):
         return [TopK([1]), BinaryAuc(), Predictions(Points.class_names)]
 
 
+@TASK_REGISTRY.register()
+class ToyInTurn(Toy):
+    """The critic is updated before it judges the model, and the model before the critic again."""
+
+    def train_step(self, nets, batch, step):
+        def teach_critic():
+            with torch.no_grad():
+                logits = nets["model"](batch["x"])
+            step.backward((nets["critic"](logits) - 1).square().mean(), "critic")
+
+        teach_critic()
+        yield
+        fault("turn", step.clock.step + 1)
+        logits = nets["model"](batch["x"])
+        loss = functional.cross_entropy(logits, batch["label"]) - nets["critic"](logits).mean()
+        step.backward(loss)
+        yield
+        teach_critic()
+        return Output({"loss": loss}, {"scores": logits.softmax(1)})
+
+
 class Journal(Hook):
     """Writes down what each step drew, and keeps a count across resumes."""
 

@@ -65,6 +65,20 @@ def test_a_stopped_run_on_two_ranks_resumes_bit_for_bit(tiny, data, tmp_path, re
     assert_same_state(tmp_path / "parts", tmp_path / "whole")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("recipe", "family"), [(LORA, "dinov2"), (FULL, "xclip")])
+def test_fsdp_tunes_as_ddp_does_and_resumes(tiny, data, tmp_path, recipe, family):
+    keys = [*FAST, "SOLVER.MAX_EPOCH", 2, "TRAIN.MIXED_PRECISION", False]
+    keys += ["SOLVER.OPTIMIZING_METHOD", "sgd", "MODEL.ACT_CHECKPOINT", True]
+    keys = options(recipe, tiny(family).folder, data, *keys)
+    Ranks(recipe, tmp_path / "ddp", *keys, count=2).succeed()
+    keys += ["HOOKS", "[tests.test_contract.Preempt]", "DIST_STRATEGY", "fsdp"]
+    assert Ranks(recipe, tmp_path / "fsdp", *keys, count=2).wait() == [128 + signal.SIGTERM] * 2
+    Ranks(recipe, tmp_path / "fsdp", *keys, count=2).succeed()
+    assert_same_state(tmp_path / "fsdp", tmp_path / "ddp", rtol=1e-3, atol=1e-5)
+    assert_same_scores(scores_of(tmp_path / "fsdp"), scores_of(tmp_path / "ddp"))
+
+
 @pytest.mark.parametrize("recipe", [LORA, FULL])
 def test_a_probe_starts_fine_tuning_and_another_models_file_does_not(tiny, data, tmp_path, recipe):
     backbone = tiny("dinov2").folder

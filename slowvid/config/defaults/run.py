@@ -35,6 +35,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "INIT_METHOD": "tcp://localhost:9999",
     # The backend between GPUs. CPU processes always use gloo.
     "DIST_BACKEND": "nccl",
+    # "ddp": each rank holds all weights. "fsdp" divides weights, gradients and optimizer state
+    # among all ranks, and "hsdp" among those of each machine.
+    "DIST_STRATEGY": "ddp",
     # Seconds to wait for other ranks: to join, and in any collective.
     "DIST_TIMEOUT": 900,
     # Let DDP look for parameters that a step did not use.
@@ -43,7 +46,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "DETERMINISTIC": False,
     # Let cuDNN time its kernels. DETERMINISTIC turns this off.
     "CUDNN_BENCHMARK": True,
-    # Keep convolution weights channels-last on a GPU.
+    # Keep convolution weights channels-last on a GPU. Only whole weights, as under DDP, can be.
     "CHANNELS_LAST": True,
     # Allow TF32 in float32 convolutions and matrix products on a GPU.
     "ALLOW_TF32": True,
@@ -162,6 +165,10 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield from at_least(cfg, 0, f"{period}_PERIOD")
         yield from one_of(cfg, f"{period}_UNIT", ("epoch", "step"))
     yield from one_of(cfg, "DIST_BACKEND", ("nccl", "gloo"))
+    yield from one_of(cfg, "DIST_STRATEGY", ("ddp", "fsdp", "hsdp"))
+    for key in ("COMPILE", "FIND_UNUSED_PARAMETERS") if cfg.DIST_STRATEGY != "ddp" else ():
+        if cfg[key] and cfg.TRAIN.ENABLE:
+            yield f"{key} does not work with DIST_STRATEGY {cfg.DIST_STRATEGY}. Set it to False."
     yield from one_of(cfg, "TRAIN.BEST_MODE", ("auto", "min", "max"))
     yield from one_of(cfg, "TRAIN.AMP_DTYPE", ("auto", "bfloat16", "float16"))
     if not (cfg.TRAIN.ENABLE or cfg.TEST.ENABLE):

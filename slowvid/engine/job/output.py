@@ -69,7 +69,7 @@ def save_config(cfg: CfgNode) -> None:
 def set_earlier_run_aside(cfg: CfgNode, store: CheckpointStore) -> None:
     """Before a fresh start: old checkpoints would pass for this run's newest."""
     folder = cfg.OUTPUT_DIR
-    paths = store.paths()
+    paths = [*store.paths(), *store.shard_folders()]
     for section in ("TRAIN", "TEST"):
         named = cfg[section].CHECKPOINT_FILE_PATH
         if named and os.path.realpath(named) in map(os.path.realpath, paths):

@@ -8,7 +8,7 @@ from typing import Any
 from slowvid.checkpoint.comparison import cannot_resume, check_effect, check_resumable, no_step_left
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint
 from slowvid.checkpoint.store import is_truly_best
-from slowvid.checkpoint.weights import load_strict, weights_in
+from slowvid.checkpoint.weights import weights_in
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
 from slowvid.engine.job.provenance import Provenance
@@ -66,10 +66,9 @@ def drop_outdated_best(cfg: CfgNode, trainer: Trainer, step: int) -> None:
 
 
 def _resume_pyslowfast(trainer: Trainer, path: str, content: Mapping[str, Any]) -> int:
-    stepper, plan = trainer.stepper, trainer.feed.plan
+    plan = trainer.feed.plan
     if not 0 <= content.get("epoch", -1) < plan.num_epochs:
         raise cannot_resume(path, "it holds no epoch within SOLVER.MAX_EPOCH")
-    for net in (stepper.nets[stepper.main], stepper.eval_nets[stepper.main]):
-        load_strict(net, weights_in(content), path)
+    trainer.stepper.load_weights(weights_in(content), {}, path)
     logger.warning(f"{path} is PySlowFast's: its epoch is kept, but optimizers start afresh.")
     return min(plan.first_step(content["epoch"] + 1), plan.num_steps)

@@ -109,8 +109,8 @@ def _build_trainer(
 def _check_best_metric(trainer: Trainer, has_worked: bool) -> None:
     """Validate once, unrecorded, so that a metric that cannot work costs no training."""
     if (judge := trainer.best.judge) and not has_worked:
-        with judge.loader:
-            total = eval_epoch(Run((), trainer.run.stop), judge, trainer.stepper.eval_nets)
+        with judge.loader, trainer.stepper.for_evaluation() as nets:
+            total = eval_epoch(Run((), trainer.run.stop), judge, nets)
         trainer.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
     trainer.best.check_direction()
 

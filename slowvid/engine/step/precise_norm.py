@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from slowvid.models.precision import Precision
 from slowvid.tasks import Nets, Task
+from slowvid.tasks.base import turns_of
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.tensors import BufferSnapshot
@@ -50,7 +51,7 @@ def update_norm_statistics(
         with torch.compiler.set_stance("force_eager"), precision.autocast():
             task.before_step(nets, clock)
             for batch in batches:
-                task.train_step(nets, batch, _NoBackward(clock))
+                list(turns_of(task, nets, batch, _NoBackward(clock)))
     finally:
         for handle in handles:
             handle.remove()

@@ -1,48 +1,36 @@
-"""One optimizer step of all networks: DDP, accumulation, mixed precision and the weight average."""
+"""One optimizer step of all networks: accumulation, mixed precision and the weight average."""
 
 import contextlib
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from slowvid.checkpoint.weights import load_strict
 from slowvid.config import CfgNode
+from slowvid.engine.step.parallel import Replicas
+from slowvid.engine.step.sharding import Shards
 from slowvid.models.build import with_configured_norms
 from slowvid.models.precision import Precision
 from slowvid.solver.ema import WeightAverage
 from slowvid.solver.solver import build_solvers
-from slowvid.tasks import Nets, Task
+from slowvid.tasks import Nets, Task, Turns
+from slowvid.tasks.base import turns_of
 from slowvid.utils import distributed as du
-from slowvid.utils import waiting
 from slowvid.utils.clock import Clock
+from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.tensors import BufferSnapshot
 from slowvid.utils.types import Batch, Output, Record
-
-# torch has renamed this option.
-_LEAVE_BUFFERS_ALONE: dict[str, Any] = (
-    {"forward_sync_buffers": False}
-    if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    else {"broadcast_buffers": False}
-)
 
 
 class _Trainable(nn.Module):
     """What a task calls in training. It is the same in one process, so mistakes show there too."""
 
-    def __init__(self, net: nn.Module, find_unused: bool) -> None:
+    def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net
-        if du.get_world_size() > 1:
-            self.net = DistributedDataParallel(
-                net,
-                find_unused_parameters=find_unused,
-                gradient_as_bucket_view=True,
-                **_LEAVE_BUFFERS_ALONE,
-            )
         self.awaits_backward = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -60,25 +48,23 @@ class Stepper:
         self.main = next(iter(nets))
         for net in nets.values():  # A task may have built it without `build_model`.
             with_configured_norms(net, cfg)
-        self.ema = None
-        if cfg.SOLVER.EMA_DECAY:
-            self.ema = WeightAverage(nets[self.main], cfg.SOLVER.EMA_DECAY)
-            precision.place(self.ema.average)
-        for net in nets.values():
-            precision.place(net)
-        on_gpu, scaled = precision.device.type == "cuda", precision.dtype == torch.float16
+        decay = cfg.SOLVER.EMA_DECAY
+        self.ema = WeightAverage(nets[self.main], decay) if decay else None
+        self.parallel = _build_parallel(cfg, task, precision)
+        for name, net in nets.items():
+            self.parallel.place(net, is_main=name == self.main)
+        if self.ema:
+            self.parallel.place(self.ema.average, is_main=True)
+        scaled = precision.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(precision.device.type, enabled=scaled)
         # The fused SGD starts from zero momentum, which differs only with dampening.
-        fused = on_gpu and (scaled or not cfg.SOLVER.DAMPENING)
+        fused = self.parallel.can_fuse and (scaled or not cfg.SOLVER.DAMPENING)
         self.solvers = build_solvers(nets, cfg, fused)
-        # Unless DDP looks for unused parameters, it regroups its gradients after its first step.
-        # That changes the order of sums over three or more ranks, and so breaks an exact resume.
-        fixed_order = du.get_world_size() > 2 and (cfg.DETERMINISTIC or not on_gpu)
-        find_unused = fixed_order or cfg.FIND_UNUSED_PARAMETERS or not task.uses_all_parameters()
-        self._trainable = {
-            name: _Trainable(nets[name], find_unused or bool(solver.thaw_steps))
-            for name, solver in self.solvers.items()
-        }
+        wrapped = self.parallel.wrap(nets, self.solvers)
+        self._trainable = {name: _Trainable(net) for name, net in wrapped.items()}
+        #: Whether some networks have taken this step, and others not yet.
+        self.is_mid_step = False
+        self._norms: dict[str, Tensor] = {}
         self._with_gradient: set[str] = set()
         self._parts = 1
         # Walking a network's tree in each step would take the host milliseconds.
@@ -91,9 +77,16 @@ class Stepper:
         """The networks as they are evaluated and saved."""
         return {**self.nets, self.main: self.ema.average} if self.ema else self.nets
 
+    def for_evaluation(self) -> contextlib.AbstractContextManager[Nets]:
+        """Give `eval_nets` in a form that each rank can run on its own. A collective."""
+        return self.parallel.whole(self.eval_nets)
+
     def compute_gradients(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
-        """Run the task on each part of a batch. If that fails, the networks are as before."""
-        self.clock, self._parts = clock, len(parts)
+        """Run the task on each part of a batch, and update networks at each `yield` of its own.
+
+        If that fails, the networks are as before, unless `is_mid_step`.
+        """
+        self.clock, self._parts, self._norms = clock, len(parts), {}
         snapshot = BufferSnapshot(self._modules, recurse=False)
         try:
             seed_all(self.seed, "step", clock.step, du.get_rank())
@@ -101,7 +94,13 @@ class Stepper:
                 solver.prepare(clock)
             self._enter_training_mode()
             self.task.before_step(self.nets, clock)
-            return self._accumulate(parts)
+            nets = {**self.nets, **self._trainable}
+            turns = [turns_of(self.task, nets, part, self) for part in parts]
+            while not (outputs := self._accumulate(turns)):
+                self._update_networks()
+                for name in self._with_gradient:
+                    self.solvers[name].optimizer.zero_grad()
+            return outputs
         except BaseException:
             snapshot.restore()
             raise
@@ -118,39 +117,39 @@ class Stepper:
         self._trainable[name].awaits_backward = False
         if inputs := [p for p in self.solvers[name].parameters if p.requires_grad]:
             with torch.autocast(self.precision.device.type, enabled=False):
-                waiting.backward(self.scaler.scale(loss / self._parts), inputs)
+                self.parallel.backward(self.scaler.scale(loss / self._parts), inputs)
             self._with_gradient.add(name)
 
     def update_weights(self) -> dict[str, Tensor]:
         """Step each network that got a gradient, and return the gradients' norms as log fields."""
-        norms = {}
-        for name, solver in self.solvers.items():
-            if name in self._with_gradient:
-                self.scaler.unscale_(solver.optimizer)
-                norms[self._field("grad_norm", name)] = solver.clip()
-                self.scaler.step(solver.optimizer)
-        if norms:
-            self.scaler.update()
+        self._update_networks()
         with torch.no_grad():
             self.task.after_step(self.nets, self.clock)
         if self.ema:
             self.ema.update()
-        return norms
+        self.is_mid_step = False
+        return self._norms
 
     def rates(self, clock: Clock) -> Record:
         return {self._field("lr", name): s.schedule(clock) for name, s in self.solvers.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything but the main network as it is evaluated, which is saved as `model_state`."""
-        others = {n: net for n, net in self.nets.items() if net is not self.eval_nets[self.main]}
-        return {
-            "nets": {name: net.state_dict() for name, net in others.items()},
-            "optimizers": {name: s.optimizer.state_dict() for name, s in self.solvers.items()},
-            "scaler": self.scaler.state_dict(),
-        }
+        """Return all but the networks' weights."""
+        optimizers = {name: it.optimizer.state_dict() for name, it in self.solvers.items()}
+        return {"optimizers": optimizers, "scaler": self.scaler.state_dict()}
+
+    def load_weights(
+        self, evaluated: Mapping[str, Tensor], by_name: Mapping[str, Any], path: str
+    ) -> None:
+        """`evaluated` goes to the main network's average, and to itself unless it is named."""
+        pairs = [(self.ema.average, evaluated)] if self.ema else []
+        named = {self.main: evaluated, **by_name}
+        pairs += [(net, named[name]) for name, net in self.nets.items() if name in named]
+        for net, weights in pairs:
+            with self.parallel.whole({"net": net}, to_change=True) as whole:
+                load_strict(whole["net"], weights, path)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Load all but the networks' weights."""
         for name, solver in self.solvers.items():
             solver.load_state_dict(state["optimizers"].get(name, {"param_groups": []}))
         if state["scaler"]:
@@ -162,21 +161,52 @@ class Stepper:
                 net.train()
             self._training_modes = [module.training for module in self._modules]
 
-    def _accumulate(self, parts: Sequence[Batch]) -> list[Output]:
+    def _accumulate(self, turns: Sequence[Turns]) -> list[Output]:
+        """Take each part's next turn. Return their outputs if it was the last."""
         outputs, so_far = [], set()
-        for number, part in enumerate(parts, 1):
+        for number, turn in enumerate(turns, 1):
             self._with_gradient = set()
             with contextlib.ExitStack() as contexts:
                 contexts.enter_context(self.precision.autocast())
                 for wrapper in self._trainable.values():
                     wrapper.awaits_backward = False
-                    if number < len(parts) and isinstance(wrapper.net, DistributedDataParallel):
-                        contexts.enter_context(wrapper.net.no_sync())
-                outputs.append(self.task.train_step({**self.nets, **self._trainable}, part, self))
+                    if number < len(turns):
+                        contexts.enter_context(self.parallel.accumulating(wrapper.net))
+                try:
+                    next(turn)
+                except StopIteration as end:
+                    outputs.append(end.value)
             so_far |= self._with_gradient
-        if so_far != self._with_gradient:
-            raise RuntimeError("Every part of a batch must send gradients to the same networks.")
+        if so_far != self._with_gradient or len(outputs) not in (0, len(turns)):
+            raise RuntimeError(
+                "Every part of a batch must send gradients to the same networks, in the same turns."
+            )
         return outputs
+
+    def _update_networks(self) -> None:
+        for name, solver in self.solvers.items():
+            if name in self._with_gradient:
+                self.is_mid_step = True
+                self.scaler.unscale_(solver.optimizer)
+                self._norms[self._field("grad_norm", name)] = solver.clip()
+                self.scaler.step(solver.optimizer)
+        if self._with_gradient:
+            self.scaler.update()
 
     def _field(self, field: str, net: str) -> str:
         return field if net == self.main else f"{field}_{net}"
+
+
+def _build_parallel(cfg: CfgNode, task: Task, precision: Precision) -> Replicas:
+    if cfg.DIST_STRATEGY == "ddp" or du.get_world_size() == 1:
+        # Unless DDP looks for unused parameters, it regroups its gradients after its first step.
+        # That changes the order of sums over three or more ranks, and so breaks an exact resume.
+        is_exact = cfg.DETERMINISTIC or precision.device.type != "cuda"
+        may_skip = cfg.FIND_UNUSED_PARAMETERS or not task.uses_all_parameters()
+        return Replicas(precision, may_skip or (is_exact and du.get_world_size() > 2))
+    if not task.can_shard:
+        raise UserError(
+            f"FSDP cannot run the task {type(task).__name__} as it is configured: its steps use "
+            "weights outside the network's forward pass. Set DIST_STRATEGY ddp."
+        )
+    return Shards(precision, within_machines=cfg.DIST_STRATEGY == "hsdp")

@@ -54,7 +54,7 @@ class BlockStyle:
     recompute: bool = False
 
 
-class Stage(nn.Module):
+class Stage(nn.ModuleDict):
     """A chain of named blocks for each pathway. Block `res0` of pathway 1 is `pathway1_res0`."""
 
     def __init__(self, chains: Sequence[dict[str, nn.Module]], recompute: bool = False) -> None:

@@ -43,6 +43,7 @@ class Contrastive(Task):
         for problem in one_of(cfg, "MODEL.LOSS_FUNC", ("contrastive_loss", "cross_entropy")):
             raise UserError(f"{problem} CONTRASTIVE.TYPE chooses the loss of pre-training.")
         self.objective = self.build_objective()
+        self.can_shard = cfg.CONTRASTIVE.TYPE == "simclr"
         self.pipeline = ClipPipeline.from_config(cfg)
         self._alpha = pathway_alpha(cfg)
 

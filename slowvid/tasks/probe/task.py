@@ -65,6 +65,7 @@ class Probe(Classification):
 
     recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
     fixed_keys: Sequence[str] = ("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS")
+    can_shard = False
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> CachedFeatures:

@@ -1,5 +1,7 @@
 """Both tasks, through the real engine."""
 
+import copy
+
 import pytest
 import torch
 from PIL import Image
@@ -109,24 +111,26 @@ def test_each_gan_loss_reaches_only_its_own_network(perceptual):
         backward(loss, net)
         after[net] = gradients(generator), gradients(discriminator)
 
+    untrained = copy.deepcopy(generator)
     stepper.backward = watched
     stepper.compute_gradients([BATCH], Clock(0, 9, 0, 1, 0, 9))
     assert all(gradient is None for gradient in after["generator"][1])
-    torch.testing.assert_close(after["discriminator"][0], after["generator"][0], atol=0, rtol=0)
+    assert all(gradient is None for gradient in after["discriminator"][0])
+    assert not torch.equal(generator.conv_last.weight, untrained.conv_last.weight)
 
-    fake, real = generator(BATCH["low"] / 255).flatten(0, 1), BATCH["high"].flatten(0, 1) / 255
+    fake, real = untrained(BATCH["low"] / 255).flatten(0, 1), BATCH["high"].flatten(0, 1) / 255
 
     def entropy(frames, label):
         logits = discriminator(frames)
         return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, label))
 
     losses = {
-        generator: F.l1_loss(fake, real) + 0.5 * vgg(fake, real) + entropy(fake, 1),
+        untrained: F.l1_loss(fake, real) + 0.5 * vgg(fake, real) + entropy(fake, 1),
         discriminator: entropy(real, 1) + entropy(fake.detach(), 0),
     }
-    for net, loss in losses.items():
-        expected = torch.autograd.grad(loss, list(net.parameters()))
-        torch.testing.assert_close(gradients(net), list(expected))
+    found = after["generator"][0], after["discriminator"][1]
+    for (net, loss), ours in zip(losses.items(), found, strict=True):
+        torch.testing.assert_close(ours, list(torch.autograd.grad(loss, list(net.parameters()))))
 
 
 def test_the_generator_waits_for_its_steps():
