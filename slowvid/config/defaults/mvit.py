@@ -34,6 +34,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "NORM_STEM": False,
         # How attention pools: "conv", "conv_unshared" (a kernel for each head), "avg" or "max".
         "MODE": "conv",
+        # Of the norm after pooling. If not set, that of the weights: 1e-5 in pytorchvideo 0.1.5.
+        "POOL_NORM_EPS": 1e-6,
         # Pool before the projections.
         "POOL_FIRST": False,
         # Lists of [block, time, height, width].
@@ -76,7 +78,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         return
     keys = cfg.MVIT
     yield from at_least(cfg, 1, "MVIT.EMBED_DIM", "MVIT.NUM_HEADS", "MVIT.DEPTH")
-    yield from at_least(cfg, 0, "MVIT.MLP_RATIO", "MVIT.HEAD_INIT_SCALE")
+    yield from at_least(cfg, 0, "MVIT.MLP_RATIO", "MVIT.HEAD_INIT_SCALE", "MVIT.POOL_NORM_EPS")
     yield from between(cfg, 0, 1, "MVIT.DROPOUT_RATE", "MVIT.DROPPATH_RATE")
     yield from one_of(cfg, "MVIT.MODE", ("conv", "conv_unshared", "avg", "max"))
     yield from one_of(cfg, "MVIT.NORM", ("layernorm",))

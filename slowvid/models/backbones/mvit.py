@@ -176,6 +176,7 @@ def mvit_parts(cfg: CfgNode) -> dict[str, Any]:
         widen_in_attention=keys.DIM_MUL_IN_ATT,
         mlp_ratio=keys.MLP_RATIO,
         dropout=keys.DROPOUT_RATE,
+        pool_norm_eps=keys.POOL_NORM_EPS,
     )
     decays = not keys.ZERO_DECAY_POS_CLS
     return {
