@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.engine.hooks.base import EvalProgress, Hook, Run
+from slowvid.engine.hooks.records import TensorBoard
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write
@@ -20,7 +21,7 @@ VAL_FOLDER = "val_visuals"
 
 
 class TrainPictures(Hook):
-    """One file a period, with a row for each sample. A clip shows its middle frame."""
+    """A file a period, also in TensorBoard. Each sample has a row, a clip its middle frame."""
 
     def __init__(self, cfg: CfgNode) -> None:
         self.period = Period(cfg.TRAIN.VISUAL_PERIOD, cfg.TRAIN.VISUAL_UNIT)
@@ -30,7 +31,10 @@ class TrainPictures(Hook):
         if self.period.ends_with(clock):
             clips = _clips(out, "TRAIN.VISUAL_PERIOD")
             rows = _side_by_side([clip[:, clip.shape[1] // 2] for clip in clips])
-            _save(torch.cat(list(rows), dim=1), f"{self.folder}/iter_{run.step:08d}.png")
+            picture = torch.cat(list(rows), dim=1)
+            _save(picture, f"{self.folder}/iter_{run.step:08d}.png")
+            for board in (hook for hook in run.hooks if isinstance(hook, TensorBoard)):
+                board.show(f"{TRAIN_FOLDER}/{', '.join(out.pictures)}", picture, run.step)
 
 
 class ValPictures(Hook):
