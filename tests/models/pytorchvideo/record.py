@@ -5,7 +5,6 @@ import importlib
 import json
 
 import torch
-from torch import nn
 
 from tests.models.pytorchvideo.cases import CASES, RECORDED, inputs_of, weights_of
 
@@ -14,10 +13,6 @@ def record(name):
     module, function = CASES[name].function.split(".")
     create = getattr(importlib.import_module(f"pytorchvideo.models.{module}"), function)
     model = create(**CASES[name].arguments).eval()
-    for layer in model.modules():
-        if isinstance(layer, nn.LayerNorm):
-            # As in its later sources and in PySlowFast. Release 0.1.5 has 1e-5 after pooling.
-            layer.eps = 1e-6
     shapes = {key: list(value.shape) for key, value in model.state_dict().items()}
     model.load_state_dict(weights_of(shapes))
     pathways, *boxes = inputs_of(name)

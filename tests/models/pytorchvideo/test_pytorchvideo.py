@@ -7,8 +7,9 @@ import re
 import pytest
 import torch
 
-from slowvid.checkpoint import load_strict, read_weights
+from slowvid.checkpoint import load_strict
 from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.weights import Weights, load_initial_weights
 from slowvid.config import config_for_set, dump_config, load_config
 from slowvid.config.fingerprint import values_of
@@ -38,8 +39,9 @@ def assert_gives(model, name, recorded):
 def test_output_is_pytorchvideos(name, recorded, tmp_path):
     path = str(tmp_path / "hub.pyth")
     torch.save({"model_state": weights_of(recorded[name]["shapes"])}, path)
-    model = build_model(config_of(name))
-    load_strict(model, read_weights(path), path)
+    weights = Weights.of(path, read_checkpoint(path))
+    model = build_model(weights.facts.for_scoring(config_of(name)))
+    load_strict(model, weights.tensors, path)
     assert_gives(model, name, recorded)
 
 
@@ -49,7 +51,9 @@ def test_mvit_in_pyslowfasts_wrapper_with_the_second_names_of_later_versions(sep
     for name in list(weights):
         second = re.sub(r"\.(pool|norm)_([qkv])\.", r"._attention_pool_\2.\1.", name)
         weights[second] = weights[name]
-    model = build_model(config_of("mvit", "MVIT.SEPARATE_QKV", separate))
+    assert "MVIT.POOL_NORM_EPS" not in Weights.of("a.pyth", weights).facts.values
+    keys = {"SEPARATE_QKV": separate, "POOL_NORM_EPS": 1e-5}
+    model = build_model(config_of("mvit", "MVIT", keys))
     load_strict(model, {f"model.{name}": value for name, value in weights.items()}, "a.pyth")
     assert_gives(model, "mvit", recorded)
 
