@@ -39,6 +39,16 @@ def test_the_metric_and_hook(tmp_path, out):
     assert newest(out)["resume"]["hooks"]["WorstLoss"] == {"worst": worst}
 
 
+def test_the_loss(tmp_path, out):
+    copy_examples(tmp_path, "poly.py")
+    config = tmp_path / "poly.yaml"
+    config.write_text(f"_BASE_: {TINY}\n" + example("extending.md", "poly.yaml"))
+    keys = (*QUIET, "SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False, "TRAIN.EVAL_PERIOD", 0)
+    run_here(config, out, *keys, "POLY.EPSILON", 1000)
+    assert 500 < records(out, "train_epoch")[0]["loss"] < 1100
+    assert Predictor(out).class_names  # Without the file.
+
+
 def test_the_task_and_data_set(tmp_path, out):
     copy_examples(tmp_path, "denoise.py", "denoise.yaml")
     run_here(tmp_path / "denoise.yaml", out)
