@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 
 # 4 steps an epoch.
 KEYS = ("TRAIN.DATASET", "kinetics", "TRAIN.BATCH_SIZE", 4, "SOLVER.MAX_EPOCH", 2)
-KEYS += ("DATA_LOADER.NUM_WORKERS", 0, "DATA.TEST_FRACTION", 0.2, "TENSORBOARD.ENABLE", True)
+KEYS += ("DATA_LOADER.NUM_WORKERS", 0, "DATA.TEST_FRACTION", 0.3, "TENSORBOARD.ENABLE", True)
+KEYS += ("TRAIN.CHECKPOINT_PERIOD", 1)
 
 
 def start(videos, out, *more):
@@ -27,7 +28,7 @@ def start(videos, out, *more):
 def local(tmp_path_factory):
     """Holds class folders in `videos`, and an undisturbed run on them in `run`."""
     folder = tmp_path_factory.mktemp("local")
-    for number in range(24):
+    for number in range(28):
         path = folder / f"videos/{'ab'[number % 2]}/{number}.mp4"
         write_video(path, moving_frames(20, seed=number))
     start(folder / "videos", folder / "run").succeed()
@@ -81,7 +82,7 @@ def test_a_run_in_the_store_is_the_local_run(local, videos, s3, bucket, tmp_path
         [list(row.values())[1:] for row in table(tmp_path / f"{name}.csv")]
         for name in ("here", "there")
     )
-    assert here == there and len(here) == 12
+    assert here == there and len(here) == 14
     stored = b"".join(s3.cat(s3.find(run)).values()) + ranks.output.encode()
     assert KEY.encode() not in stored and SECRET.encode() not in stored
 
@@ -89,7 +90,8 @@ def test_a_run_in_the_store_is_the_local_run(local, videos, s3, bucket, tmp_path
 def test_a_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, monkeypatch):
     output = stop_store_after(6, server, tmp_path, monkeypatch, videos, run := f"{bucket}/run")
     assert re.search(r"saved as \S+checkpoint_resume_00000006.pyth instead", output)
-    assert "after step 4" in start(videos, run).succeed().output
+    output = start(videos, run).succeed().output
+    assert "after step 4" in output, output
     copy = fetched(s3, run, tmp_path / "copy")
     assert_same_state(copy, local / "run")
     assert results(copy) == results(local / "run")

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 
 from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
-from slowvid.utils.files import absolute as absolute
 from slowvid.utils.files import is_folder, is_local, is_store, pathmgr
 
 
@@ -14,10 +13,6 @@ def is_file(path: str) -> bool:
         return pathmgr.isfile(path)
     except NotImplementedError:  # A web server's folders cannot be looked into.
         return False
-
-
-def first_file(folder: str, names: Sequence[str]) -> str:
-    return Lookup().first_file(folder, names)
 
 
 class Lookup:

@@ -64,7 +64,7 @@ def entries(folder: str) -> dict[str, bool]:
 
 
 def get(path: str) -> bytes:
-    return _request("cat_file", path)
+    return _request("cat_file", path, size=info(path)["size"])
 
 
 def get_range(path: str, start: int, stop: int) -> bytes:
@@ -151,5 +151,8 @@ def _request(method: str, path: str, *more: Any, size: int | None = None, **opti
 def _file_system(protocol: str, process: int) -> Any:
     import fsspec
 
+    if protocol.startswith("s3"):
+        # botocore's own three are over in a tenth of a second, so any hiccup would end a job.
+        os.environ.setdefault("AWS_MAX_ATTEMPTS", "10")
     # A cached listing would never show what another rank, or the last job, has written since.
     return fsspec.filesystem(protocol, use_listings_cache=False)
