@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 
 from slowvid.utils.errors import UserError, without_secrets
-from slowvid.utils.files import atomic_write, is_local
+from slowvid.utils.files import atomic_write, is_file, is_folder
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ def locate(source: str) -> str:
     if is_on_hub(source):
         return _download_from_hub(source)
     path = os.path.expanduser(source)
-    if not (is_local(path) and os.path.isdir(path)):
+    if not is_folder(path):
         return path
     for name in _HUB_FILES:
-        if os.path.isfile(inside := os.path.join(path, name)):
+        if is_file(inside := os.path.join(path, name)):
             return inside
     raise UserError(f"{source} is a folder. Name the weights file in it.")
 

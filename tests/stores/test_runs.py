@@ -12,8 +12,6 @@ from tests.engine.runs import TINY, assert_same_state, results, table
 from tests.stores.server import KEY, SECRET
 from tests.support import Ranks, wait_for
 
-pytestmark = pytest.mark.slow
-
 # 4 steps an epoch.
 KEYS = ("TRAIN.DATASET", "kinetics", "TRAIN.BATCH_SIZE", 4, "SOLVER.MAX_EPOCH", 2)
 KEYS += ("DATA_LOADER.NUM_WORKERS", 0, "DATA.TEST_FRACTION", 0.3, "TENSORBOARD.ENABLE", True)
@@ -61,6 +59,7 @@ def stop_store_after(step, server, tmp_path, monkeypatch, *job):
     return ranks.output
 
 
+@pytest.mark.slow
 def test_a_run_in_the_store_is_the_local_run(local, videos, s3, bucket, tmp_path, caplog):
     ranks = start(videos, run := f"{bucket}/run", "DATA_LOADER.NUM_WORKERS", 1).succeed()
     copy = fetched(s3, run, tmp_path / "copy")
@@ -87,6 +86,7 @@ def test_a_run_in_the_store_is_the_local_run(local, videos, s3, bucket, tmp_path
     assert KEY.encode() not in stored and SECRET.encode() not in stored
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, monkeypatch):
     output = stop_store_after(6, server, tmp_path, monkeypatch, videos, run := f"{bucket}/run")
     assert re.search(r"saved as \S+checkpoint_resume_00000006.pyth instead", output)
@@ -97,7 +97,18 @@ def test_a_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, m
     assert results(copy) == results(local / "run")
 
 
+@pytest.mark.long
 def test_a_run_saves_when_its_videos_go_away(local, videos, server, tmp_path, monkeypatch):
     stop_store_after(6, server, tmp_path, monkeypatch, videos, run := tmp_path / "run")
     assert "after step 6" in start(videos, run).succeed().output
     assert_same_state(run, local / "run")
+
+
+@pytest.mark.long
+def test_a_sharded_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, monkeypatch):
+    job = videos, f"{bucket}/run", "DIST_STRATEGY", "fsdp"
+    start(local / "videos", tmp_path / "here", *job[2:]).succeed()
+    stop_store_after(6, server, tmp_path, monkeypatch, *job)
+    output = start(*job).succeed().output
+    assert "after step 4" in output, output
+    assert_same_state(fetched(s3, job[1], tmp_path / "copy"), tmp_path / "here")

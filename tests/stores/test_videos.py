@@ -1,5 +1,7 @@
 """Videos in a store give the frames that they give on a disk, for a part of their bytes."""
 
+import signal
+
 import av
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from PIL import Image
 from slowvid.datasets import DecodeError, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE
+from slowvid.datasets.upkeep.isolation import Isolated
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.stores import client, ranges
 from slowvid.utils.stores.disk_cache import DiskCache
@@ -111,6 +114,21 @@ def test_a_failed_request_is_never_taken_for_damage(
         if left[0] > 0:
             break
     assert 3 < failing < 99
+
+
+@pytest.mark.slow
+def test_a_silent_store_is_not_taken_for_a_hung_decoder(server, bucket, monkeypatch):
+    monkeypatch.setattr(client, "_PATIENCE_SECONDS", 4)
+
+    def read(path, heartbeat):
+        yield read_frames(path, [0])
+
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        with Isolated(read, timeout=2) as isolated, pytest.raises(StoreError, match="no answer"):
+            list(isolated(f"{bucket}/a.mp4"))
+    finally:
+        server.process.send_signal(signal.SIGCONT)
 
 
 def test_bad_videos_are_still_bad(s3, bucket, tmp_path):

@@ -15,6 +15,7 @@ import torch
 from tqdm import tqdm
 
 from slowvid.utils.errors import DecodeError, without_secrets
+from slowvid.utils.stores import client
 
 T = TypeVar("T")
 
@@ -167,6 +168,7 @@ def _serve(
     def heartbeat(grace: float = 0) -> None:
         last_beat.value = time.monotonic() + grace
 
+    client.watchers.append(heartbeat)  # A silent store is no hung decoder.
     far_end.close()  # Or sending to a parent that was killed would wait for ever.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)

@@ -13,6 +13,7 @@ import posixpath
 import socket
 import sys
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from slowvid.utils.errors import StoreError
@@ -23,6 +24,8 @@ PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "oci", "oss")
 AUDIT_EVENT = "slowvid.store"
 # The libraries' retries are nested, and would wait many minutes for a store that has gone silent.
 _PATIENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 100, 1e5
+#: Each is told, before a request, how many seconds the store may take over it.
+watchers: list[Callable[[float], None]] = []
 # The marker of each folder that this process writes a run to, and what it put there.
 _claims: dict[str, bytes] = {}
 
@@ -126,12 +129,15 @@ def _request(method: str, path: str, *more: Any, size: int | None = None, **opti
             "environment or from the store's own files, never from a path."
         )
     sys.audit(AUDIT_EVENT, bucket)
+    seconds = _PATIENCE_SECONDS + (size or 0) / _SLOWEST_BYTES_PER_SECOND
+    for watcher in watchers:
+        watcher(seconds)
     try:
         # In a context of its own: whoever forbids connections has had a say, in the audit.
         apart = contextvars.Context()
         files = apart.run(_file_system, protocol, os.getpid())
         if size is not None and files.async_impl:
-            options["timeout"] = _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+            options["timeout"] = seconds
         return apart.run(getattr(files, method), normalized(path), *more, **options)
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
