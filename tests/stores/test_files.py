@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from slowvid.checkpoint.files import write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
@@ -23,6 +24,10 @@ from tests.support import make_config
 def catalog_of(folder, *overrides, split="train"):
     cfg = make_config("DATA.PATH_TO_DATA_DIR", folder, "MODEL.NUM_CLASSES", 0, *overrides)
     return load_catalog(cfg, split)
+
+
+def save(bucket, step):
+    write_checkpoint(f"{bucket}/run/checkpoints/checkpoint_resume_{step:08}.pyth", {"step": step})
 
 
 def names_in(catalog):
@@ -126,7 +131,7 @@ def test_logs_go_in_batches_and_before_each_checkpoint(s3, bucket):
     for line in (b"1", b"2", b"3"):
         log.append(line)
     assert s3.cat_file(path) == b"1"
-    CheckpointStore(f"{bucket}/run").save("resume", 1, {"step": 1})
+    save(bucket, 1)
     log.append(b"4")
     assert s3.cat_file(path) == b"123"
     log.close()
@@ -136,17 +141,17 @@ def test_logs_go_in_batches_and_before_each_checkpoint(s3, bucket):
 def test_a_job_writes_no_more_once_another_has_taken_its_folder(s3, bucket):
     store = CheckpointStore(f"{bucket}/run")
     client.take_over(marker := f"{bucket}/run/.lock")
-    store.save("resume", 1, {"step": 1})
+    save(bucket, 1)
     s3.pipe_file(marker, b"process 7 on elsewhere\n")
     with pytest.raises(StoreError, match="process 7 on elsewhere"):
-        store.save("resume", 2, {"step": 2})
+        save(bucket, 2)
     client.release(marker)
     assert store.newest()[1]["step"] == 1
 
 
 def test_a_store_that_is_down_has_no_missing_or_damaged_files(server, s3, bucket, monkeypatch):
     store = CheckpointStore(f"{bucket}/run")
-    store.save("resume", 1, {"step": 1})
+    save(bucket, 1)
     server.process.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="no answer in time"):
         patch.setattr(client, "_PATIENCE_SECONDS", 0.1)
@@ -161,7 +166,7 @@ def test_a_store_that_is_down_has_no_missing_or_damaged_files(server, s3, bucket
         with pytest.raises(StoreError, match="The store is down"):
             attempt()
     with pytest.raises(StoreError, match="was saved as") as caught:
-        store.save("resume", 2, {"step": 2})
+        save(bucket, 2)
     rescued = f"{os.environ['XDG_CACHE_HOME']}/slowvid/unsent/s3/{bucket[5:]}/run"
     assert CheckpointStore(rescued).newest()[0] in str(caught.value)
 

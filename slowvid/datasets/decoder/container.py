@@ -149,6 +149,7 @@ def _open_container(path: str, file: int | _Ranges, head: bytes, indexed: bool) 
     try:
         return av.open(
             "fd:" if is_descriptor else file,
+            mode="r",
             format=known,
             options=options | _NO_PROBING if known else options,
             container_options=confinement | _NO_INSPECTION if known and indexed else confinement,
