@@ -1,6 +1,7 @@
-"""Peak memory of `slowvid predict --window` over a five-minute video and over a one-hour one.
+"""Time and peak memory of `slowvid predict --window` over 6 minutes of video, and over 60.
 
-Both are one video's packets, repeated. Any further arguments go to `slowvid predict`.
+Each is one video's packets, repeated. A run on two seconds tells what starting costs. Any further
+arguments, such as --events, go to `slowvid predict`.
 """
 
 import argparse
@@ -9,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 import av
 
@@ -30,13 +30,14 @@ def repeat(source: str, target: str, seconds: int) -> None:
                 new.mux(packet)
 
 
-def peak_megabytes(words: list[str]) -> float:
+def cost(words: list[str]) -> tuple[float, float]:
+    """Return the CPU seconds of all its processes, and the peak MiB of the largest."""
     command = [sys.executable, "-m", "slowvid", "predict", *words]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("slowvid predict failed.")
-    return usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -46,15 +47,17 @@ def main() -> None:
     parser.add_argument("--container", default="mp4", help="default: mp4")
     args, rest = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
-        video, table = (os.path.join(folder, name) for name in (f"a.{args.container}", "a.csv"))
-        for minutes in (5, 60):
-            repeat(args.video, video, 60 * minutes)
-            start = time.monotonic()
-            peak = peak_megabytes([args.checkpoint, video, "--out", table, "--window", "2", *rest])
+        video, times = os.path.join(folder, f"a.{args.container}"), []
+        for seconds in (2, 360, 3600):
+            repeat(args.video, video, seconds)
+            table = os.path.join(folder, f"{seconds}.csv")
+            time, peak = cost([args.checkpoint, video, "--out", table, "--window", "2", *rest])
             with open(table) as file:
-                windows = sum(1 for _ in file) - 1
-            seconds = time.monotonic() - start
-            print(f"{minutes:2} minutes: {windows} windows in {seconds:.0f} s, peak {peak:.1f} MiB")
+                rows = sum(1 for _ in file) - 1
+            times.append(time)
+            print(f"{seconds:4} s of video: {rows} rows in {time:.1f} CPU s, peak {peak:.1f} MiB")
+    start, short, long = times
+    print(f"Starting aside, ten times the video takes {(long - start) / (short - start):.1f}x.")
 
 
 if __name__ == "__main__":

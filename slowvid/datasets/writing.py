@@ -1,9 +1,11 @@
 """Writing frames as a video that keeps its source's timing and sound, or as pictures."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from typing import Any
 
 import av
 from av.container import OutputContainer
@@ -20,13 +22,16 @@ from slowvid.datasets.decoder.frame_rate import Clock
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write
+from slowvid.utils.files import atomic_write, is_store
+from slowvid.utils.stores.ranges import StoredObject
 
 __all__ = ["CONTAINERS", "UncopyableSound", "write_pictures", "write_video"]
 
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 # A variable rate is kept to this fraction of the mean time between frames.
 _TICKS_PER_FRAME = 100
+# In seconds: how far apart a file's streams may lie.
+_SEEKING_MARGIN = 2
 _BT709 = 1  # FFmpeg's number for that matrix.
 
 
@@ -48,10 +53,12 @@ def write_video(
     crf: int = 23,
     source: str = "",
     keep_sound: bool = True,
+    span: tuple[float, float] | None = None,
 ) -> None:
     """Encode uint8 RGB frames, H x W x 3, as H.264. The file appears only once it is whole.
 
     The video file `source`, if any, gives the shape of a pixel and the sound, which is copied.
+    `span` is the part of it that the frames show, in seconds.
     """
     assert timing.fps
     rate = Fraction(timing.fps).limit_denominator(1001)
@@ -62,7 +69,8 @@ def write_video(
         kind = CONTAINERS[os.path.splitext(path)[1].lower()]
         output = stack.enter_context(av.open(file, "w", format=kind))
         stream = _add_video(output, rate, ticks, crf, pixel_shape)
-        sound = _add_sound(stack, output, source, start) if source and keep_sound else iter(())
+        has_sound = source and keep_sound
+        sound = _add_sound(stack, output, source, start, span) if has_sound else iter(())
         due = next(sound, None)
         reformatter, stamp = VideoReformatter(), -1
         for number, pixels in enumerate(frames):
@@ -113,13 +121,20 @@ def _add_video(
 
 
 def _add_sound(
-    stack: contextlib.ExitStack, output: OutputContainer, path: str, start: Fraction
+    stack: contextlib.ExitStack,
+    output: OutputContainer,
+    path: str,
+    start: Fraction,
+    span: tuple[float, float] | None,
 ) -> Iterator[av.Packet]:
     """Add a copy of each audio stream, and return their packets, timed from `start`."""
     # The decoder has accepted this file, but its own way of opening one learns nothing of sound.
-    descriptor = stack.enter_context(open(path, "rb")).fileno()  # noqa: SIM115
-    confinement = {"fd": str(descriptor), "protocol_whitelist": "fd"}
-    source = av.open("fd:", container_options=confinement, metadata_errors="ignore")
+    file: Any = StoredObject(path).open() if is_store(path) else "fd:"
+    confinement = {"protocol_whitelist": "none"}
+    if not is_store(path):
+        descriptor = stack.enter_context(open(path, "rb")).fileno()  # noqa: SIM115
+        confinement = {"fd": str(descriptor), "protocol_whitelist": "fd"}
+    source = av.open(file, container_options=confinement, metadata_errors="ignore")
     stack.enter_context(source)
     copies = {}
     for stream in source.streams.audio:
@@ -129,19 +144,28 @@ def _add_sound(
             raise UncopyableSound(
                 f"The sound of {path} cannot be copied into this kind of file."
             ) from None
+    first, last = span or (0.0, math.inf)
+    # The frames' times run on where the file's clock jumps, and so must the sound's.
+    may_jump = has_flag(source, Flags.ts_discont)
+    if copies and first > _SEEKING_MARGIN and not may_jump:
+        with contextlib.suppress(av.FFmpegError):  # Then it is read from its start.
+            source.seek(int((start + first - _SEEKING_MARGIN) * av.time_base))
     for video in source.streams.video:
         video.discard = Discard.all
 
     def packets() -> Iterator[av.Packet]:
-        # The frames' times run on where the file's clock jumps, and so must the sound's.
-        may_jump = has_flag(source, Flags.ts_discont)
         clocks: dict[int, Clock] = {}
         for packet in source.demux(source.streams.audio):
             if packet.size and packet.pts is not None:
                 tick = packet.time_base
                 stamp, length = float(packet.pts * tick), float((packet.duration or 1) * tick)
                 clock = clocks.setdefault(packet.stream.index, Clock(may_jump, stamp - start))
-                packet.pts = packet.dts = round(clock.time_of(stamp, length) / tick)
+                time = clock.time_of(stamp, length)
+                if time >= last + _SEEKING_MARGIN:
+                    return
+                if span and not first <= time < last:
+                    continue
+                packet.pts = packet.dts = round((time - first) / tick)
                 packet.stream = copies[packet.stream.index]
                 yield packet
 

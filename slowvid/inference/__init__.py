@@ -1,6 +1,8 @@
-"""Using a trained model: scores and features of new videos."""
+"""Using a trained model: scores, events and features of new videos."""
 
+from slowvid.inference.actions import KeyFrame
 from slowvid.inference.predictor import Predictor
 from slowvid.inference.viewer import Window
+from slowvid.utils.events import Event
 
-__all__ = ["Predictor", "Window"]
+__all__ = ["Event", "KeyFrame", "Predictor", "Window"]

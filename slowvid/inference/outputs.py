@@ -13,8 +13,8 @@ def require_replaceable(path: str, is_ours: Callable[[IO[bytes]], bool], command
     require_writable(os.path.dirname(path))
     if pathmgr.exists(path) and not (pathmgr.isfile(path) and _is_empty_or(is_ours, path)):
         raise UserError(
-            f"{path} exists, and is not a file as `slowvid {command}` wrote it. "
-            "Remove it, or give --out another name."
+            f"{path} exists, and may hold work of yours, which `slowvid {command}` does not "
+            "replace. Remove it, or give --out another name."
         )
 
 

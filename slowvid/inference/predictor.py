@@ -1,13 +1,21 @@
 """The Python face of `slowvid predict` and `slowvid extract`."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder, KeyFrame
+from slowvid.inference.events import EventFinder, EventRule, localised
+from slowvid.inference.live.pushed import FrameStream
+from slowvid.inference.localiser import Localiser
 from slowvid.inference.viewer import Path, Spacing, Viewer, Window
+from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.trained import load_trained
+from slowvid.utils.errors import UserError
+from slowvid.utils.events import Event
 
 
 class Predictor:
@@ -26,6 +34,7 @@ class Predictor:
     ) -> None:
         trained = load_trained(os.fspath(checkpoint), os.fspath(cfg), overrides)
         self._viewer = Viewer(trained, device)
+        self._action_finder = functools.lru_cache(1)(functools.partial(ActionFinder, self._viewer))
         #: By label.
         self.class_names = trained.class_names
         #: By label: the score from which a class is predicted. Empty for the usual rule.
@@ -55,3 +64,42 @@ class Predictor:
     ) -> Iterator[Window]:
         """Like `timeline`, with features."""
         return self._viewer.windows("features", video, Spacing(window, stride))
+
+    def events(
+        self, video: Path, window: float | None = None, stride: float | None = None, **rule: Any
+    ) -> list[Event]:
+        """Return them by their start. `rule` is as for `event_finder`."""
+        trained = self._viewer.trained
+        if not isinstance(trained.task, Localisation):
+            return sorted(self.event_finder(**rule).events(self.timeline(video, window, stride)))
+        if window or stride:
+            raise UserError("A localisation model keeps the window and stride of its training.")
+        with self._localiser as localiser:
+            return localised(localiser, trained, EventRule(**rule))(video)
+
+    @functools.cached_property
+    def _localiser(self) -> Localiser:
+        return Localiser(self._viewer.trained, str(self._viewer.device))
+
+    def event_finder(
+        self,
+        threshold: float | None = None,
+        labels: Sequence[str] = (),
+        shortest: float = 0.0,
+        gap: float = 0.0,
+    ) -> EventFinder:
+        """Return what merges windows as they come. The arguments are `predict`'s options."""
+        return EventFinder(self._viewer.trained, EventRule(threshold, labels, shortest, gap))
+
+    def stream(
+        self, fps: float, window: float | None = None, stride: float | None = None
+    ) -> FrameStream:
+        """Return what takes frames one by one, at about `fps`, and gives `timeline`'s windows."""
+        return FrameStream(self._viewer, fps, Spacing(window, stride))
+
+    def actions(
+        self, video: Path, stride: float = USUAL_STRIDE, detector: str = USUAL_DETECTOR
+    ) -> Iterator[KeyFrame]:
+        """With an action detection model: yield who does what, every `stride` seconds."""
+        finder = self._action_finder(detector)
+        return (finder.evaluate(video, views) for views in finder.read(video, stride))

@@ -1,5 +1,6 @@
 """Running a trained network over a video's views: all of it at once, or window by window."""
 
+import contextlib
 import functools
 import math
 import os
@@ -40,6 +41,18 @@ class Spacing(NamedTuple):
     stride: float | None = None
 
 
+@contextlib.contextmanager
+def as_decode_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # An odd file can surface as nearly any exception.
+        # The whole of FFmpeg's error has the URL that it opened.
+        cause = f"{type(error).__name__}: {getattr(error, 'strerror', None) or error}"
+        raise DecodeError(f"{path}: cannot be read ({cause}).") from error
+
+
 class Viewer:
     def __init__(self, trained: Trained, device: str | None) -> None:
         self.trained, self.cfg = trained, trained.cfg
@@ -48,8 +61,8 @@ class Viewer:
         self.device = place = choose_device(device)
         channels_last = place.type == "cuda" and self.cfg.CHANNELS_LAST
         dtype = own_number_format(self.cfg, "TEST", place)
-        self._precision = Precision(place, dtype, channels_last)
-        self._precision.place(trained.net)
+        self.precision = Precision(place, dtype, channels_last)
+        self.precision.place(trained.net)
 
     def windows(self, quantity: Quantity, path: Path, spacing: Spacing | None) -> Iterator[Window]:
         """Without a spacing, the whole video is the one window."""
@@ -59,18 +72,13 @@ class Viewer:
 
     def read(self, path: Path, spacing: Spacing | None) -> Iterator[WindowViews]:
         """The half of `windows` that needs neither the network nor its device."""
-        try:
+        with as_decode_error(path):
             video = self.open(path, self.trained.pipeline.decoding_short_side)
             if spacing is None:
                 yield self._whole(video)
             else:
                 rule = self.trained.views
-                yield from window_views(self._play(video), rule, *self._filled(spacing))
-        except UserError:
-            raise
-        except Exception as error:  # An odd file can surface as nearly any exception.
-            cause = f"{type(error).__name__}: {error}"
-            raise DecodeError(f"{path}: cannot be read ({cause}).") from error
+                yield from window_views(self._play(video), rule, *self.filled(spacing))
 
     def evaluate(self, quantity: Quantity, path: Path, window: WindowViews) -> Window:
         rows = self.of_views(quantity, torch.from_numpy(window.views))[window.order]
@@ -88,7 +96,7 @@ class Viewer:
     def of_views(self, quantity: Quantity, views: Tensor) -> Tensor:
         """Return a row for each of the RGB views, V x T x H x W x 3."""
         compute = functools.partial(self._of_clips, quantity)
-        with self._precision.autocast():
+        with self.precision.autocast():
             return over_views(compute, views[None].to(self.device), self.cfg)[0].float().cpu()
 
     def _of_clips(self, quantity: Quantity, clips: Tensor) -> Tensor:
@@ -109,7 +117,8 @@ class Viewer:
             self.heartbeat()
             yield tick
 
-    def _filled(self, spacing: Spacing) -> tuple[float, float]:
+    def filled(self, spacing: Spacing) -> tuple[float, float]:
+        """Return the window and the stride."""
         data, (window, stride) = self.cfg.DATA, spacing
         if window is None:
             window = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS or _USUAL_WINDOW

@@ -1,3 +1,6 @@
+import shutil
+
+import pytest
 import torch
 
 from slowvid.checkpoint.files import write_checkpoint
@@ -8,6 +11,7 @@ from tests.models.fill import fill
 from tests.models.support import small_config
 
 QUIET = ("TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False, "SOLVER.MAX_EPOCH", 1)
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg command")
 
 
 def slowvid(*words):

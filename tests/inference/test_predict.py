@@ -198,21 +198,13 @@ def test_mistakes_get_a_message(checkpoint, videos, words, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("config", "instead"),
-    [
-        ("tasks/tiny_detection.yaml", "slowvid run"),
-        ("projects/videomoco/tiny.yaml", "It gives features"),
-    ],
-)
-def test_tasks_without_scores_are_refused_by_name(tmp_path, videos, config, instead):
-    run_here(ROOT / "tests" / config, tmp_path / "run", *QUIET)
-    with pytest.raises(SystemExit, match=instead):
+def test_a_task_without_scores_is_refused_by_name(tmp_path, videos):
+    run_here(ROOT / "tests/projects/videomoco/tiny.yaml", tmp_path / "run", *QUIET)
+    with pytest.raises(SystemExit, match="It gives features"):
         slowvid("predict", tmp_path / "run", videos[0])
-    if "features" in instead:
-        cfg = load_config(tmp_path / "run/resolved_config.yaml")
-        video = build_dataset(cfg, "test").catalog.path(0)
-        assert Predictor(tmp_path / "run").features(video).std() > 0
+    cfg = load_config(tmp_path / "run/resolved_config.yaml")
+    video = build_dataset(cfg, "test").catalog.path(0)
+    assert Predictor(tmp_path / "run").features(video).std() > 0
 
 
 def test_labels_are_drawn_on_a_copy_of_every_frame(tmp_path, checkpoint):
@@ -312,7 +304,7 @@ def test_a_signed_urls_token_is_neither_printed_nor_written(
     slowvid("predict", checkpoint, good, "--draw", out, *allow)
     slowvid("predict", checkpoint, good, "--out", out / "a.csv", *allow)
     with pytest.raises(SystemExit, match=r"bad\.mp4") as refusal:
-        slowvid("predict", checkpoint, bad)
+        slowvid("predict", checkpoint, bad, videos[0])  # Refused before it is opened.
     said = f"{capsys.readouterr()} {refusal.value} {table(out / 'a.csv')} {os.listdir(out)}"
     assert said.count("videos.invalid") == 3 and "token=" not in said and "cret" not in said
     assert "token" not in result_name(good, ".npz")

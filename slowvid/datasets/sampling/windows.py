@@ -23,6 +23,9 @@ class WindowViews(NamedTuple):
     #: For each view of the rule, its place in `views`.
     order: list[int]
 
+    def later_by(self, seconds: float) -> "WindowViews":
+        return self._replace(start=self.start + seconds, end=self.end + seconds)
+
 
 class _Open:
     """A window whose frames are still coming."""

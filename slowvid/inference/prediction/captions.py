@@ -4,37 +4,38 @@ import bisect
 import functools
 import importlib.resources
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import av
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
 
-from slowvid.datasets.decoder import Timing, Video
+from slowvid.datasets.decoder import Video
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.datasets.writing import UncopyableSound, write_video
-from slowvid.utils.errors import UserError
+from slowvid.inference.prediction.copies import write_copy
+
+#: x1, y1, x2 and y2, as shares of the frame.
+Box = Sequence[float]
+# Okabe and Ito's, which the colour-blind can tell apart.
+_BOX_COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#D55E00", "#CC79A7")
 
 
 class Captions:
-    """Each frame shows the text of the window whose middle is nearest to it."""
+    """Each frame shows the texts and boxes of the moment that is nearest to it."""
 
     def __init__(self) -> None:
-        self.texts: list[str] = []
-        #: When each text but the first takes over, in seconds.
+        self.moments: list[tuple[list[str], Sequence[Box]]] = []
+        #: When each moment but the first takes over, in seconds.
         self.changes: list[float] = []
-        self._last_middle = 0.0
+        self._last_second = 0.0
 
-    def add(self, start: float, end: float, lines: list[str]) -> None:
-        middle = (start + end) / 2
-        if self.texts:
-            self.changes.append((self._last_middle + middle) / 2)
-        self.texts.append("\n".join(lines))
-        self._last_middle = middle
-
-    def at(self, seconds: float) -> str:
-        return self.texts[bisect.bisect(self.changes, seconds)]
+    def add(self, second: float, texts: list[list[str]], boxes: Sequence[Box] = ()) -> None:
+        """`texts` has the lines for each box, or for the frame's corner if there are no boxes."""
+        if self.moments:
+            self.changes.append((self._last_second + second) / 2)
+        self.moments.append((["\n".join(lines) for lines in texts], boxes))
+        self._last_second = second
 
     def write(self, video: Video, path: str, default_fps: float, heartbeat: Heartbeat) -> str:
         """Decode the video again: holding its frames until their windows end would take memory.
@@ -42,38 +43,39 @@ class Captions:
         Returns a warning, if the sound is lost.
         """
         timing = video.timing(heartbeat)
-        source = video.path if timing.fps else ""
-        timing = timing._replace(fps=timing.fps or default_fps)
-        frames = self._frames(video, timing, heartbeat)
-        try:
-            try:
-                write_video(path, frames, timing, source=source)
-                return ""
-            except UncopyableSound as error:
-                write_video(path, frames, timing, source=source, keep_sound=False)
-                return f"{error} {path} is silent."
-        except (OSError, av.FFmpegError) as error:
-            raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+        frames = self._frames(video, timing.seconds(default_fps), heartbeat)
+        return write_copy(path, frames, video, timing, default_fps)
 
-    def _frames(self, video: Video, timing: Timing, heartbeat: Heartbeat) -> Iterator[torch.Tensor]:
-        assert timing.fps
-        onsets = itertools.count() if timing.onsets is None else timing.onsets
-        for frame, onset in zip(video, onsets, strict=False):
+    def _frames(self, video: Video, times: np.ndarray, heartbeat: Heartbeat) -> Iterator[Tensor]:
+        for frame, second in zip(video, times, strict=False):
             heartbeat()
             picture = Image.fromarray(frame.numpy())
-            plate = _plate(self.at(onset / timing.fps), max(min(picture.size) // 20, 9))
-            picture.paste(plate, (0, 0), plate)
+            _draw(picture, *self.moments[bisect.bisect(self.changes, second)])
             yield torch.from_numpy(np.array(picture))
 
 
-@functools.lru_cache(maxsize=1)
-def _plate(text: str, size: int) -> Image.Image:
-    """Return white text on a dark, half-clear ground."""
+def _draw(picture: Image.Image, texts: list[str], boxes: Sequence[Box]) -> None:
+    size = max(min(picture.size) // (32 if boxes else 20), 9)
+    corners = (np.reshape(boxes, (-1, 4)) * (picture.size * 2)).round().astype(int).tolist()
+    colours = list(itertools.islice(itertools.cycle(_BOX_COLOURS), len(boxes)))
+    for box, colour in zip(corners, colours, strict=True):
+        ImageDraw.Draw(picture).rectangle(box, outline=colour, width=max(size // 6, 1))
+    for text, box, colour in zip(texts, corners or [[0, 0]], colours or ["white"], strict=False):
+        plate = _plate(text, size, colour)
+        # A person at the edge must not push the text out of the picture.
+        room = picture.width - plate.width, picture.height - plate.height
+        left, top = (max(min(it), 0) for it in zip(box, room, strict=False))
+        picture.paste(plate, (left, top), plate)
+
+
+@functools.lru_cache(maxsize=64)
+def _plate(text: str, size: int, colour: str) -> Image.Image:
+    """Return text on a dark, half-clear ground."""
     # Pillow's own font has Latin letters only.
     file = importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
     font, margin = ImageFont.truetype(str(file), size), size // 3
     text = text.encode(errors="replace").decode()
     *_, right, bottom = ImageDraw.Draw(Image.new("L", (1, 1))).textbbox((0, 0), text, font)
     plate = Image.new("RGBA", (int(right) + 2 * margin, int(bottom) + 2 * margin), (0, 0, 0, 170))
-    ImageDraw.Draw(plate).text((margin, margin), text, "white", font)
+    ImageDraw.Draw(plate).text((margin, margin), text, colour, font)
     return plate

@@ -37,7 +37,7 @@ class ScoreTable:
         """Of equal scores the lower class wins, as in the test."""
         if self.regression:
             return list(range(len(scores)))
-        deciding = torch.from_numpy(_deciding(scores.numpy(), self.thresholds))
+        deciding = torch.from_numpy(deciding_scores(scores.numpy(), self.thresholds))
         return deciding.argsort(descending=True, stable=True)[: self.top].tolist()
 
     def summary(self, scores: Tensor) -> list[str]:
@@ -58,18 +58,25 @@ class ScoreTable:
         write_csv(path, header, (self._row(*result) for result in results))
 
     def write_json(self, path: str, results: Results) -> None:
-        with atomic_write(path, "w") as file:
-            file.write("[")
-            for number, result in enumerate(results):
-                file.write((",\n" if number else "\n") + json.dumps(self._object(*result)))
-            file.write("\n]\n")
+        write_json_list(path, (self.as_object(*result) for result in results))
+
+    def as_object(self, video: str, window: Window) -> dict[str, Any]:
+        return {"video": video, **self._times(window), **self.described(window.values)}
+
+    def described(self, scores: Tensor) -> dict[str, Any]:
+        # By way of text, which gives a float32 its few digits.
+        short = [float(str(score)) for score in scores.numpy()]
+        top = [
+            {"label": c, "name": self.class_names[c], "score": short[c]} for c in self.best(scores)
+        ]
+        return {"top": top, "scores": short}
 
     def _times(self, window: Window) -> dict[str, float]:
         return {"start": round(window.start, 3), "end": round(window.end, 3)} if self.timed else {}
 
     def _row(self, video: str, window: Window) -> list[Any]:
         scores = window.values.numpy()
-        deciding = _deciding(scores, self.thresholds)
+        deciding = deciding_scores(scores, self.thresholds)
         name = [] if self.multi_label else [self.class_names[deciding.argmax()]]
         chosen = [] if self.regression else [_chosen(deciding, self.multi_label), *name]
         return [
@@ -80,14 +87,13 @@ class ScoreTable:
             *self.thresholds,
         ]
 
-    def _object(self, video: str, window: Window) -> dict[str, Any]:
-        # By way of text, which gives a float32 its few digits.
-        scores = [float(str(score)) for score in window.values.numpy()]
-        top = [
-            {"label": c, "name": self.class_names[c], "score": scores[c]}
-            for c in self.best(window.values)
-        ]
-        return {"video": video, **self._times(window), "top": top, "scores": scores}
+
+def write_json_list(path: str, objects: Iterable[dict[str, Any]]) -> None:
+    with atomic_write(path, "w") as file:
+        file.write("[")
+        for number, it in enumerate(objects):
+            file.write((",\n" if number else "\n") + json.dumps(it))
+        file.write("\n]\n")
 
 
 def is_our_csv(file: IO[bytes]) -> bool:
@@ -106,7 +112,7 @@ def is_our_csv(file: IO[bytes]) -> bool:
         if not chosen:
             return True
         prediction, name = row[header.index(chosen[0])], row[first_score - 1]
-        is_ours = prediction == _chosen(_deciding(scores, tuple(thresholds)), multi_label)
+        is_ours = prediction == _chosen(deciding_scores(scores, tuple(thresholds)), multi_label)
         return is_ours and names.setdefault(prediction, name) == name
 
     return chosen in ([], _CHOSEN[multi_label]) and all(
@@ -132,7 +138,7 @@ def _header(timed: bool, chosen: list[str], count: int, has_thresholds: bool) ->
     return ["video", *(["start", "end"] if timed else []), *chosen, *numbers]
 
 
-def _deciding(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
+def deciding_scores(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
     return scores - np.array(thresholds, np.float32) + np.float32(USUAL) if thresholds else scores
 
 

@@ -1,51 +1,59 @@
 """`slowvid predict`: going through many videos, so that no bad one costs the others' results."""
 
+import contextlib
 import glob
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from tqdm import tqdm
 
-from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
-from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
-from slowvid.datasets.writing import CONTAINERS
+from slowvid.inference.actions import ActionFinder, KeyFrame
 from slowvid.inference.prediction.captions import Captions
+from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
+from slowvid.tasks.trained import Trained
 from slowvid.utils.errors import DecodeError, UserError, without_secrets
-from slowvid.utils.files import PARTIAL_SUFFIX, require_writable
+from slowvid.utils.events import Event
+from slowvid.utils.files import PARTIAL_SUFFIX
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+#: Takes a video, and yields its results.
+Method = Callable[[str], Iterable[T]]
+
 
 class Prediction:
-    """The network runs here. Whatever decodes runs in a process that may crash or hang."""
+    """The networks run here. Whatever decodes runs in a process that may crash or hang.
+
+    `windows`, `events` and `actions` make the method that `results` applies to each video.
+    """
 
     def __init__(
-        self,
-        viewer: Viewer,
-        spacing: Spacing | None,
-        table: ScoreTable,
-        drawings: Mapping[str, str],
-        timeout: float,
+        self, trained: Trained, drawings: Mapping[str, str], clips: Clips | None, timeout: float
     ) -> None:
-        self.viewer, self.spacing, self.table, self.drawings = viewer, spacing, table, drawings
-        self.timeout = timeout
+        self.cfg, self.drawings, self.clips, self.timeout = trained.cfg, drawings, clips, timeout
         self.done = 0
+        #: What is to be closed after the last video.
+        self.readers = contextlib.ExitStack()
         self._failures: list[str] = []
         self._ending: BaseException | None = None
 
-    def results(self, videos: Sequence[str], show_progress: bool) -> Iterator[tuple[str, Window]]:
+    def results(
+        self, method: Method[T], videos: Sequence[str], show_progress: bool
+    ) -> Iterator[tuple[str, T]]:
         """What ends this early is kept back, so that a file of the results so far can be closed."""
         progress = tqdm(videos, unit="video", leave=False, disable=not show_progress or None)
         try:
-            with Isolated(self._read, self.timeout) as read:
+            with self.readers:
                 for video in progress:
                     try:
-                        yield from self._results_of(video, read(video))
+                        yield from ((without_secrets(video), it) for it in method(video))
                         self.done += 1
                     except DecodeError as error:
                         self._failures.append(str(error))
@@ -62,64 +70,91 @@ class Prediction:
         if problems := problems + ([str(self._ending)] if self._ending else []):
             raise UserError("\n".join(problems))
 
-    def _read(self, video: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
-        self.viewer.heartbeat = heartbeat
-        return self.viewer.read(video, self.spacing)
+    def windows(self, viewer: Viewer, spacing: Spacing | None, table: ScoreTable) -> Method[Window]:
+        read = self._isolated(viewer, lambda video: viewer.read(video, spacing))
 
-    def _results_of(self, video: str, read: Iterator[WindowViews]) -> Iterator[tuple[str, Window]]:
-        captions = Captions() if video in self.drawings else None
-        for views in read:
-            window = self.viewer.evaluate("scores", video, views)
-            yield without_secrets(video), window
-            if captions:
-                captions.add(window.start, window.end, self.table.summary(window.values))
-        if captions:
-            self._draw(video, captions)
+        def windows_of(video: str) -> Iterator[Window]:
+            captions = Captions()
+            for views in read(video):
+                yield (window := viewer.evaluate("scores", video, views))
+                if video in self.drawings:
+                    captions.add((window.start + window.end) / 2, [table.summary(window.values)])
+            self._draw(video, captions, self.cfg.DATA.TARGET_FPS)
 
-    def _draw(self, video: str, captions: Captions) -> None:
-        path, fps = self.drawings[video], self.viewer.cfg.DATA.TARGET_FPS
+        return windows_of
 
-        def write(video: str, heartbeat: Heartbeat) -> Iterator[str]:
-            yield captions.write(self.viewer.open(video), path, fps, heartbeat)
+    def events(self, find: Method[Event]) -> Method[Event | None]:
+        """Put the events in order, and cut them. A video that has none gives None."""
+
+        def events_of(video: str) -> Iterator[Event | None]:
+            events: list[Event] = []
+            try:
+                for event in find(video):
+                    events.append(event)
+            except (DecodeError, KeyboardInterrupt):
+                yield from sorted(events)
+                raise
+            yield from sorted(events)
+            if not events:
+                yield None
+            self._cut(video, events)
+
+        return events_of
+
+    def actions(self, finder: ActionFinder, stride: float, table: ScoreTable) -> Method[KeyFrame]:
+        read = self._isolated(finder.viewer, lambda video: finder.read(video, stride))
+
+        def key_frames_of(video: str) -> Iterator[KeyFrame]:
+            captions = Captions()
+            for views in read(video):
+                yield (found := finder.evaluate(video, views))
+                if video in self.drawings:
+                    texts = [table.summary(scores) for scores in found.scores]
+                    captions.add(found.second, texts, found.boxes.tolist())
+            self._draw(video, captions, self.cfg.AVA.FPS)
+
+        return key_frames_of
+
+    def _isolated(self, viewer: Viewer, read: Method[T]) -> Method[T]:
+        def beating(video: str, heartbeat: Heartbeat) -> Iterator[T]:
+            viewer.heartbeat = heartbeat
+            yield from read(video)
+
+        return self.readers.enter_context(Isolated(beating, self.timeout))
+
+    def _draw(self, name: str, captions: Captions, fps: float) -> None:
+        def write(video: Video, heartbeat: Heartbeat) -> Iterator[str]:
+            yield captions.write(video, self.drawings[name], fps, heartbeat)
+
+        if name in self.drawings:
+            self._write(name, write, "drawn", glob.escape(self.drawings[name]))
+
+    def _cut(self, name: str, events: Sequence[Event]) -> None:
+        if events and (clips := self.clips):
+            fps = self.cfg.DATA.TARGET_FPS
+            self._write(
+                name,
+                lambda video, heartbeat: clips.write(name, video, events, fps, heartbeat),
+                "cut",
+                f"{glob.escape(clips.folder)}/**/*",
+            )
+
+    def _write(
+        self, name: str, write: Callable[[Video, Heartbeat], Iterator[str]], done: str, pattern: str
+    ) -> None:
+        """`write` yields warnings, and makes files that match the `pattern`."""
+
+        def opened(name: str, heartbeat: Heartbeat) -> Iterator[str]:
+            video = open_video(os.path.expanduser(name), allow_urls=self.cfg.DATA.ALLOW_URLS)
+            return write(video, heartbeat)
 
         try:
-            with Isolated(write, self.timeout) as draw:
-                for warning in filter(None, draw(video)):
+            with Isolated(opened, self.timeout) as writer:
+                for warning in filter(None, writer(name)):
                     logger.warning(without_secrets(warning))
         except Exception as error:
-            self._failures.append(f"{video} was not drawn: {error}")
+            self._failures.append(f"{name} was not {done}: {error}")
         finally:
             # A process that is killed leaves its unfinished file.
-            for partial in glob.glob(f"{glob.escape(path)}.*{PARTIAL_SUFFIX}"):
+            for partial in glob.glob(f"{pattern}.*{PARTIAL_SUFFIX}", recursive=True):
                 os.remove(partial)
-
-
-def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
-    """Return where each labelled copy goes. In a folder they keep their places among themselves."""
-    suffix = "" if os.path.isdir(target) else os.path.splitext(target)[1].lower()
-    if suffix in CONTAINERS and len(videos) == 1:
-        paths = [target]
-    elif suffix in VIDEO_EXTENSIONS or os.path.isfile(target):
-        raise UserError(
-            f"--draw {target}: name a folder or, for one video, a {', '.join(CONTAINERS)} file."
-        )
-    else:
-        places = [os.path.abspath(without_secrets(video)) for video in videos]
-        root = os.path.commonpath([os.path.dirname(place) for place in places])
-        names = [os.path.relpath(place, root) for place in places]
-        stems = Counter(os.path.splitext(name)[0] for name in names)
-        # a.avi and a.mkv must not both become a.mp4.
-        names = [s if stems[s := os.path.splitext(name)[0]] == 1 else name for name in names]
-        paths = [os.path.join(target, f"{name}.mp4") for name in names]
-    for video, path in zip(videos, paths, strict=True):
-        folder = os.path.dirname(os.path.realpath(path))
-        beside = suffix not in CONTAINERS and folder == os.path.dirname(os.path.realpath(video))
-        if beside or folder == os.path.realpath(video):
-            raise UserError(f"--draw: {path} would lie among the inputs. Name another folder.")
-    if taken := next((path for path in paths if os.path.exists(path)), None):
-        raise UserError(f"--draw: {taken} exists. Remove it, or name another place.")
-    if len(set(paths)) < len(paths):
-        [(shared, _)] = Counter(paths).most_common(1)
-        raise UserError(f"--draw: several videos would become {shared}. Draw them apart.")
-    require_writable(os.path.dirname(target) if suffix in CONTAINERS else target)
-    return dict(zip(videos, paths, strict=True))
