@@ -25,7 +25,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "PATH_PREFIX": "",
         # One space stands for any usual separator: spaces, a tab, a comma, a semicolon or a bar.
         "PATH_LABEL_SEPARATOR": " ",
-        # Let a list name videos by URL. Otherwise every entry is a file.
+        # Let a list name videos by URL, or in another bucket than the one where its paths start.
         "ALLOW_URLS": False,
         # Leave out listed videos that do not exist, with a warning, instead of stopping.
         "SKIP_MISSING": False,
