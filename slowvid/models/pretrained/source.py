@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from slowvid.checkpoint.finding import checkpoint_path
 from slowvid.checkpoint.sources import hub_name, is_on_hub
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import read_json
+from slowvid.utils.files import is_store, read_json
 
 #: The `Source.model_type` of slowvid's own runs and checkpoints.
 OWN = "slowvid"
@@ -66,6 +66,8 @@ def is_published(name: str) -> bool:
 
 def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> Source:
     """With a `revision`, no other version is taken."""
+    if is_store(name):
+        raise UserError(f"MODEL.BACKBONE: {name} is in an object store. Name a local copy of it.")
     if not os.path.exists(name):
         return _on_hub(name, revision)
     path = name if is_published(name) else checkpoint_path(name)
