@@ -1,28 +1,35 @@
-"""Kill a run with SIGKILL at random moments, restart it each time, and compare the final weights.
+"""Kill a run with SIGKILL again and again, restart it each time, and compare the final weights.
 
     python benchmarks/kill_and_resume.py [--kills 100] [--cfg FILE] [KEY VALUE ...]
 
-The launcher, its ranks and their loader workers are killed together. The run saves at every step.
-Every third kill comes inside the writing of a checkpoint. Of the others, one in ten comes during
-start-up, and the rest at any moment of training. For FSDP, add DIST_STRATEGY fsdp.
+The ranks and their loader workers are killed together, and the run saves at every step. Every third
+kill comes inside the writing of a checkpoint. Of the others, one in ten comes during start-up, and
+the rest at any moment of training. For FSDP, add DIST_STRATEGY fsdp.
+
+The undisturbed run and the last start are `slowvid run`. The ranks that are killed fork from a
+process that has done the imports, which would otherwise take most of the time.
 """
 
 import argparse
 import contextlib
 import json
+import multiprocessing
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
 import torch
 
 from slowvid.checkpoint.store import CheckpointStore
+from slowvid.cli import main as slowvid
+from slowvid.config import load_config
+from slowvid.config.defaults.run import procs_per_machine
 
 SMALL_DEMO = [
     *("MOVING_DIGITS.NUM_TRAIN", "37", "MOVING_DIGITS.NUM_VAL", "5", "MOVING_DIGITS.NUM_TEST", "7"),
@@ -32,22 +39,52 @@ SMALL_DEMO = [
 ]
 
 
-def start(config, overrides, folder, *more):
-    words = ["--cfg", config, *overrides, "OUTPUT_DIR", str(folder), "LOG_PERIOD", "1", *more]
-    command = [sys.executable, "-m", "slowvid", "run", *words]
-    return psutil.Popen(command, stdout=subprocess.PIPE, text=True)
-
-
-def finish(job):
-    output = job.communicate()[0]
+def run_to_the_end(words):
+    job = subprocess.run([sys.executable, "-m", "slowvid", *words], capture_output=True, text=True)
     if job.returncode:
-        sys.exit(f"The run failed:\n{output}")
+        sys.exit(f"The run failed:\n{job.stdout}{job.stderr}")
 
 
-def signal_all(processes, number):
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+def be_a_rank(words, environment, log):
+    os.setsid()
+    os.environ.update({name: str(value) for name, value in environment.items()})
+    multiprocessing.set_start_method("fork", force=True)
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    slowvid(words)
+
+
+class Job:
+    def __init__(self, words, count, log):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
+        place |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+        log.write_text("")
+        self.log = log
+        self.ranks = [
+            multiprocessing.Process(target=be_a_rank, args=(words, place | {"RANK": rank}, log))
+            for rank in range(count)
+        ]
+        for rank in self.ranks:
+            rank.start()
+
+    def send(self, number):
+        for rank in self.ranks:
+            for send in (os.kill, os.killpg):  # It may have no group of its own yet.
+                with contextlib.suppress(ProcessLookupError):
+                    send(rank.pid, number)
+
+    def wait_for(self, condition, pause):
+        while not condition():
+            if not all(rank.is_alive() for rank in self.ranks):
+                self.send(signal.SIGKILL)
+                sys.exit(f"The run ended before it was killed:\n{self.log.read_text()}")
+            time.sleep(pause)
+
+    def steps(self):
+        lines = self.log.read_text().split("\n")[:-1]
+        return [json.loads(it.partition("json_stats:")[2]) for it in lines if "train_iter" in it]
 
 
 def is_mid_write(folder):
@@ -59,17 +96,34 @@ def is_mid_write(folder):
 
 def freeze_mid_write(job, folder, rng):
     """A write takes milliseconds, so stop the processes and look again."""
-    processes = job.children(recursive=True)
-    while job.poll() is None:
+    while True:
+        job.wait_for(lambda: is_mid_write(folder), pause=0.0005)
+        time.sleep(rng.choice([0, rng.expovariate(10)]))
+        job.send(signal.SIGSTOP)
+        time.sleep(0.05)
         if is_mid_write(folder):
-            time.sleep(rng.choice([0, rng.expovariate(30)]))
-            signal_all(processes, signal.SIGSTOP)
-            time.sleep(0.05)
-            if is_mid_write(folder):
-                return
-            signal_all(processes, signal.SIGCONT)
-        time.sleep(0.001)
-    sys.exit("The run ended before it was killed.")
+            return
+        job.send(signal.SIGCONT)
+
+
+def kill_once(job, folder, is_aimed, most_steps, rng):
+    """Return when the kill came."""
+    if not is_aimed and rng.random() < 0.1:
+        when = "during start-up"
+        time.sleep(rng.uniform(0, 2))
+    else:
+        count = 1 if is_aimed else rng.randint(1, most_steps)
+        job.wait_for(lambda: len(job.steps()) >= count, pause=0.02)
+        if is_aimed:
+            freeze_mid_write(job, folder, rng)
+        else:
+            time.sleep(rng.uniform(0, 3 * job.steps()[-1]["dt"]))
+        when = f"after step {job.steps()[-1]['step']}"
+        when += ", inside a write" * is_mid_write(folder)
+    job.send(signal.SIGKILL)
+    for rank in job.ranks:
+        rank.join()
+    return when
 
 
 def training_log(folder):
@@ -85,44 +139,34 @@ def main():
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE")
     args = parser.parse_intermixed_args()
     config = args.cfg or "configs/demo/binary.yaml"
-    length = ["SOLVER.MAX_EPOCH", str(args.kills + 5)]
+    length = ["SOLVER.MAX_EPOCH", str(args.kills // 2 + 5)]
     overrides = args.overrides if args.cfg else [*SMALL_DEMO, *length, *args.overrides]
-    rng = random.Random(args.seed)
+    cfg, rng = load_config(config, overrides), random.Random(args.seed)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    multiprocessing.set_start_method("forkserver")
+    multiprocessing.set_forkserver_preload(["slowvid.engine", "sklearn.metrics"])
     with tempfile.TemporaryDirectory() as scratch:
         calm, troubled = Path(scratch, "calm"), Path(scratch, "troubled")
-        finish(start(config, overrides, calm))
-        expected = CheckpointStore(str(calm)).newest()[1]
-        steps_between_kills = max(expected["step"] // (args.kills + 1) - 1, 1)
-        inside_a_save = 0
+        words = ["run", "--cfg", config, *overrides, "LOG_PERIOD", "1", "OUTPUT_DIR"]
+        run_to_the_end([*words, str(calm)])
+        expected = CheckpointStore(str(calm), cfg.TASK).newest()[1]
+        most_steps, inside_a_write = max(expected["step"] // (args.kills + 1) - 1, 1), 0
+        saving = [*words, str(troubled), "TRAIN.CHECKPOINT_MINUTES", "1e-9"]
         for number in range(1, args.kills + 1):
-            job = start(config, overrides, troubled, "TRAIN.CHECKPOINT_MINUTES", "1e-9")
-            steps = (
-                json.loads(x.partition("json_stats:")[2]) for x in job.stdout if "train_iter" in x
-            )
-            is_aimed = number % 3 == 1
-            if not is_aimed and rng.random() < 0.1:
-                where = "start-up"
-                time.sleep(rng.uniform(0, 8))
-            else:
-                for _ in range(1 if is_aimed else rng.randint(1, steps_between_kills)):
-                    record = next(steps, None) or sys.exit("The run ended before it was killed.")
-                where = f"step {record['step']}"
-                if is_aimed:
-                    freeze_mid_write(job, troubled / "checkpoints", rng)
-                else:
-                    time.sleep(rng.uniform(0, 1.5 * record["dt"]))
-            signal_all([job, *job.children(recursive=True)], signal.SIGKILL)
-            job.communicate()
-            inside_a_save += where != "start-up" and is_mid_write(troubled / "checkpoints")
-            print(f"Kill {number}: after {where}", flush=True)
-        finish(start(config, overrides, troubled))
-        found = CheckpointStore(str(troubled)).newest()[1]
+            job = Job(saving, procs_per_machine(cfg), Path(scratch, "log"))
+            when = kill_once(job, troubled / "checkpoints", number % 3 == 1, most_steps, rng)
+            inside_a_write += when.endswith("inside a write")
+            print(f"Kill {number}: {when}", flush=True)
+        run_to_the_end([*words, str(troubled)])
+        found = CheckpointStore(str(troubled), cfg.TASK).newest()[1]
         torch.testing.assert_close(found["model_state"], expected["model_state"], rtol=0, atol=0)
         if training_log(troubled) != training_log(calm):
             sys.exit("The weights are equal, but the logged losses differ.")
+        if damaged := list(troubled.glob("checkpoints/*.damaged")):
+            sys.exit(f"A kill damaged {damaged[0].name}.")
     print(
-        f"After {args.kills} kills, {inside_a_save} of which left a half-written checkpoint, the "
-        "weights and logged losses equal the undisturbed run's bit for bit."
+        f"After {args.kills} kills, {inside_a_write} of them inside the writing of a checkpoint, "
+        "the weights and logged losses equal the undisturbed run's bit for bit."
     )
 
 
