@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from slowvid.checkpoint.store import Kind
 from slowvid.engine.best import BestScores
@@ -20,11 +20,14 @@ from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.stepper import Stepper
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
+from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.signals import Stopped
 from slowvid.utils.types import Output
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class _Ended(Exception):
@@ -79,6 +82,8 @@ class Trainer:
                     self._finish_step(self.feed.plan.clock(steps_taken - 1), end)
                 before_steps()
                 for batches in self.feed.epochs(steps_taken):
+                    if self.stepper.parallel.is_sharded:
+                        batches = self._on_all_ranks(batches)
                     train_epoch(self.run, batches, self.stepper, self.log, self)
         except _Ended as reason:
             logger.info(f"Training ends after step {self.run.step}: {reason}.")
@@ -168,6 +173,24 @@ class Trainer:
     def _advance_to(self, clock: Clock) -> None:
         self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
         self.run.samples_seen = self.feed.plan.samples_in(clock.step + 1)
+
+    def _on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]:
+        """A sharded save takes every rank, so all must hear before a step that one cannot read."""
+        while True:
+            try:
+                batch, error = next(batches, None), None
+            except UserError as own:
+                batch, error = None, own
+            if error := next(filter(None, du.all_gather_unaligned(error)), None):
+                if self.run.step > self.resume_points.saved_step:
+                    self._agreement.settle()
+                    clock = self.feed.plan.clock(self.run.step - 1)
+                    path = self.resume_points.save("resume", clock, StepEnd())
+                    logger.info(f"Saved the last whole step to {path}.")
+                raise error
+            if batch is None:
+                return
+            yield batch
 
     def _save_after_error(self) -> None:
         is_unsaved = self.run.step > self.resume_points.saved_step

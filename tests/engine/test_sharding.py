@@ -18,7 +18,15 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import own_part
-from tests.engine.runs import TINY, TOY, assert_same_state, checkpoint_names, results
+from tests.engine.runs import (
+    TINY,
+    TOY,
+    assert_same_state,
+    checkpoint_names,
+    momenta,
+    newest,
+    results,
+)
 from tests.support import ROOT, Ranks, make_config, on_ranks, run_here, two_gpu_shards
 from tests.test_contract import assert_close_records
 
@@ -77,6 +85,14 @@ def test_it_resumes_exactly_and_on_other_ranks_to_rounding(tmp_path, out, inject
 
     run_here(TOY, one, *PLAIN)
     assert_same_run(one, whole)
+
+
+@pytest.mark.slow
+def test_all_ranks_save_when_one_cannot_read(out, inject):
+    inject("read train_22.mp4 1 refuse")
+    job = Ranks(TOY, out, *FSDP, "TRAIN.SHUFFLE", False, count=2)
+    assert job.wait() == [1, 1] and "The store is down" in job.output
+    assert newest(out)["step"] == 3 and momenta(out)["model"]
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from slowvid.meters import BinaryAuc, TopK
 from slowvid.meters.classification import Predictions
 from slowvid.tasks import TASK_REGISTRY, Output, Task
 from slowvid.utils import distributed as du
+from slowvid.utils.errors import StoreError
 
 CONFIG_DEFAULTS = {
     "TOY": {
@@ -43,6 +44,8 @@ def fault(place, when):
     path.unlink()
     if action == "raise":
         raise ZeroDivisionError("a bug in the task")
+    if action == "refuse":
+        raise StoreError("The store is down.")
     if action == "hang":
         time.sleep(3600)
     if action.startswith("SIG"):

@@ -98,10 +98,15 @@ def test_a_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, m
 
 
 @pytest.mark.long
-def test_a_run_saves_when_its_videos_go_away(local, videos, server, tmp_path, monkeypatch):
-    stop_store_after(6, server, tmp_path, monkeypatch, videos, run := tmp_path / "run")
-    assert "after step 6" in start(videos, run).succeed().output
-    assert_same_state(run, local / "run")
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_a_run_saves_when_its_videos_go_away(
+    local, videos, server, tmp_path, monkeypatch, strategy
+):
+    job = videos, tmp_path / "run", "DIST_STRATEGY", strategy
+    start(local / "videos", tmp_path / "here", *job[2:]).succeed()
+    stop_store_after(6, server, tmp_path, monkeypatch, *job)
+    assert "after step 6" in start(*job).succeed().output
+    assert_same_state(job[1], tmp_path / "here")
 
 
 @pytest.mark.long
