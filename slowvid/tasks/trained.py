@@ -170,7 +170,7 @@ def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
 
     if not any(map(gives, wanted)):
         instead = "It gives features." if gives("features") else "`slowvid run` tests it."
-        instead += " `slowvid predict` takes it." * _finds_things(task)
+        instead = "`slowvid predict` takes it." if _finds_things(task) else instead
         raise UserError(
             f"{path} is of the task {type(task).__name__}, which gives no {' or '.join(wanted)} "
             f"to a video alone. {instead}"

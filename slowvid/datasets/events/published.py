@@ -71,7 +71,7 @@ def _activitynet(path: str) -> Iterator[tuple[str, Annotated]]:
             subset = entry.get("subset", "")
             if subset and not split_named(subset):
                 raise ValueError(f"the subset {subset!r} is not training, validation or testing")
-            events = [_event(*it["segment"], it["label"]) for it in entry["annotations"]]
+            events = [_event(it["segment"], it["label"]) for it in entry["annotations"]]
             duration, fps = (_amount(entry.get(key) or 0) for key in ("duration", "fps"))
         except KeyError as error:
             raise UserError(f"{path}, video {name}: {error} is lacking. {_ENTRY}") from None
@@ -89,9 +89,7 @@ def _thumos(folder: str) -> dict[str, Annotated]:
         table = Table(os.path.join(folder, match[0]))
         for line, cells in read_columns(table, ("video", "start", "end"), required=3):
             try:
-                if len(cells) != 3:
-                    raise ValueError(f"the row has {len(cells)} cells")
-                event = _event(number(cells[1]), number(cells[2]), label)
+                event = _event(list(map(number, cells[1:])), label)
             except ValueError as error:
                 raise UserError(f"{table.at(line)}: {error}. A row is video start end.") from None
             video = videos.setdefault(cells[0], Annotated(split, []))
@@ -103,7 +101,10 @@ def _thumos(folder: str) -> dict[str, Annotated]:
     return dict(sorted(videos.items()))
 
 
-def _event(start: Any, end: Any, label: Any) -> tuple[float, float, str]:
+def _event(segment: Any, label: Any) -> tuple[float, float, str]:
+    if not (isinstance(segment, list) and len(segment) == 2):
+        raise ValueError(f"{segment} is not a start and an end")
+    start, end = segment
     if _amount(start) > _amount(end):
         raise ValueError(f"the segment from {start} to {end} ends before it starts")
     if type(label) not in (str, int) or not str(label).strip():

@@ -12,6 +12,7 @@ import numpy as np
 from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.decoder import Timing, open_video
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
+from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import among, identify_many, remembered
 from slowvid.datasets.upkeep.contact_sheet import write_contact_sheet
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
@@ -182,10 +183,12 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[Facts | Failure])
     good = [facts for facts in rows if isinstance(facts, Facts)]
     yield f"{split}: {len(good)} of {len(dataset)} videos are readable"
     if names := dataset.class_names:
-        labels = dataset.catalog.labels
+        labels, unit = dataset.catalog.labels, "videos"
+        if isinstance(dataset, Events):
+            labels, unit = np.concatenate(dataset.events)[:, 2].astype(int), "events"
         counts = np.bincount(labels[labels >= 0], minlength=len(names))
         fewest_first = [f"{names[i]} ({counts[i]})" for i in np.argsort(counts, kind="stable")]
-        rest = f"; at most {counts.max()} videos" if len(names) > 10 else ""
+        rest = f"; at most {counts.max()} {unit}" if len(names) > 10 else ""
         yield f"  classes  {len(names)}: {some_of(fewest_first, 10)}{rest}"
     if not good:
         return

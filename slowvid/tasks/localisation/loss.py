@@ -41,9 +41,8 @@ def summed_losses(points: Points, events: list[Tensor], levels: int) -> tuple[Te
     is_positive = marks.any(2) & points.valid
     # The other points get any valid target, which the mask then drops.
     boundaries = _distance_iou(points.distances, distances.where(is_positive[..., None], 1))
-    return (_focal(points.logits, marks).sum(2) * points.valid).sum(), (
-        boundaries * is_positive
-    ).sum()
+    focal = _focal(points.logits, marks).sum(2)
+    return (focal * points.valid).sum(), (boundaries * is_positive).sum()
 
 
 def _focal(logits: Tensor, marks: Tensor) -> Tensor:

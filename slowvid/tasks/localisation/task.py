@@ -1,8 +1,7 @@
 """The localisation task: an ActionFormer on the features of a frozen backbone."""
 
-import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,18 +59,10 @@ class Localisation(Task):
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         net: Any = nets["model"]
         rows, positives = [], []
-        for dataset in training_sets.values():
-            spread = np.linspace(0, len(dataset), _CROPS_SAMPLED, endpoint=False).astype(int)
-            for number, index in enumerate(spread.tolist()):
-                seed_cpu(self.cfg.RNG_SEED, "statistics", number)
-                with contextlib.suppress(DecodeError):
-                    crop = dataset[SampleKey(index)]
-                    rows.append(
-                        crop["features"][torch.randperm(len(crop["features"]))[:_STEPS_OF_EACH]]
-                    )
-                    positives.append(self._count_positives(len(crop["features"]), crop["events"]))
-        if not rows:
-            raise UserError("No training video can be read. `slowvid check` lists every bad file.")
+        for crop in (it for dataset in training_sets.values() for it in self._crops(dataset)):
+            steps = len(crop["features"])
+            rows.append(crop["features"][torch.randperm(steps)[:_STEPS_OF_EACH]])
+            positives.append(self._count_positives(steps, crop["events"]))
         if not net.usual_positives:  # Weights that were trained keep the scale that they know.
             deviation, centre = torch.std_mean(torch.cat(rows), dim=0, correction=0)
             net.centre.copy_(centre)
@@ -106,18 +97,27 @@ class Localisation(Task):
         keys, steps = self.cfg.LOCALISATION, int(stretches[-1].times.max()) + 1
         most = keys.MAX_EVENTS * math.ceil(steps / keys.LENGTH)
         found = soft_nms(candidates(stretches), keys.NMS_SPREAD, most)
-        # To the millisecond, as tables give them.
-        found[:, :2] = (
-            grid.seconds(found[:, :2])
-            .round(3)
-            .clip(0, math.floor(grid.duration * 1e3 + 1e-6) / 1e3)
-        )
+        # To the millisecond, as tables give them, and never past the end.
+        end = math.floor(grid.duration * 1000 + 1e-6) / 1000
+        found[:, :2] = grid.seconds(found[:, :2]).round(3).clip(0, end)
         return found[found[:, 0] < found[:, 1]]
 
     def metrics(self, split: str) -> list[Metric]:
         keys, names = self.cfg.LOCALISATION, self.cfg.MODEL.CLASS_NAMES
         metric = SegmentMap(names, keys.TIOU_THRESHOLDS, keys.THRESHOLD, keys.DETECTIONS_FILE)
         return [] if split == "train" else [metric]
+
+    def _crops(self, dataset: Dataset) -> Iterator[dict[str, Any]]:
+        """Yield the same sample of training crops on every rank."""
+        spread, errors = np.linspace(0, len(dataset), _CROPS_SAMPLED, endpoint=False), []
+        for number, index in enumerate(spread.astype(int).tolist()):
+            seed_cpu(self.cfg.RNG_SEED, "statistics", number)
+            try:
+                yield dataset[SampleKey(index)]
+            except DecodeError as error:
+                errors.append(error)
+        if len(errors) == len(spread):
+            raise UserError(f"No training video can be read. The first: {errors[0]}")
 
     def _count_positives(self, steps: int, events: Tensor) -> int:
         levels = self.cfg.LOCALISATION.LEVELS

@@ -13,6 +13,7 @@ from slowvid.config import load_config
 from slowvid.datasets import DecodeError, SampleKey
 from slowvid.datasets.builtin.demo.sliding_digits import write_videos
 from slowvid.engine import run_job
+from slowvid.inference import Predictor
 from slowvid.inference.localiser import Localiser
 from slowvid.tasks import Localisation
 from slowvid.tasks.trained import load_trained
@@ -21,10 +22,11 @@ from slowvid.utils.signals import StopRequest
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.learning import at_rate_zero
 from tests.engine.runs import table
+from tests.inference.support import slowvid
 from tests.pretrained import tiny_models
 from tests.report.support import in_chromium
 from tests.support import ROOT
-from tests.tasks.localisation.support import RECIPES, config
+from tests.tasks.localisation.support import RECIPES, config, events_of
 
 ONLY_TRAINING = ("TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False)
 ODD_CLASS = "<b>left</b> & $5"
@@ -76,6 +78,17 @@ def test_predict_gives_the_tests_events(run):
             assert [[*it[:3], round(it.score, 3)] for it in found] == json.loads(row["events"])
             assert found and float(row["duration"]) == 16
         assert localiser.events(run.parent / "000.mp4", threshold=1) == []
+
+
+def test_the_commands_table_can_be_trained_on(run, tmp_path):
+    video, out = run.parent / "000.mp4", tmp_path / "events.csv"
+    slowvid("predict", run, video, "--out", out)
+    events = sorted(it[:3] for it in Predictor(run).events(video))
+    assert events and events_of(config(tmp_path, *ONLY_TRAINING), "train") == {str(video): events}
+    slowvid("predict", run, video, "--threshold", 1, "--out", out)
+    assert out.read_text().splitlines()[1:] == [f"{video},,,,"]
+    with pytest.raises(SystemExit, match="--gap does not apply"):
+        slowvid("predict", run, video, "--gap", 1)
 
 
 def test_a_test_counts_videos_without_events_and_names_unreadable_ones(run, tmp_path):
