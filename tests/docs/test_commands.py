@@ -15,7 +15,7 @@ from tests.pretrained import tiny_models
 from tests.support import ROOT
 
 FOLLOWED = (
-    *("fine_tuning", "inference", "reports", "data", "config", "training", "videos"),
+    *("fine_tuning", "inference", "events", "reports", "data", "config", "training", "videos"),
     *("performance", "models", "backbones", "scores"),
 )
 SHORT = ("SOLVER.MAX_EPOCH", "1", "SOLVER.WARMUP_EPOCHS", "0", "TEST.NUM_ENSEMBLE_VIEWS", "1")
@@ -61,6 +61,7 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
         "labelled.mp4",
     ):
         assert (tmp_path / file).stat().st_size > 1000
+    assert table("found.csv")[-1]["end"] == "4.0"
     assert len(table("scores.csv")) == len(table("features/features.csv")) == 20
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
     scripts = (text for page in PAGES for language, text in blocks(page) if language == "sh")

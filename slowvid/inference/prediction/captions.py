@@ -60,11 +60,17 @@ def _draw(picture: Image.Image, texts: list[str], boxes: Sequence[Box]) -> None:
     colours = list(itertools.islice(itertools.cycle(_BOX_COLOURS), len(boxes)))
     for box, colour in zip(corners, colours, strict=True):
         ImageDraw.Draw(picture).rectangle(box, outline=colour, width=max(size // 6, 1))
+    placed: list[tuple[int, int, int]] = []
     for text, box, colour in zip(texts, corners or [[0, 0]], colours or ["white"], strict=False):
         plate = _plate(text, size, colour)
         # A person at the edge must not push the text out of the picture.
         room = picture.width - plate.width, picture.height - plate.height
         left, top = (max(min(it), 0) for it in zip(box, room, strict=False))
+        # In a crowd it moves down, past the texts that it would cover.
+        for its_top, its_bottom, its_right in sorted(placed):
+            if left < its_right and its_top - plate.height < top < its_bottom <= room[1]:
+                top = its_bottom
+        placed.append((top, top + plate.height, left + plate.width))
         picture.paste(plate, (left, top), plate)
 
 
