@@ -1,13 +1,13 @@
 # A small ViT learns without labels, by filling in the hidden patches of videos that it writes itself.
 # mae_finetune.yaml then trains a classifier from it.
 TASK: ssl
-DRIFTING_PATTERNS: {NUM_TRAIN: 384, NUM_VAL: 120, NUM_TEST: 240}
+DRIFTING_PATTERNS: {NUM_TRAIN: 120, NUM_VAL: 120, NUM_TEST: 240}
 TRAIN:
   DATASET: drifting_patterns
   BATCH_SIZE: 8
-  EVAL_PERIOD: 5
-  CHECKPOINT_PERIOD: 5
-  VISUAL_PERIOD: 96
+  EVAL_PERIOD: 20
+  CHECKPOINT_PERIOD: 20
+  VISUAL_PERIOD: 150
 TEST: {BATCH_SIZE: 64, NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 1}
 DATA:
   NUM_FRAMES: 4
@@ -19,7 +19,7 @@ DATA:
 DATA_LOADER: {NUM_WORKERS: 0}
 MODEL: {MODEL_NAME: MaskMViT}
 MVIT:
-  DEPTH: 2
+  DEPTH: 3
   EMBED_DIM: 48
   NUM_HEADS: 3
   MLP_RATIO: 2.0
@@ -32,19 +32,21 @@ MASK:
   ENABLE: True
   MAE_ON: True
   MAE_RND_MASK: True
-  PRETRAIN_DEPTH: [1]
+  PRETRAIN_DEPTH: [2]
   HEAD_TYPE: separate_xformer
   DECODER_DEPTH: 1
-  DECODER_EMBED_DIM: 48
+  DECODER_EMBED_DIM: 64
   TIME_STRIDE_LOSS: False
-AUG: {MASK_RATIO: 0.6}
+  VIDEOMAE_PIXELS: True  # So that the target is the pattern, and not its random colours.
+AUG: {MASK_RATIO: 0.75}
 SOLVER:
   OPTIMIZING_METHOD: adamw
   BASE_LR: 0.003
+  LR_MULTIPLIERS: [["*pos_embed*", 10]]  # Little is learnt until positions tell tokens apart.
   BETAS: [0.9, 0.95]
-  MAX_EPOCH: 20
-  WARMUP_EPOCHS: 1.0
+  MAX_EPOCH: 60
+  WARMUP_EPOCHS: 3.0
   WARMUP_START_LR: 0.0001
 NUM_GPUS: 0
-LOG_PERIOD: 48
+LOG_PERIOD: 0
 OUTPUT_DIR: output/demo/mae

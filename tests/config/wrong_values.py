@@ -16,6 +16,7 @@ from slowvid.config.schema import flatten
 from slowvid.engine import run_job
 from slowvid.utils.errors import UserError
 from tests.support import ROOT
+from tests.tasks.masked.support import MASKFEAT
 
 _SHORT = """
     TENSORBOARD.ENABLE False LOG_MODEL_INFO False SOLVER.WARMUP_EPOCHS 0 SOLVER.WARMUP_ITERS 0
@@ -24,10 +25,8 @@ _SHORT = """
 """
 _DIGITS = "MOVING_DIGITS.NUM_TRAIN 4 MOVING_DIGITS.NUM_VAL 2 MOVING_DIGITS.NUM_TEST 2"
 _STRIPES = "MOVING_STRIPES.NUM_TRAIN 4 MOVING_STRIPES.NUM_TEST 2"
-_PATTERNS = (
-    "DRIFTING_PATTERNS.NUM_TRAIN 4 DRIFTING_PATTERNS.NUM_VAL 2 DRIFTING_PATTERNS.NUM_TEST 2 "
-    "CONTRASTIVE.KNN_K 2"
-)
+_FEW = "DRIFTING_PATTERNS.NUM_TRAIN 4 DRIFTING_PATTERNS.NUM_VAL 2 DRIFTING_PATTERNS.NUM_TEST 2"
+_PATTERNS = f"{_FEW} CONTRASTIVE.KNN_K 2"
 _SLOW = "MODEL.MODEL_NAME ResNet MODEL.ARCH slow"
 _SIZES = "DATA.NUM_FRAMES DATA.TRAIN_CROP_SIZE DATA.TEST_CROP_SIZE TRAIN.BATCH_SIZE DATA.INPUT_"
 _OF_A_MODEL = f"{_SIZES} MODEL. BN. SOLVER.ACCUM_STEPS"
@@ -90,6 +89,14 @@ SETUPS = {
             "byol": "CONTRASTIVE.PRE CONTRASTIVE.BN CONTRASTIVE.NUM CONTRASTIVE.QUEUE",
             "swav": "CONTRASTIVE.SWAV DATA.TRAIN_CROP",
         }.items()
+    },
+    **{
+        method: (
+            "tests/tasks/masked/tiny_mae.yaml",
+            " ".join([_FEW, "TRAIN.VISUAL_PERIOD 1", *own]),
+            f"{_SIZES} MASK. AUG.MASK AUG.GEN MVIT.PATCH MVIT.POOL_Q MVIT.DIM_MUL MVIT.CLS",
+        )
+        for method, own in {"mae": [], "maskfeat": MASKFEAT}.items()
     },
     "videomoco": ("tests/projects/videomoco/tiny.yaml", _PATTERNS, f"{_SIZES} VIDEOMOCO."),
     "vsr": (

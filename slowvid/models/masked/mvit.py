@@ -118,7 +118,8 @@ class MaskFeat(MaskMViT):
     """Encodes all tokens, with a learnt one in place of each that is hidden."""
 
     def add_own_parts(self, dim: int) -> None:
-        self.mask_token = _table(1, self.patch_embed["proj"].out_channels)
+        patches: Any = self.patch_embed["proj"]
+        self.mask_token = _table(1, patches.out_channels)
         self.norm = nn.Identity()
 
     def decoder_input(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:

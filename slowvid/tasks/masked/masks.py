@@ -34,7 +34,8 @@ class Masking:
         kind = "cubes" if keys.GEN_MASK_LOADER else "cells"
         kind = "tubes" if keys.MASK_TUBE else "frames" if keys.MASK_FRAMES else kind
         masking = cls(window, keys.MASK_RATIO, kind)
-        if not 0 < masking.count < (total := math.prod(masking._units)):
+        total = math.prod(masking._units)
+        if not 0 < masking.count < total:
             raise UserError(
                 f"AUG.MASK_RATIO {keys.MASK_RATIO} would hide {masking.count} of the {total} "
                 f"{'cells' if kind == 'cubes' else kind} in a grid of {list(window)}. Some must be "

@@ -75,7 +75,7 @@ def test_pictures_show_the_clip_where_it_is_visible(videomae, standardised, step
     frames = torch.randint(100, (2, 1, 4, 16, 16, 3), dtype=torch.uint8)
     pictures = task.eval_step(nets, {"frames": frames, "index": torch.arange(2)}).pictures
     clips, visible = frames[:, 0, ::step].movedim(-1, 2), pictures["input"] != 128
-    assert visible.float().mean() == 12 / 32 and torch.equal(pictures["input"] == clips, visible)
+    assert visible.float().mean() == 0.25 and torch.equal(pictures["input"] == clips, visible)
     torch.testing.assert_close(pictures["target"], clips / 255)
     is_true = torch.isclose(pictures["reconstruction"], clips / 255, atol=1e-5)
     assert is_true[visible].all() and is_true[~visible].float().mean() < 0.01
@@ -117,6 +117,7 @@ def test_evaluation_hides_the_same_in_any_batch():
         ([], "DATA.NUM_FRAMES", 5),
         ([], "DATA.TEST_CROP_SIZE", 20),
         (MASKFEAT, "AUG.MASK_WINDOW_SIZE", [2, 4, 4]),
+        (MASKFEAT, "AUG.MASK_RATIO", 0.01),
         (MASKFEAT, "MVIT.POOL_Q_STRIDE", []),
         (MASKFEAT, "MASK.DECODER_DEPTH", 1),
     ],

@@ -37,7 +37,7 @@ def test_tensorboard_shows_reconstructions_and_the_weights_start_a_classifier(tm
     assert records(tmp_path, "test_final")[0]["loss"] > 0
 
     frozen = ("SOLVER.BASE_LR", 0, "SOLVER.WARMUP_START_LR", 0)
-    run_here("configs/demo/mae_finetune.yaml", tmp_path, *QUIET, *FEW, *frozen)
+    run_here("configs/demo/mae_finetune.yaml", tmp_path, *QUIET, *FEW, *frozen, "MVIT.DEPTH", 2)
     before, after = (newest(tmp_path, task)["model_state"] for task in ("ssl", "ssl_eval"))
     assert after.keys() - before.keys() == {"head.projection.weight", "head.projection.bias"}
     assert all(torch.equal(before[key], after[key]) for key in after.keys() & before.keys())
