@@ -21,10 +21,9 @@ SETS:
     TEST: {DATASET: action4d_figures}
 SOLVER:
   MAX_EPOCH: 6
-  BASE_LR: 8e-3
-  LR_POLICY: steps_with_relative_lrs
-  STEPS: [0, 5]
-  LRS: [1, 0.15]
+  # At a higher rate, the network is slow to tell lifting from lowering.
+  BASE_LR: 3e-3
+  LR_POLICY: cosine
   WARMUP_EPOCHS: 0.2
   WARMUP_START_LR: 0.0
 ACTION4D:
