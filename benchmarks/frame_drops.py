@@ -1,6 +1,6 @@
-"""How far VideoMoCo's generator moves a frozen encoder's embeddings, beside other ways to drop.
+"""How far VideoMoCo's generator moves the demo encoder's embeddings, beside other ways to drop.
 
-python benchmarks/frame_drops.py --output output/frame_drops CHECKPOINT...
+python benchmarks/frame_drops.py --output output/frame_drops
 """
 
 import argparse
@@ -8,9 +8,9 @@ import itertools
 import logging
 from pathlib import Path
 
-import numpy as np
 import torch
 from slowvid.projects.videomoco.config import frames_to_drop
+from slowvid.projects.videomoco.dropping import drop_frames
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import load_strict
@@ -20,15 +20,16 @@ from slowvid.engine import Hook, run_job
 from slowvid.engine.hooks.base import Run
 from slowvid.models import freeze_norms
 from slowvid.tasks import build_task
-from slowvid.utils.seeding import seed_all
 
+DEMO = "projects/videomoco/configs/demo.yaml"
+QUIET = ["TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False, "TENSORBOARD.ENABLE", False]
 # fmt: off
 GENERATOR_ALONE = [
     "SOLVER.NETS.model.FREEZE", [["*", -1]], "HOOKS", [f"{__file__}:FreezeEncoder"],
     "VIDEOMOCO.ENCODER_ONLY_EPOCHS", 0, "SOLVER.MAX_EPOCH", 5,
-    "TRAIN.EVAL_PERIOD", 0, "TEST.ENABLE", False, "TENSORBOARD.ENABLE", False,
 ]
 # fmt: on
+DRAWS = 100
 
 
 class FreezeEncoder(Hook):
@@ -39,53 +40,56 @@ class FreezeEncoder(Hook):
 
 
 @torch.no_grad()
-def distances(cfg: CfgNode) -> dict[str, float]:
-    """Return mean |q(dropped) - q(whole)| over the validation clips, for each way to drop."""
+def distances(cfg: CfgNode, split: str) -> list[float]:
+    """Return mean |q(dropped) - q(whole)| for random frames, the generator's, and the best."""
     task = build_task(cfg)
-    seed_all(cfg.RNG_SEED, "weights")  # The generator as the run began with it.
-    encoder, generator = task.build_nets().values()
+    encoder, generator = (net.eval() for net in task.build_nets().values())
     path, saved = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).newest()
-    load_strict(encoder.eval(), saved["model_state"], path)
-    videos = task.build_dataset(cfg, "val")
+    load_strict(encoder, saved["model_state"], path)
+    load_strict(generator, saved["resume"]["nets"]["generator"], path)
+    videos = task.build_dataset(cfg, split)
     frames = torch.cat([videos[SampleKey(index)]["frames"] for index in range(len(videos))])
     clips = task.pipeline.normalize(frames)
     whole = encoder(task.pathways(clips))
 
-    def moved(scores: torch.Tensor) -> torch.Tensor:
-        return (encoder(task.pathways(task.drop(clips, scores))) - whole).abs().mean(1)
+    def moved(chosen: torch.Tensor) -> torch.Tensor:
+        dropped = drop_frames(clips, chosen.expand(len(clips), -1))
+        return (encoder(task.pathways(dropped)) - whole).abs().mean(1)
 
-    # In training mode, since an untrained generator has no running statistics.
-    found = {"untrained generator": moved(generator(clips))}
-    generator.load_state_dict(saved["resume"]["nets"]["generator"])
-    found["trained generator"] = moved(generator(clips))
-    count, every_choice = cfg.DATA.NUM_FRAMES, []
-    for chosen in itertools.combinations(range(count), frames_to_drop(cfg)):
-        scores = torch.zeros(len(clips), count)
-        scores[:, chosen] = 1 if cfg.VIDEOMOCO.DROP_SCORES == "highest" else -1
-        every_choice.append(moved(scores))
-    found["random frames"] = torch.stack(every_choice).mean(0)
-    found["each clip's worst frames"] = torch.stack(every_choice).amax(0)
-    return {name: float(values.mean()) for name, values in found.items()}
+    choices = torch.tensor([*itertools.combinations(range(clips.shape[2]), frames_to_drop(cfg))])
+    by_choice = torch.stack([moved(chosen) for chosen in choices], 1)
+    torch.manual_seed(0)
+    scores = generator(clips)
+    # The frames are chosen as in training.
+    draws = torch.stack([task.choose_frames(scores)[0].sort(1).values for _ in range(DRAWS)], 1)
+    drawn = by_choice.gather(1, (draws[:, :, None] == choices).all(3).int().argmax(2))
+    return [float(it.mean()) for it in (by_choice, drawn, by_choice.amax(1))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("checkpoints", nargs="+", help="encoders, one for each seed")
     parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--opts", nargs=argparse.REMAINDER, default=[])
     args = parser.parse_args()
     logging.disable(logging.INFO)
-    results = []
-    for seed, checkpoint in enumerate(args.checkpoints, 1):
-        options = ["TRAIN.CHECKPOINT_FILE_PATH", checkpoint, "RNG_SEED", seed, *GENERATOR_ALONE]
-        options += ["OUTPUT_DIR", args.output / str(seed), "DATA.PATH_TO_DATA_DIR", args.output]
-        cfg = load_config("projects/videomoco/configs/demo.yaml", [*options, *args.opts])
+
+    def report(seed: int, name: str, *options: object) -> str:
+        folder = args.output / f"{name}_{seed}"
+        keys = ["RNG_SEED", seed, "OUTPUT_DIR", folder, "DATA.PATH_TO_DATA_DIR", args.output]
+        cfg = load_config(DEMO, [*keys, *QUIET, *args.opts, *options])
         run_job(cfg)
-        results.append(distances(cfg))
-    print("| Frames chosen by | Mean distance | Each encoder |")
-    for name in results[0]:
-        values = [result[name] for result in results]
-        print(f"| {name} | {np.mean(values):.4f} | {', '.join(f'{v:.4f}' for v in values)} |")
+        random, drawn, best = distances(cfg, args.split)
+        cells = f"{random:.4f} | {drawn / random:.2f} | {best / random:.2f}"
+        print(f"| {seed} | {name} | {cells} |", flush=True)
+        return CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).newest()[0]
+
+    print("| Seed | Generator | Random frames | The generator's, over that | Each clip's best |")
+    for seed in args.seeds:
+        frozen = ["TRAIN.CHECKPOINT_FILE_PATH", report(seed, "demo"), *GENERATOR_ALONE]
+        for gradient in ("reinforce", "surrogate"):
+            report(seed, gradient, *frozen, "VIDEOMOCO.GENERATOR_GRADIENT", gradient)
 
 
 if __name__ == "__main__":

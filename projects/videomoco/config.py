@@ -13,6 +13,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The share of a query's frames to drop, and whether those of "lowest" or "highest" score.
         "DROP_SHARE": 0.25,
         "DROP_SCORES": "lowest",
+        # "reinforce" draws the frames by their scores. "surrogate" is the released method.
+        "GENERATOR_GRADIENT": "reinforce",
         # The weight of the generator's loss.
         "GENERATOR_WEIGHT": 100.0,
         # Weights for the generator to start from. TRAIN.CHECKPOINT_FILE_PATH is the encoder's.
@@ -36,7 +38,14 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from finite(cfg, "VIDEOMOCO.GENERATOR_WEIGHT")
     yield from at_least(cfg, 5, "DATA.TRAIN_CROP_SIZE")
     yield from one_of(cfg, "VIDEOMOCO.DROP_SCORES", ("lowest", "highest"))
+    yield from one_of(cfg, "VIDEOMOCO.GENERATOR_GRADIENT", ("reinforce", "surrogate"))
     yield from one_of(cfg, "VIDEOMOCO.AGE_UNIT", ("step", "key"))
+    at_once = cfg.TRAIN.BATCH_SIZE * cfg.NUM_SHARDS // cfg.SOLVER.ACCUM_STEPS
+    if cfg.TRAIN.ENABLE and keys.GENERATOR_GRADIENT == "reinforce" and at_once < 2:
+        yield (
+            "The generator learns by comparing clips, so it needs two at once. Raise "
+            "TRAIN.BATCH_SIZE, or lower SOLVER.ACCUM_STEPS."
+        )
     if not 0 < keys.DECAY <= 1:
         yield f"VIDEOMOCO.DECAY is {keys.DECAY}; it must be above 0 and at most 1."
     if not (0 < keys.DROP_SHARE < 1 and 0 < frames_to_drop(cfg) < frames):

@@ -1,4 +1,4 @@
-"""The network that scores a clip's frames, and the dropping of frames by their scores."""
+"""The network that scores a clip's frames."""
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ class FrameScorer(nn.Module):
         self.score = nn.Linear(2 * _LSTM_UNITS, frames)
 
     def forward(self, clips: Tensor) -> Tensor:
-        """Turn N x 3 x T x H x W into N x T scores that sum to 1."""
+        """Turn N x 3 x T x H x W into N x T scores, as logits."""
         x = clips.flatten(1, 2)
         for _ in range(_ROUNDS):
             x = self.block(x)
@@ -55,22 +55,10 @@ class FrameScorer(nn.Module):
             x = F.avg_pool2d(self.shrink(self.shrink(x)), min(2, *x.shape[2:]))
         if x.shape[2:] != (self.side, self.side):
             x = F.adaptive_avg_pool2d(x, self.side)
-        # In half precision the scores would tie, and their order is all that counts.
+        # In half precision the scores would tie.
         with torch.autocast(x.device.type, enabled=False):
             steps, _ = self.lstm(x.flatten(2).to(self.score.weight.dtype))
-            return self.score(steps[:, -1]).softmax(1)
-
-
-def drop_frames(clips: Tensor, scores: Tensor, count: int, highest: bool = False) -> Tensor:
-    """Turn each clip's `count` frames of lowest score into their own mean, a single number.
-
-    That choice has no gradient. In its place, each frame's score gets the sum of its pixels'.
-    """
-    chosen = scores.detach().topk(count, largest=highest).indices
-    is_dropped = torch.zeros_like(scores, dtype=torch.bool).scatter(1, chosen, True)
-    means = clips.mean((1, 3, 4), keepdim=True)
-    dropped = torch.where(is_dropped[:, None, :, None, None], means, clips)
-    return dropped + (scores - scores.detach())[:, None, :, None, None]
+            return self.score(steps[:, -1])
 
 
 def _convolution(channels_in: int, channels_out: int) -> nn.Module:

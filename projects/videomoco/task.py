@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
 from slowvid.tasks import TASK_REGISTRY, Batch, Contrastive, Nets, Output, Step
 from slowvid.tasks.contrastive import Objective, unwrapped
+from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import BufferSnapshot
 
 from .config import frames_to_drop
-from .generator import FrameScorer, drop_frames
+from .dropping import draw_frames, drop_frames
+from .generator import FrameScorer
 from .objective import FadingMoco
 
 logger = logging.getLogger(__name__)
@@ -48,26 +50,47 @@ class VideoMoCo(Contrastive):
         scalars = self.learn(nets, batch, step, [self.pathways(query), self.pathways(key)], [[0]])
         return Output(scalars | of_generator, pictures=pictures)
 
-    def drop(self, clips: Tensor, scores: Tensor) -> Tensor:
-        highest = self.cfg.VIDEOMOCO.DROP_SCORES == "highest"
-        return drop_frames(clips, scores, frames_to_drop(self.cfg), highest)
+    def choose_frames(self, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the frames to drop and, if they were drawn, the log-probability of that."""
+        keys, count = self.cfg.VIDEOMOCO, frames_to_drop(self.cfg)
+        logits = scores if keys.DROP_SCORES == "highest" else -scores
+        if keys.GENERATOR_GRADIENT == "surrogate":
+            return logits.topk(count).indices, None
+        return draw_frames(logits, count)
 
     def _train_generator(
         self, nets: Nets, clips: Tensor, step: Step
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the clips with frames dropped, cut off from the generator, and scalars."""
-        # Unwrapped, the encoder only passes the gradient on. It keeps no statistics of this.
+        # Unwrapped, the encoder only judges the drops. It keeps no statistics of this.
         encoder = unwrapped(nets)
         statistics = BufferSnapshot([encoder.backbone])
-        dropped = self.drop(clips, nets["generator"](clips))
+        scores = nets["generator"](clips)
+        chosen, log_probability = self.choose_frames(scores)
+        dropped = drop_frames(clips, chosen)
         with torch.no_grad():
-            whole = encoder(self.pathways(clips)).embeddings
-        distance = (encoder(self.pathways(dropped)).embeddings - whole).abs().mean()
-        loss = -self.cfg.VIDEOMOCO.GENERATOR_WEIGHT * distance
+            whole = encoder(self.pathways(clips)).embeddings[0]
+
+        def moved_by(changed: Tensor) -> Tensor:
+            return (encoder(self.pathways(changed)).embeddings[0] - whole).abs().mean(1)
+
+        if log_probability is None:  # Each frame's share gets the sum of its pixels' gradients.
+            gains = moved_by(dropped + _gradient_of(scores.softmax(1))[:, None, :, None, None])
+        else:
+            with torch.no_grad():
+                gains = moved_by(dropped)
+                [baseline] = du.all_reduce([gains.mean()])
+            gains = gains + (gains - baseline) * _gradient_of(log_probability)
+        loss = -self.cfg.VIDEOMOCO.GENERATOR_WEIGHT * gains.mean()
         if any(parameter.requires_grad for parameter in nets["generator"].parameters()):
             step.backward(loss, "generator")
         statistics.restore()
-        return dropped.detach(), {"loss_generator": loss}
+        return dropped, {"loss_generator": loss}
+
+
+def _gradient_of(values: Tensor) -> Tensor:
+    """Return zeros through which `values` get a gradient."""
+    return values - values.detach()
 
 
 def generator_weights(path: str) -> Mapping[str, Tensor]:

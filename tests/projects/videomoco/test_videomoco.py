@@ -1,9 +1,13 @@
+import itertools
 import math
+from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from slowvid.projects.videomoco.generator import FrameScorer, drop_frames
+from slowvid.projects.videomoco.dropping import draw_frames, drop_frames
+from slowvid.projects.videomoco.generator import FrameScorer
 
 from slowvid.config import load_config
 from slowvid.tasks import build_task
@@ -27,23 +31,63 @@ def test_the_generator_has_the_published_size():
 def test_the_generator_takes_any_clip(frames, crop, seen):
     scores = FrameScorer(frames, crop)(torch.randn(2, 3, frames, seen, seen))
     assert scores.shape == (2, frames)
-    torch.testing.assert_close(scores.sum(1), torch.ones(2))
 
 
-@pytest.mark.parametrize(("highest", "dropped"), [(False, {0, 3}), (True, {1, 4})])
-def test_dropped_frames_become_their_own_mean(highest, dropped):
+@pytest.mark.parametrize("gradient", ["reinforce", "surrogate"])
+@pytest.mark.parametrize(("scores", "dropped"), [("lowest", {0, 3}), ("highest", {1, 4})])
+def test_dropped_frames_become_their_own_mean(gradient, scores, dropped):
+    keys = {"DROP_SHARE": 0.4, "DROP_SCORES": scores, "GENERATOR_GRADIENT": gradient}
+    task = build_task(load_config(TINY, ["DATA.NUM_FRAMES", 5, "VIDEOMOCO", keys]))
     clips = torch.randn(1, 3, 5, 2, 2)
-    found = drop_frames(clips, torch.tensor([[0.1, 0.4, 0.2, 0.05, 0.25]]), 2, highest)
+    found = drop_frames(clips, task.choose_frames(torch.tensor([[100.0, 400, 200, 50, 250]]))[0])
     for time, frame in enumerate(clips.unbind(2)):
         expected = frame.mean().expand_as(frame) if time in dropped else frame
         torch.testing.assert_close(found[:, :, time], expected)
 
 
-def test_the_generators_gradient_is_the_surrogate():
-    stepper, batch = make_stepper(TINY, *NO_JITTER), make_batch()
+def test_frames_are_drawn_as_often_as_their_log_probability_says():
+    torch.manual_seed(0)
+    shares, draws = [0.1, 0.2, 0.3, 0.4], 20_000
+    chosen, logs = draw_frames(torch.tensor(shares).log().expand(draws, 4) + 7, 2)
+    pairs = [*map(tuple, chosen.tolist())]
+    counts, said = Counter(pairs), dict(zip(pairs, logs.exp().tolist(), strict=True))
+    for first, second in itertools.permutations(range(4), 2):
+        chance = shares[first] * shares[second] / (1 - shares[first])
+        assert said[first, second] == pytest.approx(chance, rel=1e-4)
+        assert counts[first, second] / draws == pytest.approx(chance, abs=0.01)
+
+
+def test_the_generators_gradient_is_that_of_the_expected_change():
+    """With the same scores for every clip, that expectation is a sum over four frames."""
+
+    class SameScores(torch.nn.Linear):
+        def forward(self, clips):
+            return self.bias.expand(len(clips), -1)
+
+    torch.manual_seed(0)
+    stepper = make_stepper(TINY, *NO_JITTER)
+    task, model, generator = stepper.task, stepper.nets["model"].eval(), SameScores(1, 4)
+    clip = task.augmented_views(make_batch())[0][0][:1]
+    gains = torch.tensor([0.1, 0.4, 0.2, 0.9])
+
+    def embed(pathways):
+        is_flat = (pathways[0].amax((1, 3, 4)) == pathways[0].amin((1, 3, 4))).float()
+        return SimpleNamespace(embeddings=(is_flat @ gains)[None, :, None])
+
+    model.forward = embed
+    nets = {"model": model, "generator": generator}
+    task._train_generator(nets, clip.expand(4000, -1, -1, -1, -1), OnlyOneLoss("generator"))
+    [expected] = torch.autograd.grad(-100 * (-generator.bias).softmax(0) @ gains, generator.bias)
+    torch.testing.assert_close(generator.bias.grad, expected, rtol=0, atol=0.8)
+    assert expected.abs().max() > 5
+
+
+def test_the_released_gradient_is_the_surrogate():
+    released = ("VIDEOMOCO.GENERATOR_GRADIENT", "surrogate")
+    stepper, batch = make_stepper(TINY, *NO_JITTER, *released), make_batch()
     task, (model, generator) = stepper.task, stepper.nets.values()
     clips = task.augmented_views(batch)[0][0]
-    scores = generator(clips)
+    scores = generator(clips).softmax(1)
     dropped = clips.clone()
     for clip, time in zip(dropped, scores.argmin(1), strict=True):
         clip[:, time] = clip[:, time].mean()
@@ -161,6 +205,8 @@ def test_a_generator_file_without_one_is_refused(tmp_path):
     ("overrides", "message"),
     [
         (("VIDEOMOCO.DROP_SHARE", 0.05), "must drop some"),
+        (("SOLVER.ACCUM_STEPS", 6), "needs two at once"),
+        (("VIDEOMOCO.GENERATOR_GRADIENT", "exact"), "reinforce"),
         (("VIDEOMOCO.DECAY", 0), "above 0"),
         (("CONTRASTIVE.TYPE", "simclr"), "CONTRASTIVE.TYPE moco"),
         (("DATA.TRAIN_CROP_NUM_TEMPORAL", 2), "one query and one key"),
