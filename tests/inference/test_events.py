@@ -59,11 +59,11 @@ def test_windows_become_a_table_of_events(checkpoint, long_video, words, expecte
 
 
 def test_python_json_and_clips_have_the_same_events(tmp_path, checkpoint, long_video):
-    words = ("--window", 1, "--labels", "b", "--out", "a.json", "--cut", "clips")
+    words = ("--window", 1, "--labels", "b", "--out", "clips/a.json", "--cut", "clips")
     slowvid("predict", checkpoint, long_video, "--events", *words)
     events = Predictor(checkpoint).events(long_video, 1, labels=["b"])
     assert events == [(2, 3, "b", pytest.approx(0.8)), (5, 8, "b", pytest.approx(0.8))]
-    assert json.loads((tmp_path / "a.json").read_text()) == [
+    assert json.loads((tmp_path / "clips/a.json").read_text()) == [
         {"video": "long.mp4", **event._asdict(), "score": 0.8} for event in events
     ]
     clips = {

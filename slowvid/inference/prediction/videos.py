@@ -136,7 +136,7 @@ class Prediction:
                 name,
                 lambda video, heartbeat: clips.write(name, video, events, fps, heartbeat),
                 "cut",
-                f"{glob.escape(clips.folder)}/**/*",
+                f"{glob.escape(clips.folder)}/**/*.mp4",
             )
 
     def _write(
