@@ -8,8 +8,12 @@ from slowvid.datasets.identity.content import address_digest
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 
-# UCF101's v_Archery_g01_c02, and Kinetics' YouTube id before two times.
-_RECORDING = re.compile(r"(?:^|/)(?:(v_\w+_g\d+)_c\d+|([\w-]{11})_\d{6}_\d{6})(?:\.\w+)?$")
+_CLIP_NAMES = (
+    r"(v_\w+_g\d+)_c\d+",  # UCF101's v_Archery_g01_c02.
+    r"([\w-]{11})_\d{6}_\d{6}",  # Kinetics' YouTube id before two times.
+    r"([^/]+)_\d+\.\d{3}-\d+\.\d{3}",  # What `predict --cut` writes.
+)
+_RECORDING = re.compile(rf"(?:^|/)(?:{'|'.join(_CLIP_NAMES)})(?:\.\w+)?$")
 
 
 class Grouping(NamedTuple):
@@ -27,7 +31,7 @@ class Grouping(NamedTuple):
                 raise UserError(f"DATA.GROUP_PATTERN {self.pattern!r} finds nothing in {name}.")
             return "/".join(filter(None, match.groups())) or match[0], DECLARED_BY_PATTERN
         if self.automatic and (match := _RECORDING.search(name)):
-            return match[1] or match[2], "recordings"
+            return "".join(match.groups("")), "recordings"
         # A camera's folder may be in several classes, so the class is no part of its name.
         if self.automatic and self.in_class_folders and name.count("/") > 1:
             return name.split("/")[1], "sub-folders"
