@@ -171,7 +171,7 @@ def read_split(path: str) -> SavedSplit:
 
 
 def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSplit | None:
-    """Return a run's split of these videos, which may have moved since."""
+    """Return a run's split of these videos, which may have moved since, or be a part of its own."""
     folder = os.path.join(run, "splits")
     if not (run and pathmgr.isdir(folder)):
         return None
@@ -181,7 +181,7 @@ def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSp
     for name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
         saved = read_split(os.path.join(folder, name))
         listed = [name for split in SPLITS for name in saved.splits[split]]
-        is_alike = 2 * len(present.intersection(listed)) > len(listed)
+        is_alike = 2 * len(present.intersection(listed)) > min(len(listed), len(present))
         if is_alike and not _is_elsewhere(saved.root, root):
             return saved
     return None

@@ -83,6 +83,15 @@ def test_a_lists_division_outlasts_edits_and_moves(data, other_machine, caplog):
     assert all(set(old) < set(new) for old, new in zip(before, after, strict=True))
 
 
+def test_a_few_labelled_videos_keep_the_split_of_their_pre_training(data, tmp_path):
+    data.touch(*(name for name, _ in ROWS))
+    catalogs = [data.load(split, labelled=False) for split in SPLITS]
+    write_list(data, rows=ROWS[::3])
+    earlier = ("DATA.SPLIT_RUN_DIR", data.output_dir, "OUTPUT_DIR", tmp_path / "tuned")
+    for catalog, kept in zip(catalogs, names(data, *earlier), strict=True):
+        assert set(kept) == {catalog.name(i) for i in range(len(catalog))} & dict(ROWS[::3]).keys()
+
+
 def test_no_division_is_saved_of_a_list_that_needs_correcting(data):
     write_list(data)
     os.remove(data.folder / "v/3.mp4")
