@@ -16,6 +16,7 @@ import torch
 from timeline_memory import repeat
 
 from slowvid.config import load_config
+from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine import run_job
 from slowvid.inference.localiser import Localiser
 from slowvid.tasks.trained import load_trained
@@ -53,7 +54,7 @@ def measure(work, trained, *arguments):
 
 def main(run, source, *overrides):
     def config(keys):
-        return load_config(os.path.join(run, "config.yaml"), [*keys, *overrides])
+        return load_config(os.path.join(run, CONFIG_FILE), [*keys, *overrides])
 
     torch.set_num_threads(1)  # A pool of threads does not survive a fork.
     trained = load_trained(run, overrides=overrides)
@@ -69,6 +70,8 @@ def main(run, source, *overrides):
                 process = multiprocessing.get_context("fork").Process(None, measure, args=arguments)
                 process.start()
                 process.join()
+                if process.exitcode:
+                    sys.exit(process.exitcode)
 
 
 if __name__ == "__main__":

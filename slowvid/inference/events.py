@@ -71,14 +71,12 @@ class EventFinder:
 
 def localised(
     localiser: Localiser, trained: Trained, rule: EventRule
-) -> Callable[[Path], list[Event]]:
+) -> Callable[[Path], Iterator[Event]]:
     """Return what finds a video's events with a localisation run, which has no windows to merge."""
     if rule.shortest or rule.gap:
         raise UserError("A localisation model finds whole events. Leave out `shortest` and `gap`.")
     wanted = _known(rule.labels, trained.class_names) or trained.class_names
-    return lambda video: [
-        it for it in localiser.events(video, rule.threshold) if it.label in wanted
-    ]
+    return lambda video: (it for it in localiser.find(video, rule.threshold) if it.label in wanted)
 
 
 def _known(labels: Sequence[str], class_names: Sequence[str]) -> Sequence[str]:

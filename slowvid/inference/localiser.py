@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -18,11 +18,13 @@ from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
 from slowvid.tasks.trained import Trained
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
 from slowvid.utils.machine import choose_device
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class Localiser:
@@ -54,13 +56,30 @@ class Localiser:
     def __exit__(self, *error: object) -> None:
         self._windows.__exit__(*error)
 
-    @torch.no_grad()
     def events(self, path: str | os.PathLike[str], threshold: float | None = None) -> list[Event]:
         """Return those that score `threshold` or more, by their start. By default it is the run's.
 
         `path` is a .npy file if the run had ready-made features. A bad one raises `DecodeError`.
         """
-        sequence = self._sequence(os.path.expanduser(path))
+        return list(self.find(path, threshold))
+
+    def find(self, path: str | os.PathLike[str], threshold: float | None = None) -> Iterator[Event]:
+        """As `events`. Those before any damage, or before Ctrl-C, come before the error."""
+        path, cfg = os.path.expanduser(path), self._trained.cfg
+        if self._encoder is None:
+            sequence = FeatureSequence.ready_made(path, cfg, cfg.DATA.TARGET_FPS)
+            yield from self._events_in(sequence, threshold)
+            return
+        errors: list[BaseException] = []
+        windows = _until_error(self._windows(path), errors)
+        if records := list(_until_error(self._encoder(windows, path), errors)):
+            sequence = FeatureSequence.of_windows(path, np.concatenate(records), cfg)
+            yield from self._events_in(sequence, threshold)
+        if errors:
+            raise errors[-1]
+
+    @torch.no_grad()
+    def _events_in(self, sequence: FeatureSequence, threshold: float | None) -> list[Event]:
         with self._precision.autocast():
             stretches = list(self._net.in_stretches(sequence.tensor().to(self._precision.device)))
         ranked = self._task.ranked_events(stretches, sequence.grid)
@@ -71,15 +90,15 @@ class Localiser:
             for start, end, label, score in shown_events(ranked, least).tolist()
         ]
 
-    def _sequence(self, path: str) -> FeatureSequence:
-        cfg = self._trained.cfg
-        if self._encoder is None:
-            return FeatureSequence.ready_made(path, cfg, cfg.DATA.TARGET_FPS)
-        records = np.concatenate(list(self._encoder(self._windows(path), path)))
-        return FeatureSequence.of_windows(path, records, cfg)
-
     def _read(self, path: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
         cfg, pipeline = self._trained.cfg, self._trained.pipeline
         side, allow_urls = pipeline.decoding_short_side, cfg.DATA.ALLOW_URLS
         video = open_video(path, short_side=side, allow_urls=allow_urls)
         return read_windows(video, pipeline, cfg, heartbeat)
+
+
+def _until_error(items: Iterator[T], errors: list[BaseException]) -> Iterator[T]:
+    try:
+        yield from items
+    except (DecodeError, KeyboardInterrupt) as error:
+        errors.append(error)

@@ -75,7 +75,7 @@ class Predictor:
         if window or stride:
             raise UserError("A localisation model keeps the window and stride of its training.")
         with self._localiser as localiser:
-            return localised(localiser, trained, EventRule(**rule))(video)
+            return list(localised(localiser, trained, EventRule(**rule))(video))
 
     @functools.cached_property
     def _localiser(self) -> Localiser:

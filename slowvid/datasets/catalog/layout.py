@@ -129,7 +129,7 @@ class Layout:
 
     def _list(self, split: str) -> VideoList | HmdbList:
         if (path := self._list_path(split)) not in self._lists:
-            data, by_folder = self._data, path == self._lookup.first_file(self._folder, _METADATA)
+            data = self._data
             self._lists[path] = (
                 HmdbList(path)
                 if is_split_file(path)
@@ -137,12 +137,19 @@ class Layout:
                     path,
                     data.PATH_LABEL_SEPARATOR,
                     data.ALLOW_URLS,
-                    by_folder,
+                    self._folders_are_splits(path),
                     data.GROUP_COLUMN,
                     [str(name) for name in data.TARGET_COLUMNS],
                 )
             )
         return self._lists[path]
+
+    def _folders_are_splits(self, path: str) -> bool:
+        return path == self._lookup.first_file(self._folder, _METADATA)
+
+    @property
+    def _has_held_out_list(self) -> bool:
+        return any(self._data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test"))
 
     def _list_path(self, split: str) -> str:
         named = self._named_file(f"{split.upper()}_LIST")
@@ -222,7 +229,7 @@ class Layout:
         rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
         earlier, by_class = os.path.expanduser(data.SPLIT_RUN_DIR), not is_regression(self._cfg)
         divider = Divider(rule, self._output_dir, earlier, training, self.grouping, by_class)
-        if any(data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test")):
+        if self._has_held_out_list:
             return {}
         if self._list_path("train") if training else self._has_list("train"):
             if not is_evaluated(self._cfg) or self._list("train").splits:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -195,6 +195,10 @@ def _class_doubts(classes: Classes, labels: np.ndarray) -> Iterator[str]:
         )
     elif empty:
         yield f"{len(empty)} of {len(names)} classes have no training video: {some_of(empty)}."
+    yield from spelling_doubts(names)
+
+
+def spelling_doubts(names: Sequence[str]) -> Iterator[str]:
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         yield f"These classes differ only in letter case, and are kept apart: {some_of(alike)}."

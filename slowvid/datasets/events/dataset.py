@@ -10,7 +10,7 @@ from slowvid.config.defaults.localisation import is_localisation
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in
-from slowvid.datasets.catalog.loading import named_classes
+from slowvid.datasets.catalog.loading import named_classes, spelling_doubts
 from slowvid.datasets.events.layout import Annotations, EventLayout
 from slowvid.datasets.events.published import Annotated
 from slowvid.datasets.tables import raise_problems
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # In seconds: times that are nearer than this are the same.
 _INSTANT = 1e-3
+_TITLES = {"train": "training", "val": "validation", "test": "test"}
 
 
 @DATASET_REGISTRY.register()
@@ -57,8 +58,7 @@ class Events(VideoDataset):
             own.published.get(it, Annotated("", []))._replace(events=[]) for it in self.ids
         ]
         catalog.class_names = classes.names
-        if split == "train":
-            self._check_classes(classes)
+        self._check_classes(classes, split, layout.is_divided)
         return catalog
 
     def row(self, index: int) -> str:
@@ -68,12 +68,19 @@ class Events(VideoDataset):
         rows = "\n".join(map(self.row, range(len(self))))
         return hashlib.sha256(rows.encode(errors="replace")).hexdigest()
 
-    def _check_classes(self, classes: Classes) -> None:
+    def _check_classes(self, classes: Classes, split: str, is_divided: bool) -> None:
         seen = set(np.concatenate(self.events)[:, 2].tolist())
-        if not seen:
-            raise UserError(f"{self.source} gives the training videos no event.")
+        # A given test set may come without its events, as ActivityNet's does.
+        if not seen and (split != "test" or is_divided):
+            advice = f" Annotate more videos, or set DATA.{split.upper()}_FRACTION 0."
+            raise UserError(
+                f"{self.source} gives the {_TITLES[split]} videos no event."
+                + advice * (is_divided and split != "train")
+            )
         if empty := [name for label, name in enumerate(classes.names) if label not in seen]:
-            logger.warning(f"No training video has an event of the classes {some_of(empty)}.")
+            logger.warning(f"No {_TITLES[split]} video has an event of {some_of(empty)}.")
+        for doubt in spelling_doubts(classes.names) if split == "train" else ():
+            logger.warning(doubt)
 
 
 def distinct(events: np.ndarray) -> np.ndarray:

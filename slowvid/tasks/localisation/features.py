@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 # THUMOS14 and ActivityNet have a few events past a video's end, and a few wrong durations.
 _FLAWS_OF_PUBLISHED_SETS = 0.05
-_TIMES = "Times are seconds from the video's first frame."
+_TIMES = "Times are seconds from the video's first frame, and the word `end` is its end."
 _STEPS = "Check that LOCALISATION.STRIDE, or FEATURE_FRAMES, is that of these features."
 
 
@@ -143,11 +143,14 @@ class EventFeatures(FeatureSet):
         """Yield what shows that times and features do not belong together, with advice."""
         grid, events = sequence.grid, self.videos.events[index]
         covered = (len(sequence.features) - 1) * grid.stride + grid.window
-        if abs(covered - grid.duration) > 0.02 * grid.duration + grid.window + grid.stride:
+        slack = 0.02 * grid.duration + grid.window + grid.stride
+        if abs(covered - grid.duration) > slack:
             yield f"it lasts {grid.duration:g} s, but its features cover {covered:g} s", _STEPS
-        for start in events[events[:, 0] >= grid.duration, 0].tolist():
-            what = f"an event starts at {start:g} s, but the video ends at {grid.duration:g} s"
-            yield what, f"{_TIMES} {_STEPS}" if self.keys.FEATURE_DIR else _TIMES
+        for start, end, _ in events.tolist():
+            if start >= grid.duration or grid.duration + slack < end < math.inf:
+                when = f"starts at {start:g}" if start >= grid.duration else f"ends at {end:g}"
+                what = f"an event {when} s, but the video ends at {grid.duration:g} s"
+                yield what, f"{_TIMES} {_STEPS}" if self.keys.FEATURE_DIR else _TIMES
 
     def _warn_of_lengths(self, grids: dict[int, Grid]) -> None:
         steps = {i: np.diff(self._truth(i, it)[:, :2]) / it.stride for i, it in grids.items()}

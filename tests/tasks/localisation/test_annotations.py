@@ -1,5 +1,6 @@
 """Tables, ActivityNet's JSON and THUMOS14's files, and the splits that follow from them."""
 
+import itertools
 import json
 import math
 
@@ -55,6 +56,54 @@ def test_a_division_keeps_videos_copies_and_groups_whole_and_gives_each_split_bo
             assert all(
                 (f"{n}.mp4" in videos) == (f"{n + 1}.mp4" in videos) for n in range(0, 12, 2)
             )
+
+
+def test_each_split_gets_a_rare_class(tmp_path):
+    rows = [f"{n}.mp4,1,2,usual" for n in range(30)] + [f"{n}.mp4,3,4,rare" for n in range(3)]
+    names = " ".join(f"{n}.mp4" for n in range(30))
+    write(tmp_path, names, events__csv="\n".join([HEADER, *rows]))
+    for seed, split in itertools.product(range(3), ("train", "val", "test")):
+        cfg = config(tmp_path, "DATA.SPLIT_SEED", seed, "OUTPUT_DIR", str(tmp_path / f"run{seed}"))
+        assert sum((3, 4, "rare") in it for it in events_of(cfg, split).values()) == 1
+
+
+def test_a_split_without_events_is_refused_and_doubtful_classes_are_named(tmp_path, caplog):
+    rows = "a.mp4,1,2,Fight\na.mp4,3,4,fight\nb.mp4\nc.mp4\nd.mp4"
+    write(tmp_path, "a.mp4 b.mp4 c.mp4 d.mp4", events__csv=f"{HEADER}\n{rows}")
+    events_of(config(tmp_path), "train")
+    assert "differ only in letter case" in caplog.text
+    with pytest.raises(UserError, match="gives the test videos no event"):
+        events_of(config(tmp_path), "test")
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_folders_named_after_splits_are_kept(tmp_path, is_absolute):
+    folder, splits = tmp_path / "dev", ("train", "val", "test")
+    names = [f"videos/{split}/{n}.mp4" for split in splits for n in range(4)]
+    paths = [str(folder / name) if is_absolute else name for name in [*names, "videos/lone.mp4"]]
+    rows = [HEADER, *(f"{path},1,2,run" for path in paths)]
+    write(folder, " ".join([*names, "videos/lone.mp4"]), events__csv="\n".join(rows[:-1]))
+    assert [name for it in splits for name in events_of(config(folder), it)] == paths[:-1]
+    write(folder, events__csv="\n".join(rows))
+    with pytest.raises(UserError, match="others in no folder of a split"):
+        events_of(config(folder), "train")
+
+
+def test_two_tables_to_train_on_need_a_choice(tmp_path):
+    tables = {f"{it}__csv": f"{HEADER}\na.mp4,1,2,{it}" for it in ("events", "train")}
+    write(tmp_path, "a.mp4", **tables)
+    with pytest.raises(UserError, match=r"both .*events.csv and .*train.csv"):
+        events_of(config(tmp_path), "train")
+    cfg = config(tmp_path, "DATA.TRAIN_LIST", "events.csv", *ALL_FOR_TRAINING)
+    assert events_of(cfg, "train") == {"a.mp4": [(1, 2, "events")]}
+
+
+def test_features_may_be_named_by_their_path_as_predict_does(tmp_path):
+    write(tmp_path, "features/a.npy", events__csv=f"{HEADER}\nfeatures/a.npy,1,2,run")
+    keys = "LOCALISATION.FEATURE_DIR", tmp_path / "features", "LOCALISATION.FEATURE_WIDTH", 4
+    keys += "DATA.PATH_TO_DATA_DIR", tmp_path, *ALL_FOR_TRAINING
+    cfg = load_config(RECIPES / "features.yaml", keys)
+    assert events_of(cfg, "train") == {"a.npy": [(1, 2, "run")]}
 
 
 @pytest.mark.parametrize(

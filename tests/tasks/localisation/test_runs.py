@@ -85,10 +85,22 @@ def test_the_commands_table_can_be_trained_on(run, tmp_path):
     slowvid("predict", run, video, "--out", out)
     events = sorted(it[:3] for it in Predictor(run).events(video))
     assert events and events_of(config(tmp_path, *ONLY_TRAINING), "train") == {str(video): events}
+    out.unlink()
     slowvid("predict", run, video, "--threshold", 1, "--out", out)
     assert out.read_text().splitlines()[1:] == [f"{video},,,,"]
     with pytest.raises(SystemExit, match="--gap does not apply"):
         slowvid("predict", run, video, "--gap", 1)
+
+
+def test_a_cut_off_recording_keeps_its_earlier_events(run, tmp_path):
+    write_video(video := tmp_path / "cut.mkv", moving_frames(160), fps=10)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    with pytest.raises(SystemExit, match=r"cut\.mkv"):
+        slowvid("predict", run, video, "--threshold", 0.001, "--out", tmp_path / "found.csv")
+    ends = [float(row["end"]) for row in table(tmp_path / "found.csv")]
+    assert ends and max(ends) < 10
+    with pytest.raises(DecodeError):
+        Predictor(run).events(video)
 
 
 def test_a_test_counts_videos_without_events_and_names_unreadable_ones(run, tmp_path):
@@ -128,11 +140,10 @@ def test_features_are_those_of_their_windows_and_computed_once(tmp_path):
 
     other = filled(config(tmp_path, *ONLY_TRAINING, "LOCALISATION.STRIDE", 0.2))
     assert len(other.sequence(0).features) == 25
-    (tmp_path / "events.csv").write_text("video,start,end,label\na.mp4,20,30,flash")
-    with pytest.raises(
-        UserError, match=r"a.mp4: an event starts at 20 s, but the video ends at 5.3"
-    ):
-        filled(cfg)
+    for span, what in (("20,30", "starts at 20"), ("2,30", "ends at 30")):
+        (tmp_path / "events.csv").write_text(f"video,start,end,label\na.mp4,{span},flash")
+        with pytest.raises(UserError, match=f"a.mp4: an event {what} s, but the video ends at 5.3"):
+            filled(cfg)
 
 
 def test_a_crops_events_lie_where_its_features_show_them(tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -187,17 +188,29 @@ class VideoList:
         return lines
 
     @functools.cached_property
+    def folder_marks(self) -> list[str]:
+        """The split that each row's folder is named after, or nothing. It needs a header."""
+        assert self.header
+        place, separator = self.header.places["path"], self.header.separator
+        paths = [cell_at(split_cells(text, separator), place) for _, text in self._lines()]
+        folders = [re.split(r"[/\\]", path)[:-1] for path in paths]
+        # What lies above the videos, as in /home/dev/, says nothing of them.
+        is_rooted = not any(is_local(path) and not os.path.isabs(path) for path in paths)
+        levels = zip(*folders, strict=False) if is_rooted else ()
+        above = len(list(itertools.takewhile(lambda it: len(set(it)) == 1, levels)))
+        return [next(filter(None, map(split_named, parts[above:])), "") for parts in folders]
+
+    @functools.cached_property
     def _marks(self) -> list[str] | None:
         """Each row's split, if the list says."""
         header = self.header
         if header is None or not ("split" in header.places or self._folders_are_splits):
             return None
-        rows = (split_cells(text, header.separator) for _, text in self._lines())
         path, place = header.places["path"], header.places.get("split")
         if place is None:
-            folders = (cell_at(cells, path).split("/")[:-1] for cells in rows)
-            marks = [next(filter(None, map(split_named, parts)), "") for parts in folders]
+            marks = self.folder_marks
             return marks if all(marks) and set(marks) != {"train"} else None
+        rows = (split_cells(text, header.separator) for _, text in self._lines())
         width = len(header.names)
         # A path may hold the separator, which moves the cells after it.
         shifted = ((cells, max(len(cells) - width, 0) * (place > path)) for cells in rows)
