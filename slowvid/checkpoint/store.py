@@ -1,10 +1,12 @@
 """A run's folder of checkpoints: their names, the newest one, and which to keep."""
 
+import heapq
 import logging
 import os
 import re
 import uuid
 import zlib
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
@@ -76,23 +78,26 @@ class CheckpointStore:
         With `fall_back`, damaged files are renamed, so that they do not count among those to keep,
         and the furthest that is whole is returned.
         """
-        whole: list[Found] = []
         damaged = []
-        for kind in _KINDS:
+
+        def readable(kind: Kind) -> Iterator[Found]:
             for path in self._paths(kind):
                 try:
-                    content = read_checkpoint(path)
-                    if fall_back:
-                        _verify_shards(path, content)
-                    whole.append((path, content))
-                    break
+                    yield path, read_checkpoint(path)
                 except DamagedCheckpoint:
                     damaged.append(path)
-        if damaged and not whole:
+
+        found = None
+        kinds = map(readable, _KINDS)
+        for path, content in heapq.merge(*kinds, key=lambda it: it[1].get("step", 0), reverse=True):
+            if not fall_back or _has_whole_shards(path, content):
+                found = path, content
+                break
+            damaged.append(path)
+        if damaged and not found:
             raise UserError(
                 f"Every checkpoint is damaged: {', '.join(damaged)}. Remove them to start afresh."
             )
-        found = max(whole, key=lambda found: found[1].get("step", 0), default=None)
         if fall_back:
             for path in damaged:
                 logger.warning(f"{path} is damaged. Falling back to the newest whole checkpoint.")
@@ -136,9 +141,9 @@ def new_shards_name(path: str) -> str:
     return f"{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.shards"
 
 
-def _verify_shards(path: str, content: dict[str, Any]) -> None:
+def _has_whole_shards(path: str, content: dict[str, Any]) -> bool:
     if not (shards := content.get("resume", {}).get("shards")):
-        return
+        return True
     if not pathmgr.isdir(folder := os.path.join(os.path.dirname(path), shards["folder"])):
         raise UserError(
             f"Cannot resume from {path}: its optimizer's state was in {folder}, which is gone. "
@@ -147,10 +152,11 @@ def _verify_shards(path: str, content: dict[str, Any]) -> None:
         )
     for name, checksum in shards["checksums"].items():
         if not pathmgr.isfile(shard := os.path.join(folder, name)):
-            raise DamagedCheckpoint.at(shard)
+            return False
         with pathmgr.open(shard, "rb") as file:
             if zlib.crc32(file.read()) != checksum:
-                raise DamagedCheckpoint.at(shard)
+                return False
+    return True
 
 
 def is_truly_best(path: str, content: dict[str, Any]) -> bool:

@@ -1,8 +1,8 @@
 """The two loops that every task runs through. They never read the config."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 
@@ -20,10 +20,13 @@ from slowvid.utils.clock import Clock
 from slowvid.utils.signals import Stopped
 from slowvid.utils.types import Output
 
+T = TypeVar("T")
+
 
 class BetweenSteps(Protocol):
     """What a run does around its steps. `Trainer` is the one that saves and validates."""
 
+    def on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]: ...
     def completing(self, clock: Clock) -> AbstractContextManager[None]: ...
     def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict: ...
     def save_and_validate(self, clock: Clock, verdict: Verdict) -> None: ...
@@ -38,7 +41,7 @@ def train_epoch(
 ) -> None:
     """Take a step on each batch."""
     meter = log.meter
-    for clock, loaded in meter.timed(batches):
+    for clock, loaded in between_steps.on_all_ranks(meter.timed(batches)):
         outputs = stepper.compute_gradients(loaded.parts, clock)
         with between_steps.completing(clock):
             norms = stepper.update_weights()

@@ -1,5 +1,6 @@
 """Keeping the sharded part of optimizers' state out of a checkpoint's file, and beside it."""
 
+import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,8 @@ def require_shared(store: CheckpointStore) -> None:
             return name
 
     mark = os.path.join(store.folder, du.on_master(leave_mark))
+    with contextlib.suppress(OSError):  # NFS may remember that there was no such folder.
+        pathmgr.mkdirs(store.folder)
     sees = du.all_gather_unaligned(pathmgr.isfile(mark))
     du.on_master(lambda: pathmgr.rm(mark))
     if not all(sees):

@@ -60,6 +60,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self._agreement = Agreement(self.stepper.precision.device)
+        self._hosts = du.new_host_group() if self.stepper.parallel.is_sharded else None
         self._is_between_steps = True
         #: Whether all ranks know that a hook has made this step the last.
         self._is_last = False
@@ -82,14 +83,33 @@ class Trainer:
                     self._finish_step(self.feed.plan.clock(steps_taken - 1), end)
                 before_steps()
                 for batches in self.feed.epochs(steps_taken):
-                    if self.stepper.parallel.is_sharded:
-                        batches = self._on_all_ranks(batches)
                     train_epoch(self.run, batches, self.stepper, self.log, self)
         except _Ended as reason:
             logger.info(f"Training ends after step {self.run.step}: {reason}.")
         except Exception:
             self._save_after_error()
             raise
+
+    def on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]:
+        """A sharded save takes every rank, so all must hear before a step that one cannot read."""
+        if not self.stepper.parallel.is_sharded:
+            yield from batches
+            return
+        while True:
+            try:
+                batch, error = next(batches, None), None
+            except UserError as own:
+                batch, error = None, own
+            if error := next(filter(None, du.all_gather_unaligned(error, self._hosts)), None):
+                if self.run.step > self.resume_points.saved_step:
+                    self._agreement.settle()
+                    clock = self.feed.plan.clock(self.run.step - 1)
+                    path = self.resume_points.save("resume", clock, StepEnd())
+                    logger.info(f"Saved the last whole step to {path}.")
+                raise error
+            if batch is None:
+                return
+            yield batch
 
     @contextlib.contextmanager
     def completing(self, clock: Clock) -> Iterator[None]:
@@ -173,24 +193,6 @@ class Trainer:
     def _advance_to(self, clock: Clock) -> None:
         self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
         self.run.samples_seen = self.feed.plan.samples_in(clock.step + 1)
-
-    def _on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]:
-        """A sharded save takes every rank, so all must hear before a step that one cannot read."""
-        while True:
-            try:
-                batch, error = next(batches, None), None
-            except UserError as own:
-                batch, error = None, own
-            if error := next(filter(None, du.all_gather_unaligned(error)), None):
-                if self.run.step > self.resume_points.saved_step:
-                    self._agreement.settle()
-                    clock = self.feed.plan.clock(self.run.step - 1)
-                    path = self.resume_points.save("resume", clock, StepEnd())
-                    logger.info(f"Saved the last whole step to {path}.")
-                raise error
-            if batch is None:
-                return
-            yield batch
 
     def _save_after_error(self) -> None:
         is_unsaved = self.run.step > self.resume_points.saved_step

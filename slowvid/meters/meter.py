@@ -13,7 +13,7 @@ from slowvid.meters.intervals import Statistic, intervals
 from slowvid.meters.metric import Metric
 from slowvid.meters.tally import Tally, join, join_ranks
 from slowvid.utils import distributed as du
-from slowvid.utils import waiting
+from slowvid.utils.distributed import waiting
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import map_tensors, to_cpu
 from slowvid.utils.types import Batch, Output, Record

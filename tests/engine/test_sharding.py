@@ -17,7 +17,7 @@ from slowvid.tasks import Output, Task, build_task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
-from slowvid.utils.tensors import own_part
+from slowvid.utils.tensors import own_part, to_cpu
 from tests.engine.runs import (
     TINY,
     TOY,
@@ -116,6 +116,13 @@ def test_damaged_shards_give_way_to_earlier_ones_and_old_ones_go(tmp_path, out):
     shard.write_bytes(bytes(shard.stat().st_size))
     left_by_a_kill = out / "checkpoints/checkpoint_resume_00000019.pyth.0a.shards"
     left_by_a_kill.mkdir()
+    # A resume needs the shards of the checkpoint that it takes, and no others.
+    shutil.copy(
+        out / "checkpoints" / names[0], older := out / "checkpoints/checkpoint_iter_01.pyth"
+    )
+    content = torch.load(older)
+    content["step"], content["resume"]["shards"]["folder"] = 1, "deleted"
+    torch.save(content, older)
     assert "is damaged" in Ranks(TOY, out, *options, count=2).succeed().output
     assert_same_state(out, whole)
     assert not left_by_a_kill.exists()
@@ -169,35 +176,49 @@ class Block(nn.Module):
         return self.layer(x).view(-1, 24)
 
 
+class Net(nn.Module):
+    """It returns a view too, and has what else is odd under FSDP."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.Sequential(Block(), nn.ReLU(inplace=True), Block())
+        self.memory, self.head = nn.GRU(24, 24), nn.Linear(24, 6)
+        self.scale = nn.Parameter(torch.ones(()))
+        self.schedule, self.last = {"gain": 1}, [self.head]
+
+    def forward(self, x):
+        x = self.memory(self.blocks(x).float())[0]
+        return (self.last[0](x) * self.schedule["gain"]).view(-1, 3)
+
+
 class Views(Task):
     def build_nets(self):
         torch.manual_seed(0)
-        net = nn.Sequential(Block(), nn.ReLU(inplace=True), Block(), nn.Linear(24, 6))
-        net.scale = nn.Parameter(torch.ones(()))
-        return {"model": net}
+        return {"model": Net()}
 
     def uses_all_parameters(self):
         return False
 
     def train_step(self, nets, batch, step):
-        loss = nets["model"](batch["x"]).float().square().mean()
+        loss = nets["model"](batch["x"]).add_(1).float().square().mean()
         step.backward(loss * nets["model"].net.scale if "scaled" in batch else loss)
         return Output({"loss": loss})
 
 
-def stepper_of(strategy, dtype, *options):
+def stepper_of(strategy, dtype, *options, device="cpu"):
     cfg = make_config("DIST_STRATEGY", strategy, "SOLVER.BASE_LR", 0.01, *options)
     task = Views(cfg)
-    return Stepper(task, task.build_nets(), cfg, Precision(torch.device("cpu"), dtype))
+    return Stepper(task, task.build_nets(), cfg, Precision(torch.device(device), dtype))
 
 
-def take_steps(strategy, dtype, *options):
-    stepper = stepper_of(strategy, dtype, *options)
+def take_steps(strategy, dtype, *options, device="cpu"):
+    stepper = stepper_of(strategy, dtype, *options, device=device)
     for step in range(4):
         torch.manual_seed(10 * step + du.get_rank())
         # In float16, one rank's overflow must make all skip the step.
-        size = 1e4 if (dtype, step, du.get_rank()) == (torch.float16, 1, 1) else 1
-        stepper.compute_gradients([{"x": size * torch.randn(5, 24)}], Clock(step, 9, 0, 1, step, 9))
+        size = 1e6 if (dtype, step, du.get_rank()) == (torch.float16, 1, 1) else 1
+        batch = {"x": size * torch.randn(5, 24).to(device)}
+        stepper.compute_gradients([batch], Clock(step, 9, 0, 1, step, 9))
         stepper.update_weights()
     optimizer, net = stepper.solvers["model"].optimizer, stepper.nets["model"]
     held = [*net.parameters(), *(p.grad for p in net.parameters() if p.grad is not None)]
@@ -205,6 +226,13 @@ def take_steps(strategy, dtype, *options):
     storages = [own_part(it).untyped_storage() for it in held if it.dim()]
     held_bytes = sum({it.data_ptr(): it.nbytes() for it in storages}.values())
     return stepper.parallel.weights(net), stepper.scaler.get_scale(), held_bytes
+
+
+def scores_after_a_change(strategy):
+    stepper = stepper_of(strategy, torch.float32)
+    stepper.nets["model"].schedule = {"gain": 3}
+    with stepper.for_evaluation() as nets, torch.no_grad():
+        return nets["model"](torch.ones(2, 24))
 
 
 CASES = [
@@ -215,11 +243,16 @@ CASES = [
 ]
 
 
+def on_the_gpu():
+    return [to_cpu(take_steps(it, torch.float32, device="cuda:0")[0]) for it in ("fsdp", "ddp")]
+
+
 def all_cases():
     found = [[take_steps(strategy, *case) for strategy in ("fsdp", "ddp")] for case in CASES]
     cfg = load_config(ROOT / "tests/tasks/contrastive/tiny_moco.yaml", FSDP)
     with pytest.raises(UserError, match="FSDP cannot run the task Contrastive"):
         Stepper(build_task(cfg), {"model": Block()}, cfg, Precision(torch.device("cpu")))
+    torch.testing.assert_close(*map(scores_after_a_change, ("fsdp", "ddp")))
     stepper = stepper_of("fsdp", torch.float32)
     with pytest.raises(UserError, match="FSDP cannot train scale"):
         stepper.compute_gradients([{"x": torch.ones(1, 24), "scaled": 1}], Clock(0, 9, 0, 1, 0, 9))
@@ -251,6 +284,11 @@ def test_on_a_gpu_it_equals_ddp_and_resumes(tmp_path, out, inject, dtype):
     assert two_gpu_shards(TOY, out, *options, *FSDP).wait() == [STOPPED] * 2
     two_gpu_shards(TOY, out, *options, *FSDP).succeed()
     assert_same_state(out, tmp_path / "fsdp")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_recurrent_layers_learn_as_under_ddp():
+    torch.testing.assert_close(*on_ranks(on_the_gpu, 2)[0], **ROUNDING)
 
 
 @pytest.mark.gpu

@@ -6,11 +6,12 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from slowvid.cli import main
+from slowvid.utils.errors import UserError
 from tests import support
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, assert_same_state, results, table
 from tests.stores.server import KEY, SECRET
-from tests.support import Ranks, wait_for
+from tests.support import Ranks, run_here, wait_for
 
 # 4 steps an epoch.
 KEYS = ("TRAIN.DATASET", "kinetics", "TRAIN.BATCH_SIZE", 4, "SOLVER.MAX_EPOCH", 2)
@@ -90,8 +91,15 @@ def test_a_run_in_the_store_is_the_local_run(local, videos, s3, bucket, tmp_path
 def test_a_run_outlives_its_store(local, videos, server, s3, bucket, tmp_path, monkeypatch):
     output = stop_store_after(6, server, tmp_path, monkeypatch, videos, run := f"{bucket}/run")
     assert re.search(r"saved as \S+checkpoint_resume_00000006.pyth instead", output)
+    # Shards that have no checkpoint yet may be a running job's, until another takes over.
+    s3.pipe_file(shard := f"{run}/checkpoints/checkpoint_resume_00000007.pyth.0a.shards/0", b"0")
+    with pytest.raises(UserError, match="Cannot resume"):
+        run_here(TINY, run, *KEYS, "DATA.PATH_TO_DATA_DIR", videos, "TRAIN.BATCH_SIZE", 2)
+    assert s3.exists(shard)
     output = start(videos, run).succeed().output
     assert "after step 4" in output, output
+    s3.invalidate_cache()
+    assert not s3.exists(shard)
     copy = fetched(s3, run, tmp_path / "copy")
     assert_same_state(copy, local / "run")
     assert results(copy) == results(local / "run")

@@ -61,6 +61,7 @@ def save_config(cfg: CfgNode) -> None:
     if cfg.TRAIN.ENABLE and is_store(cfg.OUTPUT_DIR):
         # Only now, so that a job which is refused, or only tests, ends no other.
         client.take_over(os.path.join(cfg.OUTPUT_DIR, LOCK_FILE))
+        CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).remove_partial_files()
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:
         file.write(stored_text(cfg))

@@ -11,6 +11,7 @@ from slowvid.engine.job.overlap import with_split_of
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
+from slowvid.utils.files import is_store
 
 
 class Start:
@@ -54,5 +55,6 @@ class Start:
 
 def _checkpoint_to_resume(cfg: CfgNode) -> Found | None:
     store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK)
-    store.remove_partial_files()
+    if not is_store(cfg.OUTPUT_DIR):  # There, another job may be saving until this one takes over.
+        store.remove_partial_files()
     return store.newest(fall_back=True) if cfg.TRAIN.AUTO_RESUME or was_restarted() else None

@@ -13,7 +13,7 @@ from slowvid.models.precision import Precision
 from slowvid.solver.solver import Solver
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
-from slowvid.utils import waiting
+from slowvid.utils.distributed import waiting
 
 # torch has renamed this option.
 _LEAVE_BUFFERS_ALONE: dict[str, Any] = (

@@ -12,15 +12,16 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.utils._pytree import tree_map_only
 
 from slowvid.engine.step.parallel import Replicas
 from slowvid.models.precision import Precision
 from slowvid.solver.solver import Solver
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
-from slowvid.utils import waiting
+from slowvid.utils.distributed import waiting
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.tensors import laid_out_like, map_tensors, whole
+from slowvid.utils.tensors import laid_out_like, whole
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
@@ -68,6 +69,8 @@ class Shards(Replicas):
         ]
         for part, gathered in pairs:
             gathered.data = whole(part.detach())
+        for net in self._hollow_copies.keys() & nets.values():
+            _copy_attributes(net, self._hollow_copies[net])
         yield copies
         for part, gathered in pairs:
             if to_change:
@@ -85,6 +88,10 @@ class Shards(Replicas):
             tensor.detach().copy_(masters)
         self._hollow_copies[net] = _hollow_copy(net, device)
         scalars = {parameter for parameter in net.parameters() if parameter.dim() == 0}
+        for module in net.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN would move the weights out of FSDP's reach.
+                module.flatten_parameters = _do_nothing  # type: ignore[method-assign]
+        net.register_forward_hook(_without_views)
         for block in _blocks(net):
             block.register_forward_hook(_without_views)
             fully_shard(block, mesh=self._mesh, ignored_params=scalars)
@@ -119,9 +126,24 @@ def _hollow_copy(net: nn.Module, device: torch.device) -> nn.Module:
     return copy.deepcopy(net, shared)
 
 
+def _copy_attributes(net: nn.Module, hollow: nn.Module) -> None:
+    """A task may have changed some since the copy was made, such as a temperature."""
+    originals, copies = ([*it.modules(), *it.parameters()] for it in (net, hollow))
+    known: dict[int, Any] = dict(zip(map(id, originals), copies, strict=True))
+    for module, twin in zip(net.modules(), hollow.modules(), strict=True):
+        for name, value in vars(module).items():
+            if not name.startswith("_"):
+                is_shared = isinstance(value, Tensor)
+                vars(twin)[name] = value if is_shared else copy.deepcopy(value, known)
+
+
+def _do_nothing() -> None:
+    pass
+
+
 def _without_views(block: nn.Module, inputs: Any, output: Any) -> Any:
     """A later operation in place would take FSDP's hook off a view, and so spoil gradients."""
-    return map_tensors(lambda it: it if it._base is None else it.clone(), output)
+    return tree_map_only(Tensor, lambda it: it if it._base is None else it.clone(), output)
 
 
 def _refuse_scalar(name: str, gradient: Tensor) -> None:

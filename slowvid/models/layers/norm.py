@@ -14,8 +14,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from slowvid.models.conv import use_cpu_path
 from slowvid.utils import distributed
+from slowvid.utils.distributed.waiting import for_other_ranks
 from slowvid.utils.errors import UserError
-from slowvid.utils.waiting import for_other_ranks
 
 Sync = int | Literal["machine", "world"]
 

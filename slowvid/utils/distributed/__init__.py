@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from slowvid.utils.distributed.waiting import for_other_ranks
 from slowvid.utils.errors import UserError
-from slowvid.utils.waiting import for_other_ranks
 
 __all__ = [
     "all_gather",
@@ -90,6 +90,14 @@ def get_group_across_machines() -> Group:
     ranks = [list(range(place, get_world_size(), size)) for place in range(size)]
     own: Any = dist.new_subgroups_by_enumeration(ranks, timeout=_timeout)[0]
     return own
+
+
+def new_host_group() -> Group:
+    """Return all ranks, for messages that must not wait for a GPU's queue. A collective."""
+    if dist.get_backend() == "gloo":
+        return None
+    group: Any = dist.new_group(backend="gloo", timeout=_timeout)
+    return group
 
 
 def destroy() -> None:
