@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
 from slowvid.tasks import TASK_REGISTRY, Batch, Contrastive, Nets, Output, Step
 from slowvid.tasks.contrastive import Objective, unwrapped
-from slowvid.utils import distributed as du
+from slowvid.utils.distributed import all_reduce
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import BufferSnapshot
 
@@ -79,7 +79,7 @@ class VideoMoCo(Contrastive):
         else:
             with torch.no_grad():
                 gains = moved_by(dropped)
-                [baseline] = du.all_reduce([gains.mean()])
+                [baseline] = all_reduce([gains.mean()])
             gains = gains + (gains - baseline) * _gradient_of(log_probability)
         loss = -self.cfg.VIDEOMOCO.GENERATOR_WEIGHT * gains.mean()
         if any(parameter.requires_grad for parameter in nets["generator"].parameters()):

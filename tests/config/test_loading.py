@@ -222,4 +222,10 @@ def test_a_dump_loads_back_equal(write):
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: str(path.relative_to(ROOT)))
 def test_every_shipped_config_loads_from_any_folder(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert load_config(path.relative_to(ROOT)) == load_config(path)
+    features = ["LOCALISATION.FEATURE_DIR", "features", "LOCALISATION.FEATURE_WIDTH", 8]
+    asked_for = {  # By the file's first lines.
+        "localisation/features": features,
+        "localisation/thumos14": features[:2],
+        "masked/base": ["MASK.MAE_RND_MASK", True, "AUG.MASK_RATIO", 0.9],
+    }.get(f"{path.parent.name}/{path.stem}", [])
+    assert load_config(path.relative_to(ROOT), asked_for) == load_config(path, asked_for)

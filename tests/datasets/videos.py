@@ -8,6 +8,7 @@ import av
 import numpy as np
 
 _QUIET = {
+    "libx264": {"x264-params": "cpu-independent=1"},  # With AVX-512, its bytes would vary.
     "libx265": {"x265-params": "log-level=none:pools=none:frame-threads=1", "preset": "ultrafast"},
     "libvpx-vp9": {"cpu-used": "8"},
     "libsvtav1": {"preset": "12", "svtav1-params": "lp=1"},

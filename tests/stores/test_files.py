@@ -153,10 +153,13 @@ def test_a_store_that_is_down_has_no_missing_or_damaged_files(server, s3, bucket
     store = CheckpointStore(f"{bucket}/run")
     save(bucket, 1)
     server.process.send_signal(signal.SIGSTOP)
-    with monkeypatch.context() as patch, pytest.raises(StoreError, match="no answer in time"):
-        patch.setattr(client, "_PATIENCE_SECONDS", 0.1)
-        pathmgr.isfile(store.best_path)
-    server.stop()
+    try:
+        os.waitpid(server.process.pid, os.WUNTRACED)  # Until all its threads have stopped.
+        with monkeypatch.context() as patch, pytest.raises(StoreError, match="no answer in time"):
+            patch.setattr(client, "_PATIENCE_SECONDS", 0.1)
+            pathmgr.isfile(store.best_path)
+    finally:
+        server.stop()
     for attempt in (
         lambda: store.newest(fall_back=True),
         lambda: catalog_of(bucket, "DATA.SKIP_MISSING", True),
