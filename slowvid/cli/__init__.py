@@ -16,7 +16,7 @@ __all__ = ["main", "short_errors"]
 _COMMANDS = {
     "run": "train and test a model",
     "crossval": "train and test on each of several folds, for a score on all the videos",
-    "predict": "classify videos, whole or along a timeline",
+    "predict": "classify videos and streams, or find their events",
     "extract": "write the features of videos",
     "search": "rank extracted videos by a sentence, or by likeness to a video",
     "export": "write a model as ONNX or for torch.export",

@@ -23,11 +23,12 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
     from slowvid.inference.search import FeatureFolder
+    from slowvid.utils.files import is_file, is_folder
 
     folder, path = FeatureFolder(args.features), os.path.expanduser(args.query)
     # The word "fight" is a sentence, also beside a class folder of that name.
-    is_frames = os.sep in path and os.path.isdir(path)
-    if is_frames or os.path.isfile(path) or os.path.splitext(path)[1].lower() in VIDEO_EXTENSIONS:
+    is_frames = os.sep in path and is_folder(path)
+    if is_frames or is_file(path) or os.path.splitext(path)[1].lower() in VIDEO_EXTENSIONS:
         query = folder.embed_video(path, args.model, args.cfg, overrides_of(args))
     elif args.model or args.cfg or args.opts or not args.query.strip():
         raise UserError(f"There is no video {args.query!r}, and a sentence takes no other option.")

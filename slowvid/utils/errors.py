@@ -5,7 +5,15 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator
 
+from slowvid.utils.stores import PROTOCOLS
+
 __all__ = ["DecodeError", "UserError", "some_of"]
+
+# Signed URLs keep their token in the query, and some cameras take their password in the path.
+# An object's key may hold a plain question mark.
+_NOT_A_STORE = "".join(rf"(?<!\b{protocol})" for protocol in PROTOCOLS)
+_BEFORE_SECRET = rf'{_NOT_A_STORE}://[^\s?"]*?(?:\?|pass\w*=|pwd=)|://[^\s?"]*\?(?=[^\s"]*=)'
+_SECRET_TAIL = re.compile(rf"""({_BEFORE_SECRET})[^\s"]*[^\s"'.,:;)\]}}]""", re.IGNORECASE)
 
 
 class UserError(Exception):
@@ -46,8 +54,8 @@ def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> s
 
 
 def without_secrets(text: str) -> str:
-    """Drop the password and the query, where signed URLs keep their token, of each URL."""
+    """Drop the password and the query of each URL."""
     if "://" not in text:
         return text
     text = re.sub(r"(?<=://)[^\s/?#]*@", "", text)
-    return re.sub(r"""(://[^\s?"]*)\?[^\s"]*[^\s"'.,:;)\]}]""", r"\1?REDACTED", text)
+    return _SECRET_TAIL.sub(r"\1REDACTED", text)

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 import chardet
 import filelock
-from iopath.common.file_io import HTTPURLHandler, PathManager
+from iopath.common.file_io import HTTPURLHandler, PathHandler, PathManager
 
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.stores import client
@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 pathmgr = PathManager()
 pathmgr.set_logging(False)
+logging.getLogger("iopath.common.download").disabled = True  # It prints URLs with their secrets.
 pathmgr.register_handler(HTTPURLHandler())
 pathmgr.register_handler(StoreHandler())
 
@@ -57,10 +58,11 @@ def is_local(path: str) -> bool:
 
 def is_store(path: str) -> bool:
     """Whether fsspec serves this path. Other URLs can be opened, but not looked into."""
-    if is_local(path):
-        return False
-    handlers = (it for prefix, it in pathmgr._path_handlers.items() if path.startswith(prefix))
-    return isinstance(next(handlers, None), StoreHandler)
+    return not is_local(path) and isinstance(handler_of(path), StoreHandler)
+
+
+def handler_of(url: str) -> PathHandler | None:
+    return next((it for start, it in pathmgr._path_handlers.items() if url.startswith(start)), None)
 
 
 def shares_bucket(path: str, named: str) -> bool:
@@ -76,6 +78,11 @@ def absolute(path: str) -> str:
 
 def is_file(path: str) -> bool:
     return pathmgr.isfile(path) if is_store(path) else os.path.isfile(path)
+
+
+def is_missing(path: str) -> bool:
+    """Whether there is surely no such file. A URL is not asked."""
+    return (is_local(path) or is_store(path)) and not is_file(path)
 
 
 def is_folder(path: str) -> bool:
@@ -186,6 +193,8 @@ def require_writable(folder: str) -> None:
         client.put(path := os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"), b"")
         client.remove(path)
     if not is_local(folder):
+        if type(handler_of(folder)) in (type(None), HTTPURLHandler):
+            raise UserError(f"Cannot write to {folder}. Name a folder on a disk or in a store.")
         return
     nearest = os.path.abspath(folder)
     while not os.path.lexists(nearest):

@@ -66,4 +66,4 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
     scripts = (text for page in PAGES for language, text in blocks(page) if language == "sh")
     others = {tuple(w) for text in scripts for w in slowvid_commands(text) if w[0] != "run"}
-    assert others <= done
+    assert {it for it in others if "s3://" not in it[1]} <= done  # tests/stores runs the rest.

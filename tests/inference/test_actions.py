@@ -91,7 +91,7 @@ def test_people_become_avas_rows_json_lines_and_a_drawing(tmp_path, run, capsys)
     assert capsys.readouterr().out == f"{video}  0.00 s  nobody\n{video}  2.00 s  nobody\n"
     with pytest.raises(SystemExit, match="--events does not apply"):
         slowvid(*words, "--events")
-    with pytest.raises(SystemExit, match="slowvid run"):
+    with pytest.raises(SystemExit, match="`slowvid predict` takes it"):
         slowvid("extract", run, video, "--out", tmp_path / "features")
 
 

@@ -22,12 +22,12 @@ from PIL import Image
 from slowvid.datasets import iter_frames
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.inference import Predictor
-from slowvid.inference.live.reading import Connection
+from slowvid.inference.live.reading import Connection, Received
 from slowvid.inference.live.receiver import Handover, Receiver
 from slowvid.inference.live.sources import live_source
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.tasks.trained import load_trained
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import DecodeError, UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.inference.senders import PASSWORD, ffmpeg, rtsp_server, running, web_server
 from tests.inference.support import needs_ffmpeg, slowvid
@@ -85,6 +85,34 @@ def test_loopback_gives_the_files_scores(checkpoint, video, timeline, capsys, sc
     ):
         slowvid("predict", checkpoint, url, *SPACING, "--every-window", "--timeout", 4)
     assert_same(capsys.readouterr().out.splitlines(), timeline)
+
+
+def test_a_cut_off_file_on_standard_input_is_refused(tmp_path, checkpoint):
+    whole = write_video(tmp_path / "a.mkv", moving_frames(58)).read_bytes()
+    (tmp_path / "a.mkv").write_bytes(whole[: len(whole) // 2])
+    with open(tmp_path / "a.mkv") as file, contextlib.ExitStack() as stack:
+        stack.callback(os.dup2, stack.enter_context(open(os.dup(0))).fileno(), 0)
+        os.dup2(file.fileno(), 0)
+        with pytest.raises(SystemExit, match="cut off"):
+            slowvid("predict", checkpoint, "-")
+
+
+def test_the_timeout_counts_from_the_last_frame_and_not_the_last_window(viewer, monkeypatch):
+    now, connections = [0], []
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def connect(name):
+        connections.append(name)
+        if len(connections) == 1:
+            yield Received(window(0), 0, False)
+            now[0] += 100  # Frames keep coming, short of the next stride.
+            yield None
+            raise DecodeError("The stream has ended.")
+
+    receiver = Receiver(Connection(live_source("tcp://127.0.0.1:1"), viewer, Spacing(1, 300)), 10)
+    receiver._connect = connect
+    receiver._receive()
+    assert len(connections) == 2 and not receiver._error
 
 
 @contextlib.contextmanager

@@ -31,6 +31,8 @@ def test_splitting_by_clip_scores_the_background_and_the_default_does_not(record
         ("Archery/v_Archery_g01_c02.avi", "v_Archery_g01"),
         ("run/-3B32lodo2M_000059_000069.mp4", "-3B32lodo2M"),
         ("fight/match 3_24.000-28.500.mp4", "match 3"),
+        ("fight/day 2/take_24.000-28.500.mp4", "day 2"),
+        ("Archery/v_Archery_g01_c02_0.000-2.000.mp4", "v_Archery_g01"),
         ("fight/day 2/late/1.mp4", "day 2"),
         ("fight/001.mp4", "fight/001.mp4"),
     ],

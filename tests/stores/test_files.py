@@ -8,15 +8,18 @@ import pytest
 
 from slowvid.checkpoint.files import write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
+from slowvid.datasets.builtin.charades import Charades
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.identity import identify
+from slowvid.inference.prediction.copies import Clips, drawing_paths
 from slowvid.report.offline import offline
 from slowvid.utils import files
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.files import atomic_write, is_store, move, pathmgr, read_text
 from slowvid.utils.stores import client
 from slowvid.utils.stores.growing_files import GrowingFile
+from tests.datasets.frame_data import write_frames
 from tests.stores.server import SECRET
 from tests.support import make_config
 
@@ -98,6 +101,36 @@ def test_class_folders_are_divided_and_recognised_as_on_a_disk(s3, bucket, tmp_p
     s3.pipe_file(f"{bucket}/videos/labels.csv", b"0.mp4,x\n1.mp4,y\n")
     with pytest.raises(UserError, match="may give these videos their labels"):
         catalog_of(f"{bucket}/videos", "OUTPUT_DIR", f"{bucket}/out")
+
+
+def test_a_local_list_of_whole_paths_is_divided_as_on_a_disk(s3, bucket, tmp_path):
+    contents = {f"{bucket}/videos/{n}.a?{n}.mp4": bytes([n // 2]) * 7000 for n in range(40)}
+    s3.pipe(contents)
+    (tmp_path / "found.csv").write_text("".join(f"{p},{c[0] % 2}\n" for p, c in contents.items()))
+    keys = "DATA.TRAIN_LIST", tmp_path / "found.csv", "OUTPUT_DIR", tmp_path / "out"
+    splits = [catalog_of(f"{bucket}/videos", *keys, split=it) for it in ("train", "val", "test")]
+    distinct = [{contents[name] for name in names_in(it)} for it in splits]
+    assert all(distinct) and sum(map(len, distinct)) == 20
+
+
+def test_predict_replaces_no_object(s3, bucket):
+    s3.pipe_file(video := f"{bucket}/videos/a.mp4", b"precious")
+    with pytest.raises(UserError, match=r"a\.mp4 exists"):
+        drawing_paths(["b.mp4"], video)
+    with pytest.raises(UserError, match="Name a new or empty folder"):
+        Clips(f"{bucket}/videos", [video])
+    with pytest.raises(UserError, match="Cannot write to http"):
+        Clips("http://127.0.0.1:1/clips", [video])
+    assert Clips(f"{bucket}/clips", [video]).folder and s3.cat_file(video) == b"precious"
+
+
+def test_a_frame_lists_missing_videos_are_skipped(s3, bucket, tmp_path):
+    write_frames(tmp_path / "data", "train.csv", {"a": 2, "b": 2}, lambda *_: "0")
+    (tmp_path / "data/b/b_000002.png").unlink()
+    s3.put(str(tmp_path / "data"), f"{bucket}/data", recursive=True)
+    cfg = make_config("DATA.PATH_TO_DATA_DIR", f"{bucket}/data", "DATA.SKIP_MISSING", True)
+    cfg.DATA.MULTI_LABEL = True
+    assert len(Charades(cfg, "train")) == 1
 
 
 def test_writes_are_whole_and_seen_at_once(s3, bucket):

@@ -198,6 +198,8 @@ def test_a_signed_url_leaves_its_token_nowhere(monkeypatch, capsys):
     ("text", "expected"),
     [
         ("From https://me:pw@host/a.pt?sig=a,b&c=d.", "From https://host/a.pt?REDACTED."),
+        ("s3://b/pass=1/who_won?_2.mp4", "s3://b/pass=1/who_won?_2.mp4"),
+        ("rtmp://me:pw@host/user=a&password=b: lost", "rtmp://host/user=a&password=REDACTED: lost"),
         ('{"a": "s3://b/c?t=1", "d": 2}', '{"a": "s3://b/c?REDACTED", "d": 2}'),
         ("hf://owner/name@v2 or what?.mp4", "hf://owner/name@v2 or what?.mp4"),
     ],

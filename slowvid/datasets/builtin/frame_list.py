@@ -13,7 +13,7 @@ from slowvid.datasets.decoder.frame_folder import FrameFolder
 from slowvid.datasets.tables.columns import read_columns
 from slowvid.datasets.tables.table import Problems, Table, whole_number
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.files import is_local, is_store, pathmgr
+from slowvid.utils.files import is_local, is_missing, is_store, pathmgr
 
 _COLUMNS = ("original_vide?o_id", "video_id", "frame_id", "path", "labels?")
 _FORM = (
@@ -95,10 +95,10 @@ class FrameList:
         changes = np.flatnonzero(np.diff(codes, prepend=-1))
         return " ".join(f"{frame}:{self.label_sets[codes[frame]][0]}" for frame in changes)
 
-    def missing_image(self, video: int) -> str | None:
+    def missing_image(self, video: int, in_stores: bool) -> str | None:
         """Look for the first and last image only: all would take minutes on a network drive."""
         ends = (self.image(video, frame) for frame in (0, self.lengths[video] - 1))
-        return next((path for path in ends if is_local(path) and not os.path.isfile(path)), None)
+        return next((it for it in ends if (in_stores or is_local(it)) and is_missing(it)), None)
 
     def fingerprint(self) -> str:
         """Return a digest of the videos, their lengths and their labels, but not their paths."""

@@ -16,7 +16,7 @@ from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.tables.table import Problems, raise_problems
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import is_local
+from slowvid.utils.files import absolute, is_missing
 
 logger = logging.getLogger(__name__)
 
@@ -56,14 +56,15 @@ class ListedVideos(VideoDataset):
         labels, class_names = self.label_videos(cfg, split, problems)
 
         names = self.frames.names
-        missing = {v: image for v in range(len(names)) if (image := self.frames.missing_image(v))}
+        images = (self.frames.missing_image(v, data.SKIP_MISSING) for v in range(len(names)))
+        missing = {video: image for video, image in enumerate(images) if image}
         if missing and data.SKIP_MISSING and len(missing) < len(names):
             examples = some_of(names[video] for video in missing)
             logger.warning(f"{path}: left out {len(missing)} missing: {examples}.")
         else:
             advice = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_MISSING}"
             for video, image in missing.items():
-                what = f"there is no {os.path.abspath(image)}"
+                what = f"there is no {absolute(image)}"
                 problems.add(f"{path}, video {names[video]}", what, advice)
         raise_problems(problems)
         #: Each item's place in `frames`.
@@ -109,9 +110,9 @@ def data_file(cfg: CfgNode, name: str, *other_names: str) -> str:
     """Return the path of a file in `DATA.PATH_TO_DATA_DIR`, or else of `name` as it is."""
     name, folder = map(os.path.expanduser, (name, cfg.DATA.PATH_TO_DATA_DIR))
     for path in (os.path.join(folder, it) for it in (name, *other_names)):
-        if not is_local(path) or os.path.isfile(path):
+        if not is_missing(path):
             return path
     if not (os.path.dirname(name) and os.path.isfile(name)):
-        path = " or ".join([os.path.abspath(os.path.join(folder, name)), *other_names])
+        path = " or ".join([absolute(os.path.join(folder, name)), *other_names])
         raise UserError(f"There is no {path}. Set DATA.PATH_TO_DATA_DIR to its folder.")
     return name

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from slowvid.datasets.identity.content import address_digest
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_local
+from slowvid.utils.files import absolute, is_local, is_store
 
 _CLIP_NAMES = (
     r"(v_\w+_g\d+)_c\d+",  # UCF101's v_Archery_g01_c02.
     r"([\w-]{11})_\d{6}_\d{6}",  # Kinetics' YouTube id before two times.
-    r"([^/]+)_\d+\.\d{3}-\d+\.\d{3}",  # What `predict --cut` writes.
 )
 _RECORDING = re.compile(rf"(?:^|/)(?:{'|'.join(_CLIP_NAMES)})(?:\.\w+)?$")
+# What `predict --cut` adds to a video's name.
+_CUT = re.compile(r"(?<=[^/])_\d+\.\d{3}-\d+\.\d{3}(\.\w+)?$")
 
 
 class Grouping(NamedTuple):
@@ -30,11 +31,13 @@ class Grouping(NamedTuple):
             if not (match := re.search(self.pattern, name)):
                 raise UserError(f"DATA.GROUP_PATTERN {self.pattern!r} finds nothing in {name}.")
             return "/".join(filter(None, match.groups())) or match[0], DECLARED_BY_PATTERN
-        if self.automatic and (match := _RECORDING.search(name)):
+        if self.automatic and (match := _RECORDING.search(_CUT.sub("", name))):
             return "".join(match.groups("")), "recordings"
         # A camera's folder may be in several classes, so the class is no part of its name.
         if self.automatic and self.in_class_folders and name.count("/") > 1:
             return name.split("/")[1], "sub-folders"
+        if self.automatic and (cut := _CUT.search(name)):
+            return os.path.basename(name[: cut.start()]), "recordings"
         return video_key(name), "videos"
 
 
@@ -43,4 +46,6 @@ DECLARED_BY_PATTERN, DECLARED_BY_COLUMN = "groups of DATA.GROUP_PATTERN", "liste
 
 def video_key(name: str) -> str:
     """Return one spelling for a video. A URL's may not hold its token, which also expires."""
+    if is_store(name):
+        return absolute(name)
     return os.path.normpath(name) if is_local(name) else f"url {address_digest(name)}"

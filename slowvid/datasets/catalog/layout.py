@@ -19,7 +19,7 @@ from slowvid.datasets.catalog.paths import Lookup, is_file
 from slowvid.datasets.catalog.splitting import Divider, is_evaluated
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, passing_over_bad_input
-from slowvid.utils.files import absolute, is_folder, is_local, is_store
+from slowvid.utils.files import absolute, is_folder, is_local, is_missing, is_store
 
 _LIST_NAMES = {
     split: [f"{name}.{kind}" for name in names for kind in ("csv", "tsv", "txt")]
@@ -176,7 +176,7 @@ class Layout:
 
     def _named_file(self, key: str) -> str:
         path = self._data[key] and self._in_folder(self._data[key])
-        if path and _can_be_checked(path) and not is_file(path):
+        if path and is_missing(path):
             elsewhere = f", nor is it in {self._folder}" if self._folder else ""
             raise UserError(f"DATA.{key}: there is no file {path}{elsewhere}.")
         return path

@@ -12,7 +12,7 @@ from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide, joined
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.groups import Grouping, video_key
-from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.identity.content import identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import (
@@ -210,7 +210,7 @@ def _extended(
     links: Iterable[tuple[str, str]],
 ) -> dict[str, list[str]]:
     """Leave each video in its split. The others follow their group, or are divided."""
-    copies = copy_links(names, [os.path.join(folder, name) for name in names])
+    copies = copy_links(names, [resolve(folder, name) for name in names])
     groups = joined(names, [*links, *copies])
     split_of = {name: split for split in SPLITS for name in splits[split]}
     homes = {groups[n]: s for s in reversed(SPLITS) for n in splits[s] if n in groups}

@@ -16,7 +16,7 @@ from slowvid.datasets.decoder.span import Span, SpanError
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.files import is_local, is_store, pathmgr
+from slowvid.utils.files import handler_of, is_local, is_store, pathmgr
 from slowvid.utils.stores.ranges import StoredObject
 
 __all__ = [
@@ -52,6 +52,8 @@ def open_video(
         return FrameFolder(path, short_side) if stored.is_folder else VideoFile(stored, short_side)
     if is_local(path) or os.path.exists(path):
         local_path = path
+    elif not handler_of(path):
+        raise DecodeError(f"{path}: no such file, and URLs of this kind cannot be read.")
     elif allow_urls:
         try:
             local_path = pathmgr.get_local_path(path)

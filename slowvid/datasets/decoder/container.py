@@ -133,7 +133,7 @@ def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[
                 _open_container(path, ranges or descriptor, head, indexed)
             )
             stream = video_stream(path, container)
-            yield Source(path, container, stream, _stated_size(head, stream) > size, ranges)
+            yield Source(path, container, stream, stated_size(head, stream) > size, ranges)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"{path}: {error.strerror}.") from None
 
@@ -180,7 +180,7 @@ def video_stream(path: str, container: InputContainer) -> VideoStream:
     return stream
 
 
-def _stated_size(head: bytes, stream: VideoStream) -> int:
+def stated_size(head: bytes, stream: VideoStream) -> int:
     """Return how many bytes the file needs to hold its video, or 0 if it does not say."""
     entries = stream.index_entries
     if head[:4] == _MATROSKA_MAGIC:

@@ -110,6 +110,7 @@ class Receiver:
         try:
             for received in self._connect(self.live.name):
                 self._hand_over(received)
+                self._heard = time.monotonic()  # At a stretch's end too, as windows may be rare.
             return True
         except UserError as error:
             is_passing = self._latest or isinstance(error, DecodeError)
@@ -141,4 +142,3 @@ class Receiver:
             self.handover.patience = math.inf
         self._latest, self._latest_offset, self._cause = received, self._offset, ""
         self.handover.put(received.views.later_by(self._offset))
-        self._heard = time.monotonic()

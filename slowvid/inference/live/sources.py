@@ -13,7 +13,7 @@ from typing import Literal
 import av
 from av.container import InputContainer
 
-from slowvid.datasets.decoder.container import Source, video_stream
+from slowvid.datasets.decoder.container import Source, stated_size, video_stream
 from slowvid.datasets.decoder.video import MAX_PIXELS
 from slowvid.utils.errors import DecodeError, UserError
 
@@ -65,7 +65,11 @@ class LiveSource:
                 stream = video_stream(self.name, container)
             except DecodeError as error:
                 raise UserError(str(error)) from None
-            yield Source(self.name, container, stream, cut_off=False)
+            size = container.size or 0  # Only a file has one.
+            head = os.pread(0, 128, 0) if size and self.address == STANDARD_INPUT else b""
+            yield Source(
+                self.name, container, stream, bool(size) and stated_size(head, stream) > size
+            )
 
     def _container(self, stack: contextlib.ExitStack) -> InputContainer:
         address, kind, options = self.address, None, {**_OPTIONS, "format_whitelist": _FORMATS}

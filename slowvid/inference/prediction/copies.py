@@ -14,7 +14,7 @@ from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.events import Event
-from slowvid.utils.files import require_writable
+from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
 
 
 def write_copy(
@@ -39,9 +39,9 @@ class Clips:
     """A folder for each class, with a clip for each event."""
 
     def __init__(self, folder: str, videos: Sequence[str]) -> None:
-        if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
+        require_writable(os.path.dirname(folder) if is_file(folder) else folder)
+        if pathmgr.exists(folder) and (not pathmgr.isdir(folder) or pathmgr.ls(folder)):
             raise UserError(f"--cut: {folder} exists. Name a new or empty folder.")
-        require_writable(folder)
         self.folder = folder
         self._names = dict(zip(videos, _distinct_names(videos, "--cut"), strict=True))
 
@@ -65,10 +65,10 @@ class Clips:
 
 def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
     """Return where each labelled copy goes. In a folder they keep their places among themselves."""
-    suffix = "" if os.path.isdir(target) else os.path.splitext(target)[1].lower()
+    suffix = "" if is_folder(target) else os.path.splitext(target)[1].lower()
     if suffix in CONTAINERS and len(videos) == 1:
         paths = [target]
-    elif suffix in VIDEO_EXTENSIONS or os.path.isfile(target):
+    elif suffix in VIDEO_EXTENSIONS or is_file(target):
         raise UserError(
             f"--draw {target}: name a folder or, for one video, a {', '.join(CONTAINERS)} file."
         )
@@ -79,9 +79,9 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
         beside = suffix not in CONTAINERS and folder == os.path.dirname(os.path.realpath(video))
         if beside or folder == os.path.realpath(video):
             raise UserError(f"--draw: {path} would lie among the inputs. Name another folder.")
-    if taken := next((path for path in paths if os.path.exists(path)), None):
-        raise UserError(f"--draw: {taken} exists. Remove it, or name another place.")
     require_writable(os.path.dirname(target) if suffix in CONTAINERS else target)
+    if taken := next(filter(pathmgr.exists, paths), None):
+        raise UserError(f"--draw: {taken} exists. Remove it, or name another place.")
     return dict(zip(videos, paths, strict=True))
 
 

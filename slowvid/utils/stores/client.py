@@ -18,8 +18,6 @@ from typing import Any
 
 from slowvid.utils.errors import StoreError
 
-#: Of fsspec's protocols, those that show an object only when it is whole, and need no folders.
-PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "oci", "oss")
 #: Raised, with the bucket, before each request.
 AUDIT_EVENT = "slowvid.store"
 # The libraries' retries are nested, and would wait many minutes for a store that has gone silent.

@@ -8,13 +8,13 @@ from typing import IO, Any
 from iopath.common.file_io import PathHandler
 
 from slowvid.utils.errors import UserError
-from slowvid.utils.stores import client
+from slowvid.utils.stores import PROTOCOLS, client
 
 
 class StoreHandler(PathHandler):
     """Reads and writes whole objects."""
 
-    def __init__(self, protocols: Sequence[str] = client.PROTOCOLS) -> None:
+    def __init__(self, protocols: Sequence[str] = PROTOCOLS) -> None:
         super().__init__()
         self._protocols = protocols
 

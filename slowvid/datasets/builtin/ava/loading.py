@@ -20,7 +20,7 @@ from slowvid.datasets.builtin.listed_videos import SKIP_MISSING
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
-from slowvid.utils.files import is_local
+from slowvid.utils.files import absolute, is_missing
 
 logger = logging.getLogger(__name__)
 
@@ -102,13 +102,13 @@ class AvaSplit:
             self._problems.add(f"AVA.{key}", "it is empty", "Name at least one frame list.")
         for name in filter(None, names):
             path = os.path.join(os.path.expanduser(keys[folder_key]), os.path.expanduser(name))
-            if not is_local(path) or os.path.isfile(path):
-                paths.append(os.path.abspath(path) if is_local(path) else path)
+            if not is_missing(path):
+                paths.append(absolute(path))
                 continue
             advice = f"Set AVA.{folder_key}, or name your own files."
             advice += ' If you have no such file, set its key to "".' * (key in _OPTIONAL_FILES)
             advice += " For true boxes alone, set it to []." * (key == "TRAIN_PREDICT_BOX_LISTS")
-            self._problems.add(f"AVA.{key}", f"there is no {os.path.abspath(path)}", advice)
+            self._problems.add(f"AVA.{key}", f"there is no {absolute(path)}", advice)
         return paths
 
     def _find_classes(self, files: Sequence[BoxFile]) -> list[str]:
@@ -151,9 +151,9 @@ class AvaSplit:
                     hint = did_you_mean(name, listed).strip() if len(absent) < 5 else ""
                     what = f"video {name} is in no frame list" + f" ({hint})" * bool(hint)
                     absent[name] = file.at(row), what, f"List its frames. {SKIP_MISSING}"
-                elif image := self.frames.missing_image(listed[name]):
+                elif image := self.frames.missing_image(listed[name], self._cfg.DATA.SKIP_MISSING):
                     advice = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_MISSING}"
-                    absent[name] = f"Video {name}", f"there is no {os.path.abspath(image)}", advice
+                    absent[name] = f"Video {name}", f"there is no {absolute(image)}", advice
                 else:
                     found[name] = listed[name]
         if not (self._cfg.DATA.SKIP_MISSING and found):

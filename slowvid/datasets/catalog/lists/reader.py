@@ -95,7 +95,7 @@ class VideoList:
             name, rest, exists = reader.path(text)
             if not exists and text.lstrip('" ').startswith("#"):
                 continue
-            if not (self._allow_urls or is_local(name) or shares_bucket(name, reader.root)):
+            if not self._may_name(name, reader.root):
                 listing.row_problems.add(at(line), f"{name} is a URL", _URL)
                 continue
             span, cells = WHOLE, {}
@@ -138,6 +138,9 @@ class VideoList:
             )
         return listing
 
+    def _may_name(self, video: str, root: str) -> bool:
+        return self._allow_urls or is_local(video) or shares_bucket(video, root)
+
     def _blanks_part_labels(self, reader: RowReader) -> bool:
         if header := reader.header:
             return header.names[header.places.get("label", 0)] == "labels"
@@ -153,9 +156,13 @@ class VideoList:
             return YoutubeRowReader(header, self._separators, root), 0
         sample = [text for _, text in itertools.islice(self._lines(split), _ROWS_TO_CHOOSE_ROOT)]
 
+        def count(reader: RowReader) -> int:
+            found = (name for name, _, exists in map(reader.path, sample) if exists)
+            return sum(self._may_name(name, reader.root) for name in found)
+
         def tried(header: Header | None) -> tuple[RowReader, int]:
             readers = [RowReader(header, self._separators, root) for root in roots]
-            counts = [sum(reader.path(text)[2] for text in sample) for reader in readers]
+            counts = list(map(count, readers))
             return readers[counts.index(max(counts))], max(counts)
 
         reader, found = tried(header)
