@@ -1,5 +1,6 @@
 """Reading PySlowFast's configs: nothing in them is dropped in silence."""
 
+import copy
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from yacs.config import CfgNode
 
 from slowvid.config.compat_keys import IGNORED, REFUSED
-from slowvid.config.schema import Schema, set_key
+from slowvid.config.defaults.pretraining import masked
+from slowvid.config.schema import Schema, flatten, get_key, set_key
 from slowvid.config.sources import Setting
 from slowvid.utils.errors import UserError, some_of
 
@@ -83,7 +85,17 @@ def translate(cfg: CfgNode) -> None:
     if cfg.MODEL.MODEL_NAME == "ResNet_nopool" and cfg.MODEL.ARCH in ("c2d", "i3d"):
         cfg.MODEL.MODEL_NAME, cfg.MODEL.ARCH = "ResNet", f"slow_{cfg.MODEL.ARCH}"
         logger.warning(f"ResNet_nopool is read as ResNet with MODEL.ARCH {cfg.MODEL.ARCH}.")
+    if not cfg.MASK.ENABLE:
+        _unset_masks(cfg)
     _make_a_set_for_each_clip_count(cfg)
+
+
+def _unset_masks(cfg: CfgNode) -> None:
+    """Fine-tuning configs are often copies of those that pre-trained."""
+    for key, default in flatten(masked.CONFIG_DEFAULTS):
+        if get_key(cfg, key) != default:
+            logger.warning(f"{key} is ignored: it matters only with MASK.ENABLE.")
+            set_key(cfg, key, copy.deepcopy(default))
 
 
 def _make_a_set_for_each_clip_count(cfg: CfgNode) -> None:

@@ -121,8 +121,8 @@ for _name, _loss in {
 
 def build_loss(cfg: CfgNode, kind: TargetKind) -> Loss:
     name = cfg.MODEL.LOSS_FUNC
-    if kind == "numbers" and name == "cross_entropy":  # The key's default, so it was left unset.
-        name = "mse"
+    if name == "cross_entropy":  # The key's default stands for each kind's usual loss.
+        name = {"numbers": "mse", "several labels": "bce"}.get(kind, name)
     found = lookup(LOSS_REGISTRY, name, "MODEL.LOSS_FUNC")
     is_loss = isinstance(found, type) and issubclass(found, Loss)
     if not (is_loss and found.fits and set(found.fits) <= set(get_args(TargetKind))):

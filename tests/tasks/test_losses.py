@@ -115,12 +115,23 @@ def test_detection_trains_on_the_chosen_loss(counts):
     torch.testing.assert_close(out.scalars["loss"], expected)
 
 
+def test_the_default_is_binary_for_several_labels():
+    logits, targets = torch.randn(3, 4), torch.eye(3, 4)
+    loss = build_loss(config("cross_entropy"), "several labels")(logits, targets).mean()
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
+    torch.testing.assert_close(loss, expected)
+
+
 @pytest.mark.parametrize(
     ("task", "keys", "message"),
     [
         (Classification, ["bce"], "'bce', a loss for several labels.* focal.*DATA.MULTI_LABEL"),
         (Probe, ["mse"], "'mse', a loss for numbers"),
-        (MultiLabel, ["cross_entropy"], "'cross_entropy'.* Choose from bce, bce_logit, focal"),
+        (
+            MultiLabel,
+            ["soft_cross_entropy"],
+            "'soft_cross_entropy'.* Choose from bce, bce_logit, focal",
+        ),
         (Detection, ["l1"], "'l1', a loss for numbers"),
         (Regression, ["focal"], "'focal', a loss for one label or several.* huber, l1, mse"),
         (Classification, ["focall"], "'focall' is not registered. Did you mean.*PROJECTS"),

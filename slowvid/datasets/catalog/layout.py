@@ -2,10 +2,11 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.run import is_regression
+from slowvid.config.defaults.run import is_pretraining, is_regression
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
@@ -64,6 +65,11 @@ class Layout:
         if self._divided and split != "train":
             source = self._divided[split].source
             what = f"DATA.{split.upper()}_FRACTION leaves no video of {source} for {split}."
+            if run := self._data.SPLIT_RUN_DIR:
+                what += (
+                    f" This job keeps any split of {run}. To divide anew, though its weights have "
+                    "seen the videos, set DATA.SPLIT_RUN_DIR '' DATA.ALLOW_OVERLAP True."
+                )
         elif listing and self._list_path(split) and self._list(split).splits:
             what = f"{listing.source} marks no row as {split}."
         elif listing:
@@ -249,7 +255,16 @@ class Layout:
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} has no train.csv and no videos."
             )
         self._refuse_label_files(self._folder, self._folder, names)
+        if is_pretraining(self._cfg) and not _could_be_classes(names, self.grouping):
+            divider = divider._replace(by_class=False)
         return divider.split_folders(self._folder, names)
+
+
+def _could_be_classes(names: Sequence[str], grouping: Grouping) -> bool:
+    """Whether each top folder has a group for every split. Footage may have one per recording."""
+    group = grouping._replace(in_class_folders=True)
+    groups = Counter(top for top, _ in {(class_of(name), group(name)[0]) for name in names})
+    return min(groups.values()) >= len(SPLITS)
 
 
 def _can_be_checked(path: str) -> bool:

@@ -1,10 +1,13 @@
 """The splits of a data set that a command works on."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from slowvid.config import CfgNode, with_keys
-from slowvid.datasets.base import build_dataset
+from slowvid.config.defaults.run import is_pretraining
+from slowvid.datasets.base import Dataset, build_dataset, dataset_class
+from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video
+from slowvid.datasets.pretraining import Unlabelled
 from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import StoreError, UserError
@@ -23,11 +26,19 @@ def needed_splits(cfg: CfgNode) -> dict[str, bool]:
 
 def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     """Return the splits that load, and why each of those that a run would need does not."""
+    datasets, problems = _load(cfg, build_dataset)
+    # Pre-training needs no labels, but a prepared copy should keep those that there are.
+    return _load(cfg, _without_labels) if problems and is_pretraining(cfg) else (datasets, problems)
+
+
+def _load(
+    cfg: CfgNode, build: Callable[[CfgNode, str], Dataset]
+) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     needed = needed_splits(cfg)
     datasets, problems = {}, {}
     for split in needed:
         try:
-            dataset = build_dataset(cfg, split)
+            dataset = build(cfg, split)
         except StoreError:
             raise
         except UserError as error:
@@ -45,6 +56,11 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     if not datasets and not problems:
         raise UserError("There is no split to read. Set DATA.PATH_TO_DATA_DIR and TRAIN.ENABLE.")
     return datasets, problems
+
+
+def _without_labels(cfg: CfgNode, split: str) -> Dataset:
+    is_list = dataset_class(cfg, split) is Kinetics
+    return Unlabelled(cfg, split) if is_list else build_dataset(cfg, split)
 
 
 def paths_of(dataset: VideoDataset) -> list[str]:

@@ -50,6 +50,8 @@ class OwnBackbone(Backbone):
             crop_rounding=data.CROP_ROUNDING,
         )
         defaults = select(facts.values, _SAMPLING_KEYS)
+        if trained.cfg.MASK.ENABLE and trained.cfg.MODEL.BACKBONE:
+            defaults["DATA.SAMPLING_RATE"] = 0  # It stands in for the published one.
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
         if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
             defaults["DATA.SPLIT_RUN_DIR"] = facts.run

@@ -115,6 +115,9 @@ def test_evaluation_hides_the_same_in_any_batch():
         ([], "MVIT.POOL_KV_STRIDE", [[0, 1, 2, 2]]),
         ([], "MVIT.PATCH_PADDING", [0, 2, 2]),
         ([], "DATA.NUM_FRAMES", 5),
+        ([], "MODEL.DROPOUT_RATE", 0.9),
+        ([], "MVIT.HEAD_INIT_SCALE", 0.001),
+        (["TASK_NAME", "Classification"], "MASK.ENABLE", True),
         ([], "DATA.TEST_CROP_SIZE", 20),
         (MASKFEAT, "AUG.MASK_WINDOW_SIZE", [2, 4, 4]),
         (MASKFEAT, "AUG.MASK_RATIO", 0.01),
@@ -127,6 +130,6 @@ def test_what_cannot_work_or_would_do_nothing_is_refused_by_name(base, key, valu
         built(*base, key, value)
 
 
-def test_a_classifier_refuses_the_keys():
-    with pytest.raises(UserError, match=r"AUG\.MASK_RATIO would change nothing without"):
-        make_config("AUG.MASK_RATIO", 0.5)
+def test_a_classifier_passes_over_the_keys_with_a_notice(caplog):
+    assert make_config("AUG.MASK_RATIO", 0.5) == make_config()
+    assert "AUG.MASK_RATIO is ignored" in caplog.text

@@ -49,7 +49,7 @@ def continued(tmp_path_factory):
     for number in range(8):
         write_video(folder / f"footage/{number}.mp4", moving_frames(8, seed=100 + number))
     keys = ["MODEL.BACKBONE", f"{folder}/published", "DATA.PATH_TO_DATA_DIR", f"{folder}/footage"]
-    keys += [*SMALL, "DATA.SAMPLING_RATE", 0, "SOLVER.BASE_LR", 0.01, "SOLVER.MAX_EPOCH", 4]
+    keys += [*SMALL, "DATA.SAMPLING_RATE", 1, "SOLVER.BASE_LR", 0.01, "SOLVER.MAX_EPOCH", 4]
     run_here(RECIPE, folder / "run", *keys, "MODEL.ACT_CHECKPOINT", True)
     state = newest(folder / "run")["model_state"]
     state = {key.removeprefix("backbone.network."): it for key, it in state.items()}

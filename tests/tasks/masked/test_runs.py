@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from slowvid.cli import main
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey
 from slowvid.inference import Predictor
@@ -99,3 +100,16 @@ def test_pyslowfasts_configs_run_when_made_small(name, shared, tmp_path, footage
     run_here(folder / f"k400_{name}_16x4_FT.yaml", tmp_path / "run", *keys)
     log = (tmp_path / "run/stdout.log").read_text()
     assert "Loaded 100.0% of" in log or "Loaded 99.9% of" in log
+
+
+def test_a_folder_for_each_recording_is_checked_prepared_and_divided(tmp_path):
+    for number in range(8):
+        video = tmp_path / f"footage/{f'take {number}/' * (number > 0)}a.mp4"
+        write_video(video, moving_frames(12, seed=number))
+    keys = ["TRAIN.DATASET", "kinetics", "DATA.PATH_TO_DATA_DIR", str(tmp_path / "footage")]
+    keys += ["OUTPUT_DIR", str(tmp_path / "run")]
+    main(["check", "--cfg", str(TINY), *keys])
+    main(["prepare", "--cfg", str(TINY), "--out", str(tmp_path / "copy"), *keys])
+    cfg = load_config(TINY, [*keys, "DATA.PATH_TO_DATA_DIR", str(tmp_path / "copy")])
+    sizes = [len(Masked.build_dataset(cfg, split)) for split in ("train", "val", "test")]
+    assert all(sizes) and sum(sizes) == 8

@@ -5,7 +5,10 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from slowvid.config.defaults import models
+from slowvid.config.defaults.detection import is_task
 from slowvid.config.defaults.models import are_whole, model_name
+from slowvid.config.defaults.run import task_name
 from slowvid.config.rules import at_least
 from slowvid.config.schema import flatten, get_key
 
@@ -57,19 +60,23 @@ _OF_CLASSIFIERS: dict[str, object] = {
     "MODEL.DETACH_FINAL_FC": False,
     "MODEL.HEAD": "linear",
     "MODEL.TUNING": "full",
+    "MVIT.HEAD_INIT_SCALE": 1,
     "SOLVER.LAYER_DECAY": 1,
     "TEST.SAVE_RESULTS_PATH": "",
 }
 _DEFAULTS = dict(flatten(CONFIG_DEFAULTS))
+_USUAL_DROPOUT = models.CONFIG_DEFAULTS["MODEL"]["DROPOUT_RATE"]
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     if not cfg.MASK.ENABLE:
         if model_name(cfg) == "maskmvit":
             yield "MODEL.MODEL_NAME MaskMViT needs MASK.ENABLE True."
-        else:
-            yield from _idle(cfg, "without MASK.ENABLE", *_DEFAULTS)
         return
+    if is_task(cfg, "classification", "multilabel", "regression", "contrastive", "localisation"):
+        yield f"MASK.ENABLE does not go with the task {task_name(cfg)}."
+    if cfg.MODEL.DROPOUT_RATE not in (0, _USUAL_DROPOUT):
+        yield "MODEL.DROPOUT_RATE would change nothing with MASK.ENABLE, which has no classifier."
     if others := [key for key, off in _OF_CLASSIFIERS.items() if get_key(cfg, key) != off]:
         yield f"MASK.ENABLE does not go with {', '.join(others)}, which classifiers take."
     yield from _check_masks(cfg)
