@@ -120,7 +120,7 @@ def test_multi_label_predictions_give_the_logged_map(tmp_path):
 
 @pytest.mark.parametrize("config", [DETECTION, MULTI_LABEL])
 @pytest.mark.parametrize(
-    "keys", [("MODEL.LOSS_FUNC", "cross_entropy"), ("MODEL.HEAD_ACT", "softmax")]
+    "keys", [("MODEL.LOSS_FUNC", "soft_cross_entropy"), ("MODEL.HEAD_ACT", "softmax")]
 )
 def test_single_label_settings_are_refused(config, keys, tmp_path):
     with pytest.raises(UserError, match=keys[0]):
