@@ -24,7 +24,7 @@ from slowvid.tasks.trained import load_trained
 
 def predict(trained, config, video, folder):
     with Localiser(trained, "cpu") as localiser:
-        localiser.events(video)
+        list(localiser.find(video))
 
 
 def test(trained, config, video, folder):

@@ -56,15 +56,12 @@ class Localiser:
     def __exit__(self, *error: object) -> None:
         self._windows.__exit__(*error)
 
-    def events(self, path: str | os.PathLike[str], threshold: float | None = None) -> list[Event]:
-        """Return those that score `threshold` or more, by their start. By default it is the run's.
-
-        `path` is a .npy file if the run had ready-made features. A bad one raises `DecodeError`.
-        """
-        return list(self.find(path, threshold))
-
     def find(self, path: str | os.PathLike[str], threshold: float | None = None) -> Iterator[Event]:
-        """As `events`. Those before any damage, or before Ctrl-C, come before the error."""
+        """Yield the events that score `threshold` or more, by default the run's, by their start.
+
+        `path` is a .npy file if the run had ready-made features. A bad one raises `DecodeError`,
+        after the events before the damage. Ctrl-C keeps those so far too.
+        """
         path, cfg = os.path.expanduser(path), self._trained.cfg
         if self._encoder is None:
             sequence = FeatureSequence.ready_made(path, cfg, cfg.DATA.TARGET_FPS)

@@ -6,7 +6,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.run import task_name
+from slowvid.config.defaults.run import is_task, task_name
 from slowvid.config.rules import at_least, between, inside_output_dir
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -66,10 +66,6 @@ _FILE_LISTS = (
     "TRAIN_PREDICT_BOX_LISTS",
     "TEST_PREDICT_BOX_LISTS",
 )
-
-
-def is_task(cfg: CfgNode, *names: str) -> bool:
-    return task_name(cfg).replace("_", "").lower() in names
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

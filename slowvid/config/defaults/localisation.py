@@ -6,8 +6,8 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.detection import is_task
 from slowvid.config.defaults.models import are_whole, model_name
+from slowvid.config.defaults.run import is_task
 from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
 from slowvid.config.schema import flatten, get_key

@@ -137,6 +137,11 @@ def model_name(cfg: CfgNode) -> str:
     return cfg.MODEL.MODEL_NAME.replace("_", "").lower()
 
 
+def is_pretraining(cfg: CfgNode) -> bool:
+    """Whether the task needs no labels."""
+    return cfg.MASK.ENABLE or model_name(cfg) == "contrastivemodel"
+
+
 def is_chosen_by_arch(cfg: CfgNode) -> bool:
     """Tell whether `MODEL.ARCH` says which network the model is."""
     return model_name(cfg) in (*_RESNET_ARCHS, "contrastivemodel")

@@ -153,9 +153,8 @@ def task_name(cfg: CfgNode) -> str:
     return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
 
 
-def is_pretraining(cfg: CfgNode) -> bool:
-    """Whether the task needs no labels."""
-    return cfg.MASK.ENABLE or cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel"
+def is_task(cfg: CfgNode, *names: str) -> bool:
+    return task_name(cfg).replace("_", "").lower() in names
 
 
 def is_regression(cfg: CfgNode) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.detection import is_task
 from slowvid.config.defaults.models import model_name
+from slowvid.config.defaults.run import is_task
 from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten, get_key
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.detection import is_task
+from slowvid.config.defaults.run import is_task
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.builtin.frame_list import ListedVideo
 from slowvid.datasets.builtin.listed_videos import ListedVideos, data_file, in_model_order

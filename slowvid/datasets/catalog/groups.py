@@ -31,13 +31,14 @@ class Grouping(NamedTuple):
             if not (match := re.search(self.pattern, name)):
                 raise UserError(f"DATA.GROUP_PATTERN {self.pattern!r} finds nothing in {name}.")
             return "/".join(filter(None, match.groups())) or match[0], DECLARED_BY_PATTERN
-        if self.automatic and (match := _RECORDING.search(_CUT.sub("", name))):
+        uncut = _CUT.sub("", name)
+        if self.automatic and (match := _RECORDING.search(uncut)):
             return "".join(match.groups("")), "recordings"
         # A camera's folder may be in several classes, so the class is no part of its name.
         if self.automatic and self.in_class_folders and name.count("/") > 1:
             return name.split("/")[1], "sub-folders"
-        if self.automatic and (cut := _CUT.search(name)):
-            return os.path.basename(name[: cut.start()]), "recordings"
+        if self.automatic and uncut != name:
+            return os.path.basename(uncut), "recordings"
         return video_key(name), "videos"
 
 

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.run import is_pretraining, is_regression
+from slowvid.config.defaults.models import is_pretraining
+from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from slowvid.config import CfgNode, with_keys
-from slowvid.config.defaults.run import is_pretraining
+from slowvid.config.defaults.models import is_pretraining
 from slowvid.datasets.base import Dataset, build_dataset, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video

@@ -72,12 +72,12 @@ def thumos_like(folder, frames=(16, 4)):
 def test_predict_gives_the_tests_events(run):
     with Localiser(load_trained(str(run)), "cpu") as localiser:
         with pytest.raises(DecodeError, match=r"events\.csv"):
-            localiser.events(run.parent / "events.csv")
+            list(localiser.find(run.parent / "events.csv"))
         for row in table(run / "test_predictions.csv"):
-            found = localiser.events(run.parent / row["video"])
+            found = list(localiser.find(run.parent / row["video"]))
             assert [[*it[:3], round(it.score, 3)] for it in found] == json.loads(row["events"])
             assert found and float(row["duration"]) == 16
-        assert localiser.events(run.parent / "000.mp4", threshold=1) == []
+        assert list(localiser.find(run.parent / "000.mp4", threshold=1)) == []
 
 
 def test_the_commands_table_can_be_trained_on(run, tmp_path):
@@ -170,7 +170,7 @@ def test_the_thumos14_recipe_learns_from_ready_made_features(tmp_path):
     results = json.loads((tmp_path / "run/detections.json").read_text())["results"]
     assert list(results) == ["video_2", "video_3"]
     with Localiser(load_trained(cfg.OUTPUT_DIR)) as localiser:  # video_3 has 30 frames a second.
-        best = max(localiser.events(tmp_path / "video_3.npy", 0), key=lambda it: it.score)
+        best = max(localiser.find(tmp_path / "video_3.npy", 0), key=lambda it: it.score)
     first = results["video_3"][0]
     assert best[:3] == (*first["segment"], first["label"])
 
@@ -234,7 +234,7 @@ def test_the_recipe_for_videos_caches_a_published_backbones_own_features(tmp_pat
     expected = tiny_models.FAMILIES["xclip"].features(model, pixels(frames))
     torch.testing.assert_close(dataset.sequence(0).tensor()[1:2], expected, atol=0.02, rtol=0)
     with Localiser(trained, "cpu") as localiser:
-        assert localiser.events(tmp_path / "0.mp4", 0)[0].label == "fight"
+        assert next(localiser.find(tmp_path / "0.mp4", 0)).label == "fight"
 
 
 @pytest.mark.slow

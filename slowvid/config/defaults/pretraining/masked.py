@@ -6,9 +6,8 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults import models
-from slowvid.config.defaults.detection import is_task
 from slowvid.config.defaults.models import are_whole, model_name
-from slowvid.config.defaults.run import task_name
+from slowvid.config.defaults.run import is_task, task_name
 from slowvid.config.rules import at_least
 from slowvid.config.schema import flatten, get_key
 
