@@ -71,6 +71,7 @@ class Localiser:
         windows = _until_error(self._windows(path), errors)
         if records := list(_until_error(self._encoder(windows, path), errors)):
             sequence = FeatureSequence.of_windows(path, np.concatenate(records), cfg)
+            del records  # A copy of the features.
             yield from self._events_in(sequence, threshold)
         if errors:
             raise errors[-1]
@@ -79,8 +80,8 @@ class Localiser:
     def _events_in(self, sequence: FeatureSequence, threshold: float | None) -> list[Event]:
         with self._precision.autocast():
             stretches = list(self._net.in_stretches(sequence.tensor().to(self._precision.device)))
-        ranked = self._task.ranked_events(stretches, sequence.grid)
         least = self._trained.cfg.LOCALISATION.THRESHOLD if threshold is None else threshold
+        ranked = self._task.ranked_events(stretches, sequence.grid, least)
         names = self._trained.class_names
         return [
             Event(start, end, names[int(label)], score)

@@ -15,7 +15,7 @@ _SHORTEST = 0.05
 _CANDIDATES_PER_STRETCH = 12_000
 
 
-def candidates(stretches: Sequence[Points]) -> np.ndarray:
+def candidates(stretches: Sequence[Points], least: float = 0.0) -> np.ndarray:
     """Return rows of start, end, label and score, in steps, for the points of one video."""
     found = []
     for points in stretches:
@@ -25,7 +25,8 @@ def candidates(stretches: Sequence[Points]) -> np.ndarray:
         before, after = (points.distances[0, place].double() * points.strides[place, None]).T
         rows = torch.stack([points.times[place] - before, points.times[place] + after], 1)
         rows = torch.column_stack([rows, labels, scores])
-        found.append(rows[(scores > _LEAST_SCORE) & (before + after > _SHORTEST)].cpu().numpy())
+        is_kept = (scores > _LEAST_SCORE) & (rows[:, 3] >= least) & (before + after > _SHORTEST)
+        found.append(rows[is_kept].cpu().numpy())
     return np.concatenate(found)
 
 

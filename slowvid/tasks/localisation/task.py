@@ -92,11 +92,16 @@ class Localisation(Task):
             losses.append(torch.stack([torch.stack(it) for it in parts]).sum(0) / crops)
         return Output(_named(torch.stack(losses).mean(0)), {"events": found})
 
-    def ranked_events(self, stretches: Sequence[Points], grid: Grid) -> np.ndarray:
-        """Return rows of start, end, label and score for one video, in seconds, the best first."""
+    def ranked_events(
+        self, stretches: Sequence[Points], grid: Grid, least: float = 0.0
+    ) -> np.ndarray:
+        """Return rows of start, end, label and score for one video, in seconds, the best first.
+
+        Scores only fall in soft-NMS, so `least` saves memory and changes no row that reaches it.
+        """
         keys, steps = self.cfg.LOCALISATION, int(stretches[-1].times.max()) + 1
         most = keys.MAX_EVENTS * math.ceil(steps / keys.LENGTH)
-        found = soft_nms(candidates(stretches), keys.NMS_SPREAD, most)
+        found = soft_nms(candidates(stretches, least), keys.NMS_SPREAD, most)
         # To the millisecond, as tables give them, and never past the end.
         end = math.floor(grid.duration * 1000 + 1e-6) / 1000
         found[:, :2] = grid.seconds(found[:, :2]).round(3).clip(0, end)
