@@ -1,5 +1,6 @@
 """The splits of a data set that a command works on."""
 
+import logging
 from collections.abc import Callable, Iterable
 
 from slowvid.config import CfgNode, with_keys
@@ -11,6 +12,8 @@ from slowvid.datasets.pretraining import Unlabelled
 from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import StoreError, UserError
+
+logger = logging.getLogger(__name__)
 
 #: A start and an end in seconds, as `Catalog.span` gives them.
 Seconds = tuple[float, float | None]
@@ -28,7 +31,12 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     """Return the splits that load, and why each of those that a run would need does not."""
     datasets, problems = _load(cfg, build_dataset)
     # Pre-training needs no labels, but a prepared copy should keep those that there are.
-    return _load(cfg, _without_labels) if problems and is_pretraining(cfg) else (datasets, problems)
+    if not (problems and is_pretraining(cfg)):
+        return datasets, problems
+    unlabelled, remaining = _load(cfg, _without_labels)
+    if not remaining:
+        logger.warning(f"Going on without labels. To keep them: {next(iter(problems.values()))}")
+    return unlabelled, remaining
 
 
 def _load(

@@ -102,7 +102,7 @@ def test_pyslowfasts_configs_run_when_made_small(name, shared, tmp_path, footage
     assert "Loaded 100.0% of" in log or "Loaded 99.9% of" in log
 
 
-def test_a_folder_for_each_recording_is_checked_prepared_and_divided(tmp_path):
+def test_a_folder_for_each_recording_is_checked_prepared_and_divided(tmp_path, caplog):
     for number in range(8):
         video = tmp_path / f"footage/{f'take {number}/' * (number > 0)}a.mp4"
         write_video(video, moving_frames(12, seed=number))
@@ -113,3 +113,4 @@ def test_a_folder_for_each_recording_is_checked_prepared_and_divided(tmp_path):
     cfg = load_config(TINY, [*keys, "DATA.PATH_TO_DATA_DIR", str(tmp_path / "copy")])
     sizes = [len(Masked.build_dataset(cfg, split)) for split in ("train", "val", "test")]
     assert all(sizes) and sum(sizes) == 8
+    assert "Going on without labels" in caplog.text
