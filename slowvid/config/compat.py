@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from yacs.config import CfgNode
 
-from slowvid.config.compat_keys import IGNORED, REFUSED
+from slowvid.config.compat_keys import IGNORED, REFUSED, REFUSED_WITH_MASKS
 from slowvid.config.defaults.pretraining import masked
 from slowvid.config.schema import Schema, flatten, get_key, set_key
 from slowvid.config.sources import Setting
@@ -65,6 +65,14 @@ def has_no_effect(setting: Setting) -> bool:
     if setting.key in REFUSED and not _is_at_default(setting):
         raise _refusal(setting, REFUSED[setting.key][1])
     return setting.key in IGNORED or setting.key in REFUSED
+
+
+def refuse_other_masked_models(passed_over: Sequence[Setting]) -> None:
+    """With `MASK.ENABLE`, some of the keys that are otherwise ignored would matter."""
+    for setting in passed_over:
+        if setting.key in REFUSED_WITH_MASKS and not _is_at_default(setting):
+            why = "MASK.ENABLE has the masks and decoder of PySlowFast's video configs alone"
+            raise _refusal(setting, why)
 
 
 def give_notice(passed_over: Sequence[Setting]) -> None:

@@ -9,6 +9,16 @@ from typing import Any
 
 from slowvid.config.schema import flatten
 
+_OF_OTHER_MASKED_MODELS = {
+    "MASK": {
+        "PER_FRAME_MASKING": False,
+        "SCALE_INIT_BY_DEPTH": False,
+        "DECODER_SEP_POS_EMBED": False,
+        "DEC_KV_KERNEL": [],
+        "DEC_KV_STRIDE": [],
+    },
+}
+
 # Another value would not change what is learnt or measured.
 _IGNORED: dict[str, dict[str, Any]] = {
     "slowvid has one decoder, built on PyAV, with one thread to a loader worker": {
@@ -77,6 +87,7 @@ _IGNORED: dict[str, dict[str, Any]] = {
         },
         "TENSORBOARD.WRONG_PRED_VIS": {"TAG": "Incorrectly classified videos.", "SUBSET_PATH": ""},
     },
+    "it matters only with MASK.ENABLE": _OF_OTHER_MASKED_MODELS,
     "it matters only with MVIT.REV.ENABLE": {
         "MVIT.REV": {
             "RESPATH_FUSE": "concat",
@@ -129,15 +140,6 @@ _IGNORED: dict[str, dict[str, Any]] = {
 
 # Another value asks for something that slowvid would not deliver.
 _REFUSED: dict[str, dict[str, Any]] = {
-    "masked pre-training has the masks and decoder of PySlowFast's video configs alone": {
-        "MASK": {
-            "PER_FRAME_MASKING": False,
-            "SCALE_INIT_BY_DEPTH": False,
-            "DECODER_SEP_POS_EMBED": False,
-            "DEC_KV_KERNEL": [],
-            "DEC_KV_STRIDE": [],
-        },
-    },
     "TRAIN.VISUAL_PERIOD and VAL.NUM_VISUALS draw reconstructions": {"VIS_MASK.ENABLE": False},
     "slowvid has no reversible models": {"MVIT.REV.ENABLE": False},
     "slowvid has no ImageNet training, and its models take clips": {"MVIT.PATCH_2D": False},
@@ -171,3 +173,4 @@ def _by_key(table: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[Any, str]
 
 #: Key: PySlowFast's default, and the reason.
 IGNORED, REFUSED = _by_key(_IGNORED), _by_key(_REFUSED)
+REFUSED_WITH_MASKS = frozenset(key for key, _ in flatten(_OF_OTHER_MASKED_MODELS))

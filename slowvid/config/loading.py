@@ -53,8 +53,10 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     compat.refuse_names(last)
     schema, modules = _schema(last)
     cfg = schema.default_config()
-    passed_over = [_apply(cfg, schema, setting) for setting in last.values()]
-    compat.give_notice([setting for setting in passed_over if setting])
+    passed_over = [it for setting in last.values() if (it := _apply(cfg, schema, setting))]
+    if cfg.MASK.ENABLE:
+        compat.refuse_other_masked_models(passed_over)
+    compat.give_notice(passed_over)
     compat.translate(cfg)
     _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
     if is_regression(cfg) and "MODEL.HEAD_ACT" not in last:

@@ -112,6 +112,8 @@ def test_evaluation_hides_the_same_in_any_batch():
         ([], "MASK.HEAD_TYPE", "separate"),
         ([], "MASK.DECODER_EMBED_DIM", 129),
         ([], "MASK.PRED_HOG", True),
+        ([], "MASK.PER_FRAME_MASKING", True),
+        ([], "MASK.DEC_KV_KERNEL", [3, 3, 3]),
         ([], "MVIT.POOL_KV_STRIDE", [[0, 1, 2, 2]]),
         ([], "MVIT.PATCH_PADDING", [0, 2, 2]),
         ([], "DATA.NUM_FRAMES", 5),
@@ -130,6 +132,10 @@ def test_what_cannot_work_or_would_do_nothing_is_refused_by_name(base, key, valu
         built(*base, key, value)
 
 
-def test_a_classifier_passes_over_the_keys_with_a_notice(caplog):
-    assert make_config("AUG.MASK_RATIO", 0.5) == make_config()
-    assert "AUG.MASK_RATIO is ignored" in caplog.text
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("AUG.MASK_RATIO", 0.5), ("MASK.PER_FRAME_MASKING", True), ("MASK.DEC_KV_KERNEL", [3, 3, 3])],
+)
+def test_a_classifier_passes_over_the_keys_with_a_notice(caplog, key, value):
+    assert make_config(key, value) == make_config()
+    assert f"{key} is ignored" in caplog.text
