@@ -1,4 +1,6 @@
 import random
+import re
+import shutil
 from collections import Counter
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from slowvid.datasets import build_dataset
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
 from slowvid.datasets.catalog.groups import Grouping
+from slowvid.engine.crossval.folds import all_videos
 from slowvid.utils.errors import UserError
 from tests.inference.support import slowvid
 from tests.scores.support import PIXELS, config, run, write_list
@@ -39,6 +42,65 @@ def test_splitting_by_clip_scores_the_background_and_the_default_does_not(record
 )
 def test_what_is_a_group_by_default(name, group):
     assert Grouping(in_class_folders=True)(name)[0] == group
+
+
+@pytest.mark.parametrize(
+    ("clip", "sources", "others"),
+    [
+        ("fight/1_2.000-4.000.mp4", ["calm/1.avi", "fight/1.mp4"], ["fight/11.mp4"]),
+        ("fight/take_2.000-4.000.mp4", ["calm/day 1/take.mp4", "calm/day 1/b.mp4"], ["calm/b.mp4"]),
+        ("fight/day 1/take_2.000-4.000.mp4", ["calm/day 1/take.mp4"], ["calm/day 2/take.mp4"]),
+        ("fight/calm/1_2.000-4.000.mp4", ["calm/1.mp4"], ["fight/1.mp4"]),
+        ("fight/a.avi_2.000-4.000.mp4", ["calm/a.avi"], ["calm/a.mkv"]),
+    ],
+)
+def test_a_cut_clip_joins_each_video_that_it_may_be_from(clip, sources, others):
+    names = [clip, *sources, *others]
+    group = Grouping(in_class_folders=True).among(names)
+    assert [name for name in names if group(name)[0] == group(clip)[0]] == [clip, *sources]
+    apart = Grouping(in_class_folders=True, automatic=False).among(names)
+    assert len({apart(name)[0] for name in names}) == len(names)
+
+
+@pytest.fixture
+def videos_and_cuts(recordings, tmp_path):
+    """Each recording as one video, and a clip of it in the other class."""
+    for camera in recordings.glob("*/*"):
+        own, other = sorted("ab", key=camera.parent.name.__ne__)
+        for number, name in enumerate(
+            [f"{own}/{camera.name}.mp4", f"{other}/{camera.name}_1.000-2.000.mp4"]
+        ):
+            (tmp_path / "data" / name).parent.mkdir(exist_ok=True, parents=True)
+            shutil.copy(camera / f"{number}.mp4", tmp_path / "data" / name)
+    return tmp_path / "data"
+
+
+def list_videos(data, name, paths):
+    rows = (f"{path.relative_to(data)},{path.parent.name}" for path in sorted(paths))
+    (data / name).write_text("\n".join(["path,label", *rows]))
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_video_and_its_cut_clips_stay_in_one_split(videos_and_cuts, tmp_path, is_listed):
+    if is_listed:
+        list_videos(videos_and_cuts, "train.csv", videos_and_cuts.rglob("*.mp4"))
+    cfg = config(videos_and_cuts, tmp_path / "run")
+    cameras = [
+        {re.search(r"camera \d+", it.name(index))[0] for index in range(len(it))}
+        for it in (build_dataset(cfg, split) for split in SPLITS)
+    ]
+    groups, test = groups_by_split(cfg)
+    assert sum(map(len, cameras)) == sum(map(len, groups)) == 40
+    assert test.kept_apart == "recordings"
+
+
+def test_given_splits_that_part_a_video_from_its_clips(videos_and_cuts, tmp_path):
+    clips = set(videos_and_cuts.rglob("*_*.mp4"))
+    list_videos(videos_and_cuts, "train.csv", set(videos_and_cuts.rglob("*.mp4")) - clips)
+    list_videos(videos_and_cuts, "test.csv", clips)
+    cfg = config(videos_and_cuts, tmp_path / "run")
+    assert build_dataset(cfg, "test").kept_apart == "videos"
+    assert len({row.group for row in all_videos(cfg).rows}) == 40
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -82,6 +82,13 @@ class Catalog:
             return self.grouping(self._listed(index))[0]
         return str(self._groups[index])
 
+    @staticmethod
+    def pool_groups(catalogs: Sequence["Catalog"]) -> None:
+        """Let their groups reach across them, as when they are to be divided anew."""
+        names = [it._listed(index) for it in catalogs for index in range(len(it))]
+        for catalog in catalogs:
+            catalog.grouping = catalog.grouping.among(names)
+
     def renumber(self, class_names: Sequence[str]) -> None:
         """Take on another order of classes, which has all of its own among them."""
         places = {name: place for place, name in enumerate(class_names)}

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.catalog.folders import class_of
@@ -16,22 +16,6 @@ class SplitRule(NamedTuple):
     val_fraction: float
     test_fraction: float
     seed: int
-
-
-def joined(names: Sequence[str], links: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
-    """Return a name for each one's whole group. Names that share any key in `links` are in one."""
-    parents = {name: name for name in names}
-    firsts: dict[Hashable, str] = {}
-
-    def root(name: str) -> str:
-        while parents[name] != name:
-            parents[name] = name = parents[parents[name]]
-        return name
-
-    for name, key in links:
-        least, most = sorted((root(name), root(firsts.setdefault(key, name))))
-        parents[most] = least
-    return {name: root(name) for name in names}
 
 
 def divide(

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.identity.content import address_digest
@@ -14,7 +16,7 @@ _CLIP_NAMES = (
 )
 _RECORDING = re.compile(rf"(?:^|/)(?:{'|'.join(_CLIP_NAMES)})(?:\.\w+)?$")
 # What `predict --cut` adds to a video's name.
-_CUT = re.compile(r"(?<=[^/])_\d+\.\d{3}-\d+\.\d{3}(\.\w+)?$")
+_CUT = re.compile(r"_(?<=[^/]_)\d+\.\d{3}-\d+\.\d{3}(\.\w+)?$")
 
 
 class Grouping(NamedTuple):
@@ -24,9 +26,38 @@ class Grouping(NamedTuple):
     #: Whether names are those below class folders.
     in_class_folders: bool = False
     automatic: bool = True
+    #: Groups that `among` found to be parts of one, each with that one's name.
+    merged: Mapping[str, str] = {}
 
     def __call__(self, name: str) -> tuple[str, str]:
         """Return the group, and a word for its kind. A video is at least a group of its own."""
+        group, kind = self._by_name(name)
+        if group in self.merged:
+            return self.merged[group], "recordings" if kind == "videos" else kind
+        return group, kind
+
+    def among(self, names: Sequence[str]) -> "Grouping":
+        """Also join the clips of `predict --cut` with those of `names` that they may be from."""
+        cuts = self._cuts(names) if self.automatic and not self.pattern else ()
+        links = [(self._by_name(name)[0], cut[0]) for cut in cuts for name in cut]
+        return self._replace(merged=joined([group for group, _ in links], links))
+
+    def _cuts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Pair each clip with every video whose path ends in the name that the clip was given."""
+        clips = defaultdict(list)
+        for clip in filter(_CUT.search, names):
+            uncut = _CUT.sub("", clip)
+            # A clip's class need not be its video's, and a list does not tell where `--cut` began.
+            own = uncut.partition("/")[2] if self.in_class_folders else os.path.basename(uncut)
+            clips[own].append(clip)
+        for name in names if clips else ():
+            # Only videos that differ in nothing else keep their extension in a clip's name.
+            for tail in (name, os.path.splitext(name)[0]):
+                while tail:
+                    yield from ((clip, name) for clip in clips.get(tail, ()))
+                    tail = tail.partition("/")[2]
+
+    def _by_name(self, name: str) -> tuple[str, str]:
         if self.pattern:
             if not (match := re.search(self.pattern, name)):
                 raise UserError(f"DATA.GROUP_PATTERN {self.pattern!r} finds nothing in {name}.")
@@ -43,6 +74,22 @@ class Grouping(NamedTuple):
 
 
 DECLARED_BY_PATTERN, DECLARED_BY_COLUMN = "groups of DATA.GROUP_PATTERN", "listed groups"
+
+
+def joined(names: Sequence[str], links: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
+    """Return a name for each one's whole group. Names that share any key in `links` are in one."""
+    parents = {name: name for name in names}
+    firsts: dict[Hashable, str] = {}
+
+    def root(name: str) -> str:
+        while parents[name] != name:
+            parents[name] = name = parents[parents[name]]
+        return name
+
+    for name, key in links:
+        least, most = sorted((root(name), root(firsts.setdefault(key, name))))
+        parents[most] = least
+    return {name: root(name) for name in names}
 
 
 def video_key(name: str) -> str:

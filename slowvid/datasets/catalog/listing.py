@@ -5,7 +5,7 @@ import functools
 import os
 import unicodedata
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -95,11 +95,14 @@ class Listing:
             part.targets += self.targets[row : row + 1]
         return part
 
-    def group(self, row: int, grouping: Grouping) -> tuple[str, str]:
+    def row_groups(
+        self, grouping: Grouping, beside: Sequence[str] = ()
+    ) -> Iterator[tuple[str, str]]:
         """As `Grouping`, which a pattern puts before the list's own column."""
         if self.groups and not grouping.pattern:
-            return self.groups[row], DECLARED_BY_COLUMN
-        return grouping._replace(in_class_folders=self.from_folders)(self.names[row])
+            return ((group, DECLARED_BY_COLUMN) for group in self.groups)
+        grouping = grouping._replace(in_class_folders=self.from_folders)
+        return map(grouping.among([*self.names, *beside]), self.names)
 
     def at(self, row: int) -> str:
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source

@@ -70,7 +70,7 @@ def load_catalog(
         groups=list(itertools.compress(listing.groups, kept)) if has_groups else None,
         targets=None if targets is None else targets[kept],
     )
-    catalog.grouping = layout.grouping._replace(in_class_folders=listing.from_folders)
+    catalog.grouping = layout.grouping._replace(in_class_folders=listing.from_folders).among(names)
     if cfg.DATA.GROUP_COLUMN not in ("", "group") and not listing.groups:
         raise UserError(
             f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."
@@ -83,8 +83,8 @@ def load_catalog(
 def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
     """Refuse a declared group that lies in two splits. Return the kind of group that none does."""
 
-    def groups(listing: Listing) -> dict[str, str]:
-        found = (listing.group(row, layout.grouping) for row in range(len(listing.names)))
+    def groups(listing: Listing, beside: Sequence[str] = ()) -> dict[str, str]:
+        found = listing.row_groups(layout.grouping, beside)
         return {group: kind for group, kind in found if kind != "videos"}
 
     own, kept_apart = layout.require(split), "videos"
@@ -96,7 +96,7 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
         if not other or other.names == own.names:
             continue
         kinds = " and ".join(sorted(set(ours.values())))
-        if not (shared := sorted(ours.keys() & groups(other).keys())):
+        if not (shared := sorted(groups(own, other.names).keys() & groups(other, own.names))):
             kept_apart = kinds if name == "train" and other.names else kept_apart
             continue
         what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."

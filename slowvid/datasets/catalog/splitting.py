@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide, joined
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
 from slowvid.datasets.catalog.folders import class_of
-from slowvid.datasets.catalog.groups import Grouping, video_key
+from slowvid.datasets.catalog.groups import Grouping, joined, video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.identity.content import identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
@@ -55,7 +55,7 @@ class Divider(NamedTuple):
     by_class: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
-        group = self.grouping._replace(in_class_folders=True)
+        group = self.grouping._replace(in_class_folders=True).among(names)
         links = ((name, group(name)[0]) for name in names)
         splits, warnings = self._assign(
             root, root, names, class_of if self.by_class else _no_class, links
@@ -80,9 +80,7 @@ class Divider(NamedTuple):
         names = list(classes)
         if not self.training and not any(self._saved(source, names)):
             return {}  # The weights may have been trained on all its rows.
-        links = zip(
-            videos, (whole.group(row, self.grouping)[0] for row in range(len(videos))), strict=True
-        )
+        links = zip(videos, (group for group, _ in whole.row_groups(self.grouping)), strict=True)
         stratum = classes.__getitem__ if self.by_class else _no_class
         splits, warnings = self._assign(source, whole.root, names, stratum, links)
         listings = {}

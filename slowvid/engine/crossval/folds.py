@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide, joined
+from slowvid.datasets.catalog.catalog import Catalog
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
+from slowvid.datasets.catalog.groups import joined
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.upkeep.lists import Row, write_list
@@ -41,7 +43,7 @@ def all_videos(cfg: CfgNode) -> Videos:
         )
     whole = {"DATA.VAL_FRACTION": 0.0, "DATA.TEST_FRACTION": 0.0, "DATA.ALLOW_OVERLAP": True}
     cfg = with_keys(cfg, whole | {"TRAIN.EVAL_PERIOD": 0, "TEST.ENABLE": False})
-    found: dict[Any, Row] = {}
+    catalogs = []
     for split in SPLITS:
         if (
             split == "train"
@@ -49,10 +51,14 @@ def all_videos(cfg: CfgNode) -> Videos:
             or ((it := Layout(cfg).find(split)) and it.names)
         ):
             dataset: Any = build_dataset(cfg, split)
-            cfg, catalog = with_classes(cfg, dataset.class_names), dataset.catalog
-            for index in range(len(catalog)):
-                row = Row(catalog.path(index), catalog, index, catalog.group(index))
-                found.setdefault((row.path, catalog.span(index)), row)
+            cfg = with_classes(cfg, dataset.class_names)
+            catalogs.append(dataset.catalog)
+    Catalog.pool_groups(catalogs)
+    found: dict[Any, Row] = {}
+    for catalog in catalogs:
+        for index in range(len(catalog)):
+            row = Row(catalog.path(index), catalog, index, catalog.group(index))
+            found.setdefault((row.path, catalog.span(index)), row)
     rows = list(found.values())
     if not all(is_local(row.path) for row in rows):
         raise UserError("crossval takes local videos alone. `slowvid prepare` makes a local copy.")
