@@ -112,6 +112,25 @@ def test_an_outside_torchrun_restarts_and_resumes(tmp_path, out, inject):
 
 
 @pytest.mark.slow
+def test_under_c10d_the_machine_that_sorts_first_has_the_checkpoints(tmp_path, inject):
+    def job(host_address, other_address):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+        torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
+        agents = []
+        for name, address in (("host", host_address), ("other", other_address)):
+            own = [f"--local-addr={address}", f"--rdzv-conf=is_host={name == 'host'}"]
+            script = run_command(TOY, tmp_path / name, "TRAIN.BATCH_SIZE", 3)[1:]
+            agents.append(start([*torchrun, *own, *script]))
+        # torchrun prints a traceback of its own when a rank fails.
+        return "".join(agent.communicate(timeout=300)[0] for agent in agents)
+
+    inject("step 8 0 SIGTERM")
+    job("127.0.0.2", "127.0.0.1")
+    assert newest(tmp_path / "other")["step"] == 8 and not (tmp_path / "host/checkpoints").exists()
+    assert f"has a later checkpoint, {tmp_path}/other/" in job("127.0.0.1", "127.0.0.2")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_under_slurm(out, nodes):
     job = {"STEP_NUM_TASKS": 2, "STEP_NUM_NODES": nodes, "JOB_ID": 7}
