@@ -9,10 +9,11 @@ from slowvid.utils.stores import PROTOCOLS
 
 __all__ = ["DecodeError", "UserError", "some_of"]
 
-# Signed URLs keep their token in the query, and some cameras take their password in the path.
+#: Signed URLs keep their token in the query, and some cameras take their password in the path.
+SECRET_START = r"\?|pass\w*=|pwd="
 # An object's key may hold a plain question mark.
 _NOT_A_STORE = "".join(rf"(?<!\b{protocol})" for protocol in PROTOCOLS)
-_BEFORE_SECRET = rf'{_NOT_A_STORE}://[^\s?"]*?(?:\?|pass\w*=|pwd=)|://[^\s?"]*\?(?=[^\s"]*=)'
+_BEFORE_SECRET = rf'{_NOT_A_STORE}://[^\s?"]*?(?:{SECRET_START})|://[^\s?"]*\?(?=[^\s"]*=)'
 _SECRET_TAIL = re.compile(rf"""({_BEFORE_SECRET})[^\s"]*[^\s"'.,:;)\]}}]""", re.IGNORECASE)
 
 

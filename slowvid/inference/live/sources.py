@@ -15,7 +15,7 @@ from av.container import InputContainer
 
 from slowvid.datasets.decoder.container import Source, stated_size, video_stream
 from slowvid.datasets.decoder.video import MAX_PIXELS
-from slowvid.utils.errors import DecodeError, UserError
+from slowvid.utils.errors import SECRET_START, DecodeError, UserError
 
 STANDARD_INPUT = "-"
 #: A connection that is silent for this long counts as lost.
@@ -148,5 +148,4 @@ def _printable(url: str) -> str:
             f"Cannot tell where the password of the {scheme} URL ends. Write / ? # in a password "
             "as %2F %3F %23, and an @ after the host as %40."
         )
-    # Some cameras take their password in the path.
-    return f"{scheme}://" + re.sub(r"(?is)(\?|pass\w*=|pwd=).*", r"\1REDACTED", place)
+    return f"{scheme}://" + re.sub(f"(?is)({SECRET_START}).*", r"\1REDACTED", place)
