@@ -101,8 +101,8 @@ class Listing:
         """As `Grouping`, which a pattern puts before the list's own column."""
         if self.groups and not grouping.pattern:
             return ((group, DECLARED_BY_COLUMN) for group in self.groups)
-        grouping = grouping._replace(in_class_folders=self.from_folders)
-        return map(grouping.among([*self.names, *beside]), self.names)
+        group = grouping._replace(in_class_folders=self.from_folders).among([*self.names, *beside])
+        return (group(name) for name in self.names)
 
     def at(self, row: int) -> str:
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source
