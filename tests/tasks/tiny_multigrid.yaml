@@ -7,8 +7,13 @@ MULTIGRID:
   SHORT_CYCLE_FACTORS: [0.7]
   BN_BASE_SIZE: 6
   EPOCH_FACTOR: 1.25
-SOLVER: {LR_POLICY: steps_with_relative_lrs, STEPS: [0, 3], LRS: [1, 0.1], MAX_EPOCH: 4}
+SOLVER:
+  BASE_LR: 0.0005  # The cycles raise it. Much more, and chance decides whether the loss falls.
+  LR_POLICY: steps_with_relative_lrs
+  STEPS: [0, 3]
+  LRS: [1, 0.1]
+  MAX_EPOCH: 4
 AUG: {ENABLE: True, NUM_SAMPLE: 2, AA_TYPE: rand-m5-n1-inc1}
 MIXUP: {ENABLE: True}
-MODEL: {FC_INIT_STD: 0.1}
+MODEL: {FC_INIT_STD: 0.3}
 BN: {USE_PRECISE_STATS: True, NUM_BATCHES_PRECISE: 2}
