@@ -39,7 +39,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # or a regular expression whose brackets find it in the path.
         "GROUP_COLUMN": "group",
         "GROUP_PATTERN": "",
-        # Without those, sub-folders of classes and UCF101's and Kinetics' names tell the groups.
+        # Without those, sub-folders of classes tell the groups, and so do the names that UCF101,
+        # Kinetics and `predict --cut` give to clips.
         "AUTO_GROUPS": True,
         # The columns that regression predicts. By default, the label.
         "TARGET_COLUMNS": [],
