@@ -87,7 +87,8 @@ class Catalog:
         """Let their groups reach across them, as when they are to be divided anew."""
         names = [it._listed(index) for it in catalogs for index in range(len(it))]
         for catalog in catalogs:
-            catalog.grouping = catalog.grouping.among(names)
+            own = catalog.grouping
+            catalog.grouping = own.among(names, in_class_folders=own.in_class_folders)
 
     def renumber(self, class_names: Sequence[str]) -> None:
         """Take on another order of classes, which has all of its own among them."""

@@ -36,11 +36,12 @@ class Grouping(NamedTuple):
             return self.merged[group], "recordings" if kind == "videos" else kind
         return group, kind
 
-    def among(self, names: Sequence[str]) -> "Grouping":
+    def among(self, names: Sequence[str], *, in_class_folders: bool) -> "Grouping":
         """Also join the clips of `predict --cut` with those of `names` that they may be from."""
-        cuts = self._cuts(names) if self.automatic and not self.pattern else ()
-        links = [(self._by_name(name)[0], cut[0]) for cut in cuts for name in cut]
-        return self._replace(merged=joined([group for group, _ in links], links))
+        own = self._replace(in_class_folders=in_class_folders)
+        cuts = own._cuts(names) if own.automatic and not own.pattern else ()
+        links = [(own._by_name(name)[0], cut[0]) for cut in cuts for name in cut]
+        return own._replace(merged=joined([group for group, _ in links], links))
 
     def _cuts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Pair each clip with every video whose path ends in the name that the clip was given."""

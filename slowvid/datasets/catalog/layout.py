@@ -263,7 +263,7 @@ class Layout:
 
 def _could_be_classes(names: Sequence[str], grouping: Grouping) -> bool:
     """Whether each top folder has a group for every split. Footage may have one per recording."""
-    group = grouping._replace(in_class_folders=True).among(names)
+    group = grouping.among(names, in_class_folders=True)
     groups = Counter(top for top, _ in {(class_of(name), group(name)[0]) for name in names})
     return min(groups.values()) >= len(SPLITS)
 

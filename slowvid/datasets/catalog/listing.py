@@ -5,7 +5,7 @@ import functools
 import os
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -95,13 +95,11 @@ class Listing:
             part.targets += self.targets[row : row + 1]
         return part
 
-    def row_groups(
-        self, grouping: Grouping, beside: Sequence[str] = ()
-    ) -> Iterator[tuple[str, str]]:
+    def row_groups(self, grouping: Grouping) -> Iterator[tuple[str, str]]:
         """As `Grouping`, which a pattern puts before the list's own column."""
         if self.groups and not grouping.pattern:
             return ((group, DECLARED_BY_COLUMN) for group in self.groups)
-        group = grouping._replace(in_class_folders=self.from_folders).among([*self.names, *beside])
+        group = grouping._replace(in_class_folders=self.from_folders)
         return (group(name) for name in self.names)
 
     def at(self, row: int) -> str:

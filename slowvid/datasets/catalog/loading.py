@@ -11,7 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in, classes_of, numbers_as_names
-from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, DECLARED_BY_PATTERN
+from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, DECLARED_BY_PATTERN, Grouping
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.catalog.targets import read_targets, target_names
@@ -70,25 +70,24 @@ def load_catalog(
         groups=list(itertools.compress(listing.groups, kept)) if has_groups else None,
         targets=None if targets is None else targets[kept],
     )
-    catalog.grouping = layout.grouping._replace(in_class_folders=listing.from_folders).among(names)
+    catalog.grouping = layout.grouping.among(names, in_class_folders=listing.from_folders)
     if cfg.DATA.GROUP_COLUMN not in ("", "group") and not listing.groups:
         raise UserError(
             f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."
         )
     if split != "train":
-        catalog.kept_apart = _check_groups(cfg, layout, split)
+        catalog.kept_apart = _check_groups(cfg, layout, split, catalog.grouping)
     return catalog
 
 
-def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
+def _check_groups(cfg: CfgNode, layout: Layout, split: str, grouping: Grouping) -> str:
     """Refuse a declared group that lies in two splits. Return the kind of group that none does."""
 
-    def groups(listing: Listing, beside: Sequence[str] = ()) -> dict[str, str]:
-        found = listing.row_groups(layout.grouping, beside)
-        return {group: kind for group, kind in found if kind != "videos"}
+    def groups(listing: Listing, by: Grouping) -> dict[str, str]:
+        return {group: kind for group, kind in listing.row_groups(by) if kind != "videos"}
 
     own, kept_apart = layout.require(split), "videos"
-    ours = groups(own)
+    ours = groups(own, grouping)
     for name in ("val", "train")[split == "val" :] if ours else ():
         other = None
         with passing_over_bad_input():  # A test needs no other list.
@@ -96,7 +95,8 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str) -> str:
         if not other or other.names == own.names:
             continue
         kinds = " and ".join(sorted(set(ours.values())))
-        if not (shared := sorted(groups(own, other.names).keys() & groups(other, own.names))):
+        both = grouping.among([*own.names, *other.names], in_class_folders=own.from_folders)
+        if not (shared := sorted(groups(own, both).keys() & groups(other, both))):
             kept_apart = kinds if name == "train" and other.names else kept_apart
             continue
         what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."

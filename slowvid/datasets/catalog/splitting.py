@@ -55,7 +55,7 @@ class Divider(NamedTuple):
     by_class: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
-        group = self.grouping._replace(in_class_folders=True).among(names)
+        group = self.grouping.among(names, in_class_folders=True)
         links = ((name, group(name)[0]) for name in names)
         splits, warnings = self._assign(
             root, root, names, class_of if self.by_class else _no_class, links
@@ -80,7 +80,8 @@ class Divider(NamedTuple):
         names = list(classes)
         if not self.training and not any(self._saved(source, names)):
             return {}  # The weights may have been trained on all its rows.
-        links = zip(videos, (group for group, _ in whole.row_groups(self.grouping)), strict=True)
+        grouping = self.grouping.among(whole.names, in_class_folders=whole.from_folders)
+        links = zip(videos, (group for group, _ in whole.row_groups(grouping)), strict=True)
         stratum = classes.__getitem__ if self.by_class else _no_class
         splits, warnings = self._assign(source, whole.root, names, stratum, links)
         listings = {}
