@@ -33,6 +33,8 @@ _TICKS_PER_FRAME = 100
 # In seconds: how far apart a file's streams may lie.
 _SEEKING_MARGIN = 2
 _BT709 = 1  # FFmpeg's number for that matrix.
+# Otherwise x264's AVX-512 code lets uninitialised memory sway the quality of each block.
+X264_REPEATABLE = "cpu-independent=1"
 
 
 class UncopyableSound(UserError):
@@ -110,7 +112,7 @@ def _start_and_pixel_shape(path: str) -> tuple[Fraction, Fraction | None]:
 def _add_video(
     output: OutputContainer, rate: Fraction, ticks: int, crf: int, pixel_shape: Fraction | None
 ) -> VideoStream:
-    stream = output.add_stream("libx264", rate, options={"crf": str(crf)})
+    stream = output.add_stream("libx264", rate, {"crf": str(crf), "x264-params": X264_REPEATABLE})
     assert isinstance(stream, VideoStream)
     encoder = stream.codec_context
     encoder.pix_fmt, encoder.time_base = "yuv420p", 1 / (rate * ticks)

@@ -7,8 +7,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from slowvid.datasets.writing import X264_REPEATABLE
+
 _QUIET = {
-    "libx264": {"x264-params": "cpu-independent=1"},  # With AVX-512, its bytes would vary.
+    "libx264": {"x264-params": X264_REPEATABLE},
     "libx265": {"x265-params": "log-level=none:pools=none:frame-threads=1", "preset": "ultrafast"},
     "libvpx-vp9": {"cpu-used": "8"},
     "libsvtav1": {"preset": "12", "svtav1-params": "lp=1"},

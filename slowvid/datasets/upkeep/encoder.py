@@ -12,6 +12,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.pictures import Geometry, convertible
+from slowvid.datasets.writing import X264_REPEATABLE
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write
 
@@ -52,7 +53,7 @@ class Encoder:
             options = {
                 "crf": str(self.crf),
                 "tune": "fastdecode",
-                "x264-params": f"{_LAYOUT}:{_COLOURS}",
+                "x264-params": f"{_LAYOUT}:{_COLOURS}:{X264_REPEATABLE}",
             }
             stream = container.add_stream("libx264", rate, options)
             stream.width, stream.height = convert.upright_size

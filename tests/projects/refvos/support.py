@@ -10,6 +10,7 @@ from PIL import Image
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
+from slowvid.datasets.writing import X264_REPEATABLE
 from tests.support import ROOT
 
 TINY = ROOT / "tests/projects/refvos/tiny.yaml"
@@ -64,7 +65,7 @@ def write_frames(folder, frames, suffix=".png"):
 
 def write_video(path, pictures):
     with av.open(at(path), "w") as container:
-        stream = container.add_stream("libx264", 10, options={"crf": "10"})
+        stream = container.add_stream("libx264", 10, {"crf": "10", "x264-params": X264_REPEATABLE})
         stream.height, stream.width = pictures[0].shape[:2]
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
