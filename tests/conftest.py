@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,13 @@ import torch
 torch.set_num_threads(1)
 # For the processes that tests start.
 os.environ.update(OMP_NUM_THREADS="1", TORCH_CPP_LOG_LEVEL="ERROR")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_collections():
+    """Every training job ends with a full collection, which need not walk all that is imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -96,12 +96,8 @@ class Loader:
                     generator=torch.Generator(),
                     **self._options,
                 )
-            # A forked worker must not collect our garbage: freeing CUDA tensors would abort it.
-            gc.freeze()
-            try:
+            with _garbage_frozen() if self._loader.num_workers else contextlib.nullcontext():
                 self._batches = iter(self._loader)
-            finally:
-                gc.unfreeze()
         started = set(multiprocessing.active_children()) - earlier
         # Default names count up, such as Process-7, and so give the workers' order.
         self._workers += sorted(started, key=lambda worker: (len(worker.name), worker.name))
@@ -146,6 +142,16 @@ class Loader:
                     "If memory did not run out, `slowvid check` finds files that crash the decoder."
                 )
         return None
+
+
+@contextlib.contextmanager
+def _garbage_frozen() -> Iterator[None]:
+    """A forked worker must not collect our garbage: freeing CUDA tensors would abort it."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager
