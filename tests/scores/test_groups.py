@@ -94,12 +94,16 @@ def test_a_video_and_its_cut_clips_stay_in_one_split(videos_and_cuts, tmp_path, 
     assert test.kept_apart == "recordings"
 
 
-def test_given_splits_that_part_a_video_from_its_clips(videos_and_cuts, tmp_path):
+@pytest.mark.parametrize(("whole", "cut"), [("train", "test"), ("test", "train")])
+def test_given_splits_that_part_a_video_from_its_clips(
+    videos_and_cuts, tmp_path, caplog, whole, cut
+):
     clips = set(videos_and_cuts.rglob("*_*.mp4"))
-    list_videos(videos_and_cuts, "train.csv", set(videos_and_cuts.rglob("*.mp4")) - clips)
-    list_videos(videos_and_cuts, "test.csv", clips)
+    list_videos(videos_and_cuts, f"{whole}.csv", set(videos_and_cuts.rglob("*.mp4")) - clips)
+    list_videos(videos_and_cuts, f"{cut}.csv", clips)
     cfg = config(videos_and_cuts, tmp_path / "run")
     assert build_dataset(cfg, "test").kept_apart == "videos"
+    assert "The train and test splits share 40 recordings" in caplog.text
     assert len({row.group for row in all_videos(cfg).rows}) == 40
 
 

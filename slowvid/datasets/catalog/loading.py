@@ -87,16 +87,18 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str, grouping: Grouping) 
         return {group: kind for group, kind in listing.row_groups(by) if kind != "videos"}
 
     own, kept_apart = layout.require(split), "videos"
-    ours = groups(own, grouping)
-    for name in ("val", "train")[split == "val" :] if ours else ():
+    for name in ("val", "train")[split == "val" :]:
         other = None
         with passing_over_bad_input():  # A test needs no other list.
             other = layout.find(name)
         if not other or other.names == own.names:
             continue
-        kinds = " and ".join(sorted(set(ours.values())))
+        # A whole video is in a group only if the other split has clips of it.
         both = grouping.among([*own.names, *other.names], in_class_folders=own.from_folders)
-        if not (shared := sorted(groups(own, both).keys() & groups(other, both))):
+        if not (ours := groups(own, both)):
+            continue
+        kinds = " and ".join(sorted(set(ours.values())))
+        if not (shared := sorted(ours.keys() & groups(other, both))):
             kept_apart = kinds if name == "train" and other.names else kept_apart
             continue
         what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."
