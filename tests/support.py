@@ -83,7 +83,7 @@ def on_ranks(function, world_size, *args, local_size=None):
 
 
 def _rank_main(rank, function, world_size, local_size, folder, args):
-    gc.freeze()
+    gc.freeze()  # A collection would copy every page that the fork shares.
     os.environ.update(ENV, LOCAL_WORLD_SIZE=str(local_size))
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=world_size)
