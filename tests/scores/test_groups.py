@@ -102,7 +102,12 @@ def test_given_splits_that_part_a_video_from_its_clips(
     list_videos(videos_and_cuts, f"{whole}.csv", set(videos_and_cuts.rglob("*.mp4")) - clips)
     list_videos(videos_and_cuts, f"{cut}.csv", clips)
     cfg = config(videos_and_cuts, tmp_path / "run")
-    assert build_dataset(cfg, "test").kept_apart == "videos"
+    with pytest.raises(UserError, match=r"share 40 recordings.*_1\.000-2\.000\.mp4 .* cut from"):
+        build_dataset(cfg, "test")
+    build_dataset(config(videos_and_cuts, tmp_path / "run", "DATA.AUTO_GROUPS", False), "test")
+    assert "share" not in caplog.text
+    allowed = config(videos_and_cuts, tmp_path / "run", "DATA.ALLOW_OVERLAP", True)
+    assert build_dataset(allowed, "test").kept_apart == "videos"
     assert "The train and test splits share 40 recordings" in caplog.text
     assert len({row.group for row in all_videos(cfg).rows}) == 40
 

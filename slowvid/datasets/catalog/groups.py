@@ -39,19 +39,20 @@ class Grouping(NamedTuple):
     def among(self, names: Sequence[str], *, in_class_folders: bool) -> "Grouping":
         """Also join the clips of `predict --cut` with those of `names` that they may be from."""
         own = self._replace(in_class_folders=in_class_folders)
-        cuts = own._cuts(names) if own.automatic and not own.pattern else ()
-        links = [(own._by_name(name)[0], cut[0]) for cut in cuts for name in cut]
+        links = [(own._by_name(name)[0], cut[0]) for cut in own.cuts(names, names) for name in cut]
         return own._replace(merged=joined([group for group, _ in links], links))
 
-    def _cuts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Pair each clip with every video whose path ends in the name that the clip was given."""
+    def cuts(self, names: Sequence[str], videos: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Pair each clip in `names` with the `videos` whose paths end in the name it was given."""
+        if self.pattern or not self.automatic:
+            return
         clips = defaultdict(list)
         for clip in filter(_CUT.search, names):
             uncut = _CUT.sub("", clip)
             # A clip's class need not be its video's, and a list does not tell where `--cut` began.
             own = uncut.partition("/")[2] if self.in_class_folders else os.path.basename(uncut)
             clips[own].append(clip)
-        for name in names if clips else ():
+        for name in videos if clips else ():
             # Only videos that differ in nothing else keep their extension in a clip's name.
             for tail in (name, os.path.splitext(name)[0]):
                 while tail:

@@ -81,7 +81,10 @@ def load_catalog(
 
 
 def _check_groups(cfg: CfgNode, layout: Layout, split: str, grouping: Grouping) -> str:
-    """Refuse a declared group that lies in two splits. Return the kind of group that none does."""
+    """Refuse a declared group, or a video and a clip of it, in two splits.
+
+    Return the kind of group that lies in no two.
+    """
 
     def groups(listing: Listing, by: Grouping) -> dict[str, str]:
         return {group: kind for group, kind in listing.row_groups(by) if kind != "videos"}
@@ -104,6 +107,14 @@ def _check_groups(cfg: CfgNode, layout: Layout, split: str, grouping: Grouping) 
         what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."
         if kinds in (DECLARED_BY_COLUMN, DECLARED_BY_PATTERN) and not cfg.DATA.ALLOW_OVERLAP:
             raise UserError(f"{what} Give each one split, or set DATA.ALLOW_OVERLAP True.")
+        cuts = [*both.cuts(own.names, other.names), *both.cuts(other.names, own.names)]
+        if cuts and not cfg.DATA.ALLOW_OVERLAP:
+            clip, video = map(without_secrets, cuts[0])
+            raise UserError(
+                f"{what} {clip} is named as a clip cut from {video}, so both splits have its "
+                "frames. Give them one split, or set DATA.ALLOW_OVERLAP True. If the names only "
+                "look so, set DATA.AUTO_GROUPS False."
+            )
         logger.warning(without_secrets(f"{what} These splits were given, and so are kept."))
     return kept_apart
 
