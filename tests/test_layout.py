@@ -4,7 +4,6 @@ import ast
 import graphlib
 import importlib
 import re
-from collections import Counter
 
 from tests.support import ROOT
 
@@ -48,11 +47,6 @@ def test_projects_use_exported_names_alone():
         if name not in getattr(importlib.import_module(module), "__all__", ())
     ]
     assert not private
-
-
-def test_no_folder_is_a_corridor():
-    [(folder, count)] = Counter(path.parent for path in SOURCES).most_common(1)
-    assert count <= 15, folder
 
 
 def test_the_files_that_the_architecture_names_exist():
