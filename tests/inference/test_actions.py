@@ -20,30 +20,10 @@ from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import QUIET, slowvid
+from tests.pretrained.tiny_models import tiny_detector
 from tests.support import ROOT, run_here
 
 CPU = torch.device("cpu")
-
-
-def tiny_detector(folder, names=("dog", "Person")):
-    import transformers
-
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.YolosConfig(
-        **sizes,
-        num_hidden_layers=1,
-        image_size=[32, 32],
-        num_detection_tokens=12,
-        initializer_range=0.4,
-        id2label=dict(enumerate(names)),
-    )
-    torch.manual_seed(0)
-    model = transformers.YolosForObjectDetection(config)
-    torch.nn.init.normal_(model.vit.embeddings.detection_tokens, std=10)
-    model.save_pretrained(folder)
-    size = {"shortest_edge": 32, "longest_edge": 48}
-    transformers.YolosImageProcessor(size=size).save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(scope="module")

@@ -137,6 +137,27 @@ def save(name, folder):
     return model.eval(), lambda frames: pixels_of(processor, frames)
 
 
+def tiny_detector(folder, names=("dog", "Person")):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.YolosConfig(
+        **sizes,
+        num_hidden_layers=1,
+        image_size=[32, 32],
+        num_detection_tokens=12,
+        initializer_range=0.4,
+        id2label=dict(enumerate(names)),
+    )
+    torch.manual_seed(0)
+    model = transformers.YolosForObjectDetection(config)
+    torch.nn.init.normal_(model.vit.embeddings.detection_tokens, std=10)
+    model.save_pretrained(folder)
+    size = {"shortest_edge": 32, "longest_edge": 48}
+    transformers.YolosImageProcessor(size=size).save_pretrained(folder)
+    return str(folder)
+
+
 def pixels_of(processor, frames):
     [pixels] = processor(list(frames), return_tensors="pt").values()
     return pixels.reshape(1, len(frames), *pixels.shape[-3:])

@@ -41,19 +41,10 @@ class TransformersBackbone(Backbone):
 
     def __init__(self, source: Source, with_classifier: bool = False) -> None:
         super().__init__(source)
-        folder, options = source.with_weights(), {} if with_classifier else self.model_options
-        with quiet_transformers() as library:
-            kind = getattr(library, self.classifier_class if with_classifier else self.model_class)
-            self.network, report = kind.from_pretrained(
-                folder,
-                config=config_of(source),
-                dtype=torch.float32,
-                output_loading_info=True,
-                trust_remote_code=False,
-                **options,
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise UserError(f"{source.name} lacks weights of its model: {some_of(missing)}.")
+        if with_classifier:
+            self.network = load_network(source, self.classifier_class)
+        else:
+            self.network = load_network(source, self.model_class, **self.model_options)
         self.config = self.network.config
         self.width = getattr(self.config, "vision_config", self.config).hidden_size
 
@@ -136,6 +127,24 @@ class TransformersBackbone(Backbone):
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
         # Only the reentrant kind needs these hooks, whose handles can make a deep copy fail.
         self.network.disable_input_require_grads()
+
+
+def load_network(source: Source, class_name: str, **options: Any) -> Any:
+    """Load the weights into a class of `transformers`, without running any code from the Hub."""
+    with quiet_transformers() as library:
+        network, report = getattr(library, class_name).from_pretrained(
+            source.with_weights(),
+            config=config_of(source),
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
+            # By default, a model on a GPU downloads compiled kernels whenever its mode changes.
+            use_kernels=False,
+            **options,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{source.name} lacks weights of its model: {some_of(missing)}.")
+    return network
 
 
 def config_of(source: Source) -> Any:

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from slowvid.models.pretrained.huggingface import config_of, quiet_transformers
+from slowvid.models.pretrained.huggingface import config_of, load_network, quiet_transformers
 from slowvid.models.pretrained.source import find_source, is_published
 from slowvid.utils.errors import UserError, some_of
 
@@ -35,15 +35,7 @@ class PersonDetector:
         with quiet_transformers() as library:
             kind = library.AutoImageProcessor
             self._processor = kind.from_pretrained(source.path, trust_remote_code=False)
-            network, report = library.AutoModelForObjectDetection.from_pretrained(
-                source.with_weights(),
-                config=config,
-                dtype=torch.float32,
-                output_loading_info=True,
-                trust_remote_code=False,
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise UserError(f"{name} lacks weights of its model: {some_of(missing)}.")
+        network = load_network(source, "AutoModelForObjectDetection")
         self._network, self._person = network.eval().to(device), people[0]
 
     @torch.no_grad()
