@@ -1,10 +1,13 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
 import torch
 
+# A shell starts background jobs with SIGINT ignored, but tests of Ctrl-C need it to interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)
 # For the processes that tests start.
 os.environ.update(OMP_NUM_THREADS="1", TORCH_CPP_LOG_LEVEL="ERROR")
