@@ -165,7 +165,7 @@ class Meter:
     def _compute(self, tally: Tally, only: str | None = None) -> Record:
         fields: Record = {}
         for metric, table in zip(self.metrics, tally.tables, strict=False):
-            if only in (None, _in_iterations(metric)):
+            if table is not None and only in (None, _in_iterations(metric)):
                 partial = only is not None and hasattr(metric, "compute_partial")
                 values = metric.compute_partial(table) if partial else metric.compute(table)
                 fields.update({name: _plain(value) for name, value in values.items()})

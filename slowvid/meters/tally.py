@@ -13,7 +13,9 @@ from slowvid.meters.metric import Table
 @dataclass
 class Tally:
     ids: list[int] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)  # One a metric; none without samples.
+    #: One for each metric, or an empty list without samples. A metric that was added or edited
+    #: during a training epoch has not seen all its samples, and has None in place of a table.
+    tables: list[Any] = field(default_factory=list)
     sums: dict[str, Any] = field(default_factory=dict)  # Of scalars, weighted by samples.
     counts: dict[str, Any] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -33,7 +35,10 @@ class Tally:
         if len(set(self.ids)) < len(self.ids):
             repeated = Counter(self.ids).most_common(1)[0][0]
             raise RuntimeError(f"Sample {repeated} was counted more than once.")
-        tables = [{name: _take(c, order) for name, c in table.items()} for table in self.tables]
+        tables = [
+            table and {name: _take(column, order) for name, column in table.items()}
+            for table in self.tables
+        ]
         return Tally(**{**vars(self), "ids": sorted(self.ids), "tables": tables})
 
 
@@ -52,10 +57,7 @@ def join(tallies: Iterable[Tally]) -> Tally:
         result.seconds += tally.seconds
         result.seconds_waiting += tally.seconds_waiting
         result.own_seconds += tally.own_seconds
-    result.tables = [
-        {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
-        for parts in zip(*tables, strict=True)
-    ]
+    result.tables = [_join_tables(parts) for parts in zip(*tables, strict=True)]
     return result
 
 
@@ -66,6 +68,12 @@ def join_ranks(tallies: Sequence[Tally]) -> Tally:
     result.seconds = max((tally.seconds for tally in tallies), default=0.0)
     result.seconds_waiting = max((tally.seconds_waiting for tally in tallies), default=0.0)
     return result
+
+
+def _join_tables(parts: Sequence[Table]) -> Table | None:
+    if any(part is None for part in parts):
+        return None
+    return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _concatenate(parts: list[Any]) -> Any:
