@@ -2,7 +2,12 @@
 # Run that demo first. With TASK "" it starts from random weights.
 TASK: ssl_eval
 DRIFTING_PATTERNS: {NUM_TRAIN: 12, NUM_VAL: 120, NUM_TEST: 240}
-TRAIN: {DATASET: drifting_patterns, BATCH_SIZE: 6, EVAL_PERIOD: 60, CHECKPOINT_PERIOD: 60}
+TRAIN:
+  PRETRAINING_DIR: output/demo/mae
+  DATASET: drifting_patterns
+  BATCH_SIZE: 6
+  EVAL_PERIOD: 60
+  CHECKPOINT_PERIOD: 60
 TEST: {BATCH_SIZE: 64, NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 1}
 DATA:
   NUM_FRAMES: 4
@@ -31,4 +36,4 @@ SOLVER:
   WARMUP_START_LR: 0.0001
 NUM_GPUS: 0
 LOG_PERIOD: 0
-OUTPUT_DIR: output/demo/mae
+OUTPUT_DIR: output/demo/mae_finetune

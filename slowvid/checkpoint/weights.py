@@ -122,9 +122,10 @@ def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:
         return path, read_checkpoint(path)
     if "ssl_eval" not in cfg.TASK:
         return None
-    store = CheckpointStore(cfg.OUTPUT_DIR, "ssl")
-    if found := store.to_score():
-        return found
+    for folder in filter(None, [cfg.OUTPUT_DIR, cfg.TRAIN.PRETRAINING_DIR]):
+        store = CheckpointStore(folder, "ssl")
+        if found := store.to_score():
+            return found
     raise UserError(
         f"TASK {cfg.TASK} evaluates pre-trained weights, but {store.folder} has none of TASK ssl. "
         "Name them with TRAIN.CHECKPOINT_FILE_PATH or, to start from random ones, set TASK ''."

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from slowvid.config.output_folder import default_output_dir, shipped_name
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, read_text
 
@@ -145,8 +146,12 @@ def find_config(path: str) -> str:
 
 
 def file_settings(path: str) -> list[Setting]:
-    """Return a file's settings, after those of its `_BASE_` files."""
-    return _with_bases(path, [], itertools.count(1))
+    """Return a file's settings, after those of its `_BASE_` files. They include `OUTPUT_DIR`."""
+    settings = _with_bases(path, [], itertools.count(1))
+    if not any(setting.key == "OUTPUT_DIR" for setting in settings):
+        folder = default_output_dir(path)
+        settings.append(Setting("OUTPUT_DIR", folder, folder, f"{path}, line 1"))
+    return settings
 
 
 def _with_bases(path: str, including: Sequence[str], bases: Iterator[int]) -> list[Setting]:
@@ -154,6 +159,9 @@ def _with_bases(path: str, including: Sequence[str], bases: Iterator[int]) -> li
     if path in including:
         raise UserError(f"_BASE_ goes in a circle: {' -> '.join([*including, path])}.")
     settings = text_settings(read_text(path), path)
+    if including and shipped_name(path):
+        # A config that builds on a shipped one is another experiment, with a folder of its own.
+        settings = [setting for setting in settings if setting.key != "OUTPUT_DIR"]
     inherited = []
     for setting in settings:
         if setting.key == "_BASE_":

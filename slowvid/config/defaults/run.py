@@ -22,7 +22,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "HOOKS": [],
     # Named data sets. Each holds the keys in which it differs from the rest of the config.
     "SETS": {},
-    # Where logs, checkpoints and predictions go.
+    # Where logs, checkpoints and predictions go. A config file that does not set it gets
+    # output/CONFIG_NAME, also when its _BASE_ is a shipped config.
     "OUTPUT_DIR": ".",
     # Of the initial weights, the order of the data and its augmentation.
     "RNG_SEED": 1,
@@ -66,6 +67,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "WORKFLOW": [],
         # Go on from the newest checkpoint in OUTPUT_DIR.
         "AUTO_RESUME": True,
+        # Accept a finished run although its PROJECTS, HOOKS or METRICS code has been edited since.
+        "ALLOW_CHANGED_CODE": False,
         # How often to validate.
         "EVAL_PERIOD": 10,
         "EVAL_UNIT": "epoch",

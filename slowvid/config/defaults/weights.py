@@ -15,6 +15,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Weights to start from, at step 0: a path, a URL or a Hugging Face name.
         # The run resumes only with the same weights named here.
         "CHECKPOINT_FILE_PATH": "",
+        # The pre-training run that TASK ssl_eval starts from, if OUTPUT_DIR holds none.
+        "PRETRAINING_DIR": "",
         # Texts to delete, once each, from every name in that file.
         "CHECKPOINT_CLEAR_NAME_PATTERN": [],
         # 2-D kernels are always inflated. This inflates 3-D kernels of one frame too.
