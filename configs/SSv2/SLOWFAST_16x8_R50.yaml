@@ -1,7 +1,11 @@
 # Fine-tunes Kinetics weights (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
 _BASE_: ../Kinetics/SLOWFAST_8x8_R50.yaml
 TRAIN: {DATASET: ssv2, BATCH_SIZE: 16, EVAL_PERIOD: 2}
-TEST: {BATCH_SIZE: 16, NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 1}
+TEST:
+  BATCH_SIZE: 16
+  NUM_ENSEMBLE_VIEWS: 1
+  NUM_SPATIAL_CROPS: 1
+  SINGLE_CROP: left  # As PySlowFast tests this recipe.
 DATA:
   NUM_FRAMES: 64
   INV_UNIFORM_SAMPLE: True

@@ -13,6 +13,7 @@ from torch import Tensor
 from slowvid.checkpoint.layouts import published_layout
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
+from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
 from slowvid.utils.errors import UserError, some_of, without_secrets
@@ -43,6 +44,7 @@ class Facts:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):
             values, videos = keys.values_in(text, path), content.get("trained_on")
+            values |= earlier_views(values)
             if thresholds := content.get("thresholds"):
                 values["MODEL.THRESHOLDS"] = thresholds
             is_best = path.endswith("checkpoint_best.pyth")
@@ -97,6 +99,10 @@ class Facts:
         filled = [*_INHERITED_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
         filled += _INHERITED_KEYS if "ssl_eval" in cfg.TASK else []
         filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
+        # A run keeps the defaults that it began with, though a later release may have others.
+        filled += SINGLE_VIEW_KEYS
+        if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
+            filled += ["SOLVER.WARMUP_START_LR"]
         return self._adopt(cfg, keys.select(self.values, filled), firm={})
 
     def for_scoring(self, cfg: CfgNode) -> CfgNode:

@@ -13,6 +13,7 @@ from slowvid.config import compat
 from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.defaults.run import is_regression
+from slowvid.config.earlier_views import with_earlier_views
 from slowvid.config.fingerprint import shareable
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import Schema, flatten, get_key, plain, set_key
@@ -24,6 +25,7 @@ from slowvid.config.sources import (
     text_settings,
     to_yaml,
 )
+from slowvid.config.warmup import refuse_warmup_from_above, unset_inherited_warmup_start
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.plugins import import_plugin
 
@@ -48,7 +50,7 @@ def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
-    settings = compat.unwrap_pytorchvideo(settings)
+    settings = with_earlier_views(compat.unwrap_pytorchvideo(settings))
     last = {setting.key: setting for setting in settings}
     compat.refuse_names(last)
     schema, modules = _schema(last)
@@ -63,7 +65,9 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
     _give_own_model_all_frames(cfg, settings)
+    unset_inherited_warmup_start(cfg)
     _check(cfg, modules)
+    refuse_warmup_from_above(cfg)
     return cfg
 
 

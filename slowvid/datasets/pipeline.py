@@ -149,6 +149,7 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
         target_fps=data.TARGET_FPS,
         jitter_fps=data.TRAIN_JITTER_FPS,
         cover_both_ends=data.USE_OFFSET_SAMPLING,
+        single_clip_at_start=cfg.TEST.SINGLE_CLIP == "start",
     )
     resizing = _build_resizing(cfg)
     if split != "test":

@@ -57,6 +57,6 @@ def _clip_positions(views: ViewRule) -> str:
     kind = type(views.sampler)
     if kind is not ClipSampler:
         return {StrideSampler: "stride", SegmentSampler: "segments"}.get(kind, kind.__name__)
-    if views.clips is None or (views.sampler.cover_both_ends and views.clips == 1):
+    if views.clips is None or (views.clips == 1 and views.sampler.centres_single_clip):
         return "centre"
     return "both_ends" if views.sampler.cover_both_ends else "spread"

@@ -10,6 +10,8 @@ from slowvid.utils.clock import Clock
 
 Schedule = Callable[[Clock], float]
 
+_PYSLOWFAST_WARMUP_START = 0.01
+
 
 def build_schedule(cfg: CfgNode) -> Schedule:
     """Time is the fractional epoch, or the step when `SOLVER.MAX_ITER` sets the budget."""
@@ -35,7 +37,16 @@ def build_schedule(cfg: CfgNode) -> Schedule:
         end = clock.num_steps if solver.MAX_ITER else clock.num_epochs
         if time >= warmup:
             return scale * policy(time, end)
-        rise = policy(warmup, end) - solver.WARMUP_START_LR
-        return scale * (solver.WARMUP_START_LR + rise * time / warmup)
+        start = _warmup_start(solver)
+        rise = policy(warmup, end) - start
+        return scale * (start + rise * time / warmup)
 
     return rate
+
+
+def _warmup_start(solver: CfgNode) -> float:
+    if solver.WARMUP_START_LR is not None:
+        return solver.WARMUP_START_LR
+    if solver.BASE_LR > _PYSLOWFAST_WARMUP_START:
+        return _PYSLOWFAST_WARMUP_START
+    return solver.BASE_LR / 10

@@ -51,7 +51,7 @@ def test_target_rate_and_its_jitter_set_the_span():
 def test_at_a_variable_rate_frames_are_even_in_time():
     seconds = np.concatenate([np.arange(10) / 10, 1 + np.arange(61) / 60])
     timing = Timing(71, 35, seconds * 35)
-    shown = seconds[ClipSampler(6, 10).spread(timing, 1)[0]]
+    shown = seconds[ClipSampler(6, 10).spread(timing, 2)[0]]
     due = np.linspace(0, 69 / 35, 6)
     assert ((due - 0.1 < shown) & (shown <= due + 1e-4)).all()
     assert (shown < 1).sum() == 3

@@ -53,8 +53,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
     # Clips from each video: the centre one, or several that are spread as the test's are.
     "VAL": {"NUM_ENSEMBLE_VIEWS": 1},
-    # Clips from each video, and crops (1 or 3) from each clip.
-    "TEST": {"NUM_ENSEMBLE_VIEWS": 10, "NUM_SPATIAL_CROPS": 3},
+    "TEST": {
+        # Clips from each video, and crops (1 or 3) from each clip.
+        "NUM_ENSEMBLE_VIEWS": 10,
+        "NUM_SPATIAL_CROPS": 3,
+        # Where a test's only clip lies in the video: "centre", or "start" as in PySlowFast.
+        "SINGLE_CLIP": "centre",
+        # A test's only crop of a frame list, such as Charades or Something-Something: "centre",
+        # or "left" for the left or top one, as in PySlowFast.
+        "SINGLE_CROP": "centre",
+    },
 }
 
 INTERPOLATIONS = ("bilinear", "bilinear_antialiased", "bicubic_antialiased")
@@ -79,6 +87,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield "Without DATA.KEEP_ASPECT, all crops are the same. Set TEST.NUM_SPATIAL_CROPS 1."
     yield from one_of(cfg, "DATA.ENSEMBLE_METHOD", ("sum", "max"))
     yield from one_of(cfg, "TEST.NUM_SPATIAL_CROPS", (1, 3))
+    yield from one_of(cfg, "TEST.SINGLE_CLIP", ("centre", "start"))
+    yield from one_of(cfg, "TEST.SINGLE_CROP", ("centre", "left"))
     if not data.TARGET_FPS > 0:
         yield f"DATA.TARGET_FPS is {data.TARGET_FPS}; it must be above 0."
     for key in ("MEAN", "STD"):

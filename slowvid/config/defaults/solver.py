@@ -49,10 +49,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # From STEPS[i] on, the rate is BASE_LR times LRS[i].
         "STEPS": [],
         "LRS": [],
-        # The rate rises along a line from WARMUP_START_LR, for this many epochs or steps.
+        # The learning rate rises linearly for this many epochs or steps.
         "WARMUP_EPOCHS": 0.0,
         "WARMUP_ITERS": 0,
-        "WARMUP_START_LR": 0.01,
+        # Where it starts. None is 0.01 if BASE_LR is above that, and else a tenth of BASE_LR.
+        "WARMUP_START_LR": optional(float),
         # Each layer's rate is this share of the next one's, down from the head.
         "LAYER_DECAY": 1.0,
         # [module name, factor] pairs. Names may hold shell wildcards; the first match counts.

@@ -28,6 +28,12 @@ class ClipSampler:
     jitter_fps: float = 0
     #: Spread clips from one end of the video to the other. Otherwise they stop short of its end.
     cover_both_ends: bool = False
+    #: Take a single evaluation clip from the video's start, as PySlowFast does, not its centre.
+    single_clip_at_start: bool = False
+
+    @property
+    def centres_single_clip(self) -> bool:
+        return self.cover_both_ends or not self.single_clip_at_start
 
     def span(self, timing: Timing, extra_fps: float = 0) -> float:
         """Return a clip's length in source frames. A frame folder counts as at `target_fps`."""
@@ -48,7 +54,7 @@ class ClipSampler:
 
     def spread(self, timing: Timing, count: int) -> np.ndarray:
         """Return `count` x T frame indices."""
-        if self.cover_both_ends and count == 1:
+        if count == 1 and self.centres_single_clip:
             return self.centre(timing)[None]
         span = self.span(timing)
         slack = max(timing.num_frames - span, 0)

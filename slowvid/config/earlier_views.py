@@ -1,0 +1,51 @@
+"""Keeping the test views of configs that were written for PySlowFast's single clip and crop.
+
+PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
+from the start of a video, and one crop of a frame list from the left.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from slowvid.config.layers import is_pyslowfast_config, is_saved_config, split_into_layers
+from slowvid.config.sources import Setting
+
+SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
+
+
+def earlier_views(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the options that such a config implies. `values` are its own, by dotted key.
+
+    A config that tests on several clips or crops implies nothing, so that a later override such
+    as `--clips 1` gets the central view.
+    """
+
+    def in_any_set(key: str) -> list[Any]:
+        return [value for name, value in values.items() if f".{name}".endswith(f".{key}")]
+
+    implied = {}
+    clip_counts = in_any_set("TEST.NUM_ENSEMBLE_VIEWS")
+    if isinstance(listed_counts := values.get("TEST.NUM_TEMPORAL_CLIPS"), list):
+        clip_counts += listed_counts
+    offset_sampling = in_any_set("DATA.USE_OFFSET_SAMPLING") or [False]
+    # A count of -1 stands for several tests, of which the first has one clip.
+    if (1 in clip_counts or -1 in clip_counts) and not all(offset_sampling):
+        implied["TEST.SINGLE_CLIP"] = "start"
+    test_sets = in_any_set("TEST.DATASET") + in_any_set("TRAIN.DATASET")
+    may_be_frame_list = any(name and str(name).lower() != "kinetics" for name in test_sets)
+    has_one_crop = 1 in in_any_set("TEST.NUM_SPATIAL_CROPS")
+    if has_one_crop and may_be_frame_list and not values.get("MODEL.BACKBONE"):
+        implied["TEST.SINGLE_CROP"] = "left"
+    return {key: value for key, value in implied.items() if key not in values}
+
+
+def with_earlier_views(settings: Sequence[Setting]) -> list[Setting]:
+    """Return the settings, with the options that each PySlowFast file or saved config implies."""
+    result = []
+    for layer in split_into_layers(settings):
+        if is_pyslowfast_config(layer) or is_saved_config(layer):
+            implied = earlier_views({setting.key: setting.value for setting in layer})
+            for key, value in implied.items():
+                result.append(layer[0]._replace(key=key, value=value, text=value))
+        result += layer
+    return result

@@ -1,0 +1,36 @@
+"""A config's layers: each of its `_BASE_` files, then the file itself, then the overrides."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from slowvid.config.sources import Setting
+
+# A config that slowvid or PySlowFast saved has over 300 options, and a written one under 100.
+_OPTIONS_IN_A_SAVED_CONFIG = 250
+# PySlowFast has no `_BASE_`, so each of its files spells out all of these.
+_IN_EVERY_PYSLOWFAST_FILE = frozenset(
+    (
+        *("MODEL.ARCH", "MODEL.LOSS_FUNC", "DATA.INPUT_CHANNEL_NUM"),
+        *("TEST.ENABLE", "TEST.DATASET", "RNG_SEED"),
+    )
+)
+
+
+def split_into_layers(settings: Iterable[Setting]) -> list[list[Setting]]:
+    return [list(layer) for _, layer in itertools.groupby(settings, file_of)]
+
+
+def file_of(setting: Setting) -> str:
+    """Return the file that a setting is from, or "" for an override."""
+    return setting.origin.rpartition(", line ")[0]
+
+
+def is_saved_config(layer: Sequence[Setting]) -> bool:
+    """Tell whether a program wrote this layer, and listed every option in it."""
+    return len(layer) >= _OPTIONS_IN_A_SAVED_CONFIG
+
+
+def is_pyslowfast_config(layer: Sequence[Setting]) -> bool:
+    """Tell whether this layer is one of PySlowFast's files, or an edited copy of one."""
+    keys = {setting.key for setting in layer}
+    return bool(file_of(layer[0])) and keys >= _IN_EVERY_PYSLOWFAST_FILE
