@@ -1,21 +1,19 @@
 """From what a user wrote to a file: a path, a URL or a Hugging Face name."""
 
 import contextlib
-import hashlib
-import http.client
+import functools
 import logging
 import os
 import posixpath
 import re
-import string
 import urllib.parse
-import urllib.request
 from typing import NamedTuple
 
 import torch
 
+from slowvid.utils import downloads
 from slowvid.utils.errors import UserError, without_secrets
-from slowvid.utils.files import atomic_write, is_file, is_folder
+from slowvid.utils.files import is_file, is_folder
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +26,8 @@ _HUB_NAME = re.compile(
     r"(?P<repository>\w[\w-]*/\w[\w.-]*)(@(?P<revision>refs/\w+/[^/]+|[^/]+))?(/(?P<file>.*))?"
 )
 _FILE_SUFFIXES = (".pyth", ".pth", ".pt", ".pkl", ".safetensors", ".bin", ".ckpt", ".tar", ".json")
-_TIMEOUT_SECONDS = 60
+# In seconds. It is short, because a copy is at hand if the server cannot be reached.
+_TIMEOUT_WITH_COPY = 5
 
 
 class HubName(NamedTuple):
@@ -47,7 +46,7 @@ def hub_name(text: str) -> HubName | None:
 
 def shown(source: str) -> str:
     """Return a source as messages name it: a signed URL without its token."""
-    return without_secrets(_escaped(source) if "://" in source else source)
+    return without_secrets(downloads.escaped(source) if "://" in source else source)
 
 
 def needs_hub_extra(source: str, package: str) -> UserError:
@@ -55,9 +54,9 @@ def needs_hub_extra(source: str, package: str) -> UserError:
 
 
 def locate(source: str) -> str:
-    """Return a path for `pathmgr`. A URL or a Hugging Face name is downloaded once, to a cache."""
+    """Return a path for `pathmgr`. A URL or a Hugging Face name is downloaded to a cache."""
     if _is_url(source):
-        return _download(source)
+        return _download(source, _downloads_folder())
     if is_on_hub(source):
         return _download_from_hub(source)
     path = os.path.expanduser(source)
@@ -84,8 +83,9 @@ def beside(source: str, name: str) -> str:
 def forget_download(source: str) -> None:
     """Drop a URL's cached copy, so that a bad download is not served again."""
     if _is_url(source):
+        _download.cache_clear()
         with contextlib.suppress(FileNotFoundError):
-            os.remove(_cache_path(source))
+            os.remove(downloads.copy_path(source, _downloads_folder()))
 
 
 def _is_url(source: str) -> bool:
@@ -102,33 +102,29 @@ def is_on_hub(source: str) -> bool:
     return not (is_file or os.path.exists(os.path.dirname(hub.repository)))
 
 
-def _escaped(url: str) -> str:
-    return urllib.parse.quote(url, safe=string.punctuation.replace('"', ""))
+def _downloads_folder() -> str:
+    return os.path.join(torch.hub.get_dir(), "slowvid")
 
 
-def _cache_path(url: str) -> str:
-    # By the whole URL. iopath's cache leaves out the host, and would mix up two sites' files.
-    return os.path.join(torch.hub.get_dir(), "slowvid", hashlib.sha256(url.encode()).hexdigest())
-
-
-def _download(url: str) -> str:
-    path = _cache_path(url)
-    if os.path.isfile(path):
-        return path
-    logger.info(f"Downloading {shown(url)} to {path}.")
+@functools.cache  # A job reads its weights several times, and must get the same ones.
+def _download(url: str, folder: str) -> str:
+    path = downloads.copy_path(url, folder)
+    has_copy = downloads.is_intact(path)
+    if not has_copy:
+        logger.info(f"Downloading {shown(url)} to {path}.")
     try:
-        with urllib.request.urlopen(_escaped(url), timeout=_TIMEOUT_SECONDS) as response:
-            data = response.read()  # Unlike reads in parts, this notices an early end.
-        with atomic_write(path) as file:
-            file.write(data)
-    except (ValueError, http.client.InvalidURL):  # Their text quotes any part of the URL.
-        raise UserError(f"Cannot download {shown(url)}: it is not a valid URL.") from None
-    except (OSError, http.client.HTTPException) as error:
-        raise UserError(
-            f"Cannot download {shown(url)}: {without_secrets(str(error))}. "
-            "Try again, or fetch the file and give its path."
-        ) from None
-    return path
+        timeout = _TIMEOUT_WITH_COPY if has_copy else downloads.TIMEOUT_SECONDS
+        return downloads.download(url, folder, timeout)
+    except OSError as error:
+        reason = without_secrets(str(error))
+        if not has_copy:
+            raise UserError(
+                f"Cannot download {shown(url)}: {reason}. "
+                "Try again, or fetch the file and give its path."
+            ) from None
+        # Compute nodes often have no network, and signed URLs expire.
+        logger.warning(f"Cannot check {shown(url)} for changes ({reason}). Using the copy {path}.")
+        return path
 
 
 def _download_from_hub(source: str) -> str:

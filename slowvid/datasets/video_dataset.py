@@ -72,6 +72,10 @@ class VideoDataset(Dataset):
     def media(self, index: int) -> Sequence[str]:
         return [self.catalog.path(index)]
 
+    def listed_frames(self, index: int) -> Sequence[str]:
+        """Return the path of every image of a video, if `media` names only some of them."""
+        return []
+
     def row(self, index: int) -> str:
         labels = self.catalog.labels if self.catalog.targets is None else self.catalog.targets
         return f"{self.name(index)} {labels[index]}"

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +19,20 @@ from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
+from slowvid.datasets.identity.versions import (
+    feature_code_version,
+    user_code_version,
+    video_version,
+)
 from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
 from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.tasks.trained import Trained, load_trained
-from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.errors import DecodeError, UserError, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
+from slowvid.utils.plugins import import_plugin
 
 FORMAT_VERSION = 1
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"
@@ -75,9 +81,11 @@ class Extractor:
         self._weights = _digest(trained)
         with claim(self.folder, SETTINGS_FILE, settings_of(trained, self.spacing)):
             files = {video: self._file(video) for video in videos}
-            to_do = [video for video, file in files.items() if not os.path.isfile(file)]
-            if len(to_do) == len(files):
+            if not any(map(os.path.isfile, files.values())):
                 _refuse_other_videos(self.folder, videos)
+            to_do = [
+                video for video, file in files.items() if not _is_current(file, video, trained)
+            ]
             self._note_model(trained)
             # However this ends, an earlier command's rows must not pass for this one's.
             for name in (MATRIX_FILE, TABLE_FILE):
@@ -86,22 +94,32 @@ class Extractor:
             self.workers = min(self.workers, len(to_do))
             # CUDA does not survive a fork.
             results = map_isolated(self, to_do, self.workers, timeout, "spawn")
-            failed = {video: it.cause for video, it in results if isinstance(it, Failure)}
-            files = {video: file for video, file in files.items() if video not in failed}
+            failed = {}
+            for video, result in results:
+                if isinstance(result, Failure):
+                    failed[video] = result.cause
+                    del files[video]
+                else:
+                    files[video] = result  # The video may have changed since this began.
             shape = _gather(files, self.folder)
         done, reused = len(to_do) - len(failed), len(videos) - len(to_do)
         return Outcome(done, reused, dict(sorted(failed.items())), shape)
 
-    def __call__(self, video: str, heartbeat: Heartbeat) -> None:
-        path = self._file(video)
+    def __call__(self, video: str, heartbeat: Heartbeat) -> str:
+        """Extract one video, and return the path of its file."""
         self._viewer.heartbeat = heartbeat
+        path, origin = self._file(video), _origin(video, self._viewer.trained)
         windows = self._viewer.windows("features", video, self.spacing)
         starts, ends, features = zip(*windows, strict=True)
+        if _origin(video, self._viewer.trained) != origin:
+            raise DecodeError(f"{video}: it changed while it was read. Run this again.")
         try:
             with atomic_write(path) as file:
-                np.savez(file, features=torch.stack(features).numpy(), start=starts, end=ends)
+                matrix = torch.stack(features).numpy()
+                np.savez(file, features=matrix, start=starts, end=ends, origin=origin)
         except OSError as error:
             raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+        return path
 
     @cached_property
     def _viewer(self) -> Viewer:
@@ -148,6 +166,33 @@ def settings_of(trained: Trained, spacing: Spacing | None) -> dict[str, Any]:
     }
 
 
+def _origin(video: str, trained: Trained) -> str:
+    """Return a hash of what decides a video's features, beside the folder's settings."""
+    cfg, pipeline = trained.cfg, trained.pipeline
+    parts = [
+        video_version([os.path.expanduser(video)], cfg.DATA.ALLOW_URLS),
+        [pipeline.views, pipeline.decoding_short_side, pipeline.normalize],
+        feature_code_version(),
+        _project_code_version(tuple(cfg.PROJECTS)),
+    ]
+    return hashlib.sha256(os.fsencode(repr(parts))).hexdigest()
+
+
+@cache
+def _project_code_version(projects: tuple[str, ...]) -> str:
+    return user_code_version(import_plugin(name, "PROJECTS") for name in projects)
+
+
+def _is_current(file: str, video: str, trained: Trained) -> bool:
+    """Tell whether a video's file is intact, and holds what extracting it again would give."""
+    try:
+        with np.load(file) as stored:
+            arrays = dict(stored)  # Reading an array verifies its checksum.
+    except Exception:  # Damage can surface as nearly any exception.
+        return False
+    return str(arrays.get("origin")) == _origin(video, trained)
+
+
 def _digest(trained: Trained) -> str:
     digest = hashlib.sha256()
     for tensor in trained.net.state_dict().values():
@@ -189,7 +234,7 @@ def _gather(files: Mapping[str, str], folder: str) -> tuple[int, int]:
                 with np.load(path) as part:
                     yield video, *(part[name] for name in names)
             except Exception:  # Damage can surface as nearly any exception.
-                raise UserError(f"{path} is damaged. Delete it and run this again.") from None
+                raise UserError(f"{path} is damaged. Run this again to replace it.") from None
 
     if not files:
         return 0, 0

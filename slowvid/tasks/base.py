@@ -69,6 +69,12 @@ class Task:
     def load_pretrained(self, nets: Nets) -> None:
         """Load further weights files. It is called on the master, and only at a fresh start."""
 
+    def use_validation_sets(self, validation_sets: Sequence[Dataset]) -> None:
+        """Receive the job's validation sets, in the order of `VAL.SETS`, with their caches filled.
+
+        It is called on every rank before training starts or resumes.
+        """
+
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         """Fit the networks to the data. It is called on every rank, once weights are loaded.
 

@@ -19,8 +19,9 @@ from typing import IO, Any
 
 import chardet
 import filelock
-from iopath.common.file_io import HTTPURLHandler, PathHandler, PathManager
+from iopath.common.file_io import PathHandler, PathManager
 
+from slowvid.utils.downloads import URLHandler
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.stores import client
 from slowvid.utils.stores.handler import StoreHandler
@@ -39,8 +40,7 @@ logger = logging.getLogger(__name__)
 
 pathmgr = PathManager()
 pathmgr.set_logging(False)
-logging.getLogger("iopath.common.download").disabled = True  # It prints URLs with their secrets.
-pathmgr.register_handler(HTTPURLHandler())
+pathmgr.register_handler(URLHandler())
 pathmgr.register_handler(StoreHandler())
 
 PARTIAL_SUFFIX = ".partial"
@@ -193,7 +193,7 @@ def require_writable(folder: str) -> None:
         client.put(path := os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"), b"")
         client.remove(path)
     if not is_local(folder):
-        if type(handler_of(folder)) in (type(None), HTTPURLHandler):
+        if type(handler_of(folder)) in (type(None), URLHandler):
             raise UserError(f"Cannot write to {folder}. Name a folder on a disk or in a store.")
         return
     nearest = os.path.abspath(folder)

@@ -156,3 +156,32 @@ def test_weights_that_change_before_a_worker_loads_them_are_refused(extract, vid
     monkeypatch.setattr(extraction, "load_trained", load_other_weights)
     with pytest.raises(SystemExit, match="has changed"):
         extract(videos[0])
+
+
+def test_damaged_files_and_those_of_an_unknown_decoder_are_recomputed(
+    tmp_path, extract, videos, capsys
+):
+    extract(*videos)
+    expected = np.load(tmp_path / "out/features.npy")
+    damaged, old, _ = sorted(tmp_path.glob("out/videos/*/*.npz"))
+    os.truncate(damaged, 100)
+    with np.load(old) as stored:
+        arrays = {name: 2 * stored[name] for name in ("features", "start", "end")}
+    np.savez(old, **arrays)
+    extract(*videos)
+    assert "Extracted 2 video(s), and kept 1" in capsys.readouterr().out
+    np.testing.assert_allclose(np.load(tmp_path / "out/features.npy"), expected, atol=1e-5)
+
+
+def test_a_video_that_changes_while_it_is_read_is_not_stored(
+    tmp_path, extract, videos, monkeypatch
+):
+    def replace_and_read(viewer, quantity, video, spacing):
+        shutil.copy(videos[1], video)
+        return windows(viewer, quantity, video, spacing)
+
+    windows = extraction.Viewer.windows
+    monkeypatch.setattr(extraction.Viewer, "windows", replace_and_read)
+    with pytest.raises(SystemExit, match="changed while it was read"):
+        extract(videos[0])
+    assert not list(tmp_path.glob("out/videos/*/*.npz"))

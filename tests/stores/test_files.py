@@ -215,7 +215,7 @@ def test_credentials_in_a_path_are_refused_and_not_shown(server, secret):
 
 
 def test_a_users_own_handler_comes_first(monkeypatch):
-    class Own(files.HTTPURLHandler):
+    class Own(files.URLHandler):
         def _get_supported_prefixes(self):
             return ["s3://own"]
 

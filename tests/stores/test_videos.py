@@ -161,6 +161,19 @@ def test_the_disk_cache_saves_requests_and_follows_changes(
         read_frames(url, [0])
 
 
+def test_the_bytes_of_a_replaced_object_are_not_cached_as_the_old_ones(
+    s3, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SLOWVID_STORE_CACHE_GB", "0.01")
+    s3.pipe(url := f"{bucket}/folder/a.mp4", b"old")
+    stored, folder_version = ranges.StoredObject(url), client.version(f"{bucket}/folder")
+    s3.pipe(url, b"new")
+    with pytest.raises(StoreError, match="replaced while it was read"):
+        stored.read(0, 3)
+    assert not list(tmp_path.glob("cache/slowvid/store_blocks/*/*"))
+    assert client.version(f"{bucket}/folder") != folder_version
+
+
 def test_the_disk_cache_keeps_its_limit(tmp_path):
     for limit in (40_000_000, 5_000_000):
         cache = DiskCache(str(tmp_path), limit)

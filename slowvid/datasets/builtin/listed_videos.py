@@ -75,6 +75,10 @@ class ListedVideos(VideoDataset):
     def media(self, index: int) -> Sequence[str]:
         return self.frames.spread(self.videos[index])
 
+    def listed_frames(self, index: int) -> Sequence[str]:
+        video = self.videos[index]
+        return [self.frames.image(video, frame) for frame in range(self.frames.lengths[video])]
+
     def row(self, index: int) -> str:
         labels = self.frames.labels_text(self.videos[index])
         return f"{self.name(index)} {self.catalog.labels[index]} {labels}"

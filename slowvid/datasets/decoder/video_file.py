@@ -44,7 +44,7 @@ class VideoFile(Video):
                     on_frame()
                 timing = timing_of_frames(source, stamps)
             self.index = Index(None, timing, recorder.restarts())
-            INDEX_CACHE.put(self._version, self.index)
+            self._remember(self.index)
         return timing
 
     def __iter__(self) -> Iterator[torch.Tensor]:
@@ -88,11 +88,19 @@ class VideoFile(Video):
                 if (table := table or scan_packets(source)) is not None:
                     timestamps = table.timestamps[table.frame_packets].tolist()
                     index = Index(table, measure_timing(source, timestamps))
-            INDEX_CACHE.put(self._version, index)
+            self._remember(index)
         return index
+
+    def _remember(self, index: Index) -> None:
+        """If the file changed while it was scanned, the index may be that of either version."""
+        if self._current_version() == self._version:
+            INDEX_CACHE.put(self._version, index)
 
     @functools.cached_property
     def _version(self) -> object:
+        return self._current_version()
+
+    def _current_version(self) -> object:
         if isinstance(self._file, StoredObject):
             return self._file.version
         try:

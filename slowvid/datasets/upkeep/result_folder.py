@@ -9,18 +9,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from slowvid.datasets.identity.versions import file_version
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import (
     LOCK_FILE,
     PARTIAL_SUFFIX,
     atomic_write,
     is_local,
-    is_store,
     locked,
     read_json,
     require_writable,
 )
-from slowvid.utils.stores.ranges import StoredObject
 
 
 @contextlib.contextmanager
@@ -76,15 +75,3 @@ def result_name(path: str, suffix: str, called: str = "") -> str:
     parts = os.path.basename(parent), os.path.splitext(name)[0]
     group, stem = (re.sub(r"[^\w-]", "_", part)[:48] or "_" for part in parts)
     return f"videos/{group}/{stem}-{digest}{suffix}"
-
-
-def file_version(path: str) -> str:
-    """Return what changes when a file, or a folder of frames, is written to."""
-    with contextlib.suppress(OSError):
-        if is_store(path):
-            return StoredObject(path).version
-        # A folder's own time does not change when its frames are written over.
-        frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
-        statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])
-        return " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in statuses)
-    return ""

@@ -59,6 +59,7 @@ def train(
         start.load_weights(cfg, task, run.nets)
     for dataset in (*training_sets.values(), *(it.dataset for it in validation_sets)):
         dataset.fill_cache(precision.device, run.stop)
+    task.use_validation_sets([evaluation.dataset for evaluation in validation_sets])
     if not start.resumed:
         task.before_first_step(run.nets, training_sets)
     stepper = Stepper(task, run.nets, cfg, precision)

@@ -113,6 +113,7 @@ class EventFeatures(FeatureSet):
         with Isolated(read, self.cfg.DATA_LOADER.TIMEOUT or math.inf) as windows:
             for index in indices:
                 path, batches = videos.catalog.path(index), []
+                self.cache.require_unchanged(index)
                 try:
                     for batch in encoder(windows(path), path):
                         batches.append(batch)
@@ -120,6 +121,7 @@ class EventFeatures(FeatureSet):
                 except DecodeError as error:
                     yield 1, {self.name(index): str(error)}
                     continue
+                self.cache.require_unchanged(index)
                 self.cache.write(index, np.concatenate(batches))
                 yield 1, {}
 

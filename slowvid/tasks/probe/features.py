@@ -17,16 +17,19 @@ from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.fingerprint import values_of
 from slowvid.config.loading import users_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
+from slowvid.datasets.identity.versions import feature_code_version, user_code_version
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
-from slowvid.datasets.upkeep.result_folder import file_version
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.models.precision import Precision, number_format
+from slowvid.models.pretrained.backbone import family_of
 from slowvid.models.pretrained.build import build_backbone, source_of
+from slowvid.models.pretrained.source import OWN
 from slowvid.tasks.clips import over_views
 from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
+from slowvid.utils.plugins import import_plugin
 from slowvid.utils.signals import Stopped, StopRequest
 
 logger = logging.getLogger(__name__)
@@ -55,7 +58,7 @@ class FeatureSet(DatasetWrapper):
     @functools.cached_property
     def cache(self) -> FeatureCache:
         """The first use is a collective."""
-        return FeatureCache(self.cache_dir, self._settings(), self.videos, self.cfg.OUTPUT_DIR)
+        return FeatureCache(self.cache_dir, self._settings(), self.videos)
 
     def cached(self, index: int, mapped: bool = False) -> np.ndarray:
         if reason := self.unreadable.get(self.name(index)):
@@ -63,10 +66,10 @@ class FeatureSet(DatasetWrapper):
         return self.cache.read(index, mapped)
 
     def fill_cache(self, device: torch.device, stop: StopRequest) -> None:
-        """Compute what the cache lacks. Machines that do not share it each end up with all."""
+        """Compute missing and damaged entries. Nodes that do not share the cache each get all."""
         shares = (du.get_rank(), du.get_world_size()), (du.get_local_rank(), du.get_local_size())
         cache = self.cache
-        for rank, ranks in shares:
+        for rank, ranks in dict.fromkeys(shares):
             lacking = (index for index in range(rank, len(self), ranks) if not cache.has(index))
             self._fill([it for it in lacking if self.name(it) not in self.unreadable], stop)
 
@@ -101,11 +104,12 @@ class FeatureSet(DatasetWrapper):
         batches.close()
 
     def _settings(self) -> dict[str, Any]:
-        """Return all that decides the features, but for the videos."""
-        pipeline, model = self.videos.pipeline, self.cfg.MODEL
+        """Return everything that decides the features, except for the videos."""
+        pipeline = self.videos.pipeline
         return {
-            "backbone": source_of(self.cfg).revision if model.BACKBONE else model.MODEL_NAME,
-            "data set": _how_it_reads(type(self.videos), self.cfg),
+            "code": feature_code_version(),
+            "backbone": _backbone_settings(self.cfg),
+            "data set": _class_settings(type(self.videos), self.cfg),
             "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
             "number format": str(self._precision.dtype),
         }
@@ -147,7 +151,9 @@ class CachedFeatures(FeatureSet):
 
         clips = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
         requests = list(eval_requests(indices, max(clips // self.views, 1), 0, 1))
-        with Loader([self.videos], cfg, "test", precision.device) as loader:
+        with Loader(
+            [_UnchangedVideos(self.videos, self.cache)], cfg, "test", precision.device
+        ) as loader:
             for request, loaded in zip(requests, loader.read(requests), strict=True):
                 unreadable = dict(loaded.unreadable)
                 for batch, ids in zip(loaded.parts, loaded.ids, strict=True):
@@ -160,15 +166,48 @@ class CachedFeatures(FeatureSet):
                 yield len(request.ids), unreadable
 
 
+class _UnchangedVideos(DatasetWrapper):
+    """Checks in the loader's worker that each video it reads is the one the cache has named."""
+
+    def __init__(self, videos: VideoDataset, cache: FeatureCache) -> None:
+        super().__init__(videos)
+        self._cache = cache
+
+    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
+        self._cache.require_unchanged(key.index)
+        sample = self.videos[key]
+        self._cache.require_unchanged(key.index)
+        return sample
+
+    def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        return self.videos.collate(samples)
+
+
 def _knows_its_labels(kind: type) -> bool:
     """A class that makes samples in its own way may give them other labels than its catalog's."""
     nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label_of", "__getitem__"})
     return "label_of" in vars(nearest)
 
 
-def _how_it_reads(kind: type, cfg: CfgNode) -> list[Any]:
-    """A user's class may make other clips once its code, or a key of theirs, has changed."""
-    own = [it for it in kind.__mro__[:-1] if not it.__module__.startswith("slowvid.")]
-    files = [getattr(sys.modules[it.__module__], "__file__", "") for it in own]
-    keys = {key: values_of(cfg)[key] for key in sorted(users_keys(cfg))} if own else {}
-    return [kind.__qualname__, *map(file_version, files), keys]
+def _backbone_settings(cfg: CfgNode) -> list[Any]:
+    if not cfg.MODEL.BACKBONE:
+        return [cfg.MODEL.MODEL_NAME]
+    source = source_of(cfg)
+    # A checkpoint of slowvid may be of a model that the user's own code builds.
+    projects = source.projects if source.model_type == OWN else ()
+    return [
+        repr(source._replace(name="", path="", projects=())),  # It may be moved or renamed.
+        _class_settings(family_of(source), cfg),
+        user_code_version(import_plugin(name, "PROJECTS") for name in projects),
+    ]
+
+
+def _class_settings(kind: type, cfg: CfgNode) -> list[Any]:
+    """A user's class may behave differently once their code or their config options change."""
+    names = [base.__module__ for base in kind.__mro__[:-1]]
+    modules = [sys.modules[name] for name in names if not name.startswith(("slowvid.", "torch."))]
+    if not modules:
+        return [kind.__qualname__]
+    modules += [import_plugin(name, "PROJECTS") for name in cfg.PROJECTS]
+    options = {key: values_of(cfg)[key] for key in sorted(users_keys(cfg))}
+    return [kind.__qualname__, user_code_version(modules), options]

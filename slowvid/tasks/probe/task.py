@@ -1,7 +1,6 @@
 """The probe: several heads learn at once, and the model gets the best on validation."""
 
 import copy
-import functools
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slowvid.config import CfgNode, config_for_set
+from slowvid.config import CfgNode
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset, SampleKey, build_dataset
 from slowvid.models.pretrained.head import FeatureHead
@@ -66,6 +65,7 @@ class Probe(Classification):
     recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
     fixed_keys: Sequence[str] = ("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS")
     can_shard = False
+    _validation_set: Any = None
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> CachedFeatures:
@@ -82,6 +82,9 @@ class Probe(Classification):
 
     def uses_all_parameters(self) -> bool:
         return True
+
+    def use_validation_sets(self, validation_sets: Sequence[Dataset]) -> None:
+        self._validation_set = next(iter(validation_sets), None)
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         super().before_first_step(nets, training_sets)
@@ -110,7 +113,8 @@ class Probe(Classification):
         model, candidates = (cast(Any, nets[name]) for name in ("model", "heads"))
         keys = self.cfg.TRAIN
         validation = Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START)
-        if len(candidates.heads) > 1 and (validation.ends_with(clock) or clock.ends_run):
+        can_choose = len(candidates.heads) > 1 and self._validation_set is not None
+        if can_choose and (validation.ends_with(clock) or clock.ends_run):
             self._choose(candidates)
         model.head.load_state_dict(candidates.heads[int(candidates.chosen)].state_dict())
 
@@ -123,6 +127,8 @@ class Probe(Classification):
         dataset, device = self._validation_set, candidates.chosen.device
         losses = torch.zeros(len(candidates.heads), dtype=torch.float64, device=device)
         mine = range(du.get_rank(), len(dataset), du.get_world_size())
+        if all(dataset.name(index) in dataset.unreadable for index in range(len(dataset))):
+            raise UserError("No validation video can be read. `slowvid check` lists the bad files.")
         candidates.eval()
         for start in range(0, len(mine), _MOST_VIDEOS_AT_ONCE):
             if samples := _readable(dataset, mine[start : start + _MOST_VIDEOS_AT_ONCE]):
@@ -140,13 +146,6 @@ class Probe(Classification):
             f"{decay * solver.WEIGHT_DECAY:g} has the least validation loss."
         )
 
-    @functools.cached_property
-    def _validation_set(self) -> CachedFeatures:
-        """The job has filled the cache for it, as for every set that it validates on."""
-        dataset = self.build_dataset(config_for_set(self.cfg, (*self.cfg.VAL.SETS, "")[0]), "val")
-        dataset.cache  # noqa: B018  A collective, which a rank without videos would skip.
-        return dataset
-
 
 @TASK_REGISTRY.register()
 class MultiLabelProbe(Probe, MultiLabel):
@@ -163,7 +162,8 @@ def _of_views(head: nn.Module, features: Tensor) -> Tensor:
 
 
 def _readable(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:
-    return [dataset[SampleKey(index)] for index in indices if dataset.cache.has(index)]
+    readable = (index for index in indices if dataset.name(index) not in dataset.unreadable)
+    return [dataset[SampleKey(index)] for index in readable]
 
 
 def _refuse_idle_keys(cfg: CfgNode) -> None:

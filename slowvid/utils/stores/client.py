@@ -44,6 +44,17 @@ def info(path: str) -> dict[str, Any]:
     return _request("info", path, size=0)
 
 
+def version(path: str, facts: dict[str, Any] | None = None) -> str:
+    """Return a text that changes when an object does, or any object directly in a folder.
+
+    `facts` are the result of `info`, if the caller has it. Each store has its own fields there.
+    """
+    facts = facts or info(path)
+    if facts["type"] == "directory":
+        return repr([sorted(entry.items()) for entry in _request("ls", path, detail=True)])
+    return repr((normalized(path), sorted(facts.items())))
+
+
 def kind_of(path: str) -> str:
     """Return "file", "directory", or nothing if there is neither."""
     try:

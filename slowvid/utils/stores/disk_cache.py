@@ -34,12 +34,16 @@ class DiskCache:
         home = os.environ.get("SLOWVID_STORE_CACHE_DIR") or cache_home()
         return _shared(home, os.environ.get("SLOWVID_STORE_CACHE_GB") or "0")
 
+    @property
+    def is_enabled(self) -> bool:
+        return self._num_shelves > 0
+
     def get(self, key: str) -> bytes | None:
         if self._num_shelves:
             with contextlib.suppress(OSError), open(self._path(key), "rb") as file:
                 stated, data = file.read(4), file.read()
                 # Another process may be writing it, or have been killed as it did.
-                if stated == _checksum(data) and data:
+                if stated == _checksum(key, data) and data:
                     return data
         return None
 
@@ -55,7 +59,7 @@ class DiskCache:
                 if (room := room - _on_disk(old.stat().st_size)) < 0:
                     os.remove(old)
             with open(path, "wb") as file:
-                file.write(_checksum(data) + data)
+                file.write(_checksum(key, data) + data)
 
     def _path(self, key: str) -> str:
         name = hashlib.blake2b(key.encode(), digest_size=16).hexdigest()
@@ -82,8 +86,9 @@ def _shared(home: str, gigabytes: str) -> DiskCache:
     raise UserError(f"SLOWVID_STORE_CACHE_GB is {gigabytes!r}, which is no number from 0.")
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+def _checksum(key: str, data: bytes) -> bytes:
+    """It covers the key too, so that a block cannot pass for another."""
+    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4)
 
 
 def _on_disk(size: int) -> int:

@@ -5,6 +5,7 @@ import os
 
 from cachetools import LRUCache
 
+from slowvid.utils.errors import StoreError
 from slowvid.utils.stores import client
 from slowvid.utils.stores.disk_cache import DiskCache
 
@@ -20,8 +21,8 @@ class StoredObject:
         facts = client.info(path)
         self.path, self.size = path, facts["size"]
         self.is_folder = facts["type"] == "directory"
-        #: Changes when the object does. Each store has its own words for that.
-        self.version = repr((client.normalized(path), sorted(facts.items())))
+        #: Changes when the object does. A folder has none.
+        self.version = "" if self.is_folder else client.version(path, facts)
         self._disk = DiskCache.from_environment()
         self._blocks: LRUCache[int, bytes] = LRUCache(_BLOCKS_KEPT)
         self._last_fetched = range(-1, -1)
@@ -31,7 +32,7 @@ class StoredObject:
         if (stop := min(start + count, self.size)) <= start:
             return b""
         if (data := self._disk.get(self._key(start, stop))) is None:
-            data = client.get_range(self.path, start, stop)
+            data = self._fetch(start, stop)
             self._disk.put(self._key(start, stop), data)
         return data
 
@@ -51,11 +52,18 @@ class StoredObject:
         end = next((n for n in range(first, first + count) if n in self._blocks), first + count)
         self._last_fetched = range(first, end)
         start = first * BLOCK_BYTES
-        data = client.get_range(self.path, start, min(end * BLOCK_BYTES, self.size))
+        data = self._fetch(start, min(end * BLOCK_BYTES, self.size))
         for number, at in enumerate(range(0, len(data), BLOCK_BYTES), first):
             self._blocks[number] = block = data[at : at + BLOCK_BYTES]
             self._disk.put(self._key(start + at, start + at + BLOCK_BYTES), block)
         return self._blocks[first]
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        data = client.get_range(self.path, start, stop)
+        # Another version's bytes must never be cached under this one's key.
+        if self._disk.is_enabled and client.version(self.path) != self.version:
+            raise StoreError(f"{self.path} was replaced while it was read. Run the command again.")
+        return data
 
     def _key(self, start: int, stop: int) -> str:
         return f"{self.version} {start} {min(stop, self.size)}"

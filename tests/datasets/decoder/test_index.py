@@ -57,3 +57,23 @@ def test_the_cache_drops_what_was_used_longest_ago():
     assert [key for key in "abcd" if cache.get(key)] == ["a", "c", "d"]
     cache.put("too large", Index(None, Timing(10**5, 30, np.zeros(10**5))))
     assert cache.get("too large") is None and cache.get("d")
+
+
+def test_an_index_is_not_cached_under_a_file_that_it_was_not_read_from(tmp_path, monkeypatch):
+    for name, count in (("a", 10), ("b", 20)):
+        write_video(tmp_path / name / "video.mp4", numbered_frames(count))
+
+    def swap_folders():
+        for old, new in (("a", "spare"), ("b", "a"), ("spare", "b")):
+            (tmp_path / old).rename(tmp_path / new)
+
+    def swap_and_open(path):
+        swap_folders()
+        return open_source(path)
+
+    open_source = video_file.open_source
+    with monkeypatch.context() as patch:
+        patch.setattr(video_file, "open_source", swap_and_open)
+        assert open_video(tmp_path / "a/video.mp4").timing().num_frames == 20
+    swap_folders()
+    assert open_video(tmp_path / "a/video.mp4").timing().num_frames == 10

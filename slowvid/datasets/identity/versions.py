@@ -1,0 +1,82 @@
+"""Versions of a video and of the code that reads it. Cached features are keyed by both."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from slowvid.datasets.identity.content import identify
+from slowvid.utils.downloads import content_hash
+from slowvid.utils.files import handler_of, is_local, is_store, pathmgr
+from slowvid.utils.stores import client
+
+_PACKAGE_FOLDER = Path(__file__).parents[2]
+# The source that lies between a video and its features, the decoder first.
+_FEATURE_SOURCES = (
+    *("datasets/decoder", "datasets/sampling", "datasets/transforms", "datasets/builtin"),
+    *("datasets/pipeline.py", "datasets/video_dataset.py", "models", "inference/viewer.py"),
+    *("tasks/clips.py", "tasks/clip_task.py", "tasks/trained.py", "tasks/probe"),
+    "tasks/localisation/encoder.py",
+)
+_FEATURE_LIBRARIES = ("av", "pillow", "torch", "transformers", "timm")
+
+
+def video_version(media: Sequence[str], allow_urls: bool) -> str:
+    """Return a text that changes when any of a video's files does, but not when they are moved."""
+    if all(is_local(path) or is_store(path) for path in media):
+        # The content's hash covers only parts of a file, so its size and time count too.
+        # Without a hash, only the paths tell two videos apart.
+        return repr([identify(media)[0] or list(media), *map(file_version, media)])
+    return repr([_downloaded_version(url) if allow_urls else url for url in media])
+
+
+def file_version(path: str) -> str:
+    """Return what changes when a file, or a folder of frames, is written to."""
+    with contextlib.suppress(OSError):
+        if is_store(path):
+            return client.version(path)
+        # A folder's own time does not change when its frames are written over.
+        frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
+        statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])
+        return " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in statuses)
+    return ""
+
+
+@functools.cache
+def feature_code_version() -> dict[str, str]:
+    """Return a hash of slowvid's decoder, transforms and models, and the libraries' versions.
+
+    Unlike a version number, a hash cannot be forgotten by whoever changes that code.
+    """
+    versions = {"slowvid": _source_hash(_PACKAGE_FOLDER / name for name in _FEATURE_SOURCES)}
+    for library in _FEATURE_LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return versions
+
+
+def user_code_version(modules: Iterable[ModuleType]) -> str:
+    """Return a hash of the source of these modules. That of a package includes its submodules."""
+    files = [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
+    return _source_hash(file.parent if file.name == "__init__.py" else file for file in files)
+
+
+def _source_hash(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
+            if file.is_file():
+                digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _downloaded_version(url: str) -> str:
+    with contextlib.suppress(OSError):  # Reading the video will report it.
+        if handler_of(url):
+            copy = pathmgr.get_local_path(url)
+            return video_version([copy], False) if os.path.isdir(copy) else content_hash(copy)
+    return url
