@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slowvid.checkpoint.finding import checkpoint_path
+from slowvid.checkpoint.identity import checkpoint_hash
 from slowvid.checkpoint.sources import hub_name, is_on_hub
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, read_json
@@ -75,7 +76,7 @@ def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> 
         raise UserError(f"MODEL.BACKBONE: {name} holds neither a {_CONFIG_FILE} nor a run.")
     found = os.path.basename(path)  # A copy of a folder of the Hub's cache is named by its commit.
     if not _COMMIT.fullmatch(found):
-        found = _digest(_versions(path))
+        found = _digest(_versions(path), is_checkpoint=os.path.isfile(path))
     if revision not in ("", found):
         copy = f", or a copy of the Hugging Face cache's folder snapshots/{revision}"
         raise UserError(
@@ -99,11 +100,14 @@ def _versions(path: str) -> tuple[tuple[str, int, int], ...]:
 
 
 @functools.cache
-def _digest(versions: tuple[tuple[str, int, int], ...]) -> str:
+def _digest(versions: tuple[tuple[str, int, int], ...], is_checkpoint: bool) -> str:
     digest = hashlib.sha256()
     for path, *_ in versions:
-        with open(path, "rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        if is_checkpoint:
+            digest.update(checkpoint_hash(path))
+        else:
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
 
 
