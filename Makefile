@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: install demo docs test test-slow test-wheel test-long test-slurm test-gpu lint bench-gpu
+.PHONY: install demo docs test test-slow test-simulated-gpu test-wheel test-long test-slurm test-gpu lint bench-gpu
 
 install: $(INSTALLED)
 
@@ -19,10 +19,13 @@ docs: $(INSTALLED)
 	$(BIN)/python tools/config_keys.py
 
 test: $(INSTALLED)
-	$(PYTEST) -m 'not slow and not gpu and not wheel and not long and not slurm'
+	$(PYTEST) -m 'not slow and not gpu and not wheel and not long and not slurm and not simulated_gpu'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m '(slow or wheel) and not gpu'
+
+test-simulated-gpu: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist worksteal -m simulated_gpu
 
 test-wheel: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m wheel

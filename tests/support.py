@@ -22,10 +22,10 @@ ROOT = Path(__file__).resolve().parent.parent
 ENV = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 # Processes fork from a server that has done the slow imports once.
-_FORKSERVER = multiprocessing.get_context("forkserver")
-_FORKSERVER.set_forkserver_preload(
-    ["slowvid.engine", "torch._dynamo", "sklearn.metrics", "torch.utils.tensorboard", "pytest"]
-)
+FORKSERVER = multiprocessing.get_context("forkserver")
+PRELOADED = ["slowvid.engine", "torch._dynamo", "sklearn.metrics", "torch.utils.tensorboard"]
+PRELOADED += ["pytest"]
+FORKSERVER.set_forkserver_preload(PRELOADED)
 
 
 def make_config(*overrides):
@@ -95,10 +95,21 @@ def _rank_main(rank, function, world_size, local_size, folder, args):
 class Ranks:
     """A job's ranks as real processes, started the way torchrun would, but without its imports.
 
-    `per_shard` gives further overrides by shard, and `only` starts just those ranks.
+    `per_shard` gives further overrides by shard, and `only` starts just those ranks. Each rank
+    calls `set_up` before its job.
     """
 
-    def __init__(self, config, output_dir, *overrides, count=1, shards=1, per_shard=(), only=None):
+    def __init__(
+        self,
+        config,
+        output_dir,
+        *overrides,
+        count=1,
+        shards=1,
+        per_shard=(),
+        only=None,
+        set_up=None,
+    ):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "output"
         self._log.touch()
@@ -111,7 +122,7 @@ class Ranks:
             env.update(NCCL_HOSTID=f"shard{rank // local_size}", NCCL_NET="Socket")
             own = dict(per_shard).get(rank // local_size, ())
             argv = run_command(config, output_dir, *overrides, *own)[2:]
-            process = _FORKSERVER.Process(target=_run_rank, args=(argv, env, self._log))
+            process = FORKSERVER.Process(target=_run_rank, args=(argv, env, self._log, set_up))
             process.start()
             self.processes.append(process)
 
@@ -141,7 +152,7 @@ def two_gpu_shards(config, output_dir, *overrides):
     return Ranks(config, output_dir, *options, count=2, shards=2)
 
 
-def _run_rank(argv, env, log):
+def _run_rank(argv, env, log, set_up):
     from slowvid.cli import main
 
     gc.freeze()  # A collection would copy every page that the fork shares.
@@ -153,6 +164,8 @@ def _run_rank(argv, env, log):
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(output, stream)
+    if set_up:
+        set_up()
     main(["run", *argv])
 
 

@@ -1,0 +1,23 @@
+"""Hooks that cut a job short, so that any config runs in a second or two."""
+
+import os
+import signal
+
+from slowvid.engine import Hook
+
+SHORT_RUN = f"{__name__}.ShortRun"
+STOP_EARLY = f"{__name__}.StopAfterFirstStep"
+
+
+class ShortRun(Hook):
+    """Ends training after 7 steps, by when every tiny config has switched on all its parts."""
+
+    def after_step(self, run, clock, batch, out):
+        if run.step == 5:  # On a GPU the ranks agree on it two steps later.
+            run.end_training()
+
+
+class StopAfterFirstStep(Hook):
+    def after_step(self, run, clock, batch, out):
+        if run.step == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
