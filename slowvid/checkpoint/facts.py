@@ -4,13 +4,14 @@ import contextlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from slowvid.checkpoint.layouts import published_layout
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
@@ -38,6 +39,8 @@ class Facts:
     trained_on: np.ndarray | None = None
     #: The validation field by which it is its run's best, if it is.
     best_by: str = ""
+    #: The videos and groups that it was trained and validated on, as far as the file says.
+    seen: SeenData = field(default_factory=SeenData)
 
     @classmethod
     def of(cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Facts":
@@ -55,6 +58,7 @@ class Facts:
                 [str(key) for key in content.get("own_keys", ())],
                 videos.numpy() if isinstance(videos, Tensor) else None,
                 str(values.get("TRAIN.BEST_METRIC", "")) if is_best else "",
+                seen=SeenData.of(content),
             )
         if layout := published_layout(weights):
             values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std), **layout.keys}

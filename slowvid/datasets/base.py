@@ -27,6 +27,17 @@ class SampleKey(NamedTuple):
     defers: bool = False  # Leave to `Dataset.finish` what can wait. The result is the same.
 
 
+class NamedGroups(NamedTuple):
+    """The groups of a data set, under names by which another data set may have them too."""
+
+    #: For each item, the name and the kind of its group. A lone video's kind is "videos".
+    groups: Sequence[tuple[str, str]]
+    #: The kinds of group that were looked for, each with the column or pattern that found them.
+    rules: Mapping[str, str]
+    #: For each item, its path as it was listed. Empty unless the items are listed videos.
+    paths: Sequence[str] = ()
+
+
 class Dataset:
     """One split of a data set. A subclass is built as `cls(cfg, split)` and must pickle.
 
@@ -47,8 +58,8 @@ class Dataset:
     recipe_keys: Sequence[str] = ()
     #: Whether it has work that `SampleKey.defers` moves from the loader's workers to the device.
     can_defer = False
-    #: The kind of group of which the training set is known to share none.
-    kept_apart = "videos"
+    #: Whether it is a test split that has no files of its own, and reads those of validation.
+    reads_validation_files = False
 
     def __len__(self) -> int:
         """Return the number of items, usually videos."""
@@ -82,6 +93,15 @@ class Dataset:
     def group_of(self, index: int) -> str:
         """Return what an item shares with others that are much like it, such as its recording."""
         return self.name(index)
+
+    def named_groups(self) -> NamedGroups:
+        """Return the groups that checkpoints record, so that none is scored after training."""
+        groups = []
+        for index in range(len(self)):
+            group = self.group_of(index)
+            groups.append((group, "videos" if group == self.name(index) else "groups"))
+        has_groups = any(kind == "groups" for _, kind in groups)
+        return NamedGroups(groups, {"groups": type(self).__name__} if has_groups else {})
 
     def viewed_as_in_test(self, cfg: CfgNode) -> "Dataset":
         """Return the same items with the test's views, if it is a validation set with fewer."""

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import default_collate
 
 from slowvid.config import CfgNode
-from slowvid.datasets.base import Dataset, SampleKey
+from slowvid.datasets.base import Dataset, NamedGroups, SampleKey
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.decoder import Span, Video, open_video
 from slowvid.datasets.pipeline import WORKER_KEYS, ClipPipeline
@@ -39,7 +39,7 @@ class VideoDataset(Dataset):
         self.catalog = self.load_catalog(cfg, split)
         _match_classes(self.catalog, [str(name) for name in cfg.MODEL.CLASS_NAMES])
         self.class_names = self.catalog.class_names
-        self.kept_apart = self.catalog.kept_apart
+        self.catalog.grouping = self.catalog.grouping._replace(automatic=cfg.DATA.AUTO_GROUPS)
         self.allow_urls = cfg.DATA.ALLOW_URLS
         if not self.allow_urls and (others := self.catalog.in_other_buckets()):
             raise UserError(
@@ -82,6 +82,9 @@ class VideoDataset(Dataset):
 
     def group_of(self, index: int) -> str:
         return self.catalog.group(index)
+
+    def named_groups(self) -> NamedGroups:
+        return self.catalog.named_groups()
 
     def viewed_as_in_test(self, cfg: CfgNode) -> Self:
         twin = copy.copy(self)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from slowvid.datasets.base import Dataset
+from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.video_dataset import VideoDataset
 
 
 class DatasetWrapper(Dataset):
     def __init__(self, videos: VideoDataset) -> None:
         self.videos, self.class_names = videos, videos.class_names
-        self.kept_apart = videos.kept_apart
+        self.reads_validation_files = videos.reads_validation_files
 
     def __len__(self) -> int:
         return len(self.videos)
@@ -22,6 +22,9 @@ class DatasetWrapper(Dataset):
 
     def group_of(self, index: int) -> str:
         return self.videos.group_of(index)
+
+    def named_groups(self) -> NamedGroups:
+        return self.videos.named_groups()
 
     def row(self, index: int) -> str:
         return self.videos.row(index)

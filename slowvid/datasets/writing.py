@@ -56,18 +56,18 @@ def write_video(
     source: str = "",
     keep_sound: bool = True,
     span: tuple[float, float] | None = None,
+    trailer: bytes = b"",
 ) -> None:
     """Encode uint8 RGB frames, H x W x 3, as H.264. The file appears only once it is whole.
 
     The video file `source`, if any, gives the shape of a pixel and the sound, which is copied.
-    `span` is the part of it that the frames show, in seconds.
+    `span` is the part of it that the frames show, in seconds. `trailer` is appended to the file.
     """
     assert timing.fps
     rate = Fraction(timing.fps).limit_denominator(1001)
     ticks = 1 if timing.onsets is None else _TICKS_PER_FRAME
     start, pixel_shape = _start_and_pixel_shape(source) if source else (Fraction(0), None)
-    with contextlib.ExitStack() as stack:
-        file = stack.enter_context(atomic_write(path))
+    with atomic_write(path) as file, contextlib.ExitStack() as stack:
         kind = CONTAINERS[os.path.splitext(path)[1].lower()]
         output = stack.enter_context(av.open(file, "w", format=kind))
         stream = _add_video(output, rate, ticks, crf, pixel_shape)
@@ -99,6 +99,10 @@ def write_video(
         while due is not None:
             output.mux(due)
             due = next(sound, None)
+        if trailer:
+            stack.close()  # The muxer writes its index as it closes.
+            file.seek(0, os.SEEK_END)
+            file.write(trailer)
 
 
 def _start_and_pixel_shape(path: str) -> tuple[Fraction, Fraction | None]:

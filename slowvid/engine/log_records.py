@@ -104,8 +104,6 @@ def evaluation_fields(evaluation: Evaluation, total: Tally) -> Record:
         fields |= du.on_master(
             lambda: evaluation.meter.interval_fields(total, evaluation.groups(total))
         )
-        kind = "" if evaluation.allows_overlap else evaluation.dataset.kept_apart
-        fields |= {"kept_apart": kind} if "num_groups" in fields else {}
     speed = evaluation.meter.speed_fields(total, du.get_world_size())
     return evaluation.labels | fields | speed | {"time_diff": round(total.seconds, 3)} | _memory()
 
@@ -157,7 +155,7 @@ def _listed(scores: Mapping[str, float | None], fields: Record) -> str:
 
 
 def interval_note(fields: Record) -> str:
-    """Say what the brackets of `result_summary` are, and what the training set cannot have seen."""
+    """Say what the brackets of `result_summary` are."""
     if "num_groups" not in fields:
         return ""
     count, has_any = fields["num_groups"], any(name.endswith("_low") for name in fields)
@@ -166,11 +164,7 @@ def interval_note(fields: Record) -> str:
         if has_any
         else f"{count} groups give no interval."
     )
-    return (
-        f" {brackets} The training set shares no {fields['kept_apart']} with them."
-        if fields.get("kept_apart")
-        else f" {brackets}"
-    )
+    return f" {brackets}"
 
 
 def _name_unreadable(reasons: Mapping[str, str], consequence: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fvcore.common.registry import Registry
 
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
@@ -47,6 +48,8 @@ class ModelSpec(NamedTuple):
     defaults: Mapping[str, Any] = MappingProxyType({})
     #: Digests of the videos that the weights which it is built with were trained on.
     trained_on: Sequence[int] = ()
+    #: All that those weights record of their data, if slowvid trained them. It has the videos too.
+    seen_data: SeenData | None = None
 
 
 def register_model(

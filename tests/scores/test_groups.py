@@ -7,7 +7,7 @@ import pytest
 
 from slowvid.datasets import build_dataset
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
-from slowvid.datasets.catalog.groups import Grouping
+from slowvid.datasets.catalog.groups import Grouping, group_key
 from slowvid.engine.crossval.folds import all_videos
 from slowvid.utils.errors import UserError
 from tests.inference.support import slowvid
@@ -16,7 +16,7 @@ from tests.scores.support import PIXELS, config, run, write_list
 
 def groups_by_split(cfg):
     datasets = [build_dataset(cfg, split) for split in SPLITS]
-    return [{it.group_of(index) for index in range(len(it))} for it in datasets], datasets[2]
+    return [{it.group_of(index) for index in range(len(it))} for it in datasets]
 
 
 def test_splitting_by_clip_scores_the_background_and_the_default_does_not(recordings, tmp_path):
@@ -89,9 +89,8 @@ def test_a_video_and_its_cut_clips_stay_in_one_split(videos_and_cuts, tmp_path, 
         {re.search(r"camera \d+", it.name(index))[0] for index in range(len(it))}
         for it in (build_dataset(cfg, split) for split in SPLITS)
     ]
-    groups, test = groups_by_split(cfg)
+    groups = groups_by_split(cfg)
     assert sum(map(len, cameras)) == sum(map(len, groups)) == 40
-    assert test.kept_apart == "recordings"
 
 
 @pytest.mark.parametrize(("whole", "cut"), [("train", "test"), ("test", "train")])
@@ -107,7 +106,7 @@ def test_given_splits_that_part_a_video_from_its_clips(
     build_dataset(config(videos_and_cuts, tmp_path / "run", "DATA.AUTO_GROUPS", False), "test")
     assert "share" not in caplog.text
     allowed = config(videos_and_cuts, tmp_path / "run", "DATA.ALLOW_OVERLAP", True)
-    assert build_dataset(allowed, "test").kept_apart == "videos"
+    build_dataset(allowed, "test")
     assert "The train and test splits share 40 recordings" in caplog.text
     assert len({row.group for row in all_videos(cfg).rows}) == 40
 
@@ -139,12 +138,12 @@ def test_splits_keep_groups_whole_and_have_every_class(seed):
 )
 def test_declared_groups_stay_whole_also_in_a_prepared_copy(recordings, tmp_path, header, keys):
     data = write_list(tmp_path / "data", recordings, f"label,{header}", lambda c, r, n: f"{c},{r}")
-    groups, test = groups_by_split(config(data, tmp_path / "run", *keys))
-    assert sum(map(len, groups)) == len(set().union(*groups)) == 40 and test.kept_apart != "videos"
+    groups = groups_by_split(config(data, tmp_path / "run", *keys))
+    assert sum(map(len, groups)) == len(set().union(*groups)) == 40
     if header == "note":
         keys += ["DATA.PATH_TO_DATA_DIR", data, "OUTPUT_DIR", tmp_path / "run"]
         slowvid("prepare", "--cfg", PIXELS, "--out", tmp_path / "copy", "--workers", 1, *keys)
-        assert groups_by_split(config(tmp_path / "copy", tmp_path / "other"))[0] == groups
+        assert groups_by_split(config(tmp_path / "copy", tmp_path / "other")) == groups
 
 
 @pytest.mark.parametrize(
@@ -163,7 +162,54 @@ def test_what_would_leak_is_refused(recordings, tmp_path, header, cells, keys, m
         groups_by_split(config(data, tmp_path / "run", *keys))
 
 
-def test_a_saved_split_stays_and_claims_no_more_than_is_true(recordings, tmp_path):
+def test_a_saved_split_that_parts_groups_is_refused_unless_that_is_allowed(recordings, tmp_path):
     before = build_dataset(config(recordings, tmp_path, "DATA.AUTO_GROUPS", False), "test")
-    after = build_dataset(config(recordings, tmp_path), "test")
-    assert after.fingerprint() == before.fingerprint() and after.kept_apart == "videos"
+    with pytest.raises(UserError, match=r"share \d+ sub-folders.*saved by an earlier run"):
+        build_dataset(config(recordings, tmp_path), "test")
+    after = build_dataset(config(recordings, tmp_path, "DATA.ALLOW_OVERLAP", True), "test")
+    assert after.fingerprint() == before.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "kind"),
+    [
+        ("a/v_Run_g01_c01.mp4", "a/v_Run_g01_c02.mp4", "recordings"),
+        ("a/Day 1/first.mp4", "b/day 1/second.mp4", "sub-folders"),
+    ],
+)
+def test_given_splits_that_share_a_recording_by_name_are_refused(tmp_path, trained, tested, kind):
+    for name in (f"train/{trained}", "train/b/other.mp4", f"test/{tested}"):
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / name).write_text(name)
+    with pytest.raises(UserError, match=f"train and test splits share 1 {kind}.*AUTO_GROUPS"):
+        build_dataset(config(tmp_path / "data", tmp_path / "run"), "test")
+    unrelated = config(tmp_path / "data", tmp_path / "run", "DATA.AUTO_GROUPS", False)
+    assert len(build_dataset(unrelated, "test")) == 1
+
+
+@pytest.mark.parametrize("spellings", [("p{}", "P{}"), ("{}", "{}.0"), ("{}", "00{}")])
+def test_the_spellings_of_a_group_are_one_group(recordings, tmp_path, spellings):
+    def cells(label, recording, clip):
+        return f"{label},{spellings[clip % 2].format(recording)}"
+
+    cfg = config(write_list(tmp_path / "data", recordings, "label,group", cells), tmp_path / "run")
+    assert sum(map(len, groups_by_split(cfg))) == 40
+    assert len({row.group for row in all_videos(cfg).rows}) == 40
+
+
+def test_long_numbers_and_decimals_stay_different_groups():
+    names = ["12345678901234567890", "12345678901234567891", "1.1", "1.10", "0", "10", "100"]
+    assert len(set(map(group_key, names))) == len(names)
+
+
+def test_a_prepared_copy_keeps_groups_that_only_its_training_split_has(recordings, tmp_path):
+    cameras = sorted(recordings.glob("*/camera ?"))
+    for camera in cameras[:2] + cameras[-2:]:
+        shutil.copytree(camera, tmp_path / "data/train" / camera.relative_to(recordings))
+    for split, camera in zip(SPLITS, cameras[2:5], strict=True):
+        (tmp_path / "data" / split / "a").mkdir(parents=True, exist_ok=True)
+        shutil.copy(camera / "0.mp4", tmp_path / "data" / split / "a/lone.mp4")
+    keys = ["DATA.PATH_TO_DATA_DIR", tmp_path / "data", "OUTPUT_DIR", tmp_path / "run"]
+    slowvid("prepare", "--cfg", PIXELS, "--out", tmp_path / "copy", "--workers", 1, *keys)
+    rows = all_videos(config(tmp_path / "copy", tmp_path / "folds")).rows
+    assert sorted(Counter(row.group for row in rows).values()) == [1, 1, 1, 4, 4, 4, 4]

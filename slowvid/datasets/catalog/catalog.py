@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from slowvid.datasets.catalog.groups import Grouping
+from slowvid.datasets.base import NamedGroups
+from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, Grouping, usual_spellings
 from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, shares_bucket
@@ -33,14 +34,15 @@ class Catalog:
         groups: Sequence[str] | None = None,
         targets: Sequence[Sequence[float]] | np.ndarray | None = None,
     ) -> None:
-        self._groups = None if groups is None else np.array(groups, str).reshape(len(names))
+        self._groups = None
+        if groups is not None:
+            spellings = usual_spellings(map(str, groups))
+            self._groups = np.array([spellings[str(name)] for name in groups]).reshape(len(names))
         self.targets = (
             None if targets is None else np.array(targets, np.float32).reshape(len(names), -1)
         )
         #: Finds the groups if none are given.
         self.grouping = Grouping()
-        #: The kind of group of which the training set is known to share none.
-        self.kept_apart = "videos"
         self.class_names = list(class_names)
         #: int64, a class index for each video, or -1 for one without a label.
         self.labels = _class_indices(names, labels, len(self.class_names))
@@ -81,6 +83,14 @@ class Catalog:
         if self._groups is None:
             return self.grouping(self._listed(index))[0]
         return str(self._groups[index])
+
+    def named_groups(self) -> NamedGroups:
+        paths = [self._listed(index) for index in range(len(self))]
+        if self._groups is not None:
+            groups = [(group, DECLARED_BY_COLUMN) for group in self._groups.tolist()]
+            return NamedGroups(groups, {DECLARED_BY_COLUMN: self.grouping.column.casefold()}, paths)
+        groups = [self.grouping.by_name(path) for path in paths]
+        return NamedGroups(groups, self.grouping.rules(paths), paths)
 
     @staticmethod
     def pool_groups(catalogs: Sequence["Catalog"]) -> None:

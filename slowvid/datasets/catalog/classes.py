@@ -1,14 +1,16 @@
 """Which classes there are, and which of them a label means."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from slowvid.config import CfgNode, with_classes
 from slowvid.datasets.catalog.class_files import ClassFile, Reading
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.tables.table import whole_number
-from slowvid.utils.errors import did_you_mean, some_of
+from slowvid.utils.errors import UserError, did_you_mean, some_of
 
 # A label above this is more likely a time or an id, unless MODEL.NUM_CLASSES says otherwise.
 MAX_CLASSES_FROM_DATA = 100_000
@@ -75,6 +77,8 @@ class Classes:
                     " If yours count from 1, subtract 1, or set MODEL.CLASS_NAMES to "
                     f"[1, ..., {number}]."
                 )
+            elif numbers[0] == 1 and number == 0:
+                advice += f" If 0 is a class too, set MODEL.CLASS_NAMES to [0, ..., {numbers[-1]}]."
             return f"has label {label}", advice
         hint = did_you_mean(label, self.names).strip() if suggest else ""
         what = f"has label {label!r}, which is not a class" + (f" ({hint})" if hint else "")
@@ -100,6 +104,34 @@ def classes_in(listing: Listing, count: int) -> Classes:
         return Classes(sorted([*names, *whole]), origin)
     largest = max((n for n in whole.values() if n < MAX_CLASSES_FROM_DATA), default=-1)
     return Classes(numbers_as_names(count or largest + 1), "MODEL.NUM_CLASSES" if count else origin)
+
+
+def classes_to_train(listing: Listing, count: int) -> Classes:
+    """Like `classes_in`, but without the classes that only a mistake would add to a model."""
+    classes = classes_in(listing, count)
+    if alike := differing_only_in_case(classes.names):
+        raise UserError(
+            f"By {classes.origin}, these classes differ only in letter case: {some_of(alike)}. "
+            "Spell each class in one way. If they are different classes, list all classes in "
+            "MODEL.CLASS_NAMES."
+        )
+    numbers = {whole_number(label) for label in listing.label_codes}
+    starts_at_one = 1 in numbers and 0 not in numbers and len(classes.names) > 2
+    if starts_at_one and not count and classes.names == numbers_as_names(len(classes.names)):
+        return Classes(classes.names[1:], classes.origin)
+    return classes
+
+
+def with_classes_of_run(cfg: CfgNode, names: Sequence[str]) -> CfgNode:
+    """Keep a stored run's classes where `classes_to_train` would refuse or renumber them."""
+    if names and (list(names) == numbers_as_names(len(names)) or differing_only_in_case(names)):
+        return with_classes(cfg, names)
+    return cfg
+
+
+def differing_only_in_case(names: Sequence[str]) -> list[str]:
+    spellings = Counter(name.casefold() for name in names)
+    return [name for name in names if spellings[name.casefold()] > 1]
 
 
 def numbers_as_names(count: int) -> list[str]:

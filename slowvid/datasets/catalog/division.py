@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.catalog.folders import class_of
@@ -23,8 +23,12 @@ def divide(
     rule: SplitRule,
     class_of: Callable[[str], str] = class_of,
     groups: Mapping[str, str] | None = None,
+    divided_before: Collection[str] = (),
 ) -> dict[str, list[str]]:
-    """Divide each class by the fractions, in a way that depends on names and seed alone."""
+    """Divide each class by the fractions, in a way that depends on names and seed alone.
+
+    Each split gets some of every class, except of those `divided_before`, which it has already.
+    """
 
     def rank(name: str) -> bytes:
         # Without the extension, so that a re-encoded copy is divided as its original is.
@@ -38,10 +42,10 @@ def divide(
     left, spare, split_of = sizes.copy(), sizes.copy(), {}
     order = sorted(members, key=rank, reverse=True)
     for split, fraction in (("val", rule.val_fraction), ("test", rule.test_fraction)):
-        wanted = {
-            name: min(max(1, round(size * fraction)), spare[name] - 1) if fraction else 0
-            for name, size in sizes.items()
-        }
+        wanted = {}
+        for name, size in sizes.items():
+            least = 1 if fraction and name not in divided_before else 0
+            wanted[name] = min(max(least, round(size * fraction)), spare[name] - 1)
         spare.subtract(wanted)
         taken: Counter[str] = Counter()
         for group in (it for it in order if it not in split_of):
@@ -52,8 +56,8 @@ def divide(
                 split_of[group] = split
                 taken.update(own)
                 left.subtract(own)
-        if lacking := [name for name in sizes if wanted[name] and not taken[name]]:
-            _refuse_few_groups(lacking, split, members)
+        lacking = [name for name in sizes if wanted[name] and not taken[name]]
+        _refuse_few_groups([name for name in lacking if name not in divided_before], split, members)
     return {s: [n for n in names if split_of.get(group_of[n], "train") == s] for s in SPLITS}
 
 

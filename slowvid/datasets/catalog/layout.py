@@ -42,7 +42,9 @@ class Layout:
         self._cfg, self._data = cfg, cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
         self._folder = absolute(cfg.DATA.PATH_TO_DATA_DIR)
-        self.grouping = Grouping(cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS)
+        self.grouping = Grouping(
+            cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS, column=cfg.DATA.GROUP_COLUMN
+        )
         self._lookup = Lookup()
         self._listings: dict[str, Listing | None] = {}
         self._lists: dict[str, VideoList | HmdbList] = {}
@@ -52,6 +54,11 @@ class Layout:
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} is not a folder. Give the folder that "
                 "holds train.csv or a folder per class; DATA.TRAIN_LIST takes a single list."
             )
+
+    @property
+    def is_divided(self) -> bool:
+        """Whether slowvid made the splits, because the data came without any."""
+        return bool(self._divided)
 
     def find(self, split: str) -> Listing | None:
         """Return a split's rows, or None if the data has no such split."""

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,10 +9,16 @@ import numpy as np
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.catalog import Catalog
-from slowvid.datasets.catalog.classes import Classes, classes_in, classes_of, numbers_as_names
-from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, DECLARED_BY_PATTERN, Grouping
+from slowvid.datasets.catalog.classes import (
+    Classes,
+    classes_of,
+    classes_to_train,
+    differing_only_in_case,
+    numbers_as_names,
+)
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
+from slowvid.datasets.catalog.shared_groups import refuse_shared_groups
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, passing_over_bad_input, some_of, without_secrets
@@ -76,47 +81,8 @@ def load_catalog(
             f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."
         )
     if split != "train":
-        catalog.kept_apart = _check_groups(cfg, layout, split, catalog.grouping)
+        refuse_shared_groups(cfg, layout, split)
     return catalog
-
-
-def _check_groups(cfg: CfgNode, layout: Layout, split: str, grouping: Grouping) -> str:
-    """Refuse a declared group, or a video and a clip of it, in two splits.
-
-    Return the kind of group that lies in no two.
-    """
-
-    def groups(listing: Listing, by: Grouping) -> dict[str, str]:
-        return {group: kind for group, kind in listing.row_groups(by) if kind != "videos"}
-
-    own, kept_apart = layout.require(split), "videos"
-    for name in ("val", "train")[split == "val" :]:
-        other = None
-        with passing_over_bad_input():  # A test needs no other list.
-            other = layout.find(name)
-        if not other or other.names == own.names:
-            continue
-        # A whole video is in a group only if the other split has clips of it.
-        both = grouping.among([*own.names, *other.names], in_class_folders=own.from_folders)
-        if not (ours := groups(own, both)):
-            continue
-        kinds = " and ".join(sorted(set(ours.values())))
-        if not (shared := sorted(ours.keys() & groups(other, both))):
-            kept_apart = kinds if name == "train" and other.names else kept_apart
-            continue
-        what = f"The {name} and {split} splits share {len(shared)} {kinds}: {some_of(shared)}."
-        if kinds in (DECLARED_BY_COLUMN, DECLARED_BY_PATTERN) and not cfg.DATA.ALLOW_OVERLAP:
-            raise UserError(f"{what} Give each one split, or set DATA.ALLOW_OVERLAP True.")
-        cuts = [*both.cuts(own.names, other.names), *both.cuts(other.names, own.names)]
-        if cuts and not cfg.DATA.ALLOW_OVERLAP:
-            clip, video = map(without_secrets, cuts[0])
-            raise UserError(
-                f"{what} {clip} is named as a clip cut from {video}, so both splits have its "
-                "frames. Give them one split, or set DATA.ALLOW_OVERLAP True. If the names only "
-                "look so, set DATA.AUTO_GROUPS False."
-            )
-        logger.warning(without_secrets(f"{what} These splits were given, and so are kept."))
-    return kept_apart
 
 
 def named_classes(
@@ -180,7 +146,7 @@ def _find_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
         )
     if not (classes := named_classes(cfg, layout, listing, count)):
         train = layout.find("train")
-        classes = classes_in(train if train and train.names else listing, count)
+        classes = classes_to_train(train if train and train.names else listing, count)
     if count and classes.names and count != len(classes.names):
         raise UserError(
             f"MODEL.NUM_CLASSES is {count}, but by {classes.origin} there are "
@@ -201,19 +167,13 @@ def _check_class_count(classes: Classes) -> None:
 def _class_doubts(classes: Classes, labels: np.ndarray) -> Iterator[str]:
     names = classes.names
     empty = [names[i] for i in np.flatnonzero(np.bincount(labels, minlength=len(names)) == 0)]
-    if empty == ["0"]:
-        yield (
-            "No training video has label 0. If your labels count from 1, subtract 1, or set "
-            f"MODEL.CLASS_NAMES to [1, ..., {len(names) - 1}]."
-        )
-    elif empty:
+    if empty:
         yield f"{len(empty)} of {len(names)} classes have no training video: {some_of(empty)}."
     yield from spelling_doubts(names)
 
 
 def spelling_doubts(names: Sequence[str]) -> Iterator[str]:
-    spellings = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if spellings[name.casefold()] > 1]:
+    if alike := differing_only_in_case(names):
         yield f"These classes differ only in letter case, and are kept apart: {some_of(alike)}."
     numbers = [name for name in names if whole_number(name) is not None]
     if 0 < len(numbers) < len(names):

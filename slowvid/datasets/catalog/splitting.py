@@ -1,17 +1,19 @@
 """Dividing class folders, or one list, that come without splits."""
 
+import contextlib
 import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
 from slowvid.datasets.catalog.folders import class_of
-from slowvid.datasets.catalog.groups import Grouping, joined, video_key
+from slowvid.datasets.catalog.groups import Grouping, group_key, joined, video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.identity.content import identify_many, telling_digests
 from slowvid.utils.errors import UserError, some_of, without_secrets
@@ -28,7 +30,7 @@ from slowvid.utils.files import (
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
+PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
 
 
 class SavedSplit(NamedTuple):
@@ -37,6 +39,33 @@ class SavedSplit(NamedTuple):
     #: The folder or list that was divided, and how. A file need not say.
     root: str
     rule: SplitRule | None
+
+
+class ExtendedSplits:
+    """Saved splits with the videos that were added since, for a run that starts afresh.
+
+    They are saved only once that run is accepted: until then, the earlier one may still be resumed.
+    """
+
+    def __init__(self) -> None:
+        self.by_path: dict[str, SavedSplit] = {}
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Data sets that are built meanwhile include added videos. Others leave them out."""
+        token = _extended_splits.set(self)
+        try:
+            yield
+        finally:
+            _extended_splits.reset(token)
+
+    def save(self) -> None:
+        for split in self.by_path.values():
+            _save(split)
+
+
+# Any data set may divide its videos, and is built from a config and the name of a split alone.
+_extended_splits: ContextVar[ExtendedSplits | None] = ContextVar("extended_splits", default=None)
 
 
 class Divider(NamedTuple):
@@ -123,12 +152,20 @@ class Divider(NamedTuple):
         if not own:
             if training or not saved:
                 splits = _extended(splits, folder, names, rule, class_of, links)
-            path = _save(split_path(self.output_dir, root, rule), root, rule, splits)
+                present = set(names)
+                splits = {s: [name for name in splits[s] if name in present] for s in SPLITS}
+            path = split_path(self.output_dir, root, rule)
+            _save(SavedSplit(path, splits, root, rule))
         if not (added := sorted(set(names).difference(*splits.values()))):
             return splits, []
+        if training and (extended := _extended_splits.get()):
+            if path not in extended.by_path:
+                splits = _extended(splits, folder, names, rule, class_of, links)
+                extended.by_path[path] = SavedSplit(path, splits, root, rule)
+            return extended.by_path[path].splits, []
         return splits, [
             f"Videos added to {root} since it was divided, in {path}, are left out: "
-            f"{some_of(added)}. A run in another OUTPUT_DIR trains on them too."
+            f"{some_of(added)}. A run that starts afresh, as in another OUTPUT_DIR, uses them too."
         ]
 
 
@@ -137,10 +174,10 @@ def is_evaluated(cfg: CfgNode) -> bool:
 
     def place(config: CfgNode, name: str = "") -> list[str]:
         data = (config_for_set(config, name) if name else config).DATA
-        return [data[key] for key in _PLACE_KEYS]
+        return [data[key] for key in PLACE_KEYS]
 
     nowhere = cfg.clone()
-    nowhere.DATA.update(dict.fromkeys(_PLACE_KEYS, "\0"))
+    nowhere.DATA.update(dict.fromkeys(PLACE_KEYS, "\0"))
     with_own_data = {name for name in cfg.SETS if place(nowhere, name) != place(nowhere)}
     with_this_data = {name for name in with_own_data if place(cfg, name) == place(cfg)}
     enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
@@ -210,12 +247,15 @@ def _extended(
 ) -> dict[str, list[str]]:
     """Leave each video in its split. The others follow their group, or are divided."""
     copies = copy_links(names, [resolve(folder, name) for name in names])
-    groups = joined(names, [*links, *copies])
+    groups = joined(names, [*((name, group_key(group)) for name, group in links), *copies])
     split_of = {name: split for split in SPLITS for name in splits[split]}
     homes = {groups[n]: s for s in reversed(SPLITS) for n in splits[s] if n in groups}
-    added = divide([name for name in names if groups[name] not in homes], rule, class_of, groups)
+    unplaced = [name for name in names if groups[name] not in homes]
+    divided_before = {class_of(name) for name in names if name in split_of}
+    added = divide(unplaced, rule, class_of, groups, divided_before)
     homes |= {groups[name]: split for split in SPLITS for name in added[split]}
-    return {s: [n for n in names if split_of.get(n, homes[groups[n]]) == s] for s in SPLITS}
+    split_of = {name: homes[groups[name]] for name in names} | split_of
+    return {split: [name for name in split_of if split_of[name] == split] for split in SPLITS}
 
 
 def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
@@ -224,7 +264,8 @@ def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, in
     return [(name, digest) for name, digest in zip(names, digests, strict=True) if digest]
 
 
-def _save(path: str, root: str, rule: SplitRule, splits: dict[str, list[str]]) -> str:
+def _save(saved: SavedSplit) -> None:
+    path, splits, root, rule = saved
     sizes = ", ".join(f"{len(names)} {split}" for split, names in splits.items())
     content = {"format_version": FORMAT_VERSION, "root": root, "rule": rule, **splits}
     try:
@@ -233,4 +274,3 @@ def _save(path: str, root: str, rule: SplitRule, splits: dict[str, list[str]]) -
         logger.info(f"Divided the videos into {sizes}, and saved that as {path}.")
     except OSError as error:
         logger.warning(f"Divided the videos into {sizes}, but cannot save {path}: {error}.")
-    return path

@@ -9,7 +9,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.localisation import is_localisation
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.catalog import Catalog, load_catalog
-from slowvid.datasets.catalog.classes import Classes, classes_in
+from slowvid.datasets.catalog.classes import Classes, classes_to_train
 from slowvid.datasets.catalog.loading import named_classes, spelling_doubts
 from slowvid.datasets.events.layout import Annotations, EventLayout
 from slowvid.datasets.events.published import Annotated
@@ -104,7 +104,7 @@ def _find_classes(cfg: CfgNode, layout: EventLayout, own: Annotations) -> Classe
 
     count = cfg.MODEL.NUM_CLASSES
     classes = named_classes(cfg, layout, own.rows, count, by_training=False)
-    classes = classes or classes_in(training_rows().rows, count)
+    classes = classes or classes_to_train(training_rows().rows, count)
     if count not in (0, len(classes.names)):
         raise UserError(
             f"MODEL.NUM_CLASSES is {count}, but by {classes.origin} there are "

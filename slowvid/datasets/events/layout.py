@@ -58,10 +58,6 @@ class EventLayout(Layout):
                 "or name it with DATA.TRAIN_LIST."
             )
 
-    @property
-    def is_divided(self) -> bool:
-        return bool(self._divided)
-
     def annotations(self, split: str) -> Annotations:
         """Return those that hold a split's videos: all of them, if one list was divided."""
         self.require(split)

@@ -22,7 +22,8 @@ _SAMPLE_BYTES = 16384
 _THREADS, _VIDEOS_PER_JOB = 16, 64
 # Content under more names than this is a placeholder, such as a failed download's.
 _MOST_COPIES = 3
-# A re-encoded copy ends in an MP4 box that players skip, and that holds its original's identity.
+# A re-encoded copy or a cut clip ends in an MP4 box that players skip. It holds the identity of
+# the original.
 _MARK = struct.Struct(">12sqq")
 _MARK_START = _MARK.size.to_bytes(4) + b"freeslvd"
 
@@ -58,7 +59,12 @@ def mark_as_copy(path: str, original: Sequence[str]) -> None:
     """Give an MP4 file the identity of the video that it was encoded from."""
     if not is_marked(path):
         with open(path, "ab") as file:
-            file.write(_MARK.pack(_MARK_START, *identify(original)))
+            file.write(mark_of(original))
+
+
+def mark_of(original: Sequence[str]) -> bytes:
+    """Return the bytes to append to an MP4 file whose frames come from this video."""
+    return _MARK.pack(_MARK_START, *identify(original))
 
 
 def is_marked(path: str) -> bool:

@@ -61,8 +61,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     if list_problems:
         # Missing files need not keep the others from being checked.
         datasets = load_splits(with_keys(cfg, {"DATA.SKIP_MISSING": True}))[0]
-    overlaps = dict(_overlaps(cfg, datasets))
-    problems = [*dict.fromkeys(list_problems.values()), *filter(overlaps.get, overlaps)]
+    problems = [*dict.fromkeys(list_problems.values()), *_overlaps(cfg, datasets)]
     spans = spans_by_path(datasets.values())
     inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
@@ -74,7 +73,6 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], Facts) and f.flaw]
     lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed] if flawed else []
     lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
-    lines += [text for text, is_listed_twice in overlaps.items() if not is_listed_twice]
     written: list[str] = []
     try:
         written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
@@ -99,8 +97,8 @@ def _clear(folder: str) -> None:
         pathmgr.rm(path)
 
 
-def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[tuple[str, bool]]:
-    """Yield each message, and whether the lists are at fault: they name one file, not a copy."""
+def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[str]:
+    """Yield a message for each scored split that has a training video, or a copy of one."""
     needed = needed_splits(cfg)
     scored = [split for split in datasets if split != "train" and needed[split]]
     if cfg.DATA.ALLOW_OVERLAP or "train" not in datasets or not scored:
@@ -113,8 +111,7 @@ def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[tu
             yield (
                 f"{len(seen)} of the {len(dataset)} {split} videos are, under this name or "
                 f"another, in the training split too: {some_of(map(dataset.name, seen))}. A run "
-                "refuses that. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True.",
-                not set(paths_of(train)).isdisjoint(paths_of(dataset)),
+                "refuses that. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True."
             )
 
 

@@ -185,20 +185,22 @@ def _write_lists(
     if names and all(it.catalog.targets is None for it in datasets.values()):
         with atomic_write(os.path.join(folder, _CLASS_FILE), "w") as file:
             file.writelines(f"{number} {name}\n" for number, name in enumerate(names))
-    # A copy's name tells no group. In a column, groups that lie in two splits would be refused.
-    kinds = {it.kept_apart for split, it in datasets.items() if split != "train"}
-    has_groups = "videos" not in kinds and any(
-        it.group_of(n) != it.name(n) for it in datasets.values() for n in range(len(it))
-    )
+    # A copy's name tells no group, so the lists need a column if any split has groups.
+    groups = {split: dataset.named_groups().groups for split, dataset in datasets.items()}
+    has_groups = any(kind != "videos" for own in groups.values() for _, kind in own)
     for split, dataset in reversed(list(datasets.items())):
-        rows = [
-            Row(
-                copies[path],
-                dataset.catalog,
-                index,
-                dataset.group_of(index) if has_groups else None,
-            )
-            for index, path in enumerate(paths_of(dataset))
-            if path in copies and (path, dataset.catalog.span(index)) not in left_out
-        ]
+        shared = {
+            dataset.group_of(index)
+            for index, (_, kind) in enumerate(groups[split])
+            if kind != "videos"
+        }
+        rows = []
+        for index, path in enumerate(paths_of(dataset)):
+            if path in copies and (path, dataset.catalog.span(index)) not in left_out:
+                # Videos of other folders may have a lone video's name, but not its copy's.
+                group = dataset.group_of(index)
+                group = group if group in shared else copies[path]
+                rows.append(
+                    Row(copies[path], dataset.catalog, index, group if has_groups else None)
+                )
         write_list(os.path.join(folder, f"{split}.csv"), rows, names)

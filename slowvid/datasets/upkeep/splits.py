@@ -7,6 +7,7 @@ from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.models import is_pretraining
 from slowvid.datasets.base import Dataset, build_dataset, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
+from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.pretraining import Unlabelled
 from slowvid.datasets.upkeep.isolation import Failure
@@ -29,6 +30,11 @@ def needed_splits(cfg: CfgNode) -> dict[str, bool]:
 
 def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     """Return the splits that load, and why each of those that a run would need does not."""
+    with ExtendedSplits().in_use():  # As a new run would see them.
+        return _load_splits(cfg)
+
+
+def _load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     datasets, problems = _load(cfg, build_dataset)
     # Pre-training needs no labels, but a prepared copy should keep those that there are.
     if not (problems and is_pretraining(cfg)):

@@ -9,17 +9,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from slowvid.checkpoint.run_files import fold_folder
 from slowvid.config import CfgNode, with_classes, with_keys
+from slowvid.config.fingerprint import values_in
+from slowvid.config.origins import CONFIG_FILE
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
+from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
-from slowvid.datasets.catalog.groups import joined
+from slowvid.datasets.catalog.groups import group_key, joined
 from slowvid.datasets.catalog.layout import Layout
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.upkeep.lists import Row, write_list
 from slowvid.datasets.upkeep.prepare import ORIGINAL_DATA_KEYS
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import inert_path, is_local
+from slowvid.utils.files import inert_path, is_local, read_text
 
 
 class Videos(NamedTuple):
@@ -27,6 +31,8 @@ class Videos(NamedTuple):
     rows: list[Row]
     root: str
     class_names: list[str]
+    #: Whether the data names groups, all by the same rule. If not, each video is its own.
+    has_groups: bool
 
 
 def all_videos(cfg: CfgNode) -> Videos:
@@ -43,6 +49,7 @@ def all_videos(cfg: CfgNode) -> Videos:
         )
     whole = {"DATA.VAL_FRACTION": 0.0, "DATA.TEST_FRACTION": 0.0, "DATA.ALLOW_OVERLAP": True}
     cfg = with_keys(cfg, whole | {"TRAIN.EVAL_PERIOD": 0, "TEST.ENABLE": False})
+    cfg = with_classes_of_run(cfg, _classes_of_first_fold(cfg))
     catalogs = []
     for split in SPLITS:
         if (
@@ -64,7 +71,8 @@ def all_videos(cfg: CfgNode) -> Videos:
         raise UserError("crossval takes local videos alone. `slowvid prepare` makes a local copy.")
     root = os.path.commonpath([row.catalog.root for row in rows])
     paths = list(dict.fromkeys(row.path for row in rows))
-    groups = joined(paths, [*((row.path, row.group) for row in rows), *copy_links(paths, paths)])
+    links = [(row.path, group_key(row.group or "")) for row in rows]
+    groups = joined(paths, [*links, *copy_links(paths, paths)])
     titles = {row.path: row.group for row in rows}
     rows = [
         row._replace(
@@ -72,7 +80,19 @@ def all_videos(cfg: CfgNode) -> Videos:
         )
         for row in rows
     ]
-    return Videos(rows, root, [str(name) for name in cfg.MODEL.CLASS_NAMES])
+    return Videos(rows, root, [str(name) for name in cfg.MODEL.CLASS_NAMES], _has_groups(catalogs))
+
+
+def _has_groups(catalogs: Sequence[Catalog]) -> bool:
+    named = [catalog.named_groups() for catalog in catalogs]
+    kinds = {kind for own in named for _, kind in own.groups} - {"videos"}
+    return bool(kinds) and all(kinds <= own.rules.keys() for own in named)
+
+
+def _classes_of_first_fold(cfg: CfgNode) -> list[str]:
+    path = os.path.join(fold_folder(cfg.OUTPUT_DIR, 1), CONFIG_FILE)
+    values = values_in(read_text(path), path) if os.path.isfile(path) else {}
+    return [str(name) for name in values.get("MODEL.CLASS_NAMES", [])]
 
 
 def test_folds(rows: Sequence[Row], count: int, seed: int) -> list[set[int]]:

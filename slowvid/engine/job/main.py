@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import gc
 import logging
 import os
@@ -19,7 +20,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
-from slowvid.engine.job.overlap import with_split_of
+from slowvid.engine.job.overlap import is_data_of_run, with_split_of
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
 from slowvid.engine.job.stranded import check_shard_0_is_furthest
@@ -86,11 +87,13 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
     start = Start(cfg)
     cfg = start.configure(cfg)
     check_same_on_all_ranks(cfg)  # Machines may have found other revisions of a backbone.
-    cfg, training_sets = build_sets(cfg, "train")
-    cfg, validation_sets = (
-        _evaluations(cfg, "val", precision) if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
+    evaluations = functools.partial(
+        _evaluations, precision=precision, keep_shared_groups=start.keeps_shared_groups
     )
-    cfg, test_sets = _evaluations(cfg, "test", precision) if cfg.TEST.ENABLE else (cfg, [])
+    with start.choosing_videos():
+        cfg, training_sets = build_sets(cfg, "train")
+        cfg, validation_sets = evaluations(cfg, "val") if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
+        cfg, test_sets = evaluations(cfg, "test") if cfg.TEST.ENABLE else (cfg, [])
     with _run_with_hooks(cfg, stop) as run:
         train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
         run.nets = {}
@@ -103,7 +106,7 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
             # They may be any run's, or hold more than the config.
             if cfg.TEST.CHECKPOINT_FILE_PATH or facts.values.get("MODEL.THRESHOLDS"):
                 cfg = facts.for_scoring(facts.with_backbone(cfg))
-                cfg, test_sets = _evaluations(cfg, "test", precision)
+                cfg, test_sets = evaluations(cfg, "test")
             test(cfg, run, test_sets, tested)
 
 
@@ -112,7 +115,9 @@ def _test_alone(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
     facts = tested.weights.facts
     cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
     check_same_on_all_ranks(cfg)
-    cfg, test_sets = _evaluations(with_split_of(facts, cfg), "test", precision)
+    cfg, test_sets = _evaluations(
+        with_split_of(facts, cfg), "test", precision, keep_shared_groups=is_data_of_run(facts, cfg)
+    )
     with _run_with_hooks(cfg, stop) as run:
         test(cfg, run, test_sets, tested)
 
@@ -131,10 +136,10 @@ def _for_testing(cfg: CfgNode, precision: Precision) -> Precision:
 
 
 def _evaluations(
-    cfg: CfgNode, split: str, precision: Precision
+    cfg: CfgNode, split: str, precision: Precision, keep_shared_groups: bool = False
 ) -> tuple[CfgNode, list[Evaluation]]:
     precision = _for_testing(cfg, precision) if split == "test" else precision
-    cfg, datasets = build_sets(cfg, split)
+    cfg, datasets = build_sets(cfg, split, keep_shared_groups)
     check_same_lists(split, datasets)
     return cfg, [
         Evaluation(config_for_set(cfg, name), split, name, dataset, precision)

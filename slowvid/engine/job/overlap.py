@@ -8,13 +8,14 @@ import numpy as np
 from slowvid.checkpoint.facts import Facts
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.origins import origin_of
+from slowvid.datasets.catalog.splitting import PLACE_KEYS
 from slowvid.datasets.identity.content import among, identify_together, remembered
 from slowvid.datasets.identity.saved_split import training_videos_of
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.sets import build_sets
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, passing_over_bad_input, some_of
-from slowvid.utils.files import is_folder
+from slowvid.utils.files import absolute, is_folder
 
 
 def refuse_overlap(evaluations: Sequence[Evaluation], trained: np.ndarray, why: str) -> None:
@@ -34,6 +35,13 @@ def trained_on(facts: Facts) -> np.ndarray:
     if facts.trained_on is not None:
         return facts.trained_on
     return du.on_master(lambda: training_videos_of(facts.run, facts.values))
+
+
+def is_data_of_run(facts: Facts, cfg: CfgNode) -> bool:
+    """Whether a test takes the weights of a run on that run's own splits."""
+    places = {key: facts.values.get(f"DATA.{key}") for key in PLACE_KEYS}
+    is_same_place = all(cfg.DATA[key] == place for key, place in places.items())
+    return is_same_place or facts.run == absolute(cfg.OUTPUT_DIR)
 
 
 def listed_for_training(cfg: CfgNode) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from slowvid.config import CfgNode, config_for_set, with_classes
+from slowvid.config import CfgNode, config_for_set, with_classes, with_keys
 from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
@@ -20,11 +20,19 @@ def set_names(cfg: CfgNode, split: str) -> list[str]:
     return list(dict.fromkeys(named)) or [""]
 
 
-def build_sets(cfg: CfgNode, split: str) -> tuple[CfgNode, dict[str, Dataset]]:
-    """Return the config, with the first set's classes if it had none, and a split's sets."""
+def build_sets(
+    cfg: CfgNode, split: str, keep_shared_groups: bool = False
+) -> tuple[CfgNode, dict[str, Dataset]]:
+    """Return the config, with the first set's classes if it had none, and a split's sets.
+
+    `keep_shared_groups` is for the splits of a stored run: a group that lies in two of them gives
+    a warning. The sets are still compared with what the run's checkpoint records.
+    """
     datasets = {}
     for name in set_names(cfg, split):
         task, own_cfg = task_class(cfg), config_for_set(cfg, name)
+        if keep_shared_groups:
+            own_cfg = with_keys(own_cfg, {"DATA.ALLOW_OVERLAP": True})
         datasets[name] = task.build_dataset(own_cfg, split)
         if split == "train":
             refuse_idle_recipes(own_cfg, task, datasets[name])

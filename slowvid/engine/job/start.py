@@ -1,11 +1,14 @@
 """Where a training run starts: at its own checkpoint, at other weights, or at random ones."""
 
+import contextlib
 from typing import Any
 
 from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.store import CheckpointStore, Found
 from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
 from slowvid.config import CfgNode
+from slowvid.datasets.catalog.classes import with_classes_of_run
+from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.job.overlap import with_split_of
 from slowvid.models.spec import with_model_input
@@ -22,6 +25,7 @@ class Start:
         self.resumed = du.on_master(lambda: _checkpoint_to_resume(cfg))
         #: Of the weights that the run goes on from.
         self.facts = du.on_master(lambda: self._read_facts(cfg))
+        self.extended_splits = ExtendedSplits()
 
     def configure(self, cfg: CfgNode) -> CfgNode:
         """Return the config with what follows from the model and from those weights."""
@@ -29,8 +33,17 @@ class Start:
             return with_model_input(cfg)
         cfg = with_model_input(self.facts.with_backbone(cfg, training=True))
         if self.resumed:
-            return self.facts.for_resuming(cfg)
+            return with_classes_of_run(self.facts.for_resuming(cfg), self.facts.class_names)
         return with_split_of(self.facts, self.facts.for_training(cfg))
+
+    def choosing_videos(self) -> contextlib.AbstractContextManager[None]:
+        """Build data sets in this context: a fresh start adds new videos to a saved split."""
+        return contextlib.nullcontext() if self.resumed else self.extended_splits.in_use()
+
+    @property
+    def keeps_shared_groups(self) -> bool:
+        """Whether it resumes a run from before splits that share a recording were an error."""
+        return bool(self.resumed and self.facts and self.facts.seen.predates_groups)
 
     def load_weights(self, cfg: CfgNode, task: Task, nets: Nets) -> None:
         """At a fresh start, give all ranks the same pretrained weights. A collective."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
 from slowvid.datasets.decoder import Span, Timing, Video
+from slowvid.datasets.identity.content import mark_of
 from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
 from slowvid.utils.errors import UserError, without_secrets
@@ -18,7 +19,12 @@ from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
 
 
 def write_copy(
-    path: str, frames: Iterable[Tensor], video: Video, timing: Timing, default_fps: float
+    path: str,
+    frames: Iterable[Tensor],
+    video: Video,
+    timing: Timing,
+    default_fps: float,
+    trailer: bytes = b"",
 ) -> str:
     """Write frames with the sound of `video`. Returns a warning, if the sound is lost."""
     source = video.path if timing.fps else ""
@@ -26,10 +32,10 @@ def write_copy(
     span = (video.start, video.end) if isinstance(video, Span) and video.end else None
     try:
         try:
-            write_video(path, frames, timing, source=source, span=span)
+            write_video(path, frames, timing, source=source, span=span, trailer=trailer)
             return ""
         except UncopyableSound as error:
-            write_video(path, frames, timing, source=source, keep_sound=False)
+            write_video(path, frames, timing, source=source, keep_sound=False, trailer=trailer)
             return f"{error} {path} is silent."
     except (OSError, av.FFmpegError) as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
@@ -55,12 +61,14 @@ class Clips:
                 heartbeat()
                 yield frame
 
+        # Weights that are trained on a clip then know its video, as they do that of a span.
+        mark = mark_of([video.path])
         for start, end, label, _ in events:
             # A class's name comes with the weights, and must not lead out of the folder.
             own = re.sub(r"[%/\\\0]|^\.", lambda it: f"%{ord(it[0]):02X}", label)
             path = os.path.join(self.folder, own, f"{self._names[name]}_{start:.3f}-{end:.3f}.mp4")
             span = Span(video, start, end, fps)
-            yield write_copy(path, beating(span), span, span.timing(heartbeat), fps)
+            yield write_copy(path, beating(span), span, span.timing(heartbeat), fps, mark)
 
 
 def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:

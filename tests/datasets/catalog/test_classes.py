@@ -42,13 +42,17 @@ def test_testing_needs_only_a_test_list(data):
     assert data.load("test", *test_only).class_names == ["0", "1", "2", "3"]
 
 
-def test_labels_counted_from_one(data, caplog):
+def test_labels_counted_from_one(data):
     data.write("train.csv", "a.mp4 1\nb.mp4 2\n")
     message = data.error("train", "MODEL.NUM_CLASSES", 2)
     assert "line 2: b.mp4 has label 2" in message
     assert "count from 1" in message
-    assert data.load().class_names == ["0", "1", "2"]
-    assert "count from 1" in caplog.text
+    assert data.load().class_names == ["1", "2"]
+    assert data.rows("train") == [("a.mp4", 0), ("b.mp4", 1)]
+    assert data.load("train", "MODEL.NUM_CLASSES", 3).class_names == ["0", "1", "2"]
+    data.write("val.csv", "c.mp4 0\n")
+    assert "set MODEL.CLASS_NAMES to [0, ..., 2]" in data.error("val")
+    assert data.rows("val", "MODEL.CLASS_NAMES", [0, 1, 2]) == [("c.mp4", 0)]
     assert data.rows("train", "MODEL.CLASS_NAMES", [1, 2]) == [("a.mp4", 0), ("b.mp4", 1)]
 
 
@@ -62,7 +66,9 @@ def test_class_counts_that_cannot_be_right(data):
 
 def test_doubtful_classes_are_pointed_out(data, caplog):
     data.write("train.csv", "a.mp4,Cat\nb.mp4,cat\nc.mp4,dog\nd.mp4,1\n")
-    assert data.load().class_names == ["1", "Cat", "cat", "dog"]
+    assert "differ only in letter case: Cat, cat" in data.error()
+    names = ["1", "Cat", "cat", "dog"]
+    assert data.load("train", "MODEL.CLASS_NAMES", names).class_names == names
     assert "letter case, and are kept apart: Cat, cat" in caplog.text
     assert "classes of their own: 1" in caplog.text
 

@@ -70,10 +70,13 @@ def test_each_split_gets_a_rare_class(tmp_path):
 def test_a_split_without_events_is_refused_and_doubtful_classes_are_named(tmp_path, caplog):
     rows = "a.mp4,1,2,Fight\na.mp4,3,4,fight\nb.mp4\nc.mp4\nd.mp4"
     write(tmp_path, "a.mp4 b.mp4 c.mp4 d.mp4", events__csv=f"{HEADER}\n{rows}")
-    events_of(config(tmp_path), "train")
+    with pytest.raises(UserError, match="differ only in letter case: Fight, fight"):
+        events_of(config(tmp_path), "train")
+    both = config(tmp_path, "MODEL.CLASS_NAMES", ["Fight", "fight"])
+    events_of(both, "train")
     assert "differ only in letter case" in caplog.text
     with pytest.raises(UserError, match="gives the test videos no event"):
-        events_of(config(tmp_path), "test")
+        events_of(both, "test")
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])
