@@ -1,11 +1,13 @@
 """Which differences between two configs matter: between machines, and across a resume."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slowvid.config import CfgNode
 from slowvid.config import fingerprint as keys
+from slowvid.config.loading import users_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 
@@ -31,7 +33,27 @@ _NOT_OF_THE_EXPERIMENT = (
     *("TRAIN.EVAL_PERIOD", "TRAIN.EVAL_UNIT", "TRAIN.EVAL_START", "TRAIN.CHECKPOINT_MINUTES"),
     *("TRAIN.KEEP_LAST", "TRAIN.AUTO_RESUME", "TRAIN.PATIENCE"),
     *("TRAIN.THRESHOLD_BY", "TRAIN.THRESHOLD_TARGET"),
+    "TRAIN.ALLOW_CHANGED_CODE",
     "TRAIN.BATCH_SIZE",  # The global batch is compared instead.
+)
+# An unfinished run may go on with new values of these. A change to any other option, such as the
+# frames, the crop size or the augmentation, makes it another experiment.
+_ADJUSTABLE = (
+    *keys.FREE_KEYS,
+    *("SOLVER", "BN", "PROJECTS", "DETERMINISTIC", "TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"),
+    *("TRAIN.MIXED_PRECISION", "TRAIN.AMP_DTYPE", "TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN"),
+    *("DATA.GROUP_COLUMN", "DATA.GROUP_PATTERN", "DATA.AUTO_GROUPS", "DATA.LABELS_FROM_FOLDERS"),
+    *("LOCALISATION.NMS_SPREAD", "LOCALISATION.MAX_EVENTS", "LOCALISATION.TIOU_THRESHOLDS"),
+    "LOCALISATION.THRESHOLD",
+)
+# Words in the names of further such options, which are about evaluation or permit something.
+_ADJUSTABLE_WORDS = {"TEST", "VAL", "EVAL", "KNN", "ALLOW"}
+_NOT_OF_THE_PREDICTIONS = (
+    *keys.SPLIT_KEYS,  # The videos themselves are compared instead.
+    *("TRAIN", "VAL", "SOLVER", "SETS", "METRICS", "HOOKS", "TENSORBOARD", "DATA_LOADER"),
+    *("TEST.ENABLE", "TEST.SETS", "TEST.BATCH_SIZE", "TEST.ALLOW_SKIPPED", "DATA.ALLOW_OVERLAP"),
+    *("LOG_PERIOD", "LOG_UNIT", "LOG_MODEL_INFO", "NUM_GPUS", "NUM_PROCS", "NUM_SHARDS"),
+    *("DIST_BACKEND", "DIST_TIMEOUT", "DIST_STRATEGY", "FIND_UNUSED_PARAMETERS"),
 )
 _OF_THE_MACHINE = ("SHARD_ID", "INIT_METHOD", "NUM_WORKERS", "PIN_MEMORY", "PREFETCH_FACTOR")
 _PLUGINS = ("PROJECTS", "METRICS", "HOOKS")
@@ -55,14 +77,33 @@ def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequ
 
 
 def check_effect(path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool) -> None:
-    """Refuse a change that no step would act on, and mention any other."""
-    old, new = _portable(saved), _portable(keys.values_of(cfg))
-    trained = {name for name, _ in cfg.TRAIN.WORKFLOW}
-    others = [*_NOT_OF_THE_EXPERIMENT, *(f"SETS.{it}" for it in cfg.SETS if it not in trained)]
-    if is_finished and (idle := keys.describe_changes(old, keys.select(new, new, but=others))):
+    """Refuse another experiment, or a change that no step would act on. Mention any other."""
+    old, experiment = _portable(saved), _options_of_experiment(cfg)
+    # A user's own options may belong to a metric or a hook. Those that shape the model are fixed.
+    adjustable = [*_ADJUSTABLE, *users_keys(cfg)]
+    fixed = {
+        key: value
+        for key, value in experiment.items()
+        if not _is_under(key, adjustable)
+        and _ADJUSTABLE_WORDS.isdisjoint(re.split(r"[._]", _without_set(key)))
+    }
+    if refused := keys.describe_changes(old, fixed):
+        raise cannot_resume(path, refused)
+    if is_finished and (idle := keys.describe_changes(old, experiment)):
         raise no_step_left(path, idle)
-    if changes := keys.describe_changes(old, new):
+    if changes := keys.describe_changes(old, _portable(keys.values_of(cfg))):
         logger.warning(f"The config differs from the checkpoint's: {changes}.")
+
+
+def changes_to_experiment(saved: keys.Values, cfg: CfgNode) -> str:
+    """Describe the changed options that affect training, including those that a resume allows."""
+    return keys.describe_changes(_portable(saved), _options_of_experiment(cfg))
+
+
+def options_of_predictions(cfg: CfgNode) -> dict[str, Any]:
+    """Return the options that may decide what given weights predict for given videos."""
+    values = _portable(keys.values_of(cfg))
+    return keys.select(values, values, but=_NOT_OF_THE_PREDICTIONS)
 
 
 def cannot_resume(path: str, reason: str) -> UserError:
@@ -79,6 +120,25 @@ def no_step_left(path: str, changes: str) -> UserError:
         "SOLVER.MAX_EPOCH, or TRAIN.PATIENCE if that ended it. To test these weights, set "
         "TRAIN.ENABLE False."
     )
+
+
+def _options_of_experiment(cfg: CfgNode) -> dict[str, Any]:
+    trained = {name for name, _ in cfg.TRAIN.WORKFLOW}
+    other_sets = tuple(f"SETS.{name}." for name in cfg.SETS if name not in trained)
+    return {
+        key: value
+        for key, value in _portable(keys.values_of(cfg)).items()
+        if not key.startswith(other_sets) and not _is_under(key, _NOT_OF_THE_EXPERIMENT)
+    }
+
+
+def _is_under(key: str, sections: Sequence[str]) -> bool:
+    return f"{_without_set(key)}.".startswith(tuple(f"{section}." for section in sections))
+
+
+def _without_set(key: str) -> str:
+    """Return the option that one under `SETS.NAME` overrides."""
+    return key.split(".", 2)[-1] if key.startswith("SETS.") else key
 
 
 def _portable(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,6 +45,14 @@ def record_origins(cfg: CfgNode, settings: Sequence[Setting]) -> None:
         for setting in layer:
             choices[setting.key] = Choice(setting.origin, number, setting.key in choices, *kinds)
     vars(cfg)["choices"] = choices
+    files = [file_of(setting) for setting in settings if file_of(setting)]
+    vars(cfg)["config_file"] = os.path.basename(files[-1]) if files else ""
+
+
+def config_file_name(cfg: CfgNode) -> str:
+    """Return the name of the config file, or "" if there is none or a run saved it."""
+    name = vars(cfg).get("config_file", "")
+    return "" if name in (CONFIG_FILE, TEST_CONFIG_FILE) else name
 
 
 def record_as_default(cfg: CfgNode, keys: Iterable[str]) -> None:

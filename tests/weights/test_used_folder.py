@@ -32,7 +32,10 @@ def training_videos():
         (("DATA.SPLIT_SEED", 1, *LONGER), "a folder holds one split"),
         (("DATA.MEAN", "[0.1]", *LONGER), "DATA.MEAN was"),
         (("SOLVER.BASE_LR", 0.5), "no step would act on this: SOLVER.BASE_LR"),
-        (("DATA.RANDOM_FLIP", False), "no step would act on this: DATA.RANDOM_FLIP"),
+        (("DATA.RANDOM_FLIP", False, *LONGER), "Cannot resume .* DATA.RANDOM_FLIP was"),
+        (("DATA.NUM_FRAMES", 4, *LONGER), "Cannot resume .* DATA.NUM_FRAMES was"),
+        (("DATA.SAMPLING_RATE", 2, *LONGER), "Cannot resume .* DATA.SAMPLING_RATE was"),
+        (("DATA.TRAIN_CROP_SIZE", 16, *LONGER), "Cannot resume .* DATA.TRAIN_CROP_SIZE was"),
         ((*TEST_ONLY, "TRAIN.CHECKPOINT_FILE_PATH", "no.pyth"), "did not start from no.pyth"),
     ],
 )
