@@ -14,11 +14,13 @@ def main(argv: Sequence[str]) -> None:
     args = parse(parser, argv)
     cfg = config_of(args)
 
+    from slowvid.checkpoint.run_files import provisional_splits
     from slowvid.datasets.upkeep.check import check_dataset
 
     folder = args.out or os.path.join(cfg.OUTPUT_DIR, "check")
-    report = check_dataset(cfg, folder, args.workers, args.timeout)
-    say(report.text)
-    if report.num_problems:
-        raise UserError(f"Found {report.num_problems} problem(s), listed above.")
+    with provisional_splits(cfg.OUTPUT_DIR):
+        report = check_dataset(cfg, folder, args.workers, args.timeout)
+        say(report.text)
+        if report.num_problems:
+            raise UserError(f"Found {report.num_problems} problem(s), listed above.")
     say("Every video is readable.")

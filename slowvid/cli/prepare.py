@@ -23,13 +23,15 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--crf is from 1 to 51, and --short-side is 0 or more")
     cfg = config_of(args)
 
+    from slowvid.checkpoint.run_files import provisional_splits
     from slowvid.datasets.pipeline import decoding_short_side
     from slowvid.datasets.upkeep.encoder import Encoder
     from slowvid.datasets.upkeep.prepare import prepare_dataset
 
     short_side = decoding_short_side(cfg) if args.short_side is None else args.short_side
     encoder = Encoder(short_side, args.crf, cfg.DATA.TARGET_FPS)
-    outcome = prepare_dataset(cfg, args.out, encoder, args.workers, args.timeout)
+    with provisional_splits(cfg.OUTPUT_DIR):
+        outcome = prepare_dataset(cfg, args.out, encoder, args.workers, args.timeout)
     say(f"Encoded {outcome.encoded} video(s), and kept {outcome.reused} from an earlier run.")
     say(f"To use the copy, add: {shlex.join(outcome.overrides)}")
     if outcome.failed:

@@ -50,7 +50,6 @@ class Evaluation:
         self.meter = Meter(build_metrics(self.task, cfg, split), dataset.views)
         self.loader = Loader([dataset], cfg, split, precision.device)
         self.log_every = cfg.LOG_PERIOD if split == "val" and cfg.LOG_UNIT == "step" else 0
-        self.output_dir = cfg.OUTPUT_DIR
         self.allows_overlap = cfg.DATA.ALLOW_OVERLAP
 
         def option(key: str) -> Any:
@@ -93,8 +92,8 @@ class Evaluation:
     def groups(self, total: Tally) -> list[str]:
         return [self.dataset.group_of(index) for index in total.ids]
 
-    def save_results(self, total: Tally) -> str:
-        """Write a row per video, and any files of the metrics' own. Return the table's path."""
+    def save_results(self, total: Tally, folder: str) -> None:
+        """Write a row per video, and any files of the metrics' own."""
         names = (without_secrets(self.dataset.name(index)) for index in total.ids)
         columns: dict[str, Any] = {"video": list(map(inert_path, names))}
         if (groups := self.groups(total)) != [self.dataset.name(index) for index in total.ids]:
@@ -102,7 +101,6 @@ class Evaluation:
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
             if isinstance(metric, Metric):
                 columns.update(metric.columns(table))
-                metric.save(table, self.output_dir)
-        path = predictions_path(self.output_dir, self.name)
+                metric.save(table, folder)
+        path = predictions_path(folder, self.name)
         write_csv(path, list(columns), zip(*columns.values(), strict=True))
-        return path

@@ -51,4 +51,7 @@ class Metric:
         return {}
 
     def save(self, table: Table, folder: str) -> None:
-        """Write any further files after a test. It is called on the master only."""
+        """Write any further files after a test. It is called on the master only.
+
+        `folder` is a temporary local folder, whose files are then copied into `OUTPUT_DIR`.
+        """

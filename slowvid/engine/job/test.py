@@ -6,22 +6,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slowvid.checkpoint.files import read_checkpoint
+from slowvid.checkpoint.run_files import holds_checkpoints, predictions_path
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_used_as_published
-from slowvid.config.origins import origin_of
+from slowvid.config.origins import CONFIG_FILE, origin_of
 from slowvid.config.watching import watched
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
+from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
 from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, trained_on
+from slowvid.engine.job.result_identity import options_hash, weights_hash
 from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
 from slowvid.engine.loops import eval_epoch
 from slowvid.tasks import Nets, build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.files import absolute, pathmgr
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +40,7 @@ def weights_to_test(cfg: CfgNode) -> Tested:
     """A collective."""
 
     if is_used_as_published(cfg):
+        du.on_master(lambda: _refuse_folder_of_another_run(cfg, cfg.MODEL.BACKBONE, run_folder=""))
         return Tested(Weights.of(cfg.MODEL.BACKBONE, {}), None)
 
     def read() -> Tested:
@@ -54,6 +59,8 @@ def weights_to_test(cfg: CfgNode) -> Tested:
         weights, saved = Weights.of(*found, section.CHECKPOINT_CLEAR_NAME_PATTERN), found[1]
         if is_the_runs and not cfg.TRAIN.ENABLE:
             _refuse_two_candidates(cfg, weights)
+        if not is_the_runs and not cfg.TRAIN.ENABLE:
+            _refuse_folder_of_another_run(cfg, weights.facts.title, weights.facts.run)
         if is_the_runs and cfg.TRAIN.BEST_METRIC and not weights.facts.best_by:
             logger.warning("The run has kept no best weights, so its newest are tested.")
         if not saved.keys() >= {"format_version", "step", "samples_seen", "epoch"}:
@@ -72,12 +79,11 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
     run.nets = load_tested(cfg, run, tested, test_sets)
     if tested.place:
         run.step, run.samples_seen, run.epoch = tested.place
-    sets = {it.name: (it.digest(), len(it.items)) for it in test_sets}
-    du.on_master(lambda: output.make_room_for_test(cfg, sets))
+    results = _make_room(cfg, run, test_sets, tested)
     logger.info(f"Testing {facts.title}.")
     skipped: list[str] = []
     for evaluation in test_sets:
-        skipped += _test_set(run, evaluation, without_secrets(facts.path), cfg.MODEL.CLASS_NAMES)
+        skipped += _test_set(cfg, run, evaluation, without_secrets(facts.path), results)
     if skipped and not cfg.TEST.ALLOW_SKIPPED:
         raise UserError(
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
@@ -107,12 +113,51 @@ def _refuse_two_candidates(cfg: CfgNode, own: Weights) -> None:
         )
 
 
-def _test_set(run: Run, evaluation: Evaluation, path: str, classes: Sequence[str]) -> list[str]:
+def _refuse_folder_of_another_run(cfg: CfgNode, model: str, run_folder: str) -> None:
+    """The results would pass for those of the run in the folder, beside its training curves."""
+    folder = cfg.OUTPUT_DIR
+    if run_folder and os.path.realpath(run_folder) == os.path.realpath(absolute(folder)):
+        return
+    if holds_checkpoints(folder) and pathmgr.isfile(os.path.join(folder, CONFIG_FILE)):
+        raise UserError(
+            f"OUTPUT_DIR {folder} holds a training run, and {model} is not one of its "
+            "checkpoints. Choose another OUTPUT_DIR for this test."
+        )
+
+
+def _make_room(
+    cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
+) -> EarlierTests:
+    """Move the results of any different test aside. A collective."""
+    digests = [evaluation.digest() for evaluation in test_sets]
+
+    def make_room() -> EarlierTests:
+        sets = {
+            evaluation.name: SetToTest(digest, len(evaluation.items), options_hash(cfg, evaluation))
+            for evaluation, digest in zip(test_sets, digests, strict=True)
+        }
+        results = EarlierTests(cfg.OUTPUT_DIR)
+        results.make_room(weights_hash(cfg, tested.weights.tensors), run.step, sets)
+        output.save_test_config(cfg)
+        return results
+
+    return du.on_master(make_room)
+
+
+def _test_set(
+    cfg: CfgNode, run: Run, evaluation: Evaluation, path: str, results: EarlierTests
+) -> list[str]:
     """Return the names of the videos that were skipped."""
     with evaluation.loader:
         total = eval_epoch(run, evaluation, run.nets)
     fields = evaluation_fields(evaluation, total)
-    table = du.on_master(lambda: evaluation.save_results(total))
+
+    def save_results() -> None:
+        with results.writing(evaluation.name) as folder:
+            evaluation.save_results(total, folder)
+
+    du.on_master(save_results)
+    table, classes = predictions_path(cfg.OUTPUT_DIR, evaluation.name), cfg.MODEL.CLASS_NAMES
     sources = {"checkpoint": path, "videos_digest": evaluation.digest()}
     run.emit("test_final", {"split": "test_final", **sources, **fields})
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
