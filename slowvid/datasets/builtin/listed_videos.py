@@ -31,9 +31,9 @@ class ListedVideos(VideoDataset):
     @classmethod
     def build_pipeline(cls, cfg: CfgNode, split: str) -> ClipPipeline:
         data, pipeline = cfg.DATA, super().build_pipeline(cfg, split)
-        # PySlowFast's scores with one crop were measured on the left or top one.
         if split == "test" and not cfg.MODEL.BACKBONE:
-            pipeline = pipeline.with_views(short_side=pipeline.views.size, first_crop=True)
+            first_crop = cfg.TEST.NUM_SPATIAL_CROPS == 1 and cfg.TEST.SINGLE_CROP == "left"
+            pipeline = pipeline.with_views(short_side=pipeline.views.size, first_crop=first_crop)
         # PySlowFast reads these images as BGR, and its configs swap the channels back later.
         sampler = cls.sampler_class(data.NUM_FRAMES, data.SAMPLING_RATE)
         sampler = sampler if data.SAMPLING_RATE else pipeline.sampler
