@@ -34,14 +34,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("output", help="a new folder, for masks/ and overlay.mp4")
     add("--checkpoint", required=True, metavar="FILE")
     add("--bert", default="", metavar="FOLDER", help="BERT's vocabulary, if it has moved")
-    add("--threshold", type=float, help="a probability (half of each frame's highest)")
+    cutoff = parser.add_mutually_exclusive_group().add_argument
+    cutoff("--threshold", type=float, default=0.5, help="mark pixels above this probability (0.5)")
+    cutoff(
+        "--benchmark-threshold",
+        action="store_true",
+        help="mark pixels above half of each frame's highest probability, as the test does",
+    )
     add("--fps", type=float, help=f"the rate of a folder of frames ({_FOLDER_FPS:g})")
     add("--flow", metavar="FOLDER", help="ready flow pictures, named like the frames")
     add_estimator_arguments(parser, "as in training")
     args = parser.parse_args(argv)
     if not args.sentence.strip():
         parser.error("the sentence is empty")
-    if args.threshold is not None and not 0 < args.threshold < 1:
+    if not 0 < args.threshold < 1:
         parser.error("--threshold must be between 0 and 1")
     if args.fps is not None and not 0.01 <= args.fps <= 1000:
         parser.error("--fps must be from 0.01 to 1000")
@@ -87,7 +93,7 @@ def _segment(args: argparse.Namespace) -> None:
         args.sentence,
         side=cfg.REFVOS.MODEL.SIZE,
         neighbours=cfg.REFVOS.MODEL.NEIGHBOURS,
-        threshold=args.threshold,
+        threshold=None if args.benchmark_threshold else args.threshold,
     )
     files = [os.path.join(args.output, "masks", f"{name}.png") for name in names]
     path = os.path.join(args.output, "overlay.mp4")

@@ -23,11 +23,11 @@ def segment_frames(
     *,
     side: int,
     neighbours: int,
-    threshold: float | None = None,
+    threshold: float | None = 0.5,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each uint8 H x W x 3 frame with its boolean H x W mask, as a test would predict it.
+    """Yield each uint8 H x W x 3 frame with its boolean H x W mask.
 
-    The last frame needs no flow picture.
+    A `threshold` of None is the test's, which marks something in every frame. The last frame needs no flow picture.
     """
     device = next(model.parameters()).device
     for clip in _clips(zip(frames, _then_the_last(flows), strict=False), neighbours):

@@ -145,7 +145,7 @@ def test_streamed_clips_are_those_of_the_data_sets(neighbours):
 def test_segment_predicts_what_a_test_would(tmp_path, model):
     found = support.sample(build_dataset(support.config("OUTPUT_DIR", tmp_path), "test"))
     example = tmp_path / "example"
-    flows = ("--flow", example / "flow")
+    flows = ("--flow", example / "flow", "--benchmark-threshold")
     masks = run_segment(tmp_path, example / "frames", *flows, sentence=found["sentence"])
     logits = model(found["frames"][None], found["flows"][None], [found["sentence"]])[0]
     expected = restored_mask(logits, (32, 32)).numpy()
@@ -153,6 +153,17 @@ def test_segment_predicts_what_a_test_would(tmp_path, model):
     assert np.array_equal(masks[2], 255 * expected)
     with pytest.raises(SystemExit, match="is in use"):
         run_segment(tmp_path, example / "frames", *flows)
+
+
+def test_segment_marks_nothing_where_the_model_finds_nothing(tmp_path, model):
+    with torch.no_grad():
+        model.head[1].weight.zero_()
+        model.head[1].bias.fill_(-1)  # A probability of 0.27 everywhere.
+    cfg = dump_config(support.config("REFVOS.DATA.BLANK_FLOW", True))
+    torch.save({"model_state": model.state_dict(), "cfg": cfg}, tmp_path / "model.pyth")
+    support.write_frames(tmp_path / "frames", range(2))
+    masks = run_segment(tmp_path, tmp_path / "frames")
+    assert len(masks) == 2 and not np.any(masks)
 
 
 @pytest.mark.parametrize("count", [1, 4])
