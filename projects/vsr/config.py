@@ -1,6 +1,7 @@
 """The project's config keys, and the rules between them."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from slowvid.config import CfgNode, config_for_net
@@ -89,6 +90,12 @@ _SECTIONS_OF_THE_JOB = ("MODEL", "SPYNET_FILE_PATH", "LOSS", "GAN")
 
 def flow_is_pretrained(cfg: CfgNode) -> bool:
     return bool(cfg.VSR.SPYNET_FILE_PATH or cfg.TRAIN.CHECKPOINT_FILE_PATH)
+
+
+def freezes_flow(cfg: CfgNode) -> bool:
+    """Tell whether `SOLVER.FREEZE` holds any of SPyNet's layers fixed for some steps."""
+    entries = config_for_net(cfg, "generator").SOLVER.FREEZE
+    return any(steps and fnmatchcase("spynet", name.split(".")[0]) for name, steps in entries)
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

@@ -11,8 +11,9 @@ from torch.nn import functional as F
 from slowvid.config import CfgNode
 from slowvid.meters import Metric
 from slowvid.tasks import TASK_REGISTRY, Batch, Clock, Nets, Output, Step, Task, Turns
+from slowvid.utils.errors import UserError
 
-from .config import flow_is_pretrained
+from .config import flow_is_pretrained, freezes_flow
 from .metrics import PSNR, SSIM, to_uint8
 from .modeling.discriminator import UNetDiscriminator
 from .modeling.flow import SPyNet
@@ -46,18 +47,19 @@ class SuperResolution(Task):
         elif path:
             load_spynet(cast(BasicVSR, nets["generator"]).spynet, path)
             logger.info(f"SPyNet starts from {path}.")
+        elif not flow_is_pretrained(self.cfg) and freezes_flow(self.cfg):
+            raise UserError(
+                "This config freezes SPyNet at first (SOLVER.FREEZE), as the published recipes do, "
+                "so it needs SPyNet's pretrained weights in VSR.SPYNET_FILE_PATH. To train SPyNet "
+                "from random weights, set SOLVER.FREEZE [] SOLVER.LR_MULTIPLIERS [] "
+                "VSR.LOSS.FLOW_WEIGHT 0.1."
+            )
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
-        """Freezing protects pretrained flow. Random flow has nothing to lose, so undo it there."""
+        """A stored run that began with a random SPyNet trains it in spite of `SOLVER.FREEZE`."""
         spynet = cast(BasicVSR, nets["generator"]).spynet
-        if flow_is_pretrained(self.cfg) or all(p.requires_grad for p in spynet.parameters()):
-            return
-        spynet.requires_grad_(True)
-        if clock.step == 0:
-            logger.warning(
-                "SPyNet has no pretrained weights, so it trains from the first step in spite of "
-                "SOLVER.FREEZE. The published recipes need VSR.SPYNET_FILE_PATH."
-            )
+        if not flow_is_pretrained(self.cfg):
+            spynet.requires_grad_(True)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output | Turns:
         output, losses = self._generate(nets, batch)

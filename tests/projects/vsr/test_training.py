@@ -151,12 +151,19 @@ def test_a_gan_resumes_exactly_and_saves_no_vgg(tmp_path, perceptual):
     assert not resumed["perceptual"]
 
 
-@pytest.mark.parametrize("pretrained", [True, False])
-def test_spynet_is_frozen_only_if_it_is_pretrained(tmp_path, pretrained):
+def test_a_published_recipe_does_not_start_without_spynets_weights():
+    recipe = CONFIGS / "basicvsr_reds.yaml"
+    with pytest.raises(UserError, match=r"pretrained weights in VSR\.SPYNET_FILE_PATH") as error:
+        build_task(load_config(recipe)).load_pretrained({})
+    advice = str(error.value).rpartition(" set ")[2].removesuffix(".").split()
+    build_task(load_config(recipe, advice)).load_pretrained({})
+
+
+def test_a_pretrained_spynet_is_frozen_at_first(tmp_path):
     weights = dict(new_generator().spynet.named_parameters())
     torch.save(weights, tmp_path / "spynet.pth")
     common = (*TRAIN_ONLY, "SOLVER.FREEZE", [["spynet", 2]], "VSR.LOSS.FLOW_WEIGHT", 0)
-    source = ("VSR.SPYNET_FILE_PATH", str(tmp_path / "spynet.pth") if pretrained else "")
+    source = ("VSR.SPYNET_FILE_PATH", str(tmp_path / "spynet.pth"))
     spynets = []
     for rate, steps in [(0, 1), (0.01, 1), (0.01, 3)]:
         folder = tmp_path / str(len(spynets))
@@ -164,8 +171,8 @@ def test_spynet_is_frozen_only_if_it_is_pretrained(tmp_path, pretrained):
         spynets.append(dict(load_model(str(last_checkpoint(folder))).spynet.named_parameters()))
     start, after_one, after_three = spynets
     for name, initial in start.items():
-        assert torch.equal(initial, weights[name]) == pretrained or "bias" in name
-        assert torch.equal(after_one[name], initial) == pretrained
+        assert torch.equal(initial, weights[name])
+        assert torch.equal(after_one[name], initial)
         assert not torch.equal(after_three[name], initial)
 
 
