@@ -27,7 +27,8 @@ def segment_frames(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each uint8 H x W x 3 frame with its boolean H x W mask.
 
-    A `threshold` of None is the test's, which marks something in every frame. The last frame needs no flow picture.
+    A `threshold` of None is the test's, which marks something in every frame. The last frame
+    needs no flow picture.
     """
     device = next(model.parameters()).device
     for clip in _clips(zip(frames, _then_the_last(flows), strict=False), neighbours):
