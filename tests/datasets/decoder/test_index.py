@@ -68,6 +68,7 @@ def test_an_index_is_not_cached_under_a_file_that_it_was_not_read_from(tmp_path,
             (tmp_path / old).rename(tmp_path / new)
 
     def swap_and_open(path):
+        patch.undo()
         swap_folders()
         return open_source(path)
 
