@@ -69,11 +69,12 @@ class Classification(ClipTask):
         loss = self._cross_entropy(logits, labels, own_share)
         step.backward(loss)
         scores = logits.detach().softmax(1).unflatten(0, (count, views)).mean(1)
-        return Output({"loss": loss}, {"scores": scores}, first_views(batch))
+        pictures = first_views(clips.unflatten(0, (count, views)))
+        return Output({"loss": loss}, {"scores": scores}, pictures)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         scores = self.score_videos(nets["model"], batch["frames"])
-        return self.judged(scores, batch["label"], nets["model"], first_views(batch))
+        return self.judged(scores, batch["label"], nets["model"], first_views(batch["frames"]))
 
     def judged(
         self, scores: Tensor, labels: Tensor, net: nn.Module, pictures: dict[str, Tensor]
@@ -89,12 +90,13 @@ class Classification(ClipTask):
     def train_unmixed(self, nets: Nets, batch: Batch, step: Step) -> Output:
         """A `train_step` for labels that cannot be mixed."""
         frames, net = batch["frames"], nets["model"]
-        logits = net(self.pathways(self.pipeline.on_device(frames.flatten(0, 1)))).float()
-        logits = logits.unflatten(0, frames.shape[:2])
+        clips = self.pipeline.on_device(frames.flatten(0, 1))
+        logits = net(self.pathways(clips)).float().unflatten(0, frames.shape[:2])
         loss = self.loss_of_logits(logits, batch["label"], net)
         step.backward(loss)
         scores = self.scores_of_logits(logits.detach()).mean(1)
-        return Output({"loss": loss}, {"scores": scores}, first_views(batch))
+        pictures = first_views(clips.unflatten(0, frames.shape[:2]))
+        return Output({"loss": loss}, {"scores": scores}, pictures)
 
     def scores_of_logits(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)

@@ -8,7 +8,6 @@ from torch import Tensor
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
-from slowvid.utils.types import Batch
 
 
 def over_views(function: Callable[[Tensor], Tensor], frames: Tensor, cfg: CfgNode) -> Tensor:
@@ -24,6 +23,6 @@ def combine_scores(views: Tensor, cfg: CfgNode) -> Tensor:
     return views.amax(1) if cfg.DATA.ENSEMBLE_METHOD == "max" else views.mean(1)
 
 
-def first_views(batch: Batch) -> dict[str, Tensor]:
-    """Return `Output.pictures` that show what the network saw."""
-    return {"clip": batch["frames"][:, 0].permute(0, 1, 4, 2, 3)}
+def first_views(frames: Tensor) -> dict[str, Tensor]:
+    """Return `Output.pictures` of N x V x T x H x W x 3 from 0 to 255, as the network got them."""
+    return {"clip": frames[:, 0].to(torch.uint8).permute(0, 1, 4, 2, 3)}

@@ -36,10 +36,11 @@ class Detection(ClipTask):
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         boxes = _boxes_by_clip(batch)
-        logits = self._classify(nets["model"], self.pipeline.on_device(batch["frames"]), boxes)
+        clips = self.pipeline.on_device(batch["frames"])
+        logits = self._classify(nets["model"], clips, boxes)
         loss = _over_boxes(self._named_loss, logits, batch)
         step.backward(loss)
-        pictures = self._pictures(batch["frames"], boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
+        pictures = self._pictures(clips.byte(), boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
         return Output({"loss": loss}, {"scores": logits.detach().sigmoid()}, pictures)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
