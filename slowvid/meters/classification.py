@@ -26,6 +26,8 @@ class TopK(Metric):
 
     def __init__(self, ks: Sequence[int], accuracy: bool = False) -> None:
         self.ks, self.accuracy = ks, accuracy
+        kinds = ("err", "acc") if accuracy else ("err",)
+        self.field_names = [f"top{k}_{kind}" for k in ks for kind in kinds]
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         scores, label = deciding(out), batch["label"][:, None]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from slowvid.meters.fields import FieldOwners
 from slowvid.meters.intervals import Statistic, intervals
 from slowvid.meters.metric import Metric
 from slowvid.meters.tally import Tally, join, join_ranks
@@ -24,8 +25,14 @@ T = TypeVar("T")
 class Meter:
     """Rows stay on the device until a window is closed, so steps never wait for the GPU."""
 
-    def __init__(self, metrics: Sequence[Metric], clips_per_sample: int = 1) -> None:
-        self.metrics = metrics
+    def __init__(
+        self,
+        metrics: Sequence[Metric],
+        clips_per_sample: int = 1,
+        later_metrics: Sequence[Metric] = (),
+    ) -> None:
+        """`later_metrics` will join these in a test. Their field names are kept free from now."""
+        self.metrics, self._later_metrics = metrics, later_metrics
         self.clips_per_sample = clips_per_sample
         self._window: list[Tally] = []
         self._closed: list[Tally] = []
@@ -164,11 +171,16 @@ class Meter:
 
     def _compute(self, tally: Tally, only: str | None = None) -> Record:
         fields: Record = {}
+        owners = FieldOwners(tally.sums)
+        for metric in self._later_metrics:
+            owners.add(metric, getattr(metric, "field_names", ()))
         for metric, table in zip(self.metrics, tally.tables, strict=False):
             if table is not None and only in (None, _in_iterations(metric)):
                 partial = only is not None and hasattr(metric, "compute_partial")
                 values = metric.compute_partial(table) if partial else metric.compute(table)
+                owners.add(metric, values)
                 fields.update({name: _plain(value) for name, value in values.items()})
+        owners.check_derived_fields(filter(_has_intervals, [*self.metrics, *self._later_metrics]))
         return fields
 
 
@@ -185,6 +197,10 @@ def _restored(state: Mapping[str, Any]) -> Tally:
 
 def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
+
+
+def _has_intervals(metric: Metric) -> bool:
+    return isinstance(metric, Metric) and type(metric).with_intervals is not Metric.with_intervals
 
 
 def _in_iterations(metric: Metric) -> str | None:

@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 class MultiLabelMap(Metric):
     """scikit-learn's average precision, averaged over the classes that some video has."""
 
+    field_names = ("map",)
+
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         return {"scores": out.values["scores"], "label": batch["label"] > 0}
 

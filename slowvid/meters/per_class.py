@@ -30,6 +30,8 @@ class _OfPredictions(Metric):
 class ConfusionMatrix(_OfPredictions):
     """`confusion_matrix`: counts, with a row for each label and a column for each prediction."""
 
+    field_names = ("confusion_matrix",)
+
     def compute(self, table: Table) -> dict[str, Any]:
         classes = int(table["classes"][0])
         cells = (table["label"] * classes + table["prediction"]).bincount(minlength=classes**2)
@@ -51,6 +53,8 @@ class PrecisionRecall(_OfPredictions, WithPositiveClass):
     With two classes they are those of `positive_class`. Otherwise they are means over the classes
     that were either present or predicted. As in scikit-learn, an undefined value counts as 0 there.
     """
+
+    field_names = ("precision", "recall", "f1", "class_precision", "class_recall", "class_f1")
 
     def compute(self, table: Table) -> dict[str, Any]:
         right, present, predicted = _counts_by_class(table)

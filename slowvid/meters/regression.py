@@ -17,6 +17,7 @@ class RegressionErrors(Metric):
     """`mae`, `rmse` and `spearman`: means over the targets, which `target_mae` and so on list."""
 
     lower_is_better, higher_is_better = ("mae", "rmse"), ("spearman",)
+    field_names = ("mae", "rmse", "spearman", "target_mae", "target_rmse", "target_spearman")
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         return {"scores": out.values["scores"], "label": batch["label"].clone()}

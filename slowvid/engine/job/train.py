@@ -90,7 +90,9 @@ def _build_trainer(
     validation_sets: Sequence[Evaluation],
     provenance: Provenance,
 ) -> Trainer:
-    keys, meter = cfg.TRAIN, Meter(build_metrics(stepper.task, cfg, "train"))
+    keys = cfg.TRAIN
+    test_metrics = stepper.task.metrics("test") if cfg.TEST.ENABLE else []
+    meter = Meter(build_metrics(stepper.task, cfg, "train"), later_metrics=test_metrics)
     log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
     log = TrainLog(run, meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
     best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets, keys.PATIENCE)

@@ -1,0 +1,65 @@
+"""Who writes each field of a log record, so that no metric overwrites another field."""
+
+import re
+from collections.abc import Iterable
+
+from slowvid.utils.errors import UserError
+
+#: The fields that slowvid adds to the metrics' own in some log record.
+ENGINE_FIELDS = frozenset(
+    {
+        *("_type", "step", "epoch", "samples_seen", "num_epochs", "iter", "num_iters", "lr"),
+        *("set", "split", "scope", "checkpoint", "videos_digest", "kept_apart"),
+        *("num_videos", "num_skipped", "num_groups", "num_folds"),
+        *("samples_per_sec", "samples_per_sec_by_rank", "samples_per_sec_worker"),
+        *("dt", "dt_data", "dt_net", "eta", "time_diff", "gpu_mem", "RAM"),
+    }
+)
+# Several metrics repeat this config option.
+_SHARED_FIELD = "positive_class"
+# Fields that are derived from another: its interval, or its lowest value so far.
+_DERIVED_FIELD = re.compile(r"(.+)_(?:low|high)|min_(.+_err)")
+
+
+class FieldOwners:
+    """Collects the field names of one record, and raises an error if two sources use the same."""
+
+    def __init__(self, task_scalars: Iterable[str] = ()) -> None:
+        self._owners: dict[str, object] = dict.fromkeys(ENGINE_FIELDS, "slowvid itself")
+        for name in task_scalars:
+            if name in ENGINE_FIELDS:
+                raise _clash(name, "the task's step", self._owners[name])
+            self._owners[name] = "the task's step"
+            if name.startswith("grad_norm_"):  # Each further network also logs a learning rate.
+                self._owners[name.replace("grad_norm", "lr", 1)] = "slowvid itself"
+
+    def add(self, metric: object, names: Iterable[str]) -> None:
+        for name in names:
+            owner = self._owners.setdefault(name, metric)
+            # `METRICS` may list a built-in metric that the task has too.
+            if type(owner) is not type(metric) and name != _SHARED_FIELD:
+                raise _clash(name, metric, owner)
+
+    def check_derived_fields(self, metrics_with_intervals: Iterable[object]) -> None:
+        """Call this once all fields are added."""
+        kinds_with_intervals = set(map(type, metrics_with_intervals))
+        for name, owner in self._owners.items():
+            if match := _DERIVED_FIELD.fullmatch(name):
+                source = self._owners.get(match[1] or match[2])
+                if source and (match[2] or type(source) in kinds_with_intervals):
+                    raise _clash(name, owner, source)
+
+
+def _clash(name: str, owner: object, other_owner: object) -> UserError:
+    first, second = (
+        source if isinstance(source, str) else f"the metric {_class_path(source)}"
+        for source in (owner, other_owner)
+    )
+    return UserError(
+        f"The log field {name!r} is written both by {first} and by {second}, so one would "
+        "overwrite the other. Give your field another name."
+    )
+
+
+def _class_path(metric: object) -> str:
+    return f"{type(metric).__module__}.{type(metric).__qualname__}"
