@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
-from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.errors import UserError, safe_message
 
 __all__ = ["main", "short_errors"]
 
@@ -36,7 +36,7 @@ def short_errors() -> Iterator[None]:
         yield
         print(end="", flush=True)
     except UserError as error:
-        sys.exit(without_secrets(f"error: {error}"))
+        sys.exit(safe_message(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
@@ -49,7 +49,7 @@ def short_errors() -> Iterator[None]:
             print(end="", flush=True)
         except OSError:
             _discard_output()
-        sys.exit(without_secrets(f"error: {refusal}"))
+        sys.exit(safe_message(f"error: {refusal}"))
 
 
 def _refusal_behind(error: BaseException) -> str:

@@ -36,6 +36,11 @@ FREE_KEYS = (
     "MODEL.THRESHOLDS",
 )
 _PLACES = {"PATH", "DIR", "FILE", "LIST"}  # Words in the keys that say where something lies.
+# Options that hold the user's own names, which may look like URLs.
+_IDENTIFIERS = {
+    *("CLASS_NAMES", "POSITIVE_CLASS", "THRESHOLDS", "PROMPTS", "PROMPT_TEMPLATE"),
+    *("TARGET_COLUMNS", "GROUP_COLUMN", "GROUP_PATTERN"),
+}
 
 Values = Mapping[str, Any]
 
@@ -47,13 +52,16 @@ def values_of(cfg: CfgNode) -> dict[str, Any]:
 
 def values_in(text: str, path: str) -> dict[str, Any]:
     """Return those of a stored config, read as data."""
-    return {setting.key: shareable(setting.value) for setting in text_settings(text, path)}
+    return shareable({setting.key: setting.value for setting in text_settings(text, path)})
 
 
 def shareable(value: Any) -> Any:
-    """Return a copy without the secrets of URLs."""
+    """Return a copy without the secrets of URLs. Names of classes and columns stay as they are."""
     if isinstance(value, dict):
-        return {key: shareable(item) for key, item in value.items()}
+        return {
+            key: item if str(key).rpartition(".")[2] in _IDENTIFIERS else shareable(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [shareable(item) for item in value]
     return without_secrets(value) if isinstance(value, str) else value

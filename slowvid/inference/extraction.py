@@ -29,7 +29,7 @@ from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.tasks.trained import Trained, load_trained
-from slowvid.utils.errors import DecodeError, UserError, without_secrets
+from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
 from slowvid.utils.plugins import import_plugin
@@ -218,7 +218,7 @@ def _refuse_other_videos(folder: str, videos: Collection[str]) -> None:
         open(table, encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
         earlier = {os.path.abspath(row[0]) for row in csv.reader(file) if row}
-    if earlier.isdisjoint(os.path.abspath(without_secrets(video)) for video in videos):
+    if earlier.isdisjoint(os.path.abspath(public_name(video)) for video in videos):
         raise UserError(
             f"{folder} holds the features of other videos. Choose another folder, or name those "
             "videos too."
@@ -245,7 +245,7 @@ def _gather(files: Mapping[str, str], folder: str) -> tuple[int, int]:
         for _, features in parts("features"):
             file.write(features.astype("<f4").tobytes())
         rows = (
-            (inert_path(without_secrets(video)), round(start, 3), round(end, 3))
+            (inert_path(public_name(video)), round(start, 3), round(end, 3))
             for video, starts, ends in parts("start", "end")
             for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
         )

@@ -15,7 +15,7 @@ import numpy as np
 
 from slowvid.meters.intervals import Statistic
 from slowvid.meters.metric import Metric, Table
-from slowvid.utils.errors import without_secrets
+from slowvid.utils.errors import public_name
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 from slowvid.utils.types import Batch, Output
 
@@ -120,6 +120,8 @@ class SegmentMap(Metric):
     It reads `events` of the output, and `truth`, `id` and `duration` of the batch.
     """
 
+    field_names = ("map", "event_precision", "event_recall", "class_ap")
+
     def __init__(
         self,
         class_names: Sequence[str],
@@ -170,7 +172,7 @@ class SegmentMap(Metric):
     def save(self, table: Table, folder: str) -> None:
         if not self.file_name:
             return
-        path, names = os.path.join(folder, self.file_name), map(without_secrets, table["id"])
+        path, names = os.path.join(folder, self.file_name), map(public_name, table["id"])
         found = dict(zip(names, (self._named(it, 9) for it in _arrays(table)[1]), strict=True))
         if path.endswith(".csv"):
             rows = ((inert_path(video), *row) for video, own in found.items() for row in own)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
-from slowvid.utils.errors import without_secrets
+from slowvid.utils.errors import safe_message, without_secrets
 from slowvid.utils.stores.growing_files import GrowingFile
 
 #: Set this attribute through `extra` to keep a line off the console.
@@ -16,7 +16,8 @@ FILE_ONLY = "file_only"
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return without_secrets(super().format(record))
+        hide_secrets = safe_message if record.levelno >= logging.WARNING else without_secrets
+        return hide_secrets(super().format(record))
 
 
 _FORMAT = _Formatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")

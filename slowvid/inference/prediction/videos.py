@@ -17,7 +17,7 @@ from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
 from slowvid.tasks.trained import Trained
-from slowvid.utils.errors import DecodeError, UserError, without_secrets
+from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
 
@@ -53,7 +53,7 @@ class Prediction:
             with self.readers:
                 for video in progress:
                     try:
-                        yield from ((without_secrets(video), it) for it in method(video))
+                        yield from ((public_name(video), result) for result in method(video))
                         self.done += 1
                     except DecodeError as error:
                         self._failures.append(str(error))
