@@ -19,6 +19,7 @@ from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.outputs import require_replaceable
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
+from slowvid.tasks.frames_only import is_users_method
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import UserError
@@ -84,6 +85,12 @@ def export(trained: Trained, path: str, features: bool = False, pathways: bool =
     trained.require("features" if features else "scores")
     if pathways and features and not isinstance(trained.net, VideoModel):
         raise UserError(f"{type(trained.net).__name__} has no features of pathways alone.")
+    method = "clip_features" if features else "clip_scores"
+    if pathways and is_users_method(trained.task, method):
+        raise UserError(
+            f"--pathways exports the network without {type(trained.task).__name__}.{method}, which "
+            "may give it more input or change its output. Export without --pathways."
+        )
     write = _write_onnx if _is_onnx(path) else _write_program
     model = _Exported(trained, features, pathways).eval()
     with torch.no_grad():

@@ -1,5 +1,6 @@
 """The scores from which classes are predicted: reading them, and choosing them."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.tensors import constant
 from slowvid.utils.types import Output
 
 USUAL = 0.5
@@ -16,7 +18,9 @@ def by_label(
     pairs: Sequence[Sequence[Any]], names: Sequence[str], multi_label: bool
 ) -> tuple[float, ...]:
     """Read `MODEL.THRESHOLDS`. Of two classes, the one further above its own wins."""
-    given = {str(name): float(value) for name, value in pairs}
+    # A label stands for its class, since weights with numbered classes can be given names later.
+    by_number = {str(label): name for label, name in enumerate(names) if str(label) not in names}
+    given = {by_number.get(str(name), str(name)): float(value) for name, value in pairs}
     if unknown := given.keys() - set(names):
         raise UserError(
             f"MODEL.THRESHOLDS names {some_of(unknown)}; the classes are {some_of(names)}."
@@ -27,6 +31,15 @@ def by_label(
         )
     rest = USUAL if multi_label else 1 - sum(given.values())
     return tuple(given.get(name, rest) for name in names) if given else ()
+
+
+def with_thresholds(out: Output, thresholds: tuple[float, ...]) -> Output:
+    """Return an evaluation step's output with the values that `deciding` reads."""
+    if not thresholds:
+        return out
+    scores = out.values["scores"]
+    moved = scores - constant(thresholds, scores.device) + USUAL
+    return dataclasses.replace(out, values={**out.values, "deciding": moved})
 
 
 def deciding(out: Output) -> Tensor:

@@ -13,6 +13,7 @@ from slowvid.meters import Metric
 from slowvid.meters.classification import Predictions
 from slowvid.meters.multi_label import MultiLabelPredictions
 from slowvid.meters.positive import WithPositiveClass
+from slowvid.meters.thresholds import by_label
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
@@ -50,6 +51,9 @@ class Task:
     recipe_keys: Sequence[str] = ()
     #: Whether FSDP can run it: its steps use weights only by calling the main network as a whole.
     can_shard = True
+    #: `predict` refuses a task whose `eval_step` reads more of a batch than frames and labels. Set
+    #: this if the other fields do not change its scores, as a sample's weight in the loss does not.
+    needs_only_frames = False
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg
@@ -139,6 +143,19 @@ def turns_of(task: Task, nets: Nets, batch: Batch, step: Step) -> Turns:
 
 def task_class(cfg: CfgNode) -> type[Task]:
     return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
+
+
+def has_several_labels(task: Task) -> bool:
+    return any(isinstance(metric, MultiLabelPredictions) for metric in task.metrics("test"))
+
+
+def thresholds_of(task: Task) -> tuple[float, ...]:
+    """Return each label's threshold, or nothing if `MODEL.THRESHOLDS` is empty."""
+    model = task.cfg.MODEL
+    if not model.THRESHOLDS:
+        return ()
+    names = [str(name) for name in model.CLASS_NAMES]
+    return by_label(model.THRESHOLDS, names, has_several_labels(task))
 
 
 def build_task(cfg: CfgNode) -> Task:

@@ -25,8 +25,9 @@ from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
-from slowvid.tasks.base import Task, build_task
+from slowvid.tasks.base import Task, build_task, thresholds_of
 from slowvid.tasks.detection import Detection
+from slowvid.tasks.frames_only import Mismatch, find_mismatch
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils.errors import UserError
@@ -48,6 +49,8 @@ class Trained(NamedTuple):
     pipeline: ClipPipeline
     #: The values of the keys that shape the network and its input.
     fingerprint: dict[str, Any]
+    #: Why a video alone would not be scored as in the test, if it would not.
+    mismatch: Mismatch | None = None
 
     @property
     def path(self) -> str:
@@ -68,7 +71,7 @@ class Trained(NamedTuple):
     @property
     def thresholds(self) -> tuple[float, ...]:
         """By label, if it has any."""
-        return getattr(self.task, "thresholds", ())
+        return thresholds_of(self.task)
 
     def of_rgb(self, quantity: Quantity, clips: Tensor) -> Tensor:
         """Return a row for each RGB clip, whatever order of colours the data set had."""
@@ -78,6 +81,8 @@ class Trained(NamedTuple):
 
     def require(self, quantity: Quantity) -> None:
         _require(self.task, [quantity], self.path)
+        if self.mismatch and (quantity == "scores" or self.mismatch.lacks_input):
+            raise UserError(f"{self.path} cannot be used on a video alone: {self.mismatch.reason}")
         if quantity == "scores" and not self.class_names:
             raise UserError(
                 f"{self.path} has no classes of its own. If it reads text, give `predict` "
@@ -152,9 +157,11 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     weights.facts.require_same(cfg, own_keys)
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
-    return Trained(
-        weights.facts, cfg, task, net, _pipeline(cfg), fingerprint(values_of(cfg), own_keys)
-    )
+    mismatch = find_mismatch(task, net)
+    if mismatch and _finds_things(task):  # Their commands do not go through `Trained.require`.
+        raise UserError(f"{path} cannot be used on a video alone: {mismatch.reason}")
+    shaping_values = fingerprint(values_of(cfg), own_keys)
+    return Trained(weights.facts, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
 
 
 def _finds_things(task: Task) -> bool:
