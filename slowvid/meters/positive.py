@@ -25,6 +25,15 @@ def positive_label(named: str, class_names: Sequence[str]) -> int:
     )
 
 
+def is_positive_class_unknown(cfg: CfgNode) -> bool:
+    """Tell whether there are two named classes, and nothing says which of them is the positive one.
+
+    Of the labels 0 and 1 it is 1. The order of names is only that of the alphabet.
+    """
+    names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    return len(names) == 2 and names != ["0", "1"] and not cfg.MODEL.POSITIVE_CLASS
+
+
 class WithPositiveClass(Metric):
     """A metric that, of two classes, is taken for the one that `MODEL.POSITIVE_CLASS` names."""
 
