@@ -13,6 +13,9 @@ from slowvid.checkpoint.layouts import under_names
 from slowvid.checkpoint.shapes import Adaptation, reshaped
 from slowvid.utils.errors import UserError, some_of
 
+#: The buffers that bring a regression's outputs to their own units. Each has a value per target.
+TARGET_SCALE = ("target_mean", "target_std")
+
 
 def load_strict(module: nn.Module, weights: Mapping[str, Tensor], path: str) -> None:
     """Load every tensor of the module, or raise `UserError` naming those that do not fit."""
@@ -54,11 +57,12 @@ class Transfer:
     def describe(self) -> str:
         ways = ", ".join(f"{count} {way}" for way, count in Counter(self.loaded.values()).items())
         renewed = [name for name in self.classifier if name not in self.loaded]
+        new_layers = [name for name in renewed if not name.endswith(TARGET_SCALE)]
         misfits = [f"{name} {it}" for name, it in self.misfits.items() if name not in renewed]
         missing = [name for name in self.missing if name not in renewed]
         lines = {
             f"Loaded {self.share:.1%} of the parameters before the classifier": ways or "none",
-            "New classifier": some_of(_layers(renewed)),
+            "New classifier": some_of(_layers(new_layers)),
             "Of another shape, so left as initialised": some_of(misfits, 3),
             "Not in the file, so left as initialised": some_of(_layers(missing, self.loaded)),
             "In the file, but not used": some_of(_layers(self.unused, self.loaded)),
@@ -116,12 +120,19 @@ def _converting(
 
 
 def classifier_of(module: nn.Module) -> list[str]:
-    """Return the tensors of `head.projection` or, in a user's own model, of a last linear layer."""
+    """Return the tensors of `head.projection` or, in a user's own model, of a last linear layer.
+
+    A regression's scale of each output belongs to them.
+    """
     layers = dict(module.named_modules())
     weighted = [name for name, layer in layers.items() if list(layer.parameters(recurse=False))]
     names = [name for name in weighted[-1:] if isinstance(layers[name], nn.Linear)]
     prefixes = tuple(f"{name}." for name in ["head.projection", *names])
-    return [name for name in module.state_dict() if name.startswith(prefixes)]
+    return [
+        name
+        for name in module.state_dict()
+        if name.startswith(prefixes) or name.rpartition(".")[2] in TARGET_SCALE
+    ]
 
 
 def _is_counter(name: str) -> bool:

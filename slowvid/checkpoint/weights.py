@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.layouts import IMAGENET, imagenet_keys, layout_of, published_layout
-from slowvid.checkpoint.loading import classifier_of, load_fitting, load_strict
+from slowvid.checkpoint.loading import TARGET_SCALE, classifier_of, load_fitting, load_strict
+from slowvid.checkpoint.partial import require_whole_backbone
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
@@ -23,6 +24,10 @@ logger = logging.getLogger(__name__)
 _STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model")
 # A file that gives less of the model than this is taken for a mistake.
 _LEAST_SHARE = 0.5
+# The tensors of slowvid's heads that have a row for each class or target.
+_BY_CLASS = tuple(
+    f"head.{name}" for name in ("projection.weight", "projection.bias", *TARGET_SCALE)
+)
 
 
 def read_weights(path: str, clear_patterns: Sequence[str] = ()) -> dict[str, Tensor]:
@@ -57,15 +62,26 @@ def load_trained_weights(module: nn.Module, weights: Weights, class_names: Seque
     tensors, facts = weights
     names = [str(name) for name in class_names]
     if _are_named_otherwise(facts.class_names, names):
-        rows = {name: value for name, value in tensors.items() if "head.projection." in name}
-        if sorted(names) != sorted(facts.class_names) or not rows:
+        if sorted(names) != sorted(facts.class_names):
             raise UserError(
                 f"{facts.title} has the classes {some_of(facts.class_names)}, not "
                 f"{some_of(names)}. Leave out MODEL.CLASS_NAMES and DATA.CLASS_FILE, or give the "
                 "weights' own names in them."
             )
-        tensors = tensors | _rows_by_name(rows, facts.class_names, names)
+        tensors = tensors | _rows_by_name(_tensors_by_class(weights), facts.class_names, names)
     load_strict(module, tensors, facts.path)
+
+
+def _tensors_by_class(weights: Weights) -> dict[str, Tensor]:
+    """Return all tensors that have a row for each class, if the model is known to have no more."""
+    tensors, facts = weights
+    if "head.projection.weight" not in tensors:
+        raise UserError(
+            f"The outputs of {facts.title} cannot be reordered, as its model does not end in a "
+            f"linear `head.projection`. List its classes in its own order: "
+            f"{some_of(facts.class_names)}."
+        )
+    return {name: value for name, value in tensors.items() if name in _BY_CLASS}
 
 
 def initial_weights(cfg: CfgNode) -> Weights | None:
@@ -98,6 +114,7 @@ def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> Non
             f"TRAIN.CHECKPOINT_STEM_TAPS needs a 2-D stem in {path}, and a model whose stem spans "
             f"{len(adaptation.stem_taps)} frames or more, as MODEL.ARCH i3d does. Set it to []."
         )
+    require_whole_backbone(transfer, weights, path, cfg)
     level = logging.INFO if transfer.is_whole else logging.WARNING
     logger.log(level, f"Starting from the weights in {path}.{transfer.describe()}")
     if cfg.RESNET.STRIDE_1X1 and published_layout(weights) is IMAGENET:

@@ -16,6 +16,7 @@ from torch.nn.functional import cosine_similarity
 from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
+from slowvid.checkpoint.loading import TARGET_SCALE
 from slowvid.config import fingerprint as keys
 from slowvid.config.sources import parse_value, to_yaml
 from slowvid.datasets.identity.saved_split import training_videos_of
@@ -24,6 +25,11 @@ from slowvid.utils.files import pathmgr
 
 # Kernels drawn independently have a cosine near 0.
 _LEAST_COSINE = 0.5
+# What a model sees of a video. Augmentations, in contrast, may differ among the parts.
+_CLIP_KEYS = (
+    *("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TARGET_FPS"),
+    *("DATA.TRAIN_CROP_SIZE", "DATA.KEEP_ASPECT"),
+)
 
 
 def average(sources: Sequence[str], out: str) -> list[str]:
@@ -37,6 +43,12 @@ def average(sources: Sequence[str], out: str) -> list[str]:
         facts, other = _read(source)
         if mismatch := _other_facts(first, facts) or _other_shapes(weights, other["model_state"]):
             raise UserError(f"{facts.path} cannot be averaged with {first.path}: {mismatch}.")
+        if rescaled := _other_scales(weights, other["model_state"]):
+            raise UserError(
+                f"{facts.path} cannot be averaged with {first.path}: they standardise their "
+                f"features or targets differently ({some_of(rescaled)}), so their weights are in "
+                "different units. Average runs that were trained on the same videos."
+            )
         if _typical_cosine(weights, other["model_state"]) < _LEAST_COSINE:
             raise UserError(
                 f"{facts.path} is too far from {first.path} for their mean to work. Average runs "
@@ -73,10 +85,23 @@ def _other_facts(first: Facts, other: Facts) -> str:
         *keys.MODEL_KEYS,
         *keys.TASK_KEYS,
         *keys.COLOUR_KEYS,
+        *_CLIP_KEYS,
         *first.own_keys,
         *other.own_keys,
     )
     return keys.describe_changes(first.values, keys.select(other.values, shared, keys.FREE_KEYS))
+
+
+def _other_scales(first: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str]:
+    """Return the tensors that standardise a head's inputs or outputs, if they differ."""
+    names = [name for name in first if name.rpartition(".")[2] in TARGET_SCALE]
+    for prefix in ("head.", ""):  # Of a head on frozen features, and of a localisation model.
+        if {f"{prefix}centre", f"{prefix}scale"} <= first.keys():
+            names += [f"{prefix}centre", f"{prefix}scale"]
+    # Features that were computed on another device differ by rounding.
+    return [
+        name for name in names if (first[name] - other[name]).norm() > 0.01 * first[name].norm()
+    ]
 
 
 def _other_shapes(first: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> str:

@@ -1,5 +1,6 @@
 """Predicting numbers from clips."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,11 @@ from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
+
+logger = logging.getLogger(__name__)
+
+# Targets that are further than this from the starting weights' scale could hardly be learnt in it.
+_MAX_SCALE_RATIO = 10
 
 
 @TASK_REGISTRY.register()
@@ -53,9 +59,14 @@ class Regression(Classification):
                 raise UserError(
                     f"{name} is the same for all training videos, so there is nothing to learn."
                 )
-        for last in (it for net in nets.values() for it in _scaled_parts(net)):
-            last.target_mean.copy_(torch.from_numpy(targets.mean(0)))
-            last.target_std.copy_(torch.from_numpy(targets.std(0)))
+        mean, std = (
+            torch.from_numpy(values).float() for values in (targets.mean(0), targets.std(0))
+        )
+        for net in nets.values():
+            for last in _scaled_parts(net):
+                if not _keeps_trained_scale(last, mean, std):
+                    last.target_mean.copy_(mean)
+                    last.target_std.copy_(std)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         return self.train_unmixed(nets, batch, step)
@@ -76,6 +87,25 @@ class Regression(Classification):
 
     def metrics(self, split: str) -> list[Metric]:
         return [RegressionErrors()]
+
+
+def _keeps_trained_scale(last: Any, mean: Tensor, std: Tensor) -> bool:
+    """Tell whether starting weights gave this head a scale, and it suits the training targets.
+
+    With another scale, a trained head would start out predicting other numbers.
+    """
+    old_mean, old_std = last.target_mean.cpu(), last.target_std.cpu()
+    if not old_mean.any() and (old_std == 1).all():  # As `build_nets` left them.
+        return False
+    ratios = torch.stack([std / old_std, old_std / std, (mean - old_mean).abs() / old_std])
+    if ratios.max() <= _MAX_SCALE_RATIO:
+        return True
+    logger.warning(
+        f"The starting weights were trained on targets with the mean {old_mean.tolist()} and the "
+        f"standard deviation {old_std.tolist()}. The new targets have {mean.tolist()} and "
+        f"{std.tolist()}, so they seem to be in other units, and are standardised anew."
+    )
+    return False
 
 
 def _in_own_units(last: Any, inputs: Any, output: Tensor) -> Tensor:

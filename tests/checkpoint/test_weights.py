@@ -75,7 +75,7 @@ def test_modules_own_hooks_come_first(tmp_path):
     assert_same(model.state_dict(), state)
 
 
-def test_kernels_of_one_frame_inflate_on_request_and_2d_ones_always(tmp_path, caplog):
+def test_kernels_of_one_frame_inflate_on_request_and_2d_ones_always(tmp_path):
     state, name = small("c2d").state_dict(), "s1.pathway0_stem.conv.weight"
     expected = state[name].repeat(1, 1, 5, 1, 1) / 5
     images = {key: value.squeeze(2) if value.dim() == 5 else value for key, value in state.items()}
@@ -83,8 +83,8 @@ def test_kernels_of_one_frame_inflate_on_request_and_2d_ones_always(tmp_path, ca
         start_from(save(tmp_path / "2d", images), small("i3d")).get_parameter(name), expected
     )
     path = save(tmp_path / "3d", state)
-    assert not torch.equal(start_from(path, small("i3d")).get_parameter(name), expected)
-    assert f"Of another shape, so left as initialised: {name} [8, 3, 1, 7, 7] for" in caplog.text
+    with pytest.raises(UserError, match=rf"Of another shape.*: {name} \[8, 3, 1, 7, 7\] for"):
+        start_from(path, small("i3d"))
     model = start_from(path, small("i3d"), "TRAIN.CHECKPOINT_INFLATE", True)
     assert torch.equal(model.get_parameter(name), expected)
 
@@ -118,9 +118,9 @@ def test_an_image_mvit_is_repeated_in_time_without_dividing(tmp_path):
     video = start_from(path, small("mvitv2"), *switch)
     for name in (patches, "blocks.1.attn.pool_q.weight"):
         assert torch.equal(video.get_parameter(name), state[name].repeat(1, 1, 3, 1, 1))
-    back = start_from(
-        save(tmp_path / "video", video.state_dict()), small("mvitv2", MVIT=keys), *switch
-    )
+    partial = ("TRAIN.CHECKPOINT_ALLOW_PARTIAL", True)  # Its pooling kernels are not summed.
+    path = save(tmp_path / "video", video.state_dict())
+    back = start_from(path, small("mvitv2", MVIT=keys), *switch, *partial)
     torch.testing.assert_close(back.get_parameter(patches), 3 * state[patches])
 
 

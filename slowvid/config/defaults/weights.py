@@ -26,6 +26,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "CHECKPOINT_STEM_TAPS": [],
         # The file is an image MViT, whose kernels are repeated in time without dividing.
         "CHECKPOINT_IN_INIT": False,
+        # Start even if the file lacks layers of the backbone, which then keep random weights.
+        "CHECKPOINT_ALLOW_PARTIAL": False,
     },
     # By default the best checkpoint in OUTPUT_DIR is tested, or without one the newest.
     "TEST": {"CHECKPOINT_FILE_PATH": "", "CHECKPOINT_CLEAR_NAME_PATTERN": []},

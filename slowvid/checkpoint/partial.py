@@ -1,0 +1,50 @@
+"""Refusing starting weights that would leave part of the backbone untrained."""
+
+import re
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from slowvid.checkpoint.loading import Transfer
+from slowvid.config import CfgNode
+from slowvid.utils.errors import UserError
+
+# What a video network adds to an image network: a fast pathway with its lateral connections,
+# non-local blocks, and positions in time.
+_NOT_IN_IMAGE_NETWORKS = re.compile(r"\.pathway1_|_fuse\.|_nonlocal\d|pos_embed_temporal|rel_pos_t")
+
+
+def require_whole_backbone(
+    transfer: Transfer, weights: Mapping[str, Tensor], path: str, cfg: CfgNode
+) -> None:
+    """`transfer` says how the file's `weights` were loaded. The head may always be new."""
+    if cfg.TRAIN.CHECKPOINT_ALLOW_PARTIAL:
+        return
+    lacking = [name for name in transfer.missing if not _is_new_by_design(name, weights, cfg)]
+    untrained = [
+        name
+        for name in (*lacking, *transfer.misfits)
+        if name not in transfer.classifier and not name.startswith("head.")
+    ]
+    if untrained:
+        problem = "lacks layers of the configured model's backbone, or has them in other shapes"
+    elif any(".lora_" in name for name in transfer.unused):
+        problem = "has LoRA adapters for which the configured model has no place"
+    else:
+        return
+    raise UserError(
+        f"{path} {problem}.{transfer.describe()}\nConfigure the model that it was trained as. To "
+        "start from the layers that fit, set TRAIN.CHECKPOINT_ALLOW_PARTIAL True."
+    )
+
+
+def _is_new_by_design(name: str, weights: Mapping[str, Tensor], cfg: CfgNode) -> bool:
+    """Tell whether no file of this kind can have that tensor."""
+    if name.endswith("num_batches_tracked"):
+        return True
+    if name.startswith("norm."):  # MaskFeat pre-training has a decoder in place of the last norm.
+        return any(key.startswith("pred_head.") for key in weights)
+    if not _NOT_IN_IMAGE_NETWORKS.search(name):
+        return False
+    is_said_to_be_2d = cfg.TRAIN.CHECKPOINT_INFLATE or cfg.TRAIN.CHECKPOINT_IN_INIT
+    return is_said_to_be_2d or all(tensor.dim() < 5 for tensor in weights.values())

@@ -1,0 +1,49 @@
+"""Storing thresholds in a checkpoint, with the config options that they were chosen by."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
+from slowvid.checkpoint.identity import identity_of
+from slowvid.config.fingerprint import VIEW_KEYS
+from slowvid.config.schema import flatten
+from slowvid.config.sources import parse_value, to_yaml
+
+RULE_KEYS = ("TRAIN.THRESHOLD_BY", "TRAIN.THRESHOLD_TARGET")
+#: The options that turn scores into predictions.
+DECISION_KEYS = (*RULE_KEYS, "MODEL.POSITIVE_CLASS", "MODEL.THRESHOLDS")
+#: The options that decide the scores on which a threshold is chosen.
+SCORED_VIEW_KEYS = tuple(key for key in VIEW_KEYS if key not in DECISION_KEYS)
+
+
+def store_thresholds(
+    path: str, thresholds: Sequence[Sequence[Any]], options: Mapping[str, Any]
+) -> None:
+    """Replace a checkpoint's chosen thresholds, and these options in its config.
+
+    The file keeps its `checkpoint_hash`, and is not written if nothing changes.
+    """
+    content = read_checkpoint(path)
+    saved = dict(flatten(parse_value(content["cfg"])))
+    # An option that an old checkpoint lacks is the same as one that is unset.
+    changed = {
+        key: value for key, value in options.items() if (saved.get(key) or None) != (value or None)
+    }
+    if not changed and content.get("thresholds", []) == list(thresholds):
+        return
+    update = {
+        "identity": identity_of(path, content),
+        "cfg": with_options(content["cfg"], changed),
+        "thresholds": list(thresholds),
+        "needs_thresholds": False,
+    }
+    write_checkpoint(path, content | update)
+
+
+def with_options(config_text: str, options: Mapping[str, Any]) -> str:
+    """Return a checkpoint's config with these values, each by its `SECTION.NAME`."""
+    tree = parse_value(config_text)
+    for key, value in options.items():
+        section, name = key.split(".")
+        tree.setdefault(section, {})[name] = value
+    return to_yaml(tree)
