@@ -24,7 +24,10 @@ logger = logging.getLogger(__name__)
 
 _NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
 # What any weights fill in where a config sets nothing, even those that a run only starts from.
-_INHERITED_KEYS = (*keys.COLOUR_KEYS, "X3D.NORM_ALL_SHORTCUTS", "MVIT.POOL_NORM_EPS")
+_INHERITED_KEYS = (
+    *keys.COLOUR_KEYS,
+    *("X3D.NORM_ALL_SHORTCUTS", "MVIT.POOL_NORM_EPS", "MODEL.FINAL_NORM"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Facts:
         if "format_version" in content and isinstance(text, str):
             values, videos = keys.values_in(text, path), content.get("trained_on")
             values |= earlier_views(values)
+            if values.get("MODEL.BACKBONE"):  # A release without this option kept no such norm.
+                values.setdefault("MODEL.FINAL_NORM", False)
             if thresholds := content.get("thresholds"):
                 values["MODEL.THRESHOLDS"] = thresholds
             is_best = path.endswith("checkpoint_best.pyth")
@@ -105,6 +110,7 @@ class Facts:
         filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
         # A run keeps the defaults that it began with, though a later release may have others.
         filled += SINGLE_VIEW_KEYS
+        filled += _INHERITED_KEYS if cfg.MODEL.BACKBONE else []
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
         return self._adopt(cfg, keys.select(self.values, filled), firm={})

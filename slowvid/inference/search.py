@@ -75,6 +75,9 @@ class FeatureFolder:
             if str(key).startswith(_HARMLESS) and key != "DATA.ALLOW_URLS"
             for word in (key, value)
         ]
+        # The defaults that a published model gets may have changed since the folder was written.
+        for key in ("DATA.MEAN", "DATA.STD"):
+            earlier += [key, self._settings[key]] if key in self._settings else []
         trained = load_trained(model, cfg, [*earlier, *overrides])
         ours = extraction.settings_of(trained, self._settings.get("window_and_stride"))
         if changes := describe_changes(self._settings, json.loads(json.dumps(ours))):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from PIL import Image
 
 from slowvid.inference import Predictor
 from slowvid.utils.errors import UserError
@@ -70,6 +71,32 @@ def test_zero_shot_scores_are_xclips(real_video):
     with torch.no_grad():
         expected = XCLIPModel.from_pretrained(XCLIP)(**inputs).logits_per_video.softmax(1)[0]
     torch.testing.assert_close(ours.scores(real_video), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["google/siglip2-base-patch16-224", "google/siglip-base-patch16-224"]
+)
+def test_zero_shot_scores_are_those_of_siglips_pipeline(shared, name):
+    import transformers
+
+    video = shared / "data/hockey/fight/001.mp4"
+    sentences = ["Ice Hockey players", "A photo of a fight, on ice", "a person cooking"]
+    keys = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", sentences, "DATA.NUM_FRAMES", 1]
+    ours = predictor(name, *keys, "MODEL.HEAD_ACT", "none").scores(video)
+
+    # The pipeline leaves it to its caller to give SigLIP 2 the lower case that it was trained on.
+    lowered = [sentence.lower() for sentence in sentences]
+    pipeline = transformers.pipeline("zero-shot-image-classification", name, device="cpu")
+    [frame] = middles(video, 1)
+    results = pipeline(Image.fromarray(frame), candidate_labels=lowered, hypothesis_template="{}")
+    by_label = {result["label"]: result["score"] for result in results}
+    theirs = torch.tensor([by_label[sentence] for sentence in lowered], dtype=torch.float64)
+
+    print(f"{name}: {ours.sigmoid().tolist()} against {theirs.tolist()}")
+    print(f"The logits differ by at most {(ours - theirs.logit()).abs().max():.1e}.")
+    torch.testing.assert_close(ours.double(), theirs.logit(), rtol=0, atol=1e-3)
+    assert theirs.max() > 100 * theirs[-1]
 
 
 @pytest.mark.slow

@@ -39,6 +39,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "BACKBONE_REVISION": "",
         # What learns beside the head: "full", "lora", or nothing for "frozen".
         "TUNING": "full",
+        # Filled in: whether fine-tuning keeps the layer norm that a VideoMAE classifier applies to
+        # its features. It does, unless it starts from weights that were trained without it.
+        "FINAL_NORM": False,
         # A new "linear" or "attentive" one; or, without training, "text" to match class names
         # with the video, or "published" for the backbone's own classifier.
         "HEAD": "linear",
@@ -74,6 +77,12 @@ def is_used_as_published(cfg: CfgNode) -> bool:
     return cfg.MODEL.HEAD in _UNTRAINED_HEADS
 
 
+def is_fine_tuned(cfg: CfgNode) -> bool:
+    """Tell whether the backbone is trained or adapted, under a new head."""
+    has_new_head = not (is_used_as_published(cfg) or cfg.MASK.ENABLE)
+    return bool(cfg.MODEL.BACKBONE) and cfg.MODEL.TUNING != "frozen" and has_new_head
+
+
 def is_probe(cfg: CfgNode) -> bool:
     return is_task(cfg, "probe", "multilabelprobe", "regressionprobe")
 
@@ -105,6 +114,7 @@ def _check_idle_keys(cfg: CfgNode) -> Iterator[str]:
     model = cfg.MODEL
     needs = {
         "MODEL.LORA.": ("MODEL.TUNING lora", model.TUNING == "lora"),
+        "MODEL.FINAL_NORM": ("a MODEL.BACKBONE with MODEL.TUNING lora or full", is_fine_tuned(cfg)),
         "MODEL.PROMPT": ("MODEL.HEAD text", model.HEAD == "text"),
         "MODEL.": ("MODEL.BACKBONE", model.BACKBONE),
         "PROBE.CACHE_DIR": (

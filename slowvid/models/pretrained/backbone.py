@@ -25,6 +25,8 @@ class Description(NamedTuple):
     #: Those of its own classifier, if it has one.
     class_names: Sequence[str] = ()
     multi_label: bool = False
+    #: Whether that classifier normalises the features first. See `Backbone.keep_final_norm`.
+    has_final_norm: bool = False
     #: As in `ModelSpec`.
     defaults: Mapping[str, Any] = MappingProxyType({})
     trained_on: Sequence[int] = ()
@@ -76,6 +78,10 @@ class Backbone(nn.Module):
     def for_tuning(self) -> "Backbone":
         """Return the backbone whose weights are to be trained or adapted."""
         return self
+
+    def keep_final_norm(self) -> None:
+        """From now on, pass the features through the norm of its own classifier."""
+        raise NotImplementedError
 
     def depths(self) -> dict[str, int]:
         """Number `network`'s parameters: 0 in the stem, then by block. Leave out the rest."""

@@ -6,8 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from slowvid.config import CfgNode
-from slowvid.config.defaults.weights import is_probe, is_used_as_published
+from slowvid.config.defaults.weights import is_fine_tuned, is_probe, is_used_as_published
 from slowvid.models import options
 from slowvid.models.layers.norm import freeze_norms
 from slowvid.models.masked.targets import Colours
@@ -43,6 +46,8 @@ def pretrained_spec(cfg: CfgNode) -> ModelSpec:
     }
     if is_probe(cfg):
         defaults["DATA.RANDOM_FLIP"] = False
+    if own.has_final_norm and is_fine_tuned(cfg):
+        defaults["MODEL.FINAL_NORM"] = True
     if cfg.MODEL.HEAD == "published" and own.class_names:
         defaults["MODEL.CLASS_NAMES"] = list(own.class_names)
         defaults |= _MULTI_LABEL if own.multi_label else {}
@@ -59,6 +64,13 @@ def build_pretrained(cfg: CfgNode) -> OnBackbone:
     backbone = build_backbone(cfg)
     if keys.TUNING != "frozen":
         backbone = backbone.for_tuning()
+    if keys.FINAL_NORM:
+        if not _describe(source_of(cfg)).has_final_norm:
+            raise UserError(
+                f"MODEL.FINAL_NORM needs a VideoMAE classifier with mean pooling, and "
+                f"{keys.BACKBONE} is none. Leave the option unset."
+            )
+        backbone.keep_final_norm()
     # Few videos would spoil the statistics, and checkpoints leave them out.
     freeze_norms(backbone)
     if keys.TUNING == "frozen":
@@ -122,18 +134,35 @@ def _build_masked(cfg: CfgNode) -> MaskedBackbone:
 def _build_published(cfg: CfgNode) -> Published:
     keys, names = cfg.MODEL, [str(name) for name in cfg.MODEL.CLASS_NAMES]
     if keys.HEAD == "published":
-        if names != (own := _describe(source_of(cfg)).class_names):
-            has = f"the classes {some_of(own)}" if own else "no classifier"
-            raise UserError(f"{keys.BACKBONE} has {has}, so it cannot score {some_of(names)}.")
+        labels = _own_labels(keys.BACKBONE, _describe(source_of(cfg)).class_names, names)
         backbone, texts = build_backbone(cfg, with_classifier=bool(names)), None
     else:
         sentences = _prompts(names, keys.PROMPT_TEMPLATE, keys.PROMPTS)
         logger.info(f"The prompts are {some_of(map(repr, sentences))}.")
-        backbone = build_backbone(cfg)
+        backbone, labels = build_backbone(cfg), None
         with explained(keys.BACKBONE):
             texts = backbone.embed_text(sentences)
     backbone.drop_text_encoder()
-    return Published(backbone, texts, keys.HEAD_ACT)
+    return Published(backbone, texts, keys.HEAD_ACT, labels)
+
+
+def _own_labels(backbone: str, own: Sequence[str], names: Sequence[str]) -> Tensor | None:
+    """Return the classifier's label for each of `names`, or None if they are in its own order."""
+    if sorted(names) == sorted(own):
+        return None if list(names) == list(own) else torch.tensor([*map(own.index, names)])
+    is_unnamed = list(own) == [str(label) for label in range(len(own))]
+    if is_unnamed and len(names) == len(own):
+        return None
+    if not own:
+        raise UserError(f"{backbone} has no classifier, so it cannot score {some_of(names)}.")
+    if is_unnamed:
+        raise UserError(
+            f"{backbone} has {len(own)} classes without names, but {len(names)} names were given: "
+            f"{some_of(names)}. Give a name for each of its labels, in their order."
+        )
+    raise UserError(
+        f"{backbone} has the classes {some_of(own)}, so it cannot score {some_of(names)}."
+    )
 
 
 def _prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]) -> list[str]:

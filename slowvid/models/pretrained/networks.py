@@ -55,13 +55,24 @@ class Tuned(OnBackbone):
 
 
 class Published(OnBackbone):
-    """Scores by the backbone's own classifier, or else by how well a clip matches `texts`."""
+    """Scores by the backbone's own classifier, or else by how well a clip matches `texts`.
+
+    `labels` gives the backbone's own label for each output, if they come in another order.
+    """
 
     texts: Tensor | None
+    labels: Tensor | None
 
-    def __init__(self, backbone: Backbone, texts: Tensor | None, activation: str) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        texts: Tensor | None,
+        activation: str,
+        labels: Tensor | None = None,
+    ) -> None:
         super().__init__(backbone.requires_grad_(False))
         self.register_buffer("texts", texts, persistent=False)
+        self.register_buffer("labels", labels, persistent=False)
         self.activation = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid()}.get(
             activation, nn.Identity()
         )
@@ -71,6 +82,8 @@ class Published(OnBackbone):
         logits = (
             backbone.classify(clips) if self.texts is None else backbone.match(clips, self.texts)
         )
+        if self.labels is not None:
+            logits = logits.index_select(1, self.labels)
         return self.activation(logits.to(torch.float32))
 
 

@@ -5,7 +5,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from slowvid.models.pretrained.huggingface import config_of, load_network, quiet_transformers
+from slowvid.models.pretrained.library import config_of, load_network
+from slowvid.models.pretrained.processors import load_processor
 from slowvid.models.pretrained.source import find_source, is_published
 from slowvid.utils.errors import UserError, some_of
 
@@ -32,9 +33,7 @@ class PersonDetector:
         people = [label for label, it in config.id2label.items() if it.lower() == "person"]
         if not people:
             raise UserError(f"{name} has no class `person`: {some_of(config.id2label.values())}.")
-        with quiet_transformers() as library:
-            kind = library.AutoImageProcessor
-            self._processor = kind.from_pretrained(source.path, trust_remote_code=False)
+        self._processor = load_processor(source, "AutoImageProcessor")
         network = load_network(source, "AutoModelForObjectDetection")
         self._network, self._person = network.eval().to(device), people[0]
 

@@ -3,15 +3,14 @@
 import functools
 import glob
 import hashlib
-import itertools
 import os
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slowvid.checkpoint.finding import checkpoint_path
 from slowvid.checkpoint.identity import checkpoint_hash
 from slowvid.checkpoint.sources import hub_name, is_on_hub
+from slowvid.models.pretrained.hub import COMMIT, download, has_any
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, read_json
 
@@ -21,24 +20,31 @@ _CONFIG_FILE = "config.json"
 # No other file is downloaded, so no code is.
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-_COMMIT = re.compile("[0-9a-f]{40}")
+# What PEFT saves.
+_ADAPTER_CONFIG_FILE = "adapter_config.json"
+_ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class Source(NamedTuple):
     #: As in `MODEL.BACKBONE`.
     name: str
-    #: A commit on the Hub, or else a digest of the files.
+    #: A commit on the Hub, or else a digest of the files. An adapter's is followed by + and its
+    #: base model's.
     revision: str
     #: A folder with all but perhaps the weights, or a checkpoint of slowvid.
     path: str
     #: The modules that a checkpoint of slowvid may need.
     projects: tuple[str, ...] = ()
+    #: If this is an adapter that PEFT saved, the model that it adapts.
+    base: "Source | None" = None
 
     @property
     def config(self) -> dict[str, Any]:
-        if not isinstance(config := read_json(os.path.join(self.path, _CONFIG_FILE)), dict):
-            raise UserError(f"The {_CONFIG_FILE} of {self.name} describes no model.")
-        return config
+        return self._read(_CONFIG_FILE)
+
+    @property
+    def adapter_config(self) -> dict[str, Any]:
+        return self._read(_ADAPTER_CONFIG_FILE)
 
     @property
     def model_type(self) -> str:
@@ -47,13 +53,27 @@ class Source(NamedTuple):
         config = self.config
         return "timm" if "pretrained_cfg" in config else str(config.get("model_type"))
 
+    def folder_with(self, patterns: Sequence[str]) -> str | None:
+        """Return its folder if that has any such file, or else its base model's, or else None."""
+        if has_any(self.path, patterns):
+            return self.path
+        return self.base.folder_with(patterns) if self.base else None
+
     def with_weights(self) -> str:
         """Return the folder, once the weights are in it."""
+        patterns = _ADAPTER_WEIGHT_FILES if self.base else _WEIGHT_FILES
         if self.path != self.name:
-            _download(self.name, self.revision, *([it] for it in _WEIGHT_FILES))
-        if not _has_any(self.path, _WEIGHT_FILES):
-            raise UserError(f"{self.name} has no weights: no {' or '.join(_WEIGHT_FILES)}.")
+            commit = os.path.basename(self.path)
+            download(self.name, commit, *([pattern] for pattern in patterns))
+        if not has_any(self.path, patterns):
+            raise UserError(f"{self.name} has no weights: no {' or '.join(patterns)}.")
         return self.path
+
+    def _read(self, file_name: str) -> dict[str, Any]:
+        content = read_json(os.path.join(self.folder_with([file_name]) or self.path, file_name))
+        if not isinstance(content, dict):
+            raise UserError(f"The {file_name} of {self.name} describes no model.")
+        return content
 
 
 def is_published(name: str) -> bool:
@@ -67,6 +87,35 @@ def is_published(name: str) -> bool:
 
 def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> Source:
     """With a `revision`, no other version is taken."""
+    own_revision, _, base_revision = revision.partition("+")
+    source = _find_files(name, own_revision, projects)
+    if not _is_adapter(source.path):
+        return source
+    base = _find_base_model(source, base_revision)
+    return source._replace(revision=f"{source.revision}+{base.revision}", base=base)
+
+
+def _find_base_model(adapter: Source, revision: str) -> Source:
+    settings = adapter.adapter_config
+    name = os.path.expanduser(str(settings.get("base_model_name_or_path")))
+    advice = f"Correct base_model_name_or_path in the {_ADAPTER_CONFIG_FILE} of {adapter.name}."
+    if not is_published(name):
+        raise UserError(
+            f"{adapter.name} is a PEFT adapter for {name}, which is neither a model's folder nor a "
+            f"Hugging Face name. {advice}"
+        )
+    if not (revision or os.path.exists(name)):
+        revision = settings.get("revision") or ""
+    base = _find_files(name, revision, ())
+    if _is_adapter(base.path) or base.model_type == "timm":
+        raise UserError(
+            f"{adapter.name} is a PEFT adapter for {name}, which is not a whole transformers "
+            "model. Merge it with PEFT's merge_and_unload(), and save the result."
+        )
+    return base
+
+
+def _find_files(name: str, revision: str, projects: Sequence[str]) -> Source:
     if is_store(name):
         raise UserError(f"MODEL.BACKBONE: {name} is in an object store. Name a local copy of it.")
     if not os.path.exists(name):
@@ -75,24 +124,28 @@ def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> 
     if os.path.isdir(path) and not _has_config(path):
         raise UserError(f"MODEL.BACKBONE: {name} holds neither a {_CONFIG_FILE} nor a run.")
     found = os.path.basename(path)  # A copy of a folder of the Hub's cache is named by its commit.
-    if not _COMMIT.fullmatch(found):
+    if not COMMIT.fullmatch(found):
         found = _digest(_versions(path), is_checkpoint=os.path.isfile(path))
     if revision not in ("", found):
         copy = f", or a copy of the Hugging Face cache's folder snapshots/{revision}"
         raise UserError(
             f"{name} is not the backbone that these weights were trained on: its revision is "
             f"{found}, not {revision}. Name that one as MODEL.BACKBONE"
-            f"{copy if _COMMIT.fullmatch(revision) else ''}."
+            f"{copy if COMMIT.fullmatch(revision) else ''}."
         )
     return Source(name, found, path, tuple(projects))
 
 
 def _has_config(folder: str) -> bool:
-    return os.path.isfile(os.path.join(folder, _CONFIG_FILE))
+    return has_any(folder, [_CONFIG_FILE, _ADAPTER_CONFIG_FILE])
+
+
+def _is_adapter(folder: str) -> bool:
+    return has_any(folder, [_ADAPTER_CONFIG_FILE]) and not has_any(folder, _WEIGHT_FILES)
 
 
 def _versions(path: str) -> tuple[tuple[str, int, int], ...]:
-    patterns = ("*config.json", *_WEIGHT_FILES)
+    patterns = ("*config.json", *(_ADAPTER_WEIGHT_FILES if _is_adapter(path) else _WEIGHT_FILES))
     files = [it for pattern in patterns for it in glob.glob(f"{glob.escape(path)}/{pattern}")]
     return tuple(
         (it, os.stat(it).st_size, os.stat(it).st_mtime_ns) for it in sorted(files or [path])
@@ -121,37 +174,7 @@ def _on_hub(name: str, revision: str) -> Source:
     from huggingface_hub.utils import disable_progress_bars
 
     with disable_progress_bars():
-        folder = _download(name, revision or hub.revision or "main", _SMALL_FILES)
+        folder = download(name, revision or hub.revision or "main", _SMALL_FILES)
     if not _has_config(folder):
         raise UserError(f"{name} has no {_CONFIG_FILE}, so neither transformers nor timm saved it.")
     return Source(name, os.path.basename(folder), folder)
-
-
-def _download(name: str, revision: str, *choices: Sequence[str]) -> str:
-    """Get the files of the first choice of patterns that the model has, and return their folder."""
-    from huggingface_hub import errors, snapshot_download
-
-    hub: Any = hub_name(name)
-    fetch = functools.partial(snapshot_download, hub.repository, revision=revision)
-    # A commit cannot change, so the network is asked only for what the cache lacks.
-    is_commit = _COMMIT.fullmatch(revision)
-    for cached, patterns in itertools.product([True, False] if is_commit else [False], choices):
-        try:
-            folder = str(fetch(allow_patterns=list(patterns), local_files_only=cached))
-        except errors.RevisionNotFoundError:
-            raise UserError(f"{hub.repository} has no revision {revision}.") from None
-        except Exception as error:  # Its HTTP library, and so its errors, vary by version.
-            if cached:
-                continue
-            raise UserError(
-                f"{name} is not in the Hugging Face cache, and cannot be reached "
-                f"({type(error).__name__}). Check the name and the network, log in if it is "
-                "private, or give a folder with its files."
-            ) from None
-        if _has_any(folder, patterns):
-            return folder
-    raise UserError(f"{name} has no {' or '.join(itertools.chain(*choices))}.")
-
-
-def _has_any(folder: str, patterns: Sequence[str]) -> bool:
-    return any(glob.glob(pattern, root_dir=folder) for pattern in patterns)

@@ -3,6 +3,7 @@
 The feature is the mean of the frames' image embeddings.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -40,5 +41,13 @@ class Siglip(Clip):
     model_types = ("siglip",)
     stem = ("vision_model.embeddings",)
     text_encoder = ("text_model",)
-    # It reads its last token, padding or not.
-    text_padding: ClassVar[dict[str, Any]] = {"padding": "max_length", "max_length": 64}
+
+    def tokenize(self, tokenizer: Any, sentences: Sequence[str]) -> Any:
+        # Both versions were trained on lower case, but SigLIP 2's tokenizer keeps capitals.
+        lowered = [sentence.lower() for sentence in sentences]
+        # The model reads its last position, whether or not that holds padding.
+        length = self.config.text_config.max_position_embeddings
+        return tokenizer(lowered, return_tensors="pt", padding="max_length", max_length=length)
+
+    def match(self, clips: Tensor, texts: Tensor) -> Tensor:
+        return super().match(clips, texts) + self.model.logit_bias

@@ -11,6 +11,7 @@ class Dinov2(TransformersBackbone):
     model_types = ("dinov2", "dinov2_with_registers")
     classifier_class = "AutoModelForImageClassification"
     processor_class = "AutoImageProcessor"
+    has_fixed_size = False
 
     @classmethod
     def describe(cls, source: Source) -> Description:

@@ -8,6 +8,7 @@ from slowvid.models.pretrained.huggingface import TransformersBackbone
 
 class TimeSformer(TransformersBackbone):
     model_types = ("timesformer",)
+    has_fixed_size = False
 
     def forward(self, clips: Tensor) -> Tensor:
         tokens = self.model(clips.contiguous()).last_hidden_state

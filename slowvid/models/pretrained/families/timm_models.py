@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from slowvid.models.pretrained.backbone import Backbone, Description, with_mean
+from slowvid.models.pretrained.labels import names_by_label
 from slowvid.models.pretrained.source import Source
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
@@ -68,9 +69,8 @@ class Timm(Backbone):
 def _class_names(config: dict[str, Any]) -> Sequence[str]:
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    if names := config.get("label_names"):
-        return [str(name) for name in (names.values() if isinstance(names, dict) else names)]
-    count = config.get("num_classes", 0)
-    if subset := infer_imagenet_subset({"num_classes": count}):
+    names = config.get("label_names")
+    count = config.get("num_classes", config["pretrained_cfg"].get("num_classes", 0))
+    if not names and (subset := infer_imagenet_subset({"num_classes": count})):
         return list(ImageNetInfo(subset).label_descriptions())
-    return [str(label) for label in range(count)]
+    return names_by_label(count, names) if count else []

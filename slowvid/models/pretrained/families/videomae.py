@@ -2,13 +2,27 @@
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import by_step, with_mean
+from slowvid.models.pretrained.backbone import Description, by_step, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.library import config_of, load_network
+from slowvid.models.pretrained.source import Source
 
 
 class VideoMae(TransformersBackbone):
     model_types = ("videomae",)
 
+    @classmethod
+    def describe(cls, source: Source) -> Description:
+        # With mean pooling, the encoder's last layer norm is moved into the classifier.
+        config = config_of(source)
+        has_final_norm = cls.has_classifier(config) and config.use_mean_pooling
+        return super().describe(source)._replace(has_final_norm=has_final_norm)
+
+    def keep_final_norm(self) -> None:
+        self.network.final_norm = load_network(self.source, self.classifier_class).fc_norm
+
     def forward(self, clips: Tensor) -> Tensor:
         tokens = self.model(clips).last_hidden_state
-        return with_mean(by_step(tokens, clips.shape[1] // self.config.tubelet_size))
+        features = with_mean(by_step(tokens, clips.shape[1] // self.config.tubelet_size))
+        final_norm = getattr(self.network, "final_norm", None)
+        return features if final_norm is None else final_norm(features)

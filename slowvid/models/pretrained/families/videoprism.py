@@ -1,5 +1,6 @@
 """VideoPrism (Zhao et al., 2024): the encoder alone, and LvT, which also reads text."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -35,7 +36,9 @@ class VideoPrismLvT(VideoPrism):
     classifier_class = ""
     stem = ("video_model.vision_model.spatial_embeddings",)
     text_encoder = ("text_model",)
-    text_padding: ClassVar[dict[str, Any]] = {"padding": "max_length", "max_length": 64}
+
+    def tokenize(self, tokenizer: Any, sentences: Sequence[str]) -> Any:
+        return tokenizer(list(sentences), return_tensors="pt", padding="max_length", max_length=64)
 
     def forward(self, clips: Tensor) -> Tensor:
         out = self.model.get_video_features(clips)

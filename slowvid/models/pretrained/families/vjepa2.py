@@ -9,6 +9,7 @@ from slowvid.models.pretrained.source import Source
 
 class VJepa2(TransformersBackbone):
     model_types = ("vjepa2",)
+    has_fixed_size = False
     stem = ("encoder.embeddings",)
 
     def __init__(self, source: Source, with_classifier: bool = False) -> None:
