@@ -4,12 +4,11 @@ Networks fine-tuned from the same weights stay so close that their mean works li
 at the cost of one (Wortsman et al., ICML 2022).
 """
 
+import functools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
@@ -17,9 +16,10 @@ from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.loading import TARGET_SCALE
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import fingerprint as keys
 from slowvid.config.sources import parse_value, to_yaml
-from slowvid.datasets.identity.saved_split import training_videos_of
+from slowvid.datasets.identity.seen import seen_by
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import pathmgr
 
@@ -60,7 +60,7 @@ def average(sources: Sequence[str], out: str) -> list[str]:
     means = {name: (total / len(parts)).to(weights[name].dtype) for name, total in sums.items()}
     content["model_state"] = {**weights, **means}
     content["cfg"] = to_yaml(keys.shareable(parse_value(content["cfg"])))
-    content["trained_on"] = torch.tensor(np.unique(np.concatenate(list(map(_videos, parts)))))
+    content |= functools.reduce(SeenData.including, map(seen_by, parts), SeenData()).entries()
     write_checkpoint(out, content)
     return [facts.title for facts in parts]
 
@@ -71,11 +71,6 @@ def _read(source: str) -> tuple[Facts, dict[str, Any]]:
         raise UserError(f"{path} was not written by slowvid, so its classes cannot be checked.")
     kept = {key: content[key] for key in ("model_state", *FACTS) if key in content}
     return Facts.of(path, content, {}), kept
-
-
-def _videos(facts: Facts) -> np.ndarray:
-    known = facts.trained_on
-    return training_videos_of(facts.run, facts.values) if known is None else known
 
 
 def _other_facts(first: Facts, other: Facts) -> str:

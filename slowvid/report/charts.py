@@ -22,6 +22,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 _BOOKKEEPING = re.compile(
     r"step|epoch|iter|num_(epochs|iters|videos|skipped)|samples_(seen|per_sec(_worker)?)"
     r"|dt(_data|_net)?|eta|time_diff|gpu_mem|RAM|min_.*_err|num_(groups|folds)|.*_(low|high)"
+    r"|num_(in_validation|chose_weights|chose_thresholds)"
 )
 _MOST_POINTS = 400
 _STYLE: dict[Any, Any] = {

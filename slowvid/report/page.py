@@ -204,6 +204,10 @@ def _summary(run: SavedRun) -> dict[str, Any]:
                 "groups": record.get("num_groups"),
                 "folds": record.get("num_folds"),
                 "kept apart from training": record.get("kept_apart") or None,
+                "videos that are validation videos too": record.get("num_in_validation"),
+                "videos that also chose the checkpoint": record.get("num_chose_weights"),
+                "videos that also chose the threshold": record.get("num_chose_thresholds"),
+                "files": "those of validation" if record.get("reads_validation_files") else None,
                 "skipped": record.get("num_skipped") or None,
             }
             if record.get("checkpoint"):

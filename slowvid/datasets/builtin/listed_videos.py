@@ -49,6 +49,7 @@ class ListedVideos(VideoDataset):
         data, problems = cfg.DATA, Problems()
         usual = "train.csv" if split == "train" else data.VAL_LIST or "val.csv"
         path = data_file(cfg, data[f"{split.upper()}_LIST"] or usual)
+        self.reads_validation_files = split == "test" and data.TEST_LIST in ("", usual)
         root = os.path.expanduser(data.PATH_PREFIX) or os.path.dirname(path)
         self.frames = FrameList([path], root, problems)
         if not (len(self.frames) or problems):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.run_files import holds_checkpoints, predictions_path
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
@@ -16,8 +17,9 @@ from slowvid.config.watching import watched
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
+from slowvid.engine.job.claims import claim_fields, claims_note
 from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
-from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, trained_on
+from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, seen_by_weights
 from slowvid.engine.job.result_identity import options_hash, weights_hash
 from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
 from slowvid.engine.loops import eval_epoch
@@ -72,9 +74,11 @@ def weights_to_test(cfg: CfgNode) -> Tested:
 
 def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested) -> None:
     facts = tested.weights.facts
-    known = trained_on(facts)
-    refuse_overlap(test_sets, known, f"{facts.title} was trained on")
-    if not (known.size or is_used_as_published(cfg) or all(t.allows_overlap for t in test_sets)):
+    seen = seen_by_weights(facts)
+    refuse_overlap(test_sets, seen, f"{facts.title} was trained on")
+    if not (
+        seen.videos.size or is_used_as_published(cfg) or all(t.allows_overlap for t in test_sets)
+    ):
         refuse_overlap(test_sets, listed_for_training(cfg), "the training list holds too")
     run.nets = load_tested(cfg, run, tested, test_sets)
     if tested.place:
@@ -83,7 +87,7 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
     logger.info(f"Testing {facts.title}.")
     skipped: list[str] = []
     for evaluation in test_sets:
-        skipped += _test_set(cfg, run, evaluation, without_secrets(facts.path), results)
+        skipped += _test_set(cfg, run, evaluation, without_secrets(facts.path), results, seen)
     if skipped and not cfg.TEST.ALLOW_SKIPPED:
         raise UserError(
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
@@ -145,12 +149,12 @@ def _make_room(
 
 
 def _test_set(
-    cfg: CfgNode, run: Run, evaluation: Evaluation, path: str, results: EarlierTests
+    cfg: CfgNode, run: Run, evaluation: Evaluation, path: str, results: EarlierTests, seen: SeenData
 ) -> list[str]:
     """Return the names of the videos that were skipped."""
     with evaluation.loader:
         total = eval_epoch(run, evaluation, run.nets)
-    fields = evaluation_fields(evaluation, total)
+    fields = evaluation_fields(evaluation, total) | claim_fields(evaluation, total, seen)
 
     def save_results() -> None:
         with results.writing(evaluation.name) as folder:
@@ -163,6 +167,7 @@ def _test_set(
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     logger.info(
         f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{of_set}: "
-        f"{result_summary(fields, classes)}.{interval_note(fields)} Predictions are in {table}."
+        f"{result_summary(fields, classes)}.{interval_note(fields)}{claims_note(fields)} "
+        f"Predictions are in {table}."
     )
     return sorted(total.unreadable)

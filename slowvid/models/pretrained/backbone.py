@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.models.pretrained.source import OWN, Source
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError, some_of
@@ -30,6 +31,7 @@ class Description(NamedTuple):
     #: As in `ModelSpec`.
     defaults: Mapping[str, Any] = MappingProxyType({})
     trained_on: Sequence[int] = ()
+    seen_data: SeenData | None = None
 
 
 class Backbone(nn.Module):

@@ -51,7 +51,9 @@ def pretrained_spec(cfg: CfgNode) -> ModelSpec:
     if cfg.MODEL.HEAD == "published" and own.class_names:
         defaults["MODEL.CLASS_NAMES"] = list(own.class_names)
         defaults |= _MULTI_LABEL if own.multi_label else {}
-    return ModelSpec(own.input, defaults=defaults, trained_on=own.trained_on)
+    return ModelSpec(
+        own.input, defaults=defaults, trained_on=own.trained_on, seen_data=own.seen_data
+    )
 
 
 @register_model("Pretrained", pretrained_spec)

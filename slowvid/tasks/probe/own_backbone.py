@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from slowvid.config.fingerprint import select
-from slowvid.datasets.identity.saved_split import training_videos_of
+from slowvid.datasets.identity.seen import seen_by
 from slowvid.models import InputSpec, VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.backbone import Backbone, Description, with_pooled
 from slowvid.models.pretrained.masked import MaskedBackbone
@@ -55,9 +55,8 @@ class OwnBackbone(Backbone):
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
         if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
             defaults["DATA.SPLIT_RUN_DIR"] = facts.run
-        videos = facts.trained_on
-        videos = training_videos_of(facts.run, facts.values) if videos is None else videos
-        return Description(own, defaults=defaults, trained_on=videos.tolist())
+        seen = seen_by(facts)
+        return Description(own, defaults=defaults, trained_on=seen.videos.tolist(), seen_data=seen)
 
     def for_tuning(self) -> Backbone:
         if not isinstance(self.network, MaskedBackbone):

@@ -32,6 +32,7 @@ class Ava(Dataset):
         data, keys = cfg.DATA, cfg.AVA
         loaded = load_split(cfg, split)
         self.split, self.key_frames = split, loaded.key_frames()
+        self.reads_validation_files = split == "test"
         self.frames, self.videos = loaded.frames, loaded.videos
         self.class_names, self.scored = loaded.class_names, loaded.scored
         self.fps, self.start_second = keys.FPS, keys.START_SECOND
