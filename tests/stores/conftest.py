@@ -27,7 +27,8 @@ def server(_minio, monkeypatch, tmp_path):
         if name.startswith(("AWS_", "FSSPEC_", "SLOWVID_STORE_")):
             monkeypatch.delenv(name)
             monkeypatch.delitem(support.ENV, name, raising=False)
-    for name, value in {**_minio.environment, "XDG_CACHE_HOME": str(tmp_path / "cache")}.items():
+    own = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "SLOWVID_STORE_LEASE_SECONDS": "3"}
+    for name, value in {**_minio.environment, **own}.items():
         monkeypatch.setenv(name, value)
         monkeypatch.setitem(support.ENV, name, value)
     yield _minio

@@ -171,17 +171,6 @@ def test_logs_go_in_batches_and_before_each_checkpoint(s3, bucket):
     assert s3.cat_file(path) == b"1234"
 
 
-def test_a_job_writes_no_more_once_another_has_taken_its_folder(s3, bucket):
-    store = CheckpointStore(f"{bucket}/run")
-    client.take_over(marker := f"{bucket}/run/.lock")
-    save(bucket, 1)
-    s3.pipe_file(marker, b"process 7 on elsewhere\n")
-    with pytest.raises(StoreError, match="process 7 on elsewhere"):
-        save(bucket, 2)
-    client.release(marker)
-    assert store.newest()[1]["step"] == 1
-
-
 def test_a_store_that_is_down_has_no_missing_or_damaged_files(server, s3, bucket, monkeypatch):
     store = CheckpointStore(f"{bucket}/run")
     save(bucket, 1)

@@ -13,7 +13,6 @@ from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.records import (
     read_record,
 )
-from slowvid.engine.job.earlier_results import set_earlier_run_aside as set_earlier_run_aside
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import (
     LOCK_FILE,
@@ -25,14 +24,14 @@ from slowvid.utils.files import (
     read_text,
     require_writable,
 )
-from slowvid.utils.stores import client
+from slowvid.utils.stores.lease import leased
 from slowvid.utils.types import Record
 
 
 @contextlib.contextmanager
 def claim(folder: str) -> Iterator[None]:
     """Make the folder, and hold its lock."""
-    if pathmgr.isdir(os.path.join(fold_folder(folder, 1), "lists")):
+    if pathmgr.isfile(os.path.join(fold_folder(folder, 1), "lists", "train.csv")):
         raise UserError(f"OUTPUT_DIR {folder} holds a cross-validation. Choose another.")
     try:
         pathmgr.mkdirs(folder)
@@ -43,14 +42,13 @@ def claim(folder: str) -> Iterator[None]:
             stack.enter_context(locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
         elif is_store(folder):
             require_writable(folder)
-            stack.callback(client.release, os.path.join(folder, LOCK_FILE))
+            stack.enter_context(leased(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
         yield
 
 
 def save_config(cfg: CfgNode) -> None:
     if cfg.TRAIN.ENABLE and is_store(cfg.OUTPUT_DIR):
-        # Only now, so that a job which is refused, or only tests, ends no other.
-        client.take_over(os.path.join(cfg.OUTPUT_DIR, LOCK_FILE))
+        # Only now, so that a job which is refused deletes nothing of one whose lease has lapsed.
         CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).remove_partial_files()
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:

@@ -10,10 +10,8 @@ import errno
 import functools
 import os
 import posixpath
-import socket
 import sys
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from slowvid.utils.errors import StoreError
@@ -104,26 +102,21 @@ def remove(path: str) -> None:
     _request("rm_file", path, size=0)
 
 
-def take_over(marker: str) -> None:
-    """Stand in for a lock on the marker's folder: whoever did this before can write there no more.
-
-    A store cannot free the lock of a killed job, so a lock would block its resume.
-    """
-    release(marker)
-    token = f"process {os.getpid()} on {socket.gethostname()}\n{uuid.uuid4()}\n".encode()
-    put(marker, token)
-    _claims[normalized(marker)] = token
-
-
-def release(marker: str) -> None:
-    _claims.pop(normalized(marker), None)
+@contextlib.contextmanager
+def only_while_owned(marker: str, owner: bytes) -> Iterator[None]:
+    """Inside, a write to the marker's folder fails unless the marker still starts with `owner`."""
+    _claims[normalized(marker)] = owner
+    try:
+        yield
+    finally:
+        del _claims[normalized(marker)]
 
 
 def _check_claims(path: str) -> None:
-    for marker, token in _claims.items():
+    for marker, token in list(_claims.items()):
         if normalized(path).startswith(folder := posixpath.dirname(marker) + "/"):
             with contextlib.suppress(FileNotFoundError):
-                if (found := _request("cat_file", marker, size=0)) != token:
+                if not (found := _request("cat_file", marker, size=0)).startswith(token):
                     job = found.partition(b"\n")[0].decode(errors="replace")
                     raise StoreError(f"Another job ({job}) has taken over {folder}.")
 
