@@ -21,37 +21,42 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.checkpoint.run_files import fold_folder
     from slowvid.datasets.catalog.division import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
+    from slowvid.engine.crossval.output import claim, provisional_lists
     from slowvid.engine.crossval.pooling import pool
     from slowvid.engine.log_records import interval_note, result_summary
     from slowvid.models.spec import with_model_input
 
     cfg = run.load(args.cfg, args.overrides, {})
     _refuse_what_cannot_work(cfg)
-    videos, data = all_videos(cfg), cfg.DATA
-    rule = SplitRule(data.VAL_FRACTION * bool(cfg.TRAIN.EVAL_PERIOD), 0, data.SPLIT_SEED)
-    folds = test_folds(videos.rows, args.folds, data.SPLIT_SEED)
     folders = [fold_folder(cfg.OUTPUT_DIR, number) for number in range(1, args.folds + 1)]
-    runs = [write_fold(it, videos, own, rule) for it, own in zip(folders, folds, strict=True)]
-    for number, keys in enumerate(runs, 1):
-        say(f"Fold {number} of {args.folds}.", aside=True)
-        run.main(["--cfg", args.cfg, *args.overrides, *keys])
-    if cfg.SHARD_ID == 0:
-        record = pool(with_model_input(with_classes(cfg, videos.class_names)), folders)
-        summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
-        say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
+    with claim(cfg), provisional_lists(cfg.OUTPUT_DIR, folders):
+        videos, data = all_videos(cfg), cfg.DATA
+        rule = SplitRule(data.VAL_FRACTION * bool(cfg.TRAIN.EVAL_PERIOD), 0, data.SPLIT_SEED)
+        folds = test_folds(videos.rows, args.folds, data.SPLIT_SEED)
+        runs = [
+            write_fold(folder, videos, tested, rule)
+            for folder, tested in zip(folders, folds, strict=True)
+        ]
+        for number, keys in enumerate(runs, 1):
+            say(f"Fold {number} of {args.folds}.", aside=True)
+            run.main(["--cfg", args.cfg, *args.overrides, *keys])
+        if cfg.SHARD_ID == 0:
+            record = pool(with_model_input(with_classes(cfg, videos.class_names)), folders)
+            summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
+            say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
     if args.final:
+        final = os.path.join(cfg.OUTPUT_DIR, "final")
         rule = rule if _chooses_on_validation(cfg) else rule._replace(val_fraction=0)
-        keys = write_fold(os.path.join(cfg.OUTPUT_DIR, "final"), videos, set(), rule)
-        keys += [] if rule.val_fraction else ["TRAIN.EVAL_PERIOD", "0"]
-        run.main(["--cfg", args.cfg, *args.overrides, *keys, "TEST.ENABLE", "False"])
+        with provisional_lists(cfg.OUTPUT_DIR, [final]):
+            keys = write_fold(final, videos, set(), rule)
+            keys += [] if rule.val_fraction else ["TRAIN.EVAL_PERIOD", "0"]
+            run.main(["--cfg", args.cfg, *args.overrides, *keys, "TEST.ENABLE", "False"])
 
 
 def _refuse_what_cannot_work(cfg: CfgNode) -> None:
-    from slowvid.checkpoint.run_files import LOG_FILE
     from slowvid.engine.cluster.environment import is_rank
     from slowvid.tasks import Classification
     from slowvid.tasks.base import task_class
-    from slowvid.utils.files import is_local
 
     if is_rank():
         raise UserError("Start crossval once on each machine. It starts the ranks of each fold.")
@@ -65,10 +70,6 @@ def _refuse_what_cannot_work(cfg: CfgNode) -> None:
         raise UserError(
             "crossval trains on each fold and tests all of it. Leave TRAIN.ENABLE, TEST.ENABLE, "
             "TEST.CHECKPOINT_FILE_PATH and TEST.MAX_SAMPLES unset."
-        )
-    if not is_local(cfg.OUTPUT_DIR) or os.path.isfile(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)):
-        raise UserError(
-            f"crossval needs a local OUTPUT_DIR that holds no run, unlike {cfg.OUTPUT_DIR}."
         )
 
 

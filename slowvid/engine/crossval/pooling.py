@@ -1,6 +1,7 @@
 """One table and one record from the tests of all folds."""
 
 import csv
+import hashlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from slowvid.checkpoint.run_files import METRICS_FILE, predictions_path
 from slowvid.config import CfgNode
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.records import read_record, to_json
+from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
 from slowvid.meters.meter import Meter
 from slowvid.tasks import build_task
 from slowvid.utils.files import atomic_write, read_text, write_csv
@@ -55,7 +57,13 @@ def pool(cfg: CfgNode, folders: Sequence[str]) -> Record:
     ]
     # Text was made inert when each fold wrote it, and a number may start with a minus.
     cells = ([row[name] for name in header] for row in rows)
-    write_csv(predictions_path(cfg.OUTPUT_DIR, ""), header, cells, exempt=r"-[\d.e+-]+")
+    results = EarlierTests(cfg.OUTPUT_DIR)
+    # The table stands for the weights and the options of all folds.
+    table_hash = hashlib.sha256(repr(rows).encode()).hexdigest()
+    num_videos = record["num_videos"] + record["num_skipped"]
+    results.make_room(table_hash, record["step"], {"": SetToTest("", num_videos, table_hash)})
+    with results.writing("") as folder:
+        write_csv(predictions_path(folder, ""), header, cells, exempt=r"-[\d.e+-]+")
     shutil.copyfile(
         os.path.join(folders[0], CONFIG_FILE), os.path.join(cfg.OUTPUT_DIR, CONFIG_FILE)
     )
