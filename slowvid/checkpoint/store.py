@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint, write_checkpoint
@@ -34,6 +34,8 @@ class CheckpointStore:
         self.folder = os.path.join(output_dir, "checkpoints")
         self.stem = f"{task}_checkpoint" if task else "checkpoint"
         self.keep_last = keep_last
+        #: The names of checkpoints that another program wrote, which are never deleted.
+        self.foreign: Collection[str] = ()
 
     @property
     def best_path(self) -> str:
@@ -51,6 +53,7 @@ class CheckpointStore:
         else:
             stale = self._paths("resume")[1:]
             stale += self._paths(kind)[self.keep_last :] if self.keep_last else []
+        stale = [old for old in stale if os.path.basename(old) not in self.foreign]
         for old in stale:
             pathmgr.rm(old)
         own = content.get("resume", {}).get("shards", {}).get("folder")

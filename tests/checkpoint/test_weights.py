@@ -171,11 +171,13 @@ def test_a_job_fine_tunes_a_frozen_backbone_and_tests_a_caffe2_file(tmp_path):
     model = build_model(load_config(TINY, ["MODEL.NUM_CLASSES", 2]))
     model.load_state_dict(tuned["model_state"])
     testing = (*short, "TRAIN.ENABLE", False, "TEST.CHECKPOINT_FILE_PATH")
-    run_here(TINY, tmp_path, *testing, write_caffe2(tmp_path / "tuned.pkl", model))
-    first, second = records(tmp_path, "test_final")
+    same_videos = ("DATA.PATH_TO_DATA_DIR", tmp_path)
+    testing, out = (*same_videos, *testing), tmp_path / "test"
+    run_here(TINY, out, *testing, write_caffe2(tmp_path / "tuned.pkl", model))
+    [first], [second] = records(tmp_path, "test_final"), records(out, "test_final")
     assert second["checkpoint"].endswith("tuned.pkl") and second["loss"] == first["loss"]
     with pytest.raises(UserError, match=r"head\.projection\.weight"):
-        run_here(TINY, tmp_path, *testing, path)
+        run_here(TINY, out, *testing, path)
 
 
 @pytest.mark.slow

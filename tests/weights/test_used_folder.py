@@ -161,3 +161,24 @@ def test_a_best_metric_that_cannot_work_fails_before_the_first_step(with_clock, 
     with pytest.raises(SystemExit, match=message):
         run("out", *with_clock, "TRAIN.BEST_METRIC", field)
     assert Clock.step == 0 and not Path("out/checkpoints").exists()
+
+
+def test_another_config_file_does_not_take_over_the_run():
+    Path("d.yaml").write_text("_BASE_: c.yaml\nSOLVER: {BASE_LR: 0.5, MAX_EPOCH: 3}")
+    with pytest.raises(SystemExit, match=r"run of c\.yaml, and d\.yaml is another experiment"):
+        run("first", config="d.yaml")
+    run("first", "SOLVER.BASE_LR", 0.01, *LONGER)
+    run("first", "SOLVER.MAX_EPOCH", 4, config="first/resolved_config.yaml")
+    assert newest("first")["step"] == 4
+
+
+def test_pyslowfasts_checkpoints_are_compared_and_never_deleted():
+    theirs = {"epoch": 0, "model_state": newest("first")["model_state"]}
+    os.makedirs("out/checkpoints")
+    path = Path("out/checkpoints/checkpoint_epoch_00001.pyth")
+    torch.save(theirs | {"cfg": "DATA:\n  NUM_FRAMES: 2\n"}, path)
+    with pytest.raises(SystemExit, match=r"DATA\.NUM_FRAMES was 2 and is 4"):
+        run("out", "DATA.NUM_FRAMES", 4)
+    for epochs in (2, 3):
+        run("out", "TRAIN.KEEP_LAST", 1, "SOLVER.MAX_EPOCH", epochs)
+    assert sorted(os.listdir(path.parent)) == [path.name, "checkpoint_epoch_00003.pyth"]

@@ -13,13 +13,14 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
-from slowvid.checkpoint.run_files import LOG_FILE
+from slowvid.checkpoint.run_files import LOG_FILE, SPLITS_FOLDER
 from slowvid.config import CfgNode, config_for_set
 from slowvid.engine.cluster.membership import membership
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
+from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.overlap import is_data_of_run, with_split_of
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
@@ -32,6 +33,7 @@ from slowvid.models.spec import with_model_input
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file
+from slowvid.utils.provisional import new_files_removed_on_error
 from slowvid.utils.signals import Stopped, StopRequest
 from slowvid.utils.types import Record
 
@@ -59,10 +61,12 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
             f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}. "
             f"Shard 0 is {socket.gethostname()}."
         )
+        run, splits = Run((), stop), os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER)
+        stack.enter_context(new_files_removed_on_error([splits], unless=lambda: run.step > 0))
         check_same_on_all_ranks(cfg)  # First, since the config decides which collectives follow.
         precision = configure_device(cfg, device)
         work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
-        work(cfg, precision, stop)
+        work(cfg, precision, run)
         return du.on_master(lambda: output.final_records(cfg))
 
 
@@ -82,7 +86,7 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
         raise
 
 
-def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
+def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     check_shard_0_is_furthest(cfg)
     start = Start(cfg)
     cfg = start.configure(cfg)
@@ -94,9 +98,9 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
         cfg, training_sets = build_sets(cfg, "train")
         cfg, validation_sets = evaluations(cfg, "val") if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
         cfg, test_sets = evaluations(cfg, "test") if cfg.TEST.ENABLE else (cfg, [])
-    with _run_with_hooks(cfg, stop) as run:
+    with _with_hooks(cfg, run):
         train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
-        run.nets = {}
+        last_step, run.nets = run.step, {}
         gc.collect()  # Frees the trainer's GPU memory for the test.
         if cfg.TRAIN.THRESHOLD_BY:
             store_thresholds(cfg, run, validation_sets[0], _for_testing(cfg, precision))
@@ -108,9 +112,10 @@ def _train_and_test(cfg: CfgNode, precision: Precision, stop: StopRequest) -> No
                 cfg = facts.for_scoring(facts.with_backbone(cfg))
                 cfg, test_sets = evaluations(cfg, "test")
             test(cfg, run, test_sets, tested)
+    du.on_master(lambda: CodeRecord(cfg, last_step).mark_finished())
 
 
-def _test_alone(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
+def _test_alone(cfg: CfgNode, precision: Precision, run: Run) -> None:
     tested = weights_to_test(cfg)
     facts = tested.weights.facts
     cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
@@ -118,17 +123,19 @@ def _test_alone(cfg: CfgNode, precision: Precision, stop: StopRequest) -> None:
     cfg, test_sets = _evaluations(
         with_split_of(facts, cfg), "test", precision, keep_shared_groups=is_data_of_run(facts, cfg)
     )
-    with _run_with_hooks(cfg, stop) as run:
+    tested_step = tested.place[0] if tested.place else 0
+    du.on_master(lambda: CodeRecord(cfg, tested_step).warn_of_edits())
+    with _with_hooks(cfg, run):
         test(cfg, run, test_sets, tested)
 
 
 @contextlib.contextmanager
-def _run_with_hooks(cfg: CfgNode, stop: StopRequest) -> Iterator[Run]:
-    run = Run(build_hooks(cfg), stop)
+def _with_hooks(cfg: CfgNode, run: Run) -> Iterator[None]:
+    run.hooks = build_hooks(cfg)
     with contextlib.ExitStack() as stack:
         for hook in run.hooks:
             stack.callback(hook.close)
-        yield run
+        yield
 
 
 def _for_testing(cfg: CfgNode, precision: Precision) -> Precision:

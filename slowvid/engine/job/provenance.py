@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from slowvid.checkpoint.comparison import cannot_resume
+from slowvid.checkpoint.comparison import cannot_resume, changes_to_experiment
+from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
 from slowvid.config.loading import stored_text
+from slowvid.config.origins import config_file_name
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_together, remembered
 from slowvid.datasets.identity.roster import Roster, WithLostItems
 from slowvid.engine.job.sets import check_same_lists
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import some_of
+from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +45,9 @@ class Provenance:
         self.own_keys: Sequence[str] = ()
         #: How the training videos differ, or may, from those of the checkpoint that is resumed.
         self.changes: list[str] = []
+        #: The names of the checkpoints in the folder that PySlowFast wrote.
+        self.foreign_checkpoints: list[str] = []
+        self._config_file = config_file_name(cfg)
         self._starts = du.on_master(lambda: _starting_files(cfg))
 
     def facts(self) -> dict[str, Any]:
@@ -56,7 +61,12 @@ class Provenance:
 
     def state_dict(self) -> dict[str, Any]:
         rosters = {name: roster.state_dict() for name, roster in self._rosters.items()}
-        return {"rosters": rosters, "starts": self._starts}
+        return {
+            "rosters": rosters,
+            "starts": self._starts,
+            "config_file": self._config_file,
+            "foreign_checkpoints": self.foreign_checkpoints,
+        }
 
     def resume(self, path: str, state: Mapping[str, Any], values: Values) -> None:
         """Refuse other videos or starting weights. `values` are the checkpoint's config."""
@@ -67,6 +77,23 @@ class Provenance:
             places = {key: get_key(self._cfg, key) for key in _PLACES_OF_THE_VIDEOS}
             self.changes += filter(None, [describe_changes(values, shareable(places))])
         self._resume_starts(path, state.get("starts", {}), values)
+        self._resume_config_file(path, state.get("config_file", ""), values)
+        if state:
+            self.foreign_checkpoints = list(state.get("foreign_checkpoints", []))
+        else:
+            paths = du.on_master(CheckpointStore(self._cfg.OUTPUT_DIR, self._cfg.TASK).paths)
+            self.foreign_checkpoints = [os.path.basename(path) for path in paths]
+
+    def _resume_config_file(self, path: str, earlier: str, values: Values) -> None:
+        """Two configs that share a folder may differ only in options that a resume may change."""
+        is_another_file = earlier and self._config_file not in ("", earlier)
+        if is_another_file and (changes := changes_to_experiment(values, self._cfg)):
+            raise UserError(
+                f"{path} belongs to a run of {earlier}, and {self._config_file} is another "
+                f"experiment: {changes}. Choose another OUTPUT_DIR. To go on with that run, use "
+                f"{earlier}, and give any changes on the command line."
+            )
+        self._config_file = self._config_file or earlier
 
     def _resume_starts(self, path: str, starts: Mapping[str, str], values: Values) -> None:
         now = values_of(self._cfg)

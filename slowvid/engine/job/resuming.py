@@ -11,21 +11,30 @@ from slowvid.checkpoint.store import is_truly_best
 from slowvid.checkpoint.weights import weights_in
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
+from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.provenance import Provenance
+from slowvid.engine.job.saved_metrics import fit_saved_rows
 from slowvid.engine.resume_points import StepEnd
 from slowvid.engine.trainer import Trainer
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import some_of
+from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import move, pathmgr
 
 logger = logging.getLogger(__name__)
 
 
 def resume(
-    cfg: CfgNode, trainer: Trainer, provenance: Provenance, path: str, content: Mapping[str, Any]
+    cfg: CfgNode,
+    trainer: Trainer,
+    provenance: Provenance,
+    code: CodeRecord,
+    path: str,
+    content: Mapping[str, Any],
 ) -> tuple[int, StepEnd]:
     """Check a checkpoint, load it on every rank, and return the steps that it has taken."""
+    trainer.resume_points.store.foreign = provenance.foreign_checkpoints
     if "resume" not in content:
+        _check_pyslowfast_input(cfg, path, content)
         return _resume_pyslowfast(trainer, path, content), StepEnd()
     plan, data, step = trainer.feed.plan, content["resume"]["data"], content["step"]
     saved, is_finished = values_in(content["cfg"], path), step == plan.num_steps
@@ -40,6 +49,15 @@ def resume(
     if is_finished and provenance.changes:
         raise no_step_left(path, some_of(provenance.changes))
     check_effect(path, saved, cfg, is_finished)
+    if is_finished:
+        du.on_master(code.require_unchanged)
+    fit_saved_rows(
+        content["resume"]["meters"],
+        trainer.log.meter.metrics,
+        listed_then=saved.get("METRICS", []),
+        listed_now=cfg.METRICS,
+        unusable_modules=code.affected_by_edits,
+    )
     return step, trainer.resume_points.restore(path, content)
 
 
@@ -63,6 +81,19 @@ def drop_outdated_best(cfg: CfgNode, trainer: Trainer, step: int) -> None:
 
     if du.on_master(is_outdated):
         trainer.best.forget_best()
+
+
+def _check_pyslowfast_input(cfg: CfgNode, path: str, content: Mapping[str, Any]) -> None:
+    try:
+        saved = values_in(str(content.get("cfg", "")), path)
+    except UserError:
+        return  # The checkpoint holds no config.
+    sizes = select(
+        values_of(cfg), ("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TRAIN_CROP_SIZE")
+    )
+    # With a long cycle, PySlowFast saves the sizes of the current phase.
+    if not saved.get("MULTIGRID.LONG_CYCLE") and (changes := describe_changes(saved, sizes)):
+        raise cannot_resume(path, changes)
 
 
 def _resume_pyslowfast(trainer: Trainer, path: str, content: Mapping[str, Any]) -> int:

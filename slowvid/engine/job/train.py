@@ -17,6 +17,8 @@ from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
+from slowvid.engine.job.code_record import CodeRecord
+from slowvid.engine.job.earlier_results import set_earlier_run_aside
 from slowvid.engine.job.overlap import refuse_overlap, trained_on
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.resuming import drop_outdated_best, resume
@@ -64,9 +66,11 @@ def train(
         task.before_first_step(run.nets, training_sets)
     stepper = Stepper(task, run.nets, cfg, precision)
     trainer = _build_trainer(cfg, run, feed, stepper, validation_sets, provenance)
+    saved_step = start.resumed[1].get("step", 0) if start.resumed else 0
+    code = du.on_master(lambda: CodeRecord(cfg, saved_step))
     step, end = 0, StepEnd()
     if start.resumed:
-        step, end = resume(cfg, trainer, provenance, *start.resumed)
+        step, end = resume(cfg, trainer, provenance, code, *start.resumed)
         logger.info(f"Resuming from {start.resumed[0]}, after step {step}.")
     before = start.facts.values if start.resumed and start.facts else {}
     _check_best_metric(trainer, has_worked=before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
@@ -75,11 +79,18 @@ def train(
         start.resumed = None  # Frees its memory.
         drop_outdated_best(cfg, trainer, step)
     else:
-        du.on_master(lambda: output.set_earlier_run_aside(cfg, trainer.resume_points.store))
+        du.on_master(lambda: set_earlier_run_aside(cfg, trainer.resume_points.store))
     _log_plan(cfg, feed)
-    trainer.train(step, end, lambda: du.on_master(lambda: output.save_config(cfg)))
+
+    def record_job() -> None:
+        output.save_config(cfg)
+        code.add_job(has_steps_left=step < feed.plan.num_steps)
+
+    trainer.train(step, end, lambda: du.on_master(record_job))
     if is_resumed and start.facts and run.step == step < feed.plan.num_steps:  # It had ended early.
         check_effect(start.facts.path, before, cfg, is_finished=True)
+        du.on_master(code.require_unchanged)
+        du.on_master(lambda: code.add_job(has_steps_left=False))
 
 
 def _build_trainer(
