@@ -23,6 +23,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
     from slowvid.engine.crossval.output import claim, provisional_lists
     from slowvid.engine.crossval.pooling import pool
+    from slowvid.engine.job.claims import claims_note
     from slowvid.engine.log_records import interval_note, result_summary
     from slowvid.models.spec import with_model_input
 
@@ -41,8 +42,11 @@ def main(argv: Sequence[str]) -> None:
             say(f"Fold {number} of {args.folds}.", aside=True)
             run.main(["--cfg", args.cfg, *args.overrides, *keys])
         if cfg.SHARD_ID == 0:
-            record = pool(with_model_input(with_classes(cfg, videos.class_names)), folders)
+            record = pool(
+                with_model_input(with_classes(cfg, videos.class_names)), folders, videos.has_groups
+            )
             summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
+            summary += claims_note(record)
             say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
     if args.final:
         final = os.path.join(cfg.OUTPUT_DIR, "final")

@@ -13,6 +13,7 @@ from slowvid.checkpoint.run_files import METRICS_FILE, predictions_path
 from slowvid.config import CfgNode
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.records import read_record, to_json
+from slowvid.engine.job.claims import pooled_claims
 from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
 from slowvid.meters.meter import Meter
 from slowvid.tasks import build_task
@@ -20,7 +21,7 @@ from slowvid.utils.files import atomic_write, read_text, write_csv
 from slowvid.utils.types import Output, Record
 
 
-def pool(cfg: CfgNode, folders: Sequence[str]) -> Record:
+def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
     """Write them into `OUTPUT_DIR`. The metrics are the task's own, which need only the table."""
     rows = [row | {"fold": str(n)} for n, folder in enumerate(folders, 1) for row in _rows(folder)]
     rows = sorted(({"group": row["video"]} | row for row in rows), key=lambda row: row["video"])
@@ -48,7 +49,7 @@ def pool(cfg: CfgNode, folders: Sequence[str]) -> Record:
         total, [row["group"] for row in rows]
     )
     fields |= {"num_skipped": sum(it["num_skipped"] for it in tests), "num_folds": len(folders)}
-    record = {"_type": "test_final", "step": 0, **fields, "kept_apart": "groups"}
+    record = {"_type": "test_final", "step": 0, **fields, **pooled_claims(tests, has_groups)}
     header = [
         "video",
         "group",

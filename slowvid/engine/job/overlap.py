@@ -23,7 +23,6 @@ from slowvid.utils.files import absolute, is_folder
 
 def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) -> None:
     """`why` completes "videos that ..." and "groups that ...". A collective."""
-    seen = SeenData(seen) if isinstance(seen, np.ndarray) else seen
     for evaluation in evaluations:
         if evaluation.allows_overlap:
             continue
@@ -48,10 +47,6 @@ def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) 
 def seen_by_weights(facts: Facts) -> SeenData:
     """Return the data that weights are known to have seen. A collective."""
     return facts.seen if facts.trained_on is not None else du.on_master(lambda: seen_by(facts))
-
-
-def trained_on(facts: Facts) -> np.ndarray:
-    return seen_by_weights(facts).videos
 
 
 def seen_by_run(

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from slowvid.checkpoint.comparison import cannot_resume, changes_to_experiment
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
@@ -18,8 +18,9 @@ from slowvid.config.loading import stored_text
 from slowvid.config.origins import config_file_name
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity.content import identify_together, remembered
+from slowvid.datasets.identity.content import identify_together
 from slowvid.datasets.identity.roster import Roster, WithLostItems
+from slowvid.datasets.identity.seen import seen_in_training
 from slowvid.engine.job.sets import check_same_lists
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
@@ -39,8 +40,10 @@ class Provenance:
         self.sets = dict(sets)
         identities = {name: identify_together(it.media, len(it)) for name, it in sets.items()}
         self._rosters = {name: Roster.of(sets[name], identities[name]) for name in sets}
-        #: A digest of each video, of the starting weights' too once they are added.
-        self.trained_on = remembered(np.concatenate(list(identities.values())))
+        #: The training videos and groups. Those of the starting weights are added later.
+        self.seen = SeenData()
+        for name, dataset in sets.items():
+            self.seen = self.seen.including(seen_in_training(dataset, identities[name]))
         #: The keys of projects and of the user that shape the networks.
         self.own_keys: Sequence[str] = ()
         #: How the training videos differ, or may, from those of the checkpoint that is resumed.
@@ -56,7 +59,7 @@ class Provenance:
             "cfg": stored_text(self._cfg),
             "class_names": list(self._cfg.MODEL.CLASS_NAMES),
             "own_keys": list(self.own_keys),
-            "trained_on": torch.tensor(self.trained_on),
+            **self.seen.entries(),
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,8 +4,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from slowvid.checkpoint.comparison import check_effect
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
@@ -19,7 +17,7 @@ from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.earlier_results import set_earlier_run_aside
-from slowvid.engine.job.overlap import refuse_overlap, trained_on
+from slowvid.engine.job.overlap import seen_by_run
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.resuming import drop_outdated_best, resume
 from slowvid.engine.job.start import Start
@@ -30,7 +28,6 @@ from slowvid.engine.step.stepper import Stepper
 from slowvid.engine.trainer import Cadence, Trainer
 from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision
-from slowvid.models.spec import model_spec
 from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
@@ -49,7 +46,7 @@ def train(
     validation_sets: Sequence[Evaluation],
     test_sets: Sequence[Evaluation],
 ) -> None:
-    provenance = _provenance(cfg, start, training_sets, [*validation_sets, *test_sets])
+    provenance = _provenance(cfg, start, training_sets, validation_sets, test_sets)
     task = build_task(watched(cfg))
     seed_all(cfg.RNG_SEED, "weights")
     run.nets = task.build_nets()
@@ -80,6 +77,7 @@ def train(
         drop_outdated_best(cfg, trainer, step)
     else:
         du.on_master(lambda: set_earlier_run_aside(cfg, trainer.resume_points.store))
+        start.extended_splits.save()
     _log_plan(cfg, feed)
 
     def record_job() -> None:
@@ -130,20 +128,20 @@ def _check_best_metric(trainer: Trainer, has_worked: bool) -> None:
 
 
 def _provenance(
-    cfg: CfgNode, start: Start, sets: Mapping[str, Dataset], held_out: Sequence[Evaluation]
+    cfg: CfgNode,
+    start: Start,
+    sets: Mapping[str, Dataset],
+    validation_sets: Sequence[Evaluation],
+    test_sets: Sequence[Evaluation],
 ) -> Provenance:
     """Find out what the weights will have been trained on, and keep it out of the evaluations."""
     provenance = Provenance(cfg, sets)
     if start.resumed and start.facts:
         path, content = start.resumed
         provenance.resume(path, content.get("resume", {}), start.facts.values)
-    refuse_overlap(held_out, provenance.trained_on, "the training list holds too")
-    inherited = {cfg.MODEL.BACKBONE: np.array(model_spec(cfg).trained_on, np.int64)}
-    if start.facts:
-        inherited[start.facts.title] = trained_on(start.facts)
-    for title, videos in inherited.items():
-        refuse_overlap(held_out, videos, f"{title} was trained on")
-        provenance.trained_on = np.union1d(provenance.trained_on, videos)
+    provenance.seen = seen_by_run(
+        cfg, provenance.seen, start.facts, bool(start.resumed), validation_sets, test_sets
+    )
     return provenance
 
 

@@ -55,8 +55,7 @@ class OwnBackbone(Backbone):
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
         if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
             defaults["DATA.SPLIT_RUN_DIR"] = facts.run
-        seen = seen_by(facts)
-        return Description(own, defaults=defaults, trained_on=seen.videos.tolist(), seen_data=seen)
+        return Description(own, defaults=defaults, seen_data=seen_by(facts))
 
     def for_tuning(self) -> Backbone:
         if not isinstance(self.network, MaskedBackbone):
