@@ -13,7 +13,7 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
 from slowvid.meters.localisation import shown_events
-from slowvid.models.precision import Precision, own_number_format
+from slowvid.models.precision import configure_for_inference
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
@@ -36,9 +36,7 @@ class Localiser:
         if not isinstance(trained.task, Localisation):
             raise UserError(f"{trained.path} is not of the task localisation.")
         self._trained, self._task, cfg = trained, trained.task, trained.cfg
-        place = choose_device(device)
-        channels_last = place.type == "cuda" and cfg.CHANNELS_LAST
-        self._precision = Precision(place, own_number_format(cfg, "TEST", place), channels_last)
+        self._precision = configure_for_inference(cfg, choose_device(device))
         self._net: Any = self._precision.place(trained.net)
         self._windows = Isolated(self._read, timeout)
         self._encoder = None

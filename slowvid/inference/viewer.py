@@ -15,7 +15,7 @@ from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.datasets.upkeep.isolation import Heartbeat
-from slowvid.models.precision import Precision, own_number_format
+from slowvid.models.precision import configure_for_inference
 from slowvid.tasks.clips import combine_scores, over_views
 from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import DecodeError, UserError
@@ -58,10 +58,8 @@ class Viewer:
         self.trained, self.cfg = trained, trained.cfg
         #: Called often while a video is worked on, to tell a long one from a hung one.
         self.heartbeat: Heartbeat = lambda grace=0: None
-        self.device = place = choose_device(device)
-        channels_last = place.type == "cuda" and self.cfg.CHANNELS_LAST
-        dtype = own_number_format(self.cfg, "TEST", place)
-        self.precision = Precision(place, dtype, channels_last)
+        self.device = choose_device(device)
+        self.precision = configure_for_inference(self.cfg, self.device)
         self.precision.place(trained.net)
 
     def windows(self, quantity: Quantity, path: Path, spacing: Spacing | None) -> Iterator[Window]:

@@ -47,13 +47,25 @@ def configure_device(cfg: CfgNode, device: torch.device) -> Precision:
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK and not cfg.DETERMINISTIC
-        torch.backends.cudnn.allow_tf32 = cfg.ALLOW_TF32
-        torch.backends.cuda.matmul.allow_tf32 = cfg.ALLOW_TF32
+        _allow_tf32(cfg.ALLOW_TF32)
     if cfg.DETERMINISTIC:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
     dtype = number_format(cfg, "TRAIN", device)
     return Precision(device, dtype, on_gpu and cfg.CHANNELS_LAST, cfg.COMPILE)
+
+
+def configure_for_inference(cfg: CfgNode, device: torch.device) -> Precision:
+    """Set torch's TF32 switches as the run's test had them, and return how it computed."""
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        _allow_tf32(cfg.ALLOW_TF32)
+    return Precision(device, own_number_format(cfg, "TEST", device), on_gpu and cfg.CHANNELS_LAST)
+
+
+def _allow_tf32(allowed: bool) -> None:
+    torch.backends.cudnn.allow_tf32 = allowed
+    torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
