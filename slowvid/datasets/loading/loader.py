@@ -1,7 +1,6 @@
 """Running readers in worker processes, and moving their batches to the device."""
 
 import contextlib
-import gc
 import multiprocessing
 import signal
 import sys
@@ -20,6 +19,7 @@ from slowvid.datasets.base import Dataset
 from slowvid.datasets.loading.requests import Request
 from slowvid.datasets.loading.worker import BatchReader, Loaded
 from slowvid.utils.errors import UserError
+from slowvid.utils.forking import garbage_frozen
 from slowvid.utils.signals import STOP_SIGNALS, held_back
 from slowvid.utils.tensors import map_tensors
 
@@ -96,7 +96,7 @@ class Loader:
                     generator=torch.Generator(),
                     **self._options,
                 )
-            with _garbage_frozen() if self._loader.num_workers else contextlib.nullcontext():
+            with garbage_frozen() if self._loader.num_workers else contextlib.nullcontext():
                 self._batches = iter(self._loader)
         started = set(multiprocessing.active_children()) - earlier
         # Default names count up, such as Process-7, and so give the workers' order.
@@ -142,16 +142,6 @@ class Loader:
                     "If memory did not run out, `slowvid check` finds files that crash the decoder."
                 )
         return None
-
-
-@contextlib.contextmanager
-def _garbage_frozen() -> Iterator[None]:
-    """A forked worker must not collect our garbage: freeing CUDA tensors would abort it."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ import torch
 from tqdm import tqdm
 
 from slowvid.utils.errors import DecodeError, without_secrets
+from slowvid.utils.forking import garbage_frozen
 from slowvid.utils.stores import client
 
 T = TypeVar("T")
@@ -158,7 +159,8 @@ class _Worker:
         self.pipe, theirs = multiprocessing.Pipe()
         arguments = (self.function, theirs, self.pipe, self.last_beat)
         self.process = self.context.Process(None, _serve, str(self.number), arguments, daemon=True)
-        self.process.start()
+        with garbage_frozen():
+            self.process.start()
         theirs.close()
 
 

@@ -1,7 +1,9 @@
+import gc
 import multiprocessing
 import os
 import signal
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -76,3 +78,26 @@ def test_parts_arrive_as_they_are_made_and_survive_what_follows():
         next(run("hang"))  # Left unfinished.
         assert [list(run(path))[1:] for path in "ab"] == [["A"], ["B"]]
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_a_forked_worker_does_not_free_its_parents_garbage():
+    """Garbage can hold CUDA tensors, and freeing one after a fork aborts the process."""
+
+    class Garbage:
+        pass
+
+    def survives_a_collection(path, heartbeat):
+        gc.collect()
+        yield reference() is not None
+
+    gc.disable()
+    try:
+        garbage = Garbage()
+        garbage.cycle, reference = garbage, weakref.ref(garbage)
+        del garbage
+        with Isolated(survives_a_collection, timeout=60) as isolated:
+            assert list(isolated("a")) == [True]
+    finally:
+        gc.enable()
+    gc.collect()
+    assert reference() is None  # The parent still frees it.
