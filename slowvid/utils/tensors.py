@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-__all__ = ["BufferSnapshot"]
+__all__ = ["BufferSnapshot", "constant"]
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from slowvid.checkpoint import IMAGENET_MEAN, IMAGENET_STD
 from slowvid.config import CfgNode
 from slowvid.models import BatchNorm
+from slowvid.utils.tensors import constant
 
 from .layers import Context, GuidedFusion, PixelEmbedding, conv, conv_norm_relu, resize
 from .resnet import ResNetStages
@@ -112,5 +113,6 @@ def _normalise(clips: Tensor) -> Tensor:
     pictures = clips.flatten(0, 1).float()
     # Tiled along a row: arithmetic that broadcasts over only three values is slow on the CPU.
     rows, width = pictures.flatten(2), pictures.shape[2]
-    mean, std = (255 * rows.new_tensor(x).tile(width) for x in (IMAGENET_MEAN, IMAGENET_STD))
+    mean = 255 * constant(IMAGENET_MEAN, rows.device).tile(width)
+    std = 255 * constant(IMAGENET_STD, rows.device).tile(width)
     return ((rows - mean) / std).view_as(pictures).permute(0, 3, 1, 2)

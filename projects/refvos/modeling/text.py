@@ -48,7 +48,10 @@ class TextEncoder(nn.Module):
     def forward(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Return N x L x width vectors, and N x L flags that are false for padding."""
         device = next(self.parameters()).device
-        ids, is_token = (tensor.to(device) for tensor in self.tokenize(sentences))
+        ids, is_token = self.tokenize(sentences)
+        if device.type == "cuda":  # A copy from unpinned memory would wait for the GPU.
+            ids, is_token = ids.pin_memory(), is_token.pin_memory()
+        ids, is_token = ids.to(device, non_blocking=True), is_token.to(device, non_blocking=True)
         return self.encode(ids, is_token), is_token
 
 

@@ -49,6 +49,16 @@ class Candidates(nn.Module):
         self.factors = factors
         self.heads: Any = nn.ModuleList(copy.deepcopy(head) for _ in factors)
         self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
+        #: A copy of `chosen` on the host. Reading the buffer in each step would wait for the GPU.
+        self.chosen_index = 0
+        self.register_load_state_dict_post_hook(Candidates._read_chosen)
+
+    def choose(self, index: int) -> None:
+        self.chosen.fill_(index)
+        self.chosen_index = index
+
+    def _read_chosen(self, incompatible_keys: object) -> None:
+        self.chosen_index = int(self.chosen)
 
     def rate_and_decay_factors(self, parameter_name: str) -> tuple[float, float]:
         return self.factors[int(parameter_name.split(".")[1])]
@@ -116,7 +126,7 @@ class Probe(Classification):
         can_choose = len(candidates.heads) > 1 and self._validation_set is not None
         if can_choose and (validation.ends_with(clock) or clock.ends_run):
             self._choose(candidates)
-        model.head.load_state_dict(candidates.heads[int(candidates.chosen)].state_dict())
+        model.head.load_state_dict(candidates.heads[candidates.chosen_index].state_dict())
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         model: Any = nets["model"]
@@ -139,7 +149,7 @@ class Probe(Classification):
                     )
                     losses[number] += loss * len(samples)
         best = int(du.all_reduce([losses], op="sum")[0].argmin())
-        candidates.chosen.fill_(best)
+        candidates.choose(best)
         (rate, decay), solver = candidates.factors[best], self.cfg.SOLVER
         logger.info(
             f"Of {len(losses)} heads, that with the rate {rate * solver.BASE_LR:g} and the decay "
