@@ -24,4 +24,5 @@ TRAIN:
 DATA_LOADER: {NUM_WORKERS: 0}
 LOG_PERIOD: 50
 NUM_GPUS: 0
+CUDNN_BENCHMARK: False  # Sequences vary in length, and cuDNN would time each new length.
 OUTPUT_DIR: output/localisation/features

@@ -25,4 +25,5 @@ SOLVER:
 TRAIN: {DATASET: events, BATCH_SIZE: 2, EVAL_PERIOD: 0, CHECKPOINT_PERIOD: 5}
 TEST: {BATCH_SIZE: 1}
 DATA_LOADER: {NUM_WORKERS: 4}
+CUDNN_BENCHMARK: False  # Sequences vary in length, and cuDNN would time each new length.
 OUTPUT_DIR: output/localisation/thumos14
