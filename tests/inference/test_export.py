@@ -5,6 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from torch.export.passes import move_to_device_pass
 
 from slowvid.config import load_config
 from slowvid.datasets import read_frames
@@ -51,6 +52,15 @@ def test_a_program_of_features(tmp_path, checkpoint, one_clip):
     with open(path, "rb") as file:
         features = torch.export.load(file).module()(clips)
     torch.testing.assert_close(features[3], Predictor(checkpoint).features(video))
+
+
+@pytest.mark.slow
+def test_a_program_moves_to_another_device_as_the_manual_says(tmp_path, checkpoint, one_clip):
+    _, clips = one_clip
+    slowvid("export", checkpoint, "--out", tmp_path / "model.pt2")
+    program = move_to_device_pass(torch.export.load(tmp_path / "model.pt2"), "meta")
+    scores = program.module()(clips.to("meta"))
+    assert scores.is_meta and scores.shape == (4, 5)
 
 
 def test_an_export_that_differs_is_not_kept(tmp_path, checkpoint, monkeypatch):
