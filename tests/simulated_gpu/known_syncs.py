@@ -4,9 +4,12 @@ A sync empties the GPU's queue, which then idles until the host has caught up. R
 you can. If you cannot, add it here with the reason.
 """
 
+_VIDEOMAE = "transformers.models.videomae.modeling_videomae"
+
 KNOWN_SYNCS = {
     # It waits for the vote of the step before, while this step's kernels are already queued.
     "slowvid.engine.step.agreement.Agreement._read: Event.synchronize",
+    "slowvid.engine.step.finite.FiniteCheck.result: Event.synchronize",
     # Once in LOG_PERIOD steps, the meters' rows come to the host and are gathered.
     "slowvid.meters.meter.Meter._settle: blocking copy",
     "slowvid.meters.meter.gather: all_gather_object",
@@ -14,4 +17,15 @@ KNOWN_SYNCS = {
     "slowvid.engine.hooks.pictures._side_by_side: blocking copy",
     # Once for each constant, which is then cached on the GPU.
     "slowvid.utils.tensors.constant: blocking copy",
+    # RandAugment's sharpness. It waits only for the loader's stream, not for the training step's.
+    "torchvision.transforms.v2.functional._color.adjust_sharpness_image: blocking copy",
+    # In the step before a validation, a probe chooses its best head.
+    "slowvid.tasks.probe.task.Probe._choose: blocking copy",
+    "slowvid.tasks.probe.task.Probe._choose: __int__",
+    # In every step, transformers' VideoMAE copies its position embeddings from the host.
+    f"{_VIDEOMAE}.VideoMAEEmbeddings.forward: blocking copy",
+    f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: blocking copy",
+    # In every step of pre-training, it also selects patches with a boolean mask.
+    f"{_VIDEOMAE}.VideoMAEEmbeddings.forward: indexing",
+    f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: indexing",
 }

@@ -143,6 +143,8 @@ def _check(name, args, kwargs, gpus, host_tensors):
         report_fault("numpy() of a GPU tensor")
     elif name == "binary_cross_entropy" and torch.is_autocast_enabled("cpu"):
         report_fault("binary_cross_entropy under autocast")
+    elif name == "__setitem__" and _is_masked_fill(*args):
+        pass
     elif name in ("__getitem__", "__setitem__"):
         _check_indexing(args[0], list(tensors_in(args[1])))
     elif name == "copy_":
@@ -155,6 +157,12 @@ def _check(name, args, kwargs, gpus, host_tensors):
         report_sync(name)
     elif is_in_place and any(args[0] is tensor for tensor in host_tensors):
         report_fault(f"{name} writes a GPU tensor into a host scalar")
+
+
+def _is_masked_fill(tensor, index, value):
+    """torch runs `tensor[mask] = number` as `masked_fill_`, which does not wait."""
+    is_mask = isinstance(index, torch.Tensor) and index.dtype == torch.bool
+    return is_mask and location_of(index) == location_of(tensor) and isinstance(value, int | float)
 
 
 def _check_indexing(tensor, indices):

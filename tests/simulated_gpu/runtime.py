@@ -13,7 +13,6 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
-from slowvid.models.onednn import avoid_faulty_kernels
 from tests.simulated_gpu.findings import is_in_torch, report_fault, report_sync
 from tests.simulated_gpu.memory import (
     UNKNOWN,
@@ -39,7 +38,8 @@ _OBJECT_COLLECTIVES = ("all_gather_object", "broadcast_object_list", "gather_obj
 def install():
     """From here on, this process has simulated GPUs."""
     context.device_count = int(os.environ[COUNT_VARIABLE])
-    avoid_faulty_kernels(torch.bfloat16)  # slowvid does this only when it sees the CPU.
+    # slowvid avoids oneDNN's faulty kernels only when it sees the CPU.
+    torch.backends.mkldnn.enabled = False
     _replace_cuda()
     _replace_nccl()
     _let_fsdp_run()

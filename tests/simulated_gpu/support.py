@@ -50,6 +50,11 @@ class SimulatedGpu:
     def syncs(self):
         return findings.read(self._findings, findings.SYNC)
 
+    @property
+    def output(self):
+        """What the last `command` or `call` printed."""
+        return (self._folder / "output").read_text()
+
     def assert_clean(self):
         problems = [f"Fault at {fault}" for fault in sorted(self.faults)]
         problems += [f"New host sync in {sync}" for sync in sorted(self.syncs - KNOWN_SYNCS)]
@@ -70,7 +75,7 @@ class SimulatedGpu:
     def command(self, *words):
         """Run `slowvid WORDS`, and return its output."""
         self.call(cli.main, [str(word) for word in words])
-        return (self._folder / "output").read_text()
+        return self.output
 
     def call(self, function, *args):
         """Return `function(*args)`. The function must be defined at the top level of a module."""
@@ -80,7 +85,7 @@ class SimulatedGpu:
         process.join(_TIMEOUT_SECONDS)
         if process.is_alive():
             os.killpg(process.pid, signal.SIGKILL)
-        assert process.exitcode == 0, (self._folder / "output").read_text()
+        assert process.exitcode == 0, self.output
         self.assert_clean()
         return pickle.loads((self._folder / "result").read_bytes())
 

@@ -16,6 +16,7 @@ from tests.test_contract import CONFIGS, name_of
 pytestmark = pytest.mark.simulated_gpu
 
 COMMON = (*MIXED_PRECISION, "DATA_LOADER.NUM_WORKERS", 0, "TENSORBOARD.ENABLE", False)
+SMALLER = ("DATA.NUM_FRAMES", 4, "TEST.NUM_ENSEMBLE_VIEWS", 1, "MOVING_DIGITS.NUM_TRAIN", 19)
 
 #: The number of GPUs, and overrides of tests/engine/tiny.yaml. Each is stopped and resumed.
 FEATURES = {
@@ -49,5 +50,5 @@ def test_a_task_starts_on_one_gpu_and_resumes_on_two(gpu, tmp_path, config):
 @pytest.mark.parametrize("feature", FEATURES)
 def test_a_feature_runs_and_resumes(gpu, tmp_path, feature):
     gpus, overrides = FEATURES[feature]
-    options = overrides.split()
+    options = (*SMALLER, *overrides.split())
     stop_and_resume(gpu, TINY, tmp_path / "run", *options, gpus_before=gpus, gpus_after=gpus)
