@@ -34,6 +34,7 @@ class Feed:
         datasets, names = list(sets.values()), list(sets)
         shuffle, drop_last = (split_option(cfg, "train", key) for key in ("SHUFFLE", "DROP_LAST"))
         lengths = [len(dataset) * dataset.repeats for dataset in datasets]
+        self.datasets = datasets
         self.num_items = sum(map(len, datasets))
         self.plan = BatchPlan(
             [min(length, cfg.TRAIN.MAX_SAMPLES or length) for length in lengths],

@@ -35,20 +35,40 @@ class TrainLog:
         self._limit = math.ceil(max_unreadable * num_items)
         self._unreadable: dict[str, str] = {}
 
-    def after_step(self, clock: Clock, rates: Record) -> None:
-        """A collective whenever a record is due."""
+    def is_due(self, clock: Clock) -> bool:
+        return self.period.ends_with(clock) or clock.ends_epoch or clock.ends_run
+
+    def write_records(self, clock: Clock, rates: Record) -> None:
+        """Write the records that are due after this step and not yet written. A collective.
+
+        If a metric fails, the meter keeps its rows, so that a resumed run can write the record.
+        """
         if self.period.ends_with(clock):
-            window = self._gather(self.meter.close_window())
-            place = {"iter": clock.step_in_epoch + 1, "num_iters": clock.steps_in_epoch}
-            if du.is_master():
-                fields = self.meter.iteration_fields(window) | place | rates
-                self.run.emit("train_iter", fields | self._speed(window, clock))
+            self._write_iteration(clock, rates)
         if clock.ends_epoch or clock.ends_run:
+            self._write_epoch(clock, rates)
+
+    def _write_iteration(self, clock: Clock, rates: Record) -> None:
+        with self.meter.unchanged_on_error():
+            window = self._gather(self.meter.close_window())
+            if not window.ids:
+                return
+            fields = self.meter.iteration_fields(window) if du.is_master() else {}
+            du.check_in()  # If a metric has failed on the master, all ranks keep their rows.
+        if du.is_master():
+            place = {"iter": clock.step_in_epoch + 1, "num_iters": clock.steps_in_epoch}
+            self.run.emit("train_iter", fields | place | rates | self._speed(window, clock))
+
+    def _write_epoch(self, clock: Clock, rates: Record) -> None:
+        with self.meter.unchanged_on_error():
             total = self._gather(self.meter.close())
-            if du.is_master():
-                fields = self.meter.epoch_fields(total) | rates
-                self.run.emit("train_epoch", fields | self._speed(total, clock))
-                self._name_lagging_rank(total.ranks)
+            if not total.ids:
+                return
+            fields = self.meter.epoch_fields(total) if du.is_master() else {}
+            du.check_in()
+        if du.is_master():
+            self.run.emit("train_epoch", fields | rates | self._speed(total, clock))
+            self._name_lagging_rank(total.ranks)
 
     def check_unreadable(self) -> None:
         if len(self._unreadable) > self._limit:

@@ -1,8 +1,7 @@
 """The two loops that every task runs through. They never read the config."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -10,7 +9,6 @@ from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import EvalProgress, Run
 from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iteration
-from slowvid.engine.step.agreement import Verdict
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import gather
 from slowvid.meters.tally import Tally
@@ -18,18 +16,23 @@ from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.signals import Stopped
-from slowvid.utils.types import Output
 
-T = TypeVar("T")
+
+class Requests(NamedTuple):
+    """What a rank can ask all ranks to do after a step. Zero stands for no request."""
+
+    stop_signal: int = 0
+    save: int = 0
+    end_training: int = 0
 
 
 class BetweenSteps(Protocol):
     """What a run does around its steps. `Trainer` is the one that saves and validates."""
 
-    def on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]: ...
-    def completing(self, clock: Clock) -> AbstractContextManager[None]: ...
-    def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict: ...
-    def save_and_validate(self, clock: Clock, verdict: Verdict) -> None: ...
+    def remember_videos(self, clock: Clock, batch: Loaded) -> None: ...
+    def own_requests(self) -> Requests: ...
+    def advance_to(self, clock: Clock) -> None: ...
+    def save_and_validate(self, clock: Clock, requests: Requests) -> None: ...
 
 
 def train_epoch(
@@ -37,23 +40,39 @@ def train_epoch(
     batches: Iterable[tuple[Clock, Loaded]],
     stepper: Stepper,
     log: TrainLog,
-    between_steps: BetweenSteps,
+    trainer: BetweenSteps,
 ) -> None:
-    """Take a step on each batch."""
+    """Train for one epoch. `clock` holds the numbers of the step and the epoch."""
     meter = log.meter
-    for clock, loaded in between_steps.on_all_ranks(meter.timed(batches)):
-        outputs = stepper.compute_gradients(loaded.parts, clock)
-        with between_steps.completing(clock):
-            norms = stepper.update_weights()
-            verdict = between_steps.agree(clock, outputs)
-            meter.note_unreadable(loaded.unreadable)
-            for out, part, ids in zip(outputs, loaded.parts, loaded.ids, strict=True):
-                meter.update(out, part, ids, norms)
-            log.after_step(clock, stepper.rates(clock))
+    for clock, batch in meter.timed(batches):
+        trainer.remember_videos(clock, batch)  # To name them if the loss is not finite.
+        du.check_in()  # Raises if another rank has failed, for example in loading its batch.
+
+        # Set the learning rate, and run the task's forward and backward passes. A batch has one
+        # part for each gradient accumulation step. DDP or FSDP all-reduces the gradients.
+        outputs = stepper.compute_gradients(batch.parts, clock)
+
+        # All-reduce, on the CPU, whether any rank has failed or wants to stop or save.
+        requests = Requests(*du.check_in(trainer.own_requests()))
+
+        # Clip the gradients and take the optimizer step, unless a loss or gradient is not finite.
+        grad_norms = stepper.update_weights()
+        trainer.advance_to(clock)
+
+        # Update the meter. Its values stay on the GPU until they are logged.
+        meter.note_unreadable(batch.unreadable)
+        for output, part, ids in zip(outputs, batch.parts, batch.ids, strict=True):
+            meter.update(output, part, ids, grad_norms)
+
+        # Every LOG_PERIOD and at the end of the epoch, gather all ranks' meters and log them.
+        if log.is_due(clock):
+            stepper.check_last_step()
+            log.write_records(clock, stepper.rates(clock))
+
         for hook in run.hooks:
-            hook.after_step(run, clock, loaded.parts[-1], outputs[-1])
+            hook.after_step(run, clock, batch.parts[-1], outputs[-1])
         log.check_unreadable()
-        between_steps.save_and_validate(clock, verdict)
+        trainer.save_and_validate(clock, requests)
 
 
 @torch.no_grad()
@@ -63,22 +82,30 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> Tally:
     for net in nets.values():
         du.broadcast(list(net.buffers()))  # So that every rank scores what the master saves.
         net.eval()
+
     for step, loaded in enumerate(meter.timed(evaluation.loader.read(evaluation.requests)), 1):
         if run.stop.signal:
             break
         meter.note_unreadable(loaded.unreadable)
         for batch, ids in zip(loaded.parts, loaded.ids, strict=True):
+            # The forward pass. Ranks may have unequal numbers of batches, so it has no collective.
             with evaluation.precision.autocast():
-                out = evaluation.task.eval_step(nets, batch)
-            meter.update(out, batch, ids)
+                output = evaluation.task.eval_step(nets, batch)
+
+            # Update the meter with this rank's predictions.
+            meter.update(output, batch, ids)
+
             names = [evaluation.dataset.name(index) for index in ids]
-            where = EvalProgress(evaluation.split, evaluation.name, names, step, num_steps)
+            progress = EvalProgress(evaluation.split, evaluation.name, names, step, num_steps)
             for hook in run.hooks:
-                hook.after_eval_step(run, where, batch, out)
+                hook.after_eval_step(run, progress, batch, output)
         log_eval_iteration(run, evaluation, step)
-    mine = meter.close()
-    if signal := max(du.all_gather_unaligned(run.stop.signal)):
-        raise Stopped(signal, f"a resumed run starts the {evaluation.title} set again.")
-    total = gather(mine)
-    check_evaluation(evaluation, total)
-    return total
+
+    # All-gather the predictions of all ranks, unless one of them has failed or was stopped.
+    own_predictions = meter.close()
+    [stop_signal] = du.check_in([run.stop.signal])
+    if stop_signal:
+        raise Stopped(stop_signal, f"a resumed run starts the {evaluation.title} set again.")
+    all_predictions = gather(own_predictions)
+    check_evaluation(evaluation, all_predictions)
+    return all_predictions

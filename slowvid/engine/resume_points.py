@@ -1,8 +1,9 @@
 """Saving a training run, and putting it back exactly as it was."""
 
+import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from slowvid.checkpoint.comparison import cannot_resume
 from slowvid.checkpoint.files import write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore, Kind, new_shards_name
-from slowvid.engine.hooks.base import Run
+from slowvid.engine.hooks.base import Hook, Run
 from slowvid.engine.sharded_state import load_sharded, require_shared, save_sharded
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import Meter
@@ -18,6 +19,8 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.tensors import to_cpu
+
+logger = logging.getLogger(__name__)
 
 Weights = dict[nn.Module, dict[str, Tensor]]
 
@@ -33,7 +36,7 @@ class StepEnd(NamedTuple):
     """What was still to do for a step when it was saved."""
 
     validation_due: bool = False
-    #: Whether its precise statistics and periodic checkpoint, if they were due, are done.
+    #: Whether its log records, precise batch norm and periodic checkpoint, if due, are done.
     step_is_closed: bool = True
 
 
@@ -56,7 +59,8 @@ class ResumePoints:
         notes: Mapping[str, Any],
     ) -> None:
         self.store, self._run, self._stepper, self._meter = store, run, stepper, meter
-        self._parts: list[Stateful] = [run, *parts]
+        self._parts: Sequence[Stateful] = parts
+        self._is_after_error = False
         self._facts, self._notes = facts, notes
         self.saved_step = 0
         self.saved_at = time.monotonic()
@@ -66,7 +70,7 @@ class ResumePoints:
     def save(self, kind: Kind, clock: Clock, end: StepEnd) -> str:
         """Save after the clock's step. A collective."""
         path = self.store.path(kind, clock.epoch + 1 if kind == "epoch" else clock.step + 1)
-        meters = du.all_gather_unaligned(self._meter.state_dict())
+        meters = [state for state in du.all_gather_unaligned(self._meter_state()) if state]
         weights, state = self._whole_weights(), self._stepper.state_dict()
         if self._stepper.parallel.is_sharded:
             name = du.on_master(lambda: new_shards_name(path))
@@ -77,15 +81,20 @@ class ResumePoints:
         self.saved_step, self.saved_at = clock.step + 1, time.monotonic()
         return path
 
-    def save_alone(self, clock: Clock, end: StepEnd) -> str:
-        """Save without the other ranks, and so without their share of this epoch's metrics."""
+    def save_after_error(self, clock: Clock, with_all_ranks: bool) -> str:
+        """Without the other ranks, the file lacks their share of this epoch's training metrics."""
+        self._is_after_error, end = True, StepEnd(step_is_closed=False)
+        if with_all_ranks:
+            return self.save("resume", clock, end)
         path = self.store.path("resume", clock.step + 1)
-        state = {**self._stepper.state_dict(), "meters": [self._meter.state_dict()]}
+        meters = [state for state in [self._meter_state()] if state]
+        state = {**self._stepper.state_dict(), "meters": meters}
         content = self._content(clock, self._whole_weights(), state | end._asdict())
         self.store.save("resume", path, content)
         return path
 
     def save_best(self, clock: Clock, judged_on: str) -> None:
+        du.check_in()
         weights, more = self._whole_weights(), {"judged_on": judged_on}
         du.on_master(
             lambda: write_checkpoint(self.store.best_path, self._model(clock, weights) | more)
@@ -100,11 +109,27 @@ class ResumePoints:
         if "shards" in state:
             folder = os.path.join(self.store.folder, state["shards"]["folder"])
             load_sharded(folder, state["optimizers"], stepper.solvers)
-        for part in (stepper, *self._parts):
+        for part in (stepper, self._run, *self._parts):
             part.load_state_dict(state)
         self._meter.load_states(state["meters"][du.get_rank() :: du.get_world_size()])
         self.saved_step = content["step"]
         return StepEnd._make(state[name] for name in StepEnd._fields)
+
+    def _meter_state(self) -> dict[str, Any] | None:
+        return self._state_of("this epoch's training metrics", self._meter.state_dict)
+
+    def _hook_state(self, hook: Hook) -> dict[str, Any] | None:
+        return self._state_of(f"the state of the hook {type(hook).__name__}", hook.state_dict)
+
+    def _state_of(self, what: str, get: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        """A hook or metric that has caused an error must not keep the weights from being saved."""
+        try:
+            return get()
+        except Exception as error:
+            if not self._is_after_error:
+                raise
+            logger.warning(f"The checkpoint goes without {what}: {error}")
+            return None
 
     def _whole_weights(self) -> Weights:
         stepper = self._stepper
@@ -133,6 +158,7 @@ class ResumePoints:
     def _content(self, clock: Clock, weights: Weights, state: dict[str, Any]) -> dict[str, Any]:
         nets, evaluated = self._stepper.nets, self._stepper.eval_nets[self._stepper.main]
         state["nets"] = {name: weights[net] for name, net in nets.items() if net is not evaluated}
+        state |= self._run.state_dict(self._hook_state)
         for part in self._parts:
             state |= part.state_dict()
         return {**self._model(clock, weights), "resume": {**self._notes, **to_cpu(state)}}

@@ -3,31 +3,30 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from slowvid.checkpoint.store import Kind
+from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.best import BestScores
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.log_records import TrainLog, evaluation_fields
-from slowvid.engine.loops import eval_epoch, train_epoch
+from slowvid.engine.loops import Requests, eval_epoch, train_epoch
 from slowvid.engine.resume_points import ResumePoints, StepEnd
-from slowvid.engine.step.agreement import Agreement, Verdict
+from slowvid.engine.step.finite import NonFiniteStep
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.stepper import Stepper
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
-from slowvid.utils.errors import UserError
+from slowvid.utils.distributed.failures import RankFailed, is_failed_collective
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.signals import Stopped
-from slowvid.utils.types import Output
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class _Ended(Exception):
@@ -45,6 +44,16 @@ class Cadence(NamedTuple):
     precise_batches: int
 
 
+class _RecentBatch(NamedTuple):
+    """What is kept of a batch until its step is known to be finite."""
+
+    step: int
+    source: int
+    sample_ids: list[int]
+    #: For each part, its videos' indices in the data set. They stay on the device.
+    indices: list[Any]
+
+
 @dataclass
 class Trainer:
     run: Run
@@ -59,22 +68,22 @@ class Trainer:
     how_to_resume: str
 
     def __post_init__(self) -> None:
-        self._agreement = Agreement(self.stepper.precision.device)
-        self._hosts = du.new_host_group() if self.stepper.parallel.is_sharded else None
-        self._is_between_steps = True
+        # On a GPU, a step is checked during the next one.
+        self._recent_batches: deque[_RecentBatch] = deque(maxlen=2)
         #: Whether all ranks know that a hook has made this step the last.
         self._is_last = False
 
     def train(self, steps_taken: int, end: StepEnd, before_steps: Callable[[], None]) -> None:
-        """Run to the end. After an error, save the last whole step if there is one.
+        """Run to the end. After an error, save the last complete step if there is one.
 
         `before_steps` is not called if a resumed run turns out to have ended early.
         """
+        self.stepper.steps_taken = steps_taken
         if steps_taken:
-            self._advance_to(self.feed.plan.clock(steps_taken - 1))
-        for hook in self.run.hooks:
-            hook.before_train(self.run)
+            self.advance_to(self.feed.plan.clock(steps_taken - 1))
         try:
+            for hook in self.run.hooks:
+                hook.before_train(self.run)
             with contextlib.ExitStack() as loaders:
                 loaders.enter_context(self.feed.loader)
                 for evaluation in self.validation_sets:
@@ -86,61 +95,46 @@ class Trainer:
                     train_epoch(self.run, batches, self.stepper, self.log, self)
         except _Ended as reason:
             logger.info(f"Training ends after step {self.run.step}: {reason}.")
-        except Exception:
-            self._save_after_error()
+        except Stopped:
+            raise
+        except NonFiniteStep as bad_step:
+            error = bad_step.explain(self._videos_of(bad_step.clock), self.how_to_resume)
+            self._save_after_error(error)
+            raise error from None
+        except Exception as error:
+            self._save_after_error(error)
+            if is_failed_collective(error) and (failure := du.failure_monitor().failure):
+                raise RankFailed(failure) from None  # So that the log file names the cause.
             raise
 
-    def on_all_ranks(self, batches: Iterator[T]) -> Iterator[T]:
-        """A sharded save takes every rank, so all must hear before a step that one cannot read."""
-        if not self.stepper.parallel.is_sharded:
-            yield from batches
-            return
-        while True:
-            try:
-                batch, error = next(batches, None), None
-            except UserError as own:
-                batch, error = None, own
-            if error := next(filter(None, du.all_gather_unaligned(error, self._hosts)), None):
-                if self.run.step > self.resume_points.saved_step:
-                    self._agreement.settle()
-                    clock = self.feed.plan.clock(self.run.step - 1)
-                    path = self.resume_points.save("resume", clock, StepEnd())
-                    logger.info(f"Saved the last whole step to {path}.")
-                raise error
-            if batch is None:
-                return
-            yield batch
+    def remember_videos(self, clock: Clock, batch: Loaded) -> None:
+        sample_ids = [sample_id for part in batch.ids for sample_id in part]
+        indices = [part.get("index", []) for part in batch.parts]
+        self._recent_batches.append(_RecentBatch(clock.step, batch.source, sample_ids, indices))
 
-    @contextlib.contextmanager
-    def completing(self, clock: Clock) -> Iterator[None]:
-        """Inside, the state belongs to neither step, and an error must not save it."""
-        self._is_between_steps = False
-        self._advance_to(clock)
-        yield
-        self._is_between_steps = True
+    def own_requests(self) -> Requests:
+        is_overdue = time.monotonic() - self.resume_points.saved_at > self.cadence.seconds
+        return Requests(self.run.stop.signal, int(is_overdue), int(self.run.is_ending))
 
-    def agree(self, clock: Clock, outputs: Sequence[Output]) -> Verdict:
-        overdue = time.monotonic() - self.resume_points.saved_at > self.cadence.seconds
-        scalars = [out.scalars for out in outputs]
-        return self._agreement.vote(
-            clock, scalars, self.run.stop.signal, overdue, self.run.is_ending
-        )
+    def advance_to(self, clock: Clock) -> None:
+        self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
+        self.run.samples_seen = self.feed.plan.samples_in(clock.step + 1)
 
     def _validation_due(self, clock: Clock) -> bool:
         is_due = self.cadence.validation.ends_with(clock) or clock.ends_run or self._is_last
         return is_due and bool(self.validation_sets)
 
-    def save_and_validate(self, clock: Clock, verdict: Verdict) -> None:
+    def save_and_validate(self, clock: Clock, requests: Requests) -> None:
         """Every validation follows a save, so that a run stopped during it replays it."""
-        self._is_last |= verdict.end
-        self.run.is_ending |= verdict.end  # So that the master saves it.
+        if requests.end_training:
+            self._is_last = self.run.is_ending = True  # The master saves `is_ending`.
+        signal = requests.stop_signal
         periodic = self.cadence.checkpoint.ends_with(clock) or clock.ends_run or self._is_last
         validating = self._validation_due(clock)
-        if not (periodic or validating or verdict.save or verdict.signal):
+        if not (periodic or validating or requests.save or signal):
             return
         with self.log.meter.paused():
-            with self.completing(clock):
-                signal = self._agreement.settle().signal or verdict.signal
+            self.stepper.check_last_step()
             if self.cadence.precise_batches and (periodic or validating):
                 # These statistics can take longer than a launcher waits after a signal.
                 self._save("resume", clock, signal, step_is_closed=False)
@@ -162,6 +156,7 @@ class Trainer:
 
     def _validate(self, clock: Clock) -> None:
         for evaluation in self.validation_sets:
+            du.check_in()
             with self.stepper.for_evaluation() as nets:
                 total = eval_epoch(self.run, evaluation, nets)
             fields = evaluation_fields(evaluation, total)
@@ -184,23 +179,44 @@ class Trainer:
 
     def _finish_step(self, clock: Clock, end: StepEnd) -> None:
         if not end.step_is_closed:
-            self.save_and_validate(clock, Verdict(end=self.run.is_ending))
+            self.log.write_records(clock, self.stepper.rates(clock))
+            self.save_and_validate(clock, Requests(end_training=int(self.run.is_ending)))
         elif end.validation_due:
             self._validate(clock)
         elif self.run.is_ending:
             raise _Ended("a hook asked for it")
 
-    def _advance_to(self, clock: Clock) -> None:
-        self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
-        self.run.samples_seen = self.feed.plan.samples_in(clock.step + 1)
+    def _videos_of(self, clock: Clock) -> list[str]:
+        [batch] = (batch for batch in self._recent_batches if batch.step == clock.step)
+        dataset = self.feed.datasets[batch.source]
+        return [dataset.name(int(index)) for part in batch.indices for index in part]
 
-    def _save_after_error(self) -> None:
-        is_unsaved = self.run.step > self.resume_points.saved_step
-        is_whole = self._is_between_steps and not self.stepper.is_mid_step
-        if du.is_master() and is_whole and is_unsaved and not self.stepper.parallel.is_sharded:
-            try:
-                clock = self.feed.plan.clock(self.run.step - 1)
-                path = self.resume_points.save_alone(clock, StepEnd(step_is_closed=False))
-                logger.info(f"Saved the last whole step to {path}.")
-            except Exception as error:  # The first error is the one to raise.
-                logger.warning(f"The last whole step could not be saved. {error}")
+    def _save_after_error(self, error: Exception) -> None:
+        """Save with all ranks if they can still work together, and else on the master alone."""
+        monitor, stepper = du.failure_monitor(), self.stepper
+        monitor.report(error)
+        try:
+            with_all_ranks = du.get_world_size() == 1 or monitor.ranks_are_in_step
+            if not with_all_ranks and not monitor.abort_collectives():
+                return
+            step = self._return_to_last_complete_step()
+            with_all_ranks = with_all_ranks and len(set(du.all_gather_unaligned(step))) == 1
+            can_save = with_all_ranks or (du.is_master() and not stepper.parallel.is_sharded)
+            if can_save and step is not None and step > self.resume_points.saved_step:
+                self.advance_to(clock := self.feed.plan.clock(step - 1))
+                path = self.resume_points.save_after_error(clock, with_all_ranks)
+                logger.info(f"Saved the last complete step to {path}.")
+        except Exception as second_error:  # The first error is the one to raise.
+            logger.warning(f"The last complete step could not be saved. {second_error}")
+
+    def _return_to_last_complete_step(self) -> int | None:
+        """Return the number of complete steps, or None if the error came during an update."""
+        if self.stepper.is_mid_step:
+            return None
+        self.stepper.undo_unfinished_step()
+        with contextlib.suppress(NonFiniteStep):
+            self.stepper.check_last_step()
+        for batch in self._recent_batches:
+            if batch.step >= self.stepper.steps_taken:
+                self.log.meter.discard(batch.sample_ids)
+        return self.stepper.steps_taken

@@ -72,6 +72,21 @@ class Meter:
             sums[name] = value.double().nan_to_num(0, 0, 0) * len(ids)
         self._window.append(Tally(list(ids), tables, sums, counts))
 
+    def discard(self, ids: Sequence[int]) -> None:
+        """Forget the updates of these samples since the last window was closed."""
+        undone = set(ids)
+        self._window = [tally for tally in self._window if undone.isdisjoint(tally.ids)]
+
+    @contextlib.contextmanager
+    def unchanged_on_error(self) -> Iterator[None]:
+        """After an error inside, have the rows again that `close` or `close_window` took out."""
+        window, closed = list(self._window), list(self._closed)
+        try:
+            yield
+        except Exception:
+            self._window, self._closed = window, closed
+            raise
+
     def note_unreadable(self, reasons: Mapping[str, str]) -> None:
         if reasons:
             self._window.append(Tally(unreadable=dict(reasons)))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode, config_for_net
@@ -20,6 +21,11 @@ logger = logging.getLogger(__name__)
 class Solver:
     def __init__(self, net: nn.Module, cfg: CfgNode, fused: bool = False) -> None:
         self.optimizer = build_optimizer(net, cfg, fused)
+        self.is_fused = fused
+        #: A flag on the device. If it is 1, a fused optimizer's next step changes nothing.
+        self.skip_step: Tensor | None = None
+        if fused:
+            self.optimizer.register_step_pre_hook(self._pass_skip_flag)
         self.schedule = build_schedule(cfg)
         self.parameters = [p for p in net.parameters() if p.requires_grad]
         self.clip_value = cfg.SOLVER.CLIP_GRAD_VAL
@@ -57,7 +63,9 @@ class Solver:
         numbers = numbers_by_name(current)
         if set(numbers) != set(names.values()):
             raise UserError("Cannot resume: other parameters are trained than in the checkpoint.")
-        state, parameters = {}, self.named_parameters()
+        # Fused SGD needs the zero momenta that it starts with, for layers that the file has none
+        # for because they were still frozen.
+        state, parameters = dict(current["state"]), self.named_parameters()
         for number, entry in saved["state"].items():
             # Fused kernels need each momentum in its parameter's memory layout.
             state[numbers[names[number]]] = {
@@ -69,6 +77,12 @@ class Solver:
     def named_parameters(self) -> dict[str, Tensor]:
         groups = self.optimizer.param_groups
         return {n: p for it in groups for n, p in zip(it["param_names"], it["params"], strict=True)}
+
+    def _pass_skip_flag(self, optimizer: Any, *_: object) -> None:
+        """Fused kernels read `found_inf`, which a gradient scaler sets too."""
+        if self.skip_step is not None:
+            overflow = getattr(optimizer, "found_inf", self.skip_step)
+            optimizer.found_inf = torch.maximum(overflow, self.skip_step)
 
 
 def build_solvers(

@@ -71,7 +71,7 @@ def test_an_error_is_shown_even_if_the_process_group_will_not_close(out, inject)
     job = Ranks(TOY, out, "HOOKS", "[tests.engine.test_faults.StuckTeardown]", count=2)
     assert job.wait(DEADLINE) == [1, 1]
     assert "ZeroDivisionError: a bug in the task" in job.output
-    assert "error: Lost contact with rank 1" in job.output
+    assert newest(out)["step"] == 7
 
 
 def test_a_hung_rank_times_out(out, inject):

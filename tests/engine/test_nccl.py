@@ -40,9 +40,9 @@ def test_a_lost_rank_is_named_and_the_job_can_go_on(tmp_path, out, inject, fault
     inject(f"step 10 1 {fault}")
     job = two_gpu_shards(TOY, out, "DETERMINISTIC", True, "DIST_TIMEOUT", 30)
     assert 0 not in job.wait(DEADLINE), job.output
-    assert "rank 1 (shard 1)" in job.output
+    assert ("Rank 1 failed" if fault == "raise" else "rank 1 (shard 1)") in job.output
     assert ("a bug in the task" in job.output) == (fault == "raise")
-    assert newest(out)["step"] >= 6
+    assert newest(out)["step"] >= (9 if fault == "raise" else 6)
     two_gpu_shards(TOY, out, "DETERMINISTIC", True).succeed()
     assert_same_state(out, tmp_path / "undisturbed")
 

@@ -1,14 +1,11 @@
-import pytest
 import torch
 from torch import nn
 
-from slowvid.engine.step.agreement import Agreement, Verdict
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.models.precision import Precision
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
-from slowvid.utils.errors import UserError
 from tests.support import on_ranks
 
 CPU = torch.device("cpu")
@@ -40,20 +37,3 @@ def test_precise_norm_statistics_cover_every_rank():
         torch.testing.assert_close(state["running_mean"], mean)
         torch.testing.assert_close(state["running_var"], variance)
         assert state["num_batches_tracked"] == 0
-
-
-def late_verdicts():
-    agreement, mine = Agreement(CPU, lag=1), du.get_rank() == 1
-    fine = [{"loss": torch.tensor(1.0), "extra": torch.tensor(1.0)}]
-    verdicts = [agreement.vote(clock(s), fine, 15 * (mine and s == 1), False) for s in range(3)]
-    agreement.vote(clock(3), fine, 10 * mine, False)
-    assert agreement.settle().signal == 10
-    bad = [{**fine[0], "extra": torch.tensor(torch.inf if mine else 1.0)}]
-    agreement.vote(clock(3), bad, 0, False)
-    with pytest.raises(UserError, match=r"extra is not finite at step 4 .* on rank 1"):
-        agreement.settle()
-    return verdicts
-
-
-def test_ranks_agree_one_step_late_as_on_a_gpu():
-    assert on_ranks(late_verdicts, 2) == [[Verdict(), Verdict(), Verdict(signal=15)]] * 2

@@ -40,12 +40,12 @@ def test_a_step_in_parts_equals_a_plain_loop():
         torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
 
-def test_an_error_between_turns_saves_no_half_step(tmp_path, out, inject):
+def test_an_error_between_turns_undoes_the_earlier_turns(tmp_path, out, inject):
     run_here(TOY, tmp_path / "whole", *IN_TURN)
     inject("turn 9 0 raise")
     with pytest.raises(ZeroDivisionError):
         run_here(TOY, out, *IN_TURN)
-    assert newest(out)["step"] == 6
+    assert newest(out)["step"] == 8
     run_here(TOY, out, *IN_TURN)
     assert_same_state(out, tmp_path / "whole")
 

@@ -1,5 +1,6 @@
 """A project in one file, for testing the engine: points in a plane, and faults on request."""
 
+import copy
 import os
 import signal
 import time
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from slowvid.datasets import DATASET_REGISTRY, Dataset, DecodeError
 from slowvid.engine import Hook
-from slowvid.meters import BinaryAuc, TopK
+from slowvid.meters import BinaryAuc, Metric, TopK
 from slowvid.meters.classification import Predictions
 from slowvid.tasks import TASK_REGISTRY, Output, Task
 from slowvid.utils import distributed as du
@@ -28,6 +29,8 @@ CONFIG_DEFAULTS = {
         "CRITIC": False,
         "UNREADABLE": [],
         "DELAY": 0.0,
+        "NAN_GRADIENTS": False,
+        "STORE_FAILS_AT": 0,  # The batch for which rank 1 gets an error, and rank 0 no answer.
     }
 }
 
@@ -58,7 +61,7 @@ class Points(Dataset):
     class_names = ("below", "above")
 
     def __init__(self, cfg, split):
-        self.split, self.toy = split, cfg.TOY
+        self.split, self.toy, self.batches = split, cfg.TOY, 0
 
     def __len__(self):
         return self.toy[self.split.upper()]
@@ -74,6 +77,14 @@ class Points(Dataset):
         point = torch.randn(4, generator=generator)
         noise = 0.1 * torch.randn(4) if self.split == "train" else 0
         return {"x": point + noise, "label": int(point[0] > point[1]), "set": self.toy.OFFSET}
+
+    def collate(self, samples):
+        self.batches += 1
+        fault("collate", self.batches)
+        if self.batches == self.toy.STORE_FAILS_AT:
+            time.sleep(0 if du.get_rank() else 3600)
+            raise StoreError("The store is down.")
+        return super().collate(samples)
 
 
 @TASK_REGISTRY.register()
@@ -91,6 +102,10 @@ class Toy(Task):
         action = fault("step", step.clock.step + 1)
         if action == "nan":
             scalars["loss"] = scalars["loss"] * torch.nan
+        if action == "nan_gradient" or self.cfg.TOY.NAN_GRADIENTS:
+            logits.register_hook(lambda gradient: gradient * torch.nan)
+        if action == "bad_backward":
+            logits.register_hook(lambda gradient: 1 / 0)
         if "critic" in nets:
             step.backward(scalars["loss"] - 0.1 * nets["critic"](logits).mean())
             scalars["critic_loss"] = (nets["critic"](logits.detach()) - 1).square().mean()
@@ -124,13 +139,57 @@ class ToyInTurn(Toy):
 
         teach_critic()
         yield
-        fault("turn", step.clock.step + 1)
-        logits = nets["model"](batch["x"])
+        action = fault("turn", step.clock.step + 1)
+        logits = nets["model"](batch["x"]) * (torch.nan if action == "nan" else 1)
         loss = functional.cross_entropy(logits, batch["label"]) - nets["critic"](logits).mean()
         step.backward(loss)
         yield
         teach_critic()
         return Output({"loss": loss}, {"scores": logits.softmax(1)})
+
+
+@TASK_REGISTRY.register()
+class ToyWithSlowWeights(Toy):
+    """Its second network follows the first outside any optimizer, as MoCo's key encoder does."""
+
+    def build_nets(self):
+        model = super().build_nets()["model"]
+        return {"model": model, "slow": copy.deepcopy(model).requires_grad_(False)}
+
+    def after_step(self, nets, clock):
+        for slow, fast in zip(nets["slow"].parameters(), nets["model"].parameters(), strict=True):
+            slow.lerp_(fast, 0.5)
+
+
+class FaultyHook(Hook):
+    def after_step(self, run, clock, batch, out):
+        fault("after_step", run.step)
+
+    def after_eval_step(self, run, where, batch, out):
+        fault("after_eval_step", run.step)
+
+    def on_record(self, record):
+        fault(record["_type"], record["step"])
+
+
+class HookWithBrokenState(Hook):
+    def state_dict(self):
+        raise NotImplementedError
+
+
+class FaultyMetric(Metric):
+    """Its faults come at a count of batches, or when it is computed for that many samples."""
+
+    batches = 0
+
+    def rows(self, out, batch):
+        self.batches += 1
+        fault("rows", self.batches)
+        return {"label": batch["label"]}
+
+    def compute(self, table):
+        fault("compute", len(table["label"]))
+        return {"positives": float(table["label"].sum())}
 
 
 class Journal(Hook):

@@ -13,7 +13,7 @@ class ShortRun(Hook):
     """Ends training after 7 steps, by when every tiny config has switched on all its parts."""
 
     def after_step(self, run, clock, batch, out):
-        if run.step == 5:  # On a GPU the ranks agree on it two steps later.
+        if run.step == 6:  # The ranks agree on it in the next step.
             run.end_training()
 
 

@@ -8,7 +8,6 @@ _VIDEOMAE = "transformers.models.videomae.modeling_videomae"
 
 KNOWN_SYNCS = {
     # It waits for the vote of the step before, while this step's kernels are already queued.
-    "slowvid.engine.step.agreement.Agreement._read: Event.synchronize",
     "slowvid.engine.step.finite.FiniteCheck.result: Event.synchronize",
     # Once in LOG_PERIOD steps, the meters' rows come to the host and are gathered.
     "slowvid.meters.meter.Meter._settle: blocking copy",

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -6,11 +8,13 @@ from slowvid.solver.solver import build_solvers
 from slowvid.utils.clock import Clock
 from tests.support import make_config
 
+NORM_DECAY = ("BN.WEIGHT_DECAY", 0.5)
+
 
 def build(**solver):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 1))
-    cfg = make_config("SOLVER", {"LR_POLICY": "constant", **solver}, "BN.WEIGHT_DECAY", 0.5)
+    cfg = make_config("SOLVER", {"LR_POLICY": "constant", **solver}, *NORM_DECAY)
     return net, build_solvers({"model": net}, cfg)["model"]
 
 
@@ -43,6 +47,22 @@ def test_freezing_follows_the_clock(method):
         backward(net, solver, step)
         solver.optimizer.step()
         assert torch.equal(before, net[0].weight) != moves
+
+
+def test_a_layer_thaws_under_fused_sgd_after_a_resume_from_plain_sgd():
+    net, plain = build(FREEZE=[["0", 2]])
+    backward(net, plain)
+    plain.optimizer.step()
+    twin = copy.deepcopy(net).requires_grad_(True)
+    cfg = make_config("SOLVER", {"LR_POLICY": "constant", "FREEZE": [["0", 2]]}, *NORM_DECAY)
+    fused = build_solvers({"model": twin}, cfg, fused=True)["model"]
+    fused.load_state_dict(plain.optimizer.state_dict())
+    for network, solver in ((net, plain), (twin, fused)):
+        torch.manual_seed(1)
+        for step in (1, 2, 3):
+            backward(network, solver, step)
+            solver.optimizer.step()
+    torch.testing.assert_close(twin.state_dict(), net.state_dict())
 
 
 @pytest.mark.parametrize(("key", "order"), [("CLIP_GRAD_L2NORM", 2), ("CLIP_GRAD_VAL", torch.inf)])

@@ -1,6 +1,7 @@
-"""Knowing which rank is gone. A failed collective does not say, and under NCCL it only aborts."""
+"""Knowing which rank is gone or has failed, through the job's key-value store."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -10,6 +11,8 @@ from collections.abc import Callable
 
 import torch.distributed as dist
 
+from slowvid.utils import distributed as du
+from slowvid.utils.distributed.failures import Failure
 from slowvid.utils.errors import some_of
 
 logger = logging.getLogger(__name__)
@@ -17,6 +20,7 @@ logger = logging.getLogger(__name__)
 _BEAT_SECONDS = 0.5
 _SILENCE_SECONDS = 4.0
 _WITNESS = b"saw another rank fail"
+_FAILURE_KEY = "failure"
 
 
 class Heartbeat:
@@ -49,6 +53,14 @@ class Heartbeat:
         self._is_witness = True
         time.sleep(_SILENCE_SECONDS + _BEAT_SECONDS)
         return self._silent_for(_SILENCE_SECONDS)
+
+    def share_failure(self) -> None:
+        """Publish the failure that this rank knows of, or learn of one from the store."""
+        monitor = du.failure_monitor()
+        if monitor.failure:
+            self._store.set(_FAILURE_KEY, json.dumps(monitor.failure))
+        elif self._store.check([_FAILURE_KEY]):
+            monitor.note(Failure(*json.loads(self._store.get(_FAILURE_KEY))))
 
     def is_first_to_say(self, message: str) -> bool:
         """Tell whether no other rank of this machine has claimed the same message."""
@@ -85,6 +97,7 @@ class Heartbeat:
                     if new != old or new == _WITNESS:
                         self._heard[rank] = time.monotonic()
                 last = beats
+                self.share_failure()
 
     def _watch(self) -> None:
         reported = ""

@@ -5,25 +5,22 @@ import logging
 import os
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 
 import torch
-import torch.distributed as dist
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
 from slowvid.engine.cluster.heartbeat import Heartbeat, returns_in_time
 from slowvid.engine.cluster.roll_call import connect, roll_call
+from slowvid.engine.cluster.watchdog import Watchdog, exit_at_once
 from slowvid.utils import distributed as du
+from slowvid.utils.distributed.failures import Failure, RankFailed, is_failed_collective
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped, StopRequest
 
 logger = logging.getLogger(__name__)
-
-# gloo raises plain RuntimeErrors.
-_FROM_GLOO = re.compile("gloo|pair closure|by peer", re.IGNORECASE)
 
 
 def check_gpus(wanted: int) -> None:
@@ -68,37 +65,41 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
     heartbeat = _join(cfg, rank, world_size, device)
     # For good: when one rank exits the launcher signals the rest, which may have yet to say why.
     stop.listen()
+    monitor = du.failure_monitor()
+    watchdog = Watchdog(monitor)
     all_finished = False
     try:
         try:
             yield device
             du.barrier()  # Shard 0 serves the store, so it must not leave first.
             all_finished = True
-        except RuntimeError as error:
-            if isinstance(error, dist.DistError) or _FROM_GLOO.search(str(error)):
-                raise _explain_failed_collective(heartbeat, error, cfg) from None
+        except Stopped:
             raise
+        except Exception as error:
+            monitor.report(error)
+            if not is_failed_collective(error):
+                raise
+            if monitor.failure:
+                raise RankFailed(monitor.failure) from None
+            explained = _explain_failed_collective(heartbeat, error, cfg)
+            monitor.note(Failure(rank, str(explained)))  # Other ranks may be blocked in NCCL.
+            returns_in_time(heartbeat.share_failure, seconds=1)
+            raise explained from None
     except (UserError, Stopped) as ending:
+        if isinstance(ending, RankFailed) and ending.rank // local_size == rank // local_size:
+            raise SystemExit(1) from None  # That rank prints its error on this machine itself.
         if heartbeat.is_first_to_say(str(ending)):
             raise
         raise SystemExit(getattr(ending, "exit_status", 1)) from None
     finally:
+        watchdog.stop()
         heartbeat.stop()
         if all_finished:
             if not returns_in_time(du.destroy, cfg.DIST_TIMEOUT):
                 logger.warning("The job is done, but its teardown took longer than DIST_TIMEOUT.")
         elif not returns_in_time(du.destroy):
-            _exit_at_once(sys.exception())
-
-
-def _exit_at_once(ending: BaseException | None) -> None:
-    """NCCL's teardown waits for the other ranks, which may be waiting for this one."""
-    if isinstance(ending, UserError | Stopped):
-        print(f"error: {ending}" if isinstance(ending, UserError) else ending, file=sys.stderr)
-    elif isinstance(ending, Exception):
-        traceback.print_exception(ending)
-    sys.stderr.flush()
-    os._exit(getattr(ending, "exit_status", getattr(ending, "code", 1)))
+            # NCCL's teardown waits for the other ranks, which may be waiting for this one.
+            exit_at_once(sys.exception())
 
 
 def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Heartbeat:

@@ -1,6 +1,6 @@
 """What a hook is, and the view of the run that it gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,8 +77,10 @@ class Run:
             hook.on_record(record)
         return record
 
-    def state_dict(self) -> dict[str, Any]:
-        hooks = {type(hook).__name__: hook.state_dict() for hook in self.hooks}
+    def state_dict(self, state_of: Callable[[Hook], dict[str, Any] | None]) -> dict[str, Any]:
+        """`state_of` returns a hook's state, or None to leave that hook out."""
+        states = {type(hook).__name__: state_of(hook) for hook in self.hooks}
+        hooks = {name: state for name, state in states.items() if state is not None}
         return {"hooks": hooks, "is_ending": self.is_ending}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

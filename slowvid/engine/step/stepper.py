@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from slowvid.checkpoint.weights import load_strict
 from slowvid.config import CfgNode
+from slowvid.engine.step.backup import StepBackup
+from slowvid.engine.step.finite import GRADIENT_OF, FiniteCheck
 from slowvid.engine.step.parallel import Replicas
 from slowvid.engine.step.sharding import Shards
 from slowvid.models.build import with_configured_norms
@@ -21,8 +23,10 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_all
-from slowvid.utils.tensors import BufferSnapshot
 from slowvid.utils.types import Batch, Output, Record
+
+# Below this loss scale, a float16 gradient that is not finite is no longer taken for an overflow.
+_LOWEST_LOSS_SCALE = 1e-4
 
 
 class _Trainable(nn.Module):
@@ -62,8 +66,14 @@ class Stepper:
         self.solvers = build_solvers(nets, cfg, fused)
         wrapped = self.parallel.wrap(nets, self.solvers)
         self._trainable = {name: _Trainable(net) for name, net in wrapped.items()}
-        #: Whether some networks have taken this step, and others not yet.
+        self.steps_taken = 0
+        #: Whether an update has begun and not ended, so that the weights belong to no step.
         self.is_mid_step = False
+        #: On a GPU, waiting for a step's `FiniteCheck` would stall it, so the next step reads it.
+        self.checks_late = precision.device.type == "cuda"
+        self._unchecked: tuple[FiniteCheck, StepBackup] | None = None
+        self._backup: StepBackup | None = None  # Of the step in progress.
+        self._must_be_finite: list[tuple[str, Tensor]] = []
         self._norms: dict[str, Tensor] = {}
         self._with_gradient: set[str] = set()
         self._parts = 1
@@ -71,6 +81,7 @@ class Stepper:
         self._modules = [module for net in nets.values() for module in net.modules()]
         self._has_own_train = any(type(it).train is not nn.Module.train for it in self._modules)
         self._training_modes: list[bool] = []
+        self._changed_after_update = self._find_changed_after_update()
 
     @property
     def eval_nets(self) -> Nets:
@@ -84,10 +95,11 @@ class Stepper:
     def compute_gradients(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
         """Run the task on each part of a batch, and update networks at each `yield` of its own.
 
-        If that fails, the networks are as before, unless `is_mid_step`.
+        If that fails, the networks and optimizers are as before.
         """
         self.clock, self._parts, self._norms = clock, len(parts), {}
-        snapshot = BufferSnapshot(self._modules, recurse=False)
+        self._must_be_finite = []
+        self._backup = backup = StepBackup(self._modules)
         try:
             seed_all(self.seed, "step", clock.step, du.get_rank())
             for solver in self.solvers.values():
@@ -97,13 +109,19 @@ class Stepper:
             nets = {**self.nets, **self._trainable}
             turns = [turns_of(self.task, nets, part, self) for part in parts]
             while not (outputs := self._accumulate(turns)):
-                self._update_networks()
+                # A later turn may still fail, or have a loss that is not finite.
+                backup.add_scaler(self.scaler)
+                for name in self._with_gradient:
+                    backup.add_optimizer(self.solvers[name].optimizer)
+                self._clip_gradients()
+                self._step_optimizers()
                 for name in self._with_gradient:
                     self.solvers[name].optimizer.zero_grad()
-            return outputs
         except BaseException:
-            snapshot.restore()
+            self.undo_unfinished_step()
             raise
+        self._must_be_finite[:0] = [item for out in outputs for item in out.scalars.items()]
+        return outputs
 
     def backward(self, loss: Tensor, net: str | None = None) -> None:
         name = net or self.main
@@ -116,19 +134,56 @@ class Stepper:
             )
         self._trainable[name].awaits_backward = False
         if inputs := [p for p in self.solvers[name].parameters if p.requires_grad]:
+            self._must_be_finite.append((f"The loss of {name}", loss.detach()))
+            du.check_in()  # A rank whose forward pass has failed would not join the all-reduce.
             with torch.autocast(self.precision.device.type, enabled=False):
                 self.parallel.backward(self.scaler.scale(loss / self._parts), inputs)
             self._with_gradient.add(name)
 
     def update_weights(self) -> dict[str, Tensor]:
-        """Step each network that got a gradient, and return the gradients' norms as log fields."""
-        self._update_networks()
-        with torch.no_grad():
-            self.task.after_step(self.nets, self.clock)
-        if self.ema:
-            self.ema.update()
-        self.is_mid_step = False
+        """Step each network that got a gradient, and return the gradients' norms as log fields.
+
+        Raises `NonFiniteStep` on all ranks, with the weights from before that step, if a loss or
+        gradient is not finite. With `checks_late`, the next step or `check_last_step` raises it.
+        """
+        assert self._backup, "compute_gradients comes first."
+        monitor = du.failure_monitor()
+        with monitor.uninterrupted():
+            self.check_last_step()
+            self._clip_gradients()
+            check = FiniteCheck(self.clock, self._must_be_finite, self.precision.device)
+            monitor.latest_update = check.finished
+            if self.checks_late:
+                self._make_update_reversible(check, self._backup)
+            elif error := check.result():
+                self.undo_unfinished_step()
+                raise error
+
+            self.is_mid_step = True
+            self._step_optimizers()
+            with torch.no_grad():
+                self.task.after_step(self.nets, self.clock)
+            if self.ema:
+                self.ema.update()
+            self._unchecked = (check, self._backup) if self.checks_late else None
+            self._backup, self.steps_taken, self.is_mid_step = None, self.clock.step + 1, False
         return self._norms
+
+    def check_last_step(self) -> None:
+        """If the last step has not been checked yet, do so. This waits for the GPU to get there."""
+        if self._unchecked:
+            (check, backup), self._unchecked = self._unchecked, None
+            if error := check.result():
+                self.undo_unfinished_step()
+                backup.restore()
+                self.steps_taken = error.clock.step
+                raise error
+
+    def undo_unfinished_step(self) -> None:
+        """Put back what `compute_gradients` has changed, if `update_weights` has not followed."""
+        if self._backup:
+            self._backup.restore()
+            self._backup = None
 
     def rates(self, clock: Clock) -> Record:
         return {self._field("lr", name): s.schedule(clock) for name, s in self.solvers.items()}
@@ -183,15 +238,45 @@ class Stepper:
             )
         return outputs
 
-    def _update_networks(self) -> None:
+    def _clip_gradients(self) -> None:
+        for name, solver in self.solvers.items():
+            if name not in self._with_gradient:
+                continue
+            self.scaler.unscale_(solver.optimizer)
+            self._norms[self._field("grad_norm", name)] = norm = solver.clip()
+            if self.scaler.is_enabled():
+                # Overflows are normal in float16: the scaler skips the step, and lowers its scale.
+                scale = self.scaler.scale(torch.ones_like(norm))
+                norm = norm.where(scale < _LOWEST_LOSS_SCALE, 0.0)
+            self._must_be_finite.append((f"{GRADIENT_OF} {name}", norm))
+
+    def _step_optimizers(self) -> None:
         for name, solver in self.solvers.items():
             if name in self._with_gradient:
-                self.is_mid_step = True
-                self.scaler.unscale_(solver.optimizer)
-                self._norms[self._field("grad_norm", name)] = solver.clip()
                 self.scaler.step(solver.optimizer)
         if self._with_gradient:
             self.scaler.update()
+
+    def _make_update_reversible(self, check: FiniteCheck, backup: StepBackup) -> None:
+        """The update is queued before the check's result is known on the host."""
+        for name in self._with_gradient:
+            solver = self.solvers[name]
+            if solver.is_fused:
+                solver.skip_step = check.found_inf
+            else:
+                backup.add_optimizer(solver.optimizer)
+        backup.add_scaler(self.scaler)
+        backup.add_tensors(self._changed_after_update)
+        if self.ema:
+            backup.add_buffers(self.ema.average.modules())
+
+    def _find_changed_after_update(self) -> list[Tensor]:
+        """Return the saved parameters that the EMA or the task's `after_step` may change."""
+        nets = [self.ema.average] if self.ema else []
+        if type(self.task).after_step is not Task.after_step:
+            nets += self.nets.values()
+        saved = (tensor for net in nets for tensor in net.state_dict(keep_vars=True).values())
+        return [tensor for tensor in saved if isinstance(tensor, nn.Parameter)]
 
     def _field(self, field: str, net: str) -> str:
         return field if net == self.main else f"{field}_{net}"

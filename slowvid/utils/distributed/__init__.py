@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from slowvid.utils.distributed.failures import FailureMonitor
 from slowvid.utils.distributed.waiting import for_other_ranks
 from slowvid.utils.errors import UserError
 
@@ -35,15 +36,38 @@ Group = dist.ProcessGroup | None
 _REDUCTIONS = {"mean": dist.ReduceOp.SUM, "sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX}
 _local_groups: dict[int, Group] = {}
 _timeout: timedelta | None = None
+_monitor = FailureMonitor()
 
 
 def init(backend: str, store: dist.Store, rank: int, world_size: int, seconds: float) -> None:
     """Join the job. The timeout holds for every collective, in local groups too."""
-    global _timeout
+    global _timeout, _monitor
     _timeout = timedelta(seconds=seconds)
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=world_size, timeout=_timeout
     )
+    try:
+        host_group: Any = dist.new_group(backend="gloo", timeout=_timeout)
+    except RuntimeError as error:
+        raise UserError(
+            f"The ranks cannot connect over gloo: {str(error).splitlines()[0]}\nOn each machine, "
+            "set GLOO_SOCKET_IFNAME to the network interface that reaches the others, such as eth0."
+        ) from None
+    _monitor = FailureMonitor(host_group)
+    _monitor.device_groups.append(dist.group.WORLD)
+
+
+def failure_monitor() -> FailureMonitor:
+    return _monitor
+
+
+def check_in(values: Sequence[int] = ()) -> list[int]:
+    """Wait for all ranks, but not for the GPU, and return each value's maximum over the ranks.
+
+    Raises `RankFailed` if a rank has had an error. An NCCL collective would wait for it in vain.
+    """
+    with for_other_ranks():
+        return _monitor.check_in(values)
 
 
 def get_world_size(group: Group = None) -> int:
@@ -81,6 +105,7 @@ def get_local_group(size: int | None = None) -> Group:
         return None
     if size not in _local_groups:
         _local_groups[size], _ = dist.new_subgroups(size, timeout=_timeout)
+        _monitor.device_groups.append(_local_groups[size])
     return _local_groups[size]
 
 
@@ -89,19 +114,14 @@ def get_group_across_machines() -> Group:
     size = get_local_size()
     ranks = [list(range(place, get_world_size(), size)) for place in range(size)]
     own: Any = dist.new_subgroups_by_enumeration(ranks, timeout=_timeout)[0]
+    _monitor.device_groups.append(own)
     return own
-
-
-def new_host_group() -> Group:
-    """Return all ranks, for messages that must not wait for a GPU's queue. A collective."""
-    if dist.get_backend() == "gloo":
-        return None
-    group: Any = dist.new_group(backend="gloo", timeout=_timeout)
-    return group
 
 
 def destroy() -> None:
     """Leave the job."""
+    global _monitor
+    _monitor = FailureMonitor()
     _local_groups.clear()
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -109,8 +129,10 @@ def destroy() -> None:
 
 def barrier() -> None:
     if get_world_size() > 1:
+        check_in()
+        device_ids = [torch.cuda.current_device()] if dist.get_backend() == "nccl" else None
         with for_other_ranks():
-            dist.barrier()
+            dist.barrier(device_ids=device_ids)
 
 
 def all_gather(tensors: Sequence[Tensor], group: Group = None) -> list[Tensor]:
@@ -134,6 +156,8 @@ def all_gather_unaligned(data: T, group: Group = None) -> list[T]:
     """Return every rank's `data` in rank order: any picklable value, of any size."""
     if get_world_size(group) == 1:
         return [data]
+    if group is None:
+        check_in()
     gathered: list[Any] = [None] * get_world_size(group)
     with for_other_ranks():
         dist.all_gather_object(gathered, data, group=group)
@@ -217,6 +241,7 @@ def on_master(function: Callable[[], T]) -> T:
         except UserError as error:
             outcome[0] = error
     if get_world_size() > 1:
+        check_in()
         with for_other_ranks():
             dist.broadcast_object_list(outcome, src=0)
     if isinstance(outcome[0], UserError):

@@ -1,0 +1,54 @@
+"""Copies of what a training step changes, so that the step can be undone."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from slowvid.utils.tensors import BufferSnapshot, own_part
+
+
+class StepBackup:
+    """It starts with the modules' buffers, which every forward pass may change."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._restorers: list[Callable[[], None]] = []
+        self.add_buffers(modules)
+
+    def add_buffers(self, modules: Iterable[nn.Module]) -> None:
+        self._restorers.append(BufferSnapshot(modules, recurse=False).restore)
+
+    @torch.no_grad()
+    def add_tensors(self, tensors: Iterable[Tensor]) -> None:
+        originals = [own_part(tensor) for tensor in tensors]
+        if originals:
+            copies = [torch.empty_like(tensor) for tensor in originals]
+            torch._foreach_copy_(copies, originals)
+            self._restorers.append(lambda: torch._foreach_copy_(originals, copies))
+
+    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        """Copy its state and its parameters."""
+        state = {parameter: dict(entry) for parameter, entry in optimizer.state.items()}
+        values = [value for entry in state.values() for value in entry.values()]
+        tensors = [value for value in values if isinstance(value, Tensor)]
+        parameters = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        # Adam's step counters may be on the CPU, and would keep the rest from a single kernel.
+        self.add_tensors(tensor for tensor in tensors if tensor.dim() == 0)
+        self.add_tensors([*parameters, *(tensor for tensor in tensors if tensor.dim() > 0)])
+
+        def drop_new_entries() -> None:
+            optimizer.state.clear()
+            optimizer.state.update(state)
+
+        self._restorers.append(drop_new_entries)
+
+    def add_scaler(self, scaler: torch.amp.GradScaler) -> None:
+        # Its `state_dict` would wait for the GPU.
+        if scaler.is_enabled() and scaler._scale is not None and scaler._growth_tracker is not None:
+            self.add_tensors([scaler._scale])
+            self.add_tensors([scaler._growth_tracker])
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for restore in reversed(self._restorers):
+            restore()

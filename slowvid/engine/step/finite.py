@@ -1,0 +1,78 @@
+"""Finding out whether a step's losses and gradients are finite on all ranks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from slowvid.utils import distributed as du
+from slowvid.utils.clock import Clock
+from slowvid.utils.errors import UserError, some_of
+
+#: How the names of gradients begin. Unlike losses, all ranks have the same ones.
+GRADIENT_OF = "The gradient of"
+_MOST_VIDEOS_NAMED = 128
+
+
+class NonFiniteStep(Exception):
+    """All ranks raise it together, once the step has been undone."""
+
+    def __init__(self, clock: Clock, names: Sequence[str]) -> None:
+        super().__init__(f"A loss or gradient is not finite at step {clock.step + 1}.")
+        self.clock = clock
+        #: What was not finite on this rank. It is empty if only other ranks were affected.
+        self.names = names
+
+    def explain(self, own_videos: Sequence[str], how_to_resume: str) -> UserError:
+        """Return the error to show, given the videos of this rank's batch. A collective."""
+        reports = du.all_gather_unaligned((self.names, list(own_videos)))
+        ranks_with_bad_loss = [
+            rank
+            for rank, (names, _) in enumerate(reports)
+            if names and not names[0].startswith(GRADIENT_OF)
+        ]
+        # Gradients are averaged over the ranks, so any rank's videos may have caused a bad one.
+        suspects = ranks_with_bad_loss or range(len(reports))
+        name = next(reports[rank][0][0] for rank in suspects if reports[rank][0])
+        videos = dict.fromkeys(video for rank in suspects for video in reports[rank][1])
+        on_ranks = ""
+        if ranks_with_bad_loss and len(reports) > 1:
+            on_ranks = f" on rank {some_of(ranks_with_bad_loss)}"
+        clock = self.clock
+        return UserError(
+            f"{name} is not finite at step {clock.step + 1} (epoch {clock.epoch + 1}, iteration "
+            f"{clock.step_in_epoch + 1}){on_ranks}. That step was not applied.\n"
+            f"The videos of its batch: {some_of(videos, _MOST_VIDEOS_NAMED)}.\n"
+            "If the loss was rising before, lower SOLVER.BASE_LR or set SOLVER.CLIP_GRAD_L2NORM. "
+            "Otherwise check these videos, their labels and the loss function, as a resumed run "
+            f"starts with the same batch. {how_to_resume}"
+        )
+
+
+class FiniteCheck:
+    """One small all-reduce. Starting it does not wait for the GPU; only `result` does."""
+
+    def __init__(
+        self, clock: Clock, values: Sequence[tuple[str, Tensor]], device: torch.device
+    ) -> None:
+        self._clock, self._names = clock, [name for name, _ in values]
+        # The zero stands first, in the place that will hold the answer for all ranks.
+        scalars = [torch.zeros((), device=device)]
+        scalars += [value.detach().to(device, torch.float32).reshape(()) for _, value in values]
+        is_bad = torch.stack(scalars).isfinite().logical_not().float()
+        #: On the device: 1 if any value on any rank is not finite, and otherwise 0.
+        self.found_inf = du.all_reduce([is_bad.max()], op="max")[0]
+        is_bad[0].copy_(self.found_inf)
+        self._is_bad_on_host = is_bad.to("cpu", non_blocking=True)
+        self.finished = torch.cuda.Event() if device.type == "cuda" else None
+        if self.finished:
+            self.finished.record()
+
+    def result(self) -> NonFiniteStep | None:
+        if self.finished:
+            self.finished.synchronize()
+        on_any_rank, *on_this_rank = self._is_bad_on_host.tolist()
+        if not on_any_rank:
+            return None
+        names = [name for name, is_bad in zip(self._names, on_this_rank, strict=True) if is_bad]
+        return NonFiniteStep(self._clock, names)
