@@ -162,5 +162,12 @@ def _file_system(protocol: str, process: int) -> Any:
     if protocol.startswith("s3"):
         # botocore's own three are over in a tenth of a second, so any hiccup would end a job.
         os.environ.setdefault("AWS_MAX_ATTEMPTS", "10")
+    if protocol in ("gs", "gcs"):
+        # gcsfs's default class also uses gRPC, after which a forked worker may hang or crash.
+        from gcsfs.core import GCSFileSystem
+
+        file_system_class = GCSFileSystem
+    else:
+        file_system_class = fsspec.get_filesystem_class(protocol)
     # A cached listing would never show what another rank, or the last job, has written since.
-    return fsspec.filesystem(protocol, use_listings_cache=False)
+    return file_system_class(use_listings_cache=False)
