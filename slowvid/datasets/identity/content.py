@@ -20,6 +20,8 @@ from slowvid.utils.stores.ranges import StoredObject
 _SAMPLE_BYTES = 16384
 # Threads hide a network drive's latency.
 _THREADS, _VIDEOS_PER_JOB = 16, 64
+# Of all ranks together. At 25 ms a read, more would pass S3's limit of 5,500 reads a second.
+_MOST_THREADS_IN_JOB = 128
 # Content under more names than this is a placeholder, such as a failed download's.
 _MOST_COPIES = 3
 # A re-encoded copy or a cut clip ends in an MP4 box that players skip. It holds the identity of
@@ -71,7 +73,9 @@ def is_marked(path: str) -> bool:
     return _sample(path)[-_MARK.size :].startswith(_MARK_START)
 
 
-def identify_many(media: Callable[[int], Sequence[str]], indices: Sequence[int]) -> np.ndarray:
+def identify_many(
+    media: Callable[[int], Sequence[str]], indices: Sequence[int], threads: int = _THREADS
+) -> np.ndarray:
     """Return N x 2 identities."""
 
     def job(start: int) -> list[tuple[int, int]]:
@@ -79,7 +83,7 @@ def identify_many(media: Callable[[int], Sequence[str]], indices: Sequence[int])
         known = {video: identify(video) for video in set(videos)}
         return [known[video] for video in videos]
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         parts = pool.map(job, range(0, len(indices), _VIDEOS_PER_JOB))
         return np.array([pair for part in parts for pair in part], np.int64).reshape(-1, 2)
 
@@ -87,7 +91,9 @@ def identify_many(media: Callable[[int], Sequence[str]], indices: Sequence[int])
 def identify_together(media: Callable[[int], Sequence[str]], count: int) -> np.ndarray:
     """Like `identify_many`, with a share of the reading for each rank. A collective."""
     first, last = ((du.get_rank() + n) * count // du.get_world_size() for n in (0, 1))
-    return np.concatenate(du.all_gather_unaligned(identify_many(media, range(first, last))))
+    threads = max(min(_THREADS, _MOST_THREADS_IN_JOB // du.get_world_size()), 1)
+    identities = identify_many(media, range(first, last), threads)
+    return np.concatenate(du.all_gather_unaligned(identities))
 
 
 def telling_digests(identities: np.ndarray) -> np.ndarray:

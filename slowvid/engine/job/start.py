@@ -11,6 +11,7 @@ from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.job.overlap import with_split_of
+from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du
@@ -28,10 +29,12 @@ class Start:
         self.extended_splits = ExtendedSplits()
 
     def configure(self, cfg: CfgNode) -> CfgNode:
-        """Return the config with what follows from the model and from those weights."""
+        """Return the config with what follows from the model and those weights. A collective."""
+        if self.facts:
+            cfg = self.facts.with_backbone(cfg, training=True)
+        cfg = with_model_input(with_shared_revision(cfg))
         if not self.facts:
-            return with_model_input(cfg)
-        cfg = with_model_input(self.facts.with_backbone(cfg, training=True))
+            return cfg
         if self.resumed:
             return with_classes_of_run(self.facts.for_resuming(cfg), self.facts.class_names)
         return with_split_of(self.facts, self.facts.for_training(cfg))
