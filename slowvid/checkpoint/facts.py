@@ -12,8 +12,10 @@ from torch import Tensor
 
 from slowvid.checkpoint.layouts import published_layout
 from slowvid.checkpoint.seen_data import SeenData
+from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
+from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
@@ -28,6 +30,11 @@ _INHERITED_KEYS = (
     *keys.COLOUR_KEYS,
     *("X3D.NORM_ALL_SHORTCUTS", "MVIT.POOL_NORM_EPS", "MODEL.FINAL_NORM"),
 )
+
+# The shape of LoRA adapters, and the factor ALPHA / RANK that their tensors do not show.
+_ADAPTER_KEYS = ("MODEL.LORA.RANK", "MODEL.LORA.ALPHA", "MODEL.LORA.TARGETS")
+# They choose the events that a localisation model reports.
+_EVENT_KEYS = ("LOCALISATION.THRESHOLD", "LOCALISATION.NMS_SPREAD", "LOCALISATION.MAX_EVENTS")
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,10 @@ class Facts:
     best_by: str = ""
     #: The videos and groups that it was trained and validated on, as far as the file says.
     seen: SeenData = field(default_factory=SeenData)
+    #: The [class name, threshold] pairs that were chosen for it on validation.
+    thresholds: Sequence[Any] = ()
+    #: Whether its run has a threshold rule, which has not been applied to these weights.
+    needs_thresholds: bool = False
 
     @classmethod
     def of(cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Facts":
@@ -64,6 +75,8 @@ class Facts:
                 videos.numpy() if isinstance(videos, Tensor) else None,
                 str(values.get("TRAIN.BEST_METRIC", "")) if is_best else "",
                 seen=SeenData.of(content),
+                thresholds=thresholds or [],
+                needs_thresholds=bool(content.get("needs_thresholds")),
             )
         if layout := published_layout(weights):
             values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std), **layout.keys}
@@ -101,11 +114,13 @@ class Facts:
                 f"{self.title} was trained on the backbone {self.values.get('MODEL.BACKBONE')}, "
                 f"and not on {cfg.MODEL.BACKBONE}. Name that one as MODEL.BACKBONE."
             )
-        return self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), firm={})
+        cfg = self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), firm={})
+        return self._with_adapters(cfg)
 
     def for_resuming(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with what was filled in, and not chosen, when the run began."""
         filled = [*_INHERITED_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
+        filled += _ADAPTER_KEYS if filled and cfg.MODEL.TUNING == "lora" else []
         filled += _INHERITED_KEYS if "ssl_eval" in cfg.TASK else []
         filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
         # A run keeps the defaults that it began with, though a later release may have others.
@@ -127,7 +142,40 @@ class Facts:
         if not cfg.MODEL.THRESHOLDS:  # They are chosen after the run has saved its config.
             firm |= keys.select(self.values, ["MODEL.THRESHOLDS"])
         usual = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
-        return with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
+        if is_localisation(cfg):
+            usual |= keys.select(self.values, _EVENT_KEYS)
+        cfg = with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
+        return self._with_label_as_name(cfg)
+
+    def with_positive_class(self, cfg: CfgNode) -> CfgNode:
+        """Return a training config with the weights' positive class, if it has the same classes."""
+        task = keys.select(keys.values_of(cfg), keys.TASK_KEYS)
+        is_same = set(map(str, cfg.MODEL.CLASS_NAMES)) == set(self.class_names)
+        if is_same and self._positive_class and not keys.describe_changes(self.values, task):
+            return self._adopt(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, firm={})
+        return cfg
+
+    def require_thresholds(self, cfg: CfgNode) -> None:
+        """Refuse to predict from 0.5 where the weights' run asked for a chosen threshold."""
+        is_decided = cfg.MODEL.THRESHOLDS or origin_of(cfg, "MODEL.THRESHOLDS") == "typed"
+        if self.needs_thresholds and not is_decided:
+            raise UserError(
+                f"{self.title} comes from a run with TRAIN.THRESHOLD_BY, but no threshold has "
+                "been chosen for these weights. To choose one, give that run's command a new "
+                "OUTPUT_DIR, and add TRAIN.ENABLE False TEST.CHECKPOINT_FILE_PATH "
+                f"{without_secrets(self.path)}. To predict from 0.5 instead, add the override "
+                "MODEL.THRESHOLDS '[]'."
+            )
+
+    def warn_of_other_views(self, cfg: CfgNode) -> None:
+        views = keys.select(keys.values_of(cfg), SCORED_VIEW_KEYS)
+        changes = keys.describe_changes(self.values, views)
+        if changes and self.thresholds and self.thresholds == cfg.MODEL.THRESHOLDS:
+            logger.warning(
+                f"The thresholds of {self.title} were chosen on other views, and may miss their "
+                f"target on these: {changes}. To choose them for these views, set the same options "
+                "and start the finished run again."
+            )
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:
         """Refuse a model that is built otherwise by keys that the file does not list."""
@@ -138,6 +186,35 @@ class Facts:
                 f"{self.title} was trained with another model config: {changes}. Undo that or, if "
                 "you mean it, give the new value as an override."
             )
+
+    @property
+    def _positive_class(self) -> str:
+        """Its name, even if `MODEL.POSITIVE_CLASS` gave a label."""
+        given = str(self.values.get("MODEL.POSITIVE_CLASS") or "")
+        is_label = given in ("0", "1") and given not in self.class_names
+        return self.class_names[int(given)] if is_label and self.class_names else given
+
+    def _with_label_as_name(self, cfg: CfgNode) -> CfgNode:
+        """Keep the positive class the same class when the classes are reordered."""
+        is_inherited = self.values.get("MODEL.POSITIVE_CLASS") == cfg.MODEL.POSITIVE_CLASS
+        is_inherited = is_inherited and origin_of(cfg, "MODEL.POSITIVE_CLASS") != "typed"
+        is_reversed = [str(name) for name in cfg.MODEL.CLASS_NAMES][::-1] == self.class_names
+        if is_inherited and is_reversed and self._positive_class:
+            return with_values(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, self.title)
+        return cfg
+
+    def _with_adapters(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` with the weights' LoRA options, if it trains their adapters further."""
+        if not cfg.MODEL.TUNING == self.values.get("MODEL.TUNING") == "lora":
+            return cfg
+        cfg = self._adopt(cfg, keys.select(self.values, _ADAPTER_KEYS), firm={})
+        scale = keys.select(keys.values_of(cfg), ["MODEL.LORA.RANK", "MODEL.LORA.ALPHA"])
+        if changes := keys.describe_changes(self.values, scale):
+            raise UserError(
+                f"The adapters of {self.title} work only with their own rank and alpha: {changes}. "
+                "Leave those options unset."
+            )
+        return cfg
 
     def _is_set_otherwise(self, cfg: CfgNode, current: Mapping[str, Any], key: str) -> bool:
         ours, theirs = (str(it.get(key)).replace("_", "").lower() for it in (current, self.values))

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
 from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
 from slowvid.checkpoint.identity import identity_of
 from slowvid.config.fingerprint import VIEW_KEYS
@@ -17,11 +20,12 @@ SCORED_VIEW_KEYS = tuple(key for key in VIEW_KEYS if key not in DECISION_KEYS)
 
 
 def store_thresholds(
-    path: str, thresholds: Sequence[Sequence[Any]], options: Mapping[str, Any]
+    path: str, thresholds: Sequence[Any], chosen_on: np.ndarray, options: Mapping[str, Any]
 ) -> None:
     """Replace a checkpoint's chosen thresholds, and these options in its config.
 
-    The file keeps its `checkpoint_hash`, and is not written if nothing changes.
+    `chosen_on` has the hashes of the videos that they were chosen on. The file keeps its
+    `checkpoint_hash`, and is not written if nothing changes.
     """
     content = read_checkpoint(path)
     saved = dict(flatten(parse_value(content["cfg"])))
@@ -35,6 +39,7 @@ def store_thresholds(
         "identity": identity_of(path, content),
         "cfg": with_options(content["cfg"], changed),
         "thresholds": list(thresholds),
+        "thresholds_chosen_on": torch.tensor(chosen_on),
         "needs_thresholds": False,
     }
     write_checkpoint(path, content | update)

@@ -21,5 +21,10 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.utils.files import require_writable
 
     require_writable(os.path.dirname(args.out))
-    paths = average(args.checkpoints, args.out)
-    say("\n  ".join([f"Wrote {args.out}, the mean of:", *paths]))
+    result = average(args.checkpoints, args.out)
+    say("\n  ".join([f"Wrote {args.out}, the mean of:", *result.sources]))
+    if result.needs_thresholds:
+        say(
+            "Their thresholds do not hold for the mean. To choose its own, give a run's command "
+            f"a new OUTPUT_DIR, and add TRAIN.ENABLE False TEST.CHECKPOINT_FILE_PATH {args.out}."
+        )

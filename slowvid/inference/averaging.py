@@ -7,7 +7,7 @@ at the cost of one (Wortsman et al., ICML 2022).
 import functools
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
@@ -17,6 +17,7 @@ from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.loading import TARGET_SCALE
 from slowvid.checkpoint.seen_data import SeenData
+from slowvid.checkpoint.thresholds import DECISION_KEYS, with_options
 from slowvid.config import fingerprint as keys
 from slowvid.config.sources import parse_value, to_yaml
 from slowvid.datasets.identity.seen import seen_by
@@ -32,8 +33,15 @@ _CLIP_KEYS = (
 )
 
 
-def average(sources: Sequence[str], out: str) -> list[str]:
-    """Write the mean to `out`, with the first one's config. Return what went into it."""
+class Average(NamedTuple):
+    #: The checkpoints that went into it.
+    sources: list[str]
+    #: Whether they had a threshold rule, so that thresholds must be chosen for it too.
+    needs_thresholds: bool
+
+
+def average(sources: Sequence[str], out: str) -> Average:
+    """Write the mean to `out`, with the first one's config."""
     if pathmgr.exists(out):
         raise UserError(f"{out} exists already. Remove it, or give --out another name.")
     first, content = _read(sources[0])
@@ -61,8 +69,11 @@ def average(sources: Sequence[str], out: str) -> list[str]:
     content["model_state"] = {**weights, **means}
     content["cfg"] = to_yaml(keys.shareable(parse_value(content["cfg"])))
     content |= functools.reduce(SeenData.including, map(seen_by, parts), SeenData()).entries()
+    content["cfg"] = with_options(content["cfg"], _decision_options(parts))
+    # A threshold that was chosen for one model's scores does not hold for the mean's.
+    content["needs_thresholds"] = any(facts.thresholds or facts.needs_thresholds for facts in parts)
     write_checkpoint(out, content)
-    return [facts.title for facts in parts]
+    return Average([facts.title for facts in parts], content["needs_thresholds"])
 
 
 def _read(source: str) -> tuple[Facts, dict[str, Any]]:
@@ -85,6 +96,24 @@ def _other_facts(first: Facts, other: Facts) -> str:
         *other.own_keys,
     )
     return keys.describe_changes(first.values, keys.select(other.values, shared, keys.FREE_KEYS))
+
+
+def _decision_options(parts: Sequence[Facts]) -> dict[str, Any]:
+    """Return the threshold rule, the positive class and the fixed thresholds that any part has."""
+    options: dict[str, Any] = {}
+    for facts in parts:
+        values = {key: facts.values[key] for key in DECISION_KEYS if facts.values.get(key)}
+        if facts.thresholds:  # They were chosen, and are no option.
+            del values["MODEL.THRESHOLDS"]
+        if conflict := keys.describe_changes(options, values):
+            raise UserError(
+                f"{facts.path} turns scores into predictions in another way than the checkpoints "
+                f"before it: {conflict}. Start that finished run again with their values."
+            )
+        options |= values
+    if "TRAIN.THRESHOLD_BY" in options:
+        options["MODEL.THRESHOLDS"] = []
+    return options
 
 
 def _other_scales(first: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str]:

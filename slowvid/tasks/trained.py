@@ -83,6 +83,8 @@ class Trained(NamedTuple):
         _require(self.task, [quantity], self.path)
         if self.mismatch and (quantity == "scores" or self.mismatch.lacks_input):
             raise UserError(f"{self.path} cannot be used on a video alone: {self.mismatch.reason}")
+        if quantity == "scores":
+            self.facts.require_thresholds(self.cfg)
         if quantity == "scores" and not self.class_names:
             raise UserError(
                 f"{self.path} has no classes of its own. If it reads text, give `predict` "
@@ -112,6 +114,7 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
     cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
     if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
         cfg = _with_class_file(cfg)
+    facts.warn_of_other_views(cfg)
     return with_weights(path, content, cfg)
 
 

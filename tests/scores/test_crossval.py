@@ -12,7 +12,7 @@ from tests.inference.support import slowvid
 from tests.scores.support import PIXELS, TRUSTED, write_list
 from tests.support import records
 
-CHOOSING = ("TRAIN.THRESHOLD_BY", "f1", "SOLVER.MAX_EPOCH", 2)
+CHOOSING = ("TRAIN.THRESHOLD_BY", "f1", "MODEL.POSITIVE_CLASS", "b", "SOLVER.MAX_EPOCH", 2)
 
 
 def crossval(data, folder, *words):

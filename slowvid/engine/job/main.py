@@ -19,14 +19,13 @@ from slowvid.engine.cluster.membership import membership
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
-from slowvid.engine.job import output
+from slowvid.engine.job import output, thresholds
 from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.overlap import is_data_of_run, with_split_of
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
 from slowvid.engine.job.stranded import check_shard_0_is_furthest
 from slowvid.engine.job.test import test, weights_to_test
-from slowvid.engine.job.thresholds import store_thresholds
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
 from slowvid.models.spec import with_model_input
@@ -94,8 +93,11 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     evaluations = functools.partial(
         _evaluations, precision=precision, keep_shared_groups=start.keeps_shared_groups
     )
+    is_resumed = bool(start.resumed)
     with start.choosing_videos():
         cfg, training_sets = build_sets(cfg, "train")
+        cfg = start.facts.with_positive_class(cfg) if start.facts else cfg
+        thresholds.check_before_training(cfg, start.facts, is_resumed)
         cfg, validation_sets = evaluations(cfg, "val") if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
         cfg, test_sets = evaluations(cfg, "test") if cfg.TEST.ENABLE else (cfg, [])
     with _with_hooks(cfg, run):
@@ -103,13 +105,19 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
         last_step, run.nets = run.step, {}
         gc.collect()  # Frees the trainer's GPU memory for the test.
         if cfg.TRAIN.THRESHOLD_BY:
-            store_thresholds(cfg, run, validation_sets[0], _for_testing(cfg, precision))
+            test_precision = _for_testing(cfg, precision)
+            thresholds.store_after_training(cfg, run.stop, validation_sets[0], test_precision)
+        elif is_resumed:
+            du.on_master(lambda: thresholds.store_without_rule(cfg))
         if cfg.TEST.ENABLE:
             tested = weights_to_test(cfg)
             facts = tested.weights.facts
             # They may be any run's, or hold more than the config.
             if cfg.TEST.CHECKPOINT_FILE_PATH or facts.values.get("MODEL.THRESHOLDS"):
                 cfg = facts.for_scoring(facts.with_backbone(cfg))
+                if cfg.TEST.CHECKPOINT_FILE_PATH:
+                    test_precision = _for_testing(cfg, precision)
+                    cfg, tested = thresholds.for_test(cfg, tested, test_precision, run.stop)
                 cfg, test_sets = evaluations(cfg, "test")
             test(cfg, run, test_sets, tested)
     du.on_master(lambda: CodeRecord(cfg, last_step).mark_finished())
@@ -120,8 +128,10 @@ def _test_alone(cfg: CfgNode, precision: Precision, run: Run) -> None:
     facts = tested.weights.facts
     cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
     check_same_on_all_ranks(cfg)
+    cfg = with_split_of(facts, cfg)
+    cfg, tested = thresholds.for_test(cfg, tested, _for_testing(cfg, precision), run.stop)
     cfg, test_sets = _evaluations(
-        with_split_of(facts, cfg), "test", precision, keep_shared_groups=is_data_of_run(facts, cfg)
+        cfg, "test", precision, keep_shared_groups=is_data_of_run(facts, cfg)
     )
     tested_step = tested.place[0] if tested.place else 0
     du.on_master(lambda: CodeRecord(cfg, tested_step).warn_of_edits())

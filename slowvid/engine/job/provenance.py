@@ -1,6 +1,5 @@
 """What a run's weights are made from: its videos, its starting weights and its model's keys."""
 
-import hashlib
 import logging
 import math
 import os
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slowvid.checkpoint.comparison import cannot_resume, changes_to_experiment
+from slowvid.checkpoint.identity import checkpoint_hash
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
@@ -59,6 +59,7 @@ class Provenance:
             "cfg": stored_text(self._cfg),
             "class_names": list(self._cfg.MODEL.CLASS_NAMES),
             "own_keys": list(self.own_keys),
+            "needs_thresholds": bool(self._cfg.TRAIN.THRESHOLD_BY),
             **self.seen.entries(),
         }
 
@@ -143,8 +144,7 @@ def _starting_files(cfg: CfgNode) -> dict[str, str]:
         if key.endswith(("_FILE_PATH", "WEIGHTS_PATH")) and not key.startswith(("TEST.", "SETS.")):
             digests[key] = ""
             if os.path.isfile(path := os.path.expanduser(str(get_key(cfg, key)))):
-                with open(path, "rb") as file:
-                    digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+                digests[key] = checkpoint_hash(path).hex()
     return digests
 
 

@@ -1,61 +1,206 @@
-"""Choosing a trained model's thresholds on validation, and storing them with its weights."""
+"""Choosing thresholds on validation, so that the ones in use are those of the job's rule."""
 
+import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
-from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
-from slowvid.config import CfgNode, config_for_set, with_keys
+from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.store import CheckpointStore
+from slowvid.checkpoint.thresholds import (
+    DECISION_KEYS,
+    RULE_KEYS,
+    SCORED_VIEW_KEYS,
+    store_thresholds,
+)
+from slowvid.config import CfgNode, with_keys
+from slowvid.config.fingerprint import Values, describe_changes, select, values_of
+from slowvid.config.loading import with_values
+from slowvid.config.origins import origin_of, stored_run_values
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.hooks.base import Run
-from slowvid.engine.job.test import load_tested, weights_to_test
-from slowvid.engine.loops import eval_epoch
-from slowvid.meters import Table
-from slowvid.meters.classification import Predictions
-from slowvid.meters.positive import positive_label
-from slowvid.meters.thresholds import choose
+from slowvid.engine.job.overlap import is_data_of_run
+from slowvid.engine.job.sets import build_sets, check_same_lists
+from slowvid.engine.job.test import Tested, weights_to_test
+from slowvid.engine.job.threshold_choice import Choice, choose_on
+from slowvid.meters.positive import is_positive_class_unknown
 from slowvid.models.precision import Precision
+from slowvid.tasks.base import build_task, has_several_labels
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import absolute, is_file
+from slowvid.utils.signals import StopRequest
 
 logger = logging.getLogger(__name__)
 
-
-def store_thresholds(cfg: CfgNode, run: Run, validation: Evaluation, precision: Precision) -> None:
-    """They are for the weights and the views that the run's test takes. A collective."""
-    cfg = with_keys(config_for_set(cfg, validation.name), {"TEST.CHECKPOINT_FILE_PATH": ""})
-    dataset, tested = validation.dataset.viewed_as_in_test(cfg), weights_to_test(cfg)
-    evaluation = Evaluation(cfg, "test", validation.name, dataset, precision)
-    with evaluation.loader:
-        nets = load_tested(cfg, run, tested, [evaluation])
-        total = eval_epoch(Run((), run.stop), evaluation, nets)
-    tables = zip(evaluation.meter.metrics, total.tables, strict=True)
-    table = next(table for metric, table in tables if isinstance(metric, Predictions))
-
-    def store() -> None:
-        pairs, path = _choose_all(cfg, table), tested.weights.facts.path
-        content = read_checkpoint(path)
-        if content.get("thresholds") != pairs:
-            write_checkpoint(path, content | {"thresholds": pairs})
-        shown = some_of(f"{name} from {value:.4g}" for name, value in pairs)
-        logger.info(f"By {cfg.TRAIN.THRESHOLD_BY} on validation, {path} now predicts {shown}.")
-
-    du.on_master(store)
+_NO_RULE = {"TRAIN.THRESHOLD_BY": "", "TRAIN.THRESHOLD_TARGET": 0.0}
 
 
-def _choose_all(cfg: CfgNode, table: Table) -> list[list[Any]]:
-    names, keys = [str(name) for name in cfg.MODEL.CLASS_NAMES], cfg.TRAIN
-    labels, scores = table["label"].numpy(), table["scores"].double().numpy()
-    if labels.ndim == 1:
-        own = positive_label(cfg.MODEL.POSITIVE_CLASS, names)
-        # It is the class's own score, unless the two do not add up to 1.
-        columns = {names[own]: (labels == own, (scores[:, own] - scores[:, 1 - own] + 1) / 2)}
+def check_before_training(cfg: CfgNode, start: Facts | None, is_resumed: bool) -> None:
+    """Refuse a rule that cannot work, and a restart that has forgotten its rule. A collective.
+
+    `start` describes the weights that the run goes on from.
+    """
+    last_job: Values = {}
+    if start and is_resumed:  # The run's saved config is newer than that in a checkpoint.
+        last_job = du.on_master(lambda: stored_run_values(cfg)) or start.values
+    inherited = start.values.get("MODEL.THRESHOLDS") if start and not is_resumed else None
+    if cfg.TRAIN.THRESHOLD_BY:
+        _require_positive_class(cfg, earlier=last_job)
+    elif lost := _forgotten_options(cfg, last_job):
+        raise UserError(
+            f"The run in OUTPUT_DIR has {lost}, but this config says nothing of thresholds. To "
+            "keep them, set that again. To remove them, set TRAIN.THRESHOLD_BY ''."
+        )
+    elif inherited and not cfg.MODEL.THRESHOLDS:
+        logger.warning(
+            f"The thresholds of the starting weights ({_shown(inherited)}) do not hold after "
+            "training, so this run has none. To choose new ones, set TRAIN.THRESHOLD_BY."
+        )
+
+
+def store_after_training(
+    cfg: CfgNode, stop: StopRequest, validation: Evaluation, precision: Precision
+) -> None:
+    """Choose thresholds for the weights that stand for the run, and store them. A collective."""
+    cfg = with_keys(cfg, {"TEST.CHECKPOINT_FILE_PATH": ""})
+    tested = weights_to_test(cfg)
+    choice = choose_on(cfg, validation.name, validation.dataset, tested, precision, stop)
+    _store(cfg, tested.weights.facts, choice)
+
+
+def store_without_rule(cfg: CfgNode) -> None:
+    """Make the weights that stand for a resumed run predict as its config now says."""
+    path, content = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).to_score() or ("", {})
+    if "format_version" in content:
+        store_thresholds(path, [], Choice().videos, select(values_of(cfg), DECISION_KEYS))
+        if removed := content.get("thresholds"):
+            logger.warning(f"{path} no longer has its chosen thresholds ({_shown(removed)}).")
+
+
+def for_test(
+    cfg: CfgNode, tested: Tested, precision: Precision, stop: StopRequest
+) -> tuple[CfgNode, Tested]:
+    """Give a test of existing weights the thresholds that its config asks for. A collective.
+
+    `cfg` comes from `Facts.for_scoring`, and so has the weights' thresholds unless it sets others.
+    """
+    facts = tested.weights.facts
+    if (given := _given_thresholds(cfg, facts)) is not None:
+        is_stored = given == facts.thresholds
+        cfg = with_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": given}, facts.title)
+        return cfg, tested if is_stored else _with_choice(tested, Choice())
+    if facts.needs_thresholds and not cfg.TRAIN.THRESHOLD_BY:
+        cfg = with_values(cfg, select(facts.values, RULE_KEYS), facts.title)
+    if not cfg.TRAIN.THRESHOLD_BY:
+        facts.require_thresholds(cfg)
+        facts.warn_of_other_views(cfg)
+        return cfg, tested
+    values = values_of(cfg)
+    is_same_rule = bool(facts.thresholds) and _rule_in(facts.values) == _rule_in(values)
+    if is_same_rule and not describe_changes(facts.values, select(values, SCORED_VIEW_KEYS)):
+        return cfg, tested
+
+    cfg, choice = _choose_without_training(cfg, tested, precision, stop)
+    options: dict[str, Any] = {"MODEL.THRESHOLDS": choice.pairs}
+    # Trying other views, or testing another run's model, must not change what `predict` does.
+    is_own = facts.run == absolute(cfg.OUTPUT_DIR) and "TASK_NAME" in facts.values
+    is_to_store = facts.needs_thresholds or (is_own and not is_same_rule)
+    if du.on_master(lambda: is_to_store and is_file(facts.path)):
+        _store(cfg, facts, choice)
     else:
-        columns = {name: (labels[:, c] > 0, scores[:, c]) for c, name in enumerate(names)}
-    usable = {name: it for name, it in columns.items() if it[0].any() and not it[0].all()}
-    if not usable:
-        raise UserError("TRAIN.THRESHOLD_BY needs validation videos with a class and without it.")
-    if lacking := columns.keys() - usable.keys():
-        logger.warning(f"Validation cannot judge {some_of(sorted(lacking))}, which keep 0.5.")
-    return [
-        [n, choose(*it, keys.THRESHOLD_BY, keys.THRESHOLD_TARGET, n)] for n, it in usable.items()
-    ]
+        options |= _NO_RULE
+        logger.info(
+            f"By {cfg.TRAIN.THRESHOLD_BY} on validation, this test predicts "
+            f"{_shown(choice.pairs)}. The test's config keeps that as MODEL.THRESHOLDS, and "
+            f"{facts.title} is not changed."
+        )
+    return with_values(cfg, options, facts.title), _with_choice(tested, choice)
+
+
+def _given_thresholds(cfg: CfgNode, facts: Facts) -> list[Any] | None:
+    """Return those that the user has fixed or, with an empty override, turned off."""
+    is_rule_typed = origin_of(cfg, "TRAIN.THRESHOLD_BY") == "typed"
+    has_typed_rule = is_rule_typed and bool(cfg.TRAIN.THRESHOLD_BY)
+    origin = origin_of(cfg, "MODEL.THRESHOLDS")
+    if origin != "default" and cfg.MODEL.THRESHOLDS:
+        # A test's saved config has both the rule and its result.
+        if has_typed_rule and facts.thresholds != cfg.MODEL.THRESHOLDS:
+            raise UserError("Set TRAIN.THRESHOLD_BY or MODEL.THRESHOLDS, not both.")
+        return cfg.MODEL.THRESHOLDS
+    return [] if (is_rule_typed or origin == "typed") and not has_typed_rule else None
+
+
+def _choose_without_training(
+    cfg: CfgNode, tested: Tested, precision: Precision, stop: StopRequest
+) -> tuple[CfgNode, Choice]:
+    """Return the config with the validation set's classes, if it had none, and the thresholds."""
+    facts = tested.weights.facts
+    try:
+        cfg, datasets = build_sets(cfg, "val", is_data_of_run(facts, cfg))
+    except UserError as error:
+        raise UserError(
+            f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY} needs validation videos. Provide them, "
+            f"or give the thresholds as MODEL.THRESHOLDS. Reading them failed: {error}"
+        ) from None
+    check_same_lists("val", datasets)
+    if facts.thresholds and _lacks_positive_class(cfg):  # They are of an earlier release.
+        cfg = with_values(cfg, {"MODEL.POSITIVE_CLASS": facts.thresholds[0][0]}, facts.title)
+    _require_positive_class(cfg, earlier=facts.values)
+    name, dataset = next(iter(datasets.items()))
+    return cfg, choose_on(cfg, name, dataset, tested, precision, stop)
+
+
+def _require_positive_class(cfg: CfgNode, earlier: Values) -> None:
+    """`earlier` is the config that the run or the weights had before this job."""
+    if not _lacks_positive_class(cfg):
+        return
+    first, second = cfg.MODEL.CLASS_NAMES
+    # Only a run of an earlier release can have had this rule without a class. It keeps its meaning.
+    if _rule_in(earlier) != _rule_in(values_of(cfg)):
+        raise UserError(
+            f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY} needs to know which class is to be "
+            f"detected. Set MODEL.POSITIVE_CLASS to {first} or {second}."
+        )
+    logger.warning(
+        f"This run chooses its threshold for {second}. If {first} is the class to detect, set "
+        "MODEL.POSITIVE_CLASS."
+    )
+
+
+def _lacks_positive_class(cfg: CfgNode) -> bool:
+    """It also refuses a task that thresholds do not apply to."""
+    if not cfg.MODEL.CLASS_NAMES:
+        raise UserError("TRAIN.THRESHOLD_BY needs a data set with classes. Leave it unset.")
+    return not has_several_labels(build_task(cfg)) and is_positive_class_unknown(cfg)
+
+
+def _rule_in(values: Values) -> list[Any]:
+    return [values.get(key) or None for key in (*RULE_KEYS, "MODEL.POSITIVE_CLASS")]
+
+
+def _forgotten_options(cfg: CfgNode, last_job: Values) -> str:
+    keys = (*RULE_KEYS, "MODEL.THRESHOLDS")
+    if any(origin_of(cfg, key) != "default" for key in keys):
+        return ""
+    return " ".join(f"{key} {last_job[key]}" for key in keys if last_job.get(key))
+
+
+def _store(cfg: CfgNode, facts: Facts, choice: Choice) -> None:
+    options = select(values_of(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS)) | {"MODEL.THRESHOLDS": []}
+    du.on_master(lambda: store_thresholds(facts.path, choice.pairs, choice.videos, options))
+    logger.info(
+        f"By {cfg.TRAIN.THRESHOLD_BY} on validation, {facts.path} now predicts "
+        f"{_shown(choice.pairs)}."
+    )
+
+
+def _with_choice(tested: Tested, choice: Choice) -> Tested:
+    """Let the test know which videos chose the thresholds that it uses."""
+    facts = tested.weights.facts
+    seen = dataclasses.replace(facts.seen, chose_thresholds=choice.videos)
+    facts = dataclasses.replace(facts, seen=seen)
+    return tested._replace(weights=tested.weights._replace(facts=facts))
+
+
+def _shown(pairs: Sequence[Sequence[Any]]) -> str:
+    return some_of(f"{name} from {value:.4g}" for name, value in pairs)
