@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: install demo docs test test-slow test-simulated-gpu test-wheel test-long test-slurm test-gpu lint bench-gpu
+.PHONY: install demo docs test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint bench-gpu
 
 install: $(INSTALLED)
 
@@ -32,6 +32,14 @@ test-wheel: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m long
+
+# The quick tests, with each dependency at the lowest version that pyproject.toml allows.
+test-oldest:
+	test -x .venv-oldest/bin/pip || $(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install uv
+	.venv-oldest/bin/uv pip install --python .venv-oldest --resolution lowest-direct --upgrade \
+		--editable '.[dev]'
+	$(MAKE) test BIN=.venv-oldest/bin INSTALLED=
 
 # Needs root, and: apt-get install slurmctld slurmd slurm-client munge iproute2
 test-slurm: $(INSTALLED)
