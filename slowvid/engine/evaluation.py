@@ -15,12 +15,13 @@ from slowvid.datasets.identity.content import identify_together
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_items, eval_requests
 from slowvid.meters import Metric
+from slowvid.meters.fields import FieldOwners
 from slowvid.meters.meter import Meter
 from slowvid.meters.tally import Tally
 from slowvid.models.precision import Precision
 from slowvid.tasks import Task, build_task
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.files import inert_path, write_csv
 from slowvid.utils.plugins import import_class
 
@@ -94,13 +95,16 @@ class Evaluation:
 
     def save_results(self, total: Tally, folder: str) -> None:
         """Write a row per video, and any files of the metrics' own."""
-        names = (without_secrets(self.dataset.name(index)) for index in total.ids)
+        names = (public_name(self.dataset.name(index)) for index in total.ids)
         columns: dict[str, Any] = {"video": list(map(inert_path, names))}
         if (groups := self.groups(total)) != [self.dataset.name(index) for index in total.ids]:
-            columns["group"] = list(map(without_secrets, groups))
+            columns["group"] = list(map(public_name, groups))
+        owners = FieldOwners(reserved=("video", "group", "fold"), kind="table column")
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
             if isinstance(metric, Metric):
-                columns.update(metric.columns(table))
+                own_columns = metric.columns(table)
+                owners.add(metric, own_columns)
+                columns.update(own_columns)
                 metric.save(table, folder)
         path = predictions_path(folder, self.name)
         write_csv(path, list(columns), zip(*columns.values(), strict=True))

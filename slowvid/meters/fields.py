@@ -22,13 +22,19 @@ _DERIVED_FIELD = re.compile(r"(.+)_(?:low|high)|min_(.+_err)")
 
 
 class FieldOwners:
-    """Collects the field names of one record, and raises an error if two sources use the same."""
+    """Collects the names in one record or table, and raises an error if two sources use one."""
 
-    def __init__(self, task_scalars: Iterable[str] = ()) -> None:
-        self._owners: dict[str, object] = dict.fromkeys(ENGINE_FIELDS, "slowvid itself")
+    def __init__(
+        self,
+        task_scalars: Iterable[str] = (),
+        reserved: Iterable[str] = ENGINE_FIELDS,
+        kind: str = "log field",
+    ) -> None:
+        self._kind = kind
+        self._owners: dict[str, object] = dict.fromkeys(reserved, "slowvid itself")
         for name in task_scalars:
             if name in ENGINE_FIELDS:
-                raise _clash(name, "the task's step", self._owners[name])
+                raise self._clash(name, "the task's step", self._owners[name])
             self._owners[name] = "the task's step"
             if name.startswith("grad_norm_"):  # Each further network also logs a learning rate.
                 self._owners[name.replace("grad_norm", "lr", 1)] = "slowvid itself"
@@ -38,7 +44,7 @@ class FieldOwners:
             owner = self._owners.setdefault(name, metric)
             # `METRICS` may list a built-in metric that the task has too.
             if type(owner) is not type(metric) and name != _SHARED_FIELD:
-                raise _clash(name, metric, owner)
+                raise self._clash(name, metric, owner)
 
     def check_derived_fields(self, metrics_with_intervals: Iterable[object]) -> None:
         """Call this once all fields are added."""
@@ -47,18 +53,17 @@ class FieldOwners:
             if match := _DERIVED_FIELD.fullmatch(name):
                 source = self._owners.get(match[1] or match[2])
                 if source and (match[2] or type(source) in kinds_with_intervals):
-                    raise _clash(name, owner, source)
+                    raise self._clash(name, owner, source)
 
-
-def _clash(name: str, owner: object, other_owner: object) -> UserError:
-    first, second = (
-        source if isinstance(source, str) else f"the metric {_class_path(source)}"
-        for source in (owner, other_owner)
-    )
-    return UserError(
-        f"The log field {name!r} is written both by {first} and by {second}, so one would "
-        "overwrite the other. Give your field another name."
-    )
+    def _clash(self, name: str, owner: object, other_owner: object) -> UserError:
+        first, second = (
+            source if isinstance(source, str) else f"the metric {_class_path(source)}"
+            for source in (owner, other_owner)
+        )
+        return UserError(
+            f"The {self._kind} {name!r} is written both by {first} and by {second}, so one would "
+            "overwrite the other. Give yours another name."
+        )
 
 
 def _class_path(metric: object) -> str:

@@ -58,6 +58,18 @@ def test_a_name_that_only_the_test_takes_is_refused_before_training_ends(tmp_pat
     assert not list(tmp_path.glob("out/checkpoints/*00002*"))
 
 
+class WithColumn(Named):
+    name = "mine"
+
+    def columns(self, table):
+        return {"video": table["label"].tolist()}
+
+
+def test_a_metric_cannot_overwrite_a_column_of_the_predictions(tmp_path):
+    with pytest.raises(UserError, match=r"column 'video' .*\.WithColumn and by slowvid itself"):
+        run_here(TOY, tmp_path, "SOLVER.MAX_EPOCH", 1, "METRICS", [f"{__name__}.WithColumn"])
+
+
 def test_every_field_that_the_engine_adds_is_reserved(tmp_path):
     run_here(TOY, tmp_path, "SOLVER.MAX_EPOCH", 1)
     names = {name for record in records(tmp_path) for name in record}

@@ -26,7 +26,7 @@ from slowvid.datasets.upkeep.splits import (
     time_spans,
 )
 from slowvid.datasets.video_dataset import VideoDataset
-from slowvid.utils.errors import DecodeError, UserError, some_of, without_secrets
+from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, require_writable, write_csv
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
@@ -218,7 +218,7 @@ def _table_rows(
 ) -> Iterator[tuple[object, ...]]:
     for split, dataset in datasets.items():
         for index, facts in enumerate(rows[split]):
-            name = without_secrets(dataset.name(index))
+            name = public_name(dataset.name(index))
             if isinstance(facts, Failure):
                 yield split, name, "unreadable", without_secrets(facts.cause), "", "", "", ""
                 continue

@@ -13,7 +13,7 @@ from slowvid.datasets.decoder import Span, Timing, Video
 from slowvid.datasets.identity.content import mark_of
 from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
-from slowvid.utils.errors import UserError, without_secrets
+from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.events import Event
 from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
 
@@ -95,7 +95,7 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
 
 def _distinct_names(videos: Sequence[str], option: str) -> list[str]:
     """Return their paths from the folder that holds them all, without extensions."""
-    places = [os.path.abspath(without_secrets(video)) for video in videos]
+    places = [os.path.abspath(public_name(video)) for video in videos]
     root = os.path.commonpath([os.path.dirname(place) for place in places])
     names = [os.path.relpath(place, root) for place in places]
     stems = Counter(os.path.splitext(name)[0] for name in names)
