@@ -25,6 +25,7 @@ from slowvid.datasets.builtin.demo.files import write_h264
 from slowvid.engine import run_job
 from slowvid.meters.intervals import intervals
 from slowvid.meters.localisation import Matches
+from slowvid.meters.statistics import difference_of
 from slowvid.tasks.trained import load_trained
 from slowvid.utils.events import merge_windows
 from slowvid.utils.files import build_once, write_csv
@@ -107,7 +108,7 @@ def main(hockey, output, *overrides):
 
     def mean_ap(truths, found):
         matches = Matches(truths, found, 1, cfg.LOCALISATION.TIOU_THRESHOLDS)
-        return lambda weights: matches.average_precisions(weights).mean((1, 2))
+        return matches.mean_average_precision()
 
     def scores(strength, sequences):
         return [models[strength].predict_proba(it.features)[:, 1] for it in sequences]
@@ -127,7 +128,7 @@ def main(hockey, output, *overrides):
         head = mean_ap(truths, by_head(trained, sequences))
         merged = mean_ap(truths, by_merging(sequences, scores(strength, sequences), *merging))
         sides = {"head": head, "merged windows": merged}
-        sides["difference"] = lambda weights, a=head, b=merged: a(weights) - b(weights)
+        sides["difference"] = difference_of(head, merged, np.arange(len(truths)))
         ends = intervals(sides, [it.name for it in sequences])
         print(f"{split}: {len(truths)} videos, {sum(map(len, truths))} events; mAP, 95% interval")
         for name, side in sides.items():

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slowvid.meters.intervals import Statistic, auc_of, mean_of
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
+from slowvid.meters.statistics import Statistic, accuracy_of, auc_of
 from slowvid.meters.thresholds import deciding
 from slowvid.utils.files import atomic_write
 from slowvid.utils.types import Batch, Output
@@ -48,7 +48,7 @@ class TopK(Metric):
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
         ks, places = self.ks if self.accuracy else (), table["place"].numpy()
-        return {f"top{k}_acc": mean_of(100.0 * (places < k)) for k in ks}
+        return {f"top{k}_acc": accuracy_of(places < k) for k in ks}
 
 
 class BinaryAuc(WithPositiveClass):

@@ -1,121 +1,109 @@
-"""95% intervals by a bootstrap over groups.
+"""95% confidence intervals, by a Bayesian bootstrap over groups (Rubin, 1981).
 
-A statistic takes draws x samples weights, which count how often each draw has each sample. So a
-table is sorted once, and not once for each draw.
+A bootstrap cannot show the mistakes that a test happens to lack, which matters for a rare class and
+near either end of a scale. So each draw gets one more, unseen group: the worst possible one for the
+lower end, and the best possible one for the upper end. For a proportion of independent videos, that
+gives the exact binomial interval (Clopper and Pearson, 1934).
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-Statistic = Callable[[np.ndarray], np.ndarray]
+from slowvid.meters.statistics import Score, Statistic
 
 # With fewer, the draws cannot show how much another test would differ.
 _LEAST_GROUPS = 5
 _MOST_DRAWS, _LEAST_DRAWS, _CELLS_IN_ALL, _CELLS_AT_ONCE = 2000, 400, 10**7, 10**6
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+_TAIL = 0.025
+# Draws lie up to this many times as far from the truth as from the estimate, in simulation.
+_BIAS_FACTOR = 4
+#: Each fold's model has learnt from the other folds' videos, so pooled scores vary more than those
+#: of one model: up to about twice as much, when there is nothing to learn.
+CROSS_VALIDATION_VARIANCE = 2.0
 
 
 def intervals(
-    statistics: Mapping[str, Statistic], groups: Sequence[str], ceilings: Mapping[str, float] = {}
+    statistics: Mapping[str, Statistic], groups: Sequence[str], variance_factor: float = 1.0
 ) -> dict[str, tuple[float, float]]:
-    """Return the ends for each statistic that has any. `ceilings` are perfect scores."""
-    from scipy import stats  # Slow to import.
+    """Return the lower and upper end for each statistic that has an interval.
 
+    `variance_factor` is for groups that are not quite independent: by so much, they vary more.
+    """
     names, codes = np.unique(np.array(groups, str), return_inverse=True)
-    if (count := len(names)) < _LEAST_GROUPS:
+    if len(names) < _LEAST_GROUPS:
         return {}
-    total = int(np.clip(_CELLS_IN_ALL // len(codes), _LEAST_DRAWS, _MOST_DRAWS))
+    num_draws = int(np.clip(_CELLS_IN_ALL // len(codes), _LEAST_DRAWS, _MOST_DRAWS))
     at_once, random = max(_CELLS_AT_ONCE // len(codes), 1), np.random.default_rng(0)
-    draws: dict[str, list[np.ndarray]] = {name: [] for name in statistics}
-    with warnings.catch_warnings(action="ignore"):  # A draw may lack a class.
-        for start in range(0, total, at_once):
-            picks = random.integers(count, size=(min(at_once, total - start), count))
-            weights = np.stack([np.bincount(row, minlength=count) for row in picks])[:, codes]
-            for name, statistic in statistics.items():
-                draws[name].append(statistic(weights.astype(float)))
-    # Plain percentiles are too narrow for few groups (Hesterberg, 2015).
-    tail = stats.norm.cdf(stats.t.ppf(0.025, count - 1) * np.sqrt(count / (count - 1)))
+    values: dict[str, list[np.ndarray]] = {name: [] for name in statistics}
+    shares: dict[str, list[np.ndarray]] = {name: [] for name in statistics}
+    counts = {
+        name: _counts_by_group(score, codes)
+        for name, score in statistics.items()
+        if isinstance(score, Score)
+    }
     ends = {}
-    for name, parts in draws.items():
-        values = np.concatenate(parts)
-        if len(values := values[np.isfinite(values)]) >= total / 2:
-            low, high = np.quantile(values, [tail, 1 - tail]).tolist()
-            if top := ceilings.get(name):
-                low = min(low, top * _least_near_the_top(values / top, count))
-            ends[name] = low, high
+    with warnings.catch_warnings(action="ignore"):  # A score may be undefined.
+        for start in range(0, num_draws, at_once):
+            shape = min(at_once, num_draws - start), len(names)
+            group_weights = random.gamma(1 / variance_factor, variance_factor, shape)
+            weights = group_weights[:, codes]
+            for name, statistic in statistics.items():
+                values[name].append(statistic(weights))
+                if isinstance(statistic, Score) and counts[name].size:
+                    shares[name].append(
+                        _unseen_share(statistic, counts[name], group_weights, start)
+                    )
+        for name, statistic in statistics.items():
+            draws = np.concatenate(values[name])
+            if isinstance(statistic, Score) and shares[name]:
+                estimate = float(statistic(np.ones((1, len(codes))))[0])
+                low, high = _ends(statistic, estimate, draws, np.concatenate(shares[name]))
+            else:
+                low, high = _plain_ends(draws, len(names))
+            if low < high:  # Neither undefined, nor a claim of certainty.
+                ends[name] = low, high
     return ends
 
 
-def _least_near_the_top(shares: np.ndarray, groups: int) -> float:
-    """Draws cannot show mistakes that the test happens to lack, so they reach too little down."""
-    from scipy import special, stats
-
-    if (mean := shares.mean()) >= 1:
-        return 0.025 ** (1 / groups)  # The exact binomial bound.
-    if mean <= 0.5:
-        return 1.0
-    reach = stats.t.ppf(0.975, groups - 1) * shares.std() / (mean * (1 - mean))
-    return float(special.expit(special.logit(mean) - reach))
+def _counts_by_group(score: Score, codes: np.ndarray) -> np.ndarray:
+    """Return groups x parts, without the parts in which no sample counts."""
+    counts = np.stack([np.bincount(codes, part) for part in score.counts.T], axis=1)
+    return counts[:, counts.any(0)]
 
 
-def mean_of(values: np.ndarray) -> Statistic:
-    return ratio_of(values, np.ones(len(values)))
+def _unseen_share(
+    score: Score, counts: np.ndarray, group_weights: np.ndarray, seed: int
+) -> np.ndarray:
+    """Return the share of the score that the unseen group decides, in each draw."""
+    size = counts.sum(0) / np.count_nonzero(counts, axis=0)  # That of an average group.
+    # A generator of its own keeps an interval the same whichever other scores are logged.
+    random = np.random.default_rng([1, seed])
+    unseen = size * random.gamma(score.unseen_weight, size=(len(group_weights), len(size)))
+    return score.combine_parts(unseen / (unseen + group_weights @ counts), axis=1)
 
 
-def ratio_of(above: np.ndarray, below: np.ndarray) -> Statistic:
-    return lambda weights: (weights @ above) / (weights @ below)
+def _ends(
+    score: Score, estimate: float, draws: np.ndarray, shares: np.ndarray
+) -> tuple[float, float]:
+    def quantile_with_unseen(limit: float, level: float) -> float:
+        mixed = (1 - shares) * draws**score.power + shares * limit**score.power
+        return float(np.nanquantile(mixed, level)) ** (1 / score.power)
+
+    lowest, highest = score.limits
+    low, high = quantile_with_unseen(lowest, _TAIL), quantile_with_unseen(highest, 1 - _TAIL)
+    # The average precision of few positives is too high, and that of their draws higher still.
+    bias = _BIAS_FACTOR * (float(np.nanmean(draws)) - estimate)
+    low, high = low - max(bias, 0), high - min(bias, 0)
+    return max(min(low, estimate), lowest), min(max(high, estimate), highest)
 
 
-def mean_over(statistics: Sequence[Statistic]) -> Statistic:
-    return lambda weights: np.nanmean([statistic(weights) for statistic in statistics], axis=0)
+def _plain_ends(draws: np.ndarray, num_groups: int) -> tuple[float, float]:
+    """For a user's statistic with unknown limits: percentiles, widened as by Hesterberg (2015)."""
+    from scipy import stats  # Slow to import.
 
-
-def auc_of(truth: np.ndarray, scores: np.ndarray) -> Statistic:
-    """Mann and Whitney's form, from the ranks of the positives."""
-    ranks = _ranks_of(scores)
-
-    def auc(weights: np.ndarray) -> np.ndarray:
-        positives, negatives = weights @ truth, weights @ ~truth
-        return ((weights * ranks(weights)) @ truth - positives**2 / 2) / (positives * negatives)
-
-    return auc
-
-
-def average_precision_of(truth: np.ndarray, scores: np.ndarray) -> Statistic:
-    order = np.argsort(-scores)
-    hits = order[truth[order]]
-    # For each positive, how many samples and how many positives score as high.
-    seen, found = (np.searchsorted(-scores[it], -scores[hits], "right") - 1 for it in (order, hits))
-
-    def average_precision(weights: np.ndarray) -> np.ndarray:
-        own = weights[:, hits]
-        precisions = own.cumsum(1)[:, found] / weights[:, order].cumsum(1)[:, seen].clip(min=1)
-        return (own * precisions).sum(1) / own.sum(1)
-
-    return average_precision
-
-
-def spearman_of(first: np.ndarray, second: np.ndarray) -> Statistic:
-    ranks = _ranks_of(first), _ranks_of(second)
-
-    def spearman(weights: np.ndarray) -> np.ndarray:
-        x, y = (rank(weights) - weights.sum(1, keepdims=True) / 2 for rank in ranks)
-        xy, xx, yy = ((weights * a * b).sum(1) for a, b in ((x, y), (x, x), (y, y)))
-        return xy / np.sqrt(xx * yy)
-
-    return spearman
-
-
-def _ranks_of(values: np.ndarray) -> Statistic:
-    """Give each sample the weight below it, and half of that which ties with it."""
-    order = np.argsort(values)
-    starts, ends = (np.searchsorted(values[order], values, side) for side in _SIDES)
-
-    def ranks(weights: np.ndarray) -> np.ndarray:
-        below = np.pad(weights[:, order].cumsum(1), ((0, 0), (1, 0)))
-        return (below[:, starts] + below[:, ends]) / 2
-
-    return ranks
+    degrees = num_groups - 1
+    tail = stats.norm.cdf(stats.t.ppf(_TAIL, degrees) * np.sqrt((num_groups + 1) / degrees))
+    low, high = np.nanquantile(draws, [tail, 1 - tail]).tolist()
+    return low, high

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from slowvid.meters.intervals import Statistic
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.statistics import Score, Statistic
 from slowvid.utils.errors import public_name
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 from slowvid.utils.types import Batch, Output
@@ -95,6 +95,12 @@ class Matches:
             [np.bincount(it[:, 2].astype(int), minlength=classes) for it in truths]
         )
 
+    def mean_average_precision(self) -> Score:
+        def statistic(weights: np.ndarray) -> np.ndarray:
+            return np.nanmean(self.average_precisions(weights), (1, 2))
+
+        return Score(statistic, (0.0, 1.0), self.counts)
+
     def average_precisions(self, weights: np.ndarray) -> np.ndarray:
         """Return draws x thresholds x classes for draws x videos. Without true events it is NaN."""
         sums = np.zeros((len(weights), self.hits.shape[1], self.counts.shape[1]))
@@ -103,7 +109,7 @@ class Matches:
             at_once = max(_CELLS_AT_ONCE // max(len(videos), 1), 1)
             for first in range(0, len(weights), at_once):
                 own = weights[first : first + at_once, videos]
-                seen = own.cumsum(1).clip(min=1)
+                seen = own.cumsum(1).clip(min=1e-30)
                 for level, found in enumerate(hits.T):
                     precision = own[:, found].cumsum(1) / seen[:, found]
                     best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
@@ -158,7 +164,7 @@ class SegmentMap(Metric):
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
         matches = Matches(*_arrays(table), len(self.class_names), self.thresholds)
-        return {"map": lambda weights: np.nanmean(matches.average_precisions(weights), (1, 2))}
+        return {"map": matches.mean_average_precision()}
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:
         truths, predictions = _arrays(table)

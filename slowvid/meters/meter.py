@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from slowvid.meters.fields import FieldOwners
-from slowvid.meters.intervals import Statistic, intervals
+from slowvid.meters.intervals import intervals
 from slowvid.meters.metric import Metric
+from slowvid.meters.statistics import Statistic
 from slowvid.meters.tally import Tally, join, join_ranks
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed import waiting
@@ -127,15 +128,14 @@ class Meter:
         counts = {"num_videos": len(total.ids), "num_skipped": len(total.unreadable)}
         return {**total.means(), **self._compute(total), **counts}
 
-    def interval_fields(self, total: Tally, groups: Sequence[str]) -> Record:
+    def interval_fields(
+        self, total: Tally, groups: Sequence[str], variance_factor: float = 1.0
+    ) -> Record:
         """`groups` has one for each of the tally's samples."""
         found: dict[str, Statistic] = {}
         for metric, table in zip(self.metrics, total.tables, strict=True):
             found |= metric.with_intervals(table) if isinstance(metric, Metric) else {}
-        ceilings = {
-            name: 100 if name.endswith("_acc") else 1 for name in found.keys() - {"mae", "rmse"}
-        }
-        ends = intervals(found, groups, ceilings) if found else {}
+        ends = intervals(found, groups, variance_factor) if found else {}
         fields = {
             f"{n}_{end}": it for n in ends for end, it in zip(("low", "high"), ends[n], strict=True)
         }

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from slowvid.config import CfgNode
-from slowvid.meters.intervals import Statistic
+from slowvid.meters.statistics import Statistic
 from slowvid.utils.types import Batch, Output
 
 #: Columns by name. Each is a CPU tensor, or a list if `rows` gave one, with an entry per sample.
@@ -22,6 +22,9 @@ class Metric:
     #: `mae` and `mean_class_acc`, speak for themselves.
     lower_is_better: Sequence[str] = ()
     higher_is_better: Sequence[str] = ()
+
+    #: The fields of a metric that only tests use. No other metric may log them, even in training.
+    field_names: Sequence[str] = ()
 
     def configure(self, cfg: CfgNode) -> None:
         """Learn what is needed of the config, such as the classes, before any rows are taken."""
@@ -43,7 +46,7 @@ class Metric:
         return self.compute(table)
 
     def with_intervals(self, table: Table) -> Mapping[str, Statistic]:
-        """Return those of its fields that get an interval in a test. See `intervals.py`."""
+        """Return those of its fields that get an interval in a test. See `statistics.py`."""
         return {}
 
     def columns(self, table: Table) -> Mapping[str, Sequence[Any]]:

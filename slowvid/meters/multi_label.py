@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from slowvid.meters.classification import Predictions
-from slowvid.meters.intervals import Statistic, average_precision_of, mean_over
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.statistics import Statistic, average_precision_of, mean_over
 from slowvid.meters.thresholds import USUAL
 from slowvid.utils.types import Batch, Output
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slowvid.meters.intervals import Statistic, ratio_of
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
+from slowvid.meters.statistics import Statistic, ratio_of
 from slowvid.meters.thresholds import deciding
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output

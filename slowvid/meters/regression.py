@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from slowvid.meters.intervals import Statistic, mean_of, mean_over, spearman_of
 from slowvid.meters.metric import Metric, Table
+from slowvid.meters.statistics import (
+    Score,
+    Statistic,
+    mean_error_of,
+    mean_over,
+    root_mean_square_of,
+    spearman_of,
+)
 from slowvid.utils.types import Batch, Output
 
 
@@ -43,14 +50,10 @@ class RegressionErrors(Metric):
         }
 
 
-def _by_target(table: Table) -> dict[str, list[Statistic]]:
+def _by_target(table: Table) -> dict[str, list[Score]]:
     truth, scores = (table[key].T.double().numpy() for key in ("label", "scores"))
-
-    def root_mean_square(errors: np.ndarray) -> Statistic:
-        return lambda weights: np.sqrt(mean_of(errors**2)(weights))
-
     return {
-        "mae": [mean_of(abs(errors)) for errors in scores - truth],
-        "rmse": [root_mean_square(errors) for errors in scores - truth],
+        "mae": [mean_error_of(abs(errors)) for errors in scores - truth],
+        "rmse": [root_mean_square_of(errors) for errors in scores - truth],
         "spearman": list(map(spearman_of, truth, scores)),
     }

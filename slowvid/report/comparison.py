@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slowvid.meters.intervals import Statistic, intervals
+from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE, intervals
+from slowvid.meters.statistics import difference_of
 from slowvid.report.estimates import Estimates
 from slowvid.report.predictions import Predictions
 
@@ -24,13 +25,12 @@ def differences(first: Predictions | Estimates, other: Predictions | Estimates) 
     if not np.array_equal(first.truth[ours], other.truth[theirs]):
         return []
     places = ours[np.argsort(theirs)]  # Of each of the other's rows, among the first's.
-
-    def less(after: Statistic, before: Statistic) -> Statistic:
-        return lambda weights: after(weights[:, places]) - before(weights)
-
     before, after = first.statistics(), other.statistics()
-    paired = {name: less(after[name], before[name]) for name in before if name in after}
-    ends, whole = intervals(paired, first.groups), np.ones((1, len(ours)))
+    shared = [name for name in before if name in after]
+    paired = {name: difference_of(after[name], before[name], places) for name in shared}
+    is_pooled = first.is_cross_validated or other.is_cross_validated
+    ends = intervals(paired, first.groups, CROSS_VALIDATION_VARIANCE if is_pooled else 1.0)
+    whole = np.ones((1, len(ours)))
     with np.errstate(invalid="ignore", divide="ignore"):
         return [
             Difference(n, float(it(whole)[0]), *ends.get(n, (None, None)))

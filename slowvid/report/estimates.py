@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowvid.meters.intervals import Statistic, mean_of, mean_over, spearman_of
+from slowvid.meters.statistics import Score, mean_error_of, mean_over, spearman_of
 from slowvid.report.groups import worst_groups
 
 _ERRORS_SHOWN = 20
@@ -18,11 +18,12 @@ class Estimates:
     #: Both videos x targets.
     truth: np.ndarray
     scores: np.ndarray
+    is_cross_validated: bool = False
 
-    def statistics(self) -> dict[str, Statistic]:
+    def statistics(self) -> dict[str, Score]:
         """Those in which two runs are compared."""
         spearman = mean_over(list(map(spearman_of, self.truth.T, self.scores.T)))
-        return {"MAE": mean_of(abs(self.scores - self.truth).mean(1)), "Spearman": spearman}
+        return {"MAE": mean_error_of(abs(self.scores - self.truth).mean(1)), "Spearman": spearman}
 
     def by_group(self) -> tuple[str, list[tuple[str, int, float]]]:
         errors = abs(self.scores - self.truth).mean(1)

@@ -16,8 +16,8 @@ from sklearn.calibration import calibration_curve
 
 from slowvid.checkpoint.run_files import predictions_path
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
-from slowvid.meters.intervals import Statistic, auc_of, average_precision_of, mean_of, mean_over
 from slowvid.meters.positive import positive_label
+from slowvid.meters.statistics import Score, accuracy_of, auc_of, average_precision_of, mean_over
 from slowvid.report.estimates import Estimates
 from slowvid.report.groups import worst_groups
 from slowvid.report.runs import SavedRun
@@ -71,15 +71,19 @@ class Predictions:
     #: Each video's fold, in a cross-validation.
     folds: dict[str, str] = field(default_factory=dict)
 
-    def statistics(self) -> dict[str, Statistic]:
+    def statistics(self) -> dict[str, Score]:
         """Those in which two runs are compared."""
-        found = {"accuracy, %": mean_of(100.0 * self.is_right)}
+        found = {"accuracy, %": accuracy_of(self.is_right)}
         if self.scores is not None and self.positive is not None:
             found["AUC"] = auc_of(self.truth[:, self.positive], self.scores[:, self.positive])
-        if self.scores is not None and self.multi_label:
+        if self.scores is not None and self.multi_label and self.truth.any():
             pairs = zip(self.truth.T, self.scores.T, strict=True)
             found["mAP"] = mean_over([average_precision_of(*it) for it in pairs if it[0].any()])
         return found
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return bool(self.folds)
 
     @property
     def is_right(self) -> np.ndarray:
@@ -237,7 +241,10 @@ def _estimates(
         groups.append(row.get("group", row["video"]))
     names = [str(name) for name in run.settings.get("MODEL.CLASS_NAMES") or []]
     names = names if len(names) == count else [str(c) for c in range(count)]
-    return Estimates(videos, groups, names, *np.stack(values, axis=1)) if videos else None
+    if not videos:
+        return None
+    truth, scores = np.stack(values, axis=1)
+    return Estimates(videos, groups, names, truth, scores, is_cross_validated="fold" in columns)
 
 
 def header_and_rows(text: str, file: str) -> tuple[list[str], Iterator[_Row]]:

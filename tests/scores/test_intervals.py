@@ -1,9 +1,20 @@
+import collections
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics
 
-from slowvid.meters.intervals import auc_of, average_precision_of, intervals, mean_of, spearman_of
+from slowvid.meters.intervals import intervals
+from slowvid.meters.statistics import (
+    accuracy_of,
+    auc_of,
+    average_precision_of,
+    ratio_of,
+    spearman_of,
+)
+from tests.scores import coverage
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -23,41 +34,79 @@ def test_a_weight_is_a_repeated_sample(seed):
         assert ours(weights[None].astype(float))[0] == pytest.approx(theirs)
 
 
+def ends_of(score, groups):
+    return intervals({"score": score}, groups).get("score")
+
+
+@pytest.mark.parametrize(("found", "positives"), [(0, 3), (5, 5), (3, 5), (9, 10), (50, 100)])
+def test_recall_gets_the_exact_binomial_interval_of_its_positives(found, positives):
+    videos = np.arange(positives + 100)
+    recall = ratio_of(1.0 * (videos < found), 1.0 * (videos < positives))
+    exact = stats.binomtest(found, positives).proportion_ci()
+    assert ends_of(recall, videos) == pytest.approx(exact, abs=0.035)
+
+
+def test_positives_of_one_group_count_as_one():
+    videos = np.arange(105)
+    recall = ratio_of(1.0 * (videos < 5), 1.0 * (videos < 5))
+    assert ends_of(recall, videos.clip(min=4)) == pytest.approx((0.025, 1), abs=0.01)
+
+
+def test_few_groups_and_undefined_scores_get_no_interval():
+    assert ends_of(accuracy_of(np.ones(20)), np.arange(20) % 4) is None
+    assert ends_of(ratio_of(np.zeros(20), np.zeros(20)), range(20)) is None
+    assert ends_of(auc_of(np.zeros(20, bool), np.arange(20)), range(20)) is None
+
+
+def test_a_users_plain_function_gets_about_students_interval_and_never_a_point():
+    def mean(values):
+        return lambda weights: weights @ values / weights.sum(1)
+
+    values = np.random.default_rng(0).normal(size=30)
+    students = stats.ttest_1samp(values, 0).confidence_interval()
+    assert ends_of(mean(values), range(30)) == pytest.approx(students, abs=0.04)
+    assert ends_of(mean(np.zeros(30)), range(30)) is None
+
+
+@pytest.fixture
+def _fewest_draws(monkeypatch):
+    """As for a large test. It is the least exact case, and the quickest."""
+    monkeypatch.setattr("slowvid.meters.intervals._MOST_DRAWS", 400)
+
+
+@pytest.mark.usefixtures("_fewest_draws")
 @pytest.mark.parametrize(
-    ("distance", "tests"),
+    ("kind", "positives", "level", "grouped"),
     [
-        (1.2, 60),
-        pytest.param(1.2, 500, marks=pytest.mark.slow),
-        pytest.param(2.4, 500, marks=pytest.mark.long),
+        (coverage.classification, 5, "high", False),
+        (coverage.classification, 10, "low", True),
+        (coverage.classification, 100, "middle", False),
+        (coverage.multi_label, 5, "low", False),
+        (coverage.regression, 5, "middle", False),
+        (coverage.crossval_classification, 10, "low", False),
     ],
 )
-def test_they_cover_the_truth_and_are_not_much_wider_than_need_be(distance, tests):
-    """40 groups of 1 to 8 videos share a label, and half of their scores' variance."""
-    random, found = np.random.default_rng(0), {"auc": [], "accuracy": []}
-    truths = {"auc": stats.norm.cdf(distance / 2**0.5), "accuracy": stats.norm.cdf(distance / 2)}
-    for _ in range(tests):
-        groups = np.repeat(np.arange(40), random.integers(1, 9, 40))
-        truth = groups % 2 == 1
-        noise = random.normal(size=40)[groups] + random.normal(size=len(groups))
-        scores = distance * (truth - 0.5) + noise / 2**0.5
-        statistics = {
-            "auc": auc_of(truth, scores),
-            "accuracy": mean_of(1.0 * ((scores > 0) == truth)),
-        }
-        for name, ends in intervals(statistics, groups, dict.fromkeys(statistics, 1)).items():
-            found[name].append([*ends, statistics[name](np.ones((1, len(groups))))[0]])
-    for name, rows in found.items():
-        low, high, estimate = np.array(rows).T
-        covered = np.mean((low <= truths[name]) & (truths[name] <= high))
-        width = np.mean(high - low) / (2 * 1.96 * estimate.std())
-        print(
-            f"{name} of {truths[name]:.3f}: covered {covered:.1%}, at {width:.2f} times the width"
-        )
-        assert covered >= (0.9 if tests == 500 else 0.85) and width < 1.25
+def test_a_sample_of_the_simulations(kind, positives, level, grouped):
+    for name, found in coverage.measure(kind, positives, level, grouped, tests=50).items():
+        assert found.covered >= 0.9, name
+        assert positives < 100 or found.width < 1.6 * found.spread, name
 
 
-def test_a_perfect_score_is_not_certain_and_few_groups_give_nothing():
-    perfect = {"accuracy": mean_of(np.ones(20))}
-    low, high = intervals(perfect, range(20), {"accuracy": 1})["accuracy"]
-    assert (low, high) == pytest.approx(stats.binomtest(20, 20).proportion_ci())
-    assert intervals(perfect, np.arange(20) % 4) == {}
+@pytest.mark.long
+@pytest.mark.usefixtures("_fewest_draws")
+@pytest.mark.parametrize("kind", coverage.KINDS)
+def test_every_interval_covers_the_truth_and_is_not_uselessly_wide(kind):
+    """For each score and size, it prints the worst coverage and the width at the middle level."""
+    results = collections.defaultdict(dict)
+    for positives, *case in itertools.product((5, 10, 100), coverage.LEVELS, (False, True)):
+        for name, found in coverage.measure(kind, positives, *case, tests=200).items():
+            results[name, positives][tuple(case)] = found
+    failures = []
+    for (name, positives), by_case in sorted(results.items()):
+        worst_case, worst = min(by_case.items(), key=lambda item: item[1].covered)
+        middle = (by_case["middle", grouped] for grouped in (False, True))
+        width = max(found.width / found.spread for found in middle)
+        print(f"{kind.__name__} {name} {positives}: {worst.covered:.1%} {worst_case}, {width:.1f}x")
+        if worst.covered < 0.9 or width > (2.5 if positives == 100 else 4):
+            failures.append((name, positives))
+    assert not failures

@@ -15,6 +15,7 @@ from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.records import read_record, to_json
 from slowvid.engine.job.claims import pooled_claims
 from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
+from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE
 from slowvid.meters.meter import Meter
 from slowvid.tasks import build_task
 from slowvid.utils.files import atomic_write, read_text, write_csv
@@ -46,7 +47,7 @@ def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
     meter.update(Output({"loss": torch.tensor(loss)}, values), {"label": labels}, range(len(rows)))
     total = meter.close()
     fields = meter.epoch_fields(total) | meter.interval_fields(
-        total, [row["group"] for row in rows]
+        total, [row["group"] for row in rows], CROSS_VALIDATION_VARIANCE
     )
     fields |= {"num_skipped": sum(it["num_skipped"] for it in tests), "num_folds": len(folders)}
     record = {"_type": "test_final", "step": 0, **fields, **pooled_claims(tests, has_groups)}
