@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from slowvid.config import CfgNode
+from slowvid.config import CLIP_AND_MODEL_OPTIONS, CfgNode
 from slowvid.datasets import dataset_class
 from slowvid.meters import Metric
 from slowvid.models import MODEL_REGISTRY, build_model
@@ -42,6 +42,8 @@ class VoxelActions(Task):
 
     fixed_keys = ("ACTION4D.MODEL", "ACTION4D.GRID")
     recipe_keys = CROSS_ENTROPY_KEYS
+    unused_keys = CLIP_AND_MODEL_OPTIONS
+    unused_keys_advice = "Its own options are under ACTION4D."
     target_kind = "one label"
 
     def build_nets(self) -> dict[str, nn.Module]:

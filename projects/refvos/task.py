@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from slowvid.config import CLIP_AND_MODEL_OPTIONS
 from slowvid.meters import Metric
 from slowvid.models import with_configured_norms
 from slowvid.tasks import TASK_REGISTRY, Batch, Nets, Output, Step, Task
@@ -23,6 +24,8 @@ class ReferringSegmentation(Task):
     """One network, `model`, with a loss on its mask and three that align its modalities."""
 
     fixed_keys = ("REFVOS.MODEL",)
+    unused_keys = (*CLIP_AND_MODEL_OPTIONS, "DATA.NUM_FRAMES", "MODEL.DROPOUT_RATE", "TOP_K")
+    unused_keys_advice = "Its own options are under REFVOS."
 
     def build_nets(self) -> dict[str, nn.Module]:
         return {"model": with_configured_norms(build_segmenter(self.cfg), self.cfg)}

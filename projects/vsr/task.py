@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slowvid.config import CfgNode
+from slowvid.config import CLIP_AND_MODEL_OPTIONS, CfgNode
 from slowvid.meters import Metric
 from slowvid.tasks import TASK_REGISTRY, Batch, Clock, Nets, Output, Step, Task, Turns
 from slowvid.utils.errors import UserError
@@ -36,6 +36,8 @@ class SuperResolution(Task):
     """One network, `generator`, and a loss on pixels."""
 
     fixed_keys: Sequence[str] = ("VSR.MODEL", "VSR.DATA.DEGRADATION")
+    unused_keys = (*CLIP_AND_MODEL_OPTIONS, "DATA.NUM_FRAMES", "MODEL.DROPOUT_RATE", "TOP_K")
+    unused_keys_advice = "Its own options are under VSR."
 
     def build_nets(self) -> dict[str, nn.Module]:
         return {"generator": build_generator(self.cfg)}

@@ -14,9 +14,11 @@ from slowvid.config.loading import (
     with_classes,
     with_keys,
 )
+from slowvid.config.no_effect.table import CLIP_AND_MODEL_OPTIONS
 from slowvid.config.schema import flatten, get_key, optional
 
 __all__ = [
+    "CLIP_AND_MODEL_OPTIONS",
     "CfgNode",
     "are_whole",
     "config_for_net",

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from yacs.config import CfgNode
 
-from slowvid.config.compat_keys import IGNORED, REFUSED, REFUSED_WITH_MASKS
+from slowvid.config.compat_keys import IGNORED, NEEDLESS, REFUSED, REFUSED_WITH_MASKS
 from slowvid.config.defaults.pretraining import masked
-from slowvid.config.schema import Schema, flatten, get_key, set_key
+from slowvid.config.layers import is_pyslowfast_config, is_saved_config, split_into_layers
+from slowvid.config.origins import stored_run_values
+from slowvid.config.schema import Schema, flatten, set_key
 from slowvid.config.sources import Setting
 from slowvid.utils.errors import UserError, some_of
 
@@ -75,6 +77,26 @@ def refuse_other_masked_models(passed_over: Sequence[Setting]) -> None:
             raise _refusal(setting, why)
 
 
+def refuse_ignored_keys(
+    cfg: CfgNode, passed_over: Sequence[Setting], settings: Sequence[Setting]
+) -> None:
+    """Only a config that was written for PySlowFast may ask for what slowvid ignores."""
+    for_pyslowfast = {
+        setting.origin
+        for layer in split_into_layers(settings)
+        if is_pyslowfast_config(layer) or is_saved_config(layer)
+        for setting in layer
+    }
+    for setting in passed_over:
+        is_harmless = setting.key in NEEDLESS or _is_at_default(setting)
+        # A stored run does not list these keys, and may have begun with them.
+        if not (is_harmless or setting.origin in for_pyslowfast or stored_run_values(cfg)):
+            raise UserError(
+                f"{setting.origin}: {setting.key} would change nothing: "
+                f"{IGNORED[setting.key][1]}. Remove it."
+            )
+
+
 def give_notice(passed_over: Sequence[Setting]) -> None:
     ignored = [setting for setting in passed_over if setting.key in IGNORED]
     at_default = [setting.key for setting in ignored if _is_at_default(setting)]
@@ -93,16 +115,13 @@ def translate(cfg: CfgNode) -> None:
     if cfg.MODEL.MODEL_NAME == "ResNet_nopool" and cfg.MODEL.ARCH in ("c2d", "i3d"):
         cfg.MODEL.MODEL_NAME, cfg.MODEL.ARCH = "ResNet", f"slow_{cfg.MODEL.ARCH}"
         logger.warning(f"ResNet_nopool is read as ResNet with MODEL.ARCH {cfg.MODEL.ARCH}.")
-    if not cfg.MASK.ENABLE:
-        _unset_masks(cfg)
     _make_a_set_for_each_clip_count(cfg)
 
 
-def _unset_masks(cfg: CfgNode) -> None:
+def unset_unused_masks(cfg: CfgNode) -> None:
     """Fine-tuning configs are often copies of those that pre-trained."""
-    for key, default in flatten(masked.CONFIG_DEFAULTS):
-        if get_key(cfg, key) != default:
-            logger.warning(f"{key} is ignored: it matters only with MASK.ENABLE.")
+    if not cfg.MASK.ENABLE:
+        for key, default in flatten(masked.CONFIG_DEFAULTS):
             set_key(cfg, key, copy.deepcopy(default))
 
 

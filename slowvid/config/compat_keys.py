@@ -174,3 +174,8 @@ def _by_key(table: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[Any, str]
 #: Key: PySlowFast's default, and the reason.
 IGNORED, REFUSED = _by_key(_IGNORED), _by_key(_REFUSED)
 REFUSED_WITH_MASKS = frozenset(key for key, _ in flatten(_OF_OTHER_MASKED_MODELS))
+#: Ignored keys that PySlowFast's commands need, and whose purpose slowvid meets without them.
+NEEDLESS = (
+    *("TRAIN.CHECKPOINT_TYPE", "TEST.CHECKPOINT_TYPE", "TRAIN.CHECKPOINT_EPOCH_RESET"),
+    *("DATA.DECODING_BACKEND", "AVA.IMG_PROC_BACKEND", "MODEL.SINGLE_PATHWAY_ARCH"),
+)

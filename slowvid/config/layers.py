@@ -17,7 +17,15 @@ _IN_EVERY_PYSLOWFAST_FILE = frozenset(
 
 
 def split_into_layers(settings: Iterable[Setting]) -> list[list[Setting]]:
-    return [list(layer) for _, layer in itertools.groupby(settings, file_of)]
+    """An override that repeats an earlier one begins a new layer, as it amends the command."""
+    layers: list[list[Setting]] = []
+    for file, group in itertools.groupby(settings, file_of):
+        layers.append([])
+        for setting in group:
+            if not file and any(setting.key == earlier.key for earlier in layers[-1]):
+                layers.append([])
+            layers[-1].append(setting)
+    return layers
 
 
 def file_of(setting: Setting) -> str:

@@ -15,8 +15,17 @@ from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.defaults.run import is_regression
 from slowvid.config.earlier_views import with_earlier_views
 from slowvid.config.fingerprint import shareable
+from slowvid.config.no_effect.check import refuse_options_without_effect
 from slowvid.config.origins import record_as_default, record_origins
-from slowvid.config.schema import Schema, flatten, get_key, plain, set_key
+from slowvid.config.schema import (
+    NAMED_BLOCKS,
+    Schema,
+    flatten,
+    get_key,
+    named_block,
+    plain,
+    set_key,
+)
 from slowvid.config.sources import (
     Setting,
     file_settings,
@@ -29,8 +38,6 @@ from slowvid.config.warmup import refuse_warmup_from_above, unset_inherited_warm
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.plugins import import_plugin
 
-# Under these keys a user names blocks that each override other keys, which start with the prefix.
-_NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
 _CODE_KEYS = ("PROJECTS", "METRICS", "HOOKS")
 _SHIPPED_PROJECT = re.compile(r"slowvid\.projects\.[a-z]\w*")
 
@@ -58,6 +65,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     passed_over = [it for setting in last.values() if (it := _apply(cfg, schema, setting))]
     if cfg.MASK.ENABLE:
         compat.refuse_other_masked_models(passed_over)
+    compat.refuse_ignored_keys(cfg, passed_over, settings)
     compat.give_notice(passed_over)
     compat.translate(cfg)
     _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
@@ -68,6 +76,8 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     unset_inherited_warmup_start(cfg)
     _check(cfg, modules)
     refuse_warmup_from_above(cfg)
+    refuse_options_without_effect(cfg, _configs_of_blocks(cfg), _project_keys(modules))
+    compat.unset_unused_masks(cfg)
     return cfg
 
 
@@ -134,6 +144,17 @@ def _check(cfg: CfgNode, modules: Sequence[ModuleType]) -> None:
             raise UserError("\n".join(problems))
 
 
+def _configs_of_blocks(cfg: CfgNode) -> dict[str, CfgNode]:
+    sets = {f"SETS.{name}": config_for_set(cfg, name) for name in cfg.SETS}
+    return sets | {f"SOLVER.NETS.{name}": config_for_net(cfg, name) for name in cfg.SOLVER.NETS}
+
+
+def _project_keys(modules: Sequence[ModuleType]) -> set[str]:
+    projects = (module for module in modules if module not in MODULES)
+    declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
+    return {key for defaults in declared for key, _ in flatten(defaults)}
+
+
 def stored_config(text: str, path: str, overrides: Sequence[Any] = ()) -> CfgNode:
     """Return a config that was saved with a run, without running or fetching what it names.
 
@@ -192,18 +213,13 @@ def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:
 
 
 def _inner_key(key: str) -> str:
-    """Return the key that one in a named block overrides. A block itself counts as its section."""
-    for section, prefix in _NAMED_BLOCKS.items():
-        if key.startswith(f"{section}."):
-            inner = key.removeprefix(f"{section}.").partition(".")[2]
-            return prefix + inner if inner else section
-    return key
+    return named_block(key)[1]
 
 
 def _apply(cfg: CfgNode, schema: Schema, setting: Setting) -> Setting | None:
     """Set a key, or return its setting if it is one of PySlowFast's that has no effect here."""
     key, is_empty = _inner_key(setting.key), setting.value in (None, {})
-    for section in _NAMED_BLOCKS:
+    for section in NAMED_BLOCKS:
         if setting.key.startswith(f"{section}."):
             name = setting.key.removeprefix(f"{section}.").partition(".")[0]
             get_key(cfg, section).setdefault(name, CfgNode())

@@ -16,6 +16,8 @@ from yacs.config import CfgNode
 from slowvid.config.sources import Setting, parse_value
 from slowvid.utils.errors import UserError, did_you_mean
 
+#: Under these keys a user names blocks that each override other keys, which start with the prefix.
+NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
 _TYPE_NAMES = {
     bool: "True or False",
     int: "a whole number",
@@ -55,6 +57,18 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     for name in sections:
         cfg = cfg.setdefault(name, CfgNode())
     cfg[leaf] = value
+
+
+def named_block(key: str) -> tuple[str, str]:
+    """Return the block that a key lies in, such as "SETS.night", and the key that it overrides.
+
+    Outside any block, that is "" and the key itself. A block itself counts as its section.
+    """
+    for section, prefix in NAMED_BLOCKS.items():
+        if key.startswith(f"{section}."):
+            name, _, inner = key.removeprefix(f"{section}.").partition(".")
+            return f"{section}.{name}", prefix + inner if inner else section
+    return "", key
 
 
 class Schema:

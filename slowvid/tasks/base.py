@@ -49,6 +49,10 @@ class Task:
     fixed_keys: Sequence[str] = ()
     #: The keys of docs/recipes.md that it acts on, such as "MIXUP.ENABLE". Others are refused.
     recipe_keys: Sequence[str] = ()
+    #: Options of slowvid that it never reads, perhaps with wildcards. Setting one is an error.
+    unused_keys: Sequence[str] = ()
+    #: What that error advises, in place of removing the option.
+    unused_keys_advice = ""
     #: Whether FSDP can run it: its steps use weights only by calling the main network as a whole.
     can_shard = True
     #: `predict` refuses a task whose `eval_step` reads more of a batch than frames and labels. Set

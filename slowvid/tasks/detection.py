@@ -32,6 +32,7 @@ class Detection(ClipTask):
     """
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
+    unused_keys: Sequence[str] = ("TOP_K",)
     target_kind: TargetKind = "several labels"
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:

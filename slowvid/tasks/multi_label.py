@@ -1,5 +1,7 @@
 """Classification of clips that have any number of labels."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +20,7 @@ class MultiLabel(Classification):
     """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes (0, 1)."""
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
+    unused_keys: Sequence[str] = ("TOP_K",)
     target_kind = "several labels"
     has_several_labels = True
 

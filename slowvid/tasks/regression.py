@@ -32,6 +32,7 @@ class Regression(Classification):
     """
 
     recipe_keys: Sequence[str] = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
+    unused_keys: Sequence[str] = ("TOP_K",)
     target_kind = "numbers"
 
     @staticmethod

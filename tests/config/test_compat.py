@@ -8,13 +8,18 @@ import torch
 import yaml
 
 from slowvid.config import config_for_set, dump_config, load_config
-from slowvid.config.compat_keys import IGNORED, REFUSED
+from slowvid.config.compat_keys import IGNORED, NEEDLESS, REFUSED
 from slowvid.config.schema import flatten, set_key
 from slowvid.models import build_model
 from slowvid.utils.errors import UserError
 from tests.support import ROOT, make_config
 
-WITH_OTHER_DEFAULTS = ("MODEL.NUM_CLASSES", "TEST.DATASET", "TENSORBOARD.ENABLE")
+WITH_OTHER_DEFAULTS = (
+    "MODEL.NUM_CLASSES",
+    "TEST.DATASET",
+    "TENSORBOARD.ENABLE",
+    "SOLVER.WARMUP_START_LR",
+)
 # A pattern of paths, and what the refusal names. The first that matches counts.
 OUT_OF_SCOPE = {
     "ImageNet/MVITv2_B": "line 28: not valid YAML",  # PySlowFast cannot read it either.
@@ -63,14 +68,14 @@ def test_a_dump_of_every_key_gives_one_notice(keys, tmp_path, caplog):
     assert "keys at PySlowFast's defaults are ignored" in notice
 
 
-def test_every_ignored_key_says_so_and_why(caplog):
-    make_config(*(word for key in IGNORED for word in (key, "other")))
-    assert caplog.messages == [
-        f"command line: {key} is ignored: {why}." for key, (_, why) in IGNORED.items()
-    ]
-    caplog.clear()
-    make_config("DATA.DECODING_BACKEND", "torchvision")
-    assert "DATA.DECODING_BACKEND is ignored" in caplog.text
+def test_an_ignored_key_is_an_error_unless_slowvid_meets_its_purpose_anyway(caplog):
+    for key, (_, why) in IGNORED.items():
+        if key in NEEDLESS:
+            make_config(key, "other")
+            assert caplog.messages[-1] == f"command line: {key} is ignored: {why}."
+        else:
+            with pytest.raises(UserError, match=re.escape(f"{key} would change nothing: {why}.")):
+                make_config(key, "other")
 
 
 def test_every_refused_key_is_named_unless_it_is_off():

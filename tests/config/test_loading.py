@@ -68,7 +68,7 @@ def test_files_as_people_save_them(write, content):
         ("TRAIN.ENABLE", "no", False),
         ("TRAIN.ENABLE", "0", False),
         ("TOP_K", "(1, 3)", [1, 3]),
-        ("SOLVER.LRS", "[1, 1e-1]", [1, 0.1]),
+        ("DATA.MEAN", "[1, 1e-1, 1]", [1, 0.1, 1]),
         ("MODEL.CLASS_NAMES", "[no, yes]", ["no", "yes"]),
         ("OUTPUT_DIR", "1.10", "1.10"),
         ("OUTPUT_DIR", "2024-01-01", "2024-01-01"),
@@ -90,7 +90,8 @@ def test_a_value_means_the_same_in_a_file_as_text_and_in_python(write, key, text
 
 
 def test_python_values_become_plain_ones():
-    cfg = make_config("OUTPUT_DIR", Path("a/b"), "SOLVER", {"BETAS": (np.float32(0.5), 0.75)})
+    solver = {"OPTIMIZING_METHOD": "adam", "BETAS": (np.float32(0.5), 0.75)}
+    cfg = make_config("OUTPUT_DIR", Path("a/b"), "SOLVER", solver)
     assert (cfg.OUTPUT_DIR, cfg.SOLVER.BETAS) == ("a/b", [0.5, 0.75])
     assert "BETAS: [0.5, 0.75]" in dump_config(cfg)
     assert type(make_config("RNG_SEED", np.int64(3)).RNG_SEED) is int

@@ -20,9 +20,10 @@ from tests.tasks.masked.support import MASKFEAT
 
 _SHORT = """
     TENSORBOARD.ENABLE False LOG_MODEL_INFO False SOLVER.WARMUP_EPOCHS 0 SOLVER.WARMUP_ITERS 0
-    TRAIN.BATCH_SIZE 2 TRAIN.MAX_SAMPLES 2 VAL.MAX_SAMPLES 1 TEST.MAX_SAMPLES 1 SOLVER.MAX_EPOCH 1
-    TEST.NUM_ENSEMBLE_VIEWS 1
+    TRAIN.BATCH_SIZE 2 TRAIN.MAX_SAMPLES 2 VAL.MAX_SAMPLES 1 TEST.MAX_SAMPLES 1
 """
+_COUNTED_IN_STEPS = ("vsr", "refvos")
+_WITHOUT_TEST_CLIPS = (*_COUNTED_IN_STEPS, "action4d", "detection")
 _DIGITS = "MOVING_DIGITS.NUM_TRAIN 4 MOVING_DIGITS.NUM_VAL 2 MOVING_DIGITS.NUM_TEST 2"
 _STRIPES = "MOVING_STRIPES.NUM_TRAIN 4 MOVING_STRIPES.NUM_TEST 2"
 _FEW = "DRIFTING_PATTERNS.NUM_TRAIN 4 DRIFTING_PATTERNS.NUM_VAL 2 DRIFTING_PATTERNS.NUM_TEST 2"
@@ -123,7 +124,9 @@ _LEFT_ALONE = ("NUM_WORKERS", "BERT_PATH", "TEXT.ENCODER")
 
 def config(setup, folder, *overrides):
     path, own, _ = SETUPS[setup]
-    words = f"{_SHORT} {own}".split()
+    one_epoch = "" if setup in _COUNTED_IN_STEPS else "SOLVER.MAX_EPOCH 1"
+    one_clip = "" if setup in _WITHOUT_TEST_CLIPS else "TEST.NUM_ENSEMBLE_VIEWS 1"
+    words = f"{_SHORT} {one_epoch} {one_clip} {own}".split()
     places = ["OUTPUT_DIR", f"{folder}/run", "DATA.PATH_TO_DATA_DIR", f"{folder}/data"]
     return load_config(ROOT / path, [*words, *places, *overrides])
 

@@ -134,7 +134,7 @@ def test_ssv2_trains_with_the_aug_keys(folder):
 @pytest.mark.parametrize(("overrides", "left"), [((), 4), (("TEST.SINGLE_CROP", "left"), 0)])
 def test_a_single_test_crop_is_the_central_one_by_default(folder, overrides, left):
     paint(folder / "long", np.broadcast_to(np.arange(24)[:, None], (16, 24, 3)))
-    cfg = config(folder, "TEST.NUM_SPATIAL_CROPS", 1, *overrides)
+    cfg = config(folder, "TRAIN.DATASET", "ssv2", "TEST.NUM_SPATIAL_CROPS", 1, *overrides)
     frames = Ssv2(cfg, "test")[SampleKey(0)]["frames"]
     assert frames.shape == (3, 4, 16, 16, 3)
     assert frames[0, 0, 0, :, 0].tolist() == list(range(left, left + 16))

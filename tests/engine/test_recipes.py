@@ -21,7 +21,7 @@ AUG = [("AUG.ENABLE", True)]
     ("key", "value"), [*LOSS, *COLOURS, *MULTIGRID, *AUG, ("MODEL.LOSS_FUNC", "bce")]
 )
 def test_a_users_task_is_refused_what_it_would_ignore(out, key, value):
-    with pytest.raises(UserError, match=f"Nothing acts on {key} in the task Toy .* Points"):
+    with pytest.raises(UserError, match=f"{key} would change nothing in the task Toy .* Points"):
         run_here(TOY, out, key, value)
     assert not list(out.glob("checkpoints/*"))
 

@@ -65,7 +65,7 @@ def test_builds_and_runs_on_the_meta_device_with_layers_in_order(family):
 @pytest.mark.parametrize("family", ["slowfast", "x3d", "mvitv2"])
 def test_activation_checkpointing_saves_memory_and_changes_nothing(family):
     def run(recompute):
-        keys = {"ACT_CHECKPOINT": recompute, "DROPCONNECT_RATE": 0.3}
+        keys = {"ACT_CHECKPOINT": recompute, "DROPCONNECT_RATE": 0 if family == "mvitv2" else 0.3}
         model, pathways = small_model(family, (4, 3, 8, 32, 32), MODEL=keys)
         saved = []
         with torch.autograd.graph.saved_tensors_hooks(
@@ -83,7 +83,8 @@ def test_activation_checkpointing_saves_memory_and_changes_nothing(family):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["slowfast", "mvitv2"])
 def test_compiles_to_one_graph_and_exports(family):
-    model, pathways = small_model(family, MODEL={"DROPOUT_RATE": 0}, MVIT={"DROPPATH_RATE": 0})
+    no_drop_path = {"MVIT": {"DROPPATH_RATE": 0}} if family == "mvitv2" else {}
+    model, pathways = small_model(family, MODEL={"DROPOUT_RATE": 0}, **no_drop_path)
     close = {"rtol": 1e-3, "atol": 1e-4}
     torch.compiler.reset()
     compiled = torch.compile(model, backend="eager", fullgraph=True)

@@ -12,10 +12,11 @@ import torch
 import yaml
 
 from slowvid.config import load_config
+from slowvid.config.loading import with_values
 from slowvid.config.schema import flatten
 from slowvid.models import build_model, count_flops, pack_pathways, pathway_alpha
 from tests.models.fill import clip, fill
-from tests.models.support import flat, layout_digest
+from tests.models.support import layout_digest
 from tests.support import ROOT, make_config
 
 FOLDER = Path(__file__).with_name("references")
@@ -26,12 +27,10 @@ GFLOPS = [name for name, case in REFERENCES.items() if "gflops" in case]
 
 
 def build_on_meta(case):
-    # The head alone is under test, not the detection task's rules for its loss.
-    overrides = flat({**case["overrides"], "DETECTION.ENABLE": False})
-    if "recipe" in case:
-        cfg = load_config(RECIPES / case["recipe"], overrides)
-    else:
-        cfg = make_config(*overrides)
+    cfg = load_config(RECIPES / case["recipe"]) if "recipe" in case else make_config()
+    # The head alone is under test, not the detection task's rules for its loss. As in
+    # PySlowFast's files, some of the values have no effect, so they cannot be overrides.
+    cfg = with_values(cfg, {**case["overrides"], "DETECTION.ENABLE": False}, "the reference")
     cfg.DETECTION.ENABLE = case["overrides"].get("DETECTION.ENABLE", False)
     with torch.device("meta"):
         return build_model(cfg)

@@ -12,8 +12,7 @@ TOY = (
     *("NUM_GPUS", 0, "TRAIN.BATCH_SIZE", 2, "TEST.BATCH_SIZE", 4, "DATA_LOADER.NUM_WORKERS", 0),
     *("TRAIN.CHECKPOINT_FILE_PATH", "", "TRAIN.EVAL_PERIOD", 1, "SOLVER.MAX_EPOCH", 1),
     *("DATA.NUM_FRAMES", 8, "DATA.TRAIN_JITTER_SCALES", [32, 40], "DATA.TRAIN_CROP_SIZE", 32),
-    *("DATA.TEST_CROP_SIZE", 32, "RESNET.WIDTH_PER_GROUP", 8, "MVIT.EMBED_DIM", 8),
-    *("BN.NUM_SYNC_DEVICES", 1, "TEST.NUM_ENSEMBLE_VIEWS", 2, "SOLVER.WARMUP_EPOCHS", 0.5),
+    *("DATA.TEST_CROP_SIZE", 32, "BN.NUM_SYNC_DEVICES", 1, "SOLVER.WARMUP_EPOCHS", 0.5),
     *("SOLVER.BASE_LR", 0.001, "TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False),
     *("DATA.ALLOW_OVERLAP", True),  # Both lists have the same videos.
 )
@@ -69,7 +68,10 @@ def write_ava(folder):
     ],
 )
 def test_pyslowfasts_config_trains_validates_and_tests(shared, tmp_path, name, write, field, count):
-    run_here(shared / f"pyslowfast/configs/{name}.yaml", tmp_path / "out", *TOY, *write(tmp_path))
+    width = ("MVIT.EMBED_DIM" if "MVIT" in name else "RESNET.WIDTH_PER_GROUP", 8)
+    views = () if "AVA" in name else ("TEST.NUM_ENSEMBLE_VIEWS", 2)
+    overrides = (*TOY, *width, *views, *write(tmp_path))
+    run_here(shared / f"pyslowfast/configs/{name}.yaml", tmp_path / "out", *overrides)
     kinds = ("train_epoch", "val_epoch", "test_final")
     train, val, test = (records(tmp_path / "out", kind)[0] for kind in kinds)
     assert all(map(math.isfinite, (train["loss"], val[field], test[field])))

@@ -21,16 +21,17 @@ TOY = {
     "DATA": {"NUM_FRAMES": 8, "SAMPLING_RATE": 2, "TRAIN_JITTER_SCALES": [32, 40]},
     "DATA.TRAIN_CROP_SIZE": 32,
     "DATA.TEST_CROP_SIZE": 32,
-    "BN.NUM_BATCHES_PRECISE": 1,
-    "RESNET.WIDTH_PER_GROUP": 8,
     "SOLVER.MAX_EPOCH": 1,
 }
+PRECISE_BN = {"BN.NUM_BATCHES_PRECISE": 1}
+RESNET = {**PRECISE_BN, "RESNET.WIDTH_PER_GROUP": 8}
 FAMILIES = {
-    "Kinetics/C2D_8x8_R50": {},
-    "Kinetics/I3D_NLN_8x8_R50": {},
-    "Kinetics/SLOW_8x8_R50": {},
-    "Kinetics/SLOWFAST_8x8_R50": {},
+    "Kinetics/C2D_8x8_R50": RESNET,
+    "Kinetics/I3D_NLN_8x8_R50": RESNET,
+    "Kinetics/SLOW_8x8_R50": RESNET,
+    "Kinetics/SLOWFAST_8x8_R50": RESNET,
     "Kinetics/SLOWFAST_8x8_R50_stepwise_multigrid": {
+        **RESNET,
         "DATA.NUM_FRAMES": 16,
         "TRAIN": {"BATCH_SIZE": 1, "MAX_SAMPLES": 16, "CHECKPOINT_PERIOD": 0},
         "SOLVER": {"STEPS": [0, 5], "MAX_EPOCH": 6},
@@ -38,7 +39,10 @@ FAMILIES = {
         "DATA.TRAIN_JITTER_SCALES": [36, 40],
         "RESNET": {"DEPTH": 18, "NUM_BLOCK_TEMP_KERNEL": [[2], [2], [2], [2]]},
     },
-    "Kinetics/X3D_XS": {"X3D": {"WIDTH_FACTOR": 1.0, "DEPTH_FACTOR": 1.0, "DIM_C5": 32}},
+    "Kinetics/X3D_XS": {
+        **PRECISE_BN,
+        "X3D": {"WIDTH_FACTOR": 1.0, "DEPTH_FACTOR": 1.0, "DIM_C5": 32},
+    },
     "Kinetics/MVIT_B_16x4_CONV": {"MVIT.EMBED_DIM": 8},
     "Kinetics/MVITv2_S_16x4": {"MVIT.EMBED_DIM": 8},
     "masked_ssl/k400_VIT_B_16x4_FT": {

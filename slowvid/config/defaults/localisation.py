@@ -10,7 +10,6 @@ from slowvid.config.defaults.models import are_whole, model_name
 from slowvid.config.defaults.run import is_task
 from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
-from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "LOCALISATION": {
@@ -48,18 +47,6 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 }
 
 ATTENTION_HEADS = 4
-# With their values when off.
-_WITHOUT_EFFECT: dict[str, object] = {
-    "DATA.TRAIN_JITTER_FPS": 0,
-    "DATA.TRAIN_JITTER_SCALES_RELATIVE": [],
-    "DATA.MULTI_LABEL": False,
-    "DATA.LABELS_FROM_FOLDERS": False,
-    "DATA.ENSEMBLE_METHOD": "sum",
-    "DETECTION.ENABLE": False,
-    "MODEL.HEAD": "linear",
-    "MODEL.ACT_CHECKPOINT": False,
-    "TEST.SAVE_RESULTS_PATH": "",
-}
 
 
 def is_localisation(cfg: CfgNode) -> bool:
@@ -69,13 +56,7 @@ def is_localisation(cfg: CfgNode) -> bool:
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 1, "SLIDING_DIGITS.NUM_VIDEOS", "SLIDING_DIGITS.SECONDS")
     if not is_localisation(cfg):
-        for key, default in flatten(CONFIG_DEFAULTS):
-            if get_key(cfg, key) != default:
-                yield f"{key} would change nothing without TASK_NAME localisation."
         return
-    for key, off in _WITHOUT_EFFECT.items():
-        if get_key(cfg, key) != off:
-            yield f"{key} would change nothing in localisation. Leave it unset."
     # It is on by default, and so in a config that a run has stored.
     if (
         cfg.TRAIN.ENABLE
@@ -101,8 +82,6 @@ def _check_features(cfg: CfgNode) -> Iterator[str]:
         yield f"LOCALISATION.FEATURE_FRAMES is {keys.FEATURE_FRAMES}; write it as [16, 4]."
     if keys.FEATURE_DIR:
         yield from at_least(cfg, 1, "LOCALISATION.FEATURE_WIDTH")
-        if cfg.PROBE.CACHE_DIR:
-            yield "PROBE.CACHE_DIR would change nothing with LOCALISATION.FEATURE_DIR."
         in_seconds = any(
             keys[k] != CONFIG_DEFAULTS["LOCALISATION"][k] for k in ("WINDOW", "STRIDE")
         )

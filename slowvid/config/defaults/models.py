@@ -173,7 +173,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     if name == "slowfast":
         yield from _check_slowfast(cfg)
     if name in ("csn", "r2plus1d"):
-        yield from _check_factorised(cfg)
+        yield from _check_depth(cfg)
     if name == "x3d":
         yield from _check_x3d(cfg)
 
@@ -198,13 +198,6 @@ def _check_resnet(cfg: CfgNode, archs: tuple[str, ...]) -> Iterator[str]:
             f"takes {', '.join(archs)}. Change one of them."
         )
     yield from _check_depth(cfg)
-
-
-def _check_factorised(cfg: CfgNode) -> Iterator[str]:
-    yield from _check_depth(cfg)
-    for key in ("TRANS_FUNC", "NUM_GROUPS", "STRIDE_1X1", "NUM_BLOCK_TEMP_KERNEL"):
-        if cfg.RESNET[key] != (default := CONFIG_DEFAULTS["RESNET"][key]):
-            yield f"RESNET.{key} does not apply to {cfg.MODEL.MODEL_NAME}. Leave it at {default}."
 
 
 def _check_depth(cfg: CfgNode) -> Iterator[str]:

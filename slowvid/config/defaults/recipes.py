@@ -102,7 +102,3 @@ def _check_focal(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 0, "MODEL.FOCAL.GAMMA")
     yield from finite(cfg, "MODEL.FOCAL.GAMMA")
     yield from between(cfg, 0, 1, "MODEL.FOCAL.ALPHA")
-    keys, name = cfg.MODEL.FOCAL, cfg.MODEL.LOSS_FUNC
-    is_set = keys.ALPHA is not None or CONFIG_DEFAULTS["MODEL"]["FOCAL"]["GAMMA"] != keys.GAMMA
-    if is_set and cfg.TRAIN.ENABLE and "focal" not in name.lower():
-        yield f"MODEL.FOCAL is for MODEL.LOSS_FUNC focal, and not for {name}. Leave it unset."

@@ -8,7 +8,7 @@ from yacs.config import CfgNode
 from slowvid.config.defaults.models import model_name
 from slowvid.config.defaults.run import is_task
 from slowvid.config.rules import at_least, between, one_of
-from slowvid.config.schema import flatten, get_key
+from slowvid.config.schema import get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "TRAIN": {
@@ -89,7 +89,6 @@ def is_probe(cfg: CfgNode) -> bool:
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from _check_files(cfg)
-    yield from _check_idle_keys(cfg)
     if cfg.MODEL.BACKBONE or model_name(cfg) == "pretrained":
         yield from _check_backbone(cfg)
 
@@ -108,28 +107,6 @@ def _check_files(cfg: CfgNode) -> Iterator[str]:
                 f"{section}.CHECKPOINT_CLEAR_NAME_PATTERN is {patterns}; "
                 'it must list texts, as in ["backbone."].'
             )
-
-
-def _check_idle_keys(cfg: CfgNode) -> Iterator[str]:
-    model = cfg.MODEL
-    needs = {
-        "MODEL.LORA.": ("MODEL.TUNING lora", model.TUNING == "lora"),
-        "MODEL.FINAL_NORM": ("a MODEL.BACKBONE with MODEL.TUNING lora or full", is_fine_tuned(cfg)),
-        "MODEL.PROMPT": ("MODEL.HEAD text", model.HEAD == "text"),
-        "MODEL.": ("MODEL.BACKBONE", model.BACKBONE),
-        "PROBE.CACHE_DIR": (
-            "MODEL.TUNING frozen and an empty TASK_NAME, or TASK_NAME localisation",
-            is_probe(cfg) or is_task(cfg, "localisation") or not cfg.TRAIN.ENABLE,
-        ),
-        "PROBE.": (
-            "MODEL.TUNING frozen and an empty TASK_NAME",
-            is_probe(cfg) or not cfg.TRAIN.ENABLE,
-        ),
-    }
-    for key, default in flatten(CONFIG_DEFAULTS):
-        need, is_met = next((it for start, it in needs.items() if key.startswith(start)), ("", 1))
-        if not is_met and get_key(cfg, key) != default:
-            yield f"{key} would change nothing without {need}."
 
 
 def _check_backbone(cfg: CfgNode) -> Iterator[str]:

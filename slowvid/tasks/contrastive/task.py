@@ -1,13 +1,11 @@
 """The task that all four objectives share."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.pretraining.contrastive import keys_of_other_objectives
 from slowvid.config.rules import one_of
 from slowvid.datasets import Dataset
 from slowvid.datasets.pipeline import DEVICE_KEYS, ClipPipeline
@@ -24,8 +22,6 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
-
-logger = logging.getLogger(__name__)
 
 _SHAPE_KEYS = ("TYPE", "DIM", "NUM_MLP_LAYERS", "MLP_DIM", "BN_MLP", "PREDICTOR_DEPTHS", "KNN_ON")
 _MEMORY_KEYS = ("QUEUE_LEN", "SWAV_QEUE_LEN", "SWAV_PROTOTYPES", "LENGTH")
@@ -58,8 +54,6 @@ class Contrastive(Task):
         model = ContrastiveModel(self.cfg)
         if self.cfg.TRAIN.ENABLE:
             self.objective.prepare(model)
-            for key in keys_of_other_objectives(self.cfg):
-                logger.warning(f"{key} is ignored: {self.cfg.CONTRASTIVE.TYPE} does not read it.")
         return {"model": model}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:

@@ -26,7 +26,8 @@ def recorded():
 
 
 def config_of(name, *overrides):
-    return make_config(*flat({**COMMON_KEYS, **CASES[name].keys}), *overrides)
+    width = {} if name in ("x3d", "mvit") else {"RESNET.WIDTH_PER_GROUP": 8}
+    return make_config(*flat({**COMMON_KEYS, **width, **CASES[name].keys}), *overrides)
 
 
 def assert_gives(model, name, recorded):
@@ -85,5 +86,5 @@ def test_the_wrappers_names_become_ours(tmp_path):
 
 @pytest.mark.parametrize("name", ["csn", "r2plus1d"])
 def test_keys_of_other_resnets_blocks_are_refused(name):
-    with pytest.raises(UserError, match=r"RESNET\.NUM_GROUPS does not apply"):
+    with pytest.raises(UserError, match=r"RESNET\.NUM_GROUPS would change nothing"):
         config_of(name, "RESNET.NUM_GROUPS", 2)

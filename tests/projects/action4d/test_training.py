@@ -123,5 +123,5 @@ def test_the_class_loss_follows_its_keys(tmp_path, option):
 
 @pytest.mark.parametrize("key", ["AUG.ENABLE", "MIXUP.ENABLE", "MULTIGRID.SHORT_CYCLE"])
 def test_recipes_for_clips_are_refused(tmp_path, key):
-    with pytest.raises(UserError, match=f"Nothing acts on {key} in the task VoxelActions"):
+    with pytest.raises(UserError, match=f"{key} would change nothing in the task VoxelActions"):
         run_here(TINY, tmp_path, key, True)

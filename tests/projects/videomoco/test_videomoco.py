@@ -218,7 +218,7 @@ def test_mistakes_are_named(overrides, message):
 
 
 def test_mixup_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"Nothing acts on MIXUP\.ENABLE in the task VideoMoCo"):
+    with pytest.raises(UserError, match=r"MIXUP\.ENABLE would change nothing in .* VideoMoCo"):
         run_here(TINY, tmp_path, *QUIET, "MIXUP.ENABLE", True)
 
 

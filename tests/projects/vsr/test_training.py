@@ -225,8 +225,9 @@ def test_mixed_precision_stays_close(tmp_path, perceptual, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     losses = []
     for mixed in (False, True):
-        folder, steps = tmp_path / str(mixed), ("SOLVER.MAX_ITER", 4, "TRAIN.AMP_DTYPE", "bfloat16")
-        run_here(TINY_GAN, folder, *QUIET, *perceptual, *steps, "TRAIN.MIXED_PRECISION", mixed)
+        folder, steps = tmp_path / str(mixed), ("SOLVER.MAX_ITER", 4)
+        bfloat16 = ("TRAIN.MIXED_PRECISION", True, "TRAIN.AMP_DTYPE", "bfloat16") if mixed else ()
+        run_here(TINY_GAN, folder, *QUIET, *perceptual, *steps, *bfloat16)
         losses.append(records(folder, "train_epoch")[0]["loss"])
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
 

@@ -91,7 +91,8 @@ def test_lists_need_no_labels(tmp_path, videos):
 @pytest.mark.parametrize("method", THEIRS)
 def test_pyslowfasts_files_train_at_toy_size(tmp_path, shared, videos, method):
     config = shared / f"pyslowfast/configs/contrastive_ssl/{THEIRS[method]}.yaml"
-    small = ("CONTRASTIVE.MLP_DIM", 16, "CONTRASTIVE.QUEUE_LEN", 64, "CONTRASTIVE.LENGTH", 64)
+    small = ("CONTRASTIVE.MLP_DIM", 16, "CONTRASTIVE.LENGTH", 64)
+    small += ("CONTRASTIVE.QUEUE_LEN", 64) if method in ("moco", "byol") else ()
     run_here(config, tmp_path, *TOY, *small, "DATA.PATH_TO_DATA_DIR", videos)
     assert records(tmp_path, "train_epoch")[0]["grad_norm"] > 0
     assert records(tmp_path, "test_final")[0]["knn_num_labelled"] == 7
@@ -100,7 +101,8 @@ def test_pyslowfasts_files_train_at_toy_size(tmp_path, shared, videos, method):
 @pytest.mark.parametrize("method", THEIRS)
 def test_the_recipes_have_pyslowfasts_names_shapes_and_counts(shared, method):
     reference = json.loads((shared / f"pyslowfast/models/{THEIRS[method]}.json").read_text())
-    cfg = load_config(ROOT / f"configs/contrastive/{method}.yaml", ["CONTRASTIVE.QUEUE_LEN", 65536])
+    queue = ["CONTRASTIVE.QUEUE_LEN", 65536] if method == "byol" else []
+    cfg = load_config(ROOT / f"configs/contrastive/{method}.yaml", queue)
     with torch.device("meta"):
         model = build_model(cfg)
     assert [[k, list(v.shape)] for k, v in model.state_dict().items()] == reference["state_dict"]

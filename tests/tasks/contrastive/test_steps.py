@@ -134,9 +134,9 @@ def test_the_heads_norm_is_synced_only_if_asked(synced):
     assert encoder.head.projection.projection[1].sync == ("world" if synced else 1)
 
 
-def test_another_objectives_key_is_pointed_out(caplog):
-    make_stepper(tiny("swav"), "CONTRASTIVE.MOMENTUM", 0.9)
-    assert caplog.messages == ["CONTRASTIVE.MOMENTUM is ignored: swav does not read it."]
+def test_another_objectives_key_is_refused():
+    with pytest.raises(UserError, match=r"MOMENTUM would change nothing unless CONTRASTIVE\.TYPE"):
+        make_stepper(tiny("swav"), "CONTRASTIVE.MOMENTUM", 0.9)
 
 
 def test_a_classifiers_weights_start_both_encoders():

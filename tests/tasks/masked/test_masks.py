@@ -136,6 +136,6 @@ def test_what_cannot_work_or_would_do_nothing_is_refused_by_name(base, key, valu
     ("key", "value"),
     [("AUG.MASK_RATIO", 0.5), ("MASK.PER_FRAME_MASKING", True), ("MASK.DEC_KV_KERNEL", [3, 3, 3])],
 )
-def test_a_classifier_passes_over_the_keys_with_a_notice(caplog, key, value):
-    assert make_config(key, value) == make_config()
-    assert f"{key} is ignored" in caplog.text
+def test_a_classifier_refuses_the_keys(key, value):
+    with pytest.raises(UserError, match=f"{key} would change nothing"):
+        make_config(key, value)

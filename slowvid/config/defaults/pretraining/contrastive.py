@@ -70,27 +70,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 }
 
 TYPES = ("moco", "simclr", "byol", "swav")
-# The starts of keys under CONTRASTIVE that only some objectives read.
-_READ_BY = {
-    "MOMENTUM": ("moco", "byol"),
-    "QUEUE_LEN": ("moco", "byol"),
-    "MOCO_": ("moco",),
-    "LOCAL_SHUFFLE_BN": ("moco",),
-    "SIMCLR_": ("simclr",),
-    "SWAV_": ("swav",),
-}
 _RESNET_ARCHS = ("slow", "c2d", "i3d", "slow_c2d", "slow_i3d", "2d")
 
 
 def num_views(cfg: CfgNode) -> int:
     return cfg.DATA.TRAIN_CROP_NUM_TEMPORAL * cfg.DATA.TRAIN_CROP_NUM_SPATIAL
-
-
-def keys_of_other_objectives(cfg: CfgNode) -> list[str]:
-    """Return the keys that are set, but that the chosen objective does not read."""
-    keys, defaults = cfg.CONTRASTIVE, CONFIG_DEFAULTS["CONTRASTIVE"]
-    starts = tuple(start for start, types in _READ_BY.items() if keys.TYPE not in types)
-    return [f"CONTRASTIVE.{k}" for k in defaults if k.startswith(starts) and keys[k] != defaults[k]]
 
 
 def encoder_config(cfg: CfgNode) -> CfgNode:
@@ -108,12 +92,10 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     if models.model_name(cfg) == "contrastivemodel":
         yield from _check_encoder(cfg)
         yield from _check_objective(cfg)
-    elif CONFIG_DEFAULTS["CONTRASTIVE"] != cfg.CONTRASTIVE or (
-        num_views(cfg) > 1 and not cfg.MASK.ENABLE
-    ):
+    elif num_views(cfg) > 1 and not cfg.MASK.ENABLE:
         yield (
-            "The CONTRASTIVE keys, DATA.TRAIN_CROP_NUM_TEMPORAL and DATA.TRAIN_CROP_NUM_SPATIAL "
-            "are for pre-training. Remove them, or set MODEL.MODEL_NAME ContrastiveModel."
+            "DATA.TRAIN_CROP_NUM_TEMPORAL and DATA.TRAIN_CROP_NUM_SPATIAL are for pre-training. "
+            "Remove them, or set MODEL.MODEL_NAME ContrastiveModel."
         )
 
 

@@ -5,11 +5,9 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults import models
 from slowvid.config.defaults.models import are_whole, model_name
 from slowvid.config.defaults.run import is_task, task_name
 from slowvid.config.rules import at_least
-from slowvid.config.schema import flatten, get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MASK": {
@@ -48,24 +46,6 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
 }
 
-_PIXEL_KEYS = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
-_DECODER_KEYS = ("MASK.DECODER_DEPTH", "MASK.DECODER_EMBED_DIM")
-_NETWORK_KEYS = ("MASK.MAE_ON", "MASK.PRETRAIN_DEPTH", "MASK.HEAD_TYPE", "MASK.PRED_HOG")
-# With their values when off.
-_OF_CLASSIFIERS: dict[str, object] = {
-    "DETECTION.ENABLE": False,
-    "DATA.MULTI_LABEL": False,
-    "DATA.ENSEMBLE_METHOD": "sum",
-    "MODEL.DETACH_FINAL_FC": False,
-    "MODEL.HEAD": "linear",
-    "MODEL.TUNING": "full",
-    "MVIT.HEAD_INIT_SCALE": 1,
-    "SOLVER.LAYER_DECAY": 1,
-    "TEST.SAVE_RESULTS_PATH": "",
-}
-_DEFAULTS = dict(flatten(CONFIG_DEFAULTS))
-_USUAL_DROPOUT = models.CONFIG_DEFAULTS["MODEL"]["DROPOUT_RATE"]
-
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     if not cfg.MASK.ENABLE:
@@ -74,23 +54,11 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         return
     if is_task(cfg, "classification", "multilabel", "regression", "contrastive", "localisation"):
         yield f"MASK.ENABLE does not go with the task {task_name(cfg)}."
-    if cfg.MODEL.DROPOUT_RATE not in (0, _USUAL_DROPOUT):
-        yield "MODEL.DROPOUT_RATE would change nothing with MASK.ENABLE, which has no classifier."
-    if others := [key for key, off in _OF_CLASSIFIERS.items() if get_key(cfg, key) != off]:
-        yield f"MASK.ENABLE does not go with {', '.join(others)}, which classifiers take."
     yield from _check_masks(cfg)
-    if cfg.MODEL.BACKBONE:
-        own = (*_NETWORK_KEYS, *_DECODER_KEYS, *_PIXEL_KEYS)
-        yield from _idle(cfg, "with MODEL.BACKBONE, which has its own decoder and target", *own)
-    elif model_name(cfg) == "maskmvit":
+    if model_name(cfg) == "maskmvit":
         yield from _check_network(cfg)
-    else:
+    elif not cfg.MODEL.BACKBONE:
         yield "MASK.ENABLE needs MODEL.MODEL_NAME MaskMViT, or a VideoMAE as MODEL.BACKBONE."
-
-
-def _idle(cfg: CfgNode, when: str, *keys: str) -> Iterator[str]:
-    if changed := [key for key in keys if get_key(cfg, key) != _DEFAULTS[key]]:
-        yield f"{', '.join(changed)} would change nothing {when}."
 
 
 def _check_masks(cfg: CfgNode) -> Iterator[str]:
@@ -102,8 +70,8 @@ def _check_masks(cfg: CfgNode) -> Iterator[str]:
     if keys.MASK_TUBE and keys.MASK_FRAMES:
         yield "Set AUG.MASK_TUBE or AUG.MASK_FRAMES, not both."
     if not keys.GEN_MASK_LOADER:
-        yield from _idle(cfg, "without AUG.GEN_MASK_LOADER", "AUG.MASK_WINDOW_SIZE")
-    elif not are_whole(window := keys.MASK_WINDOW_SIZE, length=3):
+        return
+    if not are_whole(window := keys.MASK_WINDOW_SIZE, length=3):
         yield f"AUG.MASK_WINDOW_SIZE is {window}; give three whole numbers: time, height, width."
     elif not (keys.MASK_TUBE or keys.MASK_FRAMES):
         if min(window[1:]) < 2:
@@ -126,16 +94,12 @@ def _check_network(cfg: CfgNode) -> Iterator[str]:
         yield f"With MASK.MAE_ON {keys.MAE_ON}, MASK.HEAD_TYPE must be {head}."
     if (size := cfg.DATA.TRAIN_CROP_SIZE) != cfg.DATA.TEST_CROP_SIZE:
         yield f"MaskMViT takes one size. Set DATA.TEST_CROP_SIZE {size}, as DATA.TRAIN_CROP_SIZE."
-    if keys.PRED_HOG:
-        yield from _idle(cfg, "with MASK.PRED_HOG", *_PIXEL_KEYS)
     if keys.MAE_ON:
         yield from _check_autoencoder(cfg)
-    else:
-        yield from _idle(cfg, "without MASK.MAE_ON", *_DECODER_KEYS)
 
 
 def _check_autoencoder(cfg: CfgNode) -> Iterator[str]:
-    yield from at_least(cfg, 1, *_DECODER_KEYS)
+    yield from at_least(cfg, 1, "MASK.DECODER_DEPTH", "MASK.DECODER_EMBED_DIM")
     if (width := cfg.MASK.DECODER_EMBED_DIM) > 64 and width % 64:
         yield f"MASK.DECODER_EMBED_DIM is {width}; above 64 it must be a multiple of 64."
     on_a_grid = ("POOL_Q_STRIDE", "POOL_KV_STRIDE", "POOL_KV_STRIDE_ADAPTIVE")

@@ -1,0 +1,103 @@
+"""A row of the table of options without effect, and the usual kinds of row."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from yacs.config import CfgNode
+
+from slowvid.config.defaults.models import model_name
+from slowvid.config.defaults.pretraining.contrastive import encoder_config
+from slowvid.config.origins import choice_of
+from slowvid.config.schema import get_key
+
+#: The options that choose the model, and the data sets.
+MODEL_SWITCHES = ("MODEL.MODEL_NAME", "MODEL.ARCH", "MODEL.BACKBONE")
+DATASET_SWITCHES = ("TRAIN.DATASET", "VAL.DATASET", "TEST.DATASET")
+
+# Any other model or data set is the user's or a project's, and may read any option.
+_BUILTIN_MODELS = (
+    *("resnet", "slowfast", "x3d", "csn", "r2plus1d", "r3d18", "r2plus1d18"),
+    *("mvit", "maskmvit", "pretrained", "motionenergy"),
+)
+_BUILTIN_DATASETS = (
+    *("kinetics", "charades", "ssv2", "ava", "events"),
+    *("movingdigits", "driftingpatterns", "slidingdigits", "stripevideos", "stripeboxes"),
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    #: Names of options, which may hold shell wildcards.
+    options: Sequence[str]
+    #: It completes the sentence "OPTION would change nothing ...".
+    reason: str
+    #: Whether the options have no effect under a config.
+    applies: Callable[[CfgNode], bool]
+    #: The options that `applies` reads. A value is accepted if a later layer sets one of them, so
+    #: that an override can switch off what a recipe configures. Without any, it never is.
+    switches: Sequence[str] = ()
+
+
+def matches_any(key: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)
+
+
+def needs(switch: str, *options: str) -> Rule:
+    """The options act only if `switch` is True, not empty or above 0."""
+    return Rule(options, f"without {switch}", lambda cfg: not get_key(cfg, switch), [switch])
+
+
+def needs_value(switch: str, values: Sequence[str], *options: str) -> Rule:
+    """The options act only if `switch` has one of these values."""
+    reason = f"unless {switch} is {' or '.join(values)}"
+    return Rule(options, reason, lambda cfg: get_key(cfg, switch) not in values, [switch])
+
+
+def replaced_by(switch: str, *options: str) -> Rule:
+    """The options act only if `switch` is False, empty or 0."""
+    return Rule(options, f"with {switch}", lambda cfg: bool(get_key(cfg, switch)), [switch])
+
+
+def only_in_models(names: Sequence[str], *options: str) -> Rule:
+    others = set(_BUILTIN_MODELS) - set(map(_simplified, names))
+    reason = f"in this model; it is an option of {', '.join(names)}"
+    return Rule(options, reason, lambda cfg: _network_name(cfg) in others, MODEL_SWITCHES)
+
+
+def not_in_models(names: Sequence[str], *options: str) -> Rule:
+    models = set(map(_simplified, names))
+    reason = f"in {' or '.join(names)}"
+    return Rule(options, reason, lambda cfg: _network_name(cfg) in models, MODEL_SWITCHES)
+
+
+def only_in_datasets(names: Sequence[str], *options: str) -> Rule:
+    others = set(_BUILTIN_DATASETS) - set(map(_simplified, names))
+    reason = f"with this data set; it is an option of {', '.join(names)}"
+    return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, others), DATASET_SWITCHES)
+
+
+def not_in_datasets(names: Sequence[str], *options: str) -> Rule:
+    datasets = set(map(_simplified, names))
+    reason = f"with the data sets {', '.join(names)}"
+    return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, datasets), DATASET_SWITCHES)
+
+
+def _network_name(cfg: CfgNode) -> str:
+    """Return the model's name, its encoder's in contrastive training, or "" if it is unknown."""
+    is_named = cfg.MODEL.BACKBONE or choice_of(cfg, "MODEL.MODEL_NAME")
+    if cfg.TASK_NAME and not is_named:
+        return ""  # A task may build its networks without the model registry.
+    return model_name(encoder_config(cfg) if model_name(cfg) == "contrastivemodel" else cfg)
+
+
+def _all_datasets_in(cfg: CfgNode, names: Collection[str]) -> bool:
+    if cfg.TASK_NAME and not choice_of(cfg, "TRAIN.DATASET"):
+        return False  # A task may build its own data sets.
+    named = filter(None, (get_key(cfg, key) for key in DATASET_SWITCHES))
+    return all(_simplified(name) in names for name in named)
+
+
+def _simplified(name: str) -> str:
+    """Return a name as the registries compare it."""
+    return name.replace("_", "").lower()

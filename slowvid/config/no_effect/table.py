@@ -1,0 +1,315 @@
+"""The table of options that have no effect under some configs.
+
+Options that only a task or a data set class can know of are named by the class: see
+`Task.unused_keys`, and `RECIPE_SWITCHES` below.
+"""
+
+import math
+
+from yacs.config import CfgNode
+
+from slowvid.config.defaults.localisation import is_localisation
+from slowvid.config.defaults.models import model_name
+from slowvid.config.defaults.weights import is_fine_tuned, is_probe
+from slowvid.config.no_effect.rule import (
+    MODEL_SWITCHES,
+    Rule,
+    needs,
+    needs_value,
+    not_in_datasets,
+    not_in_models,
+    only_in_datasets,
+    only_in_models,
+    replaced_by,
+)
+
+#: Each turns on a technique that only tasks and data sets with it in their `recipe_keys` apply.
+RECIPE_SWITCHES = (
+    *("AUG.ENABLE", "MIXUP.ENABLE", "DATA.COLOR_RND_GRAYSCALE", "DATA.SSL_COLOR_JITTER"),
+    *("MODEL.CLASS_WEIGHTS", "MODEL.LABEL_SMOOTHING", "MODEL.LOSS_FUNC"),
+    *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE"),
+)
+#: Of slowvid's own clips and models: the `unused_keys` of a task that has neither.
+CLIP_AND_MODEL_OPTIONS = (
+    *("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.*_CROP_SIZE", "DATA.TRAIN_JITTER_*"),
+    *("DATA.TRAIN_CLIPS_PER_VIDEO", "DATA.RANDOM_FLIP", "DATA.MEAN", "DATA.STD"),
+    *("DATA.INTERPOLATION", "DATA.KEEP_ASPECT", "DATA.USE_OFFSET_SAMPLING"),
+    *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "DATA.ENSEMBLE_METHOD"),
+    *("RESNET.*", "NONLOCAL.*", "SLOWFAST.*", "X3D.*", "MVIT.*"),
+)
+#: The values of options that are on by default, when they are off.
+OFF_VALUES = {"DATA.RANDOM_FLIP": False}
+#: PySlowFast's own files set these where they have no effect. There, they give only a notice.
+SET_IN_VAIN_BY_PYSLOWFAST = (
+    *("BN.NUM_BATCHES_PRECISE", "CONTRASTIVE.BN_SYNC_MLP", "MVIT.SEP_POS_EMBED"),
+    *("NONLOCAL.INSTANTIATION", "SOLVER.WARMUP_START_LR"),
+    *("TRAIN.CHECKPOINT_INFLATE", "TRAIN.CHECKPOINT_IN_INIT"),
+)
+
+_TASK_SWITCHES = ("TASK_NAME", "MODEL.TUNING")
+_WARMUP_LENGTHS = ("SOLVER.WARMUP_EPOCHS", "SOLVER.WARMUP_ITERS")
+_CYCLES = ("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE")
+_RESNETS = ("ResNet", "SlowFast", "X3D", "CSN", "R2Plus1D")
+_FRAME_LISTS = ("charades", "ssv2", "stripe_videos")
+_BOX_LISTS = ("ava", "stripe_boxes")
+_MASK_TARGET = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
+
+
+def _has_no_warmup(cfg: CfgNode) -> bool:
+    return not (cfg.SOLVER.WARMUP_EPOCHS or cfg.SOLVER.WARMUP_ITERS)
+
+
+def _long_cycle_overrules_lrs(cfg: CfgNode) -> bool:
+    """PySlowFast's multigrid configs list the factors that `SOLVER.GAMMA` gives anyway."""
+    solver = cfg.SOLVER
+    return cfg.MULTIGRID.LONG_CYCLE and not all(
+        math.isclose(factor, solver.GAMMA**drops) for drops, factor in enumerate(solver.LRS)
+    )
+
+
+def _synchronises_no_norms(cfg: CfgNode) -> bool:
+    is_contrastive = model_name(cfg) == "contrastivemodel"  # Its heads may synchronise theirs.
+    asks_for_groups = cfg.BN.GLOBAL_SYNC or cfg.BN.NUM_SYNC_DEVICES != 1
+    return asks_for_groups and not (cfg.BN.NORM_TYPE.startswith("sync") or is_contrastive)
+
+
+#: These are checked only with `TRAIN.ENABLE`, so that a training config can test and predict too.
+TRAINING_RULES = (
+    # The schedule.
+    replaced_by("SOLVER.MAX_ITER", "SOLVER.MAX_EPOCH"),
+    needs_value("SOLVER.LR_POLICY", ["steps_with_relative_lrs"], "SOLVER.STEPS", "SOLVER.LRS"),
+    needs_value("SOLVER.LR_POLICY", ["cosine"], "SOLVER.COSINE_*"),
+    Rule(
+        ["SOLVER.WARMUP_START_LR"],
+        "without SOLVER.WARMUP_EPOCHS or SOLVER.WARMUP_ITERS",
+        lambda cfg: bool(cfg.SOLVER.WARMUP_START_LR) and _has_no_warmup(cfg),
+        _WARMUP_LENGTHS,
+    ),
+    Rule(["SOLVER.COSINE_AFTER_WARMUP"], "without a warm-up", _has_no_warmup, _WARMUP_LENGTHS),
+    # The optimizer.
+    needs_value(
+        "SOLVER.OPTIMIZING_METHOD",
+        ["sgd"],
+        *("SOLVER.MOMENTUM", "SOLVER.DAMPENING", "SOLVER.NESTEROV"),
+    ),
+    needs_value("SOLVER.OPTIMIZING_METHOD", ["adam", "adamw"], "SOLVER.BETAS"),
+    needs("SOLVER.MOMENTUM", "SOLVER.DAMPENING"),
+    # Multigrid training.
+    needs("MULTIGRID.LONG_CYCLE", "MULTIGRID.LONG_CYCLE_FACTORS", "MULTIGRID.BN_BASE_SIZE"),
+    needs("MULTIGRID.SHORT_CYCLE", "MULTIGRID.SHORT_CYCLE_FACTORS"),
+    Rule(
+        ["SOLVER.GAMMA"],
+        "without MULTIGRID.LONG_CYCLE; a step schedule takes its factors from SOLVER.LRS",
+        lambda cfg: not cfg.MULTIGRID.LONG_CYCLE,
+        ["MULTIGRID.LONG_CYCLE"],
+    ),
+    Rule(
+        ["SOLVER.LRS"],
+        "with MULTIGRID.LONG_CYCLE, whose factors are the powers of SOLVER.GAMMA",
+        _long_cycle_overrules_lrs,
+        ["MULTIGRID.LONG_CYCLE", "SOLVER.GAMMA"],
+    ),
+    Rule(
+        ["MULTIGRID.EPOCH_FACTOR"],
+        "without MULTIGRID.LONG_CYCLE or MULTIGRID.SHORT_CYCLE",
+        lambda cfg: not (cfg.MULTIGRID.LONG_CYCLE or cfg.MULTIGRID.SHORT_CYCLE),
+        _CYCLES,
+    ),
+    # Augmentations and losses.
+    needs("AUG.ENABLE", "AUG.NUM_SAMPLE", "AUG.AA_TYPE", "AUG.INTERPOLATION", "AUG.RE_*"),
+    needs("AUG.AA_TYPE", "AUG.INTERPOLATION"),
+    needs("AUG.RE_PROB", "AUG.RE_MODE", "AUG.RE_COUNT"),
+    needs("MIXUP.ENABLE", "MIXUP.*ALPHA", "MIXUP.*PROB", "MIXUP.LABEL_SMOOTH_VALUE"),
+    needs("MIXUP.ALPHA", "MIXUP.SWITCH_PROB"),
+    needs("MIXUP.CUTMIX_ALPHA", "MIXUP.SWITCH_PROB"),
+    needs("DATA.SSL_COLOR_JITTER", "DATA.SSL_COLOR_BRI_CON_SAT", "DATA.SSL_COLOR_HUE"),
+    needs("DATA.SSL_MOCOV2_AUG", "DATA.SSL_BLUR_*"),
+    needs("AVA.TRAIN_USE_COLOR_AUGMENTATION", "AVA.TRAIN_PCA_JITTER_ONLY", "DATA.TRAIN_PCA_*"),
+    replaced_by("DATA.TRAIN_JITTER_SCALES_RELATIVE", "DATA.INV_UNIFORM_SAMPLE"),
+    not_in_datasets(_FRAME_LISTS, "DATA.TRAIN_JITTER_FPS"),
+    Rule(
+        ["MODEL.FOCAL.*"],
+        "unless MODEL.LOSS_FUNC is focal",
+        lambda cfg: "focal" not in cfg.MODEL.LOSS_FUNC.lower(),
+        ["MODEL.LOSS_FUNC"],
+    ),
+    # Starting weights, precision and checkpoints.
+    Rule(
+        [
+            *("TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN", "TRAIN.CHECKPOINT_INFLATE"),
+            *("TRAIN.CHECKPOINT_STEM_TAPS", "TRAIN.CHECKPOINT_IN_INIT"),
+            "TRAIN.CHECKPOINT_ALLOW_PARTIAL",
+        ],
+        "without starting weights in TRAIN.CHECKPOINT_FILE_PATH",
+        lambda cfg: not (cfg.TRAIN.CHECKPOINT_FILE_PATH or "ssl_eval" in cfg.TASK),
+        ["TRAIN.CHECKPOINT_FILE_PATH", "TASK"],
+    ),
+    Rule(
+        ["TRAIN.AMP_DTYPE"],
+        "without TRAIN.MIXED_PRECISION or TEST.MIXED_PRECISION",
+        lambda cfg: not (cfg.TRAIN.MIXED_PRECISION or cfg.TEST.MIXED_PRECISION),
+        ["TRAIN.MIXED_PRECISION", "TEST.MIXED_PRECISION"],
+    ),
+    needs("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"),
+    needs("TRAIN.VISUAL_PERIOD", "TRAIN.VISUAL_UNIT"),
+    # Batch norm.
+    needs("BN.USE_PRECISE_STATS", "BN.NUM_BATCHES_PRECISE"),
+    needs_value("BN.NORM_TYPE", ["sub_batchnorm"], "BN.NUM_SPLITS"),
+    Rule(
+        ["BN.NUM_SYNC_DEVICES", "BN.GLOBAL_SYNC"],
+        "unless BN.NORM_TYPE is sync_batchnorm",
+        _synchronises_no_norms,
+        ["BN.NORM_TYPE", *MODEL_SWITCHES],
+    ),
+    Rule(
+        ["BN.NORM_TYPE", "BN.USE_PRECISE_STATS", "BN.WEIGHT_DECAY", "MODEL.FROZEN_BN"],
+        "in MViT, which has no batch norm",
+        lambda cfg: model_name(cfg) in ("mvit", "maskmvit"),
+        MODEL_SWITCHES,
+    ),
+    # Probes.
+    Rule(
+        ["PROBE.*_FACTORS"],
+        "without MODEL.TUNING frozen and an empty TASK_NAME",
+        lambda cfg: not is_probe(cfg),
+        _TASK_SWITCHES,
+    ),
+    Rule(
+        ["PROBE.CACHE_DIR"],
+        "without MODEL.TUNING frozen and an empty TASK_NAME, or TASK_NAME localisation",
+        lambda cfg: not (is_probe(cfg) or is_localisation(cfg)),
+        _TASK_SWITCHES,
+    ),
+    # Contrastive objectives.
+    needs_value(
+        "CONTRASTIVE.TYPE", ["moco", "byol"], "CONTRASTIVE.MOMENTUM*", "CONTRASTIVE.QUEUE_LEN"
+    ),
+    needs_value("CONTRASTIVE.TYPE", ["moco"], "CONTRASTIVE.MOCO_*", "CONTRASTIVE.LOCAL_SHUFFLE_BN"),
+    needs_value("CONTRASTIVE.TYPE", ["simclr"], "CONTRASTIVE.SIMCLR_*"),
+    needs_value("CONTRASTIVE.TYPE", ["swav"], "CONTRASTIVE.SWAV_*"),
+    needs("CONTRASTIVE.SWAV_QEUE_LEN", "CONTRASTIVE.SWAV_QUEUE_START_EPOCH"),
+    needs("CONTRASTIVE.BN_MLP", "CONTRASTIVE.BN_SYNC_MLP"),
+)
+
+RULES = (
+    needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
+    # Model families.
+    only_in_models(_RESNETS, "RESNET.*", "NONLOCAL.*", "MODEL.DROPCONNECT_RATE"),
+    only_in_models(["SlowFast"], "SLOWFAST.*"),
+    only_in_models(["X3D"], "X3D.*"),
+    only_in_models(["MViT", "MaskMViT"], "MVIT.*"),
+    not_in_models(
+        ["X3D"],
+        *("RESNET.DEPTH", "RESNET.WIDTH_PER_GROUP", "RESNET.EXPANSION"),
+        *("RESNET.NUM_BLOCK_TEMP_KERNEL", "RESNET.SPATIAL_STRIDES"),
+    ),
+    not_in_models(
+        ["CSN", "R2Plus1D"],
+        *("RESNET.TRANS_FUNC", "RESNET.NUM_GROUPS"),
+        *("RESNET.STRIDE_1X1", "RESNET.NUM_BLOCK_TEMP_KERNEL"),
+    ),
+    not_in_models(["SlowFast"], "RESNET.STRIDE_1X1"),
+    not_in_models(["MViT", "MaskMViT"], "MVIT.LAYER_SCALE_INIT_VALUE"),
+    Rule(
+        ["NONLOCAL.INSTANTIATION", "NONLOCAL.POOL"],
+        "without a block in NONLOCAL.LOCATION",
+        lambda cfg: not any(isinstance(row, list) and any(row) for row in cfg.NONLOCAL.LOCATION),
+        ["NONLOCAL.LOCATION"],
+    ),
+    needs("MVIT.USE_ABS_POS", "MVIT.SEP_POS_EMBED"),
+    replaced_by("MVIT.POOL_KV_STRIDE_ADAPTIVE", "MVIT.POOL_KV_STRIDE"),
+    Rule(
+        ["MVIT.REL_POS_ZERO_INIT"],
+        "without MVIT.REL_POS_SPATIAL or MVIT.REL_POS_TEMPORAL",
+        lambda cfg: not (cfg.MVIT.REL_POS_SPATIAL or cfg.MVIT.REL_POS_TEMPORAL),
+        ["MVIT.REL_POS_SPATIAL", "MVIT.REL_POS_TEMPORAL"],
+    ),
+    # Pretrained backbones.
+    needs_value("MODEL.TUNING", ["lora"], "MODEL.LORA.*"),
+    needs_value("MODEL.HEAD", ["text"], "MODEL.PROMPT*"),
+    Rule(
+        ["MODEL.TUNING", "MODEL.HEAD", "MODEL.BACKBONE_REVISION"],
+        "without MODEL.BACKBONE",
+        lambda cfg: not cfg.MODEL.BACKBONE,
+    ),
+    Rule(
+        ["MODEL.FINAL_NORM"],
+        "without a MODEL.BACKBONE with MODEL.TUNING lora or full",
+        lambda cfg: not is_fine_tuned(cfg),
+    ),
+    # Data sets and their test views.
+    only_in_datasets(["moving_digits"], "MOVING_DIGITS.*"),
+    only_in_datasets(["stripe_videos", "stripe_boxes"], "MOVING_STRIPES.*"),
+    only_in_datasets(["sliding_digits"], "SLIDING_DIGITS.*"),
+    only_in_datasets(["drifting_patterns"], "DRIFTING_PATTERNS.*"),
+    only_in_datasets(_FRAME_LISTS, "TEST.SINGLE_CROP"),
+    not_in_datasets(
+        [*_FRAME_LISTS, *_BOX_LISTS],
+        *("DATA.VAL_FRACTION", "DATA.TEST_FRACTION", "DATA.LABELS_FROM_FOLDERS"),
+    ),
+    replaced_by("MODEL.BACKBONE", "TEST.SINGLE_CROP"),
+    replaced_by("DATA.USE_OFFSET_SAMPLING", "TEST.SINGLE_CLIP"),
+    # Action detection.
+    needs(
+        "DETECTION.ENABLE",
+        "AVA.*",
+        *("DETECTION.ALIGNED", "DETECTION.SPATIAL_SCALE_FACTOR", "DETECTION.ROI_XFORM_RESOLUTION"),
+    ),
+    not_in_datasets(
+        _BOX_LISTS,
+        *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "TEST.SINGLE_CLIP"),
+        *("DATA.USE_OFFSET_SAMPLING", "DATA.ENSEMBLE_METHOD"),
+    ),
+    # Temporal localisation.
+    Rule(
+        ["LOCALISATION.*", "SLIDING_DIGITS.*"],
+        "without TASK_NAME localisation",
+        lambda cfg: not is_localisation(cfg),
+        ["TASK_NAME"],
+    ),
+    Rule(
+        [
+            *("DATA.TRAIN_JITTER_FPS", "DATA.TRAIN_JITTER_SCALES_RELATIVE", "DATA.MULTI_LABEL"),
+            *("DATA.LABELS_FROM_FOLDERS", "DATA.ENSEMBLE_METHOD", "DETECTION.ENABLE"),
+            *("MODEL.HEAD", "MODEL.ACT_CHECKPOINT", "TEST.SAVE_RESULTS_PATH"),
+        ],
+        "in localisation",
+        is_localisation,
+    ),
+    replaced_by("LOCALISATION.FEATURE_DIR", "PROBE.CACHE_DIR"),
+    # Contrastive pre-training.
+    Rule(
+        ["CONTRASTIVE.*"],
+        "unless MODEL.MODEL_NAME is ContrastiveModel",
+        lambda cfg: model_name(cfg) != "contrastivemodel",
+        ["MODEL.MODEL_NAME"],
+    ),
+    needs("CONTRASTIVE.KNN_ON", "CONTRASTIVE.KNN_K", "CONTRASTIVE.LENGTH"),
+    # Masked pre-training.
+    needs("MASK.ENABLE", "MASK.*", "AUG.GEN_MASK_LOADER", "AUG.MASK_*"),
+    Rule(
+        [
+            *("MASK.MAE_ON", "MASK.PRETRAIN_DEPTH", "MASK.HEAD_TYPE", "MASK.DECODER_*"),
+            *("MASK.PRED_HOG", *_MASK_TARGET),
+        ],
+        "with MODEL.BACKBONE, which has its own decoder and target",
+        lambda cfg: bool(cfg.MASK.ENABLE and cfg.MODEL.BACKBONE),
+    ),
+    needs("AUG.GEN_MASK_LOADER", "AUG.MASK_WINDOW_SIZE"),
+    needs("MASK.MAE_ON", "MASK.DECODER_*"),
+    replaced_by("MASK.PRED_HOG", *_MASK_TARGET),
+    Rule(
+        [
+            *("DETECTION.ENABLE", "DATA.MULTI_LABEL", "DATA.ENSEMBLE_METHOD", "MODEL.HEAD"),
+            *("MODEL.DETACH_FINAL_FC", "MODEL.TUNING", "MVIT.HEAD_INIT_SCALE"),
+            *("SOLVER.LAYER_DECAY", "TEST.SAVE_RESULTS_PATH"),
+        ],
+        "with MASK.ENABLE, which trains no classifier",
+        lambda cfg: cfg.MASK.ENABLE,
+    ),
+    Rule(
+        ["MODEL.DROPOUT_RATE"],
+        "with MASK.ENABLE, which trains no classifier",
+        lambda cfg: bool(cfg.MASK.ENABLE and cfg.MODEL.DROPOUT_RATE),
+    ),
+)
