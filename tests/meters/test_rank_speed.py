@@ -23,7 +23,7 @@ class Sleeper:
 @pytest.mark.parametrize("norm", ["batchnorm", "sync_batchnorm"])
 def test_the_rank_that_sleeps_is_the_one_that_is_named(tmp_path, norm):
     keys = ("METRICS", [f"{__name__}.Sleeper"], "SOLVER.MAX_EPOCH", 2, "TEST.ENABLE", False)
-    keys += ("BN.NORM_TYPE", norm, "BN.GLOBAL_SYNC", True)
+    keys += ("BN.NORM_TYPE", norm, "BN.GLOBAL_SYNC", norm == "sync_batchnorm")
     ranks = Ranks(TOY, tmp_path, *keys, "NUM_PROCS", 2, "LOG_PERIOD", 100, count=2).succeed()
     record = records(tmp_path, "train_epoch")[-1]
     quick, slow = record["samples_per_sec_by_rank"]

@@ -11,7 +11,7 @@ from slowvid.utils.errors import UserError
 
 def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> None:
     """`cfg` is that of the training set `dataset`."""
-    if unused := set_by_user(cfg, task.unused_keys):
+    if cfg.TRAIN.ENABLE and (unused := set_by_user(cfg, task.unused_keys)):
         advice = task.unused_keys_advice or f"Remove {_pronoun(unused)}."
         raise UserError(
             f"{', '.join(unused)} would change nothing in the task {task.__name__}. {advice} A "

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset, SampleKey, build_dataset
 from slowvid.models.pretrained.head import FeatureHead
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
@@ -30,13 +29,6 @@ logger = logging.getLogger(__name__)
 
 # Enough for a mean and a deviation.
 _MOST_VIDEOS_AT_ONCE = 1024
-# With their values when off.
-_AUGMENTATIONS: dict[str, object] = {
-    "DATA.RANDOM_FLIP": False,
-    "DATA.TRAIN_CLIPS_PER_VIDEO": 1,
-    "DATA.TRAIN_JITTER_FPS": 0,
-    "DATA.TRAIN_JITTER_SCALES_RELATIVE": [],
-}
 
 
 class Candidates(nn.Module):
@@ -74,6 +66,13 @@ class Probe(Classification):
 
     recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
     fixed_keys: Sequence[str] = ("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS")
+    unused_keys: Sequence[str] = (
+        *("DATA.RANDOM_FLIP", "DATA.TRAIN_CLIPS_PER_VIDEO", "DATA.TRAIN_JITTER_FPS"),
+        *("DATA.TRAIN_JITTER_SCALES_RELATIVE", "DATA.INV_UNIFORM_SAMPLE"),
+    )
+    unused_keys_advice = (
+        f"Its features are computed once. To augment with a frozen backbone, {WITHOUT_CACHE}"
+    )
     can_shard = False
     _validation_set: Any = None
 
@@ -177,11 +176,6 @@ def _readable(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:
 
 
 def _refuse_idle_keys(cfg: CfgNode) -> None:
-    if idle := [key for key, off in _AUGMENTATIONS.items() if get_key(cfg, key) != off]:
-        raise UserError(
-            f"Features are computed once, so {', '.join(idle)} would change nothing. To augment "
-            f"with a frozen backbone, {WITHOUT_CACHE}"
-        )
     if cfg.SOLVER.FREEZE or cfg.SOLVER.LR_MULTIPLIERS:
         raise UserError("A probe takes PROBE.LR_FACTORS, not SOLVER.FREEZE or LR_MULTIPLIERS.")
     if cfg.TRAIN.CHECKPOINT_FILE_PATH:
