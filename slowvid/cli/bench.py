@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slowvid.cli.arguments import config_parser, parse
 from slowvid.cli.printing import say
 from slowvid.config import load_config
+from slowvid.utils.logging import logging_to_console
 from slowvid.utils.machine import usable_cores
 
 
@@ -18,12 +19,16 @@ def main(argv: Sequence[str]) -> None:
     cfg = load_config(args.cfg, args.overrides)
 
     from slowvid.engine.bench import advise, measure
+    from slowvid.engine.cluster.gpus import with_gpu_count
     from slowvid.engine.cluster.membership import check_gpus
     from slowvid.engine.tuning import tune, words
 
+    with logging_to_console():
+        cfg = with_gpu_count(cfg)
     check_gpus(cfg.NUM_GPUS)
     if args.tune:
-        keys = tune(args.cfg, args.overrides, args.steps, usable_cores(), say)
+        overrides = [*args.overrides, "NUM_GPUS", cfg.NUM_GPUS]
+        keys = tune(args.cfg, overrides, args.steps, usable_cores(), say)
         say(f"Set: {' '.join(words(keys))}" if keys else "No choice is faster than the config's.")
         return
     loader, model = measure(cfg, args.steps)

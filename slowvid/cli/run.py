@@ -10,7 +10,7 @@ from slowvid.cli.printing import say
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
-from slowvid.config.sources import file_settings, find_config, override_settings
+from slowvid.config.sources import Setting, file_settings, find_config, override_settings
 from slowvid.utils.logging import held_lines, logging_to_console
 
 _FLAGS = {"shard_id": "SHARD_ID", "num_shards": "NUM_SHARDS", "init_method": "INIT_METHOD"}
@@ -59,7 +59,15 @@ def load(path: str, overrides: Sequence[str], flags: dict[str, str]) -> CfgNode:
 
     in_file = file_settings(find_config(path))
     typed = override_settings([*overrides, *(word for flag in flags.items() for word in flag)])
-    gpus = {setting.key: setting.text for setting in in_file + typed}.get("NUM_GPUS")
-    decided = read_environment(os.environ, on_gpus=gpus != "0")
+    decided = read_environment(os.environ, on_gpus=_asks_for_gpus([*in_file, *typed]))
     given = override_settings([word for item in decided.items() for word in item])
     return build_config(in_file + typed + given if is_rank() else in_file + given + typed)
+
+
+def _asks_for_gpus(settings: Sequence[Setting]) -> bool:
+    from slowvid.engine.cluster.gpus import auto_takes_gpu
+
+    texts = {setting.key: setting.text for setting in settings}
+    if texts.get("NUM_GPUS") == "auto":
+        return auto_takes_gpu(has_cpu_processes=texts.get("NUM_PROCS", "1") != "1")
+    return texts.get("NUM_GPUS") != "0"

@@ -14,6 +14,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume
+from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.membership import check_gpus
 from slowvid.engine.cluster.roll_call import connect, roll_call
 from slowvid.utils.errors import UserError
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 def launch(cfg: CfgNode, argv: Sequence[str]) -> None:
     """Run `slowvid run ARGV` as this machine's ranks, and exit as they do."""
+    cfg = with_gpu_count(cfg)
     check_gpus(cfg.NUM_GPUS)
     procs = procs_per_machine(cfg)
     os.environ.setdefault(

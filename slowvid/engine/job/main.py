@@ -15,6 +15,7 @@ import torch
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.checkpoint.run_files import LOG_FILE, SPLITS_FOLDER
 from slowvid.config import CfgNode, config_for_set
+from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.membership import membership
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
@@ -28,6 +29,7 @@ from slowvid.engine.job.stranded import check_shard_0_is_furthest
 from slowvid.engine.job.test import test, weights_to_test
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
+from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
@@ -49,6 +51,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
     stop = StopRequest()
     with contextlib.ExitStack() as stack:
         stack.enter_context(logging_to_console(logging.INFO if is_master else logging.ERROR))
+        cfg = with_gpu_count(cfg)
         device = stack.enter_context(membership(cfg, stop))
         du.on_master(lambda: stack.enter_context(output.claim(cfg.OUTPUT_DIR)))
         if is_master:
@@ -126,7 +129,7 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
 def _test_alone(cfg: CfgNode, precision: Precision, run: Run) -> None:
     tested = weights_to_test(cfg)
     facts = tested.weights.facts
-    cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
+    cfg = facts.for_scoring(with_model_input(with_shared_revision(facts.with_backbone(cfg))))
     check_same_on_all_ranks(cfg)
     cfg = with_split_of(facts, cfg)
     cfg, tested = thresholds.for_test(cfg, tested, _for_testing(cfg, precision), run.stop)
