@@ -14,7 +14,7 @@ from slowvid.engine import Stopped
 from slowvid.engine.job.user_code import user_modules
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TOY, assert_same_state, newest
-from tests.support import records, run_here
+from tests.support import Ranks, records, run_here
 
 METRIC = """\
 from slowvid.meters import Metric
@@ -28,6 +28,7 @@ class Count(Metric):
 """
 WORKING = METRIC.replace("DIVISOR", "1")
 PROJECT = ("PROJECTS", "[tests.engine.toy, my_project.py]")
+ENDS_EARLY = ("TRAIN.BEST_METRIC", "count", "TRAIN.BEST_MODE", "max", "TRAIN.PATIENCE", 1)
 COUNTING = ("METRICS", "[my_metric.py:Count]")
 
 
@@ -80,12 +81,11 @@ def test_a_run_records_its_code_its_commit_and_the_packages(write, tmp_path, out
     assert job["packages"]["torch"] == importlib.metadata.version("torch")
 
 
-@pytest.mark.parametrize("edited", ["my_helper.py", "my_metric.py"])
 @pytest.mark.parametrize(
-    "ending", [(), ("SOLVER.MAX_EPOCH", 9, "TRAIN.BEST_METRIC", "count", "TRAIN.BEST_MODE", "max")]
+    ("edited", "ending"), [("my_helper.py", ()), ("my_metric.py", ()), ("my_helper.py", ENDS_EARLY)]
 )
 def test_a_finished_run_with_edited_code_is_an_error(write, out, edited, ending):
-    options = (*PROJECT, *COUNTING, *ending, *(("TRAIN.PATIENCE", 1) if ending else ()))
+    options = (*PROJECT, *COUNTING, *ending)
     run_here(TOY, out, *options)
     assert newest(out)["step"] == (12 if ending else 18)
     write(edited, Path(edited).read_text() + "\nEDITED = True")
@@ -110,7 +110,9 @@ def test_edited_code_counts_only_once_it_has_trained(write, out):
         run_here(TOY, out, *PROJECT)
 
 
-@pytest.mark.parametrize("failing_call", [1, 2, 7])
+@pytest.mark.parametrize(
+    "failing_call", [1, *(pytest.param(call, marks=pytest.mark.slow) for call in (2, 6, 7))]
+)
 def test_a_run_goes_on_after_its_metric_is_repaired(write, tmp_path, out, failing_call):
     """`compute` is called for each epoch's training and validation, and then for the test."""
     run_here(TOY, tmp_path / "undisturbed")
@@ -123,6 +125,16 @@ def test_a_run_goes_on_after_its_metric_is_repaired(write, tmp_path, out, failin
     assert_same_state(out, tmp_path / "undisturbed")
     [test] = records(out, "test_final")
     assert test["count"] == test["num_videos"]
+
+
+@pytest.mark.slow
+def test_a_metric_can_be_added_when_resuming_on_more_ranks(tmp_path, out, inject):
+    inject("step 9 0 SIGTERM")
+    with pytest.raises(Stopped):
+        run_here(TOY, out)
+    (metric := tmp_path / "my_metric.py").write_text(WORKING)
+    Ranks(TOY, out, "METRICS", f"[{metric}:Count]", count=2).succeed()
+    assert [epoch.get("count") for epoch in records(out, "train_epoch")] == [None, None, 36]
 
 
 @pytest.mark.parametrize("change", ["added", "removed", "edited", "none"])

@@ -12,6 +12,7 @@ from tests.engine.runs import TOY
 from tests.support import Ranks, run_here, wait_for
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_and_the_first_goes_on(s3, bucket, monkeypatch):
     monkeypatch.setenv("SLOWVID_STORE_LEASE_SECONDS", "6")
     with leased(f"{bucket}/run/.lock", "the folder"):

@@ -87,6 +87,7 @@ def test_a_fresh_start_leaves_the_users_files_in_place():
     assert Path("first/earlier_run_1/own/scores.txt").is_file()
 
 
+@pytest.mark.slow
 def test_a_report_moves_with_the_test_that_it_shows():
     slowvid("report", "first", "--mistakes", 0)
     run("first", *TEST_ONLY, *FIRST_EPOCH)

@@ -184,7 +184,7 @@ def test_a_signed_url_leaves_its_token_nowhere(monkeypatch, capsys):
         try:
             run("out", "TRAIN.CHECKPOINT_FILE_PATH", url, "TENSORBOARD.ENABLE", True)
             run("out", "TRAIN.CHECKPOINT_FILE_PATH", f"{url}_AGAIN", "SOLVER.MAX_EPOCH", 3)
-            run("out", *TEST_ONLY, "TEST.CHECKPOINT_FILE_PATH", url)
+            run("out/test", *TEST_ONLY, "TEST.CHECKPOINT_FILE_PATH", url)
         finally:
             server.shutdown()
     slowvid("average", "out", "out", "--out", "out/soup.pyth")

@@ -30,6 +30,7 @@ def test_a_refused_resume_adds_no_split():
     assert list(Path("first/splits").iterdir()) == before
 
 
+@pytest.mark.slow
 def test_a_video_that_check_refuses_can_be_deleted():
     (broken := Path("videos/red/broken.mp4")).write_text("no video")
     with pytest.raises(SystemExit, match="problem"):
@@ -39,6 +40,7 @@ def test_a_video_that_check_refuses_can_be_deleted():
     assert len(scores("out")) == 6
 
 
+@pytest.mark.slow
 def test_crossval_follows_a_refused_run_and_refused_folds():
     few = ("DATA.PATH_TO_DATA_DIR", "growing")
     with pytest.raises(SystemExit, match="no_such_field"):

@@ -49,18 +49,23 @@ def set_earlier_run_aside(cfg: CfgNode, store: CheckpointStore) -> None:
                 "fresh start would move aside. Choose another OUTPUT_DIR."
             )
     paths += _matching(store.folder, rf"{re.escape(store.stem)}_[a-z]+_\d+\.pyth\.damaged")
+    pictures: list[str] = []
     if pathmgr.isfile(os.path.join(folder, METRICS_FILE)):
         tests = EarlierTests(folder)
         names = (METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, TEST_MANIFEST_FILE)
         paths += [os.path.join(folder, name) for name in names]
         paths += [code_record_path(folder, cfg.TASK), *tests.files_of(tests.set_names)]
         paths += _matching(os.path.join(folder, TRAIN_FOLDER), r"iter_\d+\.png")
-        paths += _matching(os.path.join(folder, VAL_FOLDER), r"\d+-\d+\.png", depth=2)
+        pictures = _matching(os.path.join(folder, VAL_FOLDER), r"\d+-\d+\.png", depth=2)
+        paths += pictures
         for events in (tensorboard_folder(cfg), f"{tensorboard_folder(cfg)}/{VAL_ITER_FOLDER}"):
             paths += _matching(events, r"events\.out\.tfevents\..*")
     if paths:
         aside = _free_folder(folder, "earlier_run")
         _move_into(aside, paths, folder)
+        for emptied in {os.path.dirname(path) for path in pictures}:
+            with contextlib.suppress(OSError):  # It holds other files too, or is not on a disk.
+                os.removedirs(emptied)
         logger.warning(f"This run starts afresh. An earlier run's files were moved to {aside}.")
 
 
