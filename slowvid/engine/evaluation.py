@@ -20,6 +20,7 @@ from slowvid.meters.meter import Meter
 from slowvid.meters.tally import Tally
 from slowvid.models.precision import Precision
 from slowvid.tasks import Task, build_task
+from slowvid.tasks.base import thresholds_of
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.files import inert_path, write_csv
@@ -48,6 +49,7 @@ class Evaluation:
                 "chooses its own clips. Leave it unset."
             )
         self.task = build_task(cfg)
+        self.thresholds = thresholds_of(self.task)
         self.meter = Meter(build_metrics(self.task, cfg, split), dataset.views)
         self.loader = Loader([dataset], cfg, split, precision.device)
         self.log_every = cfg.LOG_PERIOD if split == "val" and cfg.LOG_UNIT == "step" else 0

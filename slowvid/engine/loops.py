@@ -12,6 +12,7 @@ from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iter
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import gather
 from slowvid.meters.tally import Tally
+from slowvid.meters.thresholds import with_thresholds
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
@@ -91,6 +92,7 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> Tally:
             # The forward pass. Ranks may have unequal numbers of batches, so it has no collective.
             with evaluation.precision.autocast():
                 output = evaluation.task.eval_step(nets, batch)
+            output = with_thresholds(output, evaluation.thresholds)
 
             # Update the meter with this rank's predictions.
             meter.update(output, batch, ids)

@@ -178,4 +178,5 @@ def build_task(cfg: CfgNode) -> Task:
                 "TRAIN.THRESHOLD_BY and MODEL.THRESHOLDS are for two classes, or for several "
                 "labels to a video. Leave them unset."
             )
+        thresholds_of(task)  # Refuses a class that there is not.
     return task

@@ -11,7 +11,6 @@ from torch.nn import functional
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
-from slowvid.meters import thresholds
 from slowvid.meters.classification import BinaryAuc, Predictions, TopK
 from slowvid.meters.metric import Metric
 from slowvid.meters.per_class import ConfusionMatrix, PrecisionRecall
@@ -25,7 +24,6 @@ from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cros
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
-from slowvid.utils.tensors import constant
 from slowvid.utils.types import Batch, Output, Phase
 
 logger = logging.getLogger(__name__)
@@ -42,16 +40,12 @@ class Classification(ClipTask):
         *MULTIGRID_KEYS,
     )
     target_kind: TargetKind = "one label"
-    has_several_labels = False
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         # They decide which samples each step draws.
         cycles = ("SOLVER.MAX_EPOCH", "SOLVER.STEPS") if cfg.MULTIGRID.LONG_CYCLE else ()
         self.fixed_keys = (*self.fixed_keys, "MULTIGRID", *cycles)
-        names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
-        #: By label, if any are set.
-        self.thresholds = thresholds.by_label(cfg.MODEL.THRESHOLDS, names, self.has_several_labels)
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         super().before_first_step(nets, training_sets)
@@ -80,12 +74,9 @@ class Classification(ClipTask):
         self, scores: Tensor, labels: Tensor, net: nn.Module, pictures: dict[str, Tensor]
     ) -> Output:
         """Return the output of an evaluation step."""
-        values = {"scores": scores}
-        if self.thresholds:
-            values["deciding"] = (
-                scores - constant(self.thresholds, scores.device) + thresholds.USUAL
-            )
-        return Output({"loss": self.loss_of_scores(scores, labels, net)}, values, pictures)
+        return Output(
+            {"loss": self.loss_of_scores(scores, labels, net)}, {"scores": scores}, pictures
+        )
 
     def train_unmixed(self, nets: Nets, batch: Batch, step: Step) -> Output:
         """A `train_step` for labels that cannot be mixed."""

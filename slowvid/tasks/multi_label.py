@@ -22,7 +22,6 @@ class MultiLabel(Classification):
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
     unused_keys: Sequence[str] = ("TOP_K",)
     target_kind = "several labels"
-    has_several_labels = True
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         return self.train_unmixed(nets, batch, step)

@@ -138,3 +138,21 @@ def test_choosing_a_threshold_does_not_change_the_models_identity():
     content["model_state"]["head.projection.bias"] += 1
     torch.save(content, "edited.pyth")
     assert checkpoint_hash("edited.pyth") != before
+
+
+def test_a_threshold_applies_to_a_users_own_eval_step():
+    task = ("PROJECTS", "[tests.tasks.two_streams]", "TASK_NAME", "adds_confidence")
+    for name in ("red", "blue"):
+        run("first", *TEST_ONLY, *task, "MODEL.THRESHOLDS", [[name, -1]])
+        rows = table(Path("first/test_predictions.csv"))
+        assert {row["prediction_name"] for row in rows} == {name}
+
+
+@pytest.mark.slow
+def test_a_corrected_positive_class_is_not_undone_by_an_older_checkpoint():
+    keys = (*RULE, "TRAIN.BEST_METRIC", "loss", *NO_TEST)
+    for positive in (RED, BLUE):
+        run("best", *keys, *positive)
+    with pytest.raises(SystemExit, match=r"last had MODEL\.POSITIVE_CLASS blue"):
+        run("best", *keys)
+    assert list(stored("best/checkpoints/checkpoint_best.pyth")) == ["blue"]

@@ -22,7 +22,7 @@ from slowvid.engine.job.overlap import is_data_of_run
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.test import Tested, weights_to_test
 from slowvid.engine.job.threshold_choice import Choice, choose_on
-from slowvid.meters.positive import is_positive_class_unknown
+from slowvid.meters.positive import is_positive_class_unknown, positive_label
 from slowvid.models.precision import Precision
 from slowvid.tasks.base import build_task, has_several_labels
 from slowvid.utils import distributed as du
@@ -46,6 +46,7 @@ def check_before_training(cfg: CfgNode, start: Facts | None, is_resumed: bool) -
     inherited = start.values.get("MODEL.THRESHOLDS") if start and not is_resumed else None
     if cfg.TRAIN.THRESHOLD_BY:
         _require_positive_class(cfg, earlier=last_job)
+        _refuse_outdated_positive_class(cfg, last_job)
     elif lost := _forgotten_options(cfg, last_job):
         raise UserError(
             f"The run in OUTPUT_DIR has {lost}, but this config says nothing of thresholds. To "
@@ -165,6 +166,19 @@ def _require_positive_class(cfg: CfgNode, earlier: Values) -> None:
         f"This run chooses its threshold for {second}. If {first} is the class to detect, set "
         "MODEL.POSITIVE_CLASS."
     )
+
+
+def _refuse_outdated_positive_class(cfg: CfgNode, last_job: Values) -> None:
+    """An unset one comes from the newest checkpoint, which a later job may have overruled."""
+    last, names = last_job.get("MODEL.POSITIVE_CLASS"), list(map(str, cfg.MODEL.CLASS_NAMES))
+    is_unset = origin_of(cfg, "MODEL.POSITIVE_CLASS") == "default"
+    if not (last and is_unset and last_job.get("MODEL.CLASS_NAMES") == cfg.MODEL.CLASS_NAMES):
+        return
+    if positive_label(str(last), names) != positive_label(cfg.MODEL.POSITIVE_CLASS, names):
+        raise UserError(
+            f"The run in OUTPUT_DIR last had MODEL.POSITIVE_CLASS {last}, but this config leaves "
+            "it unset. Set it again."
+        )
 
 
 def _lacks_positive_class(cfg: CfgNode) -> bool:
