@@ -77,8 +77,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # How often to save.
         "CHECKPOINT_PERIOD": 10,
         "CHECKPOINT_UNIT": "epoch",
-        # Also save a resume point this often.
-        "CHECKPOINT_MINUTES": 0.0,
+        # Also save a checkpoint to resume from after this many minutes without one. 0 is never.
+        "CHECKPOINT_MINUTES": 15.0,
         # Keep only this many periodic checkpoints. 0 keeps all.
         "KEEP_LAST": 0,
         # Keep checkpoint_best.pyth by this validation field ("field" or "set/field").
