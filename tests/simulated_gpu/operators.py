@@ -58,9 +58,7 @@ def _get_attribute(getter, tensor, caller):
         return getter(tensor)
     if attribute == "device":
         return torch.device("cuda", location if is_gpu(location) else context.current_device)
-    # torch's SyncBatchNorm has no CPU kernels, so synced batch norm must take its other branch.
-    is_batch_norm = caller.f_globals["__name__"] == "slowvid.models.layers.norm"
-    return attribute == "is_cuda" and not is_batch_norm
+    return attribute == "is_cuda"
 
 
 def _move(function, name, args, kwargs, called_by_torch):

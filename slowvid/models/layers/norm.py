@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from slowvid.models.conv import use_cpu_path
 from slowvid.utils import distributed
-from slowvid.utils.distributed.waiting import for_other_ranks
 from slowvid.utils.errors import UserError
 
 Sync = int | Literal["machine", "world"]
@@ -111,12 +108,7 @@ class BatchNorm(nn.BatchNorm3d):
             group = None
         else:
             group = distributed.get_local_group(None if self.sync == "machine" else self.sync)
-        if x.is_cuda and self.momentum is not None:  # torch has fused kernels, for CUDA alone.
-            self.num_batches_tracked.add_(1)
-            tensors = x, self.weight, self.bias, self.running_mean, self.running_var
-            ranks = group or dist.group.WORLD, distributed.get_world_size(group)
-            with for_other_ranks():
-                return SyncBatchNorm.apply(*tensors, self.eps, self.momentum, *ranks)
+        # torch's SyncBatchNorm would make the host wait for the GPU in every layer.
         with torch.no_grad():
             rows = distributed.all_gather([_moments(x.to(self.running_mean.dtype))], group)[0]
             counts, means, variances = rows.split([1, self.num_features, self.num_features], 1)
