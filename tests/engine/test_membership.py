@@ -12,6 +12,7 @@ from slowvid.engine.cluster import heartbeat, membership
 from slowvid.engine.cluster.environment import read_environment
 from slowvid.engine.cluster.slurm import first_host, read_step
 from slowvid.utils.errors import UserError
+from slowvid.utils.stores import client
 from tests.engine.runs import TOY, newest
 from tests.engine.test_faults import failure
 from tests.support import Ranks, make_config
@@ -79,6 +80,19 @@ def test_a_finished_job_waits_for_a_slow_teardown(monkeypatch):
     ):
         pass
     assert done.is_set()
+
+
+def test_an_upload_is_given_up_before_the_other_ranks_stop_waiting(monkeypatch):
+    monkeypatch.setattr(membership, "_join", mock.Mock())
+    monkeypatch.setattr(client, "_file_system", mock.Mock(return_value=(store := mock.Mock())))
+    with (
+        mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"),
+        membership.membership(make_config("NUM_PROCS", 2, "DIST_TIMEOUT", 60), mock.Mock()),
+    ):
+        client.put("s3://bucket/checkpoint.pyth", b"weights")
+    client.put("s3://bucket/checkpoint.pyth", b"weights")
+    in_the_job, afterwards = (call.kwargs["timeout"] for call in store.pipe_file.call_args_list)
+    assert in_the_job == 30 and afterwards > 100
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from slowvid.utils import distributed as du
 from slowvid.utils.distributed.failures import Failure, RankFailed, is_failed_collective
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped, StopRequest
+from slowvid.utils.stores import client as store_client
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +69,8 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
     stop.listen()
     monitor = du.failure_monitor()
     watchdog = Watchdog(monitor)
+    # A stalled upload must end in time for the master to write the checkpoint to its own disk.
+    store_client.longest_upload_seconds = cfg.DIST_TIMEOUT / 2
     all_finished = False
     try:
         try:
@@ -92,6 +96,7 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
             raise
         raise SystemExit(getattr(ending, "exit_status", 1)) from None
     finally:
+        store_client.longest_upload_seconds = math.inf
         watchdog.stop()
         heartbeat.stop()
         if all_finished:

@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import errno
 import functools
+import math
 import os
 import posixpath
 import sys
@@ -22,6 +23,8 @@ AUDIT_EVENT = "slowvid.store"
 _PATIENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 100, 1e5
 #: Each is told, before a request, how many seconds the store may take over it.
 watchers: list[Callable[[float], None]] = []
+#: No upload may take longer. A job lowers it, since its other ranks wait only so long for a save.
+longest_upload_seconds = math.inf
 # The marker of each folder that this process writes a run to, and what it put there.
 _claims: dict[str, bytes] = {}
 
@@ -132,6 +135,8 @@ def _request(method: str, path: str, *more: Any, size: int | None = None, **opti
         )
     sys.audit(AUDIT_EVENT, bucket)
     seconds = _PATIENCE_SECONDS + (size or 0) / _SLOWEST_BYTES_PER_SECOND
+    if method == "pipe_file":
+        seconds = min(seconds, longest_upload_seconds)
     for watcher in watchers:
         watcher(seconds)
     try:
