@@ -1,3 +1,6 @@
+import itertools
+from unittest import mock
+
 import pytest
 import torch
 
@@ -147,6 +150,17 @@ def test_checkpoints_by_the_minute(out, inject):
     with pytest.raises(ZeroDivisionError):
         run_here(TOY, out, "TRAIN.CHECKPOINT_MINUTES", 1e-9)
     assert checkpoint_names(out) == [f"checkpoint_resume_0000000{n}.pyth" for n in (3, 4)]
+
+
+def test_a_checkpoint_is_saved_every_15_minutes_by_default(out, inject, monkeypatch):
+    minutes = itertools.count(step=4)  # The clock is read once in each step, and once for a save.
+    clock = mock.Mock(monotonic=lambda: 60 * next(minutes))
+    for module in ("trainer", "resume_points"):
+        monkeypatch.setattr(f"slowvid.engine.{module}.time", clock)
+    inject("update 6 0 raise")
+    with pytest.raises(ZeroDivisionError):
+        run_here(TOY, out)
+    assert checkpoint_names(out) == ["checkpoint_resume_00000004.pyth"]
 
 
 def test_pyslowfasts_checkpoint_in_the_folder_gives_weights_and_epoch(tmp_path, out):
