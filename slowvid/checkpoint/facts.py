@@ -24,6 +24,7 @@ from slowvid.utils.files import absolute, is_folder
 
 logger = logging.getLogger(__name__)
 
+_FROZEN_LAYERS_EVAL = "SOLVER.FROZEN_LAYERS_EVAL"
 _NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
 # What any weights fill in where a config sets nothing, even those that a run only starts from.
 _INHERITED_KEYS = (
@@ -128,7 +129,10 @@ class Facts:
         filled += _INHERITED_KEYS if cfg.MODEL.BACKBONE else []
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
-        return self._adopt(cfg, keys.select(self.values, filled), firm={})
+        values = keys.select(self.values, filled)
+        if "TASK_NAME" in self.values:  # A run from before this option trained without it.
+            values[_FROZEN_LAYERS_EVAL] = self.values.get(_FROZEN_LAYERS_EVAL, False)
+        return self._adopt(cfg, values, firm={})
 
     def for_scoring(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the weights' model, input and classes. Only overrides outrank them."""

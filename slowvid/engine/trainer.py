@@ -175,6 +175,7 @@ class Trainer:
             self.feed.batches_of_whole_epoch(clock, self.cadence.precise_batches) as batches,
             stepper.for_evaluation() as nets,
         ):
+            stepper.modes.enter(nets, clock.step)
             update_norm_statistics(stepper.task, nets, batches, clock, stepper.precision)
 
     def _finish_step(self, clock: Clock, end: StepEnd) -> None:

@@ -34,7 +34,7 @@ class Solver:
         self.thaw_steps = {
             parameter: steps
             for name, parameter in net.named_parameters()
-            if parameter.requires_grad and (steps := _frozen_steps(name, cfg)) > 0
+            if parameter.requires_grad and (steps := frozen_steps(name, cfg)) > 0
         }
 
     def prepare(self, clock: Clock) -> None:
@@ -99,7 +99,7 @@ def build_solvers(
     solvers = {}
     for name, net in nets.items():
         for parameter_name, parameter in net.named_parameters():
-            if _frozen_steps(parameter_name, configs[name]) < 0:
+            if frozen_steps(parameter_name, configs[name]) < 0:
                 parameter.requires_grad_(False)
         if any(parameter.requires_grad for parameter in net.parameters()):
             solvers[name] = Solver(net, configs[name], fused)
@@ -119,7 +119,8 @@ def _endless_warmup(cfg: CfgNode) -> Iterator[str]:
         )
 
 
-def _frozen_steps(name: str, cfg: CfgNode) -> int:
+def frozen_steps(name: str, cfg: CfgNode) -> int:
+    """Return for how many steps `SOLVER.FREEZE` freezes a parameter; -1 means throughout."""
     return next((steps for pattern, steps in cfg.SOLVER.FREEZE if matches(name, pattern)), 0)
 
 

@@ -89,7 +89,8 @@ def test_a_gpu_undoes_the_step_that_it_has_queued(tmp_path, out, inject, fault, 
     inject(fault)
     job, step = gpu.start(TOY, out, *options, gpus=gpus), int(fault.split()[1])
     assert job.wait() == [1] * gpus
-    assert f"is not finite at step {step} " in job.output and len(videos_named(job.output)) == 6
+    assert f"is not finite at step {step} " in job.output
+    assert len(videos_named(job.output)) == (6 if "gradient" in fault else 6 // gpus)
     assert newest(out)["step"] == step - 1
     gpu.run(TOY, out, *options, gpus=gpus)
     assert_same_state(out, undisturbed)

@@ -60,6 +60,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "LR_MULTIPLIERS": [],
         # [module name, steps] pairs: frozen for that many steps, or throughout for -1.
         "FREEZE": [],
+        # Keep what is frozen in eval mode: the batch norms that FREEZE covers, and any module that
+        # a task builds in eval mode without trainable parameters. False lets statistics adapt.
+        "FROZEN_LAYERS_EVAL": True,
     },
     # Weight decay of batch norm's parameters.
     "BN": {"WEIGHT_DECAY": 0.0},

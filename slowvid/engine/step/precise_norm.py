@@ -42,7 +42,7 @@ def update_norm_statistics(
             moments = torch.stack([torch.ones_like(mean), mean, variance + mean**2])
             sums[norm] = sums.get(norm, 0) + moments * (x.numel() // x.shape[1])
 
-    modules = [module for net in nets.values() for module in net.train().modules()]
+    modules = [module for net in nets.values() for module in net.modules()]
     norms = [m for m in modules if isinstance(m, _BatchNorm) and m.track_running_stats]
     snapshot = BufferSnapshot(nets.values())
     handles = [norm.register_forward_pre_hook(observe) for norm in norms]

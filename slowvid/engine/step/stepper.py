@@ -11,6 +11,7 @@ from slowvid.checkpoint.weights import load_strict
 from slowvid.config import CfgNode
 from slowvid.engine.step.backup import StepBackup
 from slowvid.engine.step.finite import GRADIENT_OF, FiniteCheck
+from slowvid.engine.step.modes import TrainingModes
 from slowvid.engine.step.parallel import Replicas
 from slowvid.engine.step.sharding import Shards
 from slowvid.models.build import with_configured_norms
@@ -52,6 +53,7 @@ class Stepper:
         self.main = next(iter(nets))
         for net in nets.values():  # A task may have built it without `build_model`.
             with_configured_norms(net, cfg)
+        self.modes = TrainingModes(nets, cfg)
         decay = cfg.SOLVER.EMA_DECAY
         self.ema = WeightAverage(nets[self.main], decay) if decay else None
         self.parallel = _build_parallel(cfg, task, precision)
@@ -104,7 +106,7 @@ class Stepper:
             seed_all(self.seed, "step", clock.step, du.get_rank())
             for solver in self.solvers.values():
                 solver.prepare(clock)
-            self._enter_training_mode()
+            self._enter_training_mode(clock.step)
             self.task.before_step(self.nets, clock)
             nets = {**self.nets, **self._trainable}
             turns = [turns_of(self.task, nets, part, self) for part in parts]
@@ -210,10 +212,10 @@ class Stepper:
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
-    def _enter_training_mode(self) -> None:
-        if self._has_own_train or [it.training for it in self._modules] != self._training_modes:
-            for net in self.nets.values():
-                net.train()
+    def _enter_training_mode(self, step: int) -> None:
+        has_changed = [module.training for module in self._modules] != self._training_modes
+        if has_changed or self._has_own_train or step in self.modes.thaw_steps:
+            self.modes.enter(self.nets, step)
             self._training_modes = [module.training for module in self._modules]
 
     def _accumulate(self, turns: Sequence[Turns]) -> list[Output]:
