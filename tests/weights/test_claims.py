@@ -53,6 +53,7 @@ def without_groups(weights, path):
     return path
 
 
+@pytest.mark.slow
 def test_groups_are_passed_on_by_fine_tuning_and_averaging():
     run("one", *TRAIN_ONLY, *write_people("day1", 1, train=["anna", "7", "bo", "cy"]))
     start = ("TRAIN.CHECKPOINT_FILE_PATH", weights_of("one"))
@@ -86,6 +87,7 @@ def test_nothing_is_claimed_that_the_weights_do_not_record():
     assert "shares no" not in Path("scored/stdout.log").read_text()
 
 
+@pytest.mark.slow
 def test_an_old_run_whose_splits_share_a_group_resumes_and_claims_no_groups():
     people = write_people("people", 1, train=["anna", "bo", "cy", "di"], test=["Anna", "flo"])
     with pytest.raises(SystemExit, match="train and test splits share 1 listed groups: Anna"):
@@ -153,3 +155,32 @@ def test_the_result_says_when_test_videos_chose_the_checkpoint_or_the_threshold(
 
     result = score(weights_of("chosen"), *data)  # The last checkpoint, which nothing chose.
     assert result["num_in_validation"] == 2 and "num_chose_weights" not in result
+
+    slowvid("report", "chosen")
+    assert "videos that also chose the threshold" in Path("chosen/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_localisation_knows_the_groups_of_its_backbone():
+    run("backbone", *TRAIN_ONLY, *write_people("people", 1, train=["anna", "bo", "cy", "di"]))
+    write_videos("events", range(2), seed=2)
+    for split, number, person in (("train", 0, "ed"), ("test", 1, "anna")):
+        rows = [f"{name}/0{number}.mp4,0,0.1,{name},{person}" for name in ("blue", "red")]
+        Path(f"events/{split}.csv").write_text("\n".join(["video,start,end,label,group", *rows]))
+    config = "TASK_NAME: localisation\nMODEL: {TUNING: frozen}\nNUM_GPUS: 0"
+    Path("events.yaml").write_text(config)
+    options = ("MODEL.BACKBONE", "backbone", "DATA.PATH_TO_DATA_DIR", "events")
+    with pytest.raises(SystemExit, match=r"backbone was trained on: anna"):
+        run("localiser", *QUICK, *options, config="events.yaml")
+
+
+@pytest.mark.slow
+def test_cross_validation_claims_no_more_than_its_data_and_weights_allow():
+    def claim(folder, *options):
+        slowvid("crossval", "--cfg", "c.yaml", "--folds", 2, "OUTPUT_DIR", folder, *QUICK, *options)
+        return result_of(folder)["kept_apart"]
+
+    people = write_people("people", 1, train=list("abcdefgh"))
+    assert claim("by_person", *people) == "groups"
+    assert claim("no_groups") == "videos"
+    assert claim("tuned", *people, "TRAIN.CHECKPOINT_FILE_PATH", FIRST) == "videos"
