@@ -20,5 +20,5 @@ TEST: {BATCH_SIZE: 4}  # Clips that the backbone takes at once.
 DATA_LOADER: {NUM_WORKERS: 0, DROP_LAST: False}
 LOG_PERIOD: 100
 LOG_MODEL_INFO: False
-NUM_GPUS: 0
+NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
 OUTPUT_DIR: output/finetune/frozen

@@ -38,5 +38,5 @@ SOLVER:
   WARMUP_START_LR: 0.00005
   LR_MULTIPLIERS: [[head, 5]]
   FREEZE: [[s1, -1], [s2, -1]]
-NUM_GPUS: 0
+NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
 OUTPUT_DIR: output/finetune/imagenet_resnet18

@@ -1,5 +1,5 @@
 # Pre-trains a published VideoMAE further, on videos without labels. See docs/masked.md.
-# Add DATA.PATH_TO_DATA_DIR. It needs the `pretrained` extra, and wants a GPU: add NUM_GPUS 1.
+# Add DATA.PATH_TO_DATA_DIR. It needs the `pretrained` extra, and is slow without a GPU.
 MODEL: {BACKBONE: MCG-NJU/videomae-base}
 MASK: {ENABLE: True, MAE_RND_MASK: True}
 AUG: {MASK_TUBE: True, MASK_RATIO: 0.9}
@@ -27,5 +27,5 @@ TRAIN:
   VISUAL_UNIT: epoch
 TEST: {ENABLE: False}
 DATA_LOADER: {NUM_WORKERS: 2}
-NUM_GPUS: 0
+NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
 OUTPUT_DIR: output/masked/continue_videomae

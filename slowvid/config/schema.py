@@ -91,6 +91,8 @@ class Schema:
         """Return the setting's value as the type of `key`."""
         if key not in self.defaults:
             raise UserError(f"{setting.origin}: {self._explain_unknown(key)}")
+        if key == "NUM_GPUS" and setting.text == "auto":
+            return "auto"  # A job replaces it by a number when it starts.
         default = self.defaults[key]
         try:
             return _convert(setting, default)

@@ -27,7 +27,7 @@ from slowvid.utils.files import is_local
 
 #: The most that an output may differ from the eager model's, as a share of the largest.
 TOLERANCE = 1e-4
-# Weights above 2 GB are a second file beside an ONNX graph, with this after its name.
+# Weights above 1.5 GiB are a second file beside an ONNX graph, with this after its name.
 _SECOND_FILE = ".data"
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 

@@ -79,7 +79,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 1, "DATA_LOADER.MAX_UNREADABLE")
     procs, parts = procs_per_machine(cfg), cfg.SOLVER.ACCUM_STEPS
     if cfg.TRAIN.ENABLE and procs * parts > 0 and cfg.TRAIN.BATCH_SIZE % (procs * parts):
-        key = "NUM_GPUS" if cfg.NUM_GPUS else "NUM_PROCS"
+        key = "NUM_PROCS" if cfg.NUM_GPUS in (0, "auto") else "NUM_GPUS"
         accumulation = f" times SOLVER.ACCUM_STEPS ({parts})" if parts > 1 else ""
         yield (
             f"TRAIN.BATCH_SIZE ({cfg.TRAIN.BATCH_SIZE}) is per machine, and must divide by "

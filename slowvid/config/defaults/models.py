@@ -186,7 +186,7 @@ def _check_norm(cfg: CfgNode) -> Iterator[str]:
     if in_groups and keys.NUM_SYNC_DEVICES > 0 and procs % keys.NUM_SYNC_DEVICES:
         yield (
             f"BN.NUM_SYNC_DEVICES is {keys.NUM_SYNC_DEVICES}, which does not divide "
-            f"{'NUM_GPUS' if cfg.NUM_GPUS else 'NUM_PROCS'} {procs}. "
+            f"{'NUM_PROCS' if cfg.NUM_GPUS in (0, 'auto') else 'NUM_GPUS'} {procs}. "
             f"Add BN.NUM_SYNC_DEVICES {procs}."
         )
 

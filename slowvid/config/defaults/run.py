@@ -28,6 +28,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     # Of the initial weights, the order of the data and its augmentation.
     "RNG_SEED": 1,
     # Processes per machine: one per GPU, or NUM_PROCS on the CPU when NUM_GPUS is 0.
+    # NUM_GPUS "auto" is 1 if the machine has a GPU and NUM_PROCS is 1, and otherwise 0.
     "NUM_GPUS": 1,
     "NUM_PROCS": 1,
     # Machines, this machine's index, and where shard 0 listens.
@@ -136,7 +137,7 @@ _SECTIONS_OF_THE_JOB = (
 
 
 def procs_per_machine(cfg: CfgNode) -> int:
-    return cfg.NUM_GPUS or cfg.NUM_PROCS
+    return cfg.NUM_PROCS if cfg.NUM_GPUS in (0, "auto") else cfg.NUM_GPUS
 
 
 def task_name(cfg: CfgNode) -> str:
@@ -166,7 +167,9 @@ def is_regression(cfg: CfgNode) -> bool:
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 1, "NUM_PROCS", "NUM_SHARDS", "DIST_TIMEOUT", "BN.NUM_BATCHES_PRECISE")
-    yield from at_least(cfg, 0, "NUM_GPUS", "SHARD_ID", "VAL.NUM_VISUALS")
+    yield from at_least(cfg, 0, "SHARD_ID", "VAL.NUM_VISUALS")
+    if cfg.NUM_GPUS != "auto":
+        yield from at_least(cfg, 0, "NUM_GPUS")
     yield from at_least(cfg, 0, "TRAIN.KEEP_LAST", "TRAIN.CHECKPOINT_MINUTES", "TRAIN.EVAL_START")
     for period in ("LOG", "TRAIN.EVAL", "TRAIN.CHECKPOINT", "TRAIN.VISUAL"):
         yield from at_least(cfg, 0, f"{period}_PERIOD")
@@ -182,7 +185,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield "There is nothing to do: TRAIN.ENABLE and TEST.ENABLE are both False."
     if not re.fullmatch(r"tcp://.+:\d+/?", cfg.INIT_METHOD):
         yield f"INIT_METHOD (--init_method) is {cfg.INIT_METHOD!r}; write it as tcp://HOST:PORT."
-    if cfg.NUM_GPUS and cfg.NUM_PROCS > 1:
+    if cfg.NUM_GPUS not in (0, "auto") and cfg.NUM_PROCS > 1:
         yield "NUM_PROCS counts CPU processes. Add NUM_GPUS 0, or use NUM_GPUS alone."
     if cfg.SHARD_ID >= cfg.NUM_SHARDS:
         yield f"SHARD_ID is {cfg.SHARD_ID} but NUM_SHARDS is {cfg.NUM_SHARDS}. Ids count from 0."
