@@ -66,7 +66,8 @@ def _move(function, name, args, kwargs, called_by_torch):
     tensor, options = args[0], list(args[1:])
     source = target = location_of(tensor)
     if name == "cuda":
-        target = location_named(options[0] if options else kwargs.get("device", "cuda"))
+        device = options[0] if options else kwargs.get("device")
+        target = location_named("cuda" if device is None else device)
         moved = tensor
     else:
         target = HOST if name == "cpu" else source

@@ -24,6 +24,7 @@ FEATURES = {
     "class weights": (1, "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2] TRAIN.THRESHOLD_BY f1"),
     "float16": (1, "TRAIN.AMP_DTYPE float16 SOLVER.OPTIMIZING_METHOD sgd SOLVER.ACCUM_STEPS 2"),
     "lars and ema": (1, "SOLVER.OPTIMIZING_METHOD sgd SOLVER.LARS_ON True SOLVER.EMA_DECAY 0.9"),
+    "early stopping": (1, "TRAIN.BEST_METRIC loss TRAIN.PATIENCE 1 TRAIN.EVAL_PERIOD 1"),
     "loader workers": (1, "DATA_LOADER.NUM_WORKERS 1"),
     "logging": (1, "TENSORBOARD.ENABLE True LOG_MODEL_INFO True VAL.NUM_VISUALS 1"),
     "synced batch norm": (2, "BN.NORM_TYPE sync_batchnorm BN.NUM_SYNC_DEVICES 2"),
