@@ -2,7 +2,8 @@
 
 To add an augmentation, write it in `transforms/`, give it keys in `config/defaults/recipes.py`, and
 list it in `build_augmentation` below. One that works on a whole batch goes into `on_device`.
-A key that switches it on belongs in `WORKER_KEYS` or `DEVICE_KEYS`, and in `engine/job/recipes.py`.
+A key that switches it on belongs in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of
+`config/no_effect/table.py`.
 """
 
 import dataclasses

@@ -78,6 +78,9 @@ class FeatureFolder:
         # The defaults that a published model gets may have changed since the folder was written.
         for key in ("DATA.MEAN", "DATA.STD"):
             earlier += [key, self._settings[key]] if key in self._settings else []
+        # A folder that does not say where its single clips lie has them at the videos' starts.
+        if "TEST.SINGLE_CLIP" not in self._settings and self._has_one_clip_without_offset():
+            earlier += ["TEST.SINGLE_CLIP", "start"]
         trained = load_trained(model, cfg, [*earlier, *overrides])
         ours = extraction.settings_of(trained, self._settings.get("window_and_stride"))
         if changes := describe_changes(self._settings, json.loads(json.dumps(ours))):
@@ -96,6 +99,10 @@ class FeatureFolder:
         cosines = torch.cat([torch.cosine_similarity(part, query[None]) for part in parts])
         best = cosines.argsort(descending=True, stable=True)[:count].tolist()
         return [Match._make([*self._rows[row], float(cosines[row])]) for row in best]
+
+    def _has_one_clip_without_offset(self) -> bool:
+        has_one_clip = self._settings.get("clips_and_crops", [])[:1] == [1]
+        return has_one_clip and not self._settings.get("DATA.USE_OFFSET_SAMPLING")
 
     def _file(self, name: str) -> str:
         return os.path.join(self.folder, name)

@@ -57,7 +57,7 @@ def test_runs_from_other_starts_are_refused(tmp_path, runs):
         ({"class_names": tuple("abced")}, "its classes are a, b, c, e, d, not a, b, c, d, e"),
         ({"DATA.MEAN": [0.1, 0.2, 0.3]}, "DATA.MEAN was"),
         ({"DATA.SAMPLING_RATE": 2}, "DATA.SAMPLING_RATE was 1 and is 2"),
-        ({"RESNET.STRIDE_1X1": True}, "RESNET.STRIDE_1X1 was False and is True"),
+        ({"MODEL.HEAD_ACT": "none"}, "MODEL.HEAD_ACT was softmax and is none"),
     ],
 )
 def test_other_models_are_refused(tmp_path, checkpoint, change, message):

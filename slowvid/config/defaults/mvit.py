@@ -67,7 +67,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "DROPPATH_RATE": 0.1,
         # A factor on the classifier's initial weights.
         "HEAD_INIT_SCALE": 1.0,
-        # Without effect, as in PySlowFast. Any value but 0 gives a notice.
+        # Without effect, as in PySlowFast. Any value but 0 is an error.
         "LAYER_SCALE_INIT_VALUE": 0.0,
     },
 }

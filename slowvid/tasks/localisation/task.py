@@ -39,7 +39,7 @@ class Localisation(Task):
 
     fixed_keys = (
         *(f"LOCALISATION.{key}" for key in _SHAPING),
-        *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS"),
+        *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "TEST.SINGLE_CLIP"),
     )
 
     @staticmethod

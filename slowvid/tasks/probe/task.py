@@ -65,7 +65,10 @@ class Probe(Classification):
     """Batches hold `features` in place of `frames`. The model itself is never stepped."""
 
     recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
-    fixed_keys: Sequence[str] = ("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS")
+    fixed_keys: Sequence[str] = (
+        *("PROBE", "TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS"),
+        *("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP"),
+    )
     unused_keys: Sequence[str] = (
         *("DATA.RANDOM_FLIP", "DATA.TRAIN_CLIPS_PER_VIDEO", "DATA.TRAIN_JITTER_FPS"),
         *("DATA.TRAIN_JITTER_SCALES_RELATIVE", "DATA.INV_UNIFORM_SAMPLE"),
