@@ -38,5 +38,6 @@ SOLVER:
   WARMUP_START_LR: 0.00005
   LR_MULTIPLIERS: [[head, 5]]
   FREEZE: [[s1, -1], [s2, -1]]
+  FROZEN_LAYERS_EVAL: False  # The stem sees motion too, so ImageNet's statistics must adapt.
 NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
 OUTPUT_DIR: output/finetune/imagenet_resnet18

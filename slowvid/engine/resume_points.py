@@ -109,7 +109,8 @@ class ResumePoints:
         if "shards" in state:
             folder = os.path.join(self.store.folder, state["shards"]["folder"])
             load_sharded(folder, state["optimizers"], stepper.solvers)
-        for part in (stepper, self._run, *self._parts):
+        self._run.load_state_dict(state)
+        for part in (stepper, *self._parts):
             part.load_state_dict(state)
         self._meter.load_states(state["meters"][du.get_rank() :: du.get_world_size()])
         self.saved_step = content["step"]
