@@ -1,0 +1,178 @@
+"""A seeded random combination of features, and the config that asks for it.
+
+To add a feature, give `Draw` a field, choose it in `draw`, and map it to options in `config_of`.
+"""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Draw:
+    seed: int
+    task: str
+    num_classes: int
+    #: "scratch", or a value of MODEL.TUNING.
+    tuning: str
+    #: The family of the pretrained model, unless the tuning is "scratch".
+    backbone: str
+    #: Class folders, or lists.
+    uses_lists: bool
+    #: What says which videos belong together: a key of `raw_data.FILE_NAMES`.
+    groups: str
+    spans: bool
+    fps: int
+    #: Whether the user gives the splits. Otherwise slowvid makes them.
+    given_splits: bool
+    #: What is planted in both the training and the test split: "", "copy" or "group".
+    leak: str
+    #: A value of TRAIN.THRESHOLD_BY.
+    threshold_rule: str
+    prepare: bool
+    #: Whether training starts from an earlier run on other videos of the same people.
+    fine_tune: bool
+    average: bool
+    crossval: bool
+    #: How the second run is interrupted: "signal" or "exception".
+    interruption: str
+    #: After how many optimizer steps, counted over all folds.
+    interrupted_after: int
+    test_clips: int
+    test_crops: int
+    keeps_best: bool
+    moving_average: bool
+
+    @property
+    def average_across_splits(self):
+        """Whether the averaged runs split the data differently.
+
+        Models that standardise by their training set cannot be averaged then.
+        """
+        standardises = self.tuning == "frozen" or self.task == "regression"
+        return not (standardises or self.given_splits or self.prepare or self.fine_tune)
+
+
+def draw(seed):
+    rng = random.Random(seed)
+
+    def chance(probability):
+        return rng.random() < probability
+
+    task = rng.choices(["classification", "regression", "localisation"], [6, 2, 1])[0]
+    on_clips = task != "localisation"
+    tuning = rng.choices(["scratch", "frozen", "lora", "full"], [3, 3, 2, 1])[0]
+    tuning = tuning if on_clips else "frozen"
+    num_classes = rng.choice([2, 2, 3])
+    groups = rng.choice(["none", "column", "pattern", "folder", "recording"])
+    if task != "classification" and groups == "folder":
+        groups = "column"  # Only class folders have sub-folders that count as groups.
+    spans = on_clips and groups != "folder" and chance(0.3)
+    needs_lists = task != "classification" or groups == "column" or spans
+    has_threshold = task == "classification" and num_classes == 2 and chance(0.5)
+    crossval = on_clips and chance(0.2)
+    return Draw(
+        seed=seed,
+        task=task,
+        num_classes=num_classes,
+        tuning=tuning,
+        backbone=rng.choice(["xclip", "dinov2", "videomae", "vivit"]),
+        uses_lists=needs_lists or (groups != "folder" and chance(0.4)),
+        groups=groups,
+        spans=spans,
+        # Windows of slower videos lie on a finer grid than their frames, so they differ from spans.
+        fps=24 if spans else [6, 24][seed % 2],
+        given_splits=chance(0.5),
+        leak=rng.choice(["", "", "copy", "" if groups == "none" else "group"]),
+        threshold_rule=rng.choice(["f1", "recall", "false_alarms"]) if has_threshold else "",
+        prepare=on_clips and chance(0.3),
+        fine_tune=chance(0.25),
+        average=not crossval and chance(0.3),
+        crossval=crossval,
+        interruption=rng.choice(["signal", "exception"]),
+        interrupted_after=rng.randint(1, 6 if crossval else 3),
+        test_clips=rng.choice([1, 1, 2]),
+        test_crops=rng.choice([1, 1, 3]),
+        keeps_best=chance(0.3),
+        moving_average=tuning != "frozen" and chance(0.2),
+    )
+
+
+SMALL_RESNET = {
+    "MODEL.MODEL_NAME": "ResNet",
+    "MODEL.ARCH": "c2d",
+    "MODEL.NUM_CLASSES": 0,
+    "RESNET.DEPTH": 18,
+    "RESNET.WIDTH_PER_GROUP": 2,
+    "RESNET.TRANS_FUNC": "basic_transform",
+    "RESNET.EXPANSION": 1,
+    "RESNET.NUM_BLOCK_TEMP_KERNEL": [[0], [0], [0], [0]],
+    "DATA.NUM_FRAMES": 2,
+    "DATA.SAMPLING_RATE": 5,
+    "DATA.TRAIN_JITTER_SCALES": [32, 40],
+    "DATA.TRAIN_CROP_SIZE": 32,
+    "DATA.TEST_CROP_SIZE": 32,
+    "SOLVER.BASE_LR": 0.01,
+}
+SMALL_LOCALISATION = {
+    "LOCALISATION.LENGTH": 8,
+    "LOCALISATION.WIDTH": 8,
+    "LOCALISATION.LEVELS": 2,
+    "LOCALISATION.ATTENTION_WINDOW": 3,
+    "LOCALISATION.THRESHOLD": 0.001,
+    "DATA.TRAIN_CLIPS_PER_VIDEO": 1,
+    "SOLVER.MAX_ITER": 6,
+    "SOLVER.WARMUP_ITERS": 1,
+    "TRAIN.EVAL_PERIOD": 3,
+}
+
+
+def config_of(drawn, backbone_folder):
+    """Return the content of the user's YAML file."""
+    options = {
+        "NUM_GPUS": 0,
+        "TRAIN.BATCH_SIZE": 4,
+        "DATA_LOADER.NUM_WORKERS": 0,
+        "TENSORBOARD.ENABLE": False,
+        "LOG_MODEL_INFO": False,
+        "HOOKS": ["tests.cross_features.hooks.Interrupter"],
+        "TRAIN.BEST_METRIC": "loss" if drawn.keeps_best else "",
+    }
+    if drawn.task == "regression":
+        options["TASK_NAME"] = "regression"
+    if drawn.task == "localisation":
+        options |= {"_BASE_": "configs/localisation/videos.yaml", **SMALL_LOCALISATION}
+    else:
+        options |= {"SOLVER.MAX_EPOCH": 2, "TRAIN.EVAL_PERIOD": 1, "TRAIN.MIXED_PRECISION": False}
+        options["TEST.NUM_ENSEMBLE_VIEWS"] = drawn.test_clips
+        options["TEST.NUM_SPATIAL_CROPS"] = drawn.test_crops
+        if drawn.tuning == "scratch":
+            options |= SMALL_RESNET
+        else:
+            options["_BASE_"] = f"configs/finetune/{drawn.tuning}.yaml"
+            if drawn.test_clips > 1:  # Clips that span the whole video would all be the same.
+                options["DATA.SAMPLING_RATE"] = 5
+    if drawn.tuning != "scratch":
+        options["MODEL.BACKBONE"] = backbone_folder
+    if drawn.tuning == "frozen":
+        options["PROBE.CACHE_DIR"] = "cache"
+    if not drawn.given_splits or drawn.crossval:
+        options["DATA.VAL_FRACTION"] = 0.25
+    if not drawn.given_splits:
+        options["DATA.TEST_FRACTION"] = 0.25
+    if drawn.groups == "pattern":
+        options["DATA.GROUP_PATTERN"] = "by-([A-Za-z]+)"
+    if drawn.threshold_rule:
+        options |= {"TRAIN.THRESHOLD_BY": drawn.threshold_rule, "MODEL.POSITIVE_CLASS": "blue"}
+    if drawn.threshold_rule in ("recall", "false_alarms"):
+        options["TRAIN.THRESHOLD_TARGET"] = 0.5
+    if drawn.moving_average:
+        options["SOLVER.EMA_DECAY"] = 0.5
+
+    config = {}
+    for name, value in options.items():
+        *sections, key = name.split(".")
+        node = config
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[key] = value
+    return config

@@ -1,0 +1,206 @@
+"""Seeded combinations of features keep three promises.
+
+1. `predict` gives the test's scores and predictions.
+2. An interrupted and resumed run ends exactly as the uninterrupted one.
+3. Each printed claim that the test shares nothing with training is true of the raw files.
+
+SLOWVID_DRAWS=100:400 runs the seeds from 100 to 399 instead of the usual sample.
+"""
+
+import json
+import os
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from slowvid.config import load_config
+from slowvid.datasets import build_dataset
+from slowvid.inference import Predictor
+from tests.cross_features.draws import config_of, draw
+from tests.cross_features.hooks import Interrupter, PlannedError
+from tests.cross_features.raw_data import RawData
+from tests.engine.runs import assert_same_state, table
+from tests.pretrained import tiny_models
+from tests.weights.support import TEST_ONLY, slowvid
+
+QUICK_SEEDS, SLOW_SEEDS = range(2), range(2, 12)
+FOLDS = 2
+
+
+def seeds():
+    if chosen := os.environ.get("SLOWVID_DRAWS"):
+        return range(*map(int, chosen.split(":")))
+    return [*QUICK_SEEDS, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW_SEEDS)]
+
+
+@pytest.fixture(scope="module")
+def backbone_folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("backbones")
+
+    def saved(family):
+        if not (root / family).exists():
+            tiny_models.save(family, root / family)
+        return str(root / family)
+
+    return saved
+
+
+class User:
+    """Types commands, and allows a leak when slowvid rightly refuses it."""
+
+    def __init__(self, drawn, capfd):
+        self.drawn, self.capfd = drawn, capfd
+        self.allowing = []
+        planted_leak = drawn.leak and drawn.given_splits
+        self.has_a_leak = bool(planted_leak or (drawn.fine_tune and drawn.groups != "none"))
+
+    def type(self, command, *words):
+        """Return what the command printed."""
+        self.capfd.readouterr()
+        try:
+            slowvid(command, "--cfg", "my.yaml", *words, *self.allowing)
+        except SystemExit as refusal:
+            if self.allowing or "DATA.ALLOW_OVERLAP True" not in str(refusal):
+                raise
+            assert self.has_a_leak, f"Data without a leak was refused: {refusal}"
+            self.allowing = ["DATA.ALLOW_OVERLAP", True]
+            return self.type(command, *words)
+        return "".join(self.capfd.readouterr())
+
+    def train(self, folder, *overrides):
+        command = ["crossval", "--folds", FOLDS] if self.drawn.crossval else ["run"]
+        return self.type(*command, "OUTPUT_DIR", folder, *overrides)
+
+
+def runs_in(folder, drawn):
+    if drawn.crossval:
+        return [Path(folder, f"fold_{number}") for number in range(1, FOLDS + 1)]
+    return [Path(folder)]
+
+
+def training_videos(run, raw):
+    cfg = load_config(run / "resolved_config.yaml", ["OUTPUT_DIR", str(run)])
+    dataset = build_dataset(cfg, "train")
+    return {raw.find(dataset.name(index)) for index in range(len(dataset))}
+
+
+def check_claims(printed, run, trained, raw):
+    """Check what was printed about the test in `run`, whose weights have seen `trained`."""
+    tested = {raw.find(row["video"]) for row in table(run / "test_predictions.csv")}
+    shared_videos = {video.content_hash for video in tested} & {
+        video.content_hash for video in trained
+    }
+    shared_groups = {video.group for video in tested} & {video.group for video in trained}
+    shared_groups -= {None}
+    # A claim is about videos, or about some kind of group, such as recordings.
+    for claim in re.findall(r"shares no (.+?) with", printed):
+        assert not shared_videos, printed
+        assert claim == "videos" or not shared_groups, printed
+    return bool(shared_videos or shared_groups)
+
+
+def score_columns(row):
+    return [float(value) for column, value in row.items() if column.startswith("score_")]
+
+
+def check_predict(model, run, drawn, raw):
+    """Check that `model` predicts what the test in `run` did, on the files that the test read."""
+    rows = table(run / "test_predictions.csv")
+    copies = {raw.find(path.name): path for path in Path("prepared").rglob("*.mp4")}
+    files = {}
+    for row in rows:
+        video = raw.find(row["video"])
+        files[video] = copies[video] if drawn.prepare else video.path
+
+    if drawn.task == "localisation":
+        predictor = Predictor(model)
+        for row in rows:
+            found = [event[:3] for event in predictor.events(files[raw.find(row["video"])])]
+            assert sorted(found) == sorted(tuple(event[:3]) for event in json.loads(row["events"]))
+        return
+
+    windows = ["--window", 1] if drawn.spans else []
+    out = run / "predicted.csv"
+    slowvid("predict", model, *files.values(), *windows, "--out", out)
+
+    def by_video(unsorted):  # The sort is stable, so a video's spans stay in order.
+        return sorted(unsorted, key=lambda row: raw.find(row["video"]).path)
+
+    for tested, predicted in zip(by_video(rows), by_video(table(out)), strict=True):
+        assert score_columns(tested)
+        np.testing.assert_allclose(
+            score_columns(predicted), score_columns(tested), rtol=1e-4, atol=1e-5
+        )
+        assert predicted.get("prediction") == tested.get("prediction")
+
+
+def check_resume(user, drawn, overrides):
+    Interrupter.interruption, Interrupter.steps_left = drawn.interruption, drawn.interrupted_after
+    with pytest.raises(PlannedError if drawn.interruption == "exception" else SystemExit):
+        user.train("resumed", *overrides)
+    assert Interrupter.steps_left <= 0
+    assert list(Path("resumed").rglob("*.pyth")), "The interrupted run saved nothing."
+    user.train("resumed", *overrides)
+    for whole, resumed in zip(runs_in("whole", drawn), runs_in("resumed", drawn), strict=True):
+        assert_same_state(whole, resumed)
+        assert table(whole / "test_predictions.csv") == table(resumed / "test_predictions.csv")
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Interrupter, "steps_left", 0)
+    drawn = draw(seed)
+    Path("draw.txt").write_text(repr(drawn))
+    Path("my.yaml").write_text(yaml.safe_dump(config_of(drawn, backbone_folder(drawn.backbone))))
+    raw, user = RawData(drawn), User(drawn, capfd)
+
+    raw.write("data", takes=2, leak=drawn.leak)
+    data = ["DATA.PATH_TO_DATA_DIR", "data"]
+    if drawn.prepare:
+        printed = user.type(
+            "prepare", "--out", "prepared", "--workers", 1, "OUTPUT_DIR", "x", *data
+        )
+        data = shlex.split(re.search(r"To use the copy, add: (.*)", printed)[1])
+
+    start, seen_before = [], set()
+    if drawn.fine_tune:
+        raw.write("earlier_data", takes=1)
+        earlier_data = ["DATA.PATH_TO_DATA_DIR", "earlier_data"]
+        # Another seed puts other people into training, unless the splits are given.
+        other_split = [] if drawn.given_splits else ["DATA.SPLIT_SEED", 7]
+        user.type("run", "OUTPUT_DIR", "earlier", *earlier_data, *other_split)
+        start = ["TRAIN.CHECKPOINT_FILE_PATH", max(Path("earlier/checkpoints").glob("*.pyth"))]
+        seen_before = training_videos(Path("earlier"), raw)
+
+    printed = user.train("whole", *data, *start)
+    runs = runs_in("whole", drawn)
+    results = [line for line in printed.splitlines() if "Result on" in line]
+    assert len(results) == len(runs) + drawn.crossval
+    for run, result in zip(runs, results, strict=False):
+        pooled_result = results[-1] if drawn.crossval else ""
+        trained = seen_before | training_videos(run, raw)
+        leaks = check_claims(f"{result}\n{pooled_result}", run, trained, raw)
+        assert user.allowing or not leaks, "A leak passed under default settings."
+        check_predict(run, run, drawn, raw)
+
+    check_resume(user, drawn, [*data, *start])
+
+    if drawn.average:
+        other_options = ["SOLVER.BASE_LR", 0.0002]
+        if drawn.average_across_splits:  # Each run may then have trained on the other's test.
+            other_options += ["DATA.SPLIT_SEED", 5]
+            user.has_a_leak = True
+        user.train("other", *data, *start, *other_options)
+        slowvid("average", "whole", "other", "--out", "average.pyth")
+        weights = ["TEST.CHECKPOINT_FILE_PATH", "average.pyth"]
+        printed = user.type("run", "OUTPUT_DIR", "averaged", *data, *TEST_ONLY, *weights)
+        trained = seen_before | training_videos(Path("whole"), raw)
+        trained |= training_videos(Path("other"), raw)
+        leaks = check_claims(printed, Path("averaged"), trained, raw)
+        assert user.allowing or not leaks, "A leak passed under default settings."
+        check_predict("average.pyth", Path("averaged"), drawn, raw)
