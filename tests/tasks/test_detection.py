@@ -46,6 +46,7 @@ def test_the_detection_file_gives_the_logged_map(trained):
     truths = [box(row) for row in rows(trained / "stripe_boxes_37_13/val_boxes.csv") if row[6]]
     (final,) = records(trained, "test_final")
     assert final["map"] == pytest.approx(slow_map(detections, truths))
+    assert "This test reads the data set's validation files" in (trained / "stdout.log").read_text()
     precisions = [
         float(row["ap"]) for row in rows(trained / "detections_latest_ap.csv", csv.DictReader)
     ]

@@ -75,7 +75,7 @@ def test_pyslowfasts_config_trains_validates_and_tests(shared, tmp_path, name, w
     kinds = ("train_epoch", "val_epoch", "test_final")
     train, val, test = (records(tmp_path / "out", kind)[0] for kind in kinds)
     assert all(map(math.isfinite, (train["loss"], val[field], test[field])))
-    assert test["num_videos"] == count
+    assert test["num_videos"] == count and test["reads_validation_files"]
 
 
 @pytest.mark.parametrize("family", ["AVA", "Charades", "SSv2"])

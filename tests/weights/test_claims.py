@@ -1,6 +1,7 @@
 """A result says that the training set shares nothing with the test only where that was checked."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import torch
 
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity import identify
+from slowvid.datasets.identity.content import mark_as_copy
+from slowvid.datasets.identity.versions import video_version
 from slowvid.inference.prediction.copies import Clips
 from tests.weights.support import TEST_ONLY, run, slowvid, write_videos
 
@@ -116,6 +119,15 @@ def test_a_cut_clip_is_known_as_its_video_under_any_name():
     Path("long/test.csv").write_text("path,label,start,end\nred/00.mp4,red,0,0.1")
     with pytest.raises(SystemExit, match=r"1 of the 1 test videos are.*was trained on"):
         score(weights_of("on_clips"), "DATA.PATH_TO_DATA_DIR", "long")
+
+
+def test_clips_of_one_video_never_share_cached_features():
+    for name, frames in (("first.mp4", b"one"), ("second.mp4", b"two")):
+        Path(name).write_bytes(frames)
+        mark_as_copy(name, ["videos/red/00.mp4"])
+        os.utime(name, (0, 0))  # As after unpacking an archive.
+    assert identify(["first.mp4"]) == identify(["second.mp4"])
+    assert video_version(["first.mp4"], False) != video_version(["second.mp4"], False)
 
 
 def test_a_name_or_content_that_recalls_a_training_video_prevents_the_claim():

@@ -39,8 +39,11 @@ def address_digest(url: str) -> int:
     return digest(os.fsencode(address if os.path.splitext(address)[1] else url))
 
 
-def identify(media: Sequence[str]) -> tuple[int, int]:
-    """Return the identity of a video that is read from these files, or from this folder."""
+def identify(media: Sequence[str], *, as_original: bool = True) -> tuple[int, int]:
+    """Return the identity of a video that is read from these files, or from this folder.
+
+    With `as_original`, a prepared copy or a cut clip has that of the video it was made from.
+    """
     if not media:
         return 0, 0
     if not (is_local(media[0]) or is_store(media[0])):
@@ -51,7 +54,7 @@ def identify(media: Sequence[str]) -> tuple[int, int]:
         content = b"".join(map(_sample, dict.fromkeys(spread)))
     except OSError:
         return 0, 0
-    if content[-_MARK.size :].startswith(_MARK_START):
+    if as_original and content[-_MARK.size :].startswith(_MARK_START):
         return _MARK.unpack(content[-_MARK.size :])[1:]
     name = "/".join(os.path.normpath(media[0]).split(os.sep)[-2:])
     return (digest(content), digest(content + os.fsencode(name))) if content else (0, 0)

@@ -68,7 +68,8 @@ def kept_apart(
 
 def _tells_its_videos(dataset: Dataset, items: Sequence[int], identities: np.ndarray) -> bool:
     """A file that cannot be read has no identity either, but is neither trained on nor scored."""
-    return all(dataset.media(items[place]) for place in np.flatnonzero(identities[:, 0] == 0))
+    unknown = np.flatnonzero(identities[:, 0] == 0).tolist()
+    return all(dataset.media(items[place]) for place in unknown)
 
 
 def _group_keys(named: NamedGroups) -> set[str]:

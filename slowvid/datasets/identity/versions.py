@@ -30,7 +30,8 @@ def video_version(media: Sequence[str], allow_urls: bool) -> str:
     if all(is_local(path) or is_store(path) for path in media):
         # The content's hash covers only parts of a file, so its size and time count too.
         # Without a hash, only the paths tell two videos apart.
-        return repr([identify(media)[0] or list(media), *map(file_version, media)])
+        content = identify(media, as_original=False)[0]
+        return repr([content or list(media), *map(file_version, media)])
     return repr([_downloaded_version(url) if allow_urls else url for url in media])
 
 
