@@ -48,7 +48,7 @@ def merge_adapter(adapter: Source, network: Any) -> Any:
     config = peft.LoraConfig.from_pretrained(adapter.path)
     config.base_model_name_or_path = None  # Or PEFT warns that the base model's folder differs.
     adapted = peft.PeftModel(network, config)
-    report = peft.set_peft_model_state_dict(adapted, _read_weights(adapter))
+    report: Any = peft.set_peft_model_state_dict(adapted, _read_weights(adapter))
     missing = [name for name in report.missing_keys if "lora_" in name]
     if misfits := sorted([*report.unexpected_keys, *missing]):
         raise UserError(
