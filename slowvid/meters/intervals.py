@@ -77,7 +77,8 @@ def _unseen_share(
     score: Score, counts: np.ndarray, group_weights: np.ndarray, seed: int
 ) -> np.ndarray:
     """Return the share of the score that the unseen group decides, in each draw."""
-    size = counts.sum(0) / np.count_nonzero(counts, axis=0)  # That of an average group.
+    # It is an average group, but at least one whole sample: in F1, a mistake counts only half.
+    size = (counts.sum(0) / np.count_nonzero(counts, axis=0)).clip(min=1)
     # A generator of its own keeps an interval the same whichever other scores are logged.
     random = np.random.default_rng([1, seed])
     unseen = size * random.gamma(score.unseen_weight, size=(len(group_weights), len(size)))

@@ -46,6 +46,12 @@ def test_recall_gets_the_exact_binomial_interval_of_its_positives(found, positiv
     assert ends_of(recall, videos) == pytest.approx(exact, abs=0.035)
 
 
+def test_an_f1_of_zero_leaves_room_for_the_hits_that_recall_does():
+    present, predicted = np.arange(105) < 5, np.arange(105) >= 55
+    f1 = ratio_of(1.0 * (present & predicted), (1.0 * present + predicted) / 2)
+    assert ends_of(f1, range(105))[1] > 2 * 2.5 / (5 + 50 + 2.5)  # With a recall of a half.
+
+
 def test_positives_of_one_group_count_as_one():
     videos = np.arange(105)
     recall = ratio_of(1.0 * (videos < 5), 1.0 * (videos < 5))
