@@ -155,6 +155,7 @@ def test_ssl_eval_starts_from_the_newest_ssl_checkpoint_or_the_named_one(tmp_pat
         store.save("epoch", store.path("epoch", epoch), content)
     named = save(tmp_path / "named", {"weight": torch.ones(1, 1, 1)})
     assert (start(""), start(named)) == (10, 1)
+    assert start("", "OUTPUT_DIR", tmp_path / "own", "TRAIN.PRETRAINING_DIR", tmp_path) == 10
 
 
 def test_a_job_fine_tunes_a_frozen_backbone_and_tests_a_caffe2_file(tmp_path):

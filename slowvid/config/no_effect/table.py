@@ -145,6 +145,12 @@ TRAINING_RULES = (
         ["TRAIN.CHECKPOINT_FILE_PATH", "TASK"],
     ),
     Rule(
+        ["TRAIN.PRETRAINING_DIR"],
+        "with TRAIN.CHECKPOINT_FILE_PATH, or without ssl_eval in TASK",
+        lambda cfg: bool(cfg.TRAIN.CHECKPOINT_FILE_PATH) or "ssl_eval" not in cfg.TASK,
+        ["TRAIN.CHECKPOINT_FILE_PATH", "TASK"],
+    ),
+    Rule(
         ["TRAIN.AMP_DTYPE"],
         "without TRAIN.MIXED_PRECISION or TEST.MIXED_PRECISION",
         lambda cfg: not (cfg.TRAIN.MIXED_PRECISION or cfg.TEST.MIXED_PRECISION),
