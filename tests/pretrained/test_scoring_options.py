@@ -35,3 +35,14 @@ def test_a_zero_shot_test_chooses_a_threshold_that_predict_then_uses(tiny, data,
     assert name == "dark_room" and Predictor(tmp_path).thresholds[0] == threshold
     for row in table(tmp_path / "test_predictions.csv"):
         assert (row["prediction_name"] == name) == (float(row["score_0"]) >= threshold)
+
+
+@pytest.mark.slow
+def test_a_probe_with_its_own_eval_step_is_tried_on_features(tiny, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    code = ("PROJECTS", "[tests.tasks.two_streams]")
+    own = ("TASK_NAME", "own_probe", "MODEL.TUNING", "frozen", "DATA.RANDOM_FLIP", False)
+    short = ("SOLVER.MAX_EPOCH", 1, "DATA.NUM_FRAMES", 1)
+    scores = scores_of(run(LORA, tmp_path, tiny("dinov2").folder, data, *code, *own, *short))
+    model = Predictor(tmp_path, overrides=code)
+    assert_same_scores({name: model.scores(data / name).tolist() for name in scores}, scores)

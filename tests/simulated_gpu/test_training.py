@@ -21,7 +21,11 @@ SMALLER = ("DATA.NUM_FRAMES", 4, "TEST.NUM_ENSEMBLE_VIEWS", 1, "MOVING_DIGITS.NU
 #: The number of GPUs, and overrides of tests/engine/tiny.yaml. Each is stopped and resumed.
 FEATURES = {
     "augmentation": (1, "AUG.ENABLE True AUG.AA_TYPE rand-m7-n4-mstd0.5-inc1 AUG.RE_PROB 0.9"),
-    "class weights": (1, "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2] TRAIN.THRESHOLD_BY f1"),
+    "class weights": (
+        1,
+        "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2] TRAIN.THRESHOLD_BY f1 "
+        "MODEL.POSITIVE_CLASS left",
+    ),
     "float16": (1, "TRAIN.AMP_DTYPE float16 SOLVER.OPTIMIZING_METHOD sgd SOLVER.ACCUM_STEPS 2"),
     "lars and ema": (1, "SOLVER.OPTIMIZING_METHOD sgd SOLVER.LARS_ON True SOLVER.EMA_DECAY 0.9"),
     "early stopping": (1, "TRAIN.BEST_METRIC loss TRAIN.PATIENCE 1 TRAIN.EVAL_PERIOD 1"),

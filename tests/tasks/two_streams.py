@@ -1,6 +1,7 @@
 """Tasks of a user's own, whose test may read more than a video's frames."""
 
 from slowvid.tasks import TASK_REGISTRY, Classification, Detection, Output
+from slowvid.tasks.probe import Probe
 
 
 @TASK_REGISTRY.register()
@@ -47,3 +48,9 @@ class DetectsWithPoses(Detection):
     def eval_step(self, nets, batch):
         out = super().eval_step(nets, batch)
         return Output(out.scalars, {"scores": out.values["scores"] * batch.get("poses", 1)})
+
+
+@TASK_REGISTRY.register()
+class OwnProbe(Probe):
+    def eval_step(self, nets, batch):
+        return super().eval_step(nets, batch)

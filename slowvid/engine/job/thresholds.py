@@ -200,7 +200,8 @@ def _forgotten_options(cfg: CfgNode, last_job: Values) -> str:
 
 
 def _store(cfg: CfgNode, facts: Facts, choice: Choice) -> None:
-    options = select(values_of(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS)) | {"MODEL.THRESHOLDS": []}
+    options = select(values_of(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
+    options["MODEL.THRESHOLDS"] = []  # The chosen ones replace any that the config had fixed.
     du.on_master(lambda: store_thresholds(facts.path, choice.pairs, choice.videos, options))
     logger.info(
         f"By {cfg.TRAIN.THRESHOLD_BY} on validation, {facts.path} now predicts "
