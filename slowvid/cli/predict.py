@@ -74,7 +74,7 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     add_timeout(parser)
     add, seconds = parser.add_argument_group("events").add_argument, _number_up_to(math.inf)
     add("--events", action="store_true", help="merge windows into events")
-    add("--labels", nargs="+", metavar="CLASS", help="default: the positive one of two, or all")
+    add("--labels", nargs="+", metavar="CLASS", help="default: the positive class, or else all")
     add("--threshold", type=_number_up_to(1), metavar="SCORE", help="default: the model's own")
     add("--shortest", type=seconds, metavar="SECONDS", help="drop shorter events (default: 0)")
     add("--gap", type=seconds, metavar="SECONDS", help="bridge pauses up to this (default: 0)")

@@ -1,6 +1,5 @@
 """From a classifier's windows to events: which classes a window shows."""
 
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.prediction.tables import deciding_scores
 from slowvid.inference.viewer import Path, Window
-from slowvid.meters.positive import is_positive_class_unknown, positive_label
+from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import USUAL
 from slowvid.tasks import MultiLabel, Regression
 from slowvid.tasks.trained import Trained
@@ -20,7 +19,7 @@ from slowvid.utils.events import Event, EventMerger
 class EventRule(NamedTuple):
     #: The score from which a window shows a class. By default it shows what the model predicts.
     threshold: float | None = None
-    #: The classes to look for. By default the positive one of two classes, or else all.
+    #: The classes to look for. By default `MODEL.POSITIVE_CLASS`, or else all.
     labels: Sequence[str] = ()
     #: In seconds: the shortest event, and the longest pause to bridge.
     shortest: float = 0.0
@@ -36,7 +35,9 @@ class EventFinder:
             raise UserError(f"{trained.path} predicts numbers, and events need classes.")
         self._names, self._thresholds = trained.class_names, trained.thresholds
         self._multi_label, self._threshold = isinstance(trained.task, MultiLabel), rule.threshold
-        self._wanted = set(_known(rule.labels, self._names) or self._default_labels(trained))
+        positive = "" if self._multi_label else trained.cfg.MODEL.POSITIVE_CLASS
+        usual = [self._names[positive_label(positive, self._names)]] if positive else self._names
+        self._wanted = set(_known(rule.labels, self._names) or usual)
         self._merger = EventMerger(rule.shortest, rule.gap)
 
     def add(self, window: Window) -> list[Event]:
@@ -58,18 +59,6 @@ class EventFinder:
             yield from self.finish()
             raise
         yield from self.finish()
-
-    def _default_labels(self, trained: Trained) -> Sequence[str]:
-        if self._multi_label or len(self._names) != 2:
-            return self._names
-        if is_positive_class_unknown(trained.cfg):
-            first, second = self._names
-            raise UserError(
-                f"{trained.path} does not say whether {first} or {second} is the event to find. "
-                f"Name it with --labels, as in --labels {shlex.quote(first)} (in Python, "
-                "`labels`), or set MODEL.POSITIVE_CLASS when you train."
-            )
-        return [self._names[positive_label(trained.cfg.MODEL.POSITIVE_CLASS, self._names)]]
 
     def _classes_shown(self, scores: np.ndarray) -> Sequence[int]:
         if self._threshold is not None:

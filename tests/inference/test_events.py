@@ -13,7 +13,6 @@ from slowvid.inference import Event, Predictor, Window
 from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.event_tables import EventTable
 from slowvid.inference.viewer import Viewer
-from slowvid.utils.errors import UserError
 from tests.datasets.videos import numbered_frames, numbers_of, sound_packets, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import QUIET, needs_ffmpeg, slowvid, small_checkpoint
@@ -80,6 +79,7 @@ def test_python_json_and_clips_have_the_same_events(tmp_path, checkpoint, long_v
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
+        ({}, [(0, 1, "fight"), (1, 3, "play")]),
         ({"MODEL.POSITIVE_CLASS": "fight"}, [(0, 1, "fight")]),
         (
             {"MODEL.POSITIVE_CLASS": "fight", "MODEL.THRESHOLDS": [["fight", 0.3]]},
@@ -98,20 +98,6 @@ def test_the_runs_own_rule_decides(tmp_path, keys, expected):
     windows = [Window(n, n + 1, torch.tensor([p, 1 - p])) for n, p in enumerate([0.9, 0.4, 0.1])]
     events = Predictor(tmp_path / "a.pyth").event_finder().events(windows)
     assert sorted(event[:3] for event in events) == expected
-
-
-def test_of_two_named_classes_the_one_to_find_must_be_given(tmp_path):
-    windows = [Window(n, n + 1, torch.tensor([p, 1 - p])) for n, p in enumerate([0.9, 0.1])]
-    small_checkpoint(tmp_path / "a.pyth", class_names=("fight", "play"), MODEL={"NUM_CLASSES": 2})
-    model = Predictor(tmp_path / "a.pyth")
-    with pytest.raises(UserError, match=r"whether fight or play is the event.*--labels fight"):
-        model.event_finder()
-    assert [event[:3] for event in model.event_finder(labels=["fight"]).events(windows)] == [
-        (0, 1, "fight")
-    ]
-    small_checkpoint(tmp_path / "b.pyth", class_names=("0", "1"), MODEL={"NUM_CLASSES": 2})
-    events = Predictor(tmp_path / "b.pyth").event_finder().events(windows)
-    assert [event[:3] for event in events] == [(1, 2, "1")]
 
 
 def test_ffmpeg_reads_the_subtitles_and_a_label_stays_text(tmp_path):
