@@ -18,9 +18,9 @@ from torch.nn import functional
 from slowvid.cli.arguments import config_parser
 from slowvid.config import load_config
 from slowvid.datasets import Kinetics
-from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.train_loader import Feed
 from slowvid.models import pack_pathways, pathway_alpha
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import Precision

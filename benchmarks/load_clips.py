@@ -15,11 +15,11 @@ from decoders import peers, race, report, torchcodec_cropping
 
 from slowvid.config.loading import build_config
 from slowvid.config.sources import override_settings
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets import Kinetics, SampleKey, iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE
 from slowvid.datasets.transforms import spatial as transforms
-from slowvid.datasets.upkeep.encoder import Encoder
 
 WARM, COLD = "slowvid", "slowvid, first epoch"
 

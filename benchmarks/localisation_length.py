@@ -19,7 +19,7 @@ from slowvid.config import load_config
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine import run_job
 from slowvid.inference.localiser import Localiser
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 
 
 def predict(trained, config, video, folder):

@@ -26,7 +26,7 @@ from slowvid.engine import run_job
 from slowvid.meters.intervals import intervals
 from slowvid.meters.localisation import Matches
 from slowvid.meters.statistics import difference_of
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.events import merge_windows
 from slowvid.utils.files import build_once, write_csv
 

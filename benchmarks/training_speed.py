@@ -29,9 +29,9 @@ import torch
 from slowvid.config import load_config
 from slowvid.datasets.builtin.demo.files import write_h264
 from slowvid.engine.bench import as_one_rank, seconds_each
-from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.train_loader import Feed
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input

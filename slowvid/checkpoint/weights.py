@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.layouts import IMAGENET, imagenet_keys, layout_of, published_layout
 from slowvid.checkpoint.loading import TARGET_SCALE, classifier_of, load_fitting, load_strict
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.partial import require_whole_backbone
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore

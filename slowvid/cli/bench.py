@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.engine.bench import advise, measure
     from slowvid.engine.cluster.gpus import with_gpu_count
-    from slowvid.engine.cluster.membership import check_gpus
+    from slowvid.engine.cluster.process_group import check_gpus
     from slowvid.engine.tuning import tune, words
 
     with logging_to_console():

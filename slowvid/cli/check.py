@@ -14,8 +14,8 @@ def main(argv: Sequence[str]) -> None:
     args = parse(parser, argv)
     cfg = config_of(args)
 
-    from slowvid.checkpoint.run_files import provisional_splits
-    from slowvid.datasets.upkeep.check import check_dataset
+    from slowvid.data_tools.check import check_dataset
+    from slowvid.runs.files import provisional_splits
 
     folder = args.out or os.path.join(cfg.OUTPUT_DIR, "check")
     with provisional_splits(cfg.OUTPUT_DIR):

@@ -18,7 +18,6 @@ def main(argv: Sequence[str]) -> None:
     if args.folds < 2:
         parser.error("--folds must be at least 2")
 
-    from slowvid.checkpoint.run_files import fold_folder
     from slowvid.datasets.catalog.division import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
     from slowvid.engine.crossval.output import claim, provisional_lists
@@ -26,6 +25,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.job.claims import claims_note
     from slowvid.engine.log_records import interval_note, result_summary
     from slowvid.models.spec import with_model_input
+    from slowvid.runs.files import fold_folder
 
     cfg = run.load(args.cfg, args.overrides, {})
     _refuse_what_cannot_work(cfg)

@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--out must end in .onnx or .pt2")
 
     from slowvid.inference.exporting import export, require_exportable_to
-    from slowvid.tasks.trained import load_trained
+    from slowvid.tasks.loaded_model import load_trained
 
     require_exportable_to(args.out)
     trained = load_trained(args.checkpoint, args.cfg, overrides_of(args, views_videos=False))

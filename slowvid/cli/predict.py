@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from slowvid.inference.live.sources import LiveSource
     from slowvid.inference.prediction.tables import ScoreTable
     from slowvid.inference.prediction.videos import Method, Prediction
-    from slowvid.tasks.trained import Trained
+    from slowvid.tasks.loaded_model import Trained
 
 _OF_MERGING = ("shortest", "gap")
 _OF_EVENTS = ("threshold", "labels", "cut", *_OF_MERGING)
@@ -115,7 +115,7 @@ def _refuse(args: argparse.Namespace, options: Sequence[str], reason: str) -> No
 
 def _load(args: argparse.Namespace) -> "Trained":
     from slowvid.models.pretrained.source import is_published
-    from slowvid.tasks.trained import load_trained
+    from slowvid.tasks.loaded_model import load_trained
 
     if args.classes and not is_published(args.checkpoint):
         raise UserError("--classes needs a published model, such as microsoft/xclip-base-patch32.")

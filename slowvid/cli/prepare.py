@@ -23,10 +23,10 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--crf is from 1 to 51, and --short-side is 0 or more")
     cfg = config_of(args)
 
-    from slowvid.checkpoint.run_files import provisional_splits
+    from slowvid.data_tools.encoder import Encoder
+    from slowvid.data_tools.prepare import prepare_dataset
     from slowvid.datasets.pipeline import decoding_short_side
-    from slowvid.datasets.upkeep.encoder import Encoder
-    from slowvid.datasets.upkeep.prepare import prepare_dataset
+    from slowvid.runs.files import provisional_splits
 
     short_side = decoding_short_side(cfg) if args.short_side is None else args.short_side
     encoder = Encoder(short_side, args.crf, cfg.DATA.TARGET_FPS)

@@ -10,9 +10,9 @@ import torch
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
-from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.train_loader import Feed
 from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import build_task

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from slowvid.checkpoint.run_files import predictions_path
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
@@ -17,8 +16,9 @@ from slowvid.datasets.loading.requests import eval_items, eval_requests
 from slowvid.meters import Metric
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.meter import Meter
-from slowvid.meters.tally import Tally
+from slowvid.meters.state import Tally
 from slowvid.models.precision import Precision
+from slowvid.runs.files import predictions_path
 from slowvid.tasks import Task, build_task
 from slowvid.tasks.base import thresholds_of
 from slowvid.utils import distributed as du

@@ -12,7 +12,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.meters.meter import Meter, gather
 from slowvid.meters.per_class import OF_ONE_CLASS
-from slowvid.meters.tally import Tally
+from slowvid.meters.state import Tally
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError, some_of

@@ -11,7 +11,7 @@ from slowvid.engine.hooks.base import EvalProgress, Run
 from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iteration
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import gather
-from slowvid.meters.tally import Tally
+from slowvid.meters.state import Tally
 from slowvid.meters.thresholds import with_thresholds
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du

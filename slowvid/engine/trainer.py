@@ -12,7 +12,6 @@ from slowvid.checkpoint.store import Kind
 from slowvid.datasets.loading.worker import Loaded
 from slowvid.engine.best import BestScores
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.log_records import TrainLog, evaluation_fields
 from slowvid.engine.loops import Requests, eval_epoch, train_epoch
@@ -20,6 +19,7 @@ from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.finite import NonFiniteStep
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.train_loader import Feed
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.distributed.failures import RankFailed, is_failed_collective

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.loading import TARGET_SCALE
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.thresholds import DECISION_KEYS, with_options
 from slowvid.config import fingerprint as keys

@@ -11,7 +11,7 @@ from slowvid.inference.viewer import Path, Window
 from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import USUAL
 from slowvid.tasks import MultiLabel, Regression
-from slowvid.tasks.trained import Trained
+from slowvid.tasks.loaded_model import Trained
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.events import Event, EventMerger
 

@@ -10,7 +10,7 @@ from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
 from slowvid.tasks import MultiLabel, Regression
-from slowvid.tasks.trained import Quantity, Trained
+from slowvid.tasks.loaded_model import Quantity, Trained
 
 METADATA_KEY = "slowvid.json"
 

@@ -20,8 +20,8 @@ from slowvid.inference.outputs import require_replaceable
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.tasks.frames_only import is_users_method
+from slowvid.tasks.loaded_model import Quantity, Trained
 from slowvid.tasks.probabilities import checked_scores
-from slowvid.tasks.trained import Quantity, Trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 

@@ -24,15 +24,15 @@ from slowvid.datasets.identity.versions import (
     user_code_version,
     video_version,
 )
-from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated, worker_number
-from slowvid.datasets.upkeep.result_folder import claim, result_name
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.models.pretrained.networks import OnBackbone
-from slowvid.tasks.trained import Trained, load_trained
+from slowvid.runtime.result_folder import claim, result_name
+from slowvid.tasks.loaded_model import Trained, load_trained
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
 from slowvid.utils.plugins import import_plugin
+from slowvid.utils.workers import Failure, Heartbeat, map_isolated, worker_number
 
 FORMAT_VERSION = 1
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"

@@ -11,16 +11,16 @@ import torch
 
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.sampling.windows import WindowViews
-from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
 from slowvid.meters.localisation import shown_events
 from slowvid.models.precision import configure_for_inference
+from slowvid.tasks.loaded_model import Trained
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
-from slowvid.tasks.trained import Trained
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
 from slowvid.utils.machine import choose_device
+from slowvid.utils.workers import Heartbeat, Isolated
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from slowvid.inference.events import EventFinder, EventRule, localised
 from slowvid.inference.live.pushed import FrameStream
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.viewer import Path, Spacing, Viewer, Window
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.tasks.localisation import Localisation
-from slowvid.tasks.trained import load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.events import Event
 

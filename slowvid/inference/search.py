@@ -16,7 +16,7 @@ from slowvid.inference.viewer import Viewer
 from slowvid.models.pretrained.backbone import explained
 from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, read_json
 

@@ -14,12 +14,12 @@ from torch import Tensor
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowViews, window_views
-from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.models.precision import configure_for_inference
 from slowvid.tasks.clips import combine_scores, over_views
-from slowvid.tasks.trained import Quantity, Trained
+from slowvid.tasks.loaded_model import Quantity, Trained
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.machine import choose_device
+from slowvid.utils.workers import Heartbeat
 
 Path = str | os.PathLike[str]
 # In seconds, for a model whose clips span whole videos.

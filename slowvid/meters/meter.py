@@ -12,8 +12,8 @@ from torch import Tensor
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.intervals import intervals
 from slowvid.meters.metric import Metric
+from slowvid.meters.state import Tally, join, join_ranks
 from slowvid.meters.statistics import Statistic
-from slowvid.meters.tally import Tally, join, join_ranks
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed import waiting
 from slowvid.utils.errors import UserError

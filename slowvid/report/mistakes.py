@@ -26,8 +26,8 @@ from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
 from slowvid.tasks import ClipTask
+from slowvid.tasks.loaded_model import with_weights
 from slowvid.tasks.probe import CachedFeatures
-from slowvid.tasks.trained import with_weights
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import inert_path, is_file, read_text
 

@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import jinja2
 
-from slowvid.checkpoint.run_files import fold_folder
 from slowvid.inference.outputs import require_replaceable
 from slowvid.report import charts
 from slowvid.report.comparison import Difference, differences
@@ -22,6 +21,7 @@ from slowvid.report.predictions import Mistake, Predictions, UnreadableTable, re
 from slowvid.report.privacy import public
 from slowvid.report.runs import SavedRun, read_runs
 from slowvid.report.timelines import Timeline, class_precisions, read_timelines
+from slowvid.runs.files import fold_folder
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device

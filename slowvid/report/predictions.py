@@ -14,13 +14,13 @@ import numpy as np
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from slowvid.checkpoint.run_files import predictions_path
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.meters.positive import positive_label
 from slowvid.meters.statistics import Score, accuracy_of, auc_of, average_precision_of, mean_over
 from slowvid.report.estimates import Estimates
 from slowvid.report.groups import worst_groups
 from slowvid.report.runs import SavedRun
+from slowvid.runs.files import predictions_path
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_file, read_text
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from slowvid.checkpoint.run_files import predictions_path
 from slowvid.meters.localisation import FOUND, Matches
 from slowvid.report.predictions import UnreadableTable, header_and_rows
 from slowvid.report.runs import SavedRun
+from slowvid.runs.files import predictions_path
 from slowvid.utils.events import Event
 from slowvid.utils.files import read_text
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.config import default_config, dump_config, load_config
 from slowvid.config.loading import stored_config
 from slowvid.datasets import ClipPipeline

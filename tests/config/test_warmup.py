@@ -2,7 +2,7 @@
 
 import pytest
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.config import config_for_net, default_config, dump_config, load_config, with_keys
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.solver.schedule import build_schedule

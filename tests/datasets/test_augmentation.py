@@ -12,8 +12,8 @@ from slowvid.datasets.pipeline import build_augmentation
 from slowvid.datasets.transforms.augmentation import RandomErasing
 from slowvid.datasets.transforms.rand_augment import RandAugment
 from slowvid.engine import run_job
-from slowvid.engine.feed import Feed
 from slowvid.engine.job.sets import build_sets
+from slowvid.engine.train_loader import Feed
 from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TINY, assert_same_state

@@ -6,10 +6,10 @@ import platform
 import pytest
 import torch
 
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets import writing
 from slowvid.datasets.builtin.demo.files import write_h264
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import moving_frames, write_video
 
 M_PERTURB = -6  # With it, glibc fills new memory with a byte of our choice.

@@ -8,7 +8,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from slowvid.engine.cluster import heartbeat, membership
+from slowvid.engine.cluster import heartbeat, process_group
 from slowvid.engine.cluster.environment import read_environment
 from slowvid.engine.cluster.slurm import first_host, read_step
 from slowvid.utils.errors import UserError
@@ -63,31 +63,31 @@ def test_who_joins_under_a_pty(monkeypatch, terminal, is_the_task, joins):
 def test_a_rank_that_sees_one_gpu_is_not_told_to_lower_num_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
     with pytest.raises(UserError, match="Add NUM_GPUS 1"):
-        membership.check_gpus(8)
+        process_group.check_gpus(8)
     with mock.patch.dict(os.environ, RANK="3", WORLD_SIZE="8"), pytest.raises(UserError) as error:
-        membership.check_gpus(8)
+        process_group.check_gpus(8)
     assert "--gpus-per-node=8" in str(error.value) and "NUM_GPUS 1" not in str(error.value)
 
 
 def test_a_finished_job_waits_for_a_slow_teardown(monkeypatch):
     done = threading.Event()
-    monkeypatch.setattr(membership, "_join", mock.Mock())
+    monkeypatch.setattr(process_group, "_join", mock.Mock())
     slow = heartbeat._SILENCE_SECONDS + 0.3
-    monkeypatch.setattr(membership.du, "destroy", lambda: done.wait(slow) or done.set())
+    monkeypatch.setattr(process_group.du, "destroy", lambda: done.wait(slow) or done.set())
     with (
         mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"),
-        membership.membership(make_config("NUM_PROCS", 2), mock.Mock()),
+        process_group.membership(make_config("NUM_PROCS", 2), mock.Mock()),
     ):
         pass
     assert done.is_set()
 
 
 def test_an_upload_is_given_up_before_the_other_ranks_stop_waiting(monkeypatch):
-    monkeypatch.setattr(membership, "_join", mock.Mock())
+    monkeypatch.setattr(process_group, "_join", mock.Mock())
     monkeypatch.setattr(client, "_file_system", mock.Mock(return_value=(store := mock.Mock())))
     with (
         mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"),
-        membership.membership(make_config("NUM_PROCS", 2, "DIST_TIMEOUT", 60), mock.Mock()),
+        process_group.membership(make_config("NUM_PROCS", 2, "DIST_TIMEOUT", 60), mock.Mock()),
     ):
         client.put("s3://bucket/checkpoint.pyth", b"weights")
     client.put("s3://bucket/checkpoint.pyth", b"weights")

@@ -4,7 +4,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
 from slowvid.config import load_config
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid, small_checkpoint
 from tests.support import records, run_here

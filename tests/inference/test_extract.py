@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from slowvid.datasets import read_frames
-from slowvid.datasets.upkeep.isolation import map_isolated
-from slowvid.datasets.upkeep.result_folder import result_name
 from slowvid.inference import Predictor, extraction
 from slowvid.models import pack_pathways
-from slowvid.tasks.trained import load_trained
+from slowvid.runtime.result_folder import result_name
+from slowvid.tasks.loaded_model import load_trained
+from slowvid.utils.workers import map_isolated
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint

@@ -26,7 +26,7 @@ from slowvid.inference.live.reading import Connection, Received
 from slowvid.inference.live.receiver import Handover, Receiver
 from slowvid.inference.live.sources import live_source
 from slowvid.inference.viewer import Spacing, Viewer
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import DecodeError, UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.inference.senders import PASSWORD, ffmpeg, rtsp_server, running, web_server

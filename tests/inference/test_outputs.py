@@ -15,7 +15,7 @@ from slowvid.cli.printing import say
 from slowvid.inference import Window, exporting
 from slowvid.inference.exporting import require_exportable_to
 from slowvid.inference.prediction.tables import ScoreTable, is_our_csv
-from slowvid.tasks import trained
+from slowvid.tasks import loaded_model as trained
 from slowvid.utils.errors import UserError
 from tests.engine.runs import table
 from tests.inference.support import slowvid

@@ -11,7 +11,7 @@ from slowvid.inference import extraction
 from slowvid.inference.export_metadata import metadata
 from slowvid.inference.search import FeatureFolder
 from slowvid.models import pack_pathways
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import scores_in, slowvid, small_checkpoint

@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score, top_k_accuracy_score
 
 from slowvid.meters import BinaryAuc, Metric, TopK
 from slowvid.meters.meter import Meter, gather
-from slowvid.meters.tally import Tally, join_ranks
+from slowvid.meters.state import Tally, join_ranks
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Output

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from slowvid.inference import Predictor
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.pretrained.support import LORA, assert_same_scores, run, scores_of
 from tests.pretrained.tiny_models import FRAMES, SIZE

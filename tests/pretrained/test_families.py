@@ -14,7 +14,7 @@ from slowvid.inference import Predictor
 from slowvid.models import build_model
 from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.models.spec import with_model_input
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.pretrained.support import middles
 from tests.pretrained.tiny_models import FRAMES, NAMES, SIZE, features_of

@@ -6,7 +6,7 @@ import torch
 from slowvid.config import default_config
 from slowvid.models import build_model
 from slowvid.models.spec import with_model_input
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.pretrained.support import FROZEN, LORA, run
 from tests.pretrained.tiny_models import FRAMES, SIZE

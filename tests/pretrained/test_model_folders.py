@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from slowvid.inference import Predictor
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.pretrained.support import LORA, middles, run
 from tests.pretrained.tiny_models import FRAMES, SIZE, pixels_of

@@ -9,7 +9,7 @@ import torch
 
 from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.pretrained.tiny_models import SIZE, SQUEEZING, TEXT, VISION
 

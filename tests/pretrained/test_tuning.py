@@ -7,7 +7,7 @@ import torch
 
 from slowvid.engine import Hook
 from slowvid.inference import Predictor
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from tests.engine.learning import assert_learned, at_rate_zero
 from tests.engine.runs import assert_same_state, newest

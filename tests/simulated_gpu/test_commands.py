@@ -16,7 +16,7 @@ from torchvision.models.optical_flow import raft_small
 from slowvid.inference import Predictor
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.viewer import Viewer
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import scores_in, slowvid

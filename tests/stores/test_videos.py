@@ -11,10 +11,10 @@ from PIL import Image
 from slowvid.datasets import DecodeError, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE
-from slowvid.datasets.upkeep.isolation import Isolated
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.stores import client, ranges
 from slowvid.utils.stores.disk_cache import DiskCache
+from slowvid.utils.workers import Isolated
 from tests.datasets.videos import moving_frames, plain_decode, write_video
 
 KINDS = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.catalog.groups import cut_source, group_key

@@ -19,7 +19,7 @@ _PACKAGE_FOLDER = Path(__file__).parents[2]
 _FEATURE_SOURCES = (
     *("datasets/decoder", "datasets/sampling", "datasets/transforms", "datasets/builtin"),
     *("datasets/pipeline.py", "datasets/video_dataset.py", "models", "inference/viewer.py"),
-    *("tasks/clips.py", "tasks/clip_task.py", "tasks/trained.py", "tasks/probe"),
+    *("tasks/clips.py", "tasks/clip_task.py", "tasks/loaded_model.py", "tasks/probe"),
     "tasks/localisation/encoder.py",
 )
 _FEATURE_LIBRARIES = ("av", "pillow", "torch", "transformers", "timm")

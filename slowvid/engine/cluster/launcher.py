@@ -15,8 +15,8 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume
 from slowvid.engine.cluster.gpus import with_gpu_count
-from slowvid.engine.cluster.membership import check_gpus
-from slowvid.engine.cluster.roll_call import connect, roll_call
+from slowvid.engine.cluster.process_group import check_gpus
+from slowvid.engine.cluster.rendezvous import connect, roll_call
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import usable_cores
 from slowvid.utils.signals import STOP_SIGNALS

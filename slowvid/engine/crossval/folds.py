@@ -9,19 +9,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from slowvid.checkpoint.run_files import fold_folder
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.config.fingerprint import values_in
 from slowvid.config.origins import CONFIG_FILE
+from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
 from slowvid.datasets.catalog.groups import group_key, joined
 from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.lists.writer import Row, write_list
 from slowvid.datasets.catalog.splitting import copy_links
-from slowvid.datasets.upkeep.lists import Row, write_list
-from slowvid.datasets.upkeep.prepare import ORIGINAL_DATA_KEYS
+from slowvid.runs.files import fold_folder
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import inert_path, is_local, read_text
 

@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from slowvid.checkpoint.run_files import SPLITS_FOLDER, holds_checkpoints
 from slowvid.config import CfgNode
 from slowvid.config.origins import TEST_CONFIG_FILE
+from slowvid.runs.files import SPLITS_FOLDER, holds_checkpoints
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import LOCK_FILE, is_local, locked
 from slowvid.utils.provisional import new_files_removed_on_error

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from slowvid.checkpoint.run_files import METRICS_FILE, predictions_path
 from slowvid.config import CfgNode
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.records import read_record, to_json
@@ -17,6 +16,7 @@ from slowvid.engine.job.claims import pooled_claims
 from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE
 from slowvid.meters.meter import Meter
+from slowvid.runs.files import METRICS_FILE, predictions_path
 from slowvid.tasks import build_task
 from slowvid.utils.files import atomic_write, read_text, write_csv
 from slowvid.utils.types import Output, Record

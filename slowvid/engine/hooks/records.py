@@ -9,10 +9,10 @@ from typing import Any
 import simplejson
 from torch import Tensor
 
-from slowvid.checkpoint.run_files import EVALUATIONS_FILE, METRICS_FILE
 from slowvid.config import CfgNode
 from slowvid.config.loading import stored_text
 from slowvid.engine.hooks.base import Hook, Run
+from slowvid.runs.files import EVALUATIONS_FILE, METRICS_FILE
 from slowvid.utils.files import atomic_write, is_store, pathmgr, write_csv
 from slowvid.utils.stores.growing_files import GrowingFile
 from slowvid.utils.types import Record

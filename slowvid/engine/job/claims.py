@@ -8,7 +8,7 @@ from slowvid.checkpoint.seen_data import SeenData
 from slowvid.datasets.identity.content import among
 from slowvid.datasets.identity.seen import kept_apart
 from slowvid.engine.evaluation import Evaluation
-from slowvid.meters.tally import Tally
+from slowvid.meters.state import Tally
 from slowvid.utils import distributed as du
 from slowvid.utils.types import Record
 

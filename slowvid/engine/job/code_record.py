@@ -11,9 +11,9 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
-from slowvid.checkpoint.run_files import code_record_path
 from slowvid.config import CfgNode
 from slowvid.engine.job.user_code import user_modules
+from slowvid.runs.files import code_record_path
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, pathmgr, read_json
 

@@ -15,18 +15,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from slowvid.checkpoint.run_files import (
+from slowvid.checkpoint.store import CheckpointStore
+from slowvid.config import CfgNode
+from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
+from slowvid.engine.hooks.pictures import TRAIN_FOLDER, VAL_FOLDER
+from slowvid.engine.hooks.records import VAL_ITER_FOLDER, read_record, tensorboard_folder
+from slowvid.runs.files import (
     EVALUATIONS_FILE,
     METRICS_FILE,
     TEST_MANIFEST_FILE,
     code_record_path,
     predictions_path,
 )
-from slowvid.checkpoint.store import CheckpointStore
-from slowvid.config import CfgNode
-from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
-from slowvid.engine.hooks.pictures import TRAIN_FOLDER, VAL_FOLDER
-from slowvid.engine.hooks.records import VAL_ITER_FOLDER, read_record, tensorboard_folder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import absolute, atomic_write, move, pathmgr, read_json, read_text
 from slowvid.utils.types import Record

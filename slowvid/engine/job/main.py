@@ -13,24 +13,24 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
-from slowvid.checkpoint.run_files import LOG_FILE, SPLITS_FOLDER
 from slowvid.config import CfgNode, config_for_set
 from slowvid.engine.cluster.gpus import with_gpu_count
-from slowvid.engine.cluster.membership import membership
+from slowvid.engine.cluster.process_group import membership
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
 from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.overlap import is_data_of_run, with_split_of
+from slowvid.engine.job.remote_checkpoints import check_shard_0_is_furthest
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
-from slowvid.engine.job.stranded import check_shard_0_is_furthest
 from slowvid.engine.job.test import test, weights_to_test
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device, number_format
 from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
+from slowvid.runs.files import LOG_FILE, SPLITS_FOLDER
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 
 from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.run_files import METRICS_FILE, fold_folder
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import stored_text
@@ -13,6 +12,7 @@ from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.records import (
     read_record,
 )
+from slowvid.runs.files import METRICS_FILE, fold_folder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import (
     LOCK_FILE,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.origins import origin_of

@@ -19,7 +19,7 @@ from slowvid.config.origins import config_file_name
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_together
-from slowvid.datasets.identity.roster import Roster, WithLostItems
+from slowvid.datasets.identity.manifest import Roster, WithLostItems
 from slowvid.datasets.identity.seen import seen_in_training
 from slowvid.engine.job.sets import check_same_lists
 from slowvid.utils import distributed as du

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.store import CheckpointStore, Found
 from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
 from slowvid.config import CfgNode

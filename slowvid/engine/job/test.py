@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.run_files import holds_checkpoints, predictions_path
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
@@ -23,6 +22,7 @@ from slowvid.engine.job.overlap import listed_for_training, refuse_overlap, seen
 from slowvid.engine.job.result_identity import options_hash, weights_hash
 from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
 from slowvid.engine.loops import eval_epoch
+from slowvid.runs.files import holds_checkpoints, predictions_path
 from slowvid.tasks import Nets, build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du

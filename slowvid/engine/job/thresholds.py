@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from slowvid.checkpoint.facts import Facts
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.thresholds import (
     DECISION_KEYS,

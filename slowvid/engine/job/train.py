@@ -12,7 +12,6 @@ from slowvid.datasets import Dataset
 from slowvid.engine.best import BestScores
 from slowvid.engine.cluster.environment import how_to_resume
 from slowvid.engine.evaluation import Evaluation, build_metrics
-from slowvid.engine.feed import Feed
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.code_record import CodeRecord
@@ -25,6 +24,7 @@ from slowvid.engine.log_records import TrainLog
 from slowvid.engine.loops import eval_epoch
 from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.train_loader import Feed
 from slowvid.engine.trainer import Cadence, Trainer
 from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision

@@ -16,11 +16,11 @@ from slowvid.datasets.decoder.pictures import Converter
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
-from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.inference.live.pushed import Metronome
 from slowvid.inference.live.sources import LiveSource, cause_of
 from slowvid.inference.viewer import Spacing, Viewer, as_decode_error
 from slowvid.utils.errors import DecodeError
+from slowvid.utils.workers import Heartbeat
 
 
 class Received(NamedTuple):

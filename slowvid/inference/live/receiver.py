@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from slowvid.datasets.sampling.windows import WindowViews
-from slowvid.datasets.upkeep.isolation import Isolated
 from slowvid.inference.live.reading import Connection, Received
 from slowvid.utils.errors import DecodeError, UserError
+from slowvid.utils.workers import Isolated
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from slowvid.datasets.decoder import Video
-from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.inference.prediction.copies import write_copy
+from slowvid.utils.workers import Heartbeat
 
 #: x1, y1, x2 and y2, as shares of the frame.
 Box = Sequence[float]

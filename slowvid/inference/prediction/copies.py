@@ -11,11 +11,11 @@ from torch import Tensor
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
 from slowvid.datasets.decoder import Span, Timing, Video
 from slowvid.datasets.identity.content import mark_of
-from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
 from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.events import Event
 from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
+from slowvid.utils.workers import Heartbeat
 
 
 def write_copy(

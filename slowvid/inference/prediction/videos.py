@@ -10,16 +10,16 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from slowvid.datasets.decoder import Video, open_video
-from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
 from slowvid.inference.actions import ActionFinder, KeyFrame
 from slowvid.inference.prediction.captions import Captions
 from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
-from slowvid.tasks.trained import Trained
+from slowvid.tasks.loaded_model import Trained
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
+from slowvid.utils.workers import Heartbeat, Isolated
 
 logger = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from slowvid.datasets import ClipPipeline, DecodeError
 from slowvid.datasets.decoder import Video
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowViews, window_views
-from slowvid.datasets.upkeep.isolation import Heartbeat
 from slowvid.models.precision import Precision
 from slowvid.models.pretrained.build import build_backbone
 from slowvid.tasks.clips import over_views
 from slowvid.utils.errors import UserError
+from slowvid.utils.workers import Heartbeat
 
 
 class MotionEnergy(nn.Module):

@@ -13,12 +13,12 @@ from slowvid.datasets import DecodeError, SampleKey
 from slowvid.datasets.events import Events
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.tables import Problems, raise_problems
-from slowvid.datasets.upkeep.isolation import Heartbeat, Isolated
 from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence, Grid
 from slowvid.tasks.probe.features import FeatureSet
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.signals import StopRequest
+from slowvid.utils.workers import Heartbeat, Isolated
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from slowvid.models.pretrained.backbone import Backbone, Description, with_poole
 from slowvid.models.pretrained.masked import MaskedBackbone
 from slowvid.models.pretrained.networks import OnBackbone
 from slowvid.models.pretrained.source import OWN, Source
-from slowvid.tasks.trained import Trained, load_trained
+from slowvid.tasks.loaded_model import Trained, load_trained
 from slowvid.utils.errors import UserError
 
 _SAMPLING_KEYS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_SIZE")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets import iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, psnr, write_video
 
 LOSSLESS = {"qp": "0"}

@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets.decoder import open_video
-from slowvid.datasets.upkeep.encoder import Encoder
 from slowvid.datasets.writing import write_video as write_with_source
 from tests.datasets.videos import (
     numbered_frames,

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets import DecodeError, read_frames
 from slowvid.datasets.decoder import Span, SpanError, open_video, video_file
 from slowvid.datasets.sampling.clips import ClipSampler
-from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
 
 # Two seconds at 10 fps, a pause until 5 s, and two seconds at 50 fps.

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from slowvid.cli import main
-from slowvid.datasets.upkeep import check as inspection
+from slowvid.data_tools import check as inspection
 from tests.datasets.videos import moving_frames, write_video
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from slowvid.datasets import DecodeError
-from slowvid.datasets.upkeep.isolation import Failure, Isolated, map_isolated
+from slowvid.utils.workers import Failure, Isolated, map_isolated
 
 
 def act(path, heartbeat):

@@ -8,10 +8,10 @@ from PIL import Image
 
 from slowvid.cli import main
 from slowvid.config import load_config
+from slowvid.data_tools.encoder import Encoder
 from slowvid.datasets import build_dataset, iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify
-from slowvid.datasets.upkeep.encoder import Encoder
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, psnr, write_video
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from slowvid.checkpoint import load_strict
-from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.files import read_checkpoint
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.weights import Weights, load_initial_weights
 from slowvid.config import config_for_set, dump_config, load_config
 from slowvid.config.fingerprint import values_of

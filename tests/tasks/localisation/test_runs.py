@@ -16,7 +16,7 @@ from slowvid.engine import run_job
 from slowvid.inference import Predictor
 from slowvid.inference.localiser import Localiser
 from slowvid.tasks import Localisation
-from slowvid.tasks.trained import load_trained
+from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import StopRequest
 from tests.datasets.videos import moving_frames, write_video

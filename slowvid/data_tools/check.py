@@ -10,13 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode, with_keys
-from slowvid.datasets.decoder import Timing, open_video
-from slowvid.datasets.decoder.sequential import ffmpeg_errors
-from slowvid.datasets.events import Events
-from slowvid.datasets.identity.content import among, identify_many, remembered
-from slowvid.datasets.upkeep.contact_sheet import write_contact_sheet
-from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
-from slowvid.datasets.upkeep.splits import (
+from slowvid.data_tools.contact_sheet import write_contact_sheet
+from slowvid.data_tools.splits import (
     Seconds,
     distinct_paths,
     load_splits,
@@ -25,9 +20,14 @@ from slowvid.datasets.upkeep.splits import (
     spans_by_path,
     time_spans,
 )
+from slowvid.datasets.decoder import Timing, open_video
+from slowvid.datasets.decoder.sequential import ffmpeg_errors
+from slowvid.datasets.events import Events
+from slowvid.datasets.identity.content import among, identify_many, remembered
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, require_writable, write_csv
+from slowvid.utils.workers import Failure, Heartbeat, map_isolated
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
-from slowvid.checkpoint.facts import Facts
 from slowvid.checkpoint.finding import find_checkpoint
+from slowvid.checkpoint.metadata import Facts
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option

@@ -10,9 +10,9 @@ from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.pretraining import Unlabelled
-from slowvid.datasets.upkeep.isolation import Failure
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import StoreError, UserError
+from slowvid.utils.workers import Failure
 
 logger = logging.getLogger(__name__)
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.localisation import is_localisation
+from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.lists.writer import Row, write_list
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
-from slowvid.datasets.upkeep.encoder import Encoder
-from slowvid.datasets.upkeep.isolation import Failure, Heartbeat, map_isolated
-from slowvid.datasets.upkeep.lists import Row, write_list
-from slowvid.datasets.upkeep.result_folder import claim, result_name
-from slowvid.datasets.upkeep.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.video_dataset import VideoDataset
+from slowvid.runtime.result_folder import claim, result_name
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, is_local, require_writable
+from slowvid.utils.workers import Failure, Heartbeat, map_isolated
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"

@@ -14,7 +14,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
 from slowvid.engine.cluster.heartbeat import Heartbeat, returns_in_time
-from slowvid.engine.cluster.roll_call import connect, roll_call
+from slowvid.engine.cluster.rendezvous import connect, roll_call
 from slowvid.engine.cluster.watchdog import Watchdog, exit_at_once
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed.failures import Failure, RankFailed, is_failed_collective

@@ -1,0 +1,1 @@
+"""The commands `slowvid check` and `slowvid prepare`, which inspect and copy a data set."""

@@ -1,0 +1,1 @@
+"""Running a trained network over videos, and storing its features."""
