@@ -23,9 +23,9 @@ from slowvid.inference import Predictor
 from tests.cross_features.draws import config_of, draw
 from tests.cross_features.hooks import Interrupter, PlannedError
 from tests.cross_features.raw_data import RawData
+from tests.engine.job.support import TEST_ONLY, slowvid
 from tests.engine.runs import assert_same_state, table
-from tests.pretrained import tiny_models
-from tests.weights.support import TEST_ONLY, slowvid
+from tests.models.pretrained import tiny_models
 
 QUICK_SEEDS, SLOW_SEEDS = range(2), range(2, 12)
 FOLDS = 2

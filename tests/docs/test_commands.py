@@ -11,7 +11,7 @@ from slowvid.cli import main
 from tests.datasets.videos import moving_frames, write_video
 from tests.docs.pages import PAGES, blocks, slowvid_commands
 from tests.engine.runs import TINY, table
-from tests.pretrained import tiny_models
+from tests.models.pretrained import tiny_models
 from tests.support import ROOT
 
 FOLLOWED = (
@@ -66,4 +66,6 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
     scripts = (text for page in PAGES for language, text in blocks(page) if language == "sh")
     others = {tuple(w) for text in scripts for w in slowvid_commands(text) if w[0] != "run"}
-    assert {it for it in others if "s3://" not in it[1]} <= done  # tests/stores runs the rest.
+    assert {
+        it for it in others if "s3://" not in it[1]
+    } <= done  # tests/utils/stores runs the rest.

@@ -20,7 +20,7 @@ from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import QUIET, slowvid
-from tests.pretrained.tiny_models import tiny_detector
+from tests.models.pretrained.tiny_models import tiny_detector
 from tests.support import ROOT, run_here
 
 CPU = torch.device("cpu")

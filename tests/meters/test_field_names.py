@@ -8,9 +8,9 @@ from slowvid.meters.fields import ENGINE_FIELDS
 from slowvid.meters.meter import Meter
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Output
+from tests.engine.job.support import CONFIG, run, write_videos
 from tests.engine.runs import TOY
 from tests.support import records, run_here
-from tests.weights.support import CONFIG, run, write_videos
 
 
 class Named(Metric):

@@ -9,9 +9,16 @@ import numpy as np
 import pytest
 import torch
 
+from tests.engine.job.support import (
+    TEST_ONLY,
+    assert_same_scores,
+    run,
+    scores,
+    slowvid,
+    write_videos,
+)
 from tests.engine.runs import newest
 from tests.support import records
-from tests.weights.support import TEST_ONLY, assert_same_scores, run, scores, slowvid, write_videos
 
 WEIGHTS = "finished/checkpoints/checkpoint_epoch_00002.pyth"
 

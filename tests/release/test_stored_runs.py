@@ -12,10 +12,10 @@ import pytest
 import torch
 import yaml
 
+from tests.engine.job.support import TEST_ONLY, assert_same_scores, run, scores, slowvid
 from tests.engine.runs import newest, table
 from tests.release.write_runs import ARCHIVE, CONFIGS
 from tests.support import records
-from tests.weights.support import TEST_ONLY, assert_same_scores, run, scores, slowvid
 
 CLIP_MODELS = [name for name in CONFIGS if name != "localisation"]
 # Another CPU rounds differently.

@@ -64,7 +64,7 @@ def without_the_machine(member):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         sys.path.append(folder)
-        write(runpy.run_path(str(HERE.parent / "weights/support.py")))
+        write(runpy.run_path(str(HERE.parent / "engine/job/support.py")))
         with tarfile.open(HERE / "format_1.tar.xz", "w:xz") as archive:
             for name in sorted(os.listdir()):
                 archive.add(name, filter=without_the_machine)

@@ -130,7 +130,7 @@ def write_data():
 
 def write_runs():
     from slowvid.cli import main
-    from tests.pretrained import tiny_models
+    from tests.models.pretrained import tiny_models
 
     for family in ("xclip", "vivit", "videomae"):
         tiny_models.save(family, Path("backbones", family))

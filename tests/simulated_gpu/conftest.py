@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pretrained.conftest import data, tiny, video  # noqa: F401
+from tests.models.pretrained.conftest import data, tiny, video  # noqa: F401
 from tests.simulated_gpu.support import SimulatedGpu
 from tests.support import FORKSERVER, PRELOADED
 

@@ -7,7 +7,7 @@ from slowvid.cli.run import load
 from slowvid.config import load_config
 from slowvid.engine import Stopped
 from slowvid.engine.cluster.gpus import with_gpu_count
-from tests.pretrained.support import FROZEN, LORA, options
+from tests.models.pretrained.support import FROZEN, LORA, options
 from tests.simulated_gpu.hooks import STOP_EARLY
 from tests.support import ROOT, records, run_here
 

@@ -1,6 +1,6 @@
 """Every backbone family and fine-tuning recipe on the simulated GPU.
 
-A family joins by itself with its entry in tests/pretrained/tiny_models.py.
+A family joins by itself with its entry in tests/models/pretrained/tiny_models.py.
 """
 
 import http.server
@@ -9,8 +9,8 @@ import threading
 
 import pytest
 
-from tests.pretrained import tiny_models
-from tests.pretrained.support import FROZEN, FULL, LORA, ZERO_SHOT, options
+from tests.models.pretrained import tiny_models
+from tests.models.pretrained.support import FROZEN, FULL, LORA, ZERO_SHOT, options
 from tests.simulated_gpu.support import MIXED_PRECISION
 from tests.support import ROOT, records, run_command
 from tests.tasks.masked.test_published import RECIPE as MASKED

@@ -20,7 +20,7 @@ from slowvid.tasks.loaded_model import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import scores_in, slowvid
-from tests.pretrained.tiny_models import tiny_detector
+from tests.models.pretrained.tiny_models import tiny_detector
 from tests.simulated_gpu.hooks import SHORT_RUN
 from tests.simulated_gpu.support import SimulatedGpu
 from tests.support import ROOT

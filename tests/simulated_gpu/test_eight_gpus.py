@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.engine.cluster.test_launch import finish, start
 from tests.engine.runs import TINY
-from tests.engine.test_launch import finish, start
-from tests.pretrained.support import scores_of
+from tests.models.pretrained.support import scores_of
 from tests.simulated_gpu.support import SimulatedGpu
 from tests.support import free_port, run_command
 

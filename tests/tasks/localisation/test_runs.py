@@ -23,7 +23,7 @@ from tests.datasets.videos import moving_frames, write_video
 from tests.engine.learning import at_rate_zero
 from tests.engine.runs import table
 from tests.inference.support import slowvid
-from tests.pretrained import tiny_models
+from tests.models.pretrained import tiny_models
 from tests.report.support import in_chromium
 from tests.support import ROOT
 from tests.tasks.localisation.support import RECIPES, config, events_of

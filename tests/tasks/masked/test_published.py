@@ -10,9 +10,9 @@ from slowvid.tasks import Masked
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import newest
-from tests.pretrained import tiny_models
-from tests.pretrained.conftest import data, tiny, video  # noqa: F401
-from tests.pretrained.support import FROZEN, FULL, LORA, middles, run
+from tests.models.pretrained import tiny_models
+from tests.models.pretrained.conftest import data, tiny, video  # noqa: F401
+from tests.models.pretrained.support import FROZEN, FULL, LORA, middles, run
 from tests.support import records, run_here
 from tests.tasks.masked.support import step_with_mask
 
