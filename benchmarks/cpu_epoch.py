@@ -20,7 +20,7 @@ from slowvid.config import load_config
 from slowvid.datasets import Kinetics
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.models import pack_pathways, pathway_alpha
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import Precision
@@ -71,7 +71,7 @@ class OnFloatClips(Classification):
 
 def steps(cfg, task, sets, kernels):
     """Yield the seconds of loading and of computing, for each step of two epochs."""
-    feed = Feed(cfg, task, sets, CPU)
+    feed = TrainLoader(cfg, task, sets, CPU)
     stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU))
     batches = feed.batches(0)
     for step in range(feed.plan.first_step(2)):

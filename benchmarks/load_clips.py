@@ -15,7 +15,7 @@ from decoders import peers, race, report, torchcodec_cropping
 
 from slowvid.config.loading import build_config
 from slowvid.config.sources import override_settings
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets import Kinetics, SampleKey, iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE
@@ -115,7 +115,7 @@ def compare(videos: list[str], clips: int, tests: int, folder: str) -> None:
     decoders = peers()
     copies = {path: os.path.join(folder, f"{number}.mp4") for number, path in enumerate(videos)}
     for path, copy in copies.items():
-        Encoder().write(open_video(path), copy)
+        VideoEncoder().write(open_video(path), copy)
         size = os.path.getsize(copy) / os.path.getsize(path)
         print(f"{path}: its prepared copy is {size:.0%} of its size, at {psnr(path, copy):.1f} dB")
     print("CPU time, summed over the videos.")

@@ -17,7 +17,7 @@ from slowvid.engine.step.stepper import Stepper
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
-from slowvid.utils.tensors import own_part
+from slowvid.utils.tensors import local_shard
 
 VIT_B = (
     "configs/Kinetics/VIT_B_16x4_FT.yaml",
@@ -26,7 +26,7 @@ VIT_B = (
 
 
 def megabytes(tensors):
-    storages = [own_part(it).untyped_storage() for it in tensors if it is not None]
+    storages = [local_shard(it).untyped_storage() for it in tensors if it is not None]
     return sum({it.data_ptr(): it.nbytes() for it in storages}.values()) / 1e6
 
 

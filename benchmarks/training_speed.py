@@ -31,7 +31,7 @@ from slowvid.datasets.builtin.demo.files import write_h264
 from slowvid.engine.bench import as_one_rank, seconds_each
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
@@ -64,7 +64,7 @@ TOY = "DATA.TRAIN_CROP_SIZE 32 DATA.TRAIN_JITTER_SCALES [32,40] DATA.NUM_FRAMES 
 def time_ours(cfg, device, steps, is_plain):
     cfg, sets = build_sets(cfg, "train")
     task = build_task(cfg)
-    feed, nets = Feed(cfg, task, sets, device), task.build_nets()
+    feed, nets = TrainLoader(cfg, task, sets, device), task.build_nets()
     for dataset in sets.values():
         dataset.fill_cache(device, StopRequest())
     task.before_first_step(nets, sets)

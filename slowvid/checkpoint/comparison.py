@@ -60,7 +60,7 @@ _PLUGINS = ("PROJECTS", "METRICS", "HOOKS")
 
 
 def check_same_on_all_ranks(cfg: CfgNode) -> None:
-    first, *others = du.all_gather_unaligned(_portable(keys.values_of(cfg)))
+    first, *others = du.all_gather_unaligned(_portable(keys.config_values(cfg)))
     for rank, values in enumerate(others, 1):
         if found := [key for key, ours in values.items() if first.get(key, ours) != ours]:
             shard = rank // du.get_local_size()
@@ -70,13 +70,15 @@ def check_same_on_all_ranks(cfg: CfgNode) -> None:
 
 def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequence[str]) -> None:
     """Refuse a change that makes the resume meaningless."""
-    old, new = _portable(saved), _portable(keys.values_of(cfg))
+    old, new = _portable(saved), _portable(keys.config_values(cfg))
     fixed = keys.select(new, [*_FIXED_KEYS, *task_keys], but=keys.FREE_KEYS)
     if refused := keys.describe_changes(old, fixed):
         raise cannot_resume(path, refused)
 
 
-def check_effect(path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool) -> None:
+def check_changes_have_effect(
+    path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool
+) -> None:
     """Refuse another experiment, or a change that no step would act on. Mention any other."""
     old, experiment = _portable(saved), _options_of_experiment(cfg)
     # A user's own options may belong to a metric or a hook. Those that shape the model are fixed.
@@ -91,7 +93,7 @@ def check_effect(path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool)
         raise cannot_resume(path, refused)
     if is_finished and (idle := keys.describe_changes(old, experiment)):
         raise no_step_left(path, idle)
-    if changes := keys.describe_changes(old, _portable(keys.values_of(cfg))):
+    if changes := keys.describe_changes(old, _portable(keys.config_values(cfg))):
         logger.warning(f"The config differs from the checkpoint's: {changes}.")
 
 
@@ -102,7 +104,7 @@ def changes_to_experiment(saved: keys.Values, cfg: CfgNode) -> str:
 
 def options_of_predictions(cfg: CfgNode) -> dict[str, Any]:
     """Return the options that may decide what given weights predict for given videos."""
-    values = _portable(keys.values_of(cfg))
+    values = _portable(keys.config_values(cfg))
     return keys.select(values, values, but=_NOT_OF_THE_PREDICTIONS)
 
 
@@ -127,7 +129,7 @@ def _options_of_experiment(cfg: CfgNode) -> dict[str, Any]:
     other_sets = tuple(f"SETS.{name}." for name in cfg.SETS if name not in trained)
     return {
         key: value
-        for key, value in _portable(keys.values_of(cfg)).items()
+        for key, value in _portable(keys.config_values(cfg)).items()
         if not key.startswith(other_sets) and not _is_under(key, _NOT_OF_THE_EXPERIMENT)
     }
 
@@ -148,6 +150,6 @@ def _portable(values: Mapping[str, Any]) -> dict[str, Any]:
         leaf = key.rpartition(".")[2]
         if leaf in _PLUGINS:
             portable[key] = [str(name).rpartition("/")[2] for name in value]
-        elif leaf not in _OF_THE_MACHINE and not keys.is_place(key):
+        elif leaf not in _OF_THE_MACHINE and not keys.is_path_option(key):
             portable[key] = value
     return portable

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from slowvid.checkpoint.formats import DamagedCheckpoint, parse
+from slowvid.checkpoint.formats import DamagedCheckpoint, parse_checkpoint
 from slowvid.checkpoint.sources import forget_download, locate
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
@@ -58,7 +58,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     """
     try:
         with pathmgr.open(locate(path), "rb") as file:
-            content = parse(file.read(), path)
+            content = parse_checkpoint(file.read(), path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
     except DamagedCheckpoint:

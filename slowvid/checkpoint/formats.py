@@ -38,7 +38,7 @@ class DamagedCheckpoint(UserError):
         return cls(f"{shown(path)} is damaged, or is not a checkpoint.")
 
 
-def parse(data: bytes, source: str) -> Any:
+def parse_checkpoint(data: bytes, source: str) -> Any:
     """Return what the file holds. Caffe2's blobs come as a `model_state`, under our names.
 
     Hugging Face's index of shards gives the tensors of them all.

@@ -39,7 +39,7 @@ _EVENT_KEYS = ("LOCALISATION.THRESHOLD", "LOCALISATION.NMS_SPREAD", "LOCALISATIO
 
 
 @dataclass(frozen=True)
-class Facts:
+class CheckpointMetadata:
     path: str
     #: By dotted key: the config that slowvid trained with, or else what is known of the colours.
     values: Mapping[str, Any]
@@ -58,7 +58,9 @@ class Facts:
     needs_thresholds: bool = False
 
     @classmethod
-    def of(cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]) -> "Facts":
+    def of(
+        cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> "CheckpointMetadata":
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):
             values, videos = keys.values_in(text, path), content.get("trained_on")
@@ -136,7 +138,7 @@ class Facts:
 
     def for_scoring(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the weights' model, input and classes. Only overrides outrank them."""
-        current = keys.values_of(cfg)
+        current = keys.config_values(cfg)
         firm = keys.fingerprint(self.values, self.own_keys) if "TASK_NAME" in self.values else {}
         firm.pop("MODEL.CLASS_NAMES", None)
         if any(self._is_set_otherwise(cfg, current, key) for key in _NAMES_OF_THE_MODEL):
@@ -153,7 +155,7 @@ class Facts:
 
     def with_positive_class(self, cfg: CfgNode) -> CfgNode:
         """Return a training config with the weights' positive class, if it has the same classes."""
-        task = keys.select(keys.values_of(cfg), keys.TASK_KEYS)
+        task = keys.select(keys.config_values(cfg), keys.TASK_KEYS)
         is_same = set(map(str, cfg.MODEL.CLASS_NAMES)) == set(self.class_names)
         if is_same and self._positive_class and not keys.describe_changes(self.values, task):
             return self._adopt(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, firm={})
@@ -172,7 +174,7 @@ class Facts:
             )
 
     def warn_of_other_views(self, cfg: CfgNode) -> None:
-        views = keys.select(keys.values_of(cfg), SCORED_VIEW_KEYS)
+        views = keys.select(keys.config_values(cfg), SCORED_VIEW_KEYS)
         changes = keys.describe_changes(self.values, views)
         if changes and self.thresholds and self.thresholds == cfg.MODEL.THRESHOLDS:
             logger.warning(
@@ -183,7 +185,7 @@ class Facts:
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:
         """Refuse a model that is built otherwise by keys that the file does not list."""
-        own = keys.select(keys.values_of(cfg), own_keys, but=self.own_keys)
+        own = keys.select(keys.config_values(cfg), own_keys, but=self.own_keys)
         untyped = {key: value for key, value in own.items() if origin_of(cfg, key) != "typed"}
         if changes := keys.describe_changes(self.values, untyped):
             raise UserError(
@@ -212,7 +214,7 @@ class Facts:
         if not cfg.MODEL.TUNING == self.values.get("MODEL.TUNING") == "lora":
             return cfg
         cfg = self._adopt(cfg, keys.select(self.values, _ADAPTER_KEYS), firm={})
-        scale = keys.select(keys.values_of(cfg), ["MODEL.LORA.RANK", "MODEL.LORA.ALPHA"])
+        scale = keys.select(keys.config_values(cfg), ["MODEL.LORA.RANK", "MODEL.LORA.ALPHA"])
         if changes := keys.describe_changes(self.values, scale):
             raise UserError(
                 f"The adapters of {self.title} work only with their own rank and alpha: {changes}. "
@@ -226,7 +228,7 @@ class Facts:
 
     def _adopt(self, cfg: CfgNode, values: Mapping[str, Any], firm: Mapping[str, Any]) -> CfgNode:
         """Take `values` in place of defaults, and the `firm` ones in place of a file's too."""
-        current = keys.values_of(cfg)
+        current = keys.config_values(cfg)
         other = {key: value for key, value in values.items() if current.get(key, value) != value}
         outranked = {key: ("default", "file") if key in firm else ("default",) for key in other}
         taken = {key: it for key, it in other.items() if origin_of(cfg, key) in outranked[key]}

@@ -70,7 +70,7 @@ class CheckpointStore:
         """Return the weights that stand for the run: its best if it kept one, else its newest."""
         if best and pathmgr.isfile(self.best_path):
             content = read_checkpoint(self.best_path)
-            if is_truly_best(self.best_path, content):
+            if is_valid_best_checkpoint(self.best_path, content):
                 return self.best_path, content
             logger.warning(f"{self.best_path} is passed over: its run guessed which way is better.")
         return self.newest()
@@ -162,7 +162,7 @@ def _has_whole_shards(path: str, content: dict[str, Any]) -> bool:
     return True
 
 
-def is_truly_best(path: str, content: dict[str, Any]) -> bool:
+def is_valid_best_checkpoint(path: str, content: dict[str, Any]) -> bool:
     if "trained_on" in content:
         return True
     values = values_in(str(content.get("cfg")), path)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.layouts import IMAGENET, imagenet_keys, layout_of, published_layout
 from slowvid.checkpoint.loading import TARGET_SCALE, classifier_of, load_fitting, load_strict
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.partial import require_whole_backbone
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore
@@ -49,12 +49,12 @@ def weights_in(content: Mapping[str, Any], clear_patterns: Sequence[str] = ()) -
 
 class Weights(NamedTuple):
     tensors: dict[str, Tensor]
-    facts: Facts
+    facts: CheckpointMetadata
 
     @classmethod
     def of(cls, path: str, content: Mapping[str, Any], clear: Sequence[str] = ()) -> "Weights":
         tensors = weights_in(content, clear)
-        return cls(tensors, Facts.of(path, content, tensors))
+        return cls(tensors, CheckpointMetadata.of(path, content, tensors))
 
 
 def load_trained_weights(module: nn.Module, weights: Weights, class_names: Sequence[Any]) -> None:

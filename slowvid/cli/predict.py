@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from slowvid.inference.live.sources import LiveSource
     from slowvid.inference.prediction.tables import ScoreTable
     from slowvid.inference.prediction.videos import Method, Prediction
-    from slowvid.tasks.loaded_model import Trained
+    from slowvid.tasks.loaded_model import LoadedModel
 
 _OF_MERGING = ("shortest", "gap")
 _OF_EVENTS = ("threshold", "labels", "cut", *_OF_MERGING)
@@ -113,7 +113,7 @@ def _refuse(args: argparse.Namespace, options: Sequence[str], reason: str) -> No
             raise UserError(f"--{option.replace('_', '-')} {reason}.")
 
 
-def _load(args: argparse.Namespace) -> "Trained":
+def _load(args: argparse.Namespace) -> "LoadedModel":
     from slowvid.models.pretrained.source import is_published
     from slowvid.tasks.loaded_model import load_trained
 
@@ -124,7 +124,7 @@ def _load(args: argparse.Namespace) -> "Trained":
 
 
 def _method_and_table(
-    args: argparse.Namespace, trained: "Trained", prediction: "Prediction"
+    args: argparse.Namespace, trained: "LoadedModel", prediction: "Prediction"
 ) -> tuple["Method[Any]", Any]:
     from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder
     from slowvid.inference.events import localised
@@ -159,7 +159,7 @@ def _method_and_table(
 
 
 def _classifier(
-    args: argparse.Namespace, trained: "Trained", timed: bool
+    args: argparse.Namespace, trained: "LoadedModel", timed: bool
 ) -> tuple["ScoreTable", "EventFinder | None"]:
     from slowvid.inference.events import EventFinder
 
@@ -178,7 +178,7 @@ def _event_rule(args: argparse.Namespace) -> "EventRule":
     return EventRule(args.threshold, args.labels or (), args.shortest or 0, args.gap or 0)
 
 
-def _score_table(args: argparse.Namespace, trained: "Trained", timed: bool) -> "ScoreTable":
+def _score_table(args: argparse.Namespace, trained: "LoadedModel", timed: bool) -> "ScoreTable":
     from slowvid.inference.prediction.tables import ScoreTable
     from slowvid.tasks import MultiLabel, Regression
 
@@ -188,7 +188,7 @@ def _score_table(args: argparse.Namespace, trained: "Trained", timed: bool) -> "
     return ScoreTable(trained.class_names, multi_label, top, timed, trained.thresholds, regression)
 
 
-def _live_source(args: argparse.Namespace, trained: "Trained") -> "LiveSource | None":
+def _live_source(args: argparse.Namespace, trained: "LoadedModel") -> "LiveSource | None":
     from slowvid.inference.live.sources import live_source
 
     sources = (live_source(name, trained.cfg.DATA.ALLOW_URLS) for name in args.videos)
@@ -199,7 +199,7 @@ def _live_source(args: argparse.Namespace, trained: "Trained") -> "LiveSource | 
     return live
 
 
-def _follow(args: argparse.Namespace, trained: "Trained", live: "LiveSource") -> None:
+def _follow(args: argparse.Namespace, trained: "LoadedModel", live: "LiveSource") -> None:
     from slowvid.inference.live.following import Following
     from slowvid.inference.live.reading import Connection
     from slowvid.inference.live.receiver import Receiver

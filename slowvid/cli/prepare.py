@@ -23,13 +23,13 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--crf is from 1 to 51, and --short-side is 0 or more")
     cfg = config_of(args)
 
-    from slowvid.data_tools.encoder import Encoder
+    from slowvid.data_tools.encoder import VideoEncoder
     from slowvid.data_tools.prepare import prepare_dataset
     from slowvid.datasets.pipeline import decoding_short_side
     from slowvid.runs.files import provisional_splits
 
     short_side = decoding_short_side(cfg) if args.short_side is None else args.short_side
-    encoder = Encoder(short_side, args.crf, cfg.DATA.TARGET_FPS)
+    encoder = VideoEncoder(short_side, args.crf, cfg.DATA.TARGET_FPS)
     with provisional_splits(cfg.OUTPUT_DIR):
         outcome = prepare_dataset(cfg, args.out, encoder, args.workers, args.timeout)
     say(f"Encoded {outcome.encoded} video(s), and kept {outcome.reused} from an earlier run.")

@@ -11,7 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
 from slowvid.config.sources import Setting, file_settings, find_config, override_settings
-from slowvid.utils.logging import held_lines, logging_to_console
+from slowvid.utils.logging import buffered_log_records, logging_to_console
 
 _FLAGS = {"shard_id": "SHARD_ID", "num_shards": "NUM_SHARDS", "init_method": "INIT_METHOD"}
 _FEW_GROUPS = 50
@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.cluster.environment import is_rank
     from slowvid.engine.cluster.launcher import launch
 
-    with held_lines() as notices:
+    with buffered_log_records() as notices:
         cfg = load(args.cfg, args.overrides, flags)
     if is_rank() or procs_per_machine(cfg) * cfg.NUM_SHARDS == 1:
         try:

@@ -45,7 +45,7 @@ _IDENTIFIERS = {
 Values = Mapping[str, Any]
 
 
-def values_of(cfg: CfgNode) -> dict[str, Any]:
+def config_values(cfg: CfgNode) -> dict[str, Any]:
     """Return the values by dotted key, as they are stored."""
     return dict(flatten(shareable(plain(cfg))))
 
@@ -78,11 +78,13 @@ def select(values: Values, keys: Iterable[str], but: Iterable[str] = ()) -> dict
     return {
         key: value
         for key, value in values.items()
-        if f"{key}.".startswith(wanted) and not f"{key}.".startswith(unwanted) and not is_place(key)
+        if f"{key}.".startswith(wanted)
+        and not f"{key}.".startswith(unwanted)
+        and not is_path_option(key)
     }
 
 
-def is_place(key: str) -> bool:
+def is_path_option(key: str) -> bool:
     # MODEL.BACKBONE_REVISION says which weights a backbone has, wherever they lie.
     return key == "MODEL.BACKBONE" or not _PLACES.isdisjoint(key.rpartition(".")[2].split("_"))
 

@@ -190,7 +190,7 @@ def dump_config(cfg: CfgNode) -> str:
     return to_yaml(plain(cfg))
 
 
-def stored_text(cfg: CfgNode) -> str:
+def dump_config_without_secrets(cfg: CfgNode) -> str:
     """Like `dump_config`, for the files that people pass on: without the secrets of URLs."""
     return to_yaml(shareable(plain(cfg)))
 

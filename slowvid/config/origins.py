@@ -22,7 +22,7 @@ CONFIG_FILE = "resolved_config.yaml"
 TEST_CONFIG_FILE = "resolved_test_config.yaml"
 
 
-class Choice(NamedTuple):
+class OptionOrigin(NamedTuple):
     """Where an option got its value."""
 
     #: "file, line N" or "command line".
@@ -39,11 +39,13 @@ def record_origins(cfg: CfgNode, settings: Sequence[Setting]) -> None:
     """Note them beside the keys, where copies keep them and dumps do not."""
     given = {setting.key: _origin(setting) for setting in settings}
     vars(cfg)["origins"] = {k: (given.get(k, "default"), repr(v)) for k, v in flatten(cfg)}
-    choices: dict[str, Choice] = {}
+    choices: dict[str, OptionOrigin] = {}
     for number, layer in enumerate(split_into_layers(settings)):
         kinds = is_saved_config(layer), is_pyslowfast_config(layer)
         for setting in layer:
-            choices[setting.key] = Choice(setting.origin, number, setting.key in choices, *kinds)
+            choices[setting.key] = OptionOrigin(
+                setting.origin, number, setting.key in choices, *kinds
+            )
     vars(cfg)["choices"] = choices
     files = [file_of(setting) for setting in settings if file_of(setting)]
     vars(cfg)["config_file"] = os.path.basename(files[-1]) if files else ""
@@ -68,7 +70,7 @@ def origin_of(cfg: CfgNode, key: str) -> Origin:
     return origin if value == repr(get_key(cfg, key)) else "typed"
 
 
-def choice_of(cfg: CfgNode, key: str) -> Choice | None:
+def choice_of(cfg: CfgNode, key: str) -> OptionOrigin | None:
     """Return None for an option that no file or override has set."""
     return vars(cfg).get("choices", {}).get(key)
 

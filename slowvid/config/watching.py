@@ -33,7 +33,7 @@ class _Watched(CfgNode):
             vars(self)["read"].update(vars(self)["prefix"] + name for name in names)
 
 
-def watched(cfg: CfgNode) -> CfgNode:
+def with_read_tracking(cfg: CfgNode) -> CfgNode:
     """Return a copy that notes what is read of it, if the user has keys of their own."""
     read: set[str] = set()
 

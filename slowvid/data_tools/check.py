@@ -23,18 +23,18 @@ from slowvid.data_tools.splits import (
 from slowvid.datasets.decoder import Timing, open_video
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.events import Events
-from slowvid.datasets.identity.content import among, identify_many, remembered
+from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, require_writable, write_csv
-from slowvid.utils.workers import Failure, Heartbeat, map_isolated
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12
 _TABLE_COLUMNS = ("split", "path", "status", "cause", "frames", "fps", "width", "height")
 
 
-class Facts(NamedTuple):
+class VideoInfo(NamedTuple):
     """What is known of a video that decodes to its end."""
 
     timing: Timing
@@ -45,7 +45,7 @@ class Facts(NamedTuple):
     #: Damage that does not stop a run, or nothing.
     flaw: str
     #: Those that the lists name.
-    spans: Mapping[Seconds, Timing | Failure]
+    spans: Mapping[Seconds, Timing | WorkerFailure]
 
 
 class Report(NamedTuple):
@@ -70,7 +70,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
 
     lines = [line for split in datasets for line in _summary(split, datasets[split], rows[split])]
     bad = [f"  {path}: {cause}" for path in paths for cause in _causes(found[path])]
-    flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], Facts) and f.flaw]
+    flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], VideoInfo) and f.flaw]
     lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed] if flawed else []
     lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
     written: list[str] = []
@@ -104,10 +104,10 @@ def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[st
     if cfg.DATA.ALLOW_OVERLAP or "train" not in datasets or not scored:
         return
     train = datasets["train"]
-    trained = remembered(identify_many(train.media, range(len(train))))
+    trained = known_hashes(identify_many(train.media, range(len(train))))
     for split in scored:
         dataset = datasets[split]
-        if (seen := among(identify_many(dataset.media, range(len(dataset))), trained)).size:
+        if (seen := find_known(identify_many(dataset.media, range(len(dataset))), trained)).size:
             yield (
                 f"{len(seen)} of the {len(dataset)} {split} videos are, under this name or "
                 f"another, in the training split too: {some_of(map(dataset.name, seen))}. A run "
@@ -118,7 +118,7 @@ def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[st
 def _write_files(
     folder: str,
     datasets: Mapping[str, VideoDataset],
-    rows: Mapping[str, Sequence[Facts | Failure]],
+    rows: Mapping[str, Sequence[VideoInfo | WorkerFailure]],
     seed: int,
 ) -> Iterator[str]:
     if datasets:
@@ -136,8 +136,8 @@ def _inspect(
     fps: float,
     allow_urls: bool,
     path: str,
-    heartbeat: Heartbeat,
-) -> Facts:
+    heartbeat: WorkerHeartbeat,
+) -> VideoInfo:
     video = open_video(path, allow_urls=allow_urls)
     count = 0
     with ffmpeg_errors() as errors:  # The only sign of damage that it skips or paints over.
@@ -150,8 +150,10 @@ def _inspect(
         raise DecodeError(f"{path}: only {count} of its {timing.num_frames} frames decode.")
     _, height, width, _ = video.read([0]).shape
     timed = time_spans(video, sorted(spans.get(path, ()), key=lambda span: span[0]), fps)
-    timed = {span: it if isinstance(it, Failure) else _brief(it) for span, it in timed.items()}
-    return Facts(_brief(timing), width, height, video.sequential, flaw, timed)
+    timed = {
+        span: it if isinstance(it, WorkerFailure) else _brief(it) for span, it in timed.items()
+    }
+    return VideoInfo(_brief(timing), width, height, video.sequential, flaw, timed)
 
 
 def _brief(timing: Timing) -> Timing:
@@ -159,25 +161,27 @@ def _brief(timing: Timing) -> Timing:
     return timing._replace(onsets=None if timing.onsets is None else timing.onsets[:0].copy())
 
 
-def _causes(facts: Facts | Failure) -> list[str]:
-    results = [facts] if isinstance(facts, Failure) else facts.spans.values()
-    return [result.cause for result in results if isinstance(result, Failure)]
+def _causes(facts: VideoInfo | WorkerFailure) -> list[str]:
+    results = [facts] if isinstance(facts, WorkerFailure) else facts.spans.values()
+    return [result.cause for result in results if isinstance(result, WorkerFailure)]
 
 
 def _facts_by_row(
-    dataset: VideoDataset, found: Mapping[str, Facts | Failure]
-) -> Iterator[Facts | Failure]:
+    dataset: VideoDataset, found: Mapping[str, VideoInfo | WorkerFailure]
+) -> Iterator[VideoInfo | WorkerFailure]:
     for index, path in enumerate(paths_of(dataset)):
         facts, span = found[path], dataset.catalog.span(index)
-        if isinstance(facts, Failure) or span is None:
+        if isinstance(facts, WorkerFailure) or span is None:
             yield facts
         else:
             timing = facts.spans[span]
-            yield timing if isinstance(timing, Failure) else facts._replace(timing=timing)
+            yield timing if isinstance(timing, WorkerFailure) else facts._replace(timing=timing)
 
 
-def _summary(split: str, dataset: VideoDataset, rows: Sequence[Facts | Failure]) -> Iterator[str]:
-    good = [facts for facts in rows if isinstance(facts, Facts)]
+def _summary(
+    split: str, dataset: VideoDataset, rows: Sequence[VideoInfo | WorkerFailure]
+) -> Iterator[str]:
+    good = [facts for facts in rows if isinstance(facts, VideoInfo)]
     yield f"{split}: {len(good)} of {len(dataset)} videos are readable"
     if names := dataset.class_names:
         labels, unit = dataset.catalog.labels, "videos"
@@ -214,12 +218,12 @@ def _spread(values: list[int] | list[float]) -> str:
 
 
 def _table_rows(
-    datasets: Mapping[str, VideoDataset], rows: Mapping[str, Sequence[Facts | Failure]]
+    datasets: Mapping[str, VideoDataset], rows: Mapping[str, Sequence[VideoInfo | WorkerFailure]]
 ) -> Iterator[tuple[object, ...]]:
     for split, dataset in datasets.items():
         for index, facts in enumerate(rows[split]):
             name = public_name(dataset.name(index))
-            if isinstance(facts, Failure):
+            if isinstance(facts, WorkerFailure):
                 yield split, name, "unreadable", without_secrets(facts.cause), "", "", "", ""
                 continue
             frames, fps, _ = facts.timing
@@ -227,12 +231,14 @@ def _table_rows(
             yield split, name, "flawed" if facts.flaw else "ok", facts.flaw, *shape
 
 
-def _sheet_videos(dataset: VideoDataset, rows: Sequence[Facts | Failure], seed: int) -> list[int]:
+def _sheet_videos(
+    dataset: VideoDataset, rows: Sequence[VideoInfo | WorkerFailure], seed: int
+) -> list[int]:
     """Choose readable videos at random, from each class in turn."""
     seen: Counter[int] = Counter()
     turns = {}
     for index in np.random.default_rng(abs(seed)).permutation(len(dataset)).tolist():
-        if isinstance(rows[index], Facts):
+        if isinstance(rows[index], VideoInfo):
             label = dataset.catalog.label(index)
             turns[index] = seen[label]
             seen[label] += 1

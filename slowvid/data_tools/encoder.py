@@ -25,7 +25,7 @@ _MARK = "slowvid copy 2"
 
 
 @dataclass(frozen=True)
-class Encoder:
+class VideoEncoder:
     """The copy has the same frames at the same times, upright, in 8-bit H.264, without sound."""
 
     #: Larger frames are shrunk to this. 0 keeps their size.

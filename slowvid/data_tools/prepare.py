@@ -12,18 +12,18 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.localisation import is_localisation
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.data_tools.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.catalog.division import SPLITS
-from slowvid.datasets.catalog.layout import Layout
-from slowvid.datasets.catalog.lists.writer import Row, write_list
+from slowvid.datasets.catalog.layout import DatasetLayout
+from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, is_local, require_writable
-from slowvid.utils.workers import Failure, Heartbeat, map_isolated
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
@@ -37,7 +37,7 @@ ORIGINAL_DATA_KEYS = {
 }
 
 
-class Outcome(NamedTuple):
+class PrepareResult(NamedTuple):
     encoded: int
     #: Copies that an earlier run made.
     reused: int
@@ -48,8 +48,8 @@ class Outcome(NamedTuple):
 
 
 def prepare_dataset(
-    cfg: CfgNode, folder: str, encoder: Encoder, workers: int, timeout: float
-) -> Outcome:
+    cfg: CfgNode, folder: str, encoder: VideoEncoder, workers: int, timeout: float
+) -> PrepareResult:
     if is_localisation(cfg):
         raise UserError(
             "A copy's lists hold no events, and localisation decodes a video only once."
@@ -72,7 +72,9 @@ def prepare_dataset(
         to_do = [path for path in copies if path not in kept]
         encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
         results = map_isolated(encode, to_do, workers, timeout)
-        failed = [(path, result.cause) for path, result in results if isinstance(result, Failure)]
+        failed = [
+            (path, result.cause) for path, result in results if isinstance(result, WorkerFailure)
+        ]
         encoded, reused = len(to_do) - len(failed), len(copies) - len(to_do)
         for path, _ in failed:
             del copies[path]
@@ -84,14 +86,14 @@ def prepare_dataset(
     overrides = ["DATA.PATH_TO_DATA_DIR", folder]
     for key, neutral in ORIGINAL_DATA_KEYS.items():
         overrides += [f"DATA.{key}", str(neutral)] if cfg.DATA[key] != neutral else []
-    return Outcome(encoded, reused, sorted(failed), overrides)
+    return PrepareResult(encoded, reused, sorted(failed), overrides)
 
 
 def _refuse_class_folders(cfg: CfgNode, folder: str, datasets: Mapping[str, VideoDataset]) -> None:
     source = cfg.DATA.PATH_TO_DATA_DIR
     if not source or not _is_inside(folder, os.path.expanduser(source)):
         return
-    layout = Layout(cfg)
+    layout = DatasetLayout(cfg)
     for listing in filter(None, map(layout.find, datasets)):
         if listing.from_folders and _is_inside(folder, listing.root):
             raise UserError(f"{folder} would become a class of {source}. Choose a folder outside.")
@@ -136,19 +138,19 @@ def _refuse_other_data(
 
 
 def _is_true_copy(
-    encoder: Encoder, folder: str, allow_urls: bool, path: str, heartbeat: Heartbeat
+    encoder: VideoEncoder, folder: str, allow_urls: bool, path: str, heartbeat: WorkerHeartbeat
 ) -> bool:
     copy = os.path.join(folder, result_name(path, ".mp4"))
     return encoder.is_true_copy(open_video(path, allow_urls=allow_urls), copy, heartbeat)
 
 
 def _encode(
-    encoder: Encoder,
+    encoder: VideoEncoder,
     folder: str,
     allow_urls: bool,
     media: Mapping[str, Sequence[str]],
     path: str,
-    heartbeat: Heartbeat,
+    heartbeat: WorkerHeartbeat,
 ) -> None:
     target = os.path.join(folder, result_name(path, ".mp4"))
     try:
@@ -166,7 +168,7 @@ def _spans_outside(
         if path in copies:
             timings = time_spans(open_video(os.path.join(folder, copies[path])), spans, fps)
             for span, timing in timings.items():
-                if isinstance(timing, Failure):
+                if isinstance(timing, WorkerFailure):
                     yield (path, span), timing.cause
 
 
@@ -201,6 +203,6 @@ def _write_lists(
                 group = dataset.group_of(index)
                 group = group if group in shared else copies[path]
                 rows.append(
-                    Row(copies[path], dataset.catalog, index, group if has_groups else None)
+                    ListRow(copies[path], dataset.catalog, index, group if has_groups else None)
                 )
         write_list(os.path.join(folder, f"{split}.csv"), rows, names)

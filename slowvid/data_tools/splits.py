@@ -12,7 +12,7 @@ from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.pretraining import Unlabelled
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import StoreError, UserError
-from slowvid.utils.workers import Failure
+from slowvid.utils.workers import WorkerFailure
 
 logger = logging.getLogger(__name__)
 
@@ -96,12 +96,12 @@ def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Seconds]]:
 
 def time_spans(
     video: Video, spans: Iterable[Seconds], fps: float
-) -> dict[Seconds, Timing | Failure]:
+) -> dict[Seconds, Timing | WorkerFailure]:
     """`fps` is the rate of a frame folder."""
-    timings: dict[Seconds, Timing | Failure] = {}
+    timings: dict[Seconds, Timing | WorkerFailure] = {}
     for span in spans:
         try:
             timings[span] = Span(video, *span, fps).timing()
         except SpanError as error:
-            timings[span] = Failure(str(error).removeprefix(f"{video.path}: "))
+            timings[span] = WorkerFailure(str(error).removeprefix(f"{video.path}: "))
     return timings

@@ -12,7 +12,7 @@ from slowvid.datasets.base import Dataset, SampleKey, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.classes import Classes, classes_in
-from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.loading import named_classes
 from slowvid.datasets.pipeline import WORKER_KEYS
@@ -69,7 +69,7 @@ class PartlyLabelled(VideoDataset):
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         catalog = load_catalog(cfg, split, labelled=False)
         if cfg.CONTRASTIVE.KNN_ON:
-            layout = Layout(cfg)
+            layout = DatasetLayout(cfg)
             listing = layout.require(split)
             classes = _known_classes(cfg, layout, listing)
             # Lists for PySlowFast often give every video the label 0, which tells nothing.
@@ -97,7 +97,7 @@ def _build(cfg: CfgNode, split: str, default: type[VideoDataset], views: type[Vi
     return videos
 
 
-def _known_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
+def _known_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
     """`MODEL.NUM_CLASSES` has no say: in PySlowFast's files it repeats `CONTRASTIVE.DIM`."""
     named = named_classes(cfg, layout, listing, count=0)
     return named or classes_in(layout.find("train") or listing, count=0)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.decoder.container import has_flag, open_source
-from slowvid.datasets.decoder.frame_rate import Clock
+from slowvid.datasets.decoder.frame_rate import TimestampClock
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import UserError
@@ -160,12 +160,14 @@ def _add_sound(
         video.discard = Discard.all
 
     def packets() -> Iterator[av.Packet]:
-        clocks: dict[int, Clock] = {}
+        clocks: dict[int, TimestampClock] = {}
         for packet in source.demux(source.streams.audio):
             if packet.size and packet.pts is not None:
                 tick = packet.time_base
                 stamp, length = float(packet.pts * tick), float((packet.duration or 1) * tick)
-                clock = clocks.setdefault(packet.stream.index, Clock(may_jump, stamp - start))
+                clock = clocks.setdefault(
+                    packet.stream.index, TimestampClock(may_jump, stamp - start)
+                )
                 time = clock.time_of(stamp, length)
                 if time >= last + _SEEKING_MARGIN:
                     return

@@ -12,7 +12,7 @@ from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import build_task
@@ -40,7 +40,7 @@ def measure(
     workers = max(cfg.TRAIN.NUM_WORKERS, 1)
     count = workers * max(math.ceil(steps / workers), 3)
     count, warm_up = (count, workers) if loader else (1, 0)
-    per_batch, parts = time_loader(Feed(cfg, task, sets, device), count, warm_up)
+    per_batch, parts = time_loader(TrainLoader(cfg, task, sets, device), count, warm_up)
     if not step:
         return cfg.TRAIN.BATCH_SIZE / per_batch, math.nan
     nets = task.build_nets()
@@ -87,7 +87,7 @@ def as_one_rank(cfg: CfgNode) -> CfgNode:
     )
 
 
-def time_loader(feed: Feed, count: int, warm_up: int) -> tuple[float, Sequence[Batch]]:
+def time_loader(feed: TrainLoader, count: int, warm_up: int) -> tuple[float, Sequence[Batch]]:
     """Return the seconds a batch takes when nothing else runs, and the last batch."""
     # A short run is read again, so that there are enough batches.
     batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())

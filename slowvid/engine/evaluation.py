@@ -10,13 +10,13 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity.content import identify_together
+from slowvid.datasets.identity.content import identify_on_all_ranks
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_items, eval_requests
 from slowvid.meters import Metric
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.meter import Meter
-from slowvid.meters.state import Tally
+from slowvid.meters.state import MeterState
 from slowvid.models.precision import Precision
 from slowvid.runs.files import predictions_path
 from slowvid.tasks import Task, build_task
@@ -84,7 +84,7 @@ class Evaluation:
     @functools.cached_property
     def identities(self) -> np.ndarray:
         """Those of the items' videos. The first use is a collective."""
-        return identify_together(lambda i: self.dataset.media(self.items[i]), len(self.items))
+        return identify_on_all_ranks(lambda i: self.dataset.media(self.items[i]), len(self.items))
 
     def digest(self) -> str:
         """Return what tells these videos, with their labels and clips, from any others."""
@@ -92,10 +92,10 @@ class Evaluation:
         content += bytes(self._clips - 1)
         return hashlib.sha256(content).hexdigest()[:12]
 
-    def groups(self, total: Tally) -> list[str]:
+    def groups(self, total: MeterState) -> list[str]:
         return [self.dataset.group_of(index) for index in total.ids]
 
-    def save_results(self, total: Tally, folder: str) -> None:
+    def save_results(self, total: MeterState, folder: str) -> None:
         """Write a row per video, and any files of the metrics' own."""
         names = (public_name(self.dataset.name(index)) for index in total.ids)
         columns: dict[str, Any] = {"video": list(map(inert_path, names))}

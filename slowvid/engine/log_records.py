@@ -12,7 +12,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.meters.meter import Meter, gather
 from slowvid.meters.per_class import OF_ONE_CLASS
-from slowvid.meters.state import Tally
+from slowvid.meters.state import MeterState
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError, some_of
@@ -78,14 +78,14 @@ class TrainLog:
                 "`slowvid check` lists every bad file."
             )
 
-    def _gather(self, tally: Tally) -> Tally:
+    def _gather(self, tally: MeterState) -> MeterState:
         total = gather(tally)
         new = {name: why for name, why in total.unreadable.items() if name not in self._unreadable}
         _name_unreadable(new, "Another video takes the place of")
         self._unreadable.update(new)
         return total
 
-    def _name_lagging_rank(self, ranks: Sequence[Tally]) -> None:
+    def _name_lagging_rank(self, ranks: Sequence[MeterState]) -> None:
         rates = {rank: self.meter.own_rate(own) for rank, own in enumerate(ranks) if own.ids}
         if len(rates) < 2:
             return
@@ -100,7 +100,7 @@ class TrainLog:
                 f"{own.seconds_waiting:.1f} of its {own.own_seconds:.1f} s for data."
             )
 
-    def _speed(self, tally: Tally, clock: Clock) -> Record:
+    def _speed(self, tally: MeterState, clock: Clock) -> Record:
         fields = self.meter.speed_fields(tally, du.get_world_size())
         eta = round(fields["dt"] * (clock.num_steps - clock.step - 1), 1)
         return {**fields, "eta": eta, "num_epochs": clock.num_epochs, **_memory()}
@@ -117,7 +117,7 @@ def log_eval_iteration(run: Run, evaluation: Evaluation, step: int) -> None:
         run.emit("val_iter", meter.iteration_fields(window) | place | speed | times | _memory())
 
 
-def evaluation_fields(evaluation: Evaluation, total: Tally) -> Record:
+def evaluation_fields(evaluation: Evaluation, total: MeterState) -> Record:
     """Return the fields of a `val_epoch` or `test_final` record. A collective."""
     fields = du.on_master(lambda: evaluation.meter.epoch_fields(total))
     if evaluation.split == "test":
@@ -147,7 +147,7 @@ def result_summary(fields: Record, class_names: Sequence[str]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def check_evaluation(evaluation: Evaluation, total: Tally) -> None:
+def check_evaluation(evaluation: Evaluation, total: MeterState) -> None:
     """Name the skipped videos, and refuse to report scores that would mislead."""
     _name_unreadable(total.unreadable, f"The {evaluation.title} set goes without")
     for item in set(evaluation.items).symmetric_difference(total.ids):

@@ -5,13 +5,13 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from slowvid.datasets.loading.worker import Loaded
+from slowvid.datasets.loading.worker import LoadedBatch
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import EvalProgress, Run
 from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iteration
 from slowvid.engine.step.stepper import Stepper
 from slowvid.meters.meter import gather
-from slowvid.meters.state import Tally
+from slowvid.meters.state import MeterState
 from slowvid.meters.thresholds import with_thresholds
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
@@ -30,7 +30,7 @@ class Requests(NamedTuple):
 class BetweenSteps(Protocol):
     """What a run does around its steps. `Trainer` is the one that saves and validates."""
 
-    def remember_videos(self, clock: Clock, batch: Loaded) -> None: ...
+    def remember_videos(self, clock: Clock, batch: LoadedBatch) -> None: ...
     def own_requests(self) -> Requests: ...
     def advance_to(self, clock: Clock) -> None: ...
     def save_and_validate(self, clock: Clock, requests: Requests) -> None: ...
@@ -38,7 +38,7 @@ class BetweenSteps(Protocol):
 
 def train_epoch(
     run: Run,
-    batches: Iterable[tuple[Clock, Loaded]],
+    batches: Iterable[tuple[Clock, LoadedBatch]],
     stepper: Stepper,
     log: TrainLog,
     trainer: BetweenSteps,
@@ -77,7 +77,7 @@ def train_epoch(
 
 
 @torch.no_grad()
-def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> Tally:
+def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> MeterState:
     """Score each sample of a validation or test set once, and return the rows of all ranks."""
     meter, num_steps = evaluation.meter, len(evaluation.requests)
     for net in nets.values():

@@ -15,7 +15,7 @@ from slowvid.datasets.base import summary
 from slowvid.datasets.loading.batch_plan import BatchPlan
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import TrainSampler
-from slowvid.datasets.loading.worker import Loaded
+from slowvid.datasets.loading.worker import LoadedBatch
 from slowvid.engine.curriculum import options_due, with_curriculum
 from slowvid.solver.multigrid import build_plan
 from slowvid.tasks import Task
@@ -27,7 +27,7 @@ from slowvid.utils.types import Batch
 logger = logging.getLogger(__name__)
 
 
-class Feed:
+class TrainLoader:
     def __init__(
         self, cfg: CfgNode, task: Task, sets: Mapping[str, Dataset], device: torch.device
     ) -> None:
@@ -60,7 +60,7 @@ class Feed:
             "DROP_LAST": drop_last,
         }
 
-    def batches(self, first_step: int) -> Iterator[Loaded]:
+    def batches(self, first_step: int) -> Iterator[LoadedBatch]:
         """Yield a batch for each step to the end of the run."""
         draws = map(self.plan.draw, range(first_step, self.plan.num_steps))
         for number, loaded in enumerate(self.loader.read(map(self._sampler.request, draws))):
@@ -68,7 +68,7 @@ class Feed:
                 logger.info(f"First batch: {_shapes(loaded.parts[0])}")
             yield loaded
 
-    def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, Loaded]]]:
+    def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, LoadedBatch]]]:
         """One stream serves all epochs, so workers read ahead across their ends."""
         batches, steps = self.batches(first_step), range(first_step, self.plan.num_steps)
         options: dict[str, int] = {}

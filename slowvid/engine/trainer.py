@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from slowvid.checkpoint.store import Kind
-from slowvid.datasets.loading.worker import Loaded
+from slowvid.datasets.loading.worker import LoadedBatch
 from slowvid.engine.best import BestScores
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
@@ -19,7 +19,7 @@ from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.finite import NonFiniteStep
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.distributed.failures import RankFailed, is_failed_collective
@@ -57,7 +57,7 @@ class _RecentBatch(NamedTuple):
 @dataclass
 class Trainer:
     run: Run
-    feed: Feed
+    feed: TrainLoader
     stepper: Stepper
     log: TrainLog
     validation_sets: Sequence[Evaluation]
@@ -107,7 +107,7 @@ class Trainer:
                 raise RankFailed(failure) from None  # So that the log file names the cause.
             raise
 
-    def remember_videos(self, clock: Clock, batch: Loaded) -> None:
+    def remember_videos(self, clock: Clock, batch: LoadedBatch) -> None:
         sample_ids = [sample_id for part in batch.ids for sample_id in part]
         indices = [part.get("index", []) for part in batch.parts]
         self._recent_batches.append(_RecentBatch(clock.step, batch.source, sample_ids, indices))

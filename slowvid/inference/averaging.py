@@ -15,7 +15,7 @@ from torch.nn.functional import cosine_similarity
 from slowvid.checkpoint.files import FACTS, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.loading import TARGET_SCALE
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.thresholds import DECISION_KEYS, with_options
 from slowvid.config import fingerprint as keys
@@ -76,15 +76,15 @@ def average(sources: Sequence[str], out: str) -> Average:
     return Average([facts.title for facts in parts], content["needs_thresholds"])
 
 
-def _read(source: str) -> tuple[Facts, dict[str, Any]]:
+def _read(source: str) -> tuple[CheckpointMetadata, dict[str, Any]]:
     path, content = find_checkpoint(source)
     if not content.keys() >= {"format_version", "model_state", "cfg", "class_names"}:
         raise UserError(f"{path} was not written by slowvid, so its classes cannot be checked.")
     kept = {key: content[key] for key in ("model_state", *FACTS) if key in content}
-    return Facts.of(path, content, {}), kept
+    return CheckpointMetadata.of(path, content, {}), kept
 
 
-def _other_facts(first: Facts, other: Facts) -> str:
+def _other_facts(first: CheckpointMetadata, other: CheckpointMetadata) -> str:
     if other.class_names != first.class_names:
         return f"its classes are {some_of(other.class_names)}, not {some_of(first.class_names)}"
     shared = (
@@ -98,7 +98,7 @@ def _other_facts(first: Facts, other: Facts) -> str:
     return keys.describe_changes(first.values, keys.select(other.values, shared, keys.FREE_KEYS))
 
 
-def _decision_options(parts: Sequence[Facts]) -> dict[str, Any]:
+def _decision_options(parts: Sequence[CheckpointMetadata]) -> dict[str, Any]:
     """Return the threshold rule, the positive class and the fixed thresholds that any part has."""
     options: dict[str, Any] = {}
     for facts in parts:

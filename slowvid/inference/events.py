@@ -11,7 +11,7 @@ from slowvid.inference.viewer import Path, Window
 from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import USUAL
 from slowvid.tasks import MultiLabel, Regression
-from slowvid.tasks.loaded_model import Trained
+from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.events import Event, EventMerger
 
@@ -29,7 +29,7 @@ class EventRule(NamedTuple):
 class EventFinder:
     """Takes the scored windows of a video or stream in order, and returns events as they end."""
 
-    def __init__(self, trained: Trained, rule: EventRule) -> None:
+    def __init__(self, trained: LoadedModel, rule: EventRule) -> None:
         trained.require("scores")
         if isinstance(trained.task, Regression):
             raise UserError(f"{trained.path} predicts numbers, and events need classes.")
@@ -70,7 +70,7 @@ class EventFinder:
 
 
 def localised(
-    localiser: Localiser, trained: Trained, rule: EventRule
+    localiser: Localiser, trained: LoadedModel, rule: EventRule
 ) -> Callable[[Path], Iterator[Event]]:
     """Return what finds a video's events with a localisation run, which has no windows to merge."""
     if rule.shortest or rule.gap:

@@ -10,12 +10,12 @@ from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
 from slowvid.tasks import MultiLabel, Regression
-from slowvid.tasks.loaded_model import Quantity, Trained
+from slowvid.tasks.loaded_model import LoadedModel, Quantity
 
 METADATA_KEY = "slowvid.json"
 
 
-def metadata(trained: Trained, output: Quantity, takes_pathways: bool) -> str:
+def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> str:
     cfg, views = trained.cfg, trained.views
     takes_maximum = cfg.DATA.ENSEMBLE_METHOD == "max" and output == "scores"
     facts: dict[str, Any] = {

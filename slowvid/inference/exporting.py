@@ -20,7 +20,7 @@ from slowvid.inference.outputs import require_replaceable
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.tasks.frames_only import is_users_method
-from slowvid.tasks.loaded_model import Quantity, Trained
+from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
@@ -36,7 +36,7 @@ Runner = Callable[[Inputs], Tensor]
 
 
 class _Exported(nn.Module):
-    def __init__(self, trained: Trained, features: bool, pathways: bool) -> None:
+    def __init__(self, trained: LoadedModel, features: bool, pathways: bool) -> None:
         super().__init__()
         self.net, self.trained = trained.net, trained
         self.output_name: Quantity = "features" if features else "scores"
@@ -80,7 +80,7 @@ def require_exportable_to(path: str) -> None:
     require_replaceable(path + _SECOND_FILE, lambda _: _uses_its_second_file(path), "export")
 
 
-def export(trained: Trained, path: str, features: bool = False, pathways: bool = False) -> str:
+def export(trained: LoadedModel, path: str, features: bool = False, pathways: bool = False) -> str:
     """Write a .onnx or .pt2 file, or nothing if it differs from the network. Say what it holds."""
     trained.require("features" if features else "scores")
     if pathways and features and not isinstance(trained.net, VideoModel):

@@ -25,14 +25,14 @@ from slowvid.datasets.identity.versions import (
     video_version,
 )
 from slowvid.inference.viewer import Spacing, Viewer
-from slowvid.models.pretrained.networks import OnBackbone
+from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.runtime.result_folder import claim, result_name
-from slowvid.tasks.loaded_model import Trained, load_trained
+from slowvid.tasks.loaded_model import LoadedModel, load_trained
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
 from slowvid.utils.plugins import import_plugin
-from slowvid.utils.workers import Failure, Heartbeat, map_isolated, worker_number
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated, worker_number
 
 FORMAT_VERSION = 1
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"
@@ -45,7 +45,7 @@ _INPUT_KEYS = (
 _NAMING_KEYS = ("MODEL.CLASS_NAMES", "MODEL.POSITIVE_CLASS", "MODEL.BACKBONE", "MODEL.THRESHOLDS")
 
 
-class Outcome(NamedTuple):
+class ExtractionResult(NamedTuple):
     extracted: int
     #: Videos that an earlier run had done.
     reused: int
@@ -67,7 +67,7 @@ class Extractor:
     folder: str
     workers: int
 
-    def run(self, trained: Trained, videos: Sequence[str], timeout: float) -> Outcome:
+    def run(self, trained: LoadedModel, videos: Sequence[str], timeout: float) -> ExtractionResult:
         """`trained` is what the workers will load."""
         trained.require("features")
         # A run that is still training may get a newer checkpoint, and a published model a commit.
@@ -96,16 +96,16 @@ class Extractor:
             results = map_isolated(self, to_do, self.workers, timeout, "spawn")
             failed = {}
             for video, result in results:
-                if isinstance(result, Failure):
+                if isinstance(result, WorkerFailure):
                     failed[video] = result.cause
                     del files[video]
                 else:
                     files[video] = result  # The video may have changed since this began.
             shape = _gather(files, self.folder)
         done, reused = len(to_do) - len(failed), len(videos) - len(to_do)
-        return Outcome(done, reused, dict(sorted(failed.items())), shape)
+        return ExtractionResult(done, reused, dict(sorted(failed.items())), shape)
 
-    def __call__(self, video: str, heartbeat: Heartbeat) -> str:
+    def __call__(self, video: str, heartbeat: WorkerHeartbeat) -> str:
         """Extract one video, and return the path of its file."""
         self._viewer.heartbeat = heartbeat
         path, origin = self._file(video), _origin(video, self._viewer.trained)
@@ -137,21 +137,21 @@ class Extractor:
         name = result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
         return os.path.join(self.folder, name)
 
-    def _note_model(self, trained: Trained) -> None:
+    def _note_model(self, trained: LoadedModel) -> None:
         """`search` needs it again. Where it lies is no setting, as it may move."""
         path = os.path.expanduser(self.checkpoint)
         model: dict[str, Any] = {
             "checkpoint": os.path.abspath(path) if os.path.exists(path) else without_secrets(path),
             "overrides": shareable(list(self.overrides)),
         }
-        if isinstance(trained.net, OnBackbone) and trained.net.is_frozen:
+        if isinstance(trained.net, BackboneModel) and trained.net.is_frozen:
             source = trained.net.backbone.source
             model["backbone"] = {"name": source.name, "revision": source.revision}
         with atomic_write(os.path.join(self.folder, MODEL_FILE), "w") as file:
             print(json.dumps(model), file=file)
 
 
-def settings_of(trained: Trained, spacing: Spacing | None) -> dict[str, Any]:
+def settings_of(trained: LoadedModel, spacing: Spacing | None) -> dict[str, Any]:
     """Return what decides a video's features, so that a folder never mixes two kinds."""
     cfg, rule = trained.cfg, trained.views
     return {
@@ -166,7 +166,7 @@ def settings_of(trained: Trained, spacing: Spacing | None) -> dict[str, Any]:
     }
 
 
-def _origin(video: str, trained: Trained) -> str:
+def _origin(video: str, trained: LoadedModel) -> str:
     """Return a hash of what decides a video's features, beside the folder's settings."""
     cfg, pipeline = trained.cfg, trained.pipeline
     parts = [
@@ -183,7 +183,7 @@ def _project_code_version(projects: tuple[str, ...]) -> str:
     return user_code_version(import_plugin(name, "PROJECTS") for name in projects)
 
 
-def _is_current(file: str, video: str, trained: Trained) -> bool:
+def _is_current(file: str, video: str, trained: LoadedModel) -> bool:
     """Tell whether a video's file is intact, and holds what extracting it again would give."""
     try:
         with np.load(file) as stored:
@@ -193,7 +193,7 @@ def _is_current(file: str, video: str, trained: Trained) -> bool:
     return str(arrays.get("origin")) == _origin(video, trained)
 
 
-def _digest(trained: Trained) -> str:
+def _digest(trained: LoadedModel) -> str:
     digest = hashlib.sha256()
     for tensor in trained.net.state_dict().values():
         digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy())

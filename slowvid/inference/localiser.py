@@ -13,14 +13,14 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.meters.localisation import shown_events
 from slowvid.models.precision import configure_for_inference
-from slowvid.tasks.loaded_model import Trained
+from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
 from slowvid.utils.machine import choose_device
-from slowvid.utils.workers import Heartbeat, Isolated
+from slowvid.utils.workers import Isolated, WorkerHeartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Localiser:
     """Videos are decoded in a process that may crash or hang. As a context manager it ends that."""
 
     def __init__(
-        self, trained: Trained, device: str | None = None, timeout: float = math.inf
+        self, trained: LoadedModel, device: str | None = None, timeout: float = math.inf
     ) -> None:
         if not isinstance(trained.task, Localisation):
             raise UserError(f"{trained.path} is not of the task localisation.")
@@ -86,7 +86,7 @@ class Localiser:
             for start, end, label, score in shown_events(ranked, least).tolist()
         ]
 
-    def _read(self, path: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
+    def _read(self, path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
         cfg, pipeline = self._trained.cfg, self._trained.pipeline
         side, allow_urls = pipeline.decoding_short_side, cfg.DATA.ALLOW_URLS
         video = open_video(path, short_side=side, allow_urls=allow_urls)

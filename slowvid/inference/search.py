@@ -13,7 +13,7 @@ from torch import Tensor
 from slowvid.config.fingerprint import describe_changes
 from slowvid.inference import extraction
 from slowvid.inference.viewer import Viewer
-from slowvid.models.pretrained.backbone import explained
+from slowvid.models.pretrained.backbone import short_model_errors
 from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
 from slowvid.tasks.loaded_model import load_trained
@@ -59,7 +59,7 @@ class FeatureFolder:
                 f"The features in {self.folder} cannot be compared with text. Search by a video, "
                 "or extract them with an untuned model such as microsoft/xclip-base-patch32."
             )
-        with explained(name := str(known.get("name"))):
+        with short_model_errors(name := str(known.get("name"))):
             source = find_source(name, str(known.get("revision")))
             return load_backbone(source).embed_text([sentence])[0]
 

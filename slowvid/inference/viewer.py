@@ -16,10 +16,10 @@ from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.models.precision import configure_for_inference
 from slowvid.tasks.clips import combine_scores, over_views
-from slowvid.tasks.loaded_model import Quantity, Trained
+from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.machine import choose_device
-from slowvid.utils.workers import Heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 Path = str | os.PathLike[str]
 # In seconds, for a model whose clips span whole videos.
@@ -54,10 +54,10 @@ def as_decode_error(path: Path) -> Iterator[None]:
 
 
 class Viewer:
-    def __init__(self, trained: Trained, device: str | None) -> None:
+    def __init__(self, trained: LoadedModel, device: str | None) -> None:
         self.trained, self.cfg = trained, trained.cfg
         #: Called often while a video is worked on, to tell a long one from a hung one.
-        self.heartbeat: Heartbeat = lambda grace=0: None
+        self.heartbeat: WorkerHeartbeat = lambda grace=0: None
         self.device = choose_device(device)
         self.precision = configure_for_inference(self.cfg, self.device)
         self.precision.place(trained.net)

@@ -78,7 +78,7 @@ class BinaryAuc(WithPositiveClass):
         return {"auc": auc_of(table["label"].numpy() == 1, table["score"].numpy())}
 
 
-class Predictions(Metric):
+class PredictionColumns(Metric):
     """Logs nothing, and gives test_predictions.csv its columns.
 
     With `pickle_name` it also writes PySlowFast's file, whose scores are `pickle_scale` times ours.

@@ -61,7 +61,7 @@ class KnnAccuracy(Metric):
         return columns
 
 
-class Spread(Metric):
+class EmbeddingSpread(Metric):
     """The RMS distance of unit `out.values["embeddings"]` from their mean. It needs no labels.
 
     It is near 1 if they point every way, and 0 if the network has collapsed to one answer.

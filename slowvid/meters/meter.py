@@ -12,7 +12,7 @@ from torch import Tensor
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.intervals import intervals
 from slowvid.meters.metric import Metric
-from slowvid.meters.state import Tally, join, join_ranks
+from slowvid.meters.state import MeterState, join, join_ranks
 from slowvid.meters.statistics import Statistic
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed import waiting
@@ -35,8 +35,8 @@ class Meter:
         """`later_metrics` will join these in a test. Their field names are kept free from now."""
         self.metrics, self._later_metrics = metrics, later_metrics
         self.clips_per_sample = clips_per_sample
-        self._window: list[Tally] = []
-        self._closed: list[Tally] = []
+        self._window: list[MeterState] = []
+        self._closed: list[MeterState] = []
         self._is_paused = False
         self._start_lap()
 
@@ -45,7 +45,7 @@ class Meter:
         self._start_lap()
         asked = self._lap_start
         for batch in batches:
-            self._window.append(Tally(steps=1, seconds_waiting=time.perf_counter() - asked))
+            self._window.append(MeterState(steps=1, seconds_waiting=time.perf_counter() - asked))
             yield batch
             asked = time.perf_counter()
 
@@ -71,7 +71,7 @@ class Meter:
         for name, value in (more or {}).items():  # A gradient scaler makes some norms infinite.
             counts[name] = value.isfinite() * len(ids)
             sums[name] = value.double().nan_to_num(0, 0, 0) * len(ids)
-        self._window.append(Tally(list(ids), tables, sums, counts))
+        self._window.append(MeterState(list(ids), tables, sums, counts))
 
     def discard(self, ids: Sequence[int]) -> None:
         """Forget the updates of these samples since the last window was closed."""
@@ -90,7 +90,7 @@ class Meter:
 
     def note_unreadable(self, reasons: Mapping[str, str]) -> None:
         if reasons:
-            self._window.append(Tally(unreadable=dict(reasons)))
+            self._window.append(MeterState(unreadable=dict(reasons)))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -103,20 +103,20 @@ class Meter:
             self._is_paused = False
             self._start_lap()
 
-    def close_window(self) -> Tally:
+    def close_window(self) -> MeterState:
         """Return this rank's tally since the last window."""
         self._settle()
         self._closed.append(join(self._window))
         self._window = []
         return self._closed[-1]
 
-    def close(self) -> Tally:
+    def close(self) -> MeterState:
         """Return this rank's tally since the start, and start again."""
         self.close_window()
         closed, self._closed = self._closed, []
         return join(closed)
 
-    def iteration_fields(self, window: Tally) -> Record:
+    def iteration_fields(self, window: MeterState) -> Record:
         fields = {**window.means(), **self._compute(window, "window")}
         if any(_in_iterations(metric) == "running" for metric in self.metrics):
             self._closed = [join(self._closed)]
@@ -124,12 +124,12 @@ class Meter:
             fields.update({f"{name}_this_rank": value for name, value in running.items()})
         return fields
 
-    def epoch_fields(self, total: Tally) -> Record:
+    def epoch_fields(self, total: MeterState) -> Record:
         counts = {"num_videos": len(total.ids), "num_skipped": len(total.unreadable)}
         return {**total.means(), **self._compute(total), **counts}
 
     def interval_fields(
-        self, total: Tally, groups: Sequence[str], variance_factor: float = 1.0
+        self, total: MeterState, groups: Sequence[str], variance_factor: float = 1.0
     ) -> Record:
         """`groups` has one for each of the tally's samples."""
         found: dict[str, Statistic] = {}
@@ -141,7 +141,7 @@ class Meter:
         }
         return {**fields, "num_groups": len(set(groups))} if found else {}
 
-    def speed_fields(self, tally: Tally, ranks: int) -> Record:
+    def speed_fields(self, tally: MeterState, ranks: int) -> Record:
         """`tally` covers that many ranks. Times are seconds a step."""
         steps = max(tally.steps, 1)
         rate = len(tally.ids) * self.clips_per_sample / max(tally.seconds, 1e-9)
@@ -157,7 +157,7 @@ class Meter:
         by_rank = {"samples_per_sec_by_rank": list(map(_rounded, own_rates))} if ranks > 1 else {}
         return {name: _rounded(value) for name, value in fields.items()} | by_rank
 
-    def own_rate(self, tally: Tally) -> float:
+    def own_rate(self, tally: MeterState) -> float:
         """Return one rank's samples a second, were it never to wait for another."""
         return len(tally.ids) * self.clips_per_sample / max(tally.own_seconds, 1e-9)
 
@@ -172,19 +172,19 @@ class Meter:
 
     def _settle(self) -> None:
         """Wait for the device, and only then read the time."""
-        self._window = [Tally(**to_cpu(vars(tally))) for tally in self._window]
+        self._window = [MeterState(**to_cpu(vars(tally))) for tally in self._window]
         start, waited = self._lap_start, self._waited
         self._start_lap()
         if not self._is_paused:
             seconds = self._lap_start - start
             own = max(seconds - (self._waited - waited), 0)
-            self._window.append(Tally(seconds=seconds, own_seconds=own))
+            self._window.append(MeterState(seconds=seconds, own_seconds=own))
 
     def _start_lap(self) -> None:
         self._waited = waiting.seconds_so_far()
         self._lap_start = time.perf_counter()
 
-    def _compute(self, tally: Tally, only: str | None = None) -> Record:
+    def _compute(self, tally: MeterState, only: str | None = None) -> Record:
         fields: Record = {}
         owners = FieldOwners(tally.sums)
         for metric in self._later_metrics:
@@ -199,15 +199,15 @@ class Meter:
         return fields
 
 
-def gather(tally: Tally) -> Tally:
+def gather(tally: MeterState) -> MeterState:
     """Return the tally of all ranks, with each sample once and in order. A collective."""
     tallies = du.all_gather_unaligned(tally)
     ranks = [dataclasses.replace(own, tables=[]) for own in tallies]
     return dataclasses.replace(join_ranks(tallies).sorted_by_id(), ranks=ranks)
 
 
-def _restored(state: Mapping[str, Any]) -> Tally:
-    return Tally(**{"own_seconds": state["seconds"], **state})  # Older checkpoints lack it.
+def _restored(state: Mapping[str, Any]) -> MeterState:
+    return MeterState(**{"own_seconds": state["seconds"], **state})  # Older checkpoints lack it.
 
 
 def _rounded(value: float) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from slowvid.meters.classification import Predictions
+from slowvid.meters.classification import PredictionColumns
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.statistics import Statistic, average_precision_of, mean_over
 from slowvid.meters.thresholds import USUAL
@@ -39,7 +39,7 @@ class MultiLabelMap(Metric):
         return {"map": mean_over(by_class)} if by_class else {}
 
 
-class MultiLabelPredictions(Predictions):
+class MultiLabelPredictions(PredictionColumns):
     """`predictions` are the classes whose score reaches their threshold."""
 
     def predict(self, scores: Tensor) -> Tensor:

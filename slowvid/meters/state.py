@@ -11,7 +11,7 @@ from slowvid.meters.metric import Table
 
 
 @dataclass
-class Tally:
+class MeterState:
     ids: list[int] = field(default_factory=list)
     #: One for each metric, or an empty list without samples. A metric that was added or edited
     #: during a training epoch has not seen all its samples, and has None in place of a table.
@@ -24,12 +24,12 @@ class Tally:
     seconds_waiting: float = 0.0  # For data.
     own_seconds: float = 0.0  # `seconds` less the wait for other ranks. Ranks' add up.
     #: Once gathered, each rank's samples and times, without its rows.
-    ranks: list["Tally"] = field(default_factory=list)
+    ranks: list["MeterState"] = field(default_factory=list)
 
     def means(self) -> dict[str, float]:
         return {name: self.sums[name] / count for name, count in self.counts.items() if count}
 
-    def sorted_by_id(self) -> "Tally":
+    def sorted_by_id(self) -> "MeterState":
         """Put the rows in an order that does not depend on ranks or batches."""
         order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
         if len(set(self.ids)) < len(self.ids):
@@ -39,12 +39,12 @@ class Tally:
             table and {name: _take(column, order) for name, column in table.items()}
             for table in self.tables
         ]
-        return Tally(**{**vars(self), "ids": sorted(self.ids), "tables": tables})
+        return MeterState(**{**vars(self), "ids": sorted(self.ids), "tables": tables})
 
 
-def join(tallies: Iterable[Tally]) -> Tally:
+def join(tallies: Iterable[MeterState]) -> MeterState:
     """Join tallies of one rank that follow each other in time."""
-    result = Tally()
+    result = MeterState()
     tables = []
     for tally in tallies:
         result.ids += tally.ids
@@ -61,7 +61,7 @@ def join(tallies: Iterable[Tally]) -> Tally:
     return result
 
 
-def join_ranks(tallies: Sequence[Tally]) -> Tally:
+def join_ranks(tallies: Sequence[MeterState]) -> MeterState:
     """Join tallies that ran side by side: the slowest rank sets the time."""
     result = join(tallies)
     result.steps = max((tally.steps for tally in tallies), default=0)

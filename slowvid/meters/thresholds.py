@@ -14,7 +14,7 @@ from slowvid.utils.types import Output
 USUAL = 0.5
 
 
-def by_label(
+def thresholds_by_label(
     pairs: Sequence[Sequence[Any]], names: Sequence[str], multi_label: bool
 ) -> tuple[float, ...]:
     """Read `MODEL.THRESHOLDS`. Of two classes, the one further above its own wins."""
@@ -47,7 +47,9 @@ def deciding(out: Output) -> Tensor:
     return out.values.get("deciding", out.values["scores"])
 
 
-def choose(truth: np.ndarray, scores: np.ndarray, rule: str, target: float, name: str) -> float:
+def choose_threshold(
+    truth: np.ndarray, scores: np.ndarray, rule: str, target: float, name: str
+) -> float:
     """Return a threshold half-way between two of the scores. `truth` must have both values."""
     from sklearn.metrics import roc_curve  # Slow to import.
 

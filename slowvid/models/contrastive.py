@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
     outputs: Tensor
 
 
-class Mlp(nn.Module):
+class ProjectionMlp(nn.Module):
     def __init__(self, dim_in: int, hidden: int, dim_out: int, depth: int, norm: bool) -> None:
         super().__init__()
         layers: list[nn.Module] = []
@@ -62,7 +62,7 @@ class Embedder(nn.Module):
     def forward(self, *views: Sequence[Tensor]) -> Encoded | Tensor:
         """Each view is a list of pathways. In eval mode, return the views' embeddings, VN x D."""
         projections = [project(self.backbone, view) for view in views]
-        embeddings = unit(torch.stack(projections))
+        embeddings = l2_normalize(torch.stack(projections))
         if not self.training:
             return embeddings.flatten(0, 1)
         return Encoded(embeddings, self.outputs(projections, embeddings))
@@ -83,17 +83,17 @@ class MomentumEmbedder(Embedder):
         self.backbone_hist = copy.deepcopy(backbone).requires_grad_(False)
         # BYOL leaves the queue alone, but PySlowFast's checkpoints of it have one.
         self.register_buffer("ptr", torch.zeros(1, dtype=torch.int64))
-        self.register_buffer("queue_x", unit(torch.randn(queue_length, dim)))
+        self.register_buffer("queue_x", l2_normalize(torch.randn(queue_length, dim)))
         self.register_buffer("iter", torch.zeros(1, dtype=torch.int64))
 
     def outputs(self, projections: Sequence[Tensor], embeddings: Tensor) -> Tensor:
         if predictors := getattr(self.backbone.head, "predictors", None):
-            return unit(torch.stack([predictors[0](view) for view in projections]))
+            return l2_normalize(torch.stack([predictors[0](view) for view in projections]))
         return embeddings
 
     @torch.no_grad()
     def keys(self, pathways: Sequence[Tensor]) -> Tensor:
-        return unit(project(self.backbone_hist, pathways))
+        return l2_normalize(project(self.backbone_hist, pathways))
 
     @torch.no_grad()
     def follow(self, momentum: float) -> None:
@@ -127,7 +127,7 @@ class PrototypeEmbedder(Embedder):
 
     @torch.no_grad()
     def normalise_prototypes(self) -> None:
-        self.swav_prototypes.weight.copy_(unit(self.swav_prototypes.weight))
+        self.swav_prototypes.weight.copy_(l2_normalize(self.swav_prototypes.weight))
 
 
 def _accept_lone_encoder(model: Embedder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -148,7 +148,7 @@ def project(encoder: VideoModel, pathways: Sequence[Tensor]) -> Tensor:
     return encoder.head.projection(encoder.head.dropout(encoder.features(pathways)))
 
 
-def unit(x: Tensor) -> Tensor:
+def l2_normalize(x: Tensor) -> Tensor:
     return F.normalize(x.to(torch.promote_types(x.dtype, torch.float32)), dim=-1)
 
 
@@ -175,8 +175,8 @@ def _build_encoder(cfg: CfgNode) -> VideoModel:
             f"MODEL.ARCH: {cfg.MODEL.ARCH} must be a VideoModel to serve as an encoder."
         )
 
-    def mlp(dim_in: int, depth: int) -> Mlp:
-        layers = Mlp(dim_in, keys.MLP_DIM, keys.DIM, depth, keys.BN_MLP)
+    def mlp(dim_in: int, depth: int) -> ProjectionMlp:
+        layers = ProjectionMlp(dim_in, keys.MLP_DIM, keys.DIM, depth, keys.BN_MLP)
         set_norm_mode(layers, sync=options.norm_sync(cfg) if keys.BN_SYNC_MLP else 1)
         freeze_norms(layers, cfg.MODEL.FROZEN_BN)
         return layers

@@ -51,7 +51,7 @@ def configure_device(cfg: CfgNode, device: torch.device) -> Precision:
     if cfg.DETERMINISTIC:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
-    dtype = number_format(cfg, "TRAIN", device)
+    dtype = amp_dtype(cfg, "TRAIN", device)
     return Precision(device, dtype, on_gpu and cfg.CHANNELS_LAST, cfg.COMPILE)
 
 
@@ -68,7 +68,7 @@ def _allow_tf32(allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
-def number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
+def amp_dtype(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
     """Return what the `MIXED_PRECISION` of "TRAIN" or "TEST" computes in. A collective.
 
     All ranks take one format: only float16 scales its gradients, and DDP averages them as they are.
@@ -83,7 +83,7 @@ def number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dty
 
 
 def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
-    """As `number_format`, for a process that works alone."""
+    """As `amp_dtype`, for a process that works alone."""
     if not cfg[section].MIXED_PRECISION:
         return torch.float32
     if cfg.TRAIN.AMP_DTYPE != "auto":

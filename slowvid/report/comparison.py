@@ -7,7 +7,7 @@ import numpy as np
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE, intervals
 from slowvid.meters.statistics import difference_of
 from slowvid.report.estimates import Estimates
-from slowvid.report.predictions import Predictions
+from slowvid.report.predictions import PredictionTable
 
 
 class Difference(NamedTuple):
@@ -17,7 +17,9 @@ class Difference(NamedTuple):
     high: float | None
 
 
-def differences(first: Predictions | Estimates, other: Predictions | Estimates) -> list[Difference]:
+def differences(
+    first: PredictionTable | Estimates, other: PredictionTable | Estimates
+) -> list[Difference]:
     """Return `other` less `first`, or nothing unless they have the same videos and labels."""
     ours, theirs = (np.argsort(it.videos, kind="stable") for it in (first, other))
     if sorted(first.videos) != sorted(other.videos) or first.class_names != other.class_names:

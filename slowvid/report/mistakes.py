@@ -21,7 +21,7 @@ from slowvid.datasets import SampleKey
 from slowvid.inference.gradcam import grad_cam
 from slowvid.inference.viewer import Viewer
 from slowvid.models import VideoModel
-from slowvid.models.pretrained.networks import OnBackbone
+from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
@@ -64,7 +64,7 @@ class Illustrator:
         times = np.unique(np.linspace(0, views.shape[1] - 1, _COLUMNS).round().astype(int))
         rows = [rgb[best].numpy()[times]]
         task, net = self.trained.task, cast(Any, self.trained.net)
-        has_maps = isinstance(net, VideoModel) and not isinstance(net, OnBackbone)
+        has_maps = isinstance(net, VideoModel) and not isinstance(net, BackboneModel)
         if isinstance(task, ClipTask) and has_maps:
             pathways = task.pathways(views[best, None].to(self.viewer.device))
             rows.append(_tinted(rows[0], grad_cam(net, pathways, mistake.label).cpu()[times]))

@@ -17,7 +17,7 @@ from slowvid.report.comparison import Difference, differences
 from slowvid.report.estimates import Estimates
 from slowvid.report.mistakes import Illustrator, tested_config
 from slowvid.report.offline import offline
-from slowvid.report.predictions import Mistake, Predictions, UnreadableTable, read_predictions
+from slowvid.report.predictions import Mistake, PredictionTable, UnreadableTable, read_predictions
 from slowvid.report.privacy import public
 from slowvid.report.runs import SavedRun, read_runs
 from slowvid.report.timelines import Timeline, class_precisions, read_timelines
@@ -39,7 +39,7 @@ _FACTS = {
 class TestPanel:
     """One run's part of the section on a test set."""
 
-    predictions: Predictions | None = None
+    predictions: PredictionTable | None = None
     estimates: Estimates | None = None
     roc: charts.Chart | None = None
     more_charts: list[charts.Chart] = field(default_factory=list)

@@ -55,7 +55,7 @@ class Mistake(NamedTuple):
 
 
 @dataclass
-class Predictions:
+class PredictionTable:
     videos: list[str]
     class_names: list[str]
     #: Both bool, videos x classes.
@@ -179,7 +179,7 @@ class Predictions:
         return float(metrics.roc_auc_score(truth, self.scores[:, label]))
 
 
-def read_predictions(run: SavedRun, set_name: str) -> Predictions | Estimates | None:
+def read_predictions(run: SavedRun, set_name: str) -> PredictionTable | Estimates | None:
     """Return None for a task whose table has no labels of videos."""
     path = predictions_path(run.folder, set_name)
     file = os.path.basename(path)
@@ -219,7 +219,7 @@ def read_predictions(run: SavedRun, set_name: str) -> Predictions | Estimates | 
     positive = None
     if count == 2 and not multi_label:
         positive = positive_label("" if named is None else str(named), names)
-    return Predictions(
+    return PredictionTable(
         videos, names, truth, predicted, matrix, multi_label, positive, groups, folds
     )
 

@@ -6,10 +6,10 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from slowvid.utils.tensors import own_part
+from slowvid.utils.tensors import local_shard
 
 
-class WeightAverage:
+class ModelEma:
     """`average` follows the parameters slowly and copies the buffers."""
 
     def __init__(self, net: nn.Module, decay: float) -> None:
@@ -19,7 +19,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self) -> None:
-        slow, fast = (list(map(own_part, net.parameters())) for net in (self.average, self.net))
+        slow, fast = (list(map(local_shard, net.parameters())) for net in (self.average, self.net))
         self._blend(slow, fast, None)
         for ours, theirs in zip(self.average.buffers(), self.net.buffers(), strict=True):
             ours.copy_(theirs)

@@ -17,7 +17,7 @@ from slowvid.utils.types import Phase
 MULTIGRID_KEYS = ("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE")
 
 
-class Stage(NamedTuple):
+class MultigridStage(NamedTuple):
     """Epochs that share one shape of the long cycle."""
 
     end: int  # The first epoch after it.
@@ -29,8 +29,8 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
-    stages: Sequence[Stage]
+class MultigridPlan:
+    stages: Sequence[MultigridStage]
     #: What stands in for `SOLVER.STEPS` and `SOLVER.LRS`.
     rate_steps: Sequence[float]
     rate_factors: Sequence[float]
@@ -39,20 +39,22 @@ class Plan:
     def num_epochs(self) -> int:
         return self.stages[-1].end
 
-    def stage(self, epoch: int) -> Stage:
+    def stage(self, epoch: int) -> MultigridStage:
         """With `SOLVER.MAX_ITER`, a run may outlast the plan's one stage."""
         return next((stage for stage in self.stages if epoch < stage.end), self.stages[-1])
 
 
-def build_plan(cfg: CfgNode) -> Plan:
+def build_plan(cfg: CfgNode) -> MultigridPlan:
     """Without multigrid, the plan is one plain stage with the config's own rates."""
     solver, stretch = cfg.SOLVER, cfg.MULTIGRID.EPOCH_FACTOR
     if not uses_multigrid(cfg):
-        return Plan([Stage(solver.MAX_EPOCH, [Phase()])], solver.STEPS, solver.LRS)
+        return MultigridPlan(
+            [MultigridStage(solver.MAX_EPOCH, [Phase()])], solver.STEPS, solver.LRS
+        )
     if cfg.MULTIGRID.LONG_CYCLE:
         return _long_cycles(cfg)
-    stage = Stage(int(solver.MAX_EPOCH * stretch), _short_cycle(cfg, 1, 1))
-    return Plan([stage], [int(step * stretch) for step in solver.STEPS], solver.LRS)
+    stage = MultigridStage(int(solver.MAX_EPOCH * stretch), _short_cycle(cfg, 1, 1))
+    return MultigridPlan([stage], [int(step * stretch) for step in solver.STEPS], solver.LRS)
 
 
 def norm_groups(batch: int, base: int, ranks: int) -> tuple[int, int]:
@@ -63,7 +65,7 @@ def norm_groups(batch: int, base: int, ranks: int) -> tuple[int, int]:
     return _largest_divisor(batch, batch // base), _largest_divisor(ranks, base // batch)
 
 
-def _long_cycles(cfg: CfgNode) -> Plan:
+def _long_cycles(cfg: CfgNode) -> MultigridPlan:
     """One cycle for each rate but the last. Then fine-tuning, at the cycle's last shape."""
     solver, keys = cfg.SOLVER, cfg.MULTIGRID
     cycle = [_short_cycle(cfg, time, space) for time, space in keys.LONG_CYCLE_FACTORS]
@@ -81,10 +83,10 @@ def _long_cycles(cfg: CfgNode) -> Plan:
     *so_far, total = itertools.accumulate(samples)
     num_epochs = solver.MAX_EPOCH * keys.EPOCH_FACTOR
     ends = [round(num_epochs * (done / total)) for done in [*so_far, total]]
-    stages = [Stage(end, phases) for end, (phases, _, _) in zip(ends, parts, strict=True)]
+    stages = [MultigridStage(end, phases) for end, (phases, _, _) in zip(ends, parts, strict=True)]
     # The rate grows with the stage's batch. Its last drop waits until half-way through the tuning.
     factors = [factor * phases[-1].batch_factor for phases, _, factor in parts]
-    return Plan(stages, [0, *ends[:-2], (ends[-2] + ends[-1]) // 2], factors)
+    return MultigridPlan(stages, [0, *ends[:-2], (ends[-2] + ends[-1]) // 2], factors)
 
 
 def _short_cycle(cfg: CfgNode, time: float, space: float) -> list[Phase]:

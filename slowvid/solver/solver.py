@@ -13,7 +13,7 @@ from slowvid.solver.optimizer import build_optimizer, matches
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, did_you_mean
-from slowvid.utils.tensors import laid_out_like, whole
+from slowvid.utils.tensors import full_tensor, laid_out_like
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Solver:
     def clip(self) -> Tensor:
         """Clip the gradients as configured, and return their norm from before."""
         gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = whole(nn.utils.get_total_norm(gradients))
+        norm = full_tensor(nn.utils.get_total_norm(gradients))
         if self.clip_norm:
             nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
         if self.clip_value:

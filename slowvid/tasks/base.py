@@ -10,10 +10,10 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import task_name
 from slowvid.datasets import Dataset, build_dataset
 from slowvid.meters import Metric
-from slowvid.meters.classification import Predictions
+from slowvid.meters.classification import PredictionColumns
 from slowvid.meters.multi_label import MultiLabelPredictions
 from slowvid.meters.positive import WithPositiveClass
-from slowvid.meters.thresholds import by_label
+from slowvid.meters.thresholds import thresholds_by_label
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
@@ -149,7 +149,7 @@ def task_class(cfg: CfgNode) -> type[Task]:
     return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
 
 
-def has_several_labels(task: Task) -> bool:
+def is_multi_label(task: Task) -> bool:
     return any(isinstance(metric, MultiLabelPredictions) for metric in task.metrics("test"))
 
 
@@ -159,7 +159,7 @@ def thresholds_of(task: Task) -> tuple[float, ...]:
     if not model.THRESHOLDS:
         return ()
     names = [str(name) for name in model.CLASS_NAMES]
-    return by_label(model.THRESHOLDS, names, has_several_labels(task))
+    return thresholds_by_label(model.THRESHOLDS, names, is_multi_label(task))
 
 
 def build_task(cfg: CfgNode) -> Task:
@@ -172,7 +172,7 @@ def build_task(cfg: CfgNode) -> Task:
                 "Leave it unset."
             )
     if (cfg.MODEL.THRESHOLDS or cfg.TRAIN.THRESHOLD_BY) and cfg.MODEL.CLASS_NAMES:
-        tables = [type(it) for it in task.metrics("test") if isinstance(it, Predictions)]
+        tables = [type(it) for it in task.metrics("test") if isinstance(it, PredictionColumns)]
         if not (MultiLabelPredictions in tables or (tables and len(cfg.MODEL.CLASS_NAMES) == 2)):
             raise UserError(
                 "TRAIN.THRESHOLD_BY and MODEL.THRESHOLDS are for two classes, or for several "

@@ -11,11 +11,11 @@ from torch.nn import functional
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
-from slowvid.meters.classification import BinaryAuc, Predictions, TopK
+from slowvid.meters.classification import BinaryAuc, PredictionColumns, TopK
 from slowvid.meters.metric import Metric
 from slowvid.meters.per_class import ConfusionMatrix, PrecisionRecall
 from slowvid.models import VideoModel, set_norm_mode
-from slowvid.solver.multigrid import MULTIGRID_KEYS, Plan, build_plan, norm_groups
+from slowvid.solver.multigrid import MULTIGRID_KEYS, MultigridPlan, build_plan, norm_groups
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.clips import combine_scores, first_views, over_views
@@ -126,7 +126,9 @@ class Classification(ClipTask):
         if split == "test":
             views = cfg.TEST.NUM_ENSEMBLE_VIEWS * cfg.TEST.NUM_SPATIAL_CROPS
             scale = views if cfg.DATA.ENSEMBLE_METHOD == "sum" else 1
-            metrics.append(Predictions(cfg.MODEL.CLASS_NAMES, cfg.TEST.SAVE_RESULTS_PATH, scale))
+            metrics.append(
+                PredictionColumns(cfg.MODEL.CLASS_NAMES, cfg.TEST.SAVE_RESULTS_PATH, scale)
+            )
         return metrics
 
     def phases(self, epoch: int, num_epochs: int) -> Sequence[Phase]:
@@ -150,7 +152,7 @@ class Classification(ClipTask):
         return build_loss(self.cfg, self.target_kind)
 
     @functools.cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> MultigridPlan:
         return build_plan(self.cfg)
 
     def _videos_at_once(self) -> int:

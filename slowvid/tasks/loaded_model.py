@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor, nn
 
 from slowvid.checkpoint.finding import find_checkpoint
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.defaults.weights import is_used_as_published
-from slowvid.config.fingerprint import fingerprint, values_of
+from slowvid.config.fingerprint import config_values, fingerprint
 from slowvid.config.loading import stored_config
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import override_settings
-from slowvid.config.watching import watched
+from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import ClipPipeline, VideoDataset
 from slowvid.datasets.base import dataset_class
 from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
@@ -39,8 +39,8 @@ logger = logging.getLogger(__name__)
 Quantity = Literal["scores", "features"]
 
 
-class Trained(NamedTuple):
-    facts: Facts
+class LoadedModel(NamedTuple):
+    facts: CheckpointMetadata
     cfg: CfgNode
     task: Task
     #: On the CPU, in eval mode.
@@ -92,7 +92,7 @@ class Trained(NamedTuple):
             )
 
 
-def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] = ()) -> Trained:
+def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] = ()) -> LoadedModel:
     """`checkpoint` is a weights file, a run's folder, or a published model's name or folder.
 
     `cfg_path` gives what it leaves open.
@@ -143,10 +143,10 @@ def _published_config(source: str, cfg_path: str, overrides: Sequence[Any]) -> C
     return cfg if is_used_as_published(cfg) else None
 
 
-def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
+def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedModel:
     cfg = with_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
     try:
-        task = build_task(watched(cfg))
+        task = build_task(with_read_tracking(cfg))
         if not _finds_things(task):
             _require(task, ["scores", "features"], path)
         nets = task.build_nets()
@@ -161,10 +161,10 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> Trained:
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
     mismatch = find_mismatch(task, net)
-    if mismatch and _finds_things(task):  # Their commands do not go through `Trained.require`.
+    if mismatch and _finds_things(task):  # Their commands do not go through `LoadedModel.require`.
         raise UserError(f"{path} cannot be used on a video alone: {mismatch.reason}")
-    shaping_values = fingerprint(values_of(cfg), own_keys)
-    return Trained(weights.facts, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
+    shaping_values = fingerprint(config_values(cfg), own_keys)
+    return LoadedModel(weights.facts, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
 
 
 def _finds_things(task: Task) -> bool:

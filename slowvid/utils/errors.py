@@ -49,7 +49,7 @@ class StoreError(UserError):
 
 
 @contextlib.contextmanager
-def passing_over_bad_input() -> Iterator[None]:
+def ignoring_user_errors() -> Iterator[None]:
     """Suppress a `UserError`, but not that of a store: its files are neither bad nor missing."""
     try:
         yield

@@ -19,7 +19,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class _Open:
+class _UnfinishedEvent:
     start: float
     end: float = 0.0
     total: float = 0.0
@@ -36,7 +36,7 @@ class EventMerger:
 
     def __init__(self, shortest: float = 0.0, gap: float = 0.0) -> None:
         self.shortest, self.gap = shortest, gap
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _UnfinishedEvent] = {}
         self._last_end: float | None = None
         self._last_shown: list[str] = []
 
@@ -47,7 +47,7 @@ class EventMerger:
             self._open[label].end = border
         ended = self._close(before=border - self.gap)
         for label, score in shown.items():
-            event = self._open.setdefault(label, _Open(border))
+            event = self._open.setdefault(label, _UnfinishedEvent(border))
             event.end, event.total, event.windows = end, event.total + score, event.windows + 1
         self._last_end, self._last_shown = end, list(shown)
         # The next border cannot lie before this window's middle.

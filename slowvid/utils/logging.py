@@ -64,7 +64,7 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def held_lines() -> Iterator[list[logging.LogRecord]]:
+def buffered_log_records() -> Iterator[list[logging.LogRecord]]:
     """Keep lines back until it is known whether, and where, this process should log."""
     held = _Held()
     with _handled_by(held):

@@ -39,7 +39,7 @@ class StopRequest:
 
 
 @contextlib.contextmanager
-def held_back(numbers: Iterable[int]) -> Iterator[None]:
+def signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
     """Delay signals to this thread. Children started meanwhile begin with them blocked."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:

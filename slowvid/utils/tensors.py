@@ -31,12 +31,12 @@ def is_sharded(value: Any) -> bool:
     return hasattr(value, "placements")
 
 
-def whole(tensor: Any) -> Tensor:
+def full_tensor(tensor: Any) -> Tensor:
     """Of a sharded tensor, this is a collective."""
     return tensor.full_tensor() if is_sharded(tensor) else tensor
 
 
-def own_part(tensor: Any) -> Tensor:
+def local_shard(tensor: Any) -> Tensor:
     """Return a view of what this rank holds."""
     return tensor.to_local() if is_sharded(tensor) else tensor
 

@@ -21,12 +21,12 @@ from slowvid.utils.stores import client
 T = TypeVar("T")
 
 
-class Heartbeat(Protocol):
+class WorkerHeartbeat(Protocol):
     def __call__(self, grace: float = 0) -> None:
         """Show that work goes on. The next beat may take `grace` seconds longer than usual."""
 
 
-class Failure(NamedTuple):
+class WorkerFailure(NamedTuple):
     cause: str
 
 
@@ -37,16 +37,16 @@ class _Part(NamedTuple):
 
 
 def map_isolated(
-    function: Callable[[str, Heartbeat], T],
+    function: Callable[[str, WorkerHeartbeat], T],
     paths: Sequence[str],
     workers: int,
     timeout: float,
     start_method: str | None = None,
-) -> Iterator[tuple[str, T | Failure]]:
+) -> Iterator[tuple[str, T | WorkerFailure]]:
     """Yield each path with `function(path, heartbeat)`, as they finish, under a progress bar.
 
     A `DecodeError`, a lack of memory, a dead process, or `timeout` seconds without a heartbeat give
-    a `Failure`. Any other exception is raised here.
+    a `WorkerFailure`. Any other exception is raised here.
     """
     waiting = iter(paths)
     context = multiprocessing.get_context(start_method)
@@ -78,7 +78,9 @@ class Isolated(Generic[T]):
     The process is forked, which is quick, so like a loader's worker it must not use a GPU.
     """
 
-    def __init__(self, function: Callable[[str, Heartbeat], Iterator[T]], timeout: float) -> None:
+    def __init__(
+        self, function: Callable[[str, WorkerHeartbeat], Iterator[T]], timeout: float
+    ) -> None:
         self.function, self.timeout = function, timeout
         self._worker: _Worker | None = None
 
@@ -102,7 +104,7 @@ class Isolated(Generic[T]):
             if not isinstance(result := worker.result(self.timeout), _Part):
                 break
             yield result.item
-        if isinstance(result, Failure):
+        if isinstance(result, WorkerFailure):
             raise DecodeError(f"{path}: {result.cause}")
 
 
@@ -113,7 +115,7 @@ def worker_number() -> int:
 
 class _Worker:
     def __init__(
-        self, context: Any, number: int, function: Callable[[str, Heartbeat], Any], path: str
+        self, context: Any, number: int, function: Callable[[str, WorkerHeartbeat], Any], path: str
     ) -> None:
         self.context, self.number, self.function = context, number, function
         self.last_beat = multiprocessing.RawValue("d")
@@ -136,14 +138,14 @@ class _Worker:
     def result(self, timeout: float) -> Any:
         if not self.pipe.poll():
             self.stop()
-            return Failure(f"the decoder hung: no frame for {timeout:g} s.")
+            return WorkerFailure(f"the decoder hung: no frame for {timeout:g} s.")
         try:
             result = _receive(self.pipe)
         except (EOFError, OSError):
             self.process.join()
             code = self.process.exitcode or 0
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            return Failure(f"the decoder crashed ({how}).")
+            return WorkerFailure(f"the decoder crashed ({how}).")
         self.is_busy = isinstance(result, _Part)
         # It may have waited long for us to take this.
         self.last_beat.value = max(self.last_beat.value, time.monotonic())
@@ -165,7 +167,10 @@ class _Worker:
 
 
 def _serve(
-    function: Callable[[str, Heartbeat], Any], pipe: Connection, far_end: Connection, last_beat: Any
+    function: Callable[[str, WorkerHeartbeat], Any],
+    pipe: Connection,
+    far_end: Connection,
+    last_beat: Any,
 ) -> None:
     def heartbeat(grace: float = 0) -> None:
         last_beat.value = time.monotonic() + grace
@@ -183,7 +188,7 @@ def _serve(
 
 
 def _messages(
-    function: Callable[[str, Heartbeat], Any], path: str, heartbeat: Heartbeat
+    function: Callable[[str, WorkerHeartbeat], Any], path: str, heartbeat: WorkerHeartbeat
 ) -> Iterator[Any]:
     try:
         result = function(path, heartbeat)
@@ -191,9 +196,9 @@ def _messages(
             yield from map(_Part, result)
             result = None
     except DecodeError as error:
-        result = Failure(str(error).removeprefix(f"{path}: "))
+        result = WorkerFailure(str(error).removeprefix(f"{path}: "))
     except MemoryError:
-        result = Failure("there is not enough memory for it.")
+        result = WorkerFailure("there is not enough memory for it.")
     except Exception as error:
         error.add_note(without_secrets(f"While working on {path}."))
         result = error

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.config import default_config, dump_config, load_config
 from slowvid.config.loading import stored_config
 from slowvid.datasets import ClipPipeline
@@ -34,7 +34,7 @@ def test_one_clip_is_the_central_one_unless_the_start_is_asked_for():
 def test_an_earlier_run_with_one_view_keeps_it():
     overrides = [*ONE_CLIP, *ONE_CROP, "TRAIN.DATASET", "ssv2"]
     stored = saved_by_an_earlier_release(*overrides)
-    facts = Facts.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
+    facts = CheckpointMetadata.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
     for cfg in (
         stored_config(stored, "run.yaml"),
         facts.for_resuming(default_config(overrides)),
@@ -46,7 +46,7 @@ def test_an_earlier_run_with_one_view_keeps_it():
 
 def test_an_earlier_run_with_several_views_gets_the_central_one_when_one_is_asked_for():
     stored = saved_by_an_earlier_release("TRAIN.DATASET", "ssv2")
-    facts = Facts.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
+    facts = CheckpointMetadata.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
     cfg = facts.for_scoring(stored_config(stored, "run.yaml", [*ONE_CLIP, *ONE_CROP]))
     assert (first_frame(cfg), cfg.TEST.SINGLE_CROP) == (CENTRE, "centre")
 

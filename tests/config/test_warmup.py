@@ -2,7 +2,7 @@
 
 import pytest
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.config import config_for_net, default_config, dump_config, load_config, with_keys
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.solver.schedule import build_schedule
@@ -45,7 +45,7 @@ def test_a_stored_run_keeps_the_start_that_it_began_with(tmp_path):
     overrides = [*FINE_TUNING, "OUTPUT_DIR", str(tmp_path)]
     stored = dump_config(with_keys(default_config(overrides), {"SOLVER.WARMUP_START_LR": 0.01}))
     (tmp_path / CONFIG_FILE).write_text(stored)
-    facts = Facts.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
+    facts = CheckpointMetadata.of("checkpoint.pyth", {"format_version": 1, "cfg": stored}, {})
     for cfg in (
         load_config(tmp_path / CONFIG_FILE, ["OUTPUT_DIR", "elsewhere"]),
         facts.for_resuming(default_config(overrides)),

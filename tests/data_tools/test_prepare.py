@@ -8,7 +8,7 @@ from PIL import Image
 
 from slowvid.cli import main
 from slowvid.config import load_config
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets import build_dataset, iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify
@@ -105,7 +105,7 @@ def test_folders_that_are_not_its_own_are_refused(config, tmp_path):
 
 
 def copy_of(path, **settings):
-    Encoder(**settings).write(open_video(path), f"{path}.copy.mp4")
+    VideoEncoder(**settings).write(open_video(path), f"{path}.copy.mp4")
     return f"{path}.copy.mp4"
 
 

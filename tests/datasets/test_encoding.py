@@ -6,7 +6,7 @@ import platform
 import pytest
 import torch
 
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets import writing
 from slowvid.datasets.builtin.demo.files import write_h264
 from slowvid.datasets.decoder import open_video
@@ -14,7 +14,7 @@ from tests.datasets.videos import moving_frames, write_video
 
 M_PERTURB = -6  # With it, glibc fills new memory with a byte of our choice.
 WRITERS = {
-    "prepare": lambda out, frames, video: Encoder().write(video, out),
+    "prepare": lambda out, frames, video: VideoEncoder().write(video, out),
     "predict": lambda out, frames, video: writing.write_video(
         out, torch.from_numpy(frames), video.timing()
     ),

@@ -6,7 +6,7 @@ import torch
 from slowvid.config import load_config
 from slowvid.config.loading import build_config
 from slowvid.engine.step.stepper import Stepper
-from slowvid.models.precision import Precision, number_format
+from slowvid.models.precision import Precision, amp_dtype
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
 from tests.engine.runs import TOY
@@ -40,23 +40,23 @@ def test_auto_takes_bfloat16_only_where_the_cpu_has_it(
     monkeypatch, caplog, instructions, has_kernels, expected
 ):
     cfg = mixed_on(monkeypatch, instructions, has_kernels)
-    assert number_format(cfg, "TRAIN", CPU) == expected
+    assert amp_dtype(cfg, "TRAIN", CPU) == expected
     assert ("TRAIN.MIXED_PRECISION is off" in caplog.text) == (expected == torch.float32)
 
 
 def test_bfloat16_by_name_is_used_where_it_is_emulated(monkeypatch):
     cfg = mixed_on(monkeypatch, {"avx512_f": True, "avx512_bf16": False}, has_kernels=True)
     cfg.TRAIN.AMP_DTYPE = "bfloat16"
-    assert number_format(cfg, "TRAIN", CPU) == torch.bfloat16
+    assert amp_dtype(cfg, "TRAIN", CPU) == torch.bfloat16
 
 
 def step_on_unlike_devices():
     cfg = load_config(TOY, ["TRAIN.MIXED_PRECISION", True, "TOY.NOISY", False])
     has_bfloat16 = du.get_rank() == 0
     with mock.patch("slowvid.models.precision._cpu_has_bfloat16", return_value=has_bfloat16):
-        of_cpus = number_format(cfg, "TRAIN", CPU)
+        of_cpus = amp_dtype(cfg, "TRAIN", CPU)
     with mock.patch("torch.cuda.is_bf16_supported", return_value=has_bfloat16):
-        of_gpus = number_format(cfg, "TRAIN", torch.device("cuda"))
+        of_gpus = amp_dtype(cfg, "TRAIN", torch.device("cuda"))
     torch.manual_seed(du.get_rank())
     task, batch = build_task(cfg), {"x": torch.randn(64, 4), "label": torch.randint(2, (64,))}
     stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU, of_gpus))

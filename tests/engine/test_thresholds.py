@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn import metrics
 
-from slowvid.meters.thresholds import choose
+from slowvid.meters.thresholds import choose_threshold
 from slowvid.utils.errors import UserError
 from tests.engine.pixel_runs import TRUSTED, run
 from tests.engine.runs import table
@@ -37,11 +37,11 @@ def test_no_other_threshold_is_better(seed):
         ("recall", 0.9, lambda it: (it["recall"] >= 0.9, -it["alarms"])),
         ("false_alarms", 0.1, lambda it: (it["alarms"] <= 0.1, it["recall"])),
     ]:
-        assert merit(figures(choose(truth, scores, rule, target, "a"))) == pytest.approx(
+        assert merit(figures(choose_threshold(truth, scores, rule, target, "a"))) == pytest.approx(
             max(map(merit, every))
         )
     with pytest.raises(UserError, match="No threshold gives a a precision of 1"):
-        choose(truth, -1.0 * truth, "precision", 1, "a")
+        choose_threshold(truth, -1.0 * truth, "precision", 1, "a")
 
 
 def test_the_test_predict_and_export_use_the_stored_one(recordings, tmp_path):

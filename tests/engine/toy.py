@@ -13,7 +13,7 @@ from torch.nn import functional
 from slowvid.datasets import DATASET_REGISTRY, Dataset, DecodeError
 from slowvid.engine import Hook
 from slowvid.meters import BinaryAuc, Metric, TopK
-from slowvid.meters.classification import Predictions
+from slowvid.meters.classification import PredictionColumns
 from slowvid.tasks import TASK_REGISTRY, Output, Task
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import StoreError
@@ -124,7 +124,7 @@ class Toy(Task):
         return Output({}, {"scores": nets["model"](batch["x"]).float().softmax(1)})
 
     def metrics(self, split):
-        return [TopK([1]), BinaryAuc(), Predictions(Points.class_names)]
+        return [TopK([1]), BinaryAuc(), PredictionColumns(Points.class_names)]
 
 
 @TASK_REGISTRY.register()

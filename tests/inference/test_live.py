@@ -23,7 +23,7 @@ from slowvid.datasets import iter_frames
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.inference import Predictor
 from slowvid.inference.live.reading import Connection, Received
-from slowvid.inference.live.receiver import Handover, Receiver
+from slowvid.inference.live.receiver import Receiver, WindowQueue
 from slowvid.inference.live.sources import live_source
 from slowvid.inference.viewer import Spacing, Viewer
 from slowvid.tasks.loaded_model import load_trained
@@ -186,8 +186,8 @@ def test_ctrl_c_ends_the_open_event_and_every_process(checkpoint, video):
 def test_skipped_windows_are_counted_and_the_rest_keep_their_times(
     checkpoint, video, timeline, monkeypatch, capsys
 ):
-    ended, close, of_views = threading.Event(), Handover.close, Viewer.of_views
-    monkeypatch.setattr(Handover, "close", lambda self: (close(self), ended.set()))
+    ended, close, of_views = threading.Event(), WindowQueue.close, Viewer.of_views
+    monkeypatch.setattr(WindowQueue, "close", lambda self: (close(self), ended.set()))
     # The model's first call lasts as long as the stream.
     monkeypatch.setattr(Viewer, "of_views", lambda *args: ended.wait() and of_views(*args))
     with ffmpeg(video, "-f nut -") as sender:
@@ -204,7 +204,7 @@ def window(start):
 
 
 def test_a_busy_model_gets_the_newest_window_and_every_break():
-    handover = Handover(patience=0)
+    handover = WindowQueue(patience=0)
     handover.put(window(0))
     taken = handover.take(lambda: False)
     assert next(taken).start == 0
@@ -215,7 +215,7 @@ def test_a_busy_model_gets_the_newest_window_and_every_break():
 
 
 def test_a_model_that_keeps_up_misses_nothing_of_a_burst():
-    handover = Handover(patience=600)
+    handover = WindowQueue(patience=600)
     sender = threading.Thread(target=lambda: [handover.put(window(n)) for n in range(50)])
     sender.start()
     taken = itertools.islice(handover.take(lambda: False), 50)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.neighbors import KNeighborsClassifier
 
-from slowvid.meters.embeddings import KnnAccuracy, Spread
+from slowvid.meters.embeddings import EmbeddingSpread, KnnAccuracy
 from slowvid.models.knn import KnnBank
 from slowvid.tasks import Output
 from tests.tasks.contrastive.support import unit_rows
@@ -51,5 +51,7 @@ def test_accuracy_needs_a_label_and_a_vote():
 
 def test_spread_shows_a_collapse():
     everywhere = torch.cat([torch.eye(3), -torch.eye(3)])
-    assert Spread().compute({"embeddings": everywhere})["embedding_spread"] == pytest.approx(1)
-    assert Spread().compute({"embeddings": everywhere[[0, 0]]})["embedding_spread"] == 0
+    assert EmbeddingSpread().compute({"embeddings": everywhere})[
+        "embedding_spread"
+    ] == pytest.approx(1)
+    assert EmbeddingSpread().compute({"embeddings": everywhere[[0, 0]]})["embedding_spread"] == 0

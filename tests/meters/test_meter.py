@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score, top_k_accuracy_score
 
 from slowvid.meters import BinaryAuc, Metric, TopK
 from slowvid.meters.meter import Meter, gather
-from slowvid.meters.state import Tally, join_ranks
+from slowvid.meters.state import MeterState, join_ranks
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Output
@@ -57,7 +57,9 @@ def test_a_sample_counted_twice_is_an_error():
 
 
 def test_throughput_is_all_samples_over_the_slowest_ranks_time():
-    total = join_ranks([Tally([0, 1, 2], steps=2, seconds=1), Tally([3], steps=1, seconds=4)])
+    total = join_ranks(
+        [MeterState([0, 1, 2], steps=2, seconds=1), MeterState([3], steps=1, seconds=4)]
+    )
     assert Meter([], clips_per_sample=10).speed_fields(total, 1)["samples_per_sec"] == 10
 
 

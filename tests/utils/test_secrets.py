@@ -3,8 +3,8 @@
 import pytest
 
 from slowvid.cli import short_errors
-from slowvid.config.fingerprint import values_in, values_of
-from slowvid.config.loading import stored_text
+from slowvid.config.fingerprint import config_values, values_in
+from slowvid.config.loading import dump_config_without_secrets
 from slowvid.datasets.decoder import open_video
 from slowvid.utils.errors import public_name, safe_message, without_secrets
 from tests.support import make_config
@@ -69,6 +69,8 @@ def test_a_name_does_not_depend_on_a_password():
 def test_class_names_that_look_like_urls_are_stored_whole():
     names = ["http://ontology.invalid/action?id=1", "http://ontology.invalid/action?id=2"]
     cfg = make_config("MODEL.CLASS_NAMES", names, "DATA.PATH_PREFIX", "https://me:SECRET@host/")
-    text = stored_text(cfg)
+    text = dump_config_without_secrets(cfg)
     assert "SECRET" not in text
-    assert values_in(text, "")["MODEL.CLASS_NAMES"] == values_of(cfg)["MODEL.CLASS_NAMES"] == names
+    assert (
+        values_in(text, "")["MODEL.CLASS_NAMES"] == config_values(cfg)["MODEL.CLASS_NAMES"] == names
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from slowvid.datasets import DecodeError
-from slowvid.utils.workers import Failure, Isolated, map_isolated
+from slowvid.utils.workers import Isolated, WorkerFailure, map_isolated
 
 
 def act(path, heartbeat):
@@ -43,9 +43,9 @@ def test_a_crash_costs_only_its_own_video(workers):
     assert results == {
         "a": "A",
         "b": "B",
-        "bad": Failure("the cause."),
-        "huge": Failure("there is not enough memory for it."),
-        "exit": Failure("the decoder crashed (exit status 3)."),
+        "bad": WorkerFailure("the cause."),
+        "huge": WorkerFailure("there is not enough memory for it."),
+        "exit": WorkerFailure("the decoder crashed (exit status 3)."),
     }
 
 

@@ -16,7 +16,7 @@ Rules = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightsLayout:
     title: str
     #: Names that only such a file has, of those that no earlier layout takes.
     marks: Sequence[str]
@@ -58,7 +58,7 @@ _TORCHVISION_TO_MVIT: Rules = (
     (r"(blocks.*\.mlp)\.3\.", r"\1.fc2."),
 )
 
-IMAGENET = Layout(
+IMAGENET = WeightsLayout(
     "an ImageNet ResNet",
     ("conv1.weight", "bn1.weight", "layer1.0.conv1.weight"),
     (_IMAGENET_TO_RESNET, _IMAGENET_TO_R3D),
@@ -67,46 +67,46 @@ IMAGENET = Layout(
 )
 _LAYOUTS = (
     IMAGENET,
-    Layout(
+    WeightsLayout(
         "a video ResNet of torchvision",
         ("stem.0.weight", "layer1.0.conv1.1.weight"),
         ((_CLASSIFIER,),),
         mean=(0.43216, 0.394666, 0.37645),
         std=(0.22803, 0.22145, 0.216989),
     ),
-    Layout(
+    WeightsLayout(
         "an MViT of torchvision",
         ("conv_proj.weight", "pos_encoding.class_token"),
         (_TORCHVISION_TO_MVIT,),
     ),
-    Layout(
+    WeightsLayout(
         "an MViT of pytorchvideo after 0.1.5",
         ("blocks.0.attn._attention_pool_k.pool.weight",),
         (pytorchvideo.MVIT,),
     ),
-    Layout(
+    WeightsLayout(
         "an MViT of pytorchvideo",
         ("patch_embed.patch_model.weight",),
         (pytorchvideo.MVIT,),
         keys={"MVIT.POOL_NORM_EPS": 1e-5},
     ),
-    Layout(
+    WeightsLayout(
         "an X3D of pytorchvideo",
         ("blocks.0.conv.conv_xy.weight",),
         (pytorchvideo.X3D,),
         keys={"X3D.NORM_ALL_SHORTCUTS": False},
     ),
-    Layout(
+    WeightsLayout(
         "a C2D or I3D of pytorchvideo",
         ("blocks.5.res_blocks.0.branch2.conv_a.weight",),
         (pytorchvideo.POOLED_RESNET,),
     ),
-    Layout(
+    WeightsLayout(
         "a ResNet, CSN or R(2+1)D of pytorchvideo",
         ("blocks.1.res_blocks.0.branch2.conv_a.weight",),
         (pytorchvideo.RESNET,),
     ),
-    Layout(
+    WeightsLayout(
         "a SlowFast of pytorchvideo",
         ("blocks.0.multipathway_blocks.0.conv.weight",),
         (pytorchvideo.RESNET,),
@@ -116,11 +116,11 @@ _LAYOUTS = (
 _WRAPPERS = ("", "backbone.", "model.")
 
 
-def layout_of(weights: Mapping[str, Tensor]) -> Layout | None:
+def layout_of(weights: Mapping[str, Tensor]) -> WeightsLayout | None:
     return next((it for it in _LAYOUTS if all(mark in weights for mark in it.marks)), None)
 
 
-def published_layout(weights: Mapping[str, Tensor]) -> Layout | None:
+def published_layout(weights: Mapping[str, Tensor]) -> WeightsLayout | None:
     """Return the layout of another library's weights, under any wrapper."""
     if any("head.projection." in name for name in weights):
         return None

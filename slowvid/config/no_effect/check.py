@@ -9,7 +9,13 @@ from yacs.config import CfgNode
 from slowvid.config.defaults import MODULES
 from slowvid.config.no_effect import table
 from slowvid.config.no_effect.rule import Rule, matches_any
-from slowvid.config.origins import Choice, choice_of, is_from_stored_run, is_set_after, origin_of
+from slowvid.config.origins import (
+    OptionOrigin,
+    choice_of,
+    is_from_stored_run,
+    is_set_after,
+    origin_of,
+)
 from slowvid.config.output_folder import shipped_name
 from slowvid.config.schema import Schema, flatten, get_key, named_block
 from slowvid.utils.errors import UserError
@@ -80,7 +86,7 @@ def set_by_user(cfg: CfgNode, options: Iterable[str]) -> list[str]:
     ]
 
 
-def _is_accepted(rule: Rule, cfg: CfgNode, key: str, choice: Choice) -> bool:
+def _is_accepted(rule: Rule, cfg: CfgNode, key: str, choice: OptionOrigin) -> bool:
     """Tell whether the option asks for nothing, or was switched off by a later layer."""
     block, option = named_block(key)
     value = get_key(cfg, key)
@@ -95,7 +101,7 @@ def _is_accepted(rule: Rule, cfg: CfgNode, key: str, choice: Choice) -> bool:
     return any(is_set_after(cfg, switch, key) for switch in rule.switches)
 
 
-def _is_shipped(choice: Choice) -> bool:
+def _is_shipped(choice: OptionOrigin) -> bool:
     """A shipped base config may prepare for a feature that only some of its recipes turn on."""
     file = choice.place.rpartition(", line ")[0]
     return bool(file) and shipped_name(file) is not None

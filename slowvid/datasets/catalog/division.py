@@ -18,7 +18,7 @@ class SplitRule(NamedTuple):
     seed: int
 
 
-def divide(
+def split_videos(
     names: Sequence[str],
     rule: SplitRule,
     class_of: Callable[[str], str] = class_of,

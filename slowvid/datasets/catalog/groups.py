@@ -48,7 +48,7 @@ class Grouping(NamedTuple):
         for group, spelling in usual_spellings(named).items():
             if group != spelling:
                 links += [(group, spelling), (spelling, spelling)]
-        return own._replace(merged=joined([group for group, _ in links], links))
+        return own._replace(merged=merge_groups([group for group, _ in links], links))
 
     def rules(self, names: Sequence[str]) -> dict[str, str]:
         """Return the kinds of group that it finds in full among `names`, each with its setting."""
@@ -118,7 +118,7 @@ def cut_source(name: str) -> str:
     return os.path.basename(_CUT.sub("", name)) if _CUT.search(name) else ""
 
 
-def joined(names: Sequence[str], links: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
+def merge_groups(names: Sequence[str], links: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
     """Return a name for each one's whole group. Names that share any key in `links` are in one."""
     parents = {name: name for name in names}
     firsts: dict[Hashable, str] = {}

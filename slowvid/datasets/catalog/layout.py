@@ -18,9 +18,9 @@ from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, find_split_file, is_split_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.paths import Lookup, is_file
-from slowvid.datasets.catalog.splitting import Divider, is_evaluated
+from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
 from slowvid.datasets.tables.table import whole_number
-from slowvid.utils.errors import UserError, passing_over_bad_input
+from slowvid.utils.errors import UserError, ignoring_user_errors
 from slowvid.utils.files import absolute, is_folder, is_local, is_missing, is_store
 
 _LIST_NAMES = {
@@ -37,7 +37,7 @@ _WITHOUT = {
 }
 
 
-class Layout:
+class DatasetLayout:
     def __init__(self, cfg: CfgNode) -> None:
         self._cfg, self._data = cfg, cfg.DATA
         self._output_dir = cfg.OUTPUT_DIR
@@ -137,7 +137,7 @@ class Layout:
         return self._list(split).splits if self._has_list(split) else set()
 
     def _has_list(self, split: str) -> bool:
-        with passing_over_bad_input():  # A test needs no training list, even if one is named.
+        with ignoring_user_errors():  # A test needs no training list, even if one is named.
             return bool(self._list_path(split))
         return False
 
@@ -242,7 +242,7 @@ class Layout:
         data, training = self._data, self._cfg.TRAIN.ENABLE
         rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
         earlier, by_class = os.path.expanduser(data.SPLIT_RUN_DIR), not is_regression(self._cfg)
-        divider = Divider(rule, self._output_dir, earlier, training, self.grouping, by_class)
+        divider = Splitter(rule, self._output_dir, earlier, training, self.grouping, by_class)
         if self._has_held_out_list:
             return {}
         if self._list_path("train") if training else self._has_list("train"):

@@ -16,24 +16,24 @@ from slowvid.datasets.catalog.classes import (
     differing_only_in_case,
     numbers_as_names,
 )
-from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
 from slowvid.datasets.catalog.shared_groups import refuse_shared_groups
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
-from slowvid.utils.errors import UserError, passing_over_bad_input, some_of, without_secrets
+from slowvid.utils.errors import UserError, ignoring_user_errors, some_of, without_secrets
 
 logger = logging.getLogger(__name__)
 
 
 def load_catalog(
-    cfg: CfgNode, split: str, labelled: bool = True, layout: Layout | None = None
+    cfg: CfgNode, split: str, labelled: bool = True, layout: DatasetLayout | None = None
 ) -> Catalog:
     """Find and check the videos of "train", "val" or "test". docs/data.md has the rules.
 
     Without `labelled`, labels are neither needed nor checked.
     """
-    layout = layout or Layout(cfg)
+    layout = layout or DatasetLayout(cfg)
     listing = layout.require(split)
     targets = read_targets(listing) if labelled and is_regression(cfg) and listing.names else None
     classes = _find_classes(cfg, layout, listing) if labelled and not is_regression(cfg) else None
@@ -86,7 +86,7 @@ def load_catalog(
 
 
 def named_classes(
-    cfg: CfgNode, layout: Layout, listing: Listing, count: int, by_training: bool = True
+    cfg: CfgNode, layout: DatasetLayout, listing: Listing, count: int, by_training: bool = True
 ) -> Classes | None:
     """Return the classes that `MODEL.CLASS_NAMES` or a class file give. Names match by name.
 
@@ -98,7 +98,7 @@ def named_classes(
 
     def labels() -> set[str]:
         train = None
-        with passing_over_bad_input():  # A test needs no training list.
+        with ignoring_user_errors():  # A test needs no training list.
             train = layout.find("train") if by_training else None
         return (train if train and train.names else listing).label_codes.keys() - {"", NOT_READ}
 
@@ -123,7 +123,7 @@ def _problems(cfg: CfgNode, listing: Listing, labelled: bool) -> list[Problems]:
     return [listing.row_problems, *missing, *([listing.label_problems] if labelled else [])]
 
 
-def _other_splits(cfg: CfgNode, layout: Layout, split: str) -> dict[str, Listing]:
+def _other_splits(cfg: CfgNode, layout: DatasetLayout, split: str) -> dict[str, Listing]:
     """Return the splits that the job would load after this one."""
     used = {
         "val": cfg.TRAIN.EVAL_PERIOD,
@@ -132,12 +132,12 @@ def _other_splits(cfg: CfgNode, layout: Layout, split: str) -> dict[str, Listing
     compared = {"train": ("val", "test"), "val": ("test",), "test": ()}[split]
     others = {}
     for name in filter(used.get, compared):
-        with passing_over_bad_input():  # It is raised when that split itself is loaded.
+        with ignoring_user_errors():  # It is raised when that split itself is loaded.
             others[name] = layout.require(name)
     return others
 
 
-def _find_classes(cfg: CfgNode, layout: Layout, listing: Listing) -> Classes:
+def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
     count = cfg.MODEL.NUM_CLASSES
     if count == 1:
         raise UserError(

@@ -9,19 +9,19 @@ from slowvid.datasets.catalog.groups import (
     Grouping,
     group_key,
 )
-from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.utils.errors import UserError, passing_over_bad_input, some_of, without_secrets
+from slowvid.utils.errors import UserError, ignoring_user_errors, some_of, without_secrets
 
 logger = logging.getLogger(__name__)
 
 
-def refuse_shared_groups(cfg: CfgNode, layout: Layout, split: str) -> None:
+def refuse_shared_groups(cfg: CfgNode, layout: DatasetLayout, split: str) -> None:
     """Compare "val" with the training split, or "test" with both other splits."""
     own = layout.require(split)
     for other_split in ["train"] if split == "val" else ["train", "val"]:
         other = None
-        with passing_over_bad_input():  # A test needs no other list.
+        with ignoring_user_errors():  # A test needs no other list.
             other = layout.find(other_split)
         if not other or other.names == own.names:
             continue
@@ -51,7 +51,7 @@ def _groups_by_key(listing: Listing, grouping: Grouping) -> dict[str, tuple[str,
     return {group_key(group): (group, kind) for group, kind in groups if kind != "videos"}
 
 
-def _advice(layout: Layout, kinds: str) -> str:
+def _advice(layout: DatasetLayout, kinds: str) -> str:
     remedy = "Put each of them in one split"
     if layout.is_divided:
         remedy = (

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
 from slowvid.datasets.catalog.folders import class_of
-from slowvid.datasets.catalog.groups import Grouping, group_key, joined, video_key
+from slowvid.datasets.catalog.groups import Grouping, group_key, merge_groups, video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
-from slowvid.datasets.identity.content import identify_many, telling_digests
+from slowvid.datasets.identity.content import deduplication_keys, identify_many
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import (
     atomic_write,
@@ -68,7 +68,7 @@ class ExtendedSplits:
 _extended_splits: ContextVar[ExtendedSplits | None] = ContextVar("extended_splits", default=None)
 
 
-class Divider(NamedTuple):
+class Splitter(NamedTuple):
     """Gives the split that a run has saved, or makes one and saves it under `output_dir`.
 
     Keeping it means that neither added videos nor another seed move a trained one into the test
@@ -247,12 +247,12 @@ def _extended(
 ) -> dict[str, list[str]]:
     """Leave each video in its split. The others follow their group, or are divided."""
     copies = copy_links(names, [resolve(folder, name) for name in names])
-    groups = joined(names, [*((name, group_key(group)) for name, group in links), *copies])
+    groups = merge_groups(names, [*((name, group_key(group)) for name, group in links), *copies])
     split_of = {name: split for split in SPLITS for name in splits[split]}
     homes = {groups[n]: s for s in reversed(SPLITS) for n in splits[s] if n in groups}
     unplaced = [name for name in names if groups[name] not in homes]
     divided_before = {class_of(name) for name in names if name in split_of}
-    added = divide(unplaced, rule, class_of, groups, divided_before)
+    added = split_videos(unplaced, rule, class_of, groups, divided_before)
     homes |= {groups[name]: split for split in SPLITS for name in added[split]}
     split_of = {name: homes[groups[name]] for name in names} | split_of
     return {split: [name for name in split_of if split_of[name] == split] for split in SPLITS}
@@ -260,7 +260,7 @@ def _extended(
 
 def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
     """Pair each name with a key that the copies of its file share."""
-    digests = telling_digests(identify_many(lambda n: [paths[n]], range(len(paths)))).tolist()
+    digests = deduplication_keys(identify_many(lambda n: [paths[n]], range(len(paths)))).tolist()
     return [(name, digest) for name, digest in zip(names, digests, strict=True) if digest]
 
 

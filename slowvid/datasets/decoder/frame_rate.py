@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from av import VideoFrame
 
-from slowvid.datasets.decoder.container import Source
+from slowvid.datasets.decoder.container import VideoStream
 from slowvid.datasets.decoder.video import Timing
 
 _FFMPEG_DEFAULT_FPS = 25
@@ -25,7 +25,7 @@ _HEAD_FRAMES = 8
 Stamps = tuple[int | None, int | None]
 
 
-class Clock:
+class TimestampClock:
     """Turns the timestamps of one stream, in seconds, into times that run on from `start`."""
 
     def __init__(self, may_jump: bool, start: float = 0) -> None:
@@ -48,15 +48,15 @@ class Clock:
         return time
 
 
-def timing_of_frames(source: Source, stamps: Sequence[Stamps]) -> Timing:
+def timing_of_frames(source: VideoStream, stamps: Sequence[Stamps]) -> Timing:
     return measure_timing(source, list(map(_choose_stamp(source, stamps), stamps)))
 
 
-def measure_timing(source: Source, timestamps: Sequence[int | None]) -> Timing:
+def measure_timing(source: VideoStream, timestamps: Sequence[int | None]) -> Timing:
     """`timestamps` has one for each frame, in display order."""
     count, tick = len(timestamps), _tick(source)
     rate = _usual_rate(source, timestamps)
-    clock, step = Clock(source.clock_may_jump), 1 / rate
+    clock, step = TimestampClock(source.clock_may_jump), 1 / rate
     times = [clock.time_of(None if stamp is None else stamp * tick, step) for stamp in timestamps]
     # A frame that was given the usual step must not pass the next one with a time of its own.
     seconds = np.minimum.accumulate(times[::-1])[::-1]
@@ -78,14 +78,18 @@ def playing_rate(fps: float, target_fps: float) -> float:
 
 
 def at_steady_rate(
-    frames: Iterator[VideoFrame], source: Source, target_fps: float
+    frames: Iterator[VideoFrame], source: VideoStream, target_fps: float
 ) -> Iterator[tuple[float, VideoFrame]]:
     """Yield a playing rate and the frame on show at each of its beats, repeating or dropping."""
     head = list(itertools.islice(frames, _HEAD_FRAMES))
     stamps = [(frame.pts, frame.dts) for frame in head]
     choose = _choose_stamp(source, stamps)
     rate = _usual_rate(source, list(map(choose, stamps)))
-    fps, clock, tick = playing_rate(rate, target_fps), Clock(source.clock_may_jump), _tick(source)
+    fps, clock, tick = (
+        playing_rate(rate, target_fps),
+        TimestampClock(source.clock_may_jump),
+        _tick(source),
+    )
     beats, shown = 0, head[0]
     frames = itertools.chain(iter(head), frames)
     del head
@@ -97,7 +101,7 @@ def at_steady_rate(
     yield fps, shown
 
 
-def _choose_stamp(source: Source, stamps: Sequence[Stamps]) -> Callable[[Stamps], int | None]:
+def _choose_stamp(source: VideoStream, stamps: Sequence[Stamps]) -> Callable[[Stamps], int | None]:
     """Choose `pts`, or like FFmpeg `dts` if they are in better order, or neither."""
     kinds = [[stamp for stamp in kind if stamp is not None] for kind in zip(*stamps, strict=True)]
     faults = [_steps_back(kind) for kind in kinds]
@@ -112,7 +116,7 @@ def _steps_back(stamps: Iterable[int]) -> int:
     return sum(after < before for before, after in itertools.pairwise(stamps))
 
 
-def _usual_rate(source: Source, timestamps: Sequence[int | None]) -> float:
+def _usual_rate(source: VideoStream, timestamps: Sequence[int | None]) -> float:
     """Return the rate between pauses. Where the timestamps do not tell it, FFmpeg's guess holds."""
     stamps = np.array(timestamps, dtype=np.float64)  # None becomes NaN.
     # Of frames with the same timestamp, it belongs to the first.
@@ -127,10 +131,10 @@ def _usual_rate(source: Source, timestamps: Sequence[int | None]) -> float:
     return next((fps for fps in stated if abs(1 / fps - gap) <= rounding), 1 / gap)
 
 
-def _stated_rates(source: Source) -> list[float]:
+def _stated_rates(source: VideoStream) -> list[float]:
     rates = source.stream.guessed_rate, source.stream.average_rate
     return [float(rate) for rate in rates if rate and 0 < rate < _FASTEST_RATE]
 
 
-def _tick(source: Source) -> float:
+def _tick(source: VideoStream) -> float:
     return float(source.stream.time_base or 0)

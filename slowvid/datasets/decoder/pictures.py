@@ -44,7 +44,7 @@ class Geometry(NamedTuple):
         return pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
 
-class Converter:
+class FrameConverter:
     """Converts the frames of one video. Without a geometry it takes the first frame's."""
 
     def __init__(self, short_side: int, geometry: Geometry | None = None) -> None:

@@ -12,7 +12,7 @@ from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, Index, file_version
 from slowvid.datasets.decoder.packet_table import scan_header, scan_packets
-from slowvid.datasets.decoder.pictures import Converter, Geometry
+from slowvid.datasets.decoder.pictures import FrameConverter, Geometry
 from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
 from slowvid.datasets.decoder.selective import decode_selected
 from slowvid.datasets.decoder.sequential import decode_in_order
@@ -48,7 +48,7 @@ class VideoFile(Video):
         return timing
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        convert = Converter(self.short_side)
+        convert = FrameConverter(self.short_side)
         with open_source(self._file) as source:
             for frame in decode_in_order(source):
                 yield torch.from_numpy(convert(frame).copy())
@@ -64,7 +64,7 @@ class VideoFile(Video):
 
     def play(self, target_fps: float) -> Iterator[Tick]:
         with open_source(self._file) as source:
-            convert = Converter(self.short_side)
+            convert = FrameConverter(self.short_side)
             for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
                 convert.geometry = convert.geometry or Geometry.of(frame)
                 yield Tick(fps, functools.partial(convert, frame))
@@ -121,7 +121,7 @@ class VideoFile(Video):
     def _pick_selectively(self, geometry: Geometry, indices: list[int]) -> Iterator[np.ndarray]:
         last = self.timing().num_frames - 1
         distinct, counts = np.unique([min(index, last) for index in indices], return_counts=True)
-        convert = Converter(self.short_side, geometry)
+        convert = FrameConverter(self.short_side, geometry)
         counted = zip(self._from_key_frames(distinct.tolist()), counts.tolist(), strict=False)
         try:
             while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
@@ -135,7 +135,7 @@ class VideoFile(Video):
         with open_source(self._file) as source:
             for number, frame in enumerate(decode_in_order(source)):
                 if number == 0:
-                    convert = Converter(self.short_side, Geometry.of(frame))
+                    convert = FrameConverter(self.short_side, Geometry.of(frame))
                 if number == indices[done]:
                     yield convert(frame)
                     done += 1

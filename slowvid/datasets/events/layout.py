@@ -11,7 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS, find_videos
 from slowvid.datasets.catalog.groups import video_key
-from slowvid.datasets.catalog.layout import Layout
+from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.lists.cells import WHOLE
 from slowvid.datasets.events.published import Annotated, PublishedList, is_published_list
@@ -35,7 +35,7 @@ class Annotations(NamedTuple):
         return has_label or tuple(self.rows.times[2 * row : 2 * row + 2]) != WHOLE
 
 
-class EventLayout(Layout):
+class EventLayout(DatasetLayout):
     """Its listings have a row for each video, so no division can part a video's events.
 
     Their label is the video's rarest class, so that each split gets some of every kind.

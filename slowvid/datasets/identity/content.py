@@ -91,7 +91,7 @@ def identify_many(
         return np.array([pair for part in parts for pair in part], np.int64).reshape(-1, 2)
 
 
-def identify_together(media: Callable[[int], Sequence[str]], count: int) -> np.ndarray:
+def identify_on_all_ranks(media: Callable[[int], Sequence[str]], count: int) -> np.ndarray:
     """Like `identify_many`, with a share of the reading for each rank. A collective."""
     first, last = ((du.get_rank() + n) * count // du.get_world_size() for n in (0, 1))
     threads = max(min(_THREADS, _MOST_THREADS_IN_JOB // du.get_world_size()), 1)
@@ -99,20 +99,20 @@ def identify_together(media: Callable[[int], Sequence[str]], count: int) -> np.n
     return np.concatenate(du.all_gather_unaligned(identities))
 
 
-def telling_digests(identities: np.ndarray) -> np.ndarray:
+def deduplication_keys(identities: np.ndarray) -> np.ndarray:
     """Return one digest for each video, which its copies share. It is 0 if that is not known."""
     contents, copies = np.unique(np.unique(identities, axis=0)[:, 0], return_counts=True)
     is_placeholder = np.isin(identities[:, 0], contents[copies > _MOST_COPIES])
     return np.where(is_placeholder, identities[:, 1], identities[:, 0])
 
 
-def remembered(identities: np.ndarray) -> np.ndarray:
-    """Return the digests by which `among` knows these videos again."""
-    return np.setdiff1d(telling_digests(identities), [0])
+def known_hashes(identities: np.ndarray) -> np.ndarray:
+    """Return the digests by which `find_known` knows these videos again."""
+    return np.setdiff1d(deduplication_keys(identities), [0])
 
 
-def among(identities: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """Return the indices of the videos that these `remembered` digests stand for."""
+def find_known(identities: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """Return the indices of the videos that these `known_hashes` digests stand for."""
     return np.flatnonzero(np.isin(identities, digests).any(1))
 
 

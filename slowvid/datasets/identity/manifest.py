@@ -11,26 +11,26 @@ from slowvid.datasets.identity.content import digest
 from slowvid.utils.errors import DecodeError
 
 
-class Roster(NamedTuple):
+class DatasetManifest(NamedTuple):
     fingerprint: str
     #: For each item, a digest of its row, and one of its video's content (0 if that is unknown).
     rows: np.ndarray
     contents: np.ndarray
 
     @classmethod
-    def of(cls, dataset: Dataset, identities: np.ndarray) -> "Roster":
+    def of(cls, dataset: Dataset, identities: np.ndarray) -> "DatasetManifest":
         rows = (digest(dataset.row(i).encode(errors="replace")) for i in range(len(dataset)))
         return cls(dataset.fingerprint(), np.fromiter(rows, np.int64), identities[:, 0].copy())
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Roster":
+    def from_state(cls, state: Mapping[str, Any]) -> "DatasetManifest":
         return cls(state["fingerprint"], state["rows"].numpy(), state["contents"].numpy())
 
     def state_dict(self) -> dict[str, Any]:
         arrays = {"rows": torch.tensor(self.rows), "contents": torch.tensor(self.contents)}
         return {"fingerprint": self.fingerprint, **arrays}
 
-    def places_in(self, earlier: "Roster") -> np.ndarray | None:
+    def places_in(self, earlier: "DatasetManifest") -> np.ndarray | None:
         """Return where each item stood then, or None unless items were at most taken away."""
         if len(self.rows) >= len(earlier.rows):
             return np.arange(len(self.rows)) if self.fingerprint == earlier.fingerprint else None
@@ -42,7 +42,7 @@ class Roster(NamedTuple):
 class WithLostItems(Dataset):
     """Keeps each item in its place, and so the order of samples. Lost ones are unreadable."""
 
-    def __init__(self, dataset: Dataset, earlier: Roster, places: np.ndarray) -> None:
+    def __init__(self, dataset: Dataset, earlier: DatasetManifest, places: np.ndarray) -> None:
         self.dataset, self._fingerprint = dataset, earlier.fingerprint
         self.repeats, self.sample_options = dataset.repeats, dataset.sample_options
         self._indices = np.full(len(earlier.rows), -1)

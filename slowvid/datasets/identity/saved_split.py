@@ -8,7 +8,7 @@ import numpy as np
 
 from slowvid.datasets.catalog.division import SplitRule
 from slowvid.datasets.catalog.splitting import read_split, split_path
-from slowvid.datasets.identity.content import identify_many, remembered
+from slowvid.datasets.identity.content import identify_many, known_hashes
 
 
 def training_videos_of(run: str, values: Mapping[str, Any]) -> np.ndarray:
@@ -17,4 +17,4 @@ def training_videos_of(run: str, values: Mapping[str, Any]) -> np.ndarray:
     keys = ("DATA.VAL_FRACTION", "DATA.TEST_FRACTION", "DATA.SPLIT_SEED")
     path = split_path(run, root, SplitRule._make(values.get(key) for key in keys))
     names = read_split(path).splits["train"] if run and os.path.isfile(path) else []
-    return remembered(identify_many(lambda i: [os.path.join(root, names[i])], range(len(names))))
+    return known_hashes(identify_many(lambda i: [os.path.join(root, names[i])], range(len(names))))

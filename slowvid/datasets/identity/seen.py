@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.catalog.groups import cut_source, group_key
-from slowvid.datasets.identity.content import among, digest, remembered
+from slowvid.datasets.identity.content import digest, find_known, known_hashes
 from slowvid.datasets.identity.saved_split import training_videos_of
 
 
 def seen_in_training(dataset: Dataset, identities: np.ndarray) -> SeenData:
     """Return the record of weights that are trained on this data set alone."""
-    named, videos = dataset.named_groups(), remembered(identities)
+    named, videos = dataset.named_groups(), known_hashes(identities)
     # Content under many names is usually a failed download's, but may be a real video's.
     frequent_contents = np.setdiff1d(identities[:, 0], np.append(videos, 0))
     return SeenData(
@@ -28,7 +28,7 @@ def seen_in_training(dataset: Dataset, identities: np.ndarray) -> SeenData:
     )
 
 
-def seen_by(facts: Facts) -> SeenData:
+def seen_by(facts: CheckpointMetadata) -> SeenData:
     """Return a checkpoint's record. If it lists no videos, its run's saved split stands in."""
     if facts.trained_on is not None:
         return facts.seen
@@ -56,8 +56,10 @@ def kept_apart(
     named = dataset.named_groups()
     paths = [named.paths[index] for index in items] if named.paths else []
     sources = _hashes(name for path in paths for name in _names_of_related(path))
-    is_in_doubt = among(identities, seen.lookalikes).size or np.isin(sources, seen.lookalikes).any()
-    if is_in_doubt or among(identities, seen.videos).size:
+    is_in_doubt = (
+        find_known(identities, seen.lookalikes).size or np.isin(sources, seen.lookalikes).any()
+    )
+    if is_in_doubt or find_known(identities, seen.videos).size:
         return ""
     kinds = {named.groups[index][1] for index in items} - {"videos"}
     checked = {kind for kind, _ in named.rules.items() & seen.group_rules.items()}

@@ -17,10 +17,10 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.base import Dataset
 from slowvid.datasets.loading.requests import Request
-from slowvid.datasets.loading.worker import BatchReader, Loaded
+from slowvid.datasets.loading.worker import BatchReader, LoadedBatch
 from slowvid.utils.errors import UserError
 from slowvid.utils.forking import garbage_frozen
-from slowvid.utils.signals import STOP_SIGNALS, held_back
+from slowvid.utils.signals import STOP_SIGNALS, signals_blocked
 from slowvid.utils.tensors import map_tensors
 
 
@@ -64,7 +64,7 @@ class Loader:
         self._loader: DataLoader | None = None
         self._batches: Iterator[Any] = iter(())
 
-    def read(self, requests: Iterable[Request]) -> Iterator[Loaded]:
+    def read(self, requests: Iterable[Request]) -> Iterator[LoadedBatch]:
         self._requests.source = requests
         self._start()
         while (loaded := next(self._batches, None)) is not None:
@@ -85,7 +85,7 @@ class Loader:
     def _start(self) -> None:
         earlier = set(multiprocessing.active_children())
         # A stop signal must not reach a new worker before it has chosen to ignore it.
-        with held_back(STOP_SIGNALS), warnings.catch_warnings():
+        with signals_blocked(STOP_SIGNALS), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create")
             if self._loader is None:
                 self._loader = DataLoader(
@@ -114,7 +114,7 @@ class Loader:
                 worker.join()
         self._workers = []
 
-    def _on_device(self, loaded: Loaded) -> Any:
+    def _on_device(self, loaded: LoadedBatch) -> Any:
         """Copy and finish on a stream of its own, beside the step that the GPU is still running."""
         dataset, defers = self._reader.datasets[loaded.source], self._reader.defers[loaded.source]
         if self._copy_stream is None:

@@ -15,7 +15,7 @@ from slowvid.utils.types import Batch
 _MAX_SUBSTITUTES = 20
 
 
-class Loaded(NamedTuple):
+class LoadedBatch(NamedTuple):
     """One rank's batch, in the parts that gradient accumulation takes it in."""
 
     parts: list[Batch]  # Empty if no sample could be read.
@@ -44,7 +44,7 @@ class BatchReader(torch.utils.data.Dataset):
         if num_workers:
             self._reading.share_memory_()
 
-    def __getitem__(self, request: Request) -> Loaded | UserError:
+    def __getitem__(self, request: Request) -> LoadedBatch | UserError:
         """A `UserError` is returned, as the loader would wrap a raised one in a traceback."""
         try:
             return self._read_batch(request)
@@ -55,7 +55,7 @@ class BatchReader(torch.utils.data.Dataset):
         """By worker."""
         return [self.datasets[s].name(i) if i >= 0 else None for s, i in self._reading.tolist()]
 
-    def _read_batch(self, request: Request) -> Loaded:
+    def _read_batch(self, request: Request) -> LoadedBatch:
         unreadable: dict[str, str] = {}
         samples = {}
         for key, sample_id in zip(request.keys, request.ids, strict=True):
@@ -66,7 +66,7 @@ class BatchReader(torch.utils.data.Dataset):
         ids = [list(samples)[start : start + size] for start in range(0, len(samples), size)]
         collate = self.datasets[request.source].collate
         parts = [collate([samples[i] for i in part]) for part in ids]
-        return Loaded(parts, ids, unreadable, request.source)
+        return LoadedBatch(parts, ids, unreadable, request.source)
 
     def _read_or_substitute(
         self, source: int, key: SampleKey, sample_id: int, unreadable: dict[str, str]

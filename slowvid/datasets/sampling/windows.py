@@ -27,7 +27,7 @@ class WindowViews(NamedTuple):
         return self._replace(start=self.start + seconds, end=self.end + seconds)
 
 
-class _Open:
+class _PendingWindow:
     """A window whose frames are still coming."""
 
     def __init__(self, start: int, length: int, clips: np.ndarray) -> None:
@@ -58,7 +58,7 @@ class WindowCutter:
     def __init__(self, rule: ViewRule, window: float, stride: float) -> None:
         self.rule, self.window, self.stride = rule, window, stride
         self._clips_in = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
-        self._pending: deque[_Open] = deque()
+        self._pending: deque[_PendingWindow] = deque()
         self._ticks = self._opened = self._covered = 0
 
     def add(self, tick: Tick) -> Iterator[WindowViews]:
@@ -68,7 +68,7 @@ class WindowCutter:
         start = self._opened * max(self.stride * tick.fps, 1)
         if now == _nearest(start):
             length = max(_nearest(start + self.window * tick.fps) - now, 1)
-            pending.append(_Open(now, length, self._clips_in(length, tick.fps)))
+            pending.append(_PendingWindow(now, length, self._clips_in(length, tick.fps)))
             self._opened += 1
         if takers := [it for it in pending if now in it.frames]:
             frame = _scaled(tick, self.rule)

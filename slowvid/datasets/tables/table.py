@@ -72,7 +72,7 @@ class Table:
         return []
 
 
-class JsonLines(Table):
+class JsonLinesReader(Table):
     """A JSON object a line, given as comma-separated text under a header of the objects' keys."""
 
     def lines(self) -> Iterator[tuple[int, str]]:

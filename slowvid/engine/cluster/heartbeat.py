@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch.distributed as dist
 
 from slowvid.utils import distributed as du
-from slowvid.utils.distributed.failures import Failure
+from slowvid.utils.distributed.failures import RankFailure
 from slowvid.utils.errors import some_of
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _WITNESS = b"saw another rank fail"
 _FAILURE_KEY = "failure"
 
 
-class Heartbeat:
+class RankHeartbeat:
     """Each rank keeps changing its key in the store, and notes when the others' last changed.
 
     Calls to the store can hang when a link is cut, so only throw-away threads make them.
@@ -60,7 +60,7 @@ class Heartbeat:
         if monitor.failure:
             self._store.set(_FAILURE_KEY, json.dumps(monitor.failure))
         elif self._store.check([_FAILURE_KEY]):
-            monitor.note(Failure(*json.loads(self._store.get(_FAILURE_KEY))))
+            monitor.note(RankFailure(*json.loads(self._store.get(_FAILURE_KEY))))
 
     def is_first_to_say(self, message: str) -> bool:
         """Tell whether no other rank of this machine has claimed the same message."""

@@ -13,11 +13,11 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
-from slowvid.engine.cluster.heartbeat import Heartbeat, returns_in_time
+from slowvid.engine.cluster.heartbeat import RankHeartbeat, returns_in_time
 from slowvid.engine.cluster.rendezvous import connect, roll_call
 from slowvid.engine.cluster.watchdog import Watchdog, exit_at_once
 from slowvid.utils import distributed as du
-from slowvid.utils.distributed.failures import Failure, RankFailed, is_failed_collective
+from slowvid.utils.distributed.failures import RankFailed, RankFailure, is_failed_collective
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped, StopRequest
 from slowvid.utils.stores import client as store_client
@@ -42,7 +42,7 @@ def check_gpus(wanted: int) -> None:
 
 
 @contextlib.contextmanager
-def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
+def joined_process_group(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
     """Join the other ranks, then listen for stop signals. The process group is always destroyed.
 
     Of the ranks on a machine that end with the same message, all but one raise `SystemExit`.
@@ -86,7 +86,7 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
             if monitor.failure:
                 raise RankFailed(monitor.failure) from None
             explained = _explain_failed_collective(heartbeat, error, cfg)
-            monitor.note(Failure(rank, str(explained)))  # Other ranks may be blocked in NCCL.
+            monitor.note(RankFailure(rank, str(explained)))  # Other ranks may be blocked in NCCL.
             returns_in_time(heartbeat.share_failure, seconds=1)
             raise explained from None
     except (UserError, Stopped) as ending:
@@ -107,7 +107,7 @@ def membership(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
             exit_at_once(sys.exception())
 
 
-def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Heartbeat:
+def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> RankHeartbeat:
     if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
         raise UserError("RANK is set, but MASTER_ADDR or MASTER_PORT is not.")
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
@@ -116,13 +116,17 @@ def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Hea
     shared = connect(host, port, cfg.DIST_TIMEOUT, serve=rank == 0 and not agent_serves)
     store = roll_call(shared, "rank", rank, world_size, cfg.DIST_TIMEOUT)
     # The heartbeat has its own connection, since a call on a store blocks all others.
-    heartbeat = Heartbeat(store.clone(), rank, world_size, procs_per_machine(cfg), cfg.DIST_TIMEOUT)
+    heartbeat = RankHeartbeat(
+        store.clone(), rank, world_size, procs_per_machine(cfg), cfg.DIST_TIMEOUT
+    )
     backend = cfg.DIST_BACKEND if device.type == "cuda" else "gloo"
     du.init(backend, store, rank, world_size, cfg.DIST_TIMEOUT)
     return heartbeat
 
 
-def _explain_failed_collective(heartbeat: Heartbeat, error: Exception, cfg: CfgNode) -> UserError:
+def _explain_failed_collective(
+    heartbeat: RankHeartbeat, error: Exception, cfg: CfgNode
+) -> UserError:
     timeout = cfg.DIST_TIMEOUT
     if lost := heartbeat.find_lost():
         cause = f"Lost contact with {lost}. Its own output may say why."

@@ -10,7 +10,7 @@ import psutil
 from slowvid.utils.errors import UserError
 
 
-class Step(NamedTuple):
+class SlurmStep(NamedTuple):
     host: str  # Of the first node.
     port: str
     nodes: int
@@ -30,7 +30,7 @@ class Step(NamedTuple):
         }
 
 
-def read_step(env: Mapping[str, str]) -> Step | None:
+def read_step(env: Mapping[str, str]) -> SlurmStep | None:
     """Return None unless srun started this command as one of several tasks."""
     tasks = int(env.get("SLURM_STEP_NUM_TASKS", 1))
     if tasks == 1 or _only_inherits_from_a_shell(env):
@@ -43,7 +43,7 @@ def read_step(env: Mapping[str, str]) -> Step | None:
     nodes = int(env["SLURM_STEP_NUM_NODES"])
     # Steps that run at once, of one job or of neighbours in the queue, get different ports.
     offset = int(env["SLURM_JOB_ID"]) + 997 * int(env.get("SLURM_STEP_ID", 0))
-    return Step(
+    return SlurmStep(
         host=env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"]),
         port=env.get("MASTER_PORT") or str(20000 + offset % 10000),
         nodes=nodes,

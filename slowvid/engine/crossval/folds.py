@@ -16,10 +16,10 @@ from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import with_classes_of_run
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
-from slowvid.datasets.catalog.groups import group_key, joined
-from slowvid.datasets.catalog.layout import Layout
-from slowvid.datasets.catalog.lists.writer import Row, write_list
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
+from slowvid.datasets.catalog.groups import group_key, merge_groups
+from slowvid.datasets.catalog.layout import DatasetLayout
+from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.runs.files import fold_folder
 from slowvid.utils.errors import UserError, some_of
@@ -28,7 +28,7 @@ from slowvid.utils.files import inert_path, is_local, read_text
 
 class Videos(NamedTuple):
     #: Their paths start at `root`, and their groups are whole: spans and copies are joined in.
-    rows: list[Row]
+    rows: list[ListRow]
     root: str
     class_names: list[str]
     #: Whether the data names groups, all by the same rule. If not, each video is its own.
@@ -55,16 +55,16 @@ def all_videos(cfg: CfgNode) -> Videos:
         if (
             split == "train"
             or kind is not Kinetics
-            or ((it := Layout(cfg).find(split)) and it.names)
+            or ((it := DatasetLayout(cfg).find(split)) and it.names)
         ):
             dataset: Any = build_dataset(cfg, split)
             cfg = with_classes(cfg, dataset.class_names)
             catalogs.append(dataset.catalog)
     Catalog.pool_groups(catalogs)
-    found: dict[Any, Row] = {}
+    found: dict[Any, ListRow] = {}
     for catalog in catalogs:
         for index in range(len(catalog)):
-            row = Row(catalog.path(index), catalog, index, catalog.group(index))
+            row = ListRow(catalog.path(index), catalog, index, catalog.group(index))
             found.setdefault((row.path, catalog.span(index)), row)
     rows = list(found.values())
     if not all(is_local(row.path) for row in rows):
@@ -72,7 +72,7 @@ def all_videos(cfg: CfgNode) -> Videos:
     root = os.path.commonpath([row.catalog.root for row in rows])
     paths = list(dict.fromkeys(row.path for row in rows))
     links = [(row.path, group_key(row.group or "")) for row in rows]
-    groups = joined(paths, [*links, *copy_links(paths, paths)])
+    groups = merge_groups(paths, [*links, *copy_links(paths, paths)])
     titles = {row.path: row.group for row in rows}
     rows = [
         row._replace(
@@ -95,7 +95,7 @@ def _classes_of_first_fold(cfg: CfgNode) -> list[str]:
     return [str(name) for name in values.get("MODEL.CLASS_NAMES", [])]
 
 
-def test_folds(rows: Sequence[Row], count: int, seed: int) -> list[set[int]]:
+def test_folds(rows: Sequence[ListRow], count: int, seed: int) -> list[set[int]]:
     """Return the rows that each fold tests."""
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
@@ -122,7 +122,7 @@ def write_fold(folder: str, videos: Videos, tested: set[int], rule: SplitRule) -
     rest = {f"{row.path} {n}/": row for n, row in enumerate(rows) if n not in tested}
     labels = {name: str(row.catalog.label(row.number)) for name, row in rest.items()}
     groups = {name: f"{row.group}/" for name, row in rest.items()}
-    parts = divide(list(rest), rule._replace(test_fraction=0), labels.__getitem__, groups)
+    parts = split_videos(list(rest), rule._replace(test_fraction=0), labels.__getitem__, groups)
     splits = {split: [rest[name] for name in parts[split]] for split in ("train", "val")}
     lists = os.path.join(folder, "lists")
     for split, own in (splits | {"test": [rows[n] for n in sorted(tested)]}).items():
@@ -135,7 +135,7 @@ def write_fold(folder: str, videos: Videos, tested: set[int], rule: SplitRule) -
     return [str(word) for pair in keys.items() for word in pair]
 
 
-def _write_once(path: str, rows: Sequence[Row], names: Sequence[str]) -> None:
+def _write_once(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
     if not os.path.isfile(path):
         write_list(path, rows, names)
         return

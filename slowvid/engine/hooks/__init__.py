@@ -4,7 +4,7 @@ from slowvid.config import CfgNode
 from slowvid.engine.hooks.base import Hook
 from slowvid.engine.hooks.console import Console
 from slowvid.engine.hooks.pictures import TrainPictures, ValPictures
-from slowvid.engine.hooks.records import EvaluationTable, JsonLines, TensorBoard
+from slowvid.engine.hooks.records import EvaluationTable, JsonLinesWriter, TensorBoard
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import import_class
@@ -13,7 +13,7 @@ from slowvid.utils.plugins import import_class
 def build_hooks(cfg: CfgNode) -> list[Hook]:
     classes: list[type[Hook]] = [ValPictures] if cfg.VAL.NUM_VISUALS else []
     if du.is_master():
-        classes += [JsonLines, Console, EvaluationTable, TrainPictures]
+        classes += [JsonLinesWriter, Console, EvaluationTable, TrainPictures]
         classes += [TensorBoard] if cfg.TENSORBOARD.ENABLE else []
     for name in cfg.HOOKS:
         found = import_class(name, "HOOKS")

@@ -10,7 +10,7 @@ import simplejson
 from torch import Tensor
 
 from slowvid.config import CfgNode
-from slowvid.config.loading import stored_text
+from slowvid.config.loading import dump_config_without_secrets
 from slowvid.engine.hooks.base import Hook, Run
 from slowvid.runs.files import EVALUATIONS_FILE, METRICS_FILE
 from slowvid.utils.files import atomic_write, is_store, pathmgr, write_csv
@@ -29,7 +29,7 @@ def tensorboard_folder(cfg: CfgNode) -> str:
     return os.path.join(cfg.OUTPUT_DIR, cfg.TENSORBOARD.LOG_DIR or "tensorboard")
 
 
-class JsonLines(Hook):
+class JsonLinesWriter(Hook):
     def __init__(self, cfg: CfgNode) -> None:
         self.path = os.path.join(cfg.OUTPUT_DIR, METRICS_FILE)
         self._file = GrowingFile(self.path)
@@ -132,7 +132,9 @@ class TensorBoard(Hook):
 
     def _open(self, step: int, purge_step: int | None = None) -> "_Events":
         self._events = _Events(tensorboard_folder(self.cfg), purge_step)
-        self._events.writer.add_text("config", f"```yaml\n{stored_text(self.cfg)}```", step)
+        self._events.writer.add_text(
+            "config", f"```yaml\n{dump_config_without_secrets(self.cfg)}```", step
+        )
         return self._events
 
 

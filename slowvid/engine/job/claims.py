@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from slowvid.checkpoint.seen_data import SeenData
-from slowvid.datasets.identity.content import among
+from slowvid.datasets.identity.content import find_known
 from slowvid.datasets.identity.seen import kept_apart
 from slowvid.engine.evaluation import Evaluation
-from slowvid.meters.state import Tally
+from slowvid.meters.state import MeterState
 from slowvid.utils import distributed as du
 from slowvid.utils.types import Record
 
@@ -20,7 +20,7 @@ VALIDATION_COUNTS = {
 }
 
 
-def claim_fields(evaluation: Evaluation, total: Tally, seen: SeenData) -> Record:
+def claim_fields(evaluation: Evaluation, total: MeterState, seen: SeenData) -> Record:
     """Return the fields of a `test_final` record that compare it with `seen`. A collective."""
     is_scored = np.isin(evaluation.items, total.ids)
     items = np.array(evaluation.items)[is_scored].tolist()
@@ -32,7 +32,7 @@ def claim_fields(evaluation: Evaluation, total: Tally, seen: SeenData) -> Record
         fields: Record = {"kept_apart": kind}
         used = (seen.validation_videos, seen.chose_weights, seen.chose_thresholds)
         for name, videos in zip(VALIDATION_COUNTS, used, strict=True):
-            if count := among(identities, videos).size:
+            if count := find_known(identities, videos).size:
                 fields[name] = count
         if evaluation.dataset.reads_validation_files:
             fields["reads_validation_files"] = True

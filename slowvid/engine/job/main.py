@@ -15,7 +15,7 @@ import torch
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode, config_for_set
 from slowvid.engine.cluster.gpus import with_gpu_count
-from slowvid.engine.cluster.process_group import membership
+from slowvid.engine.cluster.process_group import joined_process_group
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import build_hooks
 from slowvid.engine.hooks.base import Run
@@ -27,7 +27,7 @@ from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.start import Start
 from slowvid.engine.job.test import test, weights_to_test
 from slowvid.engine.job.train import train
-from slowvid.models.precision import Precision, configure_device, number_format
+from slowvid.models.precision import Precision, amp_dtype, configure_device
 from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.runs.files import LOG_FILE, SPLITS_FOLDER
@@ -52,7 +52,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
     with contextlib.ExitStack() as stack:
         stack.enter_context(logging_to_console(logging.INFO if is_master else logging.ERROR))
         cfg = with_gpu_count(cfg)
-        device = stack.enter_context(membership(cfg, stop))
+        device = stack.enter_context(joined_process_group(cfg, stop))
         du.on_master(lambda: stack.enter_context(output.claim(cfg.OUTPUT_DIR)))
         if is_master:
             stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
@@ -152,7 +152,7 @@ def _with_hooks(cfg: CfgNode, run: Run) -> Iterator[None]:
 
 
 def _for_testing(cfg: CfgNode, precision: Precision) -> Precision:
-    return dataclasses.replace(precision, dtype=number_format(cfg, "TEST", precision.device))
+    return dataclasses.replace(precision, dtype=amp_dtype(cfg, "TEST", precision.device))
 
 
 def _evaluations(

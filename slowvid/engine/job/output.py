@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.config.loading import stored_text
+from slowvid.config.loading import dump_config_without_secrets
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.engine.hooks.records import (
     read_record,
@@ -52,7 +52,7 @@ def save_config(cfg: CfgNode) -> None:
         CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).remove_partial_files()
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:
-        file.write(stored_text(cfg))
+        file.write(dump_config_without_secrets(cfg))
 
 
 def save_test_config(cfg: CfgNode) -> None:

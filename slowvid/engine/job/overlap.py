@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.origins import origin_of
 from slowvid.datasets.catalog.splitting import PLACE_KEYS
-from slowvid.datasets.identity.content import among, identify_together, remembered
+from slowvid.datasets.identity.content import find_known, identify_on_all_ranks, known_hashes
 from slowvid.datasets.identity.seen import seen_by, trained_groups
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.sets import build_sets
 from slowvid.models.spec import model_spec
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, passing_over_bad_input, public_name, some_of
+from slowvid.utils.errors import UserError, ignoring_user_errors, public_name, some_of
 from slowvid.utils.files import absolute, is_folder
 
 
@@ -27,7 +27,7 @@ def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) 
         if evaluation.allows_overlap:
             continue
         dataset, items = evaluation.dataset, evaluation.items
-        if (places := among(evaluation.identities, seen.videos)).size:
+        if (places := find_known(evaluation.identities, seen.videos)).size:
             names = some_of(dataset.name(items[place]) for place in places)
             raise UserError(
                 f"{len(places)} of the {len(items)} {evaluation.title} videos are, under "
@@ -44,7 +44,7 @@ def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) 
             )
 
 
-def seen_by_weights(facts: Facts) -> SeenData:
+def seen_by_weights(facts: CheckpointMetadata) -> SeenData:
     """Return the data that weights are known to have seen. A collective."""
     return facts.seen if facts.trained_on is not None else du.on_master(lambda: seen_by(facts))
 
@@ -52,7 +52,7 @@ def seen_by_weights(facts: Facts) -> SeenData:
 def seen_by_run(
     cfg: CfgNode,
     own: SeenData,
-    start: Facts | None,
+    start: CheckpointMetadata | None,
     is_resumed: bool,
     validation_sets: Sequence[Evaluation],
     test_sets: Sequence[Evaluation],
@@ -86,7 +86,7 @@ def _seen_by_backbone(cfg: CfgNode) -> SeenData:
 def _with_validation(cfg: CfgNode, seen: SeenData, sets: Sequence[Evaluation]) -> SeenData:
     if not sets:
         return seen
-    videos = {evaluation.name: remembered(evaluation.identities) for evaluation in sets}
+    videos = {evaluation.name: known_hashes(evaluation.identities) for evaluation in sets}
     all_videos = np.unique(np.concatenate(list(videos.values())))
     seen = dataclasses.replace(seen, validation_videos=all_videos)
     if cfg.TRAIN.BEST_METRIC:
@@ -98,7 +98,7 @@ def _with_validation(cfg: CfgNode, seen: SeenData, sets: Sequence[Evaluation]) -
     return dataclasses.replace(seen, chose_weights=seen.choose_best) if cfg.TRAIN.PATIENCE else seen
 
 
-def is_data_of_run(facts: Facts, cfg: CfgNode) -> bool:
+def is_data_of_run(facts: CheckpointMetadata, cfg: CfgNode) -> bool:
     """Whether a test takes the weights of a run on that run's own splits."""
     places = {key: facts.values.get(f"DATA.{key}") for key in PLACE_KEYS}
     is_same_place = all(cfg.DATA[key] == place for key, place in places.items())
@@ -111,15 +111,15 @@ def listed_for_training(cfg: CfgNode) -> SeenData:
     A collective.
     """
     datasets = []
-    with passing_over_bad_input():
+    with ignoring_user_errors():
         datasets = list(build_sets(cfg, "train")[1].values())
     if len(set(du.all_gather_unaligned(tuple(map(len, datasets))))) > 1:
         datasets = []
-    found = [identify_together(dataset.media, len(dataset)) for dataset in datasets]
-    return SeenData(remembered(np.concatenate([np.zeros((0, 2), np.int64), *found])))
+    found = [identify_on_all_ranks(dataset.media, len(dataset)) for dataset in datasets]
+    return SeenData(known_hashes(np.concatenate([np.zeros((0, 2), np.int64), *found])))
 
 
-def with_split_of(facts: Facts, cfg: CfgNode) -> CfgNode:
+def with_split_of(facts: CheckpointMetadata, cfg: CfgNode) -> CfgNode:
     """Have class folders divided as the weights' own run divided them."""
     is_chosen = cfg.DATA.SPLIT_RUN_DIR and origin_of(cfg, "DATA.SPLIT_RUN_DIR") != "default"
     if facts.run and is_folder(os.path.join(facts.run, "splits")) and not is_chosen:

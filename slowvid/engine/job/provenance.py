@@ -13,13 +13,13 @@ from slowvid.checkpoint.identity import checkpoint_hash
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.config.fingerprint import Values, describe_changes, shareable, values_of
-from slowvid.config.loading import stored_text
+from slowvid.config.fingerprint import Values, config_values, describe_changes, shareable
+from slowvid.config.loading import dump_config_without_secrets
 from slowvid.config.origins import config_file_name
 from slowvid.config.schema import get_key
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity.content import identify_together
-from slowvid.datasets.identity.manifest import Roster, WithLostItems
+from slowvid.datasets.identity.content import identify_on_all_ranks
+from slowvid.datasets.identity.manifest import DatasetManifest, WithLostItems
 from slowvid.datasets.identity.seen import seen_in_training
 from slowvid.engine.job.sets import check_same_lists
 from slowvid.utils import distributed as du
@@ -38,8 +38,8 @@ class Provenance:
         check_same_lists("train", sets)
         self._cfg = cfg
         self.sets = dict(sets)
-        identities = {name: identify_together(it.media, len(it)) for name, it in sets.items()}
-        self._rosters = {name: Roster.of(sets[name], identities[name]) for name in sets}
+        identities = {name: identify_on_all_ranks(it.media, len(it)) for name, it in sets.items()}
+        self._rosters = {name: DatasetManifest.of(sets[name], identities[name]) for name in sets}
         #: The training videos and groups. Those of the starting weights are added later.
         self.seen = SeenData()
         for name, dataset in sets.items():
@@ -56,7 +56,7 @@ class Provenance:
     def facts(self) -> dict[str, Any]:
         """Return what every checkpoint says of its weights."""
         return {
-            "cfg": stored_text(self._cfg),
+            "cfg": dump_config_without_secrets(self._cfg),
             "class_names": list(self._cfg.MODEL.CLASS_NAMES),
             "own_keys": list(self.own_keys),
             "needs_thresholds": bool(self._cfg.TRAIN.THRESHOLD_BY),
@@ -74,7 +74,9 @@ class Provenance:
 
     def resume(self, path: str, state: Mapping[str, Any], values: Values) -> None:
         """Refuse other videos or starting weights. `values` are the checkpoint's config."""
-        rosters = {name: Roster.from_state(it) for name, it in state.get("rosters", {}).items()}
+        rosters = {
+            name: DatasetManifest.from_state(it) for name, it in state.get("rosters", {}).items()
+        }
         for name in filter(rosters.__contains__, self.sets):
             self._resume_set(path, name, rosters[name])
         if not any(roster.contents.any() for roster in rosters.values()):
@@ -100,7 +102,7 @@ class Provenance:
         self._config_file = self._config_file or earlier
 
     def _resume_starts(self, path: str, starts: Mapping[str, str], values: Values) -> None:
-        now = values_of(self._cfg)
+        now = config_values(self._cfg)
         for key, digest in self._starts.items():
             old, new = str(values.get(key, now[key])), now[key]
             if digest and starts.get(key):
@@ -114,7 +116,7 @@ class Provenance:
                 raise cannot_resume(path, f"{key} {what or 'holds other weights now'}")
         self._starts = dict(starts) or self._starts
 
-    def _resume_set(self, path: str, name: str, earlier: Roster) -> None:
+    def _resume_set(self, path: str, name: str, earlier: DatasetManifest) -> None:
         dataset, roster = self.sets[name], self._rosters[name]
         if (places := roster.places_in(earlier)) is None:
             return  # Another list, which is refused with the rest of the stream of samples.
@@ -140,7 +142,7 @@ class Provenance:
 def _starting_files(cfg: CfgNode) -> dict[str, str]:
     """Return each key that names weights to start from, with the file's digest if it is here."""
     digests = {}
-    for key in values_of(cfg):
+    for key in config_values(cfg):
         if key.endswith(("_FILE_PATH", "WEIGHTS_PATH")) and not key.startswith(("TEST.", "SETS.")):
             digests[key] = ""
             if os.path.isfile(path := os.path.expanduser(str(get_key(cfg, key)))):

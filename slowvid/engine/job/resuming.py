@@ -5,12 +5,17 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from slowvid.checkpoint.comparison import cannot_resume, check_effect, check_resumable, no_step_left
+from slowvid.checkpoint.comparison import (
+    cannot_resume,
+    check_changes_have_effect,
+    check_resumable,
+    no_step_left,
+)
 from slowvid.checkpoint.files import DamagedCheckpoint, read_checkpoint
-from slowvid.checkpoint.store import is_truly_best
+from slowvid.checkpoint.store import is_valid_best_checkpoint
 from slowvid.checkpoint.weights import weights_in
 from slowvid.config import CfgNode
-from slowvid.config.fingerprint import describe_changes, select, values_in, values_of
+from slowvid.config.fingerprint import config_values, describe_changes, select, values_in
 from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.saved_metrics import fit_saved_rows
@@ -48,7 +53,7 @@ def resume(
         raise cannot_resume(path, "the batch sizes of the steps already taken have changed")
     if is_finished and provenance.changes:
         raise no_step_left(path, some_of(provenance.changes))
-    check_effect(path, saved, cfg, is_finished)
+    check_changes_have_effect(path, saved, cfg, is_finished)
     if is_finished:
         du.on_master(code.require_unchanged)
     fit_saved_rows(
@@ -70,10 +75,10 @@ def drop_outdated_best(cfg: CfgNode, trainer: Trainer, step: int) -> None:
             return True
         with contextlib.suppress(DamagedCheckpoint):
             content = read_checkpoint(path)
-            rule = select(values_of(cfg), ("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"))
+            rule = select(config_values(cfg), ("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"))
             is_same = content.get("judged_on", judged_on) == judged_on
             is_same &= not describe_changes(values_in(content["cfg"], path), rule)
-            if is_same and is_truly_best(path, content):
+            if is_same and is_valid_best_checkpoint(path, content):
                 return False
         move(path, aside := path.replace("_best.pyth", f"_best_to_{step}.pyth"))
         logger.warning(f"The best weights are chosen anew. The earlier ones are now {aside}.")
@@ -89,7 +94,7 @@ def _check_pyslowfast_input(cfg: CfgNode, path: str, content: Mapping[str, Any])
     except UserError:
         return  # The checkpoint holds no config.
     sizes = select(
-        values_of(cfg), ("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TRAIN_CROP_SIZE")
+        config_values(cfg), ("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TRAIN_CROP_SIZE")
     )
     # With a long cycle, PySlowFast saves the sizes of the current phase.
     if not saved.get("MULTIGRID.LONG_CYCLE") and (changes := describe_changes(saved, sizes)):

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.store import CheckpointStore, Found
 from slowvid.checkpoint.weights import Weights, initial_weights, load_initial_weights
 from slowvid.config import CfgNode
@@ -62,7 +62,7 @@ class Start:
             if not du.is_master():
                 nets[name].load_state_dict(weights)
 
-    def _read_facts(self, cfg: CfgNode) -> Facts | None:
+    def _read_facts(self, cfg: CfgNode) -> CheckpointMetadata | None:
         if self.resumed:
             return Weights.of(*self.resumed).facts
         self._initial = initial_weights(cfg)

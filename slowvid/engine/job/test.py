@@ -12,7 +12,7 @@ from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.origins import CONFIG_FILE, origin_of
-from slowvid.config.watching import watched
+from slowvid.config.watching import with_read_tracking
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
@@ -97,7 +97,7 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
 
 def load_tested(cfg: CfgNode, run: Run, tested: Tested, sets: Sequence[Evaluation]) -> Nets:
     """Return the main network on its device, once the sets are ready for it. A collective."""
-    task = build_task(watched(cfg))
+    task = build_task(with_read_tracking(cfg))
     nets = task.build_nets()
     tested.weights.facts.require_same(cfg, shaping_keys(task, nets))
     name = next(iter(nets))

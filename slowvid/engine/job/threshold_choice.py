@@ -8,16 +8,16 @@ import numpy as np
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.datasets import Dataset
-from slowvid.datasets.identity.content import remembered
+from slowvid.datasets.identity.content import known_hashes
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job.overlap import refuse_overlap, seen_by_weights
 from slowvid.engine.job.test import Tested, load_tested
 from slowvid.engine.loops import eval_epoch
 from slowvid.meters import Table
-from slowvid.meters.classification import Predictions
+from slowvid.meters.classification import PredictionColumns
 from slowvid.meters.positive import positive_label
-from slowvid.meters.thresholds import choose
+from slowvid.meters.thresholds import choose_threshold
 from slowvid.models.precision import Precision
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
@@ -26,7 +26,7 @@ from slowvid.utils.signals import StopRequest
 logger = logging.getLogger(__name__)
 
 
-class Choice(NamedTuple):
+class ThresholdChoice(NamedTuple):
     #: [class name, threshold] pairs, as in `MODEL.THRESHOLDS`.
     pairs: Sequence[list[Any]] = ()
     #: The hashes of the videos that they were chosen on.
@@ -40,7 +40,7 @@ def choose_on(
     tested: Tested,
     precision: Precision,
     stop: StopRequest,
-) -> Choice:
+) -> ThresholdChoice:
     """Score a validation set with the test's views, and apply the rule. A collective."""
     cfg, run = config_for_set(cfg, set_name), Run((), stop)
     evaluation = Evaluation(cfg, "test", set_name, dataset.viewed_as_in_test(cfg), precision)
@@ -51,9 +51,9 @@ def choose_on(
     with evaluation.loader:
         total = eval_epoch(run, evaluation, load_tested(cfg, run, tested, [evaluation]))
     tables = zip(evaluation.meter.metrics, total.tables, strict=True)
-    table = next(table for metric, table in tables if isinstance(metric, Predictions))
+    table = next(table for metric, table in tables if isinstance(metric, PredictionColumns))
     pairs = du.on_master(lambda: _choose_by_class(cfg, table))
-    return Choice(pairs, remembered(evaluation.identities))
+    return ThresholdChoice(pairs, known_hashes(evaluation.identities))
 
 
 def _choose_by_class(cfg: CfgNode, table: Table) -> list[list[Any]]:
@@ -67,7 +67,7 @@ def _choose_by_class(cfg: CfgNode, table: Table) -> list[list[Any]]:
         columns = {name: (labels[:, c] > 0, scores[:, c]) for c, name in enumerate(names)}
     rule, target = cfg.TRAIN.THRESHOLD_BY, cfg.TRAIN.THRESHOLD_TARGET
     pairs = [
-        [name, choose(truth, class_scores, rule, target, name)]
+        [name, choose_threshold(truth, class_scores, rule, target, name)]
         for name, (truth, class_scores) in columns.items()
         if truth.any() and not truth.all()
     ]

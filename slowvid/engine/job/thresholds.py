@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.thresholds import (
     DECISION_KEYS,
@@ -14,17 +14,17 @@ from slowvid.checkpoint.thresholds import (
     store_thresholds,
 )
 from slowvid.config import CfgNode, with_keys
-from slowvid.config.fingerprint import Values, describe_changes, select, values_of
+from slowvid.config.fingerprint import Values, config_values, describe_changes, select
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of, stored_run_values
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.overlap import is_data_of_run
 from slowvid.engine.job.sets import build_sets, check_same_lists
 from slowvid.engine.job.test import Tested, weights_to_test
-from slowvid.engine.job.threshold_choice import Choice, choose_on
+from slowvid.engine.job.threshold_choice import ThresholdChoice, choose_on
 from slowvid.meters.positive import is_positive_class_unknown, positive_label
 from slowvid.models.precision import Precision
-from slowvid.tasks.base import build_task, has_several_labels
+from slowvid.tasks.base import build_task, is_multi_label
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import absolute, is_file
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 _NO_RULE = {"TRAIN.THRESHOLD_BY": "", "TRAIN.THRESHOLD_TARGET": 0.0}
 
 
-def check_before_training(cfg: CfgNode, start: Facts | None, is_resumed: bool) -> None:
+def check_before_training(cfg: CfgNode, start: CheckpointMetadata | None, is_resumed: bool) -> None:
     """Refuse a rule that cannot work, and a restart that has forgotten its rule. A collective.
 
     `start` describes the weights that the run goes on from.
@@ -73,7 +73,9 @@ def store_without_rule(cfg: CfgNode) -> None:
     """Make the weights that stand for a resumed run predict as its config now says."""
     path, content = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).to_score() or ("", {})
     if "format_version" in content:
-        store_thresholds(path, [], Choice().videos, select(values_of(cfg), DECISION_KEYS))
+        store_thresholds(
+            path, [], ThresholdChoice().videos, select(config_values(cfg), DECISION_KEYS)
+        )
         if removed := content.get("thresholds"):
             logger.warning(f"{path} no longer has its chosen thresholds ({_shown(removed)}).")
 
@@ -83,20 +85,21 @@ def for_test(
 ) -> tuple[CfgNode, Tested]:
     """Give a test of existing weights the thresholds that its config asks for. A collective.
 
-    `cfg` comes from `Facts.for_scoring`, and so has the weights' thresholds unless it sets others.
+    `cfg` comes from `CheckpointMetadata.for_scoring`, and so has the weights' thresholds unless it
+    sets others.
     """
     facts = tested.weights.facts
     if (given := _given_thresholds(cfg, facts)) is not None:
         is_stored = given == facts.thresholds
         cfg = with_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": given}, facts.title)
-        return cfg, tested if is_stored else _with_choice(tested, Choice())
+        return cfg, tested if is_stored else _with_choice(tested, ThresholdChoice())
     if facts.needs_thresholds and not cfg.TRAIN.THRESHOLD_BY:
         cfg = with_values(cfg, select(facts.values, RULE_KEYS), facts.title)
     if not cfg.TRAIN.THRESHOLD_BY:
         facts.require_thresholds(cfg)
         facts.warn_of_other_views(cfg)
         return cfg, tested
-    values = values_of(cfg)
+    values = config_values(cfg)
     is_same_rule = bool(facts.thresholds) and _rule_in(facts.values) == _rule_in(values)
     if is_same_rule and not describe_changes(facts.values, select(values, SCORED_VIEW_KEYS)):
         return cfg, tested
@@ -118,7 +121,7 @@ def for_test(
     return with_values(cfg, options, facts.title), _with_choice(tested, choice)
 
 
-def _given_thresholds(cfg: CfgNode, facts: Facts) -> list[Any] | None:
+def _given_thresholds(cfg: CfgNode, facts: CheckpointMetadata) -> list[Any] | None:
     """Return those that the user has fixed or, with an empty override, turned off."""
     is_rule_typed = origin_of(cfg, "TRAIN.THRESHOLD_BY") == "typed"
     has_typed_rule = is_rule_typed and bool(cfg.TRAIN.THRESHOLD_BY)
@@ -133,7 +136,7 @@ def _given_thresholds(cfg: CfgNode, facts: Facts) -> list[Any] | None:
 
 def _choose_without_training(
     cfg: CfgNode, tested: Tested, precision: Precision, stop: StopRequest
-) -> tuple[CfgNode, Choice]:
+) -> tuple[CfgNode, ThresholdChoice]:
     """Return the config with the validation set's classes, if it had none, and the thresholds."""
     facts = tested.weights.facts
     try:
@@ -157,7 +160,7 @@ def _require_positive_class(cfg: CfgNode, earlier: Values) -> None:
         return
     first, second = cfg.MODEL.CLASS_NAMES
     # Only a run of an earlier release can have had this rule without a class. It keeps its meaning.
-    if _rule_in(earlier) != _rule_in(values_of(cfg)):
+    if _rule_in(earlier) != _rule_in(config_values(cfg)):
         raise UserError(
             f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY} needs to know which class is to be "
             f"detected. Set MODEL.POSITIVE_CLASS to {first} or {second}."
@@ -185,7 +188,7 @@ def _lacks_positive_class(cfg: CfgNode) -> bool:
     """It also refuses a task that thresholds do not apply to."""
     if not cfg.MODEL.CLASS_NAMES:
         raise UserError("TRAIN.THRESHOLD_BY needs a data set with classes. Leave it unset.")
-    return not has_several_labels(build_task(cfg)) and is_positive_class_unknown(cfg)
+    return not is_multi_label(build_task(cfg)) and is_positive_class_unknown(cfg)
 
 
 def _rule_in(values: Values) -> list[Any]:
@@ -199,8 +202,8 @@ def _forgotten_options(cfg: CfgNode, last_job: Values) -> str:
     return " ".join(f"{key} {last_job[key]}" for key in keys if last_job.get(key))
 
 
-def _store(cfg: CfgNode, facts: Facts, choice: Choice) -> None:
-    options = select(values_of(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
+def _store(cfg: CfgNode, facts: CheckpointMetadata, choice: ThresholdChoice) -> None:
+    options = select(config_values(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
     options["MODEL.THRESHOLDS"] = []  # The chosen ones replace any that the config had fixed.
     du.on_master(lambda: store_thresholds(facts.path, choice.pairs, choice.videos, options))
     logger.info(
@@ -209,7 +212,7 @@ def _store(cfg: CfgNode, facts: Facts, choice: Choice) -> None:
     )
 
 
-def _with_choice(tested: Tested, choice: Choice) -> Tested:
+def _with_choice(tested: Tested, choice: ThresholdChoice) -> Tested:
     """Let the test know which videos chose the thresholds that it uses."""
     facts = tested.weights.facts
     seen = dataclasses.replace(facts.seen, chose_thresholds=choice.videos)

@@ -4,10 +4,10 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
-from slowvid.checkpoint.comparison import check_effect
+from slowvid.checkpoint.comparison import check_changes_have_effect
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.config.watching import watched
+from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import Dataset
 from slowvid.engine.best import BestScores
 from slowvid.engine.cluster.environment import how_to_resume
@@ -24,7 +24,7 @@ from slowvid.engine.log_records import TrainLog
 from slowvid.engine.loops import eval_epoch
 from slowvid.engine.resume_points import ResumePoints, StepEnd
 from slowvid.engine.step.stepper import Stepper
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.engine.trainer import Cadence, Trainer
 from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision
@@ -47,11 +47,11 @@ def train(
     test_sets: Sequence[Evaluation],
 ) -> None:
     provenance = _provenance(cfg, start, training_sets, validation_sets, test_sets)
-    task = build_task(watched(cfg))
+    task = build_task(with_read_tracking(cfg))
     seed_all(cfg.RNG_SEED, "weights")
     run.nets = task.build_nets()
     provenance.own_keys = shaping_keys(task, run.nets)
-    feed = Feed(cfg, task, provenance.sets, precision.device)
+    feed = TrainLoader(cfg, task, provenance.sets, precision.device)
     if cfg.LOG_MODEL_INFO and du.is_master():
         logger.info(task.describe(run.nets))
     if not start.resumed:
@@ -86,7 +86,7 @@ def train(
 
     trainer.train(step, end, lambda: du.on_master(record_job))
     if is_resumed and start.facts and run.step == step < feed.plan.num_steps:  # It had ended early.
-        check_effect(start.facts.path, before, cfg, is_finished=True)
+        check_changes_have_effect(start.facts.path, before, cfg, is_finished=True)
         du.on_master(code.require_unchanged)
         du.on_master(lambda: code.add_job(has_steps_left=False))
 
@@ -94,7 +94,7 @@ def train(
 def _build_trainer(
     cfg: CfgNode,
     run: Run,
-    feed: Feed,
+    feed: TrainLoader,
     stepper: Stepper,
     validation_sets: Sequence[Evaluation],
     provenance: Provenance,
@@ -145,7 +145,7 @@ def _provenance(
     return provenance
 
 
-def _log_plan(cfg: CfgNode, feed: Feed) -> None:
+def _log_plan(cfg: CfgNode, feed: TrainLoader) -> None:
     plan, ranks = feed.plan, du.get_world_size()
     scale = cfg.NUM_SHARDS if cfg.SOLVER.BASE_LR_SCALE_NUM_SHARDS else 1
     parts = f" in {cfg.SOLVER.ACCUM_STEPS} parts" if cfg.SOLVER.ACCUM_STEPS > 1 else ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from slowvid.utils.tensors import BufferSnapshot, own_part
+from slowvid.utils.tensors import BufferSnapshot, local_shard
 
 
 class StepBackup:
@@ -20,7 +20,7 @@ class StepBackup:
 
     @torch.no_grad()
     def add_tensors(self, tensors: Iterable[Tensor]) -> None:
-        originals = [own_part(tensor) for tensor in tensors]
+        originals = [local_shard(tensor) for tensor in tensors]
         if originals:
             copies = [torch.empty_like(tensor) for tensor in originals]
             torch._foreach_copy_(copies, originals)

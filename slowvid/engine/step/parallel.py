@@ -23,7 +23,7 @@ _LEAVE_BUFFERS_ALONE: dict[str, Any] = (
 )
 
 
-class Replicas:
+class DDPStrategy:
     """Each rank holds whole networks. `sharding.Shards` is the other way."""
 
     is_sharded = False

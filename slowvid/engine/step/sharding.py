@@ -14,19 +14,19 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.utils._pytree import tree_map_only
 
-from slowvid.engine.step.parallel import Replicas
+from slowvid.engine.step.parallel import DDPStrategy
 from slowvid.models.precision import Precision
 from slowvid.solver.solver import Solver
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed import waiting
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.tensors import laid_out_like, whole
+from slowvid.utils.tensors import full_tensor, laid_out_like
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
-class Shards(Replicas):
+class FSDPStrategy(DDPStrategy):
     """Every part of a batch shares its gradient at once: to wait, a rank would hold all of it."""
 
     is_sharded = True
@@ -68,7 +68,7 @@ class Shards(Replicas):
             for pair in zip(net.parameters(), copies[name].parameters(), strict=True)
         ]
         for part, gathered in pairs:
-            gathered.data = whole(part.detach())
+            gathered.data = full_tensor(part.detach())
         for net in self._hollow_copies.keys() & nets.values():
             _copy_attributes(net, self._hollow_copies[net])
         yield copies
@@ -78,7 +78,7 @@ class Shards(Replicas):
             gathered.data = gathered.data.new_empty(0)
 
     def weights(self, net: nn.Module) -> dict[str, Tensor]:
-        gathered = ((name, whole(part)) for name, part in net.state_dict().items())
+        gathered = ((name, full_tensor(part)) for name, part in net.state_dict().items())
         return {name: tensor.cpu() for name, tensor in gathered if du.is_master()}
 
     def _shard(self, net: nn.Module) -> None:

@@ -12,11 +12,11 @@ from slowvid.config import CfgNode
 from slowvid.engine.step.backup import StepBackup
 from slowvid.engine.step.finite import GRADIENT_OF, FiniteCheck
 from slowvid.engine.step.modes import TrainingModes
-from slowvid.engine.step.parallel import Replicas
-from slowvid.engine.step.sharding import Shards
+from slowvid.engine.step.parallel import DDPStrategy
+from slowvid.engine.step.sharding import FSDPStrategy
 from slowvid.models.build import with_configured_norms
 from slowvid.models.precision import Precision
-from slowvid.solver.ema import WeightAverage
+from slowvid.solver.ema import ModelEma
 from slowvid.solver.solver import build_solvers
 from slowvid.tasks import Nets, Task, Turns
 from slowvid.tasks.base import turns_of
@@ -55,7 +55,7 @@ class Stepper:
             with_configured_norms(net, cfg)
         self.modes = TrainingModes(nets, cfg)
         decay = cfg.SOLVER.EMA_DECAY
-        self.ema = WeightAverage(nets[self.main], decay) if decay else None
+        self.ema = ModelEma(nets[self.main], decay) if decay else None
         self.parallel = _build_parallel(cfg, task, precision)
         for name, net in nets.items():
             self.parallel.place(net, is_main=name == self.main)
@@ -284,16 +284,16 @@ class Stepper:
         return field if net == self.main else f"{field}_{net}"
 
 
-def _build_parallel(cfg: CfgNode, task: Task, precision: Precision) -> Replicas:
+def _build_parallel(cfg: CfgNode, task: Task, precision: Precision) -> DDPStrategy:
     if cfg.DIST_STRATEGY == "ddp" or du.get_world_size() == 1:
         # Unless DDP looks for unused parameters, it regroups its gradients after its first step.
         # That changes the order of sums over three or more ranks, and so breaks an exact resume.
         is_exact = cfg.DETERMINISTIC or precision.device.type != "cuda"
         may_skip = cfg.FIND_UNUSED_PARAMETERS or not task.uses_all_parameters()
-        return Replicas(precision, may_skip or (is_exact and du.get_world_size() > 2))
+        return DDPStrategy(precision, may_skip or (is_exact and du.get_world_size() > 2))
     if not task.can_shard:
         raise UserError(
             f"FSDP cannot run the task {type(task).__name__} as it is configured: its steps use "
             "weights outside the network's forward pass. Set DIST_STRATEGY ddp."
         )
-    return Shards(precision, within_machines=cfg.DIST_STRATEGY == "hsdp")
+    return FSDPStrategy(precision, within_machines=cfg.DIST_STRATEGY == "hsdp")

@@ -10,14 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from slowvid.datasets.decoder.frame_rate import playing_rate
-from slowvid.datasets.decoder.pictures import Converter
+from slowvid.datasets.decoder.pictures import FrameConverter
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.viewer import Spacing, Viewer, Window
 from slowvid.utils.errors import UserError
 
 
-class Metronome:
+class FpsResampler:
     """Repeats or drops frames, for a steady rate. No frame waits for the next one."""
 
     def __init__(self, fps: float) -> None:
@@ -75,8 +75,8 @@ class FrameStream:
     def _begin(self) -> None:
         trained = self._viewer.trained
         self._cutter = WindowCutter(trained.views, *self._spacing)
-        self._metronome = Metronome(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
-        self._convert = Converter(trained.pipeline.decoding_short_side)
+        self._metronome = FpsResampler(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
+        self._convert = FrameConverter(trained.pipeline.decoding_short_side)
         self._first, self._last = None, -math.inf
 
     def _scored(self, windows: Iterable[WindowViews]) -> list[Window]:

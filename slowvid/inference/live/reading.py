@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import av
 
-from slowvid.datasets.decoder.container import Source
-from slowvid.datasets.decoder.frame_rate import Clock, at_steady_rate
-from slowvid.datasets.decoder.pictures import Converter
+from slowvid.datasets.decoder.container import VideoStream
+from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
+from slowvid.datasets.decoder.pictures import FrameConverter
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
-from slowvid.inference.live.pushed import Metronome
+from slowvid.inference.live.pushed import FpsResampler
 from slowvid.inference.live.sources import LiveSource, cause_of
 from slowvid.inference.viewer import Spacing, Viewer, as_decode_error
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.workers import Heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 
 class Received(NamedTuple):
@@ -38,7 +38,7 @@ class Connection:
     def __init__(self, live: LiveSource, viewer: Viewer, spacing: Spacing) -> None:
         self.live, self.trained, self.spacing = live, viewer.trained, viewer.filled(spacing)
 
-    def __call__(self, name: str, heartbeat: Heartbeat) -> Iterator[Received | None]:
+    def __call__(self, name: str, heartbeat: WorkerHeartbeat) -> Iterator[Received | None]:
         """None ends a stretch. A `DecodeError` says why the source was lost."""
         self._lost = "the stream has ended" if self.live.may_return else ""
         with as_decode_error(name), self.live.open() as source:
@@ -58,9 +58,9 @@ class Connection:
         if self._lost and not is_file:
             raise DecodeError(f"{name}: {self._lost}.")
 
-    def _stretches(self, source: Source) -> Iterator[Iterator[av.VideoFrame]]:
+    def _stretches(self, source: VideoStream) -> Iterator[Iterator[av.VideoFrame]]:
         """A sender that starts again may do so without closing a pipe or a UDP port."""
-        clock = Clock(source.clock_may_jump or self.live.kind == "url")
+        clock = TimestampClock(source.clock_may_jump or self.live.kind == "url")
         unit, jumps = float(source.stream.time_base or 0), 0
 
         def jumps_so_far(frame: av.VideoFrame) -> int:
@@ -72,7 +72,7 @@ class Connection:
 
         return (frames for _, frames in itertools.groupby(self._frames(source), jumps_so_far))
 
-    def _frames(self, source: Source) -> Iterator[av.VideoFrame]:
+    def _frames(self, source: VideoStream) -> Iterator[av.VideoFrame]:
         """A stream may be joined between key frames, and may lose packets."""
         decoder = source.stream.codec_context
         try:
@@ -85,13 +85,13 @@ class Connection:
             yield from decoder.decode(None)
 
     def _ticks(
-        self, frames: Iterator[av.VideoFrame], source: Source, is_file: bool
+        self, frames: Iterator[av.VideoFrame], source: VideoStream, is_file: bool
     ) -> Iterator[Tick]:
-        convert = Converter(self.trained.pipeline.decoding_short_side)
+        convert = FrameConverter(self.trained.pipeline.decoding_short_side)
         target_fps = self.trained.cfg.DATA.TARGET_FPS
         if source.format == "mpjpeg" and not is_file:
             # These pictures have no times, and FFmpeg would take any camera for one of 25 fps.
-            metronome, first = Metronome(target_fps), None
+            metronome, first = FpsResampler(target_fps), None
             for frame in frames:
                 first = first or time.monotonic()
                 picture = functools.partial(convert, frame)

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 
 
-class Handover:
+class WindowQueue:
     """Holds one window for the model, and the breaks between windows, which are None.
 
     The next window waits for its turn, until the model has been busy for `patience` seconds. Then
@@ -70,7 +70,7 @@ class Receiver:
     def __init__(self, connection: Connection, timeout: float, may_skip: bool = True) -> None:
         self.live, self.timeout = connection.live, timeout
         # A model that needs no longer than a stride catches up by itself.
-        self.handover = Handover(connection.spacing[1] if may_skip else math.inf)
+        self.handover = WindowQueue(connection.spacing[1] if may_skip else math.inf)
         self._connect = Isolated(connection, timeout)
         self._thread = threading.Thread(target=self._receive, daemon=True)
         self._error: Exception | None = None

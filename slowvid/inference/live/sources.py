@@ -13,7 +13,7 @@ from typing import Literal
 import av
 from av.container import InputContainer
 
-from slowvid.datasets.decoder.container import Source, stated_size, video_stream
+from slowvid.datasets.decoder.container import VideoStream, stated_size, video_stream
 from slowvid.datasets.decoder.video import MAX_PIXELS
 from slowvid.utils.errors import SECRET_START, DecodeError, UserError
 
@@ -53,7 +53,7 @@ class LiveSource:
         return self.kind != "pipe"
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Source]:
+    def open(self) -> Iterator[VideoStream]:
         """Raises `DecodeError` if waiting may help, and else `UserError`."""
         with contextlib.ExitStack() as stack:
             try:
@@ -67,7 +67,7 @@ class LiveSource:
                 raise UserError(str(error)) from None
             size = container.size or 0  # Only a file has one.
             head = os.pread(0, 128, 0) if size and self.address == STANDARD_INPUT else b""
-            yield Source(
+            yield VideoStream(
                 self.name, container, stream, bool(size) and stated_size(head, stream) > size
             )
 

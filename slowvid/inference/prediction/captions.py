@@ -13,7 +13,7 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Video
 from slowvid.inference.prediction.copies import write_copy
-from slowvid.utils.workers import Heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 #: x1, y1, x2 and y2, as shares of the frame.
 Box = Sequence[float]
@@ -37,7 +37,7 @@ class Captions:
         self.moments.append((["\n".join(lines) for lines in texts], boxes))
         self._last_second = second
 
-    def write(self, video: Video, path: str, default_fps: float, heartbeat: Heartbeat) -> str:
+    def write(self, video: Video, path: str, default_fps: float, heartbeat: WorkerHeartbeat) -> str:
         """Decode the video again: holding its frames until their windows end would take memory.
 
         Returns a warning, if the sound is lost.
@@ -46,7 +46,9 @@ class Captions:
         frames = self._frames(video, timing.seconds(default_fps), heartbeat)
         return write_copy(path, frames, video, timing, default_fps)
 
-    def _frames(self, video: Video, times: np.ndarray, heartbeat: Heartbeat) -> Iterator[Tensor]:
+    def _frames(
+        self, video: Video, times: np.ndarray, heartbeat: WorkerHeartbeat
+    ) -> Iterator[Tensor]:
         for frame, second in zip(video, times, strict=False):
             heartbeat()
             picture = Image.fromarray(frame.numpy())

@@ -15,7 +15,7 @@ from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
 from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.events import Event
 from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
-from slowvid.utils.workers import Heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 
 def write_copy(
@@ -52,7 +52,12 @@ class Clips:
         self._names = dict(zip(videos, _distinct_names(videos, "--cut"), strict=True))
 
     def write(
-        self, name: str, video: Video, events: Sequence[Event], fps: float, heartbeat: Heartbeat
+        self,
+        name: str,
+        video: Video,
+        events: Sequence[Event],
+        fps: float,
+        heartbeat: WorkerHeartbeat,
     ) -> Iterator[str]:
         """Yield what `write_copy` returns. `fps` is a frame folder's rate."""
 

@@ -15,11 +15,11 @@ from slowvid.inference.prediction.captions import Captions
 from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.viewer import Spacing, Viewer, Window
-from slowvid.tasks.loaded_model import Trained
+from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
-from slowvid.utils.workers import Heartbeat, Isolated
+from slowvid.utils.workers import Isolated, WorkerHeartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Prediction:
     """
 
     def __init__(
-        self, trained: Trained, drawings: Mapping[str, str], clips: Clips | None, timeout: float
+        self, trained: LoadedModel, drawings: Mapping[str, str], clips: Clips | None, timeout: float
     ) -> None:
         self.cfg, self.drawings, self.clips, self.timeout = trained.cfg, drawings, clips, timeout
         self.done = 0
@@ -116,14 +116,14 @@ class Prediction:
         return key_frames_of
 
     def _isolated(self, viewer: Viewer, read: Method[T]) -> Method[T]:
-        def beating(video: str, heartbeat: Heartbeat) -> Iterator[T]:
+        def beating(video: str, heartbeat: WorkerHeartbeat) -> Iterator[T]:
             viewer.heartbeat = heartbeat
             yield from read(video)
 
         return self.readers.enter_context(Isolated(beating, self.timeout))
 
     def _draw(self, name: str, captions: Captions, fps: float) -> None:
-        def write(video: Video, heartbeat: Heartbeat) -> Iterator[str]:
+        def write(video: Video, heartbeat: WorkerHeartbeat) -> Iterator[str]:
             yield captions.write(video, self.drawings[name], fps, heartbeat)
 
         if name in self.drawings:
@@ -140,11 +140,15 @@ class Prediction:
             )
 
     def _write(
-        self, name: str, write: Callable[[Video, Heartbeat], Iterator[str]], done: str, pattern: str
+        self,
+        name: str,
+        write: Callable[[Video, WorkerHeartbeat], Iterator[str]],
+        done: str,
+        pattern: str,
     ) -> None:
         """`write` yields warnings, and makes files that match the `pattern`."""
 
-        def opened(name: str, heartbeat: Heartbeat) -> Iterator[str]:
+        def opened(name: str, heartbeat: WorkerHeartbeat) -> Iterator[str]:
             video = open_video(os.path.expanduser(name), allow_urls=self.cfg.DATA.ALLOW_URLS)
             return write(video, heartbeat)
 

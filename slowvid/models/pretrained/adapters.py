@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.utils.errors import UserError, some_of
 
 # PEFT puts this before the name of each of the model's tensors.
@@ -15,7 +15,7 @@ _ADVICE = (
 )
 
 
-def adapted_config(adapter: Source) -> dict[str, Any]:
+def adapted_config(adapter: ModelSource) -> dict[str, Any]:
     """Return the config of the model that the adapter was trained in.
 
     PEFT saves a new classifier's weights, but neither its number of classes nor their names.
@@ -32,12 +32,12 @@ def adapted_config(adapter: Source) -> dict[str, Any]:
     return config | {"architectures": [trained_class or f"{adapter.model_type}ForClassification"]}
 
 
-def replaced_weights(adapter: Source) -> set[str]:
+def replaced_weights(adapter: ModelSource) -> set[str]:
     """Return the names of the tensors that the adapter holds, as the base model would name them."""
     return {name.removeprefix(_PREFIX) for name in _read_weights(adapter)}
 
 
-def merge_adapter(adapter: Source, network: Any) -> Any:
+def merge_adapter(adapter: ModelSource, network: Any) -> Any:
     """Return `network` with the adapter added to its weights."""
     import peft
 
@@ -58,7 +58,7 @@ def merge_adapter(adapter: Source, network: Any) -> Any:
     return adapted.merge_and_unload().requires_grad_(True)
 
 
-def _read_weights(adapter: Source) -> dict[str, Tensor]:
+def _read_weights(adapter: ModelSource) -> dict[str, Tensor]:
     import peft
 
     return peft.load_peft_weights(adapter.with_weights(), device="cpu")

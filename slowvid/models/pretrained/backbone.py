@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.checkpoint.seen_data import SeenData
-from slowvid.models.pretrained.source import OWN, Source
+from slowvid.models.pretrained.source import OWN, ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError, some_of
 
 _FAMILIES: dict[str, type["Backbone"]] = {}
 
 
-class Description(NamedTuple):
+class BackboneInfo(NamedTuple):
     """What is known of a backbone without its weights."""
 
     input: InputSpec
@@ -48,12 +48,12 @@ class Backbone(nn.Module):
     def __init_subclass__(cls) -> None:
         _FAMILIES.update(dict.fromkeys(vars(cls).get("model_types", ()), cls))
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__()
         self.source = source
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         raise NotImplementedError
 
     def forward(self, clips: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
 
-def family_of(source: Source) -> type[Backbone]:
+def family_of(source: ModelSource) -> type[Backbone]:
     if source.model_type not in _FAMILIES:
         known = some_of(sorted(_FAMILIES.keys() - {OWN}), 20)
         raise UserError(
@@ -105,7 +105,7 @@ def family_of(source: Source) -> type[Backbone]:
 
 
 @contextlib.contextmanager
-def explained(name: str) -> Iterator[None]:
+def short_model_errors(name: str) -> Iterator[None]:
     """Turn whatever a library raises over a model's files into a message."""
     try:
         yield

@@ -14,12 +14,12 @@ from slowvid.config.defaults.weights import is_fine_tuned, is_probe, is_used_as_
 from slowvid.models import options
 from slowvid.models.layers.norm import freeze_norms
 from slowvid.models.masked.targets import Colours
-from slowvid.models.pretrained.backbone import Backbone, Description, explained, family_of
+from slowvid.models.pretrained.backbone import Backbone, BackboneInfo, family_of, short_model_errors
 from slowvid.models.pretrained.head import FeatureHead
 from slowvid.models.pretrained.lora import add_adapters
 from slowvid.models.pretrained.masked import MaskedBackbone
-from slowvid.models.pretrained.networks import OnBackbone, Published, Tuned
-from slowvid.models.pretrained.source import Source, find_source
+from slowvid.models.pretrained.networks import BackboneModel, Published, Tuned
+from slowvid.models.pretrained.source import ModelSource, find_source
 from slowvid.models.spec import ModelSpec, register_model
 from slowvid.utils.errors import UserError, some_of
 
@@ -57,7 +57,7 @@ def pretrained_spec(cfg: CfgNode) -> ModelSpec:
 
 
 @register_model("Pretrained", pretrained_spec)
-def build_pretrained(cfg: CfgNode) -> OnBackbone:
+def build_pretrained(cfg: CfgNode) -> BackboneModel:
     keys = cfg.MODEL
     if is_used_as_published(cfg):
         return _build_published(cfg)
@@ -77,7 +77,7 @@ def build_pretrained(cfg: CfgNode) -> OnBackbone:
     freeze_norms(backbone)
     if keys.TUNING == "frozen":
         backbone.requires_grad_(False)
-    with explained(keys.BACKBONE):
+    with short_model_errors(keys.BACKBONE):
         if keys.ACT_CHECKPOINT and keys.TUNING != "frozen":
             backbone.recompute_blocks()
         backbone.drop_text_encoder()
@@ -105,19 +105,19 @@ def _check_input(cfg: CfgNode) -> None:
             raise UserError(f"DATA.{key} is {data[key]}, but {source.name} takes {value} alone.")
 
 
-def load_backbone(source: Source, with_classifier: bool = False) -> Backbone:
-    with explained(source.name):
+def load_backbone(source: ModelSource, with_classifier: bool = False) -> Backbone:
+    with short_model_errors(source.name):
         return family_of(source)(source, with_classifier).eval()
 
 
-def source_of(cfg: CfgNode) -> Source:
-    with explained(cfg.MODEL.BACKBONE):
+def source_of(cfg: CfgNode) -> ModelSource:
+    with short_model_errors(cfg.MODEL.BACKBONE):
         return find_source(cfg.MODEL.BACKBONE, cfg.MODEL.BACKBONE_REVISION, cfg.PROJECTS)
 
 
 @functools.cache
-def _describe(source: Source) -> Description:
-    with explained(source.name):
+def _describe(source: ModelSource) -> BackboneInfo:
+    with short_model_errors(source.name):
         found = family_of(source).describe(source)
     names = list(found.class_names)
     # ImageNet has two kinds of crane.
@@ -142,7 +142,7 @@ def _build_published(cfg: CfgNode) -> Published:
         sentences = _prompts(names, keys.PROMPT_TEMPLATE, keys.PROMPTS)
         logger.info(f"The prompts are {some_of(map(repr, sentences))}.")
         backbone, labels = build_backbone(cfg), None
-        with explained(keys.BACKBONE):
+        with short_model_errors(keys.BACKBONE):
             texts = backbone.embed_text(sentences)
     backbone.drop_text_encoder()
     return Published(backbone, texts, keys.HEAD_ACT, labels)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from slowvid.models.pretrained import processors
-from slowvid.models.pretrained.backbone import Backbone, Description
+from slowvid.models.pretrained.backbone import Backbone, BackboneInfo
 from slowvid.models.pretrained.labels import names_by_label
 from slowvid.models.pretrained.library import config_of, load_network
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
 
@@ -29,7 +29,7 @@ class TransformersBackbone(Backbone):
     stem: ClassVar[tuple[str, ...]] = ("embeddings",)
     text_encoder: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         if with_classifier:
             self.network = load_network(source, self.classifier_class)
@@ -47,7 +47,7 @@ class TransformersBackbone(Backbone):
         return self.network.base_model
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         config = config_of(source)
         vision_config = getattr(config, "vision_config", config)
         model_input = cls.describe_input(source, vision_config)
@@ -56,7 +56,7 @@ class TransformersBackbone(Backbone):
         class_names = []
         if cls.has_classifier(config):
             class_names = names_by_label(config.num_labels, config.id2label, config.label2id)
-        return Description(
+        return BackboneInfo(
             model_input,
             class_names=class_names,
             multi_label=getattr(config, "problem_type", "") == "multi_label_classification",
@@ -68,7 +68,7 @@ class TransformersBackbone(Backbone):
         return is_classifier and bool(cls.classifier_class)
 
     @classmethod
-    def describe_input(cls, source: Source, config: Any) -> InputSpec:
+    def describe_input(cls, source: ModelSource, config: Any) -> InputSpec:
         """Say what the publisher's processor does."""
         processor = processors.load_processor(source, cls.processor_class)
         model_input = processors.describe_processor(source, processor)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from slowvid.models.pretrained import adapters
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.utils.errors import UserError, some_of
 
 # These keys of a config can make transformers fetch and run kernels, or read other files.
@@ -20,7 +20,7 @@ _UNSAFE_ENDINGS = (
 )
 
 
-def load_network(source: Source, class_name: str, **options: Any) -> Any:
+def load_network(source: ModelSource, class_name: str, **options: Any) -> Any:
     """Load the weights into a class of `transformers`, without running any code from the Hub."""
     with quiet_transformers() as library:
         network, report = getattr(library, class_name).from_pretrained(
@@ -44,7 +44,7 @@ def load_network(source: Source, class_name: str, **options: Any) -> Any:
     return network
 
 
-def config_of(source: Source) -> Any:
+def config_of(source: ModelSource) -> Any:
     def harmless(value: Any) -> Any:
         if not isinstance(value, dict):
             return value

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from slowvid.models.masked.targets import Colours, Pixels
-from slowvid.models.pretrained.backbone import Backbone, explained
+from slowvid.models.pretrained.backbone import Backbone, short_model_errors
 from slowvid.models.pretrained.families.videomae import VideoMae
-from slowvid.models.pretrained.networks import OnBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.networks import BackboneModel
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.utils.errors import UserError
 
 
@@ -14,10 +14,10 @@ class _WithDecoder(VideoMae):
     model_class = "VideoMAEForPreTraining"
 
 
-class MaskedBackbone(OnBackbone):
+class MaskedBackbone(BackboneModel):
     """It is called as `MaskMViT` is."""
 
-    def __init__(self, source: Source, colours: Colours) -> None:
+    def __init__(self, source: ModelSource, colours: Colours) -> None:
         has_decoder = source.model_type == "videomae" and _WithDecoder.model_class in (
             source.config.get("architectures") or ()
         )
@@ -27,7 +27,7 @@ class MaskedBackbone(OnBackbone):
                 f"as MCG-NJU/videomae-base, and {source.name} is none. To go on from a run, keep "
                 "its backbone and name its checkpoint in TRAIN.CHECKPOINT_FILE_PATH."
             )
-        with explained(source.name):
+        with short_model_errors(source.name):
             super().__init__(backbone := _WithDecoder(source))
         config = backbone.config
         patch = config.tubelet_size, config.patch_size, config.patch_size

@@ -12,7 +12,7 @@ from slowvid.models.pretrained.head import FeatureHead
 from slowvid.utils.errors import UserError
 
 
-class OnBackbone(VideoModel):
+class BackboneModel(VideoModel):
     """Its state dict leaves out all of a backbone that is frozen when it is built, or adapted."""
 
     def __init__(self, backbone: Backbone) -> None:
@@ -39,7 +39,7 @@ class OnBackbone(VideoModel):
         return self.feature_maps(pathways)[0][:, 0]
 
 
-class Tuned(OnBackbone):
+class Tuned(BackboneModel):
     head: FeatureHead
 
     def __init__(self, backbone: Backbone, head: FeatureHead) -> None:
@@ -54,7 +54,7 @@ class Tuned(OnBackbone):
         )
 
 
-class Published(OnBackbone):
+class Published(BackboneModel):
     """Scores by the backbone's own classifier, or else by how well a clip matches `texts`.
 
     `labels` gives the backbone's own label for each output, if they come in another order.
@@ -92,12 +92,12 @@ def _frames_first(pathways: Sequence[Tensor]) -> Tensor:
     return pathways[0].transpose(1, 2)
 
 
-def _leave_out_published(net: OnBackbone, state: dict[str, Any], prefix: str, _: Any) -> None:
+def _leave_out_published(net: BackboneModel, state: dict[str, Any], prefix: str, _: Any) -> None:
     for name in net._published:
         state.pop(f"{prefix}backbone.{name}", None)
 
 
-def _put_back_published(net: OnBackbone, state: dict[str, Any], prefix: str, *_: Any) -> None:
+def _put_back_published(net: BackboneModel, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """A file with a head alone leaves any backbone as it is, so a probe can start fine-tuning."""
     if not isinstance(net, Published) and f"{prefix}head.centre" not in state:
         return  # Some other model's file, which must not seem to fit.

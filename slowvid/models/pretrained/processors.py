@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from slowvid.models.pretrained.library import quiet_transformers
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
 
@@ -20,7 +20,7 @@ _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
 _INTERPOLATIONS = {2: "bilinear_antialiased", 3: "bicubic_antialiased"}
 
 
-def load_processor(source: Source, class_name: str) -> Any:
+def load_processor(source: ModelSource, class_name: str) -> Any:
     # A processor class's own defaults are no substitute: published models depart from them.
     if not (folder := source.folder_with(_PROCESSOR_FILES)):
         raise UserError(
@@ -33,7 +33,7 @@ def load_processor(source: Source, class_name: str) -> Any:
         return getattr(library, class_name).from_pretrained(folder, trust_remote_code=False)
 
 
-def load_tokenizer(source: Source) -> Any:
+def load_tokenizer(source: ModelSource) -> Any:
     # Without its files, transformers would make a tokenizer to which every word is unknown.
     if not (folder := source.folder_with(_TOKENIZER_FILES)):
         raise UserError(
@@ -44,7 +44,7 @@ def load_tokenizer(source: Source) -> Any:
         return library.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
-def describe_processor(source: Source, processor: Any, offset: float = 0) -> InputSpec:
+def describe_processor(source: ModelSource, processor: Any, offset: float = 0) -> InputSpec:
     """`offset` is what the processor subtracts between rescaling and normalising."""
     resized = dict(processor.size)
     cropped = dict(processor.crop_size) if processor.do_center_crop else resized
@@ -65,7 +65,9 @@ def describe_processor(source: Source, processor: Any, offset: float = 0) -> Inp
     )
 
 
-def check_size(source: Source, model_input: InputSpec, image_size: int | Sequence[int]) -> None:
+def check_size(
+    source: ModelSource, model_input: InputSpec, image_size: int | Sequence[int]
+) -> None:
     """Refuse a processor that makes frames of another size than the model takes."""
     height, width = np.broadcast_to(image_size, 2).tolist()
     if not model_input.size == height == width:

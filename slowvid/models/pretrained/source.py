@@ -14,7 +14,7 @@ from slowvid.models.pretrained.hub import COMMIT, download, has_any
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, read_json
 
-#: The `Source.model_type` of slowvid's own runs and checkpoints.
+#: The `ModelSource.model_type` of slowvid's own runs and checkpoints.
 OWN = "slowvid"
 _CONFIG_FILE = "config.json"
 # No other file is downloaded, so no code is.
@@ -25,7 +25,7 @@ _ADAPTER_CONFIG_FILE = "adapter_config.json"
 _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     #: As in `MODEL.BACKBONE`.
     name: str
     #: A commit on the Hub, or else a digest of the files. An adapter's is followed by + and its
@@ -36,7 +36,7 @@ class Source(NamedTuple):
     #: The modules that a checkpoint of slowvid may need.
     projects: tuple[str, ...] = ()
     #: If this is an adapter that PEFT saved, the model that it adapts.
-    base: "Source | None" = None
+    base: "ModelSource | None" = None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def is_published(name: str) -> bool:
     return is_on_hub(name) and hub is not None and hub.file is None
 
 
-def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> Source:
+def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> ModelSource:
     """With a `revision`, no other version is taken."""
     own_revision, _, base_revision = revision.partition("+")
     source = _find_files(name, own_revision, projects)
@@ -95,7 +95,7 @@ def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> 
     return source._replace(revision=f"{source.revision}+{base.revision}", base=base)
 
 
-def _find_base_model(adapter: Source, revision: str) -> Source:
+def _find_base_model(adapter: ModelSource, revision: str) -> ModelSource:
     settings = adapter.adapter_config
     name = os.path.expanduser(str(settings.get("base_model_name_or_path")))
     advice = f"Correct base_model_name_or_path in the {_ADAPTER_CONFIG_FILE} of {adapter.name}."
@@ -115,7 +115,7 @@ def _find_base_model(adapter: Source, revision: str) -> Source:
     return base
 
 
-def _find_files(name: str, revision: str, projects: Sequence[str]) -> Source:
+def _find_files(name: str, revision: str, projects: Sequence[str]) -> ModelSource:
     if is_store(name):
         raise UserError(f"MODEL.BACKBONE: {name} is in an object store. Name a local copy of it.")
     if not os.path.exists(name):
@@ -133,7 +133,7 @@ def _find_files(name: str, revision: str, projects: Sequence[str]) -> Source:
             f"{found}, not {revision}. Name that one as MODEL.BACKBONE"
             f"{copy if COMMIT.fullmatch(revision) else ''}."
         )
-    return Source(name, found, path, tuple(projects))
+    return ModelSource(name, found, path, tuple(projects))
 
 
 def _has_config(folder: str) -> bool:
@@ -165,7 +165,7 @@ def _digest(versions: tuple[tuple[str, int, int], ...], is_checkpoint: bool) -> 
 
 
 @functools.cache
-def _on_hub(name: str, revision: str) -> Source:
+def _on_hub(name: str, revision: str) -> ModelSource:
     if not (is_published(name) and (hub := hub_name(name))):
         raise UserError(
             f"MODEL.BACKBONE: there is no {name}, and that is no Hugging Face name, such as "
@@ -177,4 +177,4 @@ def _on_hub(name: str, revision: str) -> Source:
         folder = download(name, revision or hub.revision or "main", _SMALL_FILES)
     if not _has_config(folder):
         raise UserError(f"{name} has no {_CONFIG_FILE}, so neither transformers nor timm saved it.")
-    return Source(name, os.path.basename(folder), folder)
+    return ModelSource(name, os.path.basename(folder), folder)

@@ -11,9 +11,9 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.pipeline import DEVICE_KEYS, ClipPipeline
 from slowvid.datasets.pretraining import build_views
 from slowvid.meters import Metric
-from slowvid.meters.embeddings import KnnAccuracy, Spread
+from slowvid.meters.embeddings import EmbeddingSpread, KnnAccuracy
 from slowvid.models import pack_pathways, pathway_alpha
-from slowvid.models.contrastive import ContrastiveModel, Embedder, unit
+from slowvid.models.contrastive import ContrastiveModel, Embedder, l2_normalize
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
 from slowvid.tasks.clips import over_views
 from slowvid.tasks.contrastive.losses import Term
@@ -75,7 +75,7 @@ class Contrastive(Task):
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         cfg, model, frames = self.cfg, unwrapped(nets), batch["frames"]
         views = over_views(lambda x: model(self.pathways(self.pipeline.normalize(x))), frames, cfg)
-        values = {"embeddings": unit(views.mean(1))}
+        values = {"embeddings": l2_normalize(views.mean(1))}
         if model.knn_mem:
             keys = cfg.CONTRASTIVE
             values["votes"] = model.knn_mem.votes(values["embeddings"], keys.KNN_K, keys.T)
@@ -90,7 +90,7 @@ class Contrastive(Task):
         if split == "train":
             return []
         knn = KnnAccuracy(self.cfg.TOP_K, self.cfg.MODEL.CLASS_NAMES)
-        return [knn, Spread()] if self.cfg.CONTRASTIVE.KNN_ON else [Spread()]
+        return [knn, EmbeddingSpread()] if self.cfg.CONTRASTIVE.KNN_ON else [EmbeddingSpread()]
 
     def augmented_views(self, batch: Batch) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Return each view as normalised N x 3 x T x H x W, and pictures if they are wanted."""

@@ -20,7 +20,7 @@ from slowvid.models.precision import Precision
 from slowvid.models.pretrained.build import build_backbone
 from slowvid.tasks.clips import over_views
 from slowvid.utils.errors import UserError
-from slowvid.utils.workers import Heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 
 class MotionEnergy(nn.Module):
@@ -49,7 +49,7 @@ def frozen_backbone(cfg: CfgNode) -> Any:
 
 
 def read_windows(
-    video: Video, pipeline: ClipPipeline, cfg: CfgNode, heartbeat: Heartbeat
+    video: Video, pipeline: ClipPipeline, cfg: CfgNode, heartbeat: WorkerHeartbeat
 ) -> Iterator[WindowViews]:
     """Decode once, in bounded memory. It needs no device, so a process of its own can do it."""
 

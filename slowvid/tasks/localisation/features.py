@@ -18,7 +18,7 @@ from slowvid.tasks.localisation.sequence import FeatureSequence, Grid
 from slowvid.tasks.probe.features import FeatureSet
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.signals import StopRequest
-from slowvid.utils.workers import Heartbeat, Isolated
+from slowvid.utils.workers import Isolated, WorkerHeartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class EventFeatures(FeatureSet):
         )
         by_path = {videos.catalog.path(index): index for index in indices}
 
-        def read(path: str, heartbeat: Heartbeat) -> Iterator[WindowViews]:
+        def read(path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
             return read_windows(videos.open(by_path[path]), videos.pipeline, self.cfg, heartbeat)
 
         with Isolated(read, self.cfg.DATA_LOADER.TIMEOUT or math.inf) as windows:

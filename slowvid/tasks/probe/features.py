@@ -14,14 +14,14 @@ from tqdm import tqdm
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
-from slowvid.config.fingerprint import values_of
+from slowvid.config.fingerprint import config_values
 from slowvid.config.loading import users_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
 from slowvid.datasets.identity.versions import feature_code_version, user_code_version
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
 from slowvid.datasets.wrapper import DatasetWrapper
-from slowvid.models.precision import Precision, number_format
+from slowvid.models.precision import Precision, amp_dtype
 from slowvid.models.pretrained.backbone import family_of
 from slowvid.models.pretrained.build import build_backbone, source_of
 from slowvid.models.pretrained.source import OWN
@@ -79,7 +79,7 @@ class FeatureSet(DatasetWrapper):
         device = (
             torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
         )
-        return Precision(device, number_format(self.cfg, "TEST", device))
+        return Precision(device, amp_dtype(self.cfg, "TEST", device))
 
     def _fill(self, mine: Sequence[int], stop: StopRequest) -> None:
         """Ranks keep in step, so that none waits long for another, and all stop together."""
@@ -209,5 +209,5 @@ def _class_settings(kind: type, cfg: CfgNode) -> list[Any]:
     if not modules:
         return [kind.__qualname__]
     modules += [import_plugin(name, "PROJECTS") for name in cfg.PROJECTS]
-    options = {key: values_of(cfg)[key] for key in sorted(users_keys(cfg))}
+    options = {key: config_values(cfg)[key] for key in sorted(users_keys(cfg))}
     return [kind.__qualname__, user_code_version(modules), options]

@@ -8,11 +8,11 @@ from torch import Tensor
 from slowvid.config.fingerprint import select
 from slowvid.datasets.identity.seen import seen_by
 from slowvid.models import InputSpec, VideoModel, pack_pathways, pathway_alpha
-from slowvid.models.pretrained.backbone import Backbone, Description, with_pooled
+from slowvid.models.pretrained.backbone import Backbone, BackboneInfo, with_pooled
 from slowvid.models.pretrained.masked import MaskedBackbone
-from slowvid.models.pretrained.networks import OnBackbone
-from slowvid.models.pretrained.source import OWN, Source
-from slowvid.tasks.loaded_model import Trained, load_trained
+from slowvid.models.pretrained.networks import BackboneModel
+from slowvid.models.pretrained.source import OWN, ModelSource
+from slowvid.tasks.loaded_model import LoadedModel, load_trained
 from slowvid.utils.errors import UserError
 
 _SAMPLING_KEYS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_SIZE")
@@ -21,7 +21,7 @@ _SAMPLING_KEYS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_
 class OwnBackbone(Backbone):
     model_types = (OWN,)
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         trained = _load(source)
         # Pre-training wraps the encoder that it trains.
@@ -34,7 +34,7 @@ class OwnBackbone(Backbone):
             self.width = self(torch.zeros(1, trained.cfg.DATA.NUM_FRAMES, 3, size, size)).shape[2]
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         trained = _load(source)
         facts, data, views = trained.facts, trained.cfg.DATA, trained.views
         # A data set that gave it blue first has to be undone for one that gives red first.
@@ -55,7 +55,7 @@ class OwnBackbone(Backbone):
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
         if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
             defaults["DATA.SPLIT_RUN_DIR"] = facts.run
-        return Description(own, defaults=defaults, seen_data=seen_by(facts))
+        return BackboneInfo(own, defaults=defaults, seen_data=seen_by(facts))
 
     def for_tuning(self) -> Backbone:
         if not isinstance(self.network, MaskedBackbone):
@@ -66,7 +66,7 @@ class OwnBackbone(Backbone):
         return self.network.without_decoder().requires_grad_(True)
 
     def forward(self, clips: Tensor) -> Tensor:
-        if isinstance(self.network, OnBackbone):
+        if isinstance(self.network, BackboneModel):
             return self.network.backbone(clips)
         pool = self.network.head.pool
         maps = self.network.feature_maps(pack_pathways(clips.transpose(1, 2), self.alpha))
@@ -76,7 +76,7 @@ class OwnBackbone(Backbone):
         return with_pooled(pool(maps, None).mean(1), steps)
 
 
-def _load(source: Source) -> Trained:
+def _load(source: ModelSource) -> LoadedModel:
     overrides = ["PROJECTS", list(source.projects)] if source.projects else []
     trained = load_trained(source.path, overrides=overrides)
     trained.require("features")

@@ -29,7 +29,7 @@ _NUM_VALUES = 3
 _FROM_GLOO = re.compile("gloo|pair closure|by peer", re.IGNORECASE)
 
 
-class Failure(NamedTuple):
+class RankFailure(NamedTuple):
     rank: int
     message: str
 
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
 class RankFailed(UserError):
     """Another rank had an error, so this one ends too."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: RankFailure) -> None:
         super().__init__(f"Rank {failure.rank} failed: {failure.message}")
         self.rank = failure.rank
 
@@ -56,7 +56,7 @@ class FailureMonitor:
         #: The groups whose collectives run on the device.
         self.device_groups: list[Any] = []
         #: The first failure that this rank has heard of, which may be its own.
-        self.failure: Failure | None = None
+        self.failure: RankFailure | None = None
         self._heard_at = 0.0
         #: Whether the main thread has left its work and is handling an error.
         self.is_ending = False
@@ -89,12 +89,12 @@ class FailureMonitor:
         if is_failed_collective(error):  # The cause lies with a rank that cannot be reached.
             return
         kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-        self.note(Failure(dist.get_rank(), f"{kind}{error}"))
+        self.note(RankFailure(dist.get_rank(), f"{kind}{error}"))
         with contextlib.suppress(RuntimeError, RankFailed):  # A rank is gone, or did not come.
             self._maxima([1])
             self._exchange_failures()
 
-    def note(self, failure: Failure) -> None:
+    def note(self, failure: RankFailure) -> None:
         if self.failure is None:
             self._heard_at = time.monotonic()
             self.failure = failure

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from slowvid.datasets import build_dataset
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, divide
+from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
 from slowvid.datasets.catalog.groups import Grouping, group_key
 from slowvid.engine.crossval.folds import all_videos
 from slowvid.utils.errors import UserError
@@ -120,7 +120,7 @@ def test_splits_keep_groups_whole_and_have_every_class(seed):
         groups |= {
             f"{chance.choice(own)}/{group}-{n}": str(group) for n in range(chance.randint(1, 8))
         }
-    splits = divide(list(groups), SplitRule(0.15, 0.25, seed), groups=groups)
+    splits = split_videos(list(groups), SplitRule(0.15, 0.25, seed), groups=groups)
     assert sorted(name for names in splits.values() for name in names) == sorted(groups)
     assert sum(len({groups[name] for name in names}) for names in splits.values()) == 60
     sizes, tested = (Counter(name[0] for name in names) for names in (groups, splits["test"]))

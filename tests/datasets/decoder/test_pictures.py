@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets import iter_frames, read_frames
 from slowvid.datasets.decoder import open_video
 from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, psnr, write_video
@@ -63,7 +63,7 @@ def test_every_colour_matrix_converts(tmp_path, matrix):
         stream.codec_context.colorspace = matrix
         frame = av.VideoFrame.from_ndarray(np.tile(stored[:, None, None], (1, 32, 32)), "yuv444p")
         file.mux(stream.encode(frame) + stream.encode(None))
-    Encoder(crf=1).write(open_video(path), str(tmp_path / "copy.mp4"))
+    VideoEncoder(crf=1).write(open_video(path), str(tmp_path / "copy.mp4"))
     assert np.abs(read_frames(path, [0]).numpy() - rgb).max() <= 2
     assert np.abs(read_frames(tmp_path / "copy.mp4", [0]).numpy() - rgb).max() <= 4
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.writing import write_video as write_with_source
 from tests.datasets.videos import (
@@ -23,7 +23,7 @@ B_FRAMES = {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}
 def assert_shown_at(path, seconds):
     """In the file's timing, in its prepared copy, and as it plays."""
     seconds, video = np.asarray(seconds), open_video(path)
-    Encoder().write(video, f"{path}.mp4")
+    VideoEncoder().write(video, f"{path}.mp4")
     for timing in (video.timing(), open_video(f"{path}.mp4").timing()):
         assert timing.seconds(1) == pytest.approx(seconds, abs=2e-3)
     ticks = [(tick.fps, numbers_of(tick.pixels())) for tick in video.play(30)]
@@ -114,7 +114,7 @@ def test_copied_sound_runs_on_with_the_frames(tmp_path, starts):
 
 
 def test_an_earlier_copy_with_a_wrong_rate_is_told(tmp_path):
-    frames, encoder = numbered_frames(30), Encoder()
+    frames, encoder = numbered_frames(30), VideoEncoder()
     video = open_video(write_video(tmp_path / "a.h264", frames, fps=60))
     for name, part, fps, true in [("a", 30, 60, True), ("b", 30, 25, False), ("c", 20, 60, False)]:
         copy = write_video(tmp_path / f"{name}.mp4", frames[:part], fps=fps)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from slowvid.data_tools.encoder import Encoder
+from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets import DecodeError, read_frames
 from slowvid.datasets.decoder import Span, SpanError, open_video, video_file
 from slowvid.datasets.sampling.clips import ClipSampler
@@ -82,7 +82,7 @@ def test_a_variable_rate(tmp_path, start, end, numbers, seconds):
     path = write_video(tmp_path / "a.mkv", numbered_frames(len(VARIABLE)), times=VARIABLE)
     span = Span(open_video(path), start, end, 30)
     assert_has(span, numbers)
-    Encoder().write(span, str(tmp_path / "copy.mp4"))
+    VideoEncoder().write(span, str(tmp_path / "copy.mp4"))
     for count, fps, onsets in (span.timing(), open_video(tmp_path / "copy.mp4").timing()):
         assert (np.arange(count) if onsets is None else onsets) / fps == pytest.approx(
             seconds, abs=2e-3
@@ -90,7 +90,7 @@ def test_a_variable_rate(tmp_path, start, end, numbers, seconds):
 
 
 def test_a_span_is_encoded_alone(ten_seconds, tmp_path):
-    Encoder(fps=25).write(Span(open_video(ten_seconds), 4.2, 6.4, 25), str(tmp_path / "a.mp4"))
+    VideoEncoder(fps=25).write(Span(open_video(ten_seconds), 4.2, 6.4, 25), str(tmp_path / "a.mp4"))
     copy = open_video(tmp_path / "a.mp4")
     assert copy.timing() == (55, 25, None)
     assert numbers_of(np.stack(list(copy))) == list(range(105, 160))
@@ -101,7 +101,7 @@ def test_the_copy_of_a_turned_span_is_upright(tmp_path):
     path = write_video(
         tmp_path / "a.mp4", stored, options=B_FRAMES, prepare=lambda s: s.set_display_rotation(90)
     )
-    Encoder().write(Span(open_video(path), 2, 3, 30), str(tmp_path / "b.mp4"))
+    VideoEncoder().write(Span(open_video(path), 2, 3, 30), str(tmp_path / "b.mp4"))
     assert numbers_of(read_frames(tmp_path / "b.mp4", [0, 99])) == [60, 89]
 
 

@@ -13,7 +13,7 @@ from slowvid.datasets.transforms.augmentation import RandomErasing
 from slowvid.datasets.transforms.rand_augment import RandAugment
 from slowvid.engine import run_job
 from slowvid.engine.job.sets import build_sets
-from slowvid.engine.train_loader import Feed
+from slowvid.engine.train_loader import TrainLoader
 from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TINY, assert_same_state
@@ -115,7 +115,7 @@ def test_erasing_covers_one_box_with_standard_noise():
 
 def batches(cfg, device="cpu"):
     cfg, sets = build_sets(cfg, "train")
-    feed = Feed(cfg, build_task(cfg), sets, torch.device(device))
+    feed = TrainLoader(cfg, build_task(cfg), sets, torch.device(device))
     with feed.loader:
         return [loaded.parts for loaded in itertools.islice(feed.batches(0), 3)]
 

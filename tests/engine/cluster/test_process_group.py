@@ -1,4 +1,4 @@
-"""Which place a process takes in a job, and how it leaves. tests/engine/cluster/slurm has the real Slurm."""
+"""Which place a process takes in a job, and how it leaves. slurm/ tests a real Slurm."""
 
 import os
 import shutil
@@ -76,7 +76,7 @@ def test_a_finished_job_waits_for_a_slow_teardown(monkeypatch):
     monkeypatch.setattr(process_group.du, "destroy", lambda: done.wait(slow) or done.set())
     with (
         mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"),
-        process_group.membership(make_config("NUM_PROCS", 2), mock.Mock()),
+        process_group.joined_process_group(make_config("NUM_PROCS", 2), mock.Mock()),
     ):
         pass
     assert done.is_set()
@@ -87,7 +87,9 @@ def test_an_upload_is_given_up_before_the_other_ranks_stop_waiting(monkeypatch):
     monkeypatch.setattr(client, "_file_system", mock.Mock(return_value=(store := mock.Mock())))
     with (
         mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="2"),
-        process_group.membership(make_config("NUM_PROCS", 2, "DIST_TIMEOUT", 60), mock.Mock()),
+        process_group.joined_process_group(
+            make_config("NUM_PROCS", 2, "DIST_TIMEOUT", 60), mock.Mock()
+        ),
     ):
         client.put("s3://bucket/checkpoint.pyth", b"weights")
     client.put("s3://bucket/checkpoint.pyth", b"weights")

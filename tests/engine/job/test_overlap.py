@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from slowvid.datasets.identity.content import among, identify, remembered
+from slowvid.datasets.identity.content import find_known, identify, known_hashes
 from tests.engine.job.support import TEST_ONLY, run, scores, slowvid, write_videos
 from tests.engine.runs import newest
 from tests.support import Ranks
@@ -136,9 +136,9 @@ def test_folders_of_frames_placeholders_and_missing_files():
     def identities(*names):
         return np.array([identify([name]) for name in names])
 
-    trained = remembered(identities("a", "empty.mp4", "missing.mp4", *stubs[:4]))
+    trained = known_hashes(identities("a", "empty.mp4", "missing.mp4", *stubs[:4]))
     tested = identities("copy", "b", "empty.mp4", "missing.mp4", stubs[0], stubs[4])
-    assert among(tested, trained).tolist() == [0, 4]
+    assert find_known(tested, trained).tolist() == [0, 4]
 
 
 def test_the_rule_of_stored_digests_stays():

@@ -17,7 +17,7 @@ from slowvid.tasks import Output, Task, build_task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
-from slowvid.utils.tensors import own_part, to_cpu
+from slowvid.utils.tensors import local_shard, to_cpu
 from tests.engine.runs import (
     TINY,
     TOY,
@@ -223,7 +223,7 @@ def take_steps(strategy, dtype, *options, device="cpu"):
     optimizer, net = stepper.solvers["model"].optimizer, stepper.nets["model"]
     held = [*net.parameters(), *(p.grad for p in net.parameters() if p.grad is not None)]
     held += [tensor for entry in optimizer.state.values() for tensor in entry.values()]
-    storages = [own_part(it).untyped_storage() for it in held if it.dim()]
+    storages = [local_shard(it).untyped_storage() for it in held if it.dim()]
     held_bytes = sum({it.data_ptr(): it.nbytes() for it in storages}.values())
     return stepper.parallel.weights(net), stepper.scaler.get_scale(), held_bytes
 

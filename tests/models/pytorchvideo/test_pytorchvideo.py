@@ -9,10 +9,10 @@ import torch
 
 from slowvid.checkpoint import load_strict
 from slowvid.checkpoint.files import read_checkpoint
-from slowvid.checkpoint.metadata import Facts
+from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.weights import Weights, load_initial_weights
 from slowvid.config import config_for_set, dump_config, load_config
-from slowvid.config.fingerprint import values_of
+from slowvid.config.fingerprint import config_values
 from slowvid.models import build_model
 from slowvid.utils.errors import UserError
 from tests.models.pytorchvideo.cases import CASES, COMMON_KEYS, RECORDED, inputs_of, weights_of
@@ -70,7 +70,10 @@ def test_our_x3d_config_drops_the_norm_that_the_weights_lack(recorded):
     assert_gives(model, "x3d", recorded)
     # A norm with neutral statistics would pass the above, but not be neutral in training.
     assert not any("s2.pathway0_res0.branch1_bn" in name for name in model.state_dict())
-    assert Facts("own.pyth", values_of(training)).for_resuming(cfg).X3D == training.X3D
+    assert (
+        CheckpointMetadata("own.pyth", config_values(training)).for_resuming(cfg).X3D
+        == training.X3D
+    )
 
 
 def test_the_wrappers_names_become_ours(tmp_path):

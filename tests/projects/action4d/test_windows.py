@@ -14,7 +14,7 @@ from slowvid.projects.action4d.data.volumes import pack, parse_volume, unpack
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.datasets.identity.content import among, identify_many, remembered
+from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
 from slowvid.utils.errors import DecodeError, UserError
 from tests.projects.action4d.support import (
     GRID,
@@ -198,8 +198,8 @@ def test_a_window_is_known_by_its_content_and_not_by_its_name(tmp_path):
     (tmp_path / "train.lst").write_text("a/0 1 0\na/0 1 2\na/0 2 0\n")
     (tmp_path / "val.lst").write_text("a/0 1 0\nb 2 0\n")
     train, val = dataset(tmp_path, "train"), dataset(tmp_path, "val")
-    trained = remembered(identify_many(train.media, range(3)))
-    assert among(identify_many(val.media, range(2)), trained).tolist() == [1]
+    trained = known_hashes(identify_many(train.media, range(3)))
+    assert find_known(identify_many(val.media, range(2)), trained).tolist() == [1]
     assert train.row(0) != train.row(1)
 
 

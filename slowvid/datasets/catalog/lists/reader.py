@@ -25,7 +25,13 @@ from slowvid.datasets.catalog.lists.rows import (
     label_after_path,
 )
 from slowvid.datasets.tables.columns import Header, column_name
-from slowvid.datasets.tables.table import SEPARATORS, JsonLines, Table, split_cells, whole_number
+from slowvid.datasets.tables.table import (
+    SEPARATORS,
+    JsonLinesReader,
+    Table,
+    split_cells,
+    whole_number,
+)
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_folder, is_local, shares_bucket
 
@@ -54,7 +60,7 @@ class VideoList:
         self.path, self._allow_urls, self._folders_are_splits = path, allow_urls, folders_are_splits
         self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
         if path.lower().endswith(".jsonl"):
-            self._table: Table = JsonLines(path, VIDEO_EXTENSION)
+            self._table: Table = JsonLinesReader(path, VIDEO_EXTENSION)
             self._separators = (",",)
         else:
             self._table = Table(path, VIDEO_EXTENSION)

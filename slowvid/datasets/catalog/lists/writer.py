@@ -8,7 +8,7 @@ from slowvid.datasets.catalog.lists.cells import TO_THE_END
 from slowvid.utils.files import FORMULA_STARTS, write_csv
 
 
-class Row(NamedTuple):
+class ListRow(NamedTuple):
     #: What to write as the path.
     path: str
     catalog: Catalog
@@ -17,14 +17,14 @@ class Row(NamedTuple):
     group: str | None = None
 
 
-def write_list(path: str, rows: Sequence[Row], names: Sequence[str]) -> None:
+def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
     """`names` are those of the classes, or of the targets."""
     has_targets = any(row.catalog.targets is not None for row in rows)
     has_spans = any(row.catalog.span(row.number) for row in rows)
     has_groups = any(row.group is not None for row in rows)
     cells = [*(_label_cell(label, names) for label in range(len(names))), ""]
 
-    def cells_of(row: Row) -> list[Any]:
+    def cells_of(row: ListRow) -> list[Any]:
         catalog, span = row.catalog, row.catalog.span(row.number)
         label: list[Any] = [cells[catalog.label(row.number)]] if names else []
         label = label if catalog.targets is None else list(catalog.targets[row.number])

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import Description, cosines, with_mean
+from slowvid.models.pretrained.backbone import BackboneInfo, cosines, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 
 
-class Clip(TransformersBackbone):
+class ClipBackbone(TransformersBackbone):
     model_types = ("clip",)
     classifier_class = ""
     processor_class = "AutoImageProcessor"
@@ -21,12 +21,12 @@ class Clip(TransformersBackbone):
     stem: ClassVar[tuple[str, ...]] = ("vision_model.embeddings", "vision_model.pre_layrnorm")
     text_encoder: ClassVar[tuple[str, ...]] = ("text_model", "text_projection")
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         self.width = getattr(self.config, "projection_dim", self.width)
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         return super().describe(source)._replace(takes_any_frames=True)
 
     def forward(self, clips: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ class Clip(TransformersBackbone):
         return self.model.logit_scale.exp() * cosines(self(clips)[:, 0], texts)
 
 
-class Siglip(Clip):
+class Siglip(ClipBackbone):
     model_types = ("siglip",)
     stem = ("vision_model.embeddings",)
     text_encoder = ("text_model",)

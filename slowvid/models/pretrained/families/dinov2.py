@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import Description, with_mean
+from slowvid.models.pretrained.backbone import BackboneInfo, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 
 
 class Dinov2(TransformersBackbone):
@@ -14,7 +14,7 @@ class Dinov2(TransformersBackbone):
     has_fixed_size = False
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         return super().describe(source)._replace(takes_any_frames=True, takes_any_size=True)
 
     def forward(self, clips: Tensor) -> Tensor:

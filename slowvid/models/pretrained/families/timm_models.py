@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import Backbone, Description, with_mean
+from slowvid.models.pretrained.backbone import Backbone, BackboneInfo, with_mean
 from slowvid.models.pretrained.labels import names_by_label
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
 
@@ -16,7 +16,7 @@ from slowvid.utils.errors import UserError
 class Timm(Backbone):
     model_types = ("timm",)
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         import timm
 
         super().__init__(source)
@@ -25,7 +25,7 @@ class Timm(Backbone):
         self.width = self.network.head_hidden_size
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         from timm.data import resolve_data_config
 
         config = source.config
@@ -46,7 +46,7 @@ class Timm(Backbone):
             crop_rounding="even",
         )
         any_size = not config["pretrained_cfg"].get("fixed_input_size")
-        return Description(own, True, any_size, _class_names(config))
+        return BackboneInfo(own, True, any_size, _class_names(config))
 
     def forward(self, clips: Tensor) -> Tensor:
         maps = self.network.forward_features(clips.flatten(0, 1))

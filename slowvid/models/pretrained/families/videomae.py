@@ -2,17 +2,17 @@
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import Description, by_step, with_mean
+from slowvid.models.pretrained.backbone import BackboneInfo, by_step, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
 from slowvid.models.pretrained.library import config_of, load_network
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 
 
 class VideoMae(TransformersBackbone):
     model_types = ("videomae",)
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         # With mean pooling, the encoder's last layer norm is moved into the classifier.
         config = config_of(source)
         has_final_norm = cls.has_classifier(config) and config.use_mean_pooling

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import by_step, cosines, with_mean, with_pooled
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 
 # Its files hold none, and at 1 all classes would score nearly alike.
@@ -21,7 +21,7 @@ class VideoPrism(TransformersBackbone):
     stem: ClassVar[tuple[str, ...]] = ("spatial_embeddings",)
 
     @classmethod
-    def describe_input(cls, source: Source, config: Any) -> InputSpec:
+    def describe_input(cls, source: ModelSource, config: Any) -> InputSpec:
         # `VideoPrismProcessor` overrules the saved processor in its size and normalisation.
         size = config.image_size if isinstance(config.image_size, int) else config.image_size[0]
         saved = super().describe_input(source, config)

@@ -8,7 +8,7 @@ from torch import Tensor
 from slowvid.models.pretrained.backbone import by_step, with_pooled
 from slowvid.models.pretrained.huggingface import TransformersBackbone
 from slowvid.models.pretrained.processors import describe_processor, load_processor
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Vivit(TransformersBackbone):
     model_options: ClassVar[dict[str, Any]] = {"add_pooling_layer": False}
 
     @classmethod
-    def describe_input(cls, source: Source, config: Any) -> InputSpec:
+    def describe_input(cls, source: ModelSource, config: Any) -> InputSpec:
         processor = load_processor(source, cls.processor_class)
         has_offset = processor.do_rescale and getattr(processor, "offset", True)
         model_input = describe_processor(source, processor, offset=1 if has_offset else 0)

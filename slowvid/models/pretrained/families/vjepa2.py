@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from slowvid.models.pretrained.backbone import Description, by_step, with_mean
+from slowvid.models.pretrained.backbone import BackboneInfo, by_step, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 
 
 class VJepa2(TransformersBackbone):
@@ -12,12 +12,12 @@ class VJepa2(TransformersBackbone):
     has_fixed_size = False
     stem = ("encoder.embeddings",)
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source, with_classifier)
         del self.model.predictor  # Only pre-training needs it.
 
     @classmethod
-    def describe(cls, source: Source) -> Description:
+    def describe(cls, source: ModelSource) -> BackboneInfo:
         found = super().describe(source)
         own = found.input._replace(num_frames=source.config.get("frames_per_clip"))
         return found._replace(input=own, takes_any_frames=True, takes_any_size=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import cosines, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.source import Source
+from slowvid.models.pretrained.source import ModelSource
 
 
 class XClip(TransformersBackbone):
@@ -16,7 +16,7 @@ class XClip(TransformersBackbone):
     stem = ("vision_model.embeddings", "vision_model.pre_layernorm")
     text_encoder = ("text_model", "text_projection")
 
-    def __init__(self, source: Source, with_classifier: bool = False) -> None:
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         self.width = self.config.projection_dim
 
