@@ -195,7 +195,8 @@ class Meter:
                 values = metric.compute_partial(table) if partial else metric.compute(table)
                 owners.add(metric, values)
                 fields.update({name: _plain(value) for name, value in values.items()})
-        owners.check_derived_fields(filter(_has_intervals, [*self.metrics, *self._later_metrics]))
+        all_metrics = [*self.metrics, *self._later_metrics]
+        owners.check_derived_fields(metric for metric in all_metrics if _has_intervals(metric))
         return fields
 
 

@@ -41,7 +41,7 @@ class Detection(ClipTask):
         logits = self._classify(nets["model"], clips, boxes)
         loss = _over_boxes(self._named_loss, logits, batch)
         step.backward(loss)
-        pictures = self._pictures(clips.byte(), boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
+        pictures = self._pictures(list(clips.byte()), boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
         return Output({"loss": loss}, {"scores": logits.detach().sigmoid()}, pictures)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
