@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import default_collate
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.datasets.base import Dataset, NamedGroups, SampleKey
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.decoder import Span, Video, open_video
@@ -37,7 +38,7 @@ class VideoDataset(Dataset):
     def __init__(self, cfg: CfgNode, split: str) -> None:
         self.split = split
         self.catalog = self.load_catalog(cfg, split)
-        _match_classes(self.catalog, [str(name) for name in cfg.MODEL.CLASS_NAMES])
+        _match_classes(self.catalog, class_names(cfg))
         self.class_names = self.catalog.class_names
         self.catalog.grouping = self.catalog.grouping._replace(automatic=cfg.DATA.AUTO_GROUPS)
         self.allow_urls = cfg.DATA.ALLOW_URLS

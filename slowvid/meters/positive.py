@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.meters.metric import Metric
 from slowvid.utils.errors import UserError, did_you_mean
 
@@ -30,7 +31,7 @@ def is_positive_class_unknown(cfg: CfgNode) -> bool:
 
     Of the labels 0 and 1 it is 1. The order of names is only that of the alphabet.
     """
-    names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    names = class_names(cfg)
     return len(names) == 2 and names != ["0", "1"] and not cfg.MODEL.POSITIVE_CLASS
 
 

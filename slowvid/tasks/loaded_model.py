@@ -13,6 +13,7 @@ from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.localisation import is_localisation
+from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import config_values, fingerprint
 from slowvid.config.loading import stored_config
@@ -66,7 +67,7 @@ class LoadedModel(NamedTuple):
 
     @property
     def class_names(self) -> list[str]:
-        return [str(name) for name in self.cfg.MODEL.CLASS_NAMES]
+        return class_names(self.cfg)
 
     @property
     def thresholds(self) -> tuple[float, ...]:

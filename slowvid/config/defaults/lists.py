@@ -7,6 +7,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.run import is_regression
 from slowvid.config.rules import between
 from slowvid.utils.errors import some_of
@@ -68,7 +69,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield "For regression, leave MODEL.HEAD_ACT and DATA.ENSEMBLE_METHOD unset."
     if not cfg.DATA.PATH_LABEL_SEPARATOR:
         yield 'DATA.PATH_LABEL_SEPARATOR is empty. Put it in quotes: " " or ",".'
-    names, count = [str(name) for name in cfg.MODEL.CLASS_NAMES], cfg.MODEL.NUM_CLASSES
+    names, count = class_names(cfg), cfg.MODEL.NUM_CLASSES
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         yield f"MODEL.CLASS_NAMES repeats {some_of(repeated)}."
     if names and count and len(names) != count:

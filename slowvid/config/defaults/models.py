@@ -137,6 +137,11 @@ def model_name(cfg: CfgNode) -> str:
     return cfg.MODEL.MODEL_NAME.replace("_", "").lower()
 
 
+def class_names(cfg: CfgNode) -> list[str]:
+    """Return `MODEL.CLASS_NAMES` as strings, because YAML reads a name such as 7 as a number."""
+    return [str(name) for name in cfg.MODEL.CLASS_NAMES]
+
+
 def is_pretraining(cfg: CfgNode) -> bool:
     """Whether the task needs no labels."""
     return cfg.MASK.ENABLE or model_name(cfg) == "contrastivemodel"

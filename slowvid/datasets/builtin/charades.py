@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.run import is_task
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.builtin.frame_list import ListedVideo
@@ -69,7 +70,7 @@ class Charades(ListedVideos):
         self, cfg: CfgNode, split: str, problems: Problems
     ) -> tuple[Sequence[int], Sequence[str]]:
         largest = max((max(labels, default=-1) for labels, _ in self.frames.label_sets), default=-1)
-        given = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+        given = class_names(cfg)
         if cfg.DATA.CLASS_FILE:
             path = data_file(cfg, cfg.DATA.CLASS_FILE)
             used = {str(label) for labels, _ in self.frames.label_sets for label in labels}

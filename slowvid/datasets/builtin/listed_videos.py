@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.datasets.builtin.frame_list import FrameList, ListedVideo
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.catalog.classes import numbers_as_names
@@ -95,7 +96,7 @@ class ListedVideos(VideoDataset):
 
 def in_model_order(cfg: CfgNode, names: Sequence[str], path: str) -> tuple[list[str], list[int]]:
     """Return the model's classes, and the place among them of each that the file `path` names."""
-    given = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    given = class_names(cfg)
     if cfg.MODEL.NUM_CLASSES not in (0, len(names)):
         raise UserError(
             f"MODEL.NUM_CLASSES is {cfg.MODEL.NUM_CLASSES}, but {path} has {len(names)}."

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.run import is_regression
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import (
@@ -92,7 +93,7 @@ def named_classes(
 
     A file that can be read in two ways must fit the labels of training, or else of `listing`.
     """
-    names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    names = class_names(cfg)
     if not layout.class_file:
         return Classes(names, "MODEL.CLASS_NAMES") if names else None
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slowvid.config import CfgNode, with_classes, with_keys
+from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import values_in
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
@@ -80,7 +81,7 @@ def all_videos(cfg: CfgNode) -> Videos:
         )
         for row in rows
     ]
-    return Videos(rows, root, [str(name) for name in cfg.MODEL.CLASS_NAMES], _has_groups(catalogs))
+    return Videos(rows, root, class_names(cfg), _has_groups(catalogs))
 
 
 def _has_groups(catalogs: Sequence[Catalog]) -> bool:

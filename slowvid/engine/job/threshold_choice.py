@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode, config_for_set
+from slowvid.config.defaults.models import class_names
 from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import known_hashes
 from slowvid.engine.evaluation import Evaluation
@@ -57,7 +58,7 @@ def choose_on(
 
 
 def _choose_by_class(cfg: CfgNode, table: Table) -> list[list[Any]]:
-    names = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    names = class_names(cfg)
     labels, scores = table["label"].numpy(), table["scores"].double().numpy()
     if labels.ndim == 1:
         own = positive_label(cfg.MODEL.POSITIVE_CLASS, names)

@@ -14,6 +14,7 @@ from slowvid.checkpoint.thresholds import (
     store_thresholds,
 )
 from slowvid.config import CfgNode, with_keys
+from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import Values, config_values, describe_changes, select
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of, stored_run_values
@@ -173,7 +174,7 @@ def _require_positive_class(cfg: CfgNode, earlier: Values) -> None:
 
 def _refuse_outdated_positive_class(cfg: CfgNode, last_job: Values) -> None:
     """An unset one comes from the newest checkpoint, which a later job may have overruled."""
-    last, names = last_job.get("MODEL.POSITIVE_CLASS"), list(map(str, cfg.MODEL.CLASS_NAMES))
+    last, names = last_job.get("MODEL.POSITIVE_CLASS"), class_names(cfg)
     is_unset = origin_of(cfg, "MODEL.POSITIVE_CLASS") == "default"
     if not (last and is_unset and last_job.get("MODEL.CLASS_NAMES") == cfg.MODEL.CLASS_NAMES):
         return

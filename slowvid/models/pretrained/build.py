@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.weights import is_fine_tuned, is_probe, is_used_as_published
 from slowvid.models import options
 from slowvid.models.layers.norm import freeze_norms
@@ -134,7 +135,7 @@ def _build_masked(cfg: CfgNode) -> MaskedBackbone:
 
 
 def _build_published(cfg: CfgNode) -> Published:
-    keys, names = cfg.MODEL, [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    keys, names = cfg.MODEL, class_names(cfg)
     if keys.HEAD == "published":
         labels = _own_labels(keys.BACKBONE, _describe(source_of(cfg)).class_names, names)
         backbone, texts = build_backbone(cfg, with_classifier=bool(names)), None
