@@ -19,7 +19,7 @@ from slowvid.cli.arguments import config_parser
 from slowvid.config import load_config
 from slowvid.datasets import Kinetics
 from slowvid.engine.job.sets import build_sets
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.engine.train_loader import TrainLoader
 from slowvid.models import pack_pathways, pathway_alpha
 from slowvid.models.conv import plain_kernels
@@ -72,15 +72,15 @@ class OnFloatClips(Classification):
 def steps(cfg, task, sets, kernels):
     """Yield the seconds of loading and of computing, for each step of two epochs."""
     feed = TrainLoader(cfg, task, sets, CPU)
-    stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU))
+    engine = TrainEngine(task, task.build_nets(), cfg, Precision(CPU))
     batches = feed.batches(0)
     for step in range(feed.plan.first_step(2)):
         start = time.process_time()
-        parts = next(batches).parts
+        parts = next(batches).micro_batches
         loaded = time.process_time()
         with kernels():
-            stepper.compute_gradients(parts, feed.plan.clock(step))
-            stepper.update_weights()
+            engine.forward_backward(parts, feed.plan.clock(step))
+            engine.optimizer_step()
         yield loaded - start, time.process_time() - loaded
 
 

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from slowvid.config import load_config
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
@@ -36,12 +36,12 @@ def measure(rank, count, folder, config, overrides):
     for strategy in ("ddp", "fsdp"):
         cfg = load_config(config, [*overrides, "NUM_GPUS", 0, "DIST_STRATEGY", strategy])
         task, side = build_task(cfg), cfg.DATA.TRAIN_CROP_SIZE
-        stepper = Stepper(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
+        engine = TrainEngine(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
         frames = torch.randint(256, (2, 1, cfg.DATA.NUM_FRAMES, side, side, 3), dtype=torch.uint8)
         batch = {"frames": frames, "label": torch.tensor([0, 1])}
-        stepper.compute_gradients([batch], Clock(0, 1, 0, 1, 0, 1))
-        stepper.update_weights()
-        weights, state = list(stepper.nets["model"].parameters()), stepper.solvers["model"]
+        engine.forward_backward([batch], Clock(0, 1, 0, 1, 0, 1))
+        engine.optimizer_step()
+        weights, state = list(engine.nets["model"].parameters()), engine.solvers["model"]
         momenta = [it for entry in state.optimizer.state.values() for it in entry.values()]
         sizes = [megabytes(it) for it in (weights, (it.grad for it in weights), momenta)]
         most = map(max, zip(*du.all_gather_unaligned(sizes), strict=True))

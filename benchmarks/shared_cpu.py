@@ -21,18 +21,18 @@ def seconds_a_step(steps):
 
     from slowvid.config import load_config
     from slowvid.engine.bench import time_step
-    from slowvid.engine.step.stepper import Stepper
+    from slowvid.engine.step.train_engine import TrainEngine
     from slowvid.models.precision import Precision
     from slowvid.tasks import build_task
 
     cfg = load_config("configs/demo/classify.yaml", ["MODEL.NUM_CLASSES", 4])
     frames = torch.randint(256, (16, 1, 16, 32, 32, 3), dtype=torch.uint8)
     task = build_task(cfg)
-    stepper = Stepper(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
+    engine = TrainEngine(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
     batch = {"frames": frames, "label": torch.arange(16) % 4}
     print(flush=True)
     while sys.stdin.readline():
-        print(time_step(stepper, [batch], steps, warm_up=1), flush=True)
+        print(time_step(engine, [batch], steps, warm_up=1), flush=True)
 
 
 def main():

@@ -28,9 +28,9 @@ import torch
 
 from slowvid.config import load_config
 from slowvid.datasets.builtin.demo.files import write_h264
-from slowvid.engine.bench import as_one_rank, seconds_each
+from slowvid.engine.bench import as_one_rank, seconds_per_call
 from slowvid.engine.job.sets import build_sets
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.engine.train_loader import TrainLoader
 from slowvid.models.conv import plain_kernels
 from slowvid.models.precision import configure_device
@@ -72,16 +72,18 @@ def time_ours(cfg, device, steps, is_plain):
         # Our clips arrive channels-last, which alone would choose the tuned kernels.
         net.register_forward_pre_hook(lambda _, x: map_tensors(torch.Tensor.contiguous, x))
     with feed.loader, plain_kernels() if is_plain else contextlib.nullcontext():
-        stepper = Stepper(task, nets, cfg, configure_device(cfg, device))
+        engine = TrainEngine(task, nets, cfg, configure_device(cfg, device))
         if is_plain:
             torch.backends.cuda.matmul.allow_tf32 = False  # torch's default.
         batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())
 
         def train(parts):
-            stepper.compute_gradients(parts, feed.plan.clock(0))
-            stepper.update_weights()
+            engine.forward_backward(parts, feed.plan.clock(0))
+            engine.optimizer_step()
 
-        return both_times(train, (it.parts for it in batches), steps, cfg.TRAIN.NUM_WORKERS)
+        return both_times(
+            train, (loaded.micro_batches for loaded in batches), steps, cfg.TRAIN.NUM_WORKERS
+        )
 
 
 def time_peer(cfg, device, steps, autocast):
@@ -96,9 +98,11 @@ def both_times(train, batches, steps, workers):
     train(first)  # Autotuning tries kernels that take far more memory.
     if torch.cuda.is_initialized():
         torch.cuda.reset_peak_memory_stats()
-    alone = seconds_each(lambda: train(first), steps, warm_up=min(steps // 2, 3))
+    alone = seconds_per_call(lambda: train(first), steps, warm_up=min(steps // 2, 3))
     # The warm-up uses what the workers have read ahead meanwhile.
-    return alone, seconds_each(lambda: train(next(batches)), max(steps, 2 * workers), 2 * workers)
+    return alone, seconds_per_call(
+        lambda: train(next(batches)), max(steps, 2 * workers), 2 * workers
+    )
 
 
 def measure(path, overrides, variant, steps):

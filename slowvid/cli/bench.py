@@ -21,7 +21,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.bench import advise, measure
     from slowvid.engine.cluster.gpus import with_gpu_count
     from slowvid.engine.cluster.process_group import check_gpus
-    from slowvid.engine.tuning import tune, words
+    from slowvid.engine.tuning import as_overrides, tune
 
     with logging_to_console():
         cfg = with_gpu_count(cfg)
@@ -29,7 +29,8 @@ def main(argv: Sequence[str]) -> None:
     if args.tune:
         overrides = [*args.overrides, "NUM_GPUS", cfg.NUM_GPUS]
         keys = tune(args.cfg, overrides, args.steps, usable_cores(), say)
-        say(f"Set: {' '.join(words(keys))}" if keys else "No choice is faster than the config's.")
+        advice = " ".join(as_overrides(keys))
+        say(f"Set: {advice}" if keys else "No choice is faster than the config's.")
         return
     loader, model = measure(cfg, args.steps)
     print(f"Loader alone: {loader:.1f} samples/s on this machine")

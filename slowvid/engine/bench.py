@@ -11,7 +11,7 @@ from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.job.sets import build_sets
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.engine.train_loader import TrainLoader
 from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
@@ -45,7 +45,7 @@ def measure(
         return cfg.TRAIN.BATCH_SIZE / per_batch, math.nan
     nets = task.build_nets()
     task.before_first_step(nets, sets)
-    per_step = time_step(Stepper(task, nets, cfg, configure_device(cfg, device)), parts, steps)
+    per_step = time_step(TrainEngine(task, nets, cfg, configure_device(cfg, device)), parts, steps)
     return cfg.TRAIN.BATCH_SIZE / per_batch, ranks * cfg.TRAIN.BATCH_SIZE / per_step
 
 
@@ -92,24 +92,24 @@ def time_loader(feed: TrainLoader, count: int, warm_up: int) -> tuple[float, Seq
     # A short run is read again, so that there are enough batches.
     batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())
     with feed.loader:
-        seconds = seconds_each(lambda: next(batches), count, warm_up)
-        return seconds, next(batches).parts
+        seconds = seconds_per_call(lambda: next(batches), count, warm_up)
+        return seconds, next(batches).micro_batches
 
 
-def time_step(stepper: Stepper, parts: Sequence[Batch], count: int, warm_up: int = 3) -> float:
+def time_step(engine: TrainEngine, parts: Sequence[Batch], count: int, warm_up: int = 3) -> float:
     """Return the seconds an optimizer step takes on a batch that is already on the device."""
     steps: Iterator[int] = itertools.count()
 
     def step() -> None:
         # Late in a long run, as methods do less while they warm up or keep modules frozen.
         number = next(steps)
-        stepper.compute_gradients(parts, Clock(999_000 + number, 10**6, 999, 1000, number, 1000))
-        stepper.update_weights()
+        engine.forward_backward(parts, Clock(999_000 + number, 10**6, 999, 1000, number, 1000))
+        engine.optimizer_step()
 
-    return seconds_each(step, count, warm_up)
+    return seconds_per_call(step, count, warm_up)
 
 
-def seconds_each(action: Callable[[], object], count: int, warm_up: int) -> float:
+def seconds_per_call(action: Callable[[], object], count: int, warm_up: int) -> float:
     def repeat(times: int) -> float:
         for _ in range(times):
             action()

@@ -26,10 +26,10 @@ class BestScores:
         self._patience, self._since_best = patience, 0
         name, _, self.field = metric.rpartition("/")
         #: The set that decides.
-        self.judge = next((it for it in sets if metric and name in ("", it.name)), None)
-        if metric and not self.judge:
+        self.deciding_set = next((it for it in sets if metric and name in ("", it.name)), None)
+        if metric and not self.deciding_set:
             raise UserError(f"TRAIN.BEST_METRIC: {name!r} is not in VAL.SETS.")
-        metrics = self.judge.meter.metrics if self.judge else ()
+        metrics = self.deciding_set.meter.metrics if self.deciding_set else ()
         self._stated = {
             direction
             for statement, direction in _STATEMENTS.items()
@@ -39,7 +39,7 @@ class BestScores:
         self._modes = (self._stated or usual) if mode == "auto" else {mode}
         self.lowest: dict[str, float] = {}
         #: What tells the deciding set's videos from any others.
-        self.judged_on = self.judge.digest() if self.judge else ""
+        self.judged_on = self.deciding_set.content_hash() if self.deciding_set else ""
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.lowest, "since_best": self._since_best}
@@ -57,7 +57,7 @@ class BestScores:
             )
 
     def check_direction(self) -> None:
-        if self.judge and len(self._modes) != 1:
+        if self.deciding_set and len(self._modes) != 1:
             raise UserError(
                 f"TRAIN.BEST_METRIC: no metric says whether a lower or a higher {self.field} is "
                 "better. Set TRAIN.BEST_MODE min or max, or list the field in its metric's "
@@ -72,7 +72,11 @@ class BestScores:
         return {f"min_{name}": self.lowest[f"{set_name}/{name}"] for name in errors}
 
     def is_new_best(self, set_name: str, fields: Record) -> bool:
-        if not self.judge or set_name != self.judge.name or (value := self._value(fields)) is None:
+        if (
+            not self.deciding_set
+            or set_name != self.deciding_set.name
+            or (value := self._value(fields)) is None
+        ):
             return False
         sign = 1 if self._modes == {"min"} else -1
         is_best = self._is_lowest(f"best {sign} {set_name}/{self.field}", sign * value)

@@ -86,7 +86,7 @@ class Evaluation:
         """Those of the items' videos. The first use is a collective."""
         return identify_on_all_ranks(lambda i: self.dataset.media(self.items[i]), len(self.items))
 
-    def digest(self) -> str:
+    def content_hash(self) -> str:
         """Return what tells these videos, with their labels and clips, from any others."""
         content = self.dataset.fingerprint().encode() + self.identities[:, 0].tobytes()
         content += bytes(self._clips - 1)

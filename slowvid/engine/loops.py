@@ -9,7 +9,7 @@ from slowvid.datasets.loading.worker import LoadedBatch
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import EvalProgress, Run
 from slowvid.engine.log_records import TrainLog, check_evaluation, log_eval_iteration
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.meters.meter import gather
 from slowvid.meters.state import MeterState
 from slowvid.meters.thresholds import with_thresholds
@@ -39,7 +39,7 @@ class BetweenSteps(Protocol):
 def train_epoch(
     run: Run,
     batches: Iterable[tuple[Clock, LoadedBatch]],
-    stepper: Stepper,
+    engine: TrainEngine,
     log: TrainLog,
     trainer: BetweenSteps,
 ) -> None:
@@ -51,27 +51,27 @@ def train_epoch(
 
         # Set the learning rate, and run the task's forward and backward passes. A batch has one
         # part for each gradient accumulation step. DDP or FSDP all-reduces the gradients.
-        outputs = stepper.compute_gradients(batch.parts, clock)
+        outputs = engine.forward_backward(batch.micro_batches, clock)
 
         # All-reduce, on the CPU, whether any rank has failed or wants to stop or save.
         requests = Requests(*du.check_in(trainer.own_requests()))
 
         # Clip the gradients and take the optimizer step, unless a loss or gradient is not finite.
-        grad_norms = stepper.update_weights()
+        grad_norms = engine.optimizer_step()
         trainer.advance_to(clock)
 
         # Update the meter. Its values stay on the GPU until they are logged.
         meter.note_unreadable(batch.unreadable)
-        for output, part, ids in zip(outputs, batch.parts, batch.ids, strict=True):
+        for output, part, ids in zip(outputs, batch.micro_batches, batch.ids, strict=True):
             meter.update(output, part, ids, grad_norms)
 
         # Every LOG_PERIOD and at the end of the epoch, gather all ranks' meters and log them.
         if log.is_due(clock):
-            stepper.check_last_step()
-            log.write_records(clock, stepper.rates(clock))
+            engine.check_last_step_is_finite()
+            log.write_records(clock, engine.learning_rates(clock))
 
         for hook in run.hooks:
-            hook.after_step(run, clock, batch.parts[-1], outputs[-1])
+            hook.after_step(run, clock, batch.micro_batches[-1], outputs[-1])
         log.check_unreadable()
         trainer.save_and_validate(clock, requests)
 
@@ -88,7 +88,7 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> MeterState:
         if run.stop.signal:
             break
         meter.note_unreadable(loaded.unreadable)
-        for batch, ids in zip(loaded.parts, loaded.ids, strict=True):
+        for batch, ids in zip(loaded.micro_batches, loaded.ids, strict=True):
             # The forward pass. Ranks may have unequal numbers of batches, so it has no collective.
             with evaluation.precision.autocast():
                 output = evaluation.task.eval_step(nets, batch)

@@ -65,7 +65,7 @@ class TrainLoader:
         draws = map(self.plan.draw, range(first_step, self.plan.num_steps))
         for number, loaded in enumerate(self.loader.read(map(self._sampler.request, draws))):
             if number == 0:
-                logger.info(f"First batch: {_shapes(loaded.parts[0])}")
+                logger.info(f"First batch: {_shapes(loaded.micro_batches[0])}")
             yield loaded
 
     def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, LoadedBatch]]]:
@@ -91,7 +91,7 @@ class TrainLoader:
         chosen = itertools.islice((draw for draw in draws if draw.size == smallest), limit)
         with self._new_loader() as loader:
             batches = loader.read(map(self._sampler.request, chosen))
-            yield (part for loaded in batches for part in loaded.parts)
+            yield (part for loaded in batches for part in loaded.micro_batches)
 
 
 def _shapes(batch: Batch) -> str:

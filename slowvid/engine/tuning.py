@@ -29,7 +29,9 @@ def tune(
     def rates(keys: Keys, **sides: bool) -> tuple[float, float]:
         # torch's switches, compiled code and a GPU's memory would outlast a trial.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_measure, path, [*overrides, *words(keys)], steps, sides).result()
+            return process.submit(
+                _measure, path, [*overrides, *as_overrides(keys)], steps, sides
+            ).result()
 
     chosen: Keys = {}
     loader, model = rates(chosen)
@@ -39,9 +41,9 @@ def tune(
             rate = rates(chosen | choice, loader=False)[1]
         except Exception as error:  # Such as no compiler, or too little memory.
             reason = str(error) if isinstance(error, UserError) else type(error).__name__
-            say(f"   failed with {' '.join(words(choice))}: {reason}")
+            say(f"   failed with {' '.join(as_overrides(choice))}: {reason}")
             continue
-        say(f"{rate:9.1f} samples/s with {' '.join(words(choice))}")
+        say(f"{rate:9.1f} samples/s with {' '.join(as_overrides(choice))}")
         if rate > _LEAST_GAIN * model:
             chosen, model = chosen | choice, rate
     workers = split_option(cfg, "train", "NUM_WORKERS")
@@ -59,7 +61,7 @@ def tune(
     return {key: value for key, value in chosen.items() if get_key(cfg, key) != value}
 
 
-def words(keys: Keys) -> list[str]:
+def as_overrides(keys: Keys) -> list[str]:
     return [str(word) for pair in keys.items() for word in pair]
 
 

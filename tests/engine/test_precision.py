@@ -5,7 +5,7 @@ import torch
 
 from slowvid.config import load_config
 from slowvid.config.loading import build_config
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision, amp_dtype
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
@@ -59,10 +59,10 @@ def step_on_unlike_devices():
         of_gpus = amp_dtype(cfg, "TRAIN", torch.device("cuda"))
     torch.manual_seed(du.get_rank())
     task, batch = build_task(cfg), {"x": torch.randn(64, 4), "label": torch.randint(2, (64,))}
-    stepper = Stepper(task, task.build_nets(), cfg, Precision(CPU, of_gpus))
-    stepper.compute_gradients([batch], Clock(0, 9, 0, 1, 0, 9))
-    norm = stepper.update_weights()["grad_norm"]
-    return (of_cpus, of_gpus), float(norm), stepper.nets["model"].state_dict()
+    engine = TrainEngine(task, task.build_nets(), cfg, Precision(CPU, of_gpus))
+    engine.forward_backward([batch], Clock(0, 9, 0, 1, 0, 9))
+    norm = engine.optimizer_step()["grad_norm"]
+    return (of_cpus, of_gpus), float(norm), engine.nets["model"].state_dict()
 
 
 def test_ranks_on_unlike_devices_take_one_format_and_the_same_step():

@@ -155,7 +155,7 @@ def test_checkpoints_by_the_minute(out, inject):
 def test_a_checkpoint_is_saved_every_15_minutes_by_default(out, inject, monkeypatch):
     minutes = itertools.count(step=4)  # The clock is read once in each step, and once for a save.
     clock = mock.Mock(monotonic=lambda: 60 * next(minutes))
-    for module in ("trainer", "resume_points"):
+    for module in ("trainer", "checkpointer"):
         monkeypatch.setattr(f"slowvid.engine.{module}.time", clock)
     inject("update 6 0 raise")
     with pytest.raises(ZeroDivisionError):

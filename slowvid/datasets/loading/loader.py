@@ -70,7 +70,7 @@ class Loader:
         while (loaded := next(self._batches, None)) is not None:
             if isinstance(loaded, UserError):
                 raise loaded
-            yield loaded._replace(parts=self._on_device(loaded))
+            yield loaded._replace(micro_batches=self._on_device(loaded))
 
     def __enter__(self) -> "Loader":
         return self
@@ -118,9 +118,15 @@ class Loader:
         """Copy and finish on a stream of its own, beside the step that the GPU is still running."""
         dataset, defers = self._reader.datasets[loaded.source], self._reader.defers[loaded.source]
         if self._copy_stream is None:
-            return [dataset.finish(part) for part in loaded.parts] if defers else loaded.parts
+            return (
+                [dataset.finish(part) for part in loaded.micro_batches]
+                if defers
+                else loaded.micro_batches
+            )
         with torch.cuda.stream(self._copy_stream):
-            parts = map_tensors(lambda it: it.to(self._device, non_blocking=True), loaded.parts)
+            parts = map_tensors(
+                lambda it: it.to(self._device, non_blocking=True), loaded.micro_batches
+            )
             parts = [dataset.finish(part) for part in parts] if defers else parts
         compute_stream = torch.cuda.current_stream(self._device)
         compute_stream.wait_stream(self._copy_stream)

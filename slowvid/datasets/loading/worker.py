@@ -16,9 +16,9 @@ _MAX_SUBSTITUTES = 20
 
 
 class LoadedBatch(NamedTuple):
-    """One rank's batch, in the parts that gradient accumulation takes it in."""
+    """One rank's batch, as one micro-batch for each gradient accumulation step."""
 
-    parts: list[Batch]  # Empty if no sample could be read.
+    micro_batches: list[Batch]  # Empty if no sample could be read.
     ids: list[list[int]]
     unreadable: dict[str, str]  # Item name: why.
     source: int = 0  # Which data set it is from.

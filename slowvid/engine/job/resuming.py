@@ -16,10 +16,10 @@ from slowvid.checkpoint.store import is_valid_best_checkpoint
 from slowvid.checkpoint.weights import weights_in
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import config_values, describe_changes, select, values_in
+from slowvid.engine.checkpointer import StepEnd
 from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.saved_metrics import fit_saved_rows
-from slowvid.engine.resume_points import StepEnd
 from slowvid.engine.trainer import Trainer
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
@@ -37,14 +37,14 @@ def resume(
     content: Mapping[str, Any],
 ) -> tuple[int, StepEnd]:
     """Check a checkpoint, load it on every rank, and return the steps that it has taken."""
-    trainer.resume_points.store.foreign = provenance.foreign_checkpoints
+    trainer.checkpointer.store.foreign = provenance.foreign_checkpoints
     if "resume" not in content:
         _check_pyslowfast_input(cfg, path, content)
         return _resume_pyslowfast(trainer, path, content), StepEnd()
-    plan, data, step = trainer.feed.plan, content["resume"]["data"], content["step"]
+    plan, data, step = trainer.train_loader.plan, content["resume"]["data"], content["step"]
     saved, is_finished = values_in(content["cfg"], path), step == plan.num_steps
-    check_resumable(path, saved, cfg, [*trainer.stepper.task.fixed_keys, *provenance.own_keys])
-    for name, value in trainer.feed.description.items():
+    check_resumable(path, saved, cfg, [*trainer.engine.task.fixed_keys, *provenance.own_keys])
+    for name, value in trainer.train_loader.description.items():
         if data.get(name) != value:
             raise cannot_resume(path, f"{name} was {data.get(name)} and is {value}")
     if step > plan.num_steps:
@@ -63,12 +63,12 @@ def resume(
         listed_now=cfg.METRICS,
         unusable_modules=code.affected_by_edits,
     )
-    return step, trainer.resume_points.restore(path, content)
+    return step, trainer.checkpointer.restore(path, content)
 
 
 def drop_outdated_best(cfg: CfgNode, trainer: Trainer, step: int) -> None:
     """Weights that were best by another rule, or on other videos, are so no more. A collective."""
-    path, judged_on = trainer.resume_points.store.best_path, trainer.best.judged_on
+    path, judged_on = trainer.checkpointer.store.best_path, trainer.best.judged_on
 
     def is_outdated() -> bool:
         if not pathmgr.isfile(path):
@@ -102,9 +102,9 @@ def _check_pyslowfast_input(cfg: CfgNode, path: str, content: Mapping[str, Any])
 
 
 def _resume_pyslowfast(trainer: Trainer, path: str, content: Mapping[str, Any]) -> int:
-    plan = trainer.feed.plan
+    plan = trainer.train_loader.plan
     if not 0 <= content.get("epoch", -1) < plan.num_epochs:
         raise cannot_resume(path, "it holds no epoch within SOLVER.MAX_EPOCH")
-    trainer.stepper.load_weights(weights_in(content), {}, path)
+    trainer.engine.load_weights(weights_in(content), {}, path)
     logger.warning(f"{path} is PySlowFast's: its epoch is kept, but optimizers start afresh.")
     return min(plan.first_step(content["epoch"] + 1), plan.num_steps)

@@ -133,7 +133,7 @@ def _make_room(
     cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Tested
 ) -> EarlierTests:
     """Move the results of any different test aside. A collective."""
-    digests = [evaluation.digest() for evaluation in test_sets]
+    digests = [evaluation.content_hash() for evaluation in test_sets]
 
     def make_room() -> EarlierTests:
         sets = {
@@ -162,7 +162,7 @@ def _test_set(
 
     du.on_master(save_results)
     table, classes = predictions_path(cfg.OUTPUT_DIR, evaluation.name), cfg.MODEL.CLASS_NAMES
-    sources = {"checkpoint": path, "videos_digest": evaluation.digest()}
+    sources = {"checkpoint": path, "videos_digest": evaluation.content_hash()}
     run.emit("test_final", {"split": "test_final", **sources, **fields})
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     logger.info(

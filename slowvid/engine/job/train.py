@@ -10,6 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import Dataset
 from slowvid.engine.best import BestScores
+from slowvid.engine.checkpointer import Checkpointer, StepEnd
 from slowvid.engine.cluster.environment import how_to_resume
 from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.hooks.base import Run
@@ -22,10 +23,9 @@ from slowvid.engine.job.resuming import drop_outdated_best, resume
 from slowvid.engine.job.start import Start
 from slowvid.engine.log_records import TrainLog
 from slowvid.engine.loops import eval_epoch
-from slowvid.engine.resume_points import ResumePoints, StepEnd
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.engine.train_loader import TrainLoader
-from slowvid.engine.trainer import Cadence, Trainer
+from slowvid.engine.trainer import Trainer, TrainPeriods
 from slowvid.meters.meter import Meter
 from slowvid.models.precision import Precision
 from slowvid.tasks import build_task
@@ -51,7 +51,7 @@ def train(
     seed_all(cfg.RNG_SEED, "weights")
     run.nets = task.build_nets()
     provenance.own_keys = shaping_keys(task, run.nets)
-    feed = TrainLoader(cfg, task, provenance.sets, precision.device)
+    train_loader = TrainLoader(cfg, task, provenance.sets, precision.device)
     if cfg.LOG_MODEL_INFO and du.is_master():
         logger.info(task.describe(run.nets))
     if not start.resumed:
@@ -61,8 +61,8 @@ def train(
     task.use_validation_sets([evaluation.dataset for evaluation in validation_sets])
     if not start.resumed:
         task.before_first_step(run.nets, training_sets)
-    stepper = Stepper(task, run.nets, cfg, precision)
-    trainer = _build_trainer(cfg, run, feed, stepper, validation_sets, provenance)
+    engine = TrainEngine(task, run.nets, cfg, precision)
+    trainer = _build_trainer(cfg, run, train_loader, engine, validation_sets, provenance)
     saved_step = start.resumed[1].get("step", 0) if start.resumed else 0
     code = du.on_master(lambda: CodeRecord(cfg, saved_step))
     step, end = 0, StepEnd()
@@ -76,16 +76,17 @@ def train(
         start.resumed = None  # Frees its memory.
         drop_outdated_best(cfg, trainer, step)
     else:
-        du.on_master(lambda: set_earlier_run_aside(cfg, trainer.resume_points.store))
+        du.on_master(lambda: set_earlier_run_aside(cfg, trainer.checkpointer.store))
         start.extended_splits.save()
-    _log_plan(cfg, feed)
+    _log_plan(cfg, train_loader)
 
     def record_job() -> None:
         output.save_config(cfg)
-        code.add_job(has_steps_left=step < feed.plan.num_steps)
+        code.add_job(has_steps_left=step < train_loader.plan.num_steps)
 
     trainer.train(step, end, lambda: du.on_master(record_job))
-    if is_resumed and start.facts and run.step == step < feed.plan.num_steps:  # It had ended early.
+    had_ended_early = run.step == step < train_loader.plan.num_steps
+    if is_resumed and start.facts and had_ended_early:
         check_changes_have_effect(start.facts.path, before, cfg, is_finished=True)
         du.on_master(code.require_unchanged)
         du.on_master(lambda: code.add_job(has_steps_left=False))
@@ -94,34 +95,36 @@ def train(
 def _build_trainer(
     cfg: CfgNode,
     run: Run,
-    feed: TrainLoader,
-    stepper: Stepper,
+    train_loader: TrainLoader,
+    engine: TrainEngine,
     validation_sets: Sequence[Evaluation],
     provenance: Provenance,
 ) -> Trainer:
     keys = cfg.TRAIN
-    test_metrics = stepper.task.metrics("test") if cfg.TEST.ENABLE else []
-    meter = Meter(build_metrics(stepper.task, cfg, "train"), later_metrics=test_metrics)
+    test_metrics = engine.task.metrics("test") if cfg.TEST.ENABLE else []
+    meter = Meter(build_metrics(engine.task, cfg, "train"), later_metrics=test_metrics)
     log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
-    log = TrainLog(run, meter, log_period, feed.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
+    log = TrainLog(run, meter, log_period, train_loader.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
     best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets, keys.PATIENCE)
     store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, keys.KEEP_LAST)
-    notes = {"data": feed.description, **provenance.state_dict()}
-    points = ResumePoints(store, run, stepper, meter, [best], provenance.facts(), notes)
-    cadence = Cadence(
+    notes = {"data": train_loader.description, **provenance.state_dict()}
+    checkpointer = Checkpointer(store, run, engine, meter, [best], provenance.facts(), notes)
+    periods = TrainPeriods(
         validation=Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START),
         checkpoint=Period(keys.CHECKPOINT_PERIOD, keys.CHECKPOINT_UNIT),
-        seconds=60 * keys.CHECKPOINT_MINUTES or math.inf,
-        precise_batches=cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0,
+        resume_seconds=60 * keys.CHECKPOINT_MINUTES or math.inf,
+        precise_bn_batches=cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0,
     )
     advice = how_to_resume(cfg)
-    return Trainer(run, feed, stepper, log, validation_sets, best, points, cadence, advice)
+    return Trainer(
+        run, train_loader, engine, log, validation_sets, best, checkpointer, periods, advice
+    )
 
 
 def _check_best_metric(trainer: Trainer, has_worked: bool) -> None:
     """Validate once, unrecorded, so that a metric that cannot work costs no training."""
-    if (judge := trainer.best.judge) and not has_worked:
-        with judge.loader, trainer.stepper.for_evaluation() as nets:
+    if (judge := trainer.best.deciding_set) and not has_worked:
+        with judge.loader, trainer.engine.for_evaluation() as nets:
             total = eval_epoch(Run((), trainer.run.stop), judge, nets)
         trainer.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
     trainer.best.check_direction()
@@ -145,13 +148,13 @@ def _provenance(
     return provenance
 
 
-def _log_plan(cfg: CfgNode, feed: TrainLoader) -> None:
-    plan, ranks = feed.plan, du.get_world_size()
+def _log_plan(cfg: CfgNode, train_loader: TrainLoader) -> None:
+    plan, ranks = train_loader.plan, du.get_world_size()
     scale = cfg.NUM_SHARDS if cfg.SOLVER.BASE_LR_SCALE_NUM_SHARDS else 1
     parts = f" in {cfg.SOLVER.ACCUM_STEPS} parts" if cfg.SOLVER.ACCUM_STEPS > 1 else ""
     logger.info(
         f"Global batch {plan.batch_size}, per-rank batch {plan.batch_size // ranks}"
         f"{parts}, effective base rate {scale * cfg.SOLVER.BASE_LR:g}. Loader length "
-        f"{plan.clock(0).steps_in_epoch}, from {feed.num_items} videos; "
+        f"{plan.clock(0).steps_in_epoch}, from {train_loader.num_items} videos; "
         f"{plan.num_steps} steps in {plan.num_epochs} epochs."
     )

@@ -156,7 +156,7 @@ class CachedFeatures(FeatureSet):
         ) as loader:
             for request, loaded in zip(requests, loader.read(requests), strict=True):
                 unreadable = dict(loaded.unreadable)
-                for batch, ids in zip(loaded.parts, loaded.ids, strict=True):
+                for batch, ids in zip(loaded.micro_batches, loaded.ids, strict=True):
                     rows = over_views(encode, batch["frames"], cfg).cpu()
                     for index, features in zip(ids, rows, strict=True):
                         if features.isfinite().all():

@@ -117,7 +117,7 @@ def batches(cfg, device="cpu"):
     cfg, sets = build_sets(cfg, "train")
     feed = TrainLoader(cfg, build_task(cfg), sets, torch.device(device))
     with feed.loader:
-        return [loaded.parts for loaded in itertools.islice(feed.batches(0), 3)]
+        return [loaded.micro_batches for loaded in itertools.islice(feed.batches(0), 3)]
 
 
 def augmenting(folder, *overrides):

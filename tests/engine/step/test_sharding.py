@@ -11,7 +11,7 @@ from torch import nn
 
 from slowvid.checkpoint.shards import read_shards
 from slowvid.config import load_config
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision
 from slowvid.tasks import Output, Task, build_task
 from slowvid.utils import distributed as du
@@ -205,33 +205,33 @@ class Views(Task):
         return Output({"loss": loss})
 
 
-def stepper_of(strategy, dtype, *options, device="cpu"):
+def engine_of(strategy, dtype, *options, device="cpu"):
     cfg = make_config("DIST_STRATEGY", strategy, "SOLVER.BASE_LR", 0.01, *options)
     task = Views(cfg)
-    return Stepper(task, task.build_nets(), cfg, Precision(torch.device(device), dtype))
+    return TrainEngine(task, task.build_nets(), cfg, Precision(torch.device(device), dtype))
 
 
 def take_steps(strategy, dtype, *options, device="cpu"):
-    stepper = stepper_of(strategy, dtype, *options, device=device)
+    engine = engine_of(strategy, dtype, *options, device=device)
     for step in range(4):
         torch.manual_seed(10 * step + du.get_rank())
         # In float16, one rank's overflow must make all skip the step.
         size = 1e6 if (dtype, step, du.get_rank()) == (torch.float16, 1, 1) else 1
         batch = {"x": size * torch.randn(5, 24).to(device)}
-        stepper.compute_gradients([batch], Clock(step, 9, 0, 1, step, 9))
-        stepper.update_weights()
-    optimizer, net = stepper.solvers["model"].optimizer, stepper.nets["model"]
+        engine.forward_backward([batch], Clock(step, 9, 0, 1, step, 9))
+        engine.optimizer_step()
+    optimizer, net = engine.solvers["model"].optimizer, engine.nets["model"]
     held = [*net.parameters(), *(p.grad for p in net.parameters() if p.grad is not None)]
     held += [tensor for entry in optimizer.state.values() for tensor in entry.values()]
     storages = [local_shard(it).untyped_storage() for it in held if it.dim()]
     held_bytes = sum({it.data_ptr(): it.nbytes() for it in storages}.values())
-    return stepper.parallel.weights(net), stepper.scaler.get_scale(), held_bytes
+    return engine.parallel.weights(net), engine.scaler.get_scale(), held_bytes
 
 
 def scores_after_a_change(strategy):
-    stepper = stepper_of(strategy, torch.float32)
-    stepper.nets["model"].schedule = {"gain": 3}
-    with stepper.for_evaluation() as nets, torch.no_grad():
+    engine = engine_of(strategy, torch.float32)
+    engine.nets["model"].schedule = {"gain": 3}
+    with engine.for_evaluation() as nets, torch.no_grad():
         return nets["model"](torch.ones(2, 24))
 
 
@@ -251,11 +251,11 @@ def all_cases():
     found = [[take_steps(strategy, *case) for strategy in ("fsdp", "ddp")] for case in CASES]
     cfg = load_config(ROOT / "tests/tasks/contrastive/tiny_moco.yaml", FSDP)
     with pytest.raises(UserError, match="FSDP cannot run the task Contrastive"):
-        Stepper(build_task(cfg), {"model": Block()}, cfg, Precision(torch.device("cpu")))
+        TrainEngine(build_task(cfg), {"model": Block()}, cfg, Precision(torch.device("cpu")))
     torch.testing.assert_close(*map(scores_after_a_change, ("fsdp", "ddp")))
-    stepper = stepper_of("fsdp", torch.float32)
+    engine = engine_of("fsdp", torch.float32)
     with pytest.raises(UserError, match="FSDP cannot train scale"):
-        stepper.compute_gradients([{"x": torch.ones(1, 24), "scaled": 1}], Clock(0, 9, 0, 1, 0, 9))
+        engine.forward_backward([{"x": torch.ones(1, 24), "scaled": 1}], Clock(0, 9, 0, 1, 0, 9))
     return found
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from slowvid.config import load_config
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision
 from slowvid.tasks import build_task
 from slowvid.utils.clock import Clock
@@ -23,10 +23,10 @@ def test_a_step_in_parts_equals_a_plain_loop():
     task, x, labels = build_task(cfg), torch.randn(6, 4), torch.tensor([0, 1] * 3)
     nets = task.build_nets()
     model, critic = copy.deepcopy(nets).values()
-    stepper = Stepper(task, nets, cfg, Precision(torch.device("cpu")))
+    engine = TrainEngine(task, nets, cfg, Precision(torch.device("cpu")))
     parts = [{"x": x[i : i + 3], "label": labels[i : i + 3]} for i in (0, 3)]
-    assert len(stepper.compute_gradients(parts, Clock(0, 9, 0, 1, 0, 9))) == 2
-    assert stepper.update_weights().keys() == {"grad_norm", "grad_norm_critic"}
+    assert len(engine.forward_backward(parts, Clock(0, 9, 0, 1, 0, 9))) == 2
+    assert engine.optimizer_step().keys() == {"grad_norm", "grad_norm_critic"}
 
     def descend(net, loss):
         net.zero_grad()

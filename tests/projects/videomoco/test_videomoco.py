@@ -14,7 +14,7 @@ from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
 from tests.engine.runs import newest
 from tests.support import ROOT, records, run_here
-from tests.tasks.contrastive.support import NO_JITTER, clock_at, gradients, make_batch, make_stepper
+from tests.tasks.contrastive.support import NO_JITTER, clock_at, gradients, make_batch, make_engine
 
 TINY = Path(__file__).parent / "tiny.yaml"
 CONFIGS = ROOT / "projects/videomoco/configs"
@@ -65,8 +65,8 @@ def test_the_generators_gradient_is_that_of_the_expected_change():
             return self.bias.expand(len(clips), -1)
 
     torch.manual_seed(0)
-    stepper = make_stepper(TINY, *NO_JITTER)
-    task, model, generator = stepper.task, stepper.nets["model"].eval(), SameScores(1, 4)
+    engine = make_engine(TINY, *NO_JITTER)
+    task, model, generator = engine.task, engine.nets["model"].eval(), SameScores(1, 4)
     clip = task.augmented_views(make_batch())[0][0][:1]
     gains = torch.tensor([0.1, 0.4, 0.2, 0.9])
 
@@ -84,8 +84,8 @@ def test_the_generators_gradient_is_that_of_the_expected_change():
 
 def test_the_released_gradient_is_the_surrogate():
     released = ("VIDEOMOCO.GENERATOR_GRADIENT", "surrogate")
-    stepper, batch = make_stepper(TINY, *NO_JITTER, *released), make_batch()
-    task, (model, generator) = stepper.task, stepper.nets.values()
+    engine, batch = make_engine(TINY, *NO_JITTER, *released), make_batch()
+    task, (model, generator) = engine.task, engine.nets.values()
     clips = task.augmented_views(batch)[0][0]
     scores = generator(clips).softmax(1)
     dropped = clips.clone()
@@ -96,7 +96,7 @@ def test_the_released_gradient_is_the_surrogate():
     scores.backward(torch.autograd.grad(loss, dropped)[0].sum((1, 3, 4)))
     expected = gradients(generator)
 
-    [out] = stepper.compute_gradients([batch], clock_at(50))
+    [out] = engine.forward_backward([batch], clock_at(50))
     torch.testing.assert_close(out.scalars["loss_generator"], loss)
     scale = max(float(gradient.abs().max()) for gradient in expected.values())
     assert scale > 0
@@ -115,21 +115,21 @@ class OnlyOneLoss:
 
 
 def test_the_encoders_loss_leaves_no_gradient_in_the_generator():
-    stepper = make_stepper(TINY)
-    stepper.task.train_step(stepper.nets, make_batch(), OnlyOneLoss("model"))
-    assert gradients(stepper.nets["model"].backbone)
-    assert not gradients(stepper.nets["generator"])
-    assert not gradients(stepper.nets["model"].backbone_hist)
+    engine = make_engine(TINY)
+    engine.task.train_step(engine.nets, make_batch(), OnlyOneLoss("model"))
+    assert gradients(engine.nets["model"].backbone)
+    assert not gradients(engine.nets["generator"])
+    assert not gradients(engine.nets["model"].backbone_hist)
 
 
 def test_the_generators_loss_leaves_no_trace_in_the_encoder():
     encoders = []
     for weight in (0, 100):
-        stepper = make_stepper(TINY, "VIDEOMOCO.GENERATOR_WEIGHT", weight)
-        stepper.compute_gradients([make_batch()], clock_at(50))
-        model = stepper.nets["model"]
+        engine = make_engine(TINY, "VIDEOMOCO.GENERATOR_WEIGHT", weight)
+        engine.forward_backward([make_batch()], clock_at(50))
+        model = engine.nets["model"]
         encoders.append((gradients(model), model.state_dict()))
-        assert any(g.any() for g in gradients(stepper.nets["generator"]).values()) == bool(weight)
+        assert any(g.any() for g in gradients(engine.nets["generator"]).values()) == bool(weight)
         assert model.backbone.s1.pathway0_stem.bn.num_batches_tracked == 1
     torch.testing.assert_close(*encoders, rtol=0, atol=0)
 
@@ -140,22 +140,22 @@ def test_the_generators_loss_leaves_no_trace_in_the_encoder():
 )
 def test_who_learns(step, frozen, learning):
     options = (f"SOLVER.NETS.{frozen}.FREEZE", [["*", -1]]) if frozen else ()
-    stepper = make_stepper(TINY, *options)
-    stepper.compute_gradients([make_batch()], clock_at(step))
-    assert [name for name, net in stepper.nets.items() if gradients(net)] == learning
+    engine = make_engine(TINY, *options)
+    engine.forward_backward([make_batch()], clock_at(step))
+    assert [name for name, net in engine.nets.items() if gradients(net)] == learning
 
 
 @pytest.mark.parametrize("unit", ["step", "key"])
 def test_the_loss_fades_each_key_by_its_age(unit):
     options = ("VIDEOMOCO.AGE_UNIT", unit, "CONTRASTIVE.QUEUE_LEN", 14, *NO_JITTER)
     # Without batch statistics, the encoders can be asked again for what they gave.
-    stepper = make_stepper(TINY, *options, "MODEL.FROZEN_BN", True, "CONTRASTIVE.T", 0.2)
-    task, model = stepper.task, stepper.nets["model"]
+    engine = make_engine(TINY, *options, "MODEL.FROZEN_BN", True, "CONTRASTIVE.T", 0.2)
+    task, model = engine.task, engine.nets["model"]
     history = []
     for step in range(4):
         batch = make_batch(seed=step)
         query, key = task.augmented_views(batch)[0]
-        [out] = stepper.compute_gradients([batch], clock_at(step))
+        [out] = engine.forward_backward([batch], clock_at(step))
         history += [(step, row) for row in model.keys([key])]
     queue = [
         (3 - step if unit == "step" else newer + 1, row)

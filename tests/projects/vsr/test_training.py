@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils.errors import UserError
@@ -60,11 +60,11 @@ def new_generator():
     return build_task(tiny_config()).build_nets()["generator"]
 
 
-def gan_stepper(*overrides):
+def gan_engine(*overrides):
     cfg = load_config(TINY_GAN, overrides)
     task = build_task(cfg)
     torch.manual_seed(0)
-    return Stepper(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
+    return TrainEngine(task, task.build_nets(), cfg, Precision(torch.device("cpu")))
 
 
 def gradients(net):
@@ -103,17 +103,17 @@ def test_a_gan_step_is_the_same_on_two_ranks_and_in_parts(tmp_path, perceptual):
 
 
 def test_each_gan_loss_reaches_only_its_own_network(perceptual):
-    stepper = gan_stepper(*STRONG_GAN, *perceptual, "VSR.LOSS.FLOW_WEIGHT", 0)
-    generator, discriminator, vgg = stepper.nets.values()
-    after, backward = {}, stepper.backward
+    engine = gan_engine(*STRONG_GAN, *perceptual, "VSR.LOSS.FLOW_WEIGHT", 0)
+    generator, discriminator, vgg = engine.nets.values()
+    after, backward = {}, engine.backward
 
     def watched(loss, net):
         backward(loss, net)
         after[net] = gradients(generator), gradients(discriminator)
 
     untrained = copy.deepcopy(generator)
-    stepper.backward = watched
-    stepper.compute_gradients([BATCH], Clock(0, 9, 0, 1, 0, 9))
+    engine.backward = watched
+    engine.forward_backward([BATCH], Clock(0, 9, 0, 1, 0, 9))
     assert all(gradient is None for gradient in after["generator"][1])
     assert all(gradient is None for gradient in after["discriminator"][0])
     assert not torch.equal(generator.conv_last.weight, untrained.conv_last.weight)
@@ -134,11 +134,11 @@ def test_each_gan_loss_reaches_only_its_own_network(perceptual):
 
 
 def test_the_generator_waits_for_its_steps():
-    stepper = gan_stepper("VSR.GAN.DISC_STEPS", 2, "VSR.GAN.DISC_INIT_STEPS", 1)
+    engine = gan_engine("VSR.GAN.DISC_STEPS", 2, "VSR.GAN.DISC_INIT_STEPS", 1)
     stepped = []
     for step in range(5):
-        stepper.compute_gradients([BATCH], Clock(step, 9, 0, 1, step, 9))
-        stepped.append(len(stepper.update_weights()))
+        engine.forward_backward([BATCH], Clock(step, 9, 0, 1, step, 9))
+        stepped.append(len(engine.optimizer_step()))
     assert stepped == [1, 1, 2, 1, 2]
 
 

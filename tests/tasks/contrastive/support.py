@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from slowvid.config import load_config
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.models.precision import Precision
 from slowvid.tasks import Clock, build_task
 from slowvid.utils import distributed as du
@@ -18,13 +18,13 @@ def tiny(method):
     return FOLDER / f"tiny_{method}.yaml"
 
 
-def make_stepper(config, *overrides):
+def make_engine(config, *overrides):
     cfg = load_config(config, overrides)
     task = build_task(cfg)
     torch.manual_seed(0)
     nets = task.build_nets()
     task.before_first_step(nets, {"": range(20)})
-    return Stepper(task, nets, cfg, Precision(torch.device("cpu")))
+    return TrainEngine(task, nets, cfg, Precision(torch.device("cpu")))
 
 
 def make_batch(videos=6, views=2, frames=4, seed=0):

@@ -12,7 +12,7 @@ from tests.tasks.contrastive.support import (
     clock_at,
     gradients,
     make_batch,
-    make_stepper,
+    make_engine,
     tiny,
     unit_rows,
 )
@@ -24,9 +24,9 @@ SYNCED = ("BN.NORM_TYPE", "sync_batchnorm", "BN.GLOBAL_SYNC", True, "CONTRASTIVE
 def whole_step(method, views, *overrides):
     """The loss and the gradients of the real network under DDP, with batch norm over all ranks."""
     options = (*NO_JITTER, *SYNCED, "CONTRASTIVE.BN_MLP", True, "TRAIN.BATCH_SIZE", VIDEOS)
-    stepper = make_stepper(tiny(method), *options, *overrides)
-    [out] = stepper.compute_gradients([make_batch(VIDEOS, views)], clock_at(50))
-    return du.all_reduce([out.scalars["loss"]])[0], gradients(stepper.nets["model"])
+    engine = make_engine(tiny(method), *options, *overrides)
+    [out] = engine.forward_backward([make_batch(VIDEOS, views)], clock_at(50))
+    return du.all_reduce([out.scalars["loss"]])[0], gradients(engine.nets["model"])
 
 
 def whole_steps():
@@ -57,10 +57,10 @@ def shuffled(group):
 
 
 def moco_memories():
-    stepper = make_stepper(tiny("moco"), "TRAIN.BATCH_SIZE", VIDEOS, "CONTRASTIVE.QUEUE_LEN", 19)
-    model = stepper.nets["model"]
+    engine = make_engine(tiny("moco"), "TRAIN.BATCH_SIZE", VIDEOS, "CONTRASTIVE.QUEUE_LEN", 19)
+    model = engine.nets["model"]
     before = model.queue_x.clone()
-    stepper.compute_gradients([make_batch(VIDEOS)], clock_at(50))
+    engine.forward_backward([make_batch(VIDEOS)], clock_at(50))
     return (model.queue_x != before).any(1), model.queue_x, model.ptr, model.knn_mem.state_dict()
 
 

@@ -15,16 +15,16 @@ from tests.tasks.contrastive.support import (
     clock_at,
     gradients,
     make_batch,
-    make_stepper,
+    make_engine,
     tiny,
 )
 
 SLOWFAST = ("MODEL.ARCH", "slowfast", "SLOWFAST.ALPHA", 2, "SLOWFAST.BETA_INV", 2)
 
 
-def take_step(stepper, step, batch=None):
-    [out] = stepper.compute_gradients([batch or make_batch()], clock_at(step))
-    stepper.update_weights()
+def take_step(engine, step, batch=None):
+    [out] = engine.forward_backward([batch or make_batch()], clock_at(step))
+    engine.optimizer_step()
     return out.scalars
 
 
@@ -34,9 +34,9 @@ def take_step(stepper, step, batch=None):
 def test_sequential_mode_changes_nothing_but_memory(method, views):
     results = []
     for sequential in (True, False):
-        stepper = make_stepper(tiny(method), "CONTRASTIVE.SEQUENTIAL", sequential)
-        scalars = take_step(stepper, 50, make_batch(views=views))
-        results.append((scalars, gradients(stepper.nets["model"])))
+        engine = make_engine(tiny(method), "CONTRASTIVE.SEQUENTIAL", sequential)
+        scalars = take_step(engine, 50, make_batch(views=views))
+        results.append((scalars, gradients(engine.nets["model"])))
     assert results[0][1]
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
 
@@ -45,18 +45,18 @@ def test_sequential_simclr_sums_adjacent_pairs():
     options = (*NO_JITTER, "CONTRASTIVE.SEQUENTIAL", True)
     batch, found = make_batch(views=3), []
     for views in (slice(3), slice(2), slice(1, 3)):
-        stepper = make_stepper(tiny("simclr"), *options)
-        take_step(stepper, 0, {**batch, "frames": batch["frames"][:, views]})
-        found.append(gradients(stepper.nets["model"]))
+        engine = make_engine(tiny("simclr"), *options)
+        take_step(engine, 0, {**batch, "frames": batch["frames"][:, views]})
+        found.append(gradients(engine.nets["model"]))
     summed = {name: found[1][name] + found[2][name] for name in found[0]}
     torch.testing.assert_close(found[0], summed, rtol=1e-3, atol=1e-4)
 
 
 def test_the_key_encoder_follows_with_an_annealed_momentum():
-    stepper = make_stepper(tiny("moco"))
-    model = stepper.nets["model"]
+    engine = make_engine(tiny("moco"))
+    model = engine.nets["model"]
     before = copy.deepcopy(model.backbone_hist)
-    take_step(stepper, 24)
+    take_step(engine, 24)
     momentum = 1 - (1 - 0.9) * (1 + math.cos(math.pi * 25 / 100)) / 2
     trios = zip(
         *(m.parameters() for m in (model.backbone_hist, before, model.backbone)), strict=True
@@ -71,11 +71,11 @@ def test_the_key_encoder_follows_with_an_annealed_momentum():
 
 @pytest.mark.parametrize(("length", "first_to_learn"), [(20, 3), (1000, 10)])
 def test_moco_fills_its_queue_first_but_only_in_the_first_epoch(length, first_to_learn):
-    stepper = make_stepper(tiny("moco"), "CONTRASTIVE.QUEUE_LEN", length)
-    model = stepper.nets["model"]
-    take_step(stepper, first_to_learn - 1)
+    engine = make_engine(tiny("moco"), "CONTRASTIVE.QUEUE_LEN", length)
+    model = engine.nets["model"]
+    take_step(engine, first_to_learn - 1)
     assert not gradients(model) and int(model.ptr) == 12
-    take_step(stepper, first_to_learn)
+    take_step(engine, first_to_learn)
     assert gradients(model)
     torch.testing.assert_close(model.queue_x.norm(dim=1), torch.ones(length))
 
@@ -86,8 +86,8 @@ def test_moco_fills_its_queue_first_but_only_in_the_first_epoch(length, first_to
     ids=["one_pathway", "two_pathways", "synced"],
 )
 def test_in_one_process_the_shuffle_changes_the_keys(overrides, matters):
-    stepper = make_stepper(tiny("moco"), *overrides)
-    task, model = stepper.task, stepper.nets["model"]
+    engine = make_engine(tiny("moco"), *overrides)
+    task, model = engine.task, engine.nets["model"]
     view = task.pathways(task.augmented_views(make_batch())[0][0])
     torch.manual_seed(0)
     first, *others = task.objective.keys(model, [view] * 4)
@@ -97,21 +97,21 @@ def test_in_one_process_the_shuffle_changes_the_keys(overrides, matters):
 
 
 def test_prototypes_wait_for_an_epoch_and_keep_unit_length():
-    stepper = make_stepper(tiny("swav"))
-    weight = stepper.nets["model"].swav_prototypes.weight
+    engine = make_engine(tiny("swav"))
+    weight = engine.nets["model"].swav_prototypes.weight
     before = weight.detach().clone()
-    take_step(stepper, 9)
+    take_step(engine, 9)
     torch.testing.assert_close(weight, before)
-    take_step(stepper, 10)
+    take_step(engine, 10)
     assert (weight - before).abs().max() > 1e-4
     torch.testing.assert_close(weight.norm(dim=1), torch.ones(4))
 
 
 def test_swavs_queue_counts_from_its_epoch():
     def loss(step, length):
-        stepper = make_stepper(tiny("swav"), "CONTRASTIVE.SWAV_QEUE_LEN", length)
-        take_step(stepper, 0, make_batch(seed=1))
-        return float(take_step(stepper, step)["loss"])
+        engine = make_engine(tiny("swav"), "CONTRASTIVE.SWAV_QEUE_LEN", length)
+        take_step(engine, 0, make_batch(seed=1))
+        return float(take_step(engine, step)["loss"])
 
     assert loss(4, 6) == loss(4, 0)
     assert loss(5, 6) != loss(5, 0)
@@ -119,30 +119,30 @@ def test_swavs_queue_counts_from_its_epoch():
 
 @pytest.mark.parametrize("method", ["moco", "simclr", "byol", "swav"])
 def test_losses_stay_in_float32_under_mixed_precision(method):
-    stepper = make_stepper(tiny(method), "DATA.SSL_MOCOV2_AUG", True)
-    stepper.precision = Precision(torch.device("cpu"), torch.bfloat16)
-    loss = take_step(stepper, 50)["loss"]
+    engine = make_engine(tiny(method), "DATA.SSL_MOCOV2_AUG", True)
+    engine.precision = Precision(torch.device("cpu"), torch.bfloat16)
+    loss = take_step(engine, 50)["loss"]
     assert loss.dtype == torch.float32 and loss.isfinite()
 
 
 @pytest.mark.parametrize("synced", [True, False])
 def test_the_heads_norm_is_synced_only_if_asked(synced):
     options = ["BN.NORM_TYPE", "sync_batchnorm", "BN.GLOBAL_SYNC", True, "CONTRASTIVE.BN_MLP", True]
-    stepper = make_stepper(tiny("byol"), *options, "CONTRASTIVE.BN_SYNC_MLP", synced)
-    encoder = stepper.nets["model"].backbone_hist
+    engine = make_engine(tiny("byol"), *options, "CONTRASTIVE.BN_SYNC_MLP", synced)
+    encoder = engine.nets["model"].backbone_hist
     assert encoder.s1.pathway0_stem.bn.sync == "world"
     assert encoder.head.projection.projection[1].sync == ("world" if synced else 1)
 
 
 def test_another_objectives_key_is_refused():
     with pytest.raises(UserError, match=r"MOMENTUM would change nothing unless CONTRASTIVE\.TYPE"):
-        make_stepper(tiny("swav"), "CONTRASTIVE.MOMENTUM", 0.9)
+        make_engine(tiny("swav"), "CONTRASTIVE.MOMENTUM", 0.9)
 
 
 def test_a_classifiers_weights_start_both_encoders():
     classifier = build_model(load_config("configs/demo/classify.yaml", ["MODEL.NUM_CLASSES", 3]))
     options = (*SLOWFAST, "RESNET.WIDTH_PER_GROUP", 8)
-    model = make_stepper(tiny("moco"), *options).nets["model"]
+    model = make_engine(tiny("moco"), *options).nets["model"]
     model.load_state_dict(classifier.state_dict(), strict=False)
     for encoder in (model.backbone, model.backbone_hist):
         torch.testing.assert_close(encoder.s2.state_dict(), classifier.s2.state_dict())
@@ -167,4 +167,4 @@ def test_a_classifiers_weights_start_both_encoders():
 )
 def test_mistakes_are_named(overrides, message):
     with pytest.raises(UserError, match=message):
-        make_stepper(tiny("simclr"), *overrides)
+        make_engine(tiny("simclr"), *overrides)

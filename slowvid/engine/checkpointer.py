@@ -13,7 +13,7 @@ from slowvid.checkpoint.files import write_checkpoint
 from slowvid.checkpoint.store import CheckpointStore, Kind, new_shards_name
 from slowvid.engine.hooks.base import Hook, Run
 from slowvid.engine.sharded_state import load_sharded, require_shared, save_sharded
-from slowvid.engine.step.stepper import Stepper
+from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.meters.meter import Meter
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
@@ -40,7 +40,7 @@ class StepEnd(NamedTuple):
     step_is_closed: bool = True
 
 
-class ResumePoints:
+class Checkpointer:
     """Only the master touches the files, so machines need not share a file system, unless the
     optimizer is sharded. Then each rank writes its part, and the master's file publishes them.
 
@@ -52,27 +52,27 @@ class ResumePoints:
         self,
         store: CheckpointStore,
         run: Run,
-        stepper: Stepper,
+        engine: TrainEngine,
         meter: Meter,
         parts: Sequence[Stateful],
         facts: Mapping[str, Any],
         notes: Mapping[str, Any],
     ) -> None:
-        self.store, self._run, self._stepper, self._meter = store, run, stepper, meter
+        self.store, self._run, self._engine, self._meter = store, run, engine, meter
         self._parts: Sequence[Stateful] = parts
         self._is_after_error = False
         self._facts, self._notes = facts, notes
         self.saved_step = 0
         self.saved_at = time.monotonic()
-        if stepper.parallel.is_sharded:
+        if engine.parallel.is_sharded:
             require_shared(store)
 
     def save(self, kind: Kind, clock: Clock, end: StepEnd) -> str:
         """Save after the clock's step. A collective."""
         path = self.store.path(kind, clock.epoch + 1 if kind == "epoch" else clock.step + 1)
         meters = [state for state in du.all_gather_unaligned(self._meter_state()) if state]
-        weights, state = self._whole_weights(), self._stepper.state_dict()
-        if self._stepper.parallel.is_sharded:
+        weights, state = self._whole_weights(), self._engine.state_dict()
+        if self._engine.parallel.is_sharded:
             name = du.on_master(lambda: new_shards_name(path))
             checksums = save_sharded(os.path.join(self.store.folder, name), state["optimizers"])
             state["shards"] = {"folder": name, "checksums": checksums}
@@ -88,7 +88,7 @@ class ResumePoints:
             return self.save("resume", clock, end)
         path = self.store.path("resume", clock.step + 1)
         meters = [state for state in [self._meter_state()] if state]
-        state = {**self._stepper.state_dict(), "meters": meters}
+        state = {**self._engine.state_dict(), "meters": meters}
         content = self._content(clock, self._whole_weights(), state | end._asdict())
         self.store.save("resume", path, content)
         return path
@@ -102,15 +102,15 @@ class ResumePoints:
 
     def restore(self, path: str, content: Mapping[str, Any]) -> StepEnd:
         """Load a checkpoint on every rank."""
-        stepper, state = self._stepper, content["resume"]
-        if lacking := stepper.nets.keys() - state["nets"].keys() - {stepper.main}:
+        engine, state = self._engine, content["resume"]
+        if lacking := engine.nets.keys() - state["nets"].keys() - {engine.main}:
             raise cannot_resume(path, f"it has no network {some_of(sorted(lacking))}")
-        stepper.load_weights(content["model_state"], state["nets"], path)
+        engine.load_weights(content["model_state"], state["nets"], path)
         if "shards" in state:
             folder = os.path.join(self.store.folder, state["shards"]["folder"])
-            load_sharded(folder, state["optimizers"], stepper.solvers)
+            load_sharded(folder, state["optimizers"], engine.solvers)
         self._run.load_state_dict(state)
-        for part in (stepper, *self._parts):
+        for part in (engine, *self._parts):
             part.load_state_dict(state)
         self._meter.load_states(state["meters"][du.get_rank() :: du.get_world_size()])
         self.saved_step = content["step"]
@@ -133,13 +133,13 @@ class ResumePoints:
             return None
 
     def _whole_weights(self) -> Weights:
-        stepper = self._stepper
-        nets = dict.fromkeys([*stepper.nets.values(), *stepper.eval_nets.values()])
-        return {net: stepper.parallel.weights(net) for net in nets}
+        engine = self._engine
+        nets = dict.fromkeys([*engine.nets.values(), *engine.eval_nets.values()])
+        return {net: engine.parallel.weights(net) for net in nets}
 
     def _model(self, clock: Clock, weights: Weights) -> dict[str, Any]:
-        stepper = self._stepper
-        for name, net in stepper.nets.items():
+        engine = self._engine
+        for name, net in engine.nets.items():
             learnt = dict(net.named_parameters())
             tensors = (it for key, it in weights[net].items() if key in learnt or "running_" in key)
             if not all(tensor.isfinite().all() for tensor in tensors):
@@ -147,7 +147,7 @@ class ResumePoints:
                     f"The weights of {name} are not finite after step {clock.step + 1}, so they "
                     "were not saved. Lower SOLVER.BASE_LR, or set SOLVER.CLIP_GRAD_L2NORM."
                 )
-        evaluated = weights[stepper.eval_nets[stepper.main]]
+        evaluated = weights[engine.eval_nets[engine.main]]
         return {
             "model_state": {name: value.cpu().contiguous() for name, value in evaluated.items()},
             "epoch": clock.epoch if clock.ends_epoch else clock.epoch - 1,
@@ -157,7 +157,7 @@ class ResumePoints:
         }
 
     def _content(self, clock: Clock, weights: Weights, state: dict[str, Any]) -> dict[str, Any]:
-        nets, evaluated = self._stepper.nets, self._stepper.eval_nets[self._stepper.main]
+        nets, evaluated = self._engine.nets, self._engine.eval_nets[self._engine.main]
         state["nets"] = {name: weights[net] for name, net in nets.items() if net is not evaluated}
         state |= self._run.state_dict(self._hook_state)
         for part in self._parts:

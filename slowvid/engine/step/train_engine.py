@@ -43,7 +43,7 @@ class _Trainable(nn.Module):
         return self.net(*args, **kwargs)
 
 
-class Stepper:
+class TrainEngine:
     """Takes the networks on the CPU. It is also the `Step` that a task's `train_step` gets."""
 
     clock: Clock
@@ -94,7 +94,7 @@ class Stepper:
         """Give `eval_nets` in a form that each rank can run on its own. A collective."""
         return self.parallel.whole(self.eval_nets)
 
-    def compute_gradients(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
+    def forward_backward(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
         """Run the task on each part of a batch, and update networks at each `yield` of its own.
 
         If that fails, the networks and optimizers are as before.
@@ -142,16 +142,16 @@ class Stepper:
                 self.parallel.backward(self.scaler.scale(loss / self._parts), inputs)
             self._with_gradient.add(name)
 
-    def update_weights(self) -> dict[str, Tensor]:
+    def optimizer_step(self) -> dict[str, Tensor]:
         """Step each network that got a gradient, and return the gradients' norms as log fields.
 
         Raises `NonFiniteStep` on all ranks, with the weights from before that step, if a loss or
-        gradient is not finite. With `checks_late`, the next step or `check_last_step` raises it.
+        gradient is not finite. With `checks_late`, the next step raises it.
         """
-        assert self._backup, "compute_gradients comes first."
+        assert self._backup, "forward_backward comes first."
         monitor = du.failure_monitor()
         with monitor.uninterrupted():
-            self.check_last_step()
+            self.check_last_step_is_finite()
             self._clip_gradients()
             check = FiniteCheck(self.clock, self._must_be_finite, self.precision.device)
             monitor.latest_update = check.finished
@@ -171,7 +171,7 @@ class Stepper:
             self._backup, self.steps_taken, self.is_mid_step = None, self.clock.step + 1, False
         return self._norms
 
-    def check_last_step(self) -> None:
+    def check_last_step_is_finite(self) -> None:
         """If the last step has not been checked yet, do so. This waits for the GPU to get there."""
         if self._unchecked:
             (check, backup), self._unchecked = self._unchecked, None
@@ -182,12 +182,12 @@ class Stepper:
                 raise error
 
     def undo_unfinished_step(self) -> None:
-        """Put back what `compute_gradients` has changed, if `update_weights` has not followed."""
+        """Put back what `forward_backward` has changed, if `optimizer_step` has not followed."""
         if self._backup:
             self._backup.restore()
             self._backup = None
 
-    def rates(self, clock: Clock) -> Record:
+    def learning_rates(self, clock: Clock) -> Record:
         return {self._field("lr", name): s.schedule(clock) for name, s in self.solvers.items()}
 
     def state_dict(self) -> dict[str, Any]:
