@@ -105,3 +105,8 @@ def test_every_image_of_a_frame_list_counts(tmp_path):
     cache.require_unchanged(1)
     with pytest.raises(UserError, match="changed"):
         cache.require_unchanged(0)
+
+
+def test_every_source_in_the_code_hash_exists():
+    """A file that was moved would silently drop out of the hash."""
+    assert all((ROOT / "slowvid" / name).exists() for name in versions._FEATURE_SOURCES)
