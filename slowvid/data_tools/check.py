@@ -27,7 +27,7 @@ from slowvid.datasets.identity.content import find_known, identify_many, known_h
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, require_writable, write_csv
-from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12
@@ -65,7 +65,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     spans = spans_by_path(datasets.values())
     inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
-    found = dict(map_isolated(inspect, paths, workers, timeout))
+    found = dict(WorkerPool(inspect, timeout, workers).imap(paths))
     rows = {split: list(_facts_by_row(dataset, found)) for split, dataset in datasets.items()}
 
     lines = [line for split in datasets for line in _summary(split, datasets[split], rows[split])]

@@ -23,7 +23,7 @@ from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, is_local, require_writable
-from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
@@ -68,10 +68,11 @@ def prepare_dataset(
         _refuse_other_data(folder, copies, media)
         present = [p for p, name in copies.items() if os.path.isfile(os.path.join(folder, name))]
         verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
-        kept = {p for p, true in map_isolated(verify, present, workers, timeout) if true is True}
+        verified = WorkerPool(verify, timeout, workers).imap(present)
+        kept = {path for path, is_true_copy in verified if is_true_copy is True}
         to_do = [path for path in copies if path not in kept]
         encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
-        results = map_isolated(encode, to_do, workers, timeout)
+        results = WorkerPool(encode, timeout, workers).imap(to_do)
         failed = [
             (path, result.cause) for path, result in results if isinstance(result, WorkerFailure)
         ]

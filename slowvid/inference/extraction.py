@@ -32,7 +32,7 @@ from slowvid.utils.errors import DecodeError, UserError, public_name, without_se
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.machine import choose_device, usable_cores
 from slowvid.utils.plugins import import_plugin
-from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, map_isolated, worker_number
+from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool, worker_number
 
 FORMAT_VERSION = 1
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"
@@ -93,7 +93,7 @@ class Extractor:
                     os.remove(os.path.join(self.folder, name))
             self.workers = min(self.workers, len(to_do))
             # CUDA does not survive a fork.
-            results = map_isolated(self, to_do, self.workers, timeout, "spawn")
+            results = WorkerPool(self, timeout, self.workers, "spawn").imap(to_do)
             failed = {}
             for video, result in results:
                 if isinstance(result, WorkerFailure):

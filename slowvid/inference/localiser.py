@@ -20,7 +20,7 @@ from slowvid.tasks.localisation.sequence import FeatureSequence
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
 from slowvid.utils.machine import choose_device
-from slowvid.utils.workers import Isolated, WorkerHeartbeat
+from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Localiser:
         self._trained, self._task, cfg = trained, trained.task, trained.cfg
         self._precision = configure_for_inference(cfg, choose_device(device))
         self._net: Any = self._precision.place(trained.net)
-        self._windows = Isolated(self._read, timeout)
+        self._windows = WorkerPool(self._read, timeout)
         self._encoder = None
         if not cfg.LOCALISATION.FEATURE_DIR:
             self._encoder = WindowEncoder(cfg, trained.pipeline, self._precision)
@@ -66,7 +66,7 @@ class Localiser:
             yield from self._events_in(sequence, threshold)
             return
         errors: list[BaseException] = []
-        windows = _until_error(self._windows(path), errors)
+        windows = _until_error(self._windows.stream(path), errors)
         if records := list(_until_error(self._encoder(windows, path), errors)):
             sequence = FeatureSequence.of_windows(path, np.concatenate(records), cfg)
             del records  # A copy of the features.

@@ -1,4 +1,4 @@
-"""Running a function on many videos, in processes that may crash or hang."""
+"""Running a function on videos in worker processes, so that a decoder may crash or hang."""
 
 import contextlib
 import multiprocessing
@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -18,165 +18,204 @@ from slowvid.utils.errors import DecodeError, without_secrets
 from slowvid.utils.forking import garbage_frozen
 from slowvid.utils.stores import client
 
-T = TypeVar("T")
+# How often a silent worker is checked for a timeout.
+_POLL_SECONDS = 1
 
 
 class WorkerHeartbeat(Protocol):
+    """What a worker calls often, so that a long video is not mistaken for a hung decoder."""
+
     def __call__(self, grace: float = 0) -> None:
-        """Show that work goes on. The next beat may take `grace` seconds longer than usual."""
+        """Show that work goes on. The next call may come `grace` seconds later than usual."""
+
+
+def no_heartbeat(grace: float = 0) -> None:
+    """Stand in for the heartbeat in a process that nothing watches."""
+
+
+#: Takes a video's path and a heartbeat. It returns a result, or is a generator of results.
+WorkerFunction = Callable[[str, WorkerHeartbeat], Any]
 
 
 class WorkerFailure(NamedTuple):
+    """Takes the place of the result of a video that could not be processed."""
+
     cause: str
 
 
-class _Part(NamedTuple):
-    """One of the things that a function yields."""
+class _Yielded(NamedTuple):
+    """A value that a worker's generator yielded. More messages about the same video follow."""
 
-    item: Any
-
-
-def map_isolated(
-    function: Callable[[str, WorkerHeartbeat], T],
-    paths: Sequence[str],
-    workers: int,
-    timeout: float,
-    start_method: str | None = None,
-) -> Iterator[tuple[str, T | WorkerFailure]]:
-    """Yield each path with `function(path, heartbeat)`, as they finish, under a progress bar.
-
-    A `DecodeError`, a lack of memory, a dead process, or `timeout` seconds without a heartbeat give
-    a `WorkerFailure`. Any other exception is raised here.
-    """
-    waiting = iter(paths)
-    context = multiprocessing.get_context(start_method)
-    first_paths = zip(range(workers), waiting, strict=False)
-    busy = [_Worker(context, number, function, path) for number, path in first_paths]
-    try:
-        with tqdm(total=len(paths), unit="video", disable=None, leave=False) as bar:
-            while busy:
-                wait([worker.pipe for worker in busy], min(timeout, 1))
-                for worker in list(busy):
-                    if not worker.has_result(timeout):
-                        continue
-                    finished = worker.path, worker.result(timeout)
-                    if (path := next(waiting, None)) is None:
-                        worker.stop()
-                        busy.remove(worker)
-                    else:
-                        worker.start(path)
-                    bar.update()
-                    yield finished
-    finally:
-        for worker in busy:
-            worker.stop()
+    value: Any
 
 
-class Isolated(Generic[T]):
-    """A generator function that runs in a process of its own, on one video after another.
+class WorkerPool:
+    """Worker processes that apply one function to videos. A worker that dies is replaced.
 
-    The process is forked, which is quick, so like a loader's worker it must not use a GPU.
+    A video fails if the function raises `DecodeError` or `MemoryError`, if its process dies, or if
+    no heartbeat comes for `timeout` seconds. Any other exception is raised again in the caller.
+
+    Args:
+        function: Called in a worker as `function(path, heartbeat)`.
+        timeout: The longest time between two heartbeats, in seconds.
+        workers: The most processes that `imap` starts. `stream` uses one.
+        start_method: "fork" starts quickly and takes any function, but its workers must not use a
+            GPU. With "spawn" they may, and `function` must be picklable.
     """
 
     def __init__(
-        self, function: Callable[[str, WorkerHeartbeat], Iterator[T]], timeout: float
+        self, function: WorkerFunction, timeout: float, workers: int = 1, start_method: str = "fork"
     ) -> None:
-        self.function, self.timeout = function, timeout
-        self._worker: _Worker | None = None
+        self._timeout = timeout
+        self._workers = [
+            _Worker(function, timeout, number, start_method) for number in range(workers)
+        ]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._worker:
-            self._worker.stop()
+        self.close()
 
-    def __call__(self, path: str) -> Iterator[T]:
-        """Yield what the function does. What `map_isolated` calls a failure is a `DecodeError`."""
-        if worker := self._worker:
-            worker.start(path)
-        else:
-            worker = _Worker(multiprocessing.get_context("fork"), 0, self.function, path)
-            self._worker = worker
+    def close(self) -> None:
+        """Kill the worker processes. Using the pool again starts new ones."""
+        for worker in self._workers:
+            worker.stop()
+
+    def imap(self, paths: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        """Process videos in parallel, under a progress bar, and then close the pool.
+
+        Yields:
+            Each path with the function's result or a `WorkerFailure`, in order of completion.
+        """
+        waiting = iter(paths)
+        with self, tqdm(total=len(paths), unit="video", disable=None, leave=False) as progress:
+            busy = self._workers[: len(paths)]
+            for worker in busy:
+                worker.start(next(waiting))
+            while busy:
+                for worker in self._wait_for_messages(busy):
+                    path, result = worker.path, worker.receive()
+                    next_path = next(waiting, None)
+                    if next_path is None:
+                        worker.stop()
+                        busy.remove(worker)
+                    else:
+                        worker.start(next_path)
+                    progress.update()
+                    yield path, result
+
+    def stream(self, path: str) -> Iterator[Any]:
+        """Yield what a generator function yields for one video, as soon as each value is ready.
+
+        The worker stays alive for the next video, until the pool is closed.
+
+        Raises:
+            DecodeError: The video failed. The values before the failure have been yielded.
+        """
+        worker = self._workers[0]
+        worker.start(path)
         while True:
-            while not worker.has_result(self.timeout):
-                worker.pipe.poll(min(self.timeout, 1))
-            if not isinstance(result := worker.result(self.timeout), _Part):
-                break
-            yield result.item
-        if isinstance(result, WorkerFailure):
-            raise DecodeError(f"{path}: {result.cause}")
+            self._wait_for_messages([worker])
+            message = worker.receive()
+            if isinstance(message, WorkerFailure):
+                raise DecodeError(f"{path}: {message.cause}")
+            if not isinstance(message, _Yielded):
+                return
+            yield message.value
+
+    def _wait_for_messages(self, workers: Sequence["_Worker"]) -> list["_Worker"]:
+        """Block until some of the workers have sent a message, died or hung, and return those."""
+        while True:
+            ready = [worker for worker in workers if worker.can_receive()]
+            if ready:
+                return ready
+            wait([worker.pipe for worker in workers], min(self._timeout, _POLL_SECONDS))
 
 
 def worker_number() -> int:
-    """Inside `map_isolated`'s function: which of the workers this is, from 0."""
+    """Return the index of the pool's worker that calls this, from 0."""
     return int(multiprocessing.current_process().name)
 
 
 class _Worker:
+    """The parent's handle on one worker process, which starts when it gets its first video."""
+
     def __init__(
-        self, context: Any, number: int, function: Callable[[str, WorkerHeartbeat], Any], path: str
+        self, function: WorkerFunction, timeout: float, number: int, start_method: str
     ) -> None:
-        self.context, self.number, self.function = context, number, function
-        self.last_beat = multiprocessing.RawValue("d")
-        self.is_busy = False
-        self._spawn()
-        self.start(path)
+        self._function = function
+        self._timeout = timeout
+        self._number = number
+        self._context: Any = multiprocessing.get_context(start_method)
+        self._process: Any = None
+        self._last_heartbeat = multiprocessing.RawValue("d")
+        self._is_busy = False
 
     def start(self, path: str) -> None:
-        if self.is_busy:  # With a video whose other parts nobody wanted.
+        """Give the worker a video."""
+        if self._is_busy:  # The caller did not read the previous video to its end.
             self.stop()
-        if not self.process.is_alive():
-            self._spawn()
-        self.path, self.is_busy = path, True
-        self.last_beat.value = time.monotonic()
+        if self._process is None or not self._process.is_alive():
+            self._start_process()
+        self.path = path
+        self._is_busy = True
+        self._last_heartbeat.value = time.monotonic()
         self.pipe.send(path)
 
-    def has_result(self, timeout: float) -> bool:
-        return self.pipe.poll() or time.monotonic() - self.last_beat.value > timeout
+    def can_receive(self) -> bool:
+        """Tell whether `receive` has an answer: a message, a crash or a timeout."""
+        return self.pipe.poll() or time.monotonic() - self._last_heartbeat.value > self._timeout
 
-    def result(self, timeout: float) -> Any:
+    def receive(self) -> Any:
+        """Return the worker's next message, or a `WorkerFailure` if it hung or crashed."""
         if not self.pipe.poll():
             self.stop()
-            return WorkerFailure(f"the decoder hung: no frame for {timeout:g} s.")
+            return WorkerFailure(f"the decoder hung: no frame for {self._timeout:g} s.")
         try:
-            result = _receive(self.pipe)
+            message = _receive(self.pipe)
         except (EOFError, OSError):
-            self.process.join()
-            code = self.process.exitcode or 0
-            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            return WorkerFailure(f"the decoder crashed ({how}).")
-        self.is_busy = isinstance(result, _Part)
-        # It may have waited long for us to take this.
-        self.last_beat.value = max(self.last_beat.value, time.monotonic())
-        if isinstance(result, Exception):
-            raise result
-        return result
+            self._process.join()
+            code = self._process.exitcode or 0
+            ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            return WorkerFailure(f"the decoder crashed ({ending}).")
+        self._is_busy = isinstance(message, _Yielded)
+        # The time that the worker spent blocked on the pipe does not count towards its timeout.
+        self._last_heartbeat.value = max(self._last_heartbeat.value, time.monotonic())
+        if isinstance(message, Exception):
+            raise message
+        return message
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
 
-    def _spawn(self) -> None:
-        self.pipe, theirs = multiprocessing.Pipe()
-        arguments = (self.function, theirs, self.pipe, self.last_beat)
-        self.process = self.context.Process(None, _serve, str(self.number), arguments, daemon=True)
+    def _start_process(self) -> None:
+        self.pipe, child_end = multiprocessing.Pipe()
+        process = self._context.Process(
+            target=_worker_loop,
+            name=str(self._number),
+            args=(self._function, child_end, self.pipe, self._last_heartbeat),
+            daemon=True,
+        )
         with garbage_frozen():
-            self.process.start()
-        theirs.close()
+            process.start()
+        # Assigned only once it runs, because another thread may call `stop`.
+        self._process = process
+        child_end.close()
 
 
-def _serve(
-    function: Callable[[str, WorkerHeartbeat], Any],
-    pipe: Connection,
-    far_end: Connection,
-    last_beat: Any,
+def _worker_loop(
+    function: WorkerFunction, pipe: Connection, parent_end: Connection, last_heartbeat: Any
 ) -> None:
-    def heartbeat(grace: float = 0) -> None:
-        last_beat.value = time.monotonic() + grace
+    """In the worker process: handle one video after another, until the parent is gone."""
 
-    client.watchers.append(heartbeat)  # A silent store is no hung decoder.
-    far_end.close()  # Or sending to a parent that was killed would wait for ever.
+    def heartbeat(grace: float = 0) -> None:
+        last_heartbeat.value = time.monotonic() + grace
+
+    client.watchers.append(heartbeat)  # Waiting for object storage is not a hung decoder.
+    parent_end.close()  # Otherwise, sending to a parent that was killed would block forever.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
     parent = multiprocessing.parent_process()
@@ -187,13 +226,13 @@ def _serve(
                 _send(pipe, message)
 
 
-def _messages(
-    function: Callable[[str, WorkerHeartbeat], Any], path: str, heartbeat: WorkerHeartbeat
-) -> Iterator[Any]:
+def _messages(function: WorkerFunction, path: str, heartbeat: WorkerHeartbeat) -> Iterator[Any]:
+    """Yield any `_Yielded` values of a video, and then its result, failure or exception."""
     try:
         result = function(path, heartbeat)
         if isinstance(result, Generator):
-            yield from map(_Part, result)
+            for value in result:
+                yield _Yielded(value)
             result = None
     except DecodeError as error:
         result = WorkerFailure(str(error).removeprefix(f"{path}: "))
@@ -206,20 +245,22 @@ def _messages(
 
 
 def _send(pipe: Connection, message: Any) -> None:
-    """Arrays go as they lie in memory: a video's views can be hundreds of megabytes."""
-    arrays: list[pickle.PickleBuffer] = []
-    rest = pickle.dumps(message, 5, buffer_callback=arrays.append)
-    pipe.send((rest, [array.raw().nbytes for array in arrays]))
+    """Send a message without copying its arrays: a video's views can be hundreds of megabytes."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+    pipe.send((pickled, [buffer.raw().nbytes for buffer in buffers]))
     with open(pipe.fileno(), "wb", closefd=False) as stream:
-        stream.writelines(array.raw() for array in arrays)
+        stream.writelines(buffer.raw() for buffer in buffers)
 
 
 def _receive(pipe: Connection) -> Any:
-    rest, sizes = pipe.recv()
-    arrays = [np.empty(size, np.uint8).data for size in sizes]
-    for unfilled in arrays:
+    """Read a message that `_send` wrote, filling its arrays straight from the pipe."""
+    pickled, sizes = pipe.recv()
+    buffers = [np.empty(size, np.uint8).data for size in sizes]
+    for unfilled in buffers:
         while unfilled:
-            if not (count := os.readv(pipe.fileno(), [unfilled])):
+            bytes_read = os.readv(pipe.fileno(), [unfilled])
+            if not bytes_read:
                 raise EOFError
-            unfilled = unfilled[count:]
-    return pickle.loads(rest, buffers=arrays)
+            unfilled = unfilled[bytes_read:]
+    return pickle.loads(pickled, buffers=buffers)

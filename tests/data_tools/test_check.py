@@ -92,7 +92,7 @@ def test_its_folder_holds_the_files_of_one_check(config, tmp_path):
 
 
 def test_an_output_that_is_not_to_be_written_is_found_first(config, tmp_path, monkeypatch):
-    monkeypatch.delattr(inspection, "map_isolated")
+    monkeypatch.delattr(inspection, "WorkerPool")
     with pytest.raises(SystemExit, match="Cannot write to"):
         check(config, "--out", str(config / "below_a_file"))
     (tmp_path / "videos.csv").write_text("path,label\n")

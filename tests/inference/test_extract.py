@@ -14,7 +14,7 @@ from slowvid.inference import Predictor, extraction
 from slowvid.models import pack_pathways
 from slowvid.runtime.result_folder import result_name
 from slowvid.tasks.loaded_model import load_trained
-from slowvid.utils.workers import map_isolated
+from slowvid.utils.workers import WorkerPool
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint
@@ -89,7 +89,7 @@ def test_a_killed_extraction_of_windows_ends_as_an_undisturbed_one(tmp_path, che
 @pytest.fixture
 def extract(tmp_path, checkpoint, monkeypatch):
     """Extract with forked workers, which start sooner."""
-    monkeypatch.setattr(extraction, "map_isolated", lambda *args: map_isolated(*args[:4], "fork"))
+    monkeypatch.setattr(extraction, "WorkerPool", lambda *args: WorkerPool(*args[:3], "fork"))
     return lambda *words: slowvid("extract", checkpoint, "--out", tmp_path / "out", *words)
 
 
@@ -104,7 +104,7 @@ def test_no_earlier_rows_outlast_a_command_that_fails_or_is_stopped(
 
     shutil.rmtree(tmp_path / "out")
     extract(videos[1])
-    monkeypatch.setattr(extraction, "map_isolated", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(extraction, "WorkerPool", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(SystemExit, match="130"):
         extract(*videos[1:])
     assert not list(tmp_path.glob("out/features.*"))

@@ -110,7 +110,7 @@ def test_the_timeout_counts_from_the_last_frame_and_not_the_last_window(viewer, 
             raise DecodeError("The stream has ended.")
 
     receiver = Receiver(Connection(live_source("tcp://127.0.0.1:1"), viewer, Spacing(1, 300)), 10)
-    receiver._connect = connect
+    receiver._decoder.stream = connect
     receiver._receive()
     assert len(connections) == 2 and not receiver._error
 

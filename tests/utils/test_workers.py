@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from slowvid.datasets import DecodeError
-from slowvid.utils.workers import Isolated, WorkerFailure, map_isolated
+from slowvid.utils.workers import WorkerFailure, WorkerPool
 
 
 def act(path, heartbeat):
@@ -36,9 +36,7 @@ def act(path, heartbeat):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_crash_costs_only_its_own_video(workers):
-    results = dict(
-        map_isolated(act, ["crash", "a", "exit", "bad", "huge", "b"], workers, timeout=60)
-    )
+    results = dict(WorkerPool(act, 60, workers).imap(["crash", "a", "exit", "bad", "huge", "b"]))
     assert results.pop("crash").cause.startswith("the decoder crashed (Killed")
     assert results == {
         "a": "A",
@@ -50,7 +48,7 @@ def test_a_crash_costs_only_its_own_video(workers):
 
 
 def test_a_hang_is_ended_but_a_long_video_is_not():
-    results = dict(map_isolated(act, ["hang", "long", "announced", "a"], workers=3, timeout=2))
+    results = dict(WorkerPool(act, timeout=2, workers=3).imap(["hang", "long", "announced", "a"]))
     assert "hung" in results.pop("hang").cause
     assert results == {"long": "LONG", "announced": "DONE", "a": "A"}
 
@@ -58,7 +56,7 @@ def test_a_hang_is_ended_but_a_long_video_is_not():
 def test_a_bug_is_raised_and_leaves_no_process():
     before = set(multiprocessing.active_children())
     with pytest.raises(KeyError, match="unknown"):
-        list(map_isolated(act, ["hang", "unknown"], workers=2, timeout=60))
+        list(WorkerPool(act, timeout=60, workers=2).imap(["hang", "unknown"]))
     assert set(multiprocessing.active_children()) <= before
 
 
@@ -69,14 +67,14 @@ def in_parts(path, heartbeat):
 
 def test_parts_arrive_as_they_are_made_and_survive_what_follows():
     before = set(multiprocessing.active_children())
-    with Isolated(in_parts, timeout=60) as run:
-        parts = run("crash")
+    with WorkerPool(in_parts, timeout=60) as pool:
+        parts = pool.stream("crash")
         numbers, nothing = next(parts)
         assert (numbers == np.arange(1_000_000)).all() and nothing.size == 0
         with pytest.raises(DecodeError, match="crash: the decoder crashed"):
             next(parts)
-        next(run("hang"))  # Left unfinished.
-        assert [list(run(path))[1:] for path in "ab"] == [["A"], ["B"]]
+        next(pool.stream("hang"))  # Left unfinished.
+        assert [list(pool.stream(path))[1:] for path in "ab"] == [["A"], ["B"]]
     assert set(multiprocessing.active_children()) <= before
 
 
@@ -95,8 +93,8 @@ def test_a_forked_worker_does_not_free_its_parents_garbage():
         garbage = Garbage()
         garbage.cycle, reference = garbage, weakref.ref(garbage)
         del garbage
-        with Isolated(survives_a_collection, timeout=60) as isolated:
-            assert list(isolated("a")) == [True]
+        with WorkerPool(survives_a_collection, timeout=60) as pool:
+            assert list(pool.stream("a")) == [True]
     finally:
         gc.enable()
     gc.collect()

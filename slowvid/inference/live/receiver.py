@@ -12,7 +12,7 @@ from typing import Self
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.inference.live.reading import Connection, Received
 from slowvid.utils.errors import DecodeError, UserError
-from slowvid.utils.workers import Isolated
+from slowvid.utils.workers import WorkerPool
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Receiver:
         self.live, self.timeout = connection.live, timeout
         # A model that needs no longer than a stride catches up by itself.
         self.handover = WindowQueue(connection.spacing[1] if may_skip else math.inf)
-        self._connect = Isolated(connection, timeout)
+        self._decoder = WorkerPool(connection, timeout)
         self._thread = threading.Thread(target=self._receive, daemon=True)
         self._error: Exception | None = None
         self._latest: Received | None = None
@@ -87,7 +87,7 @@ class Receiver:
         self.handover.close()
         while True:  # The thread may be starting another process.
             self._thread.join(_POLL_SECONDS)
-            self._connect.__exit__()
+            self._decoder.close()
             if not self._thread.is_alive():
                 return
 
@@ -108,7 +108,7 @@ class Receiver:
 
     def _is_read_to_its_end(self) -> bool:
         try:
-            for received in self._connect(self.live.name):
+            for received in self._decoder.stream(self.live.name):
                 self._hand_over(received)
                 self._heard = time.monotonic()  # At a stretch's end too, as windows may be rare.
             return True

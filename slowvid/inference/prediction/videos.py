@@ -19,7 +19,7 @@ from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
-from slowvid.utils.workers import Isolated, WorkerHeartbeat
+from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class Prediction:
             viewer.heartbeat = heartbeat
             yield from read(video)
 
-        return self.readers.enter_context(Isolated(beating, self.timeout))
+        return self.readers.enter_context(WorkerPool(beating, self.timeout)).stream
 
     def _draw(self, name: str, captions: Captions, fps: float) -> None:
         def write(video: Video, heartbeat: WorkerHeartbeat) -> Iterator[str]:
@@ -153,8 +153,8 @@ class Prediction:
             return write(video, heartbeat)
 
         try:
-            with Isolated(opened, self.timeout) as writer:
-                for warning in filter(None, writer(name)):
+            with WorkerPool(opened, self.timeout) as writer:
+                for warning in filter(None, writer.stream(name)):
                     logger.warning(without_secrets(warning))
         except Exception as error:
             self._failures.append(f"{name} was not {done}: {error}")

@@ -18,7 +18,7 @@ from slowvid.tasks.localisation.sequence import FeatureSequence, Grid
 from slowvid.tasks.probe.features import FeatureSet
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.signals import StopRequest
-from slowvid.utils.workers import Isolated, WorkerHeartbeat
+from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
 
 logger = logging.getLogger(__name__)
 
@@ -110,12 +110,12 @@ class EventFeatures(FeatureSet):
         def read(path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
             return read_windows(videos.open(by_path[path]), videos.pipeline, self.cfg, heartbeat)
 
-        with Isolated(read, self.cfg.DATA_LOADER.TIMEOUT or math.inf) as windows:
+        with WorkerPool(read, self.cfg.DATA_LOADER.TIMEOUT or math.inf) as windows:
             for index in indices:
                 path, batches = videos.catalog.path(index), []
                 self.cache.require_unchanged(index)
                 try:
-                    for batch in encoder(windows(path), path):
+                    for batch in encoder(windows.stream(path), path):
                         batches.append(batch)
                         yield 0, {}
                 except DecodeError as error:

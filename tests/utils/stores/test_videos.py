@@ -14,7 +14,7 @@ from slowvid.datasets.decoder.index_cache import INDEX_CACHE
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.stores import client, ranges
 from slowvid.utils.stores.disk_cache import DiskCache
-from slowvid.utils.workers import Isolated
+from slowvid.utils.workers import WorkerPool
 from tests.datasets.videos import moving_frames, plain_decode, write_video
 
 KINDS = {
@@ -125,8 +125,8 @@ def test_a_silent_store_is_not_taken_for_a_hung_decoder(server, bucket, monkeypa
 
     server.process.send_signal(signal.SIGSTOP)
     try:
-        with Isolated(read, timeout=2) as isolated, pytest.raises(StoreError, match="no answer"):
-            list(isolated(f"{bucket}/a.mp4"))
+        with WorkerPool(read, timeout=2) as pool, pytest.raises(StoreError, match="no answer"):
+            list(pool.stream(f"{bucket}/a.mp4"))
     finally:
         server.process.send_signal(signal.SIGCONT)
 
