@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import Dataset, SampleKey, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
@@ -99,7 +99,7 @@ def _build(cfg: CfgNode, split: str, default: type[VideoDataset], views: type[Vi
 
 def _known_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
     """`MODEL.NUM_CLASSES` has no say: in PySlowFast's files it repeats `CONTRASTIVE.DIM`."""
-    named = named_classes(cfg, layout, listing, count=0)
+    named = named_classes(with_keys(cfg, {"MODEL.NUM_CLASSES": 0}), layout, listing)
     return named or classes_in(layout.find("train") or listing, count=0)
 
 

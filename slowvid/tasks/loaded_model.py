@@ -22,7 +22,7 @@ from slowvid.config.sources import override_settings
 from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import ClipPipeline, VideoDataset
 from slowvid.datasets.base import dataset_class
-from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file
+from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file, resolve_classes
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
@@ -191,10 +191,7 @@ def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
 def _with_class_file(cfg: CfgNode) -> CfgNode:
     inside = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
     path = os.path.expanduser(inside if is_file(inside) else cfg.DATA.CLASS_FILE)
-    count = cfg.MODEL.NUM_CLASSES
-    names = read_class_file(path, count).names
-    if count not in (0, len(names)):
-        raise UserError(f"{path} names {len(names)} classes, but the model has {count}.")
+    names = resolve_classes(cfg, read_class_file(path, cfg.MODEL.NUM_CLASSES)).names
     return with_keys(cfg, {"MODEL.CLASS_NAMES": names, "MODEL.NUM_CLASSES": len(names)})
 
 

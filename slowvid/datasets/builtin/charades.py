@@ -12,13 +12,14 @@ from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.run import is_task
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.builtin.frame_list import ListedVideo
-from slowvid.datasets.builtin.listed_videos import ListedVideos, data_file, in_model_order
+from slowvid.datasets.builtin.listed_videos import ListedVideos, data_file
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.classes import (
     MAX_CLASSES_FROM_DATA,
     Classes,
     classes_of,
     numbers_as_names,
+    resolve_classes,
 )
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.sampling.clips import ClipSampler
@@ -75,16 +76,13 @@ class Charades(ListedVideos):
             path = data_file(cfg, cfg.DATA.CLASS_FILE)
             used = {str(label) for labels, _ in self.frames.label_sets for label in labels}
             reading = ClassFile(path).choose(lambda: used, given, cfg.MODEL.NUM_CLASSES)
-            classes = classes_of(reading, path)
-            names, places = in_model_order(cfg, classes.names, path)
+            classes = resolve_classes(cfg, classes_of(reading, path))
         else:
             count = cfg.MODEL.NUM_CLASSES or min(largest + 1, MAX_CLASSES_FROM_DATA)
-            names = given or numbers_as_names(count)
             origin = "MODEL.CLASS_NAMES" if given else "MODEL.NUM_CLASSES"
-            classes, places = Classes(names, origin), list(range(len(names)))
-        place_of = dict(zip(classes.names, places, strict=True))
+            classes = Classes(given or numbers_as_names(count), origin)
         #: The model's class for each label.
-        self._columns = {number: place_of[name] for number, name in classes.numbered.items()}
+        self._columns = {number: classes.index(name) for number, name in classes.numbered.items()}
         first, last = min(self._columns, default=0), max(self._columns, default=0)
         advice = f"By {classes.origin}, labels run from {first} to {last}."
         for labels, where in self.frames.label_sets:
@@ -93,7 +91,7 @@ class Charades(ListedVideos):
         if split == "train" and largest < 0 and self.frames.label_sets:
             advice = 'Write the classes of each frame in the fifth column, as in "3,7".'
             problems.add(self.frames.label_sets[0][1], "no frame from here on has a label", advice)
-        return [-1] * len(self.frames), names
+        return [-1] * len(self.frames), given or classes.names
 
     def open(self, index: int) -> ListedVideo:
         self._opened = super().open(index)

@@ -8,10 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.models import class_names
 from slowvid.datasets.builtin.frame_list import FrameList, ListedVideo
 from slowvid.datasets.catalog import Catalog
-from slowvid.datasets.catalog.classes import numbers_as_names
 from slowvid.datasets.pipeline import ClipPipeline
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.tables.table import Problems, raise_problems
@@ -92,24 +90,6 @@ class ListedVideos(VideoDataset):
     def open(self, index: int) -> ListedVideo:
         video, bgr = self.videos[index], self.pipeline.views.bgr
         return ListedVideo(self.frames, video, self.pipeline.decoding_short_side, bgr)
-
-
-def in_model_order(cfg: CfgNode, names: Sequence[str], path: str) -> tuple[list[str], list[int]]:
-    """Return the model's classes, and the place among them of each that the file `path` names."""
-    given = class_names(cfg)
-    if cfg.MODEL.NUM_CLASSES not in (0, len(names)):
-        raise UserError(
-            f"MODEL.NUM_CLASSES is {cfg.MODEL.NUM_CLASSES}, but {path} has {len(names)}."
-        )
-    # A model that was trained without names knows its classes by their numbers.
-    if not given or (given == numbers_as_names(len(names)) and set(given) != set(names)):
-        return given or list(names), list(range(len(names)))
-    if unknown := sorted(set(names) - set(given)):
-        raise UserError(
-            f"{path} names {some_of(unknown)}, but the model's classes (MODEL.CLASS_NAMES) are "
-            f"{some_of(given)}. Use the same names."
-        )
-    return given, [given.index(name) for name in names]
 
 
 def data_file(cfg: CfgNode, name: str, *other_names: str) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.listed_videos import (
     SKIP_MISSING,
     ListedVideos,
     data_file,
-    in_model_order,
 )
+from slowvid.datasets.catalog.classes import Classes, resolve_classes
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.tables.table import Problems, whole_number
@@ -58,9 +59,11 @@ class Ssv2(ListedVideos):
         own = cfg.DATA.CLASS_FILE
         class_path = data_file(cfg, own) if own else _label_file(cfg, "labels")
         templates = _read_classes(class_path)
-        names, places = in_model_order(cfg, templates, class_path)
+        classes = resolve_classes(cfg, Classes(templates, class_path))
+        names = class_names(cfg) or classes.names
+        class_indices = {template: classes.index(template) for template in templates}
         path = _label_file(cfg, "train" if split == "train" else "validation")
-        labels = _read_labels(path, dict(zip(templates, places, strict=True)), problems)
+        labels = _read_labels(path, class_indices, problems)
         listed = self.frames.names
         for name in listed:
             if name not in labels:

@@ -15,10 +15,10 @@ from slowvid.datasets.catalog.classes import (
     classes_of,
     classes_to_train,
     differing_only_in_case,
-    numbers_as_names,
+    resolve_classes,
 )
 from slowvid.datasets.catalog.layout import DatasetLayout
-from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
+from slowvid.datasets.catalog.listing import NOT_READ, Listing
 from slowvid.datasets.catalog.shared_groups import refuse_shared_groups
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
@@ -87,36 +87,27 @@ def load_catalog(
 
 
 def named_classes(
-    cfg: CfgNode, layout: DatasetLayout, listing: Listing, count: int, by_training: bool = True
+    cfg: CfgNode, layout: DatasetLayout, listing: Listing, by_training: bool = True
 ) -> Classes | None:
-    """Return the classes that `MODEL.CLASS_NAMES` or a class file give. Names match by name.
+    """Return the classes that `MODEL.CLASS_NAMES` or a class file name, or None if neither does.
 
-    A file that can be read in two ways must fit the labels of training, or else of `listing`.
+    If the class file can be read in two ways, the reading that fits the labels is taken. These are
+    the training labels if `by_training` is set and there are any, and else those of `listing`.
     """
     names = class_names(cfg)
     if not layout.class_file:
-        return Classes(names, "MODEL.CLASS_NAMES") if names else None
+        return resolve_classes(cfg, Classes(names, "MODEL.CLASS_NAMES")) if names else None
 
-    def labels() -> set[str]:
+    def labels_in_use() -> set[str]:
         train = None
-        with ignoring_user_errors():  # A test needs no training list.
-            train = layout.find("train") if by_training else None
-        return (train if train and train.names else listing).label_codes.keys() - {"", NOT_READ}
+        if by_training:
+            with ignoring_user_errors():  # A test needs no training list.
+                train = layout.find("train")
+        labelled_rows = train if train and train.names else listing
+        return labelled_rows.label_codes.keys() - {"", NOT_READ}
 
-    reading = layout.class_file.choose(labels, names, count or len(names))
-    file = classes_of(reading, layout.class_file.path)
-    if names in ([], file.names):
-        return file
-    known = set(map(tidy, names))
-    if not (unknown := [name for name in file.names if name not in known]):
-        return Classes(names, f"MODEL.CLASS_NAMES and {file.origin}", file.numbered)
-    if names == numbers_as_names(len(file.names)):
-        return file
-    raise UserError(
-        f"{file.origin} names {some_of(unknown)}, which are not among the {len(names)} classes of "
-        f"MODEL.CLASS_NAMES: {some_of(names)}. A test takes these from its weights. Classes are "
-        "matched by name, so spell them alike, or name another file with DATA.CLASS_FILE."
-    )
+    reading = layout.class_file.choose(labels_in_use, names, cfg.MODEL.NUM_CLASSES or len(names))
+    return resolve_classes(cfg, classes_of(reading, layout.class_file.path))
 
 
 def _problems(cfg: CfgNode, listing: Listing, labelled: bool) -> list[Problems]:
@@ -139,22 +130,15 @@ def _other_splits(cfg: CfgNode, layout: DatasetLayout, split: str) -> dict[str, 
 
 
 def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
-    count = cfg.MODEL.NUM_CLASSES
-    if count == 1:
+    if cfg.MODEL.NUM_CLASSES == 1:
         raise UserError(
             "MODEL.NUM_CLASSES is 1, so every prediction would be right. For a yes-or-no task "
             "set it to 2, with the labels 0 and 1."
         )
-    if not (classes := named_classes(cfg, layout, listing, count)):
-        train = layout.find("train")
-        classes = classes_to_train(train if train and train.names else listing, count)
-    if count and classes.names and count != len(classes.names):
-        raise UserError(
-            f"MODEL.NUM_CLASSES is {count}, but by {classes.origin} there are "
-            f"{len(classes.names)} classes: {some_of(classes.names)}. Set MODEL.NUM_CLASSES 0 to "
-            "take the count from the data, or name all classes with DATA.CLASS_FILE."
-        )
-    return classes
+    if classes := named_classes(cfg, layout, listing):
+        return classes
+    train = layout.find("train")
+    return classes_to_train(cfg, train if train and train.names else listing)
 
 
 def _check_class_count(classes: Classes) -> None:

@@ -97,17 +97,11 @@ def distinct(events: np.ndarray) -> np.ndarray:
     return np.array(kept).reshape(-1, 3)
 
 
-def _find_classes(cfg: CfgNode, layout: EventLayout, own: Annotations) -> Classes:
-    def training_rows() -> Annotations:
-        train = layout.find("train")
-        return layout.annotations("train") if train and train.names else own
-
-    count = cfg.MODEL.NUM_CLASSES
-    classes = named_classes(cfg, layout, own.rows, count, by_training=False)
-    classes = classes or classes_to_train(training_rows().rows, count)
-    if count not in (0, len(classes.names)):
-        raise UserError(
-            f"MODEL.NUM_CLASSES is {count}, but by {classes.origin} there are "
-            f"{len(classes.names)} classes: {some_of(classes.names)}. Set it to 0."
-        )
-    return classes
+def _find_classes(cfg: CfgNode, layout: EventLayout, annotations: Annotations) -> Classes:
+    # The training listing has a row for each video, so it does not hold the events' labels.
+    if classes := named_classes(cfg, layout, annotations.rows, by_training=False):
+        return classes
+    train = layout.find("train")
+    if train and train.names:
+        return classes_to_train(cfg, layout.annotations("train").rows)
+    return classes_to_train(cfg, annotations.rows)

@@ -199,7 +199,7 @@ def test_ssv2_matches_the_models_classes_by_name(folder):
     names = [f"Moving something {number}" for number in (2, 0, 1)]
     dataset = Ssv2(config(folder, "MODEL.CLASS_NAMES", names), "test")
     assert (dataset.class_names, dataset[SampleKey(0)]["label"]) == (names, 0)
-    with pytest.raises(UserError, match="names Moving something 2, but the model's classes"):
+    with pytest.raises(UserError, match="names Moving something 2, which are not among the 3"):
         Ssv2(config(folder, "MODEL.CLASS_NAMES", ["Other", *names[1:]]), "test")
 
 
