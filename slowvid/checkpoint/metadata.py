@@ -15,10 +15,10 @@ from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
-from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
+from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import absolute, is_folder
 
@@ -148,7 +148,7 @@ class CheckpointMetadata:
         if not cfg.MODEL.THRESHOLDS:  # They are chosen after the run has saved its config.
             firm |= keys.select(self.values, ["MODEL.THRESHOLDS"])
         usual = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
-        if is_localisation(cfg):
+        if task_traits(cfg).predicts == "segments":
             usual |= keys.select(self.values, _EVENT_KEYS)
         cfg = with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
         return self._with_label_as_name(cfg)

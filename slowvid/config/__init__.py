@@ -3,7 +3,6 @@
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import are_whole, model_name
-from slowvid.config.defaults.run import task_name
 from slowvid.config.fingerprint import values_in
 from slowvid.config.loading import (
     config_for_net,
@@ -16,6 +15,7 @@ from slowvid.config.loading import (
 )
 from slowvid.config.no_effect.table import CLIP_AND_MODEL_OPTIONS
 from slowvid.config.schema import flatten, get_key, optional
+from slowvid.config.tasks import task_name
 
 __all__ = [
     "CLIP_AND_MODEL_OPTIONS",

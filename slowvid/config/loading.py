@@ -12,7 +12,6 @@ from yacs.config import CfgNode
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.models import is_chosen_by_arch
-from slowvid.config.defaults.run import is_regression
 from slowvid.config.earlier_views import with_earlier_views
 from slowvid.config.fingerprint import shareable
 from slowvid.config.no_effect.check import refuse_options_without_effect
@@ -34,6 +33,7 @@ from slowvid.config.sources import (
     text_settings,
     to_yaml,
 )
+from slowvid.config.tasks import check_task_options, task_traits
 from slowvid.config.warmup import refuse_warmup_from_above, unset_inherited_warmup_start
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.plugins import import_plugin
@@ -69,7 +69,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     compat.give_notice(passed_over)
     compat.translate(cfg)
     _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
-    if is_regression(cfg) and "MODEL.HEAD_ACT" not in last:
+    if task_traits(cfg).target_kind == "numbers" and "MODEL.HEAD_ACT" not in last:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
     _give_own_model_all_frames(cfg, settings)
@@ -138,6 +138,7 @@ def _give_own_model_all_frames(cfg: CfgNode, settings: Sequence[Setting]) -> Non
 
 def _check(cfg: CfgNode, modules: Sequence[ModuleType]) -> None:
     checks = [module.check_config for module in modules if hasattr(module, "check_config")]
+    checks.append(check_task_options)
     for name in ["", *cfg.SETS]:
         variant, where = config_for_set(cfg, name), f"In SETS.{name}: " if name else ""
         if problems := [where + problem for check in checks for problem in check(variant)]:

@@ -1,13 +1,13 @@
 """What a task is: everything that differs between methods, and nothing else."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from fvcore.common.registry import Registry
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.run import task_name
+from slowvid.config.tasks import TASK_REGISTRY as TASK_REGISTRY
+from slowvid.config.tasks import PredictionKind, TargetKind, task_name
 from slowvid.datasets import Dataset, build_dataset
 from slowvid.meters import Metric
 from slowvid.meters.classification import PredictionColumns
@@ -18,8 +18,6 @@ from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 from slowvid.utils.types import Batch, Output, Phase
-
-TASK_REGISTRY = Registry("TASK")
 
 Nets = Mapping[str, nn.Module]
 #: What a `train_step` with a `yield` returns.
@@ -45,6 +43,14 @@ class Task:
     A named evaluation set gets its own instance, built from that set's config.
     """
 
+    #: What the trained model gives for a video: "scores", "boxes" or "segments". It decides how
+    #: `predict` reads videos and writes results. None is for a method that predicts no labels.
+    predicts: PredictionKind | None = None
+    #: What a sample is labelled with: "one label", "several labels" (multi-label) or "numbers".
+    #: It decides how label files are read, and which losses `MODEL.LOSS_FUNC` may name.
+    target_kind: TargetKind | None = None
+    #: Whether the task trains on a frozen backbone's features, which it computes once.
+    caches_features = False
     #: Config keys or sections that must not change on a resume, beside those of the engine.
     fixed_keys: Sequence[str] = ()
     #: The keys of docs/recipes.md that it acts on, such as "MIXUP.ENABLE". Others are refused.
@@ -61,6 +67,18 @@ class Task:
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg
+
+    @classmethod
+    def check_config(cls, cfg: CfgNode) -> Iterator[str]:
+        """Check the options of a task in `PROJECTS`, when a config that runs the task is loaded.
+
+        Args:
+            cfg: The config, or that of one of its named sets.
+
+        Returns:
+            A message for each mistake.
+        """
+        return iter(())
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> Dataset:
@@ -114,6 +132,17 @@ class Task:
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
         """Return N x D for uint8 N x T x H x W x 3. `extract` calls this."""
         raise NotImplementedError
+
+    def grad_cam_inputs(self, clips: Tensor) -> list[Tensor] | None:
+        """Prepare clips for the Grad-CAM heat maps that `report` shows.
+
+        Args:
+            clips: uint8 N x T x H x W x 3.
+
+        Returns:
+            The main network's input, N x 3 x T x H x W for each pathway, or None for no heat maps.
+        """
+        return None
 
     def uses_all_parameters(self) -> bool:
         """Tell whether each backward reaches all of its network, so that DDP need not check."""

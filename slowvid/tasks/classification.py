@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
+from slowvid.config.tasks import TargetKind
 from slowvid.datasets import Dataset
 from slowvid.meters.classification import BinaryAuc, PredictionColumns, TopK
 from slowvid.meters.metric import Metric
@@ -19,7 +20,7 @@ from slowvid.solver.multigrid import MULTIGRID_KEYS, MultigridPlan, build_plan, 
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.clips import combine_scores, first_views, over_views
-from slowvid.tasks.losses import Loss, TargetKind, build_loss
+from slowvid.tasks.losses import Loss, build_loss
 from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.clock import Clock
@@ -39,6 +40,7 @@ class Classification(ClipTask):
         *CROSS_ENTROPY_KEYS,
         *MULTIGRID_KEYS,
     )
+    predicts = "scores"
     target_kind: TargetKind = "one label"
 
     def __init__(self, cfg: CfgNode) -> None:

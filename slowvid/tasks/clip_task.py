@@ -58,6 +58,9 @@ class ClipTask(Task):
         """Return a batch for `eval_step`, to try a user's model on before training."""
         return {"frames": clips[:, None], "label": clips.new_zeros(len(clips), dtype=torch.long)}
 
+    def grad_cam_inputs(self, clips: Tensor) -> list[Tensor] | None:
+        return self.pathways(clips)
+
     def pathways(self, frames: Tensor) -> list[Tensor]:
         """Turn uint8 N x T x H x W x 3 into the model's input."""
         return pack_pathways(self.pipeline.normalize(frames), self._alpha)

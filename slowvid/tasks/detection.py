@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from slowvid.config.tasks import TargetKind
 from slowvid.meters.detection import FrameMap
 from slowvid.meters.metric import Metric
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
-from slowvid.tasks.losses import BceLogit, Loss, TargetKind, build_loss
+from slowvid.tasks.losses import BceLogit, Loss, build_loss
 from slowvid.tasks.multi_label import to_logits
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
@@ -33,6 +34,7 @@ class Detection(ClipTask):
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
     unused_keys: Sequence[str] = ("TOP_K",)
+    predicts = "boxes"
     target_kind: TargetKind = "several labels"
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:

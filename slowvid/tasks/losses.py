@@ -1,7 +1,7 @@
 """The training losses that `MODEL.LOSS_FUNC` chooses from."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from fvcore.common.registry import Registry
@@ -9,13 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from slowvid.config import CfgNode
+from slowvid.config.tasks import TargetKind
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 
 LOSS_REGISTRY = Registry("LOSS")
-
-#: What a task's samples have.
-TargetKind = Literal["one label", "several labels", "numbers"]
 
 
 class Loss:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from slowvid.config.defaults.run import task_name
+from slowvid.config import task_name
 from slowvid.config.schema import set_key
 from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.engine.hooks import Hook

@@ -6,8 +6,9 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.run import is_task, task_name
+from slowvid.config.origins import is_from_stored_run
 from slowvid.config.rules import at_least, between, inside_output_dir
+from slowvid.config.tasks import task_name, task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "AVA": {
@@ -81,12 +82,12 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     rows = cfg.DATA.TRAIN_PCA_EIGVEC
     if len(rows) != 3 or not all(map(_is_triple, [cfg.DATA.TRAIN_PCA_EIGVAL, *rows])):
         yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
-    if (
-        is_task(cfg, "multilabel", "multilabelprobe", "detection")
-        and cfg.MODEL.HEAD_ACT != "sigmoid"
-    ):
+    task = task_traits(cfg)
+    needs_sigmoid = task.predicts is not None and task.target_kind == "several labels"
+    lacks_sigmoid = needs_sigmoid and cfg.MODEL.HEAD_ACT != "sigmoid"
+    if lacks_sigmoid and not is_from_stored_run(cfg, "MODEL.HEAD_ACT"):
         yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."
-    if is_task(cfg, "detection"):
+    if task.predicts == "boxes":
         yield from _check_detection(cfg)
 
 

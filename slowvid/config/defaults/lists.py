@@ -8,8 +8,8 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import class_names
-from slowvid.config.defaults.run import is_regression
 from slowvid.config.rules import between
+from slowvid.config.tasks import is_task_known, task_traits
 from slowvid.utils.errors import some_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -63,9 +63,10 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield f"DATA.GROUP_PATTERN is no regular expression: {error}."
     if cfg.DATA.GROUP_PATTERN and cfg.DATA.GROUP_COLUMN not in ("", "group"):
         yield "Set DATA.GROUP_COLUMN or DATA.GROUP_PATTERN, not both."
-    if cfg.DATA.TARGET_COLUMNS and not is_regression(cfg):
+    predicts_numbers = task_traits(cfg).target_kind == "numbers"
+    if cfg.DATA.TARGET_COLUMNS and is_task_known(cfg) and not predicts_numbers:
         yield "DATA.TARGET_COLUMNS needs TASK_NAME regression."
-    if is_regression(cfg) and (cfg.MODEL.HEAD_ACT, cfg.DATA.ENSEMBLE_METHOD) != ("none", "sum"):
+    if predicts_numbers and (cfg.MODEL.HEAD_ACT, cfg.DATA.ENSEMBLE_METHOD) != ("none", "sum"):
         yield "For regression, leave MODEL.HEAD_ACT and DATA.ENSEMBLE_METHOD unset."
     if not cfg.DATA.PATH_LABEL_SEPARATOR:
         yield 'DATA.PATH_LABEL_SEPARATOR is empty. Put it in quotes: " " or ",".'

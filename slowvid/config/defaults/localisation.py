@@ -7,9 +7,9 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import are_whole, model_name
-from slowvid.config.defaults.run import is_task
 from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
+from slowvid.config.tasks import task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "LOCALISATION": {
@@ -50,12 +50,12 @@ ATTENTION_HEADS = 4
 
 
 def is_localisation(cfg: CfgNode) -> bool:
-    return is_task(cfg, "localisation")
+    return task_traits(cfg).predicts == "segments"
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 1, "SLIDING_DIGITS.NUM_VIDEOS", "SLIDING_DIGITS.SECONDS")
-    if not is_localisation(cfg):
+    if task_traits(cfg).predicts != "segments":
         return
     # It is on by default, and so in a config that a run has stored.
     if (

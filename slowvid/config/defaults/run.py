@@ -9,6 +9,7 @@ from yacs.config import CfgNode
 from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten
+from slowvid.config.tasks import task_name, task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     # Modules or .py files that register datasets, models and tasks, and add keys.
@@ -140,29 +141,12 @@ def procs_per_machine(cfg: CfgNode) -> int:
     return cfg.NUM_PROCS if cfg.NUM_GPUS in (0, "auto") else cfg.NUM_GPUS
 
 
-def task_name(cfg: CfgNode) -> str:
-    """Return `TASK_NAME`, or else the task that the model and data keys call for."""
-    if cfg.TASK_NAME.lower() == "regression" and cfg.MODEL.TUNING == "frozen":
-        return "regressionprobe"
-    if cfg.TASK_NAME:
-        return cfg.TASK_NAME
-    if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
-        return "contrastive"
-    if cfg.MASK.ENABLE:
-        return "masked"
-    if cfg.DETECTION.ENABLE:
-        return "detection"
-    if cfg.MODEL.TUNING == "frozen":
-        return "multilabelprobe" if cfg.DATA.MULTI_LABEL else "probe"
-    return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
-
-
 def is_task(cfg: CfgNode, *names: str) -> bool:
     return task_name(cfg).replace("_", "").lower() in names
 
 
 def is_regression(cfg: CfgNode) -> bool:
-    return cfg.TASK_NAME.lower() == "regression"
+    return task_traits(cfg).target_kind == "numbers"
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

@@ -6,7 +6,6 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import model_name
-from slowvid.config.defaults.run import is_task
 from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import get_key
 
@@ -81,10 +80,6 @@ def is_fine_tuned(cfg: CfgNode) -> bool:
     """Tell whether the backbone is trained or adapted, under a new head."""
     has_new_head = not (is_used_as_published(cfg) or cfg.MASK.ENABLE)
     return bool(cfg.MODEL.BACKBONE) and cfg.MODEL.TUNING != "frozen" and has_new_head
-
-
-def is_probe(cfg: CfgNode) -> bool:
-    return is_task(cfg, "probe", "multilabelprobe", "regressionprobe")
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

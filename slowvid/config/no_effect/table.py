@@ -8,9 +8,8 @@ import math
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.defaults.models import model_name
-from slowvid.config.defaults.weights import is_fine_tuned, is_probe
+from slowvid.config.defaults.weights import is_fine_tuned
 from slowvid.config.no_effect.rule import (
     MODEL_SWITCHES,
     Rule,
@@ -22,6 +21,7 @@ from slowvid.config.no_effect.rule import (
     only_in_models,
     replaced_by,
 )
+from slowvid.config.tasks import task_traits
 
 #: Each turns on a technique that only tasks and data sets with it in their `recipe_keys` apply.
 RECIPE_SWITCHES = (
@@ -177,13 +177,13 @@ TRAINING_RULES = (
     Rule(
         ["PROBE.*_FACTORS"],
         "without MODEL.TUNING frozen and an empty TASK_NAME",
-        lambda cfg: not is_probe(cfg),
+        lambda cfg: not task_traits(cfg).trains_heads_on_features,
         _TASK_SWITCHES,
     ),
     Rule(
         ["PROBE.CACHE_DIR"],
         "without MODEL.TUNING frozen and an empty TASK_NAME, or TASK_NAME localisation",
-        lambda cfg: not (is_probe(cfg) or is_localisation(cfg)),
+        lambda cfg: not task_traits(cfg).caches_features,
         _TASK_SWITCHES,
     ),
     # Contrastive objectives.
@@ -270,7 +270,7 @@ RULES = (
     Rule(
         ["LOCALISATION.*", "SLIDING_DIGITS.*"],
         "without TASK_NAME localisation",
-        lambda cfg: not is_localisation(cfg),
+        lambda cfg: task_traits(cfg).predicts != "segments",
         ["TASK_NAME"],
     ),
     Rule(
@@ -280,7 +280,7 @@ RULES = (
             *("MODEL.HEAD", "MODEL.ACT_CHECKPOINT", "TEST.SAVE_RESULTS_PATH"),
         ],
         "in localisation",
-        is_localisation,
+        lambda cfg: task_traits(cfg).predicts == "segments",
     ),
     replaced_by("LOCALISATION.FEATURE_DIR", "PROBE.CACHE_DIR"),
     # Contrastive pre-training.

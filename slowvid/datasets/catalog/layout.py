@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import is_pretraining
-from slowvid.config.defaults.run import is_regression
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
@@ -241,7 +241,8 @@ class DatasetLayout:
         """The splits of class folders alone, or of a training list alone."""
         data, training = self._data, self._cfg.TRAIN.ENABLE
         rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
-        earlier, by_class = os.path.expanduser(data.SPLIT_RUN_DIR), not is_regression(self._cfg)
+        earlier = os.path.expanduser(data.SPLIT_RUN_DIR)
+        by_class = task_traits(self._cfg).target_kind != "numbers"
         divider = Splitter(rule, self._output_dir, earlier, training, self.grouping, by_class)
         if self._has_held_out_list:
             return {}

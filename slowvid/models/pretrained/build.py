@@ -11,7 +11,8 @@ from torch import Tensor
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
-from slowvid.config.defaults.weights import is_fine_tuned, is_probe, is_used_as_published
+from slowvid.config.defaults.weights import is_fine_tuned, is_used_as_published
+from slowvid.config.tasks import task_traits
 from slowvid.models import options
 from slowvid.models.layers.norm import freeze_norms
 from slowvid.models.masked.targets import Colours
@@ -45,7 +46,7 @@ def pretrained_spec(cfg: CfgNode) -> ModelSpec:
         **own.defaults,
         "MODEL.BACKBONE_REVISION": source.revision,
     }
-    if is_probe(cfg):
+    if task_traits(cfg).trains_heads_on_features:
         defaults["DATA.RANDOM_FLIP"] = False
     if own.has_final_norm and is_fine_tuned(cfg):
         defaults["MODEL.FINAL_NORM"] = True

@@ -36,6 +36,8 @@ class Contrastive(Task):
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
+        if cfg.MASK.ENABLE:
+            raise UserError("MASK.ENABLE does not go with contrastive pre-training.")
         for problem in one_of(cfg, "MODEL.LOSS_FUNC", ("contrastive_loss", "cross_entropy")):
             raise UserError(f"{problem} CONTRASTIVE.TYPE chooses the loss of pre-training.")
         self.objective = self.build_objective()

@@ -37,6 +37,8 @@ _SHAPING = (
 class Localisation(Task):
     """`EventFeatures` describes the batches. The model is the head alone."""
 
+    predicts = "segments"
+    caches_features = True
     fixed_keys = (
         *(f"LOCALISATION.{key}" for key in _SHAPING),
         *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "TEST.SINGLE_CLIP"),

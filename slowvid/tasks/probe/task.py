@@ -76,6 +76,7 @@ class Probe(Classification):
     unused_keys_advice = (
         f"Its features are computed once. To augment with a frozen backbone, {WITHOUT_CACHE}"
     )
+    caches_features = True
     can_shard = False
     _validation_set: Any = None
 

@@ -6,8 +6,8 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import are_whole, model_name
-from slowvid.config.defaults.run import is_task, task_name
 from slowvid.config.rules import at_least
+from slowvid.config.tasks import task_name, task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MASK": {
@@ -52,7 +52,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         if model_name(cfg) == "maskmvit":
             yield "MODEL.MODEL_NAME MaskMViT needs MASK.ENABLE True."
         return
-    if is_task(cfg, "classification", "multilabel", "regression", "contrastive", "localisation"):
+    if task_traits(cfg).predicts is not None:
         yield f"MASK.ENABLE does not go with the task {task_name(cfg)}."
     yield from _check_masks(cfg)
     if model_name(cfg) == "maskmvit":

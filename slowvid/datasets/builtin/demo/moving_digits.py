@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from slowvid.config import CfgNode, with_keys
-from slowvid.config.defaults.run import is_regression
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.demo.files import generate_once, write_h264
 from slowvid.datasets.catalog import Catalog, load_catalog
@@ -33,7 +33,7 @@ class MovingDigits(VideoDataset):
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         demo = cfg.MOVING_DIGITS
         counts = {"train": demo.NUM_TRAIN, "val": demo.NUM_VAL, "test": demo.NUM_TEST}
-        classes = 0 if is_regression(cfg) else demo.NUM_CLASSES
+        classes = 0 if task_traits(cfg).target_kind == "numbers" else demo.NUM_CLASSES
         name = "_".join(map(str, ["moving_digits", classes, *counts.values()]))
         write = functools.partial(write_videos, counts=counts, num_classes=classes)
         folder = generate_once(cfg, name, write)

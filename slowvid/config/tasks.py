@@ -1,0 +1,104 @@
+"""Which task a config runs, and what that task says about itself.
+
+Code outside `slowvid.tasks` never tests a task's class or name. It reads the attributes that the
+task declares, so that a subclass under a new name is treated as its parent is.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from fvcore.common.registry import Registry
+from yacs.config import CfgNode
+
+from slowvid.utils.plugins import NotRegistered, lookup
+
+TASK_REGISTRY = Registry("TASK")
+
+#: What a sample is labelled with: one class, any number of classes, or regression targets.
+TargetKind = Literal["one label", "several labels", "numbers"]
+#: What a model gives for a video: a row of scores, scores for each box, or timed segments.
+PredictionKind = Literal["scores", "boxes", "segments"]
+
+
+class TaskTraits(NamedTuple):
+    """The class attributes of a `Task` on which defaults, checks and data sets depend."""
+
+    predicts: PredictionKind | None = None
+    target_kind: TargetKind | None = None
+    caches_features: bool = False
+
+    @property
+    def trains_heads_on_features(self) -> bool:
+        """Whether the task trains a head that scores whole videos on cached features."""
+        return self.caches_features and self.predicts == "scores"
+
+
+# Importing the built-in tasks would import torch, which loading a config must not wait for.
+# A test keeps this table equal to the attributes of the classes.
+BUILTIN_TASKS = {
+    "classification": TaskTraits("scores", "one label"),
+    "multilabel": TaskTraits("scores", "several labels"),
+    "regression": TaskTraits("scores", "numbers"),
+    "probe": TaskTraits("scores", "one label", caches_features=True),
+    "multilabelprobe": TaskTraits("scores", "several labels", caches_features=True),
+    "regressionprobe": TaskTraits("scores", "numbers", caches_features=True),
+    "detection": TaskTraits("boxes", "several labels"),
+    "localisation": TaskTraits("segments", caches_features=True),
+    "contrastive": TaskTraits(),
+    "masked": TaskTraits(),
+}
+
+
+def task_name(cfg: CfgNode) -> str:
+    """Return the name under which the task of a config is registered.
+
+    Args:
+        cfg: A loaded config.
+
+    Returns:
+        `TASK_NAME`, or if that is empty, the task that the model and data options call for.
+    """
+    if cfg.TASK_NAME.lower() == "regression" and cfg.MODEL.TUNING == "frozen":
+        return "regressionprobe"
+    if cfg.TASK_NAME:
+        return cfg.TASK_NAME
+    if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
+        return "contrastive"
+    if cfg.MASK.ENABLE:
+        return "masked"
+    if cfg.DETECTION.ENABLE:
+        return "detection"
+    if cfg.MODEL.TUNING == "frozen":
+        return "multilabelprobe" if cfg.DATA.MULTI_LABEL else "probe"
+    return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"
+
+
+def task_traits(cfg: CfgNode) -> TaskTraits:
+    """Return what the config's task declares. A task that is not registered declares nothing."""
+    return _find_traits(cfg) or TaskTraits()
+
+
+def is_task_known(cfg: CfgNode) -> bool:
+    """Tell whether the task is built in or registered. A stored config's task may be neither."""
+    return _find_traits(cfg) is not None
+
+
+def check_task_options(cfg: CfgNode) -> Iterator[str]:
+    """Yield the messages of the task's `check_config`, if the task's class has been imported."""
+    task_class = _registered_class(cfg)
+    if task_class is not None:
+        yield from task_class.check_config(cfg)  # type: ignore[attr-defined]
+
+
+def _find_traits(cfg: CfgNode) -> TaskTraits | None:
+    task_class = _registered_class(cfg)
+    if task_class is None:
+        return BUILTIN_TASKS.get(task_name(cfg).replace("_", "").lower())
+    return TaskTraits(*(getattr(task_class, field) for field in TaskTraits._fields))
+
+
+def _registered_class(cfg: CfgNode) -> type | None:
+    try:
+        return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
+    except NotRegistered:
+        return None
