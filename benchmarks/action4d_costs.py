@@ -20,7 +20,7 @@ import psutil
 import torch
 from scipy import sparse
 from slowvid.projects.action4d import OnlineRecognizer
-from slowvid.projects.action4d.data.figures import Scene
+from slowvid.projects.action4d.data.figures import FigureScene
 
 from slowvid.config import CfgNode, load_config
 from slowvid.engine import run_job
@@ -41,7 +41,9 @@ def peak_memory() -> int:
 
 def figure(grid: list[int], length: int) -> np.ndarray:
     """A cycle of five frames, over and over."""
-    return Scene(grid, np.random.default_rng(0)).perform("lift", range(5))[np.arange(length) % 5]
+    return FigureScene(grid, np.random.default_rng(0)).perform("lift", range(5))[
+        np.arange(length) % 5
+    ]
 
 
 def write_data(folder: str, frames: np.ndarray, count: int) -> None:

@@ -1,8 +1,11 @@
-"""Action4D: a label at every step of a sequence of occupancy volumes. README.md is the manual."""
+"""Action4D: action recognition at every frame of a sequence of 3-D occupancy volumes.
 
-from . import task  # noqa: F401  For the task registry.
+README.md is the manual.
+"""
+
+from . import task  # noqa: F401  Importing it registers the task and the model.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import synthetic  # noqa: F401  For the data set registry.
+from .data import synthetic  # noqa: F401  Importing it registers the data sets.
 from .model import Action4D
 from .online import OnlineRecognizer
 from .weights import load_model

@@ -1,4 +1,4 @@
-"""The project's config keys, and the rules between them."""
+"""Action4D's config options, with their defaults and their checks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "GRID": [61, 61, 85],
         # The width of each block, and of the LSTM.
         "MODEL": {"CHANNELS": [64, 128, 256, 256], "HIDDEN": 512},
-        # The margin of the loss that keeps the last step nearest the one before, and its weight.
+        # The margin and weight of the temporal margin loss, which asks the last frame's embedding
+        # to be nearer to the previous frame's than to any earlier frame's.
         "LOSS": {"MARGIN": 0.5, "MARGIN_WEIGHT": 1.0},
         "DATA": {
             # The tar archive or folder with a list's frames. By default it is the list's name with
@@ -24,9 +25,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "CACHE_FRAMES": 0,
         },
         "AUG": {
-            # Each window turns by up to this much, either way.
+            # Each window is rotated about the vertical axis by up to this angle, either way.
             "DEGREES": 180.0,
-            # Each frame keeps a share of its voxels from this to 1.
+            # Each frame keeps a random fraction of its occupied voxels, between this value and 1.
             "MIN_KEEP": 0.7,
             # Each frame moves down by up to this many cells.
             "MAX_SHIFT": 5,
@@ -36,11 +37,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "RECORDINGS_DIR": "recordings",
             # Where pred-v-<recording>.txt goes, under OUTPUT_DIR.
             "PREDICTIONS_DIR": "predictions",
-            # How many frames away the truth may be, for tolerant_acc.
+            # For tolerant_acc: how many frames away the matching ground truth may be.
             "TOLERANCE": 3,
-            # The predictions in one sample, which bounds the loader's memory.
+            # How many frames of a recording one sample labels. It bounds the loader's memory.
             "STRETCH": 256,
-            # The frames encoded together, which bounds the device's.
+            # How many frames are encoded in one batch. It bounds the device's memory.
             "FRAMES_AT_ONCE": 8,
         },
         # How many sequences and recordings of generated figures to make.
@@ -48,7 +49,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
 }
 
-_SECTIONS_OF_THE_JOB = ("MODEL", "LOSS")
+# These sections of ACTION4D cannot differ between the named data sets under SETS.
+_JOB_WIDE_SECTIONS = ("MODEL", "LOSS")
 _FOR_CLIPS_ONLY = (
     "DATA.CLASS_FILE",
     "DATA.PATH_PREFIX",
@@ -62,45 +64,68 @@ _FOR_CLIPS_ONLY = (
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
-    def keys(section: str, *names: str) -> list[str]:
+    """Check the project's options. slowvid calls this when it loads a config.
+
+    Args:
+        cfg: The whole config, with its `ACTION4D` section.
+
+    Yields:
+        An error message for each invalid option.
+    """
+
+    def full_names(section: str, *names: str) -> list[str]:
         return [f"ACTION4D.{section}.{name}" for name in names]
 
-    own = cfg.ACTION4D
+    options = cfg.ACTION4D
     yield from at_least(cfg, 3, "DATA.NUM_FRAMES")
-    yield from at_least(cfg, 1, *keys("ONLINE", "STRETCH", "FRAMES_AT_ONCE"))
-    yield from at_least(cfg, 1, "ACTION4D.MODEL.HIDDEN", *keys("FIGURES", *own.FIGURES))
-    yield from at_least(cfg, 0, *keys("LOSS", *own.LOSS), "ACTION4D.AUG.MAX_SHIFT")
+    yield from at_least(cfg, 1, *full_names("ONLINE", "STRETCH", "FRAMES_AT_ONCE"))
+    yield from at_least(cfg, 1, "ACTION4D.MODEL.HIDDEN", *full_names("FIGURES", *options.FIGURES))
+    yield from at_least(cfg, 0, *full_names("LOSS", *options.LOSS), "ACTION4D.AUG.MAX_SHIFT")
     yield from at_least(cfg, 0, "ACTION4D.DATA.CACHE_FRAMES", "ACTION4D.ONLINE.TOLERANCE")
     yield from finite(cfg, "ACTION4D.LOSS")
     yield from between(cfg, 0, 180, "ACTION4D.AUG.DEGREES")
     yield from between(cfg, 0, 1, "ACTION4D.AUG.MIN_KEEP")
-    if not are_whole(own.GRID, length=3):
-        yield f"ACTION4D.GRID is {own.GRID}; write the cells along x, y and height: [61, 61, 85]."
-    elif cfg.TRAIN.ENABLE and own.GRID[2] <= own.AUG.MAX_SHIFT:
-        yield f"ACTION4D.AUG.MAX_SHIFT would empty frames. Keep it below the height, {own.GRID[2]}."
-    if not (own.MODEL.CHANNELS and are_whole(own.MODEL.CHANNELS)):
-        yield f"ACTION4D.MODEL.CHANNELS is {own.MODEL.CHANNELS}; list a width for each block."
+    grid, channels = options.GRID, options.MODEL.CHANNELS
+    if not are_whole(grid, length=3):
+        yield f"ACTION4D.GRID is {grid}; write the cells along x, y and height: [61, 61, 85]."
+    elif cfg.TRAIN.ENABLE and grid[2] <= options.AUG.MAX_SHIFT:
+        yield f"ACTION4D.AUG.MAX_SHIFT would empty frames. Keep it below the height, {grid[2]}."
+    if not channels or not are_whole(channels):
+        yield f"ACTION4D.MODEL.CHANNELS is {channels}; list a width for each block."
     yield from inside_output_dir(cfg, "ACTION4D.ONLINE.PREDICTIONS_DIR")
     for key in _FOR_CLIPS_ONLY:
         if get_key(cfg, key):
             yield f"{key} does not apply to Action4D. Leave it unset."
-    for name, block in cfg.SETS.items():
-        for section in block.get("ACTION4D", {}):
-            if section in _SECTIONS_OF_THE_JOB:
-                yield f"SETS.{name} sets ACTION4D.{section}, which is for the whole job. Move it."
+    for set_name, overrides in cfg.SETS.items():
+        for section in overrides.get("ACTION4D", {}):
+            if section in _JOB_WIDE_SECTIONS:
+                yield (
+                    f"SETS.{set_name} sets ACTION4D.{section}, which is for the whole job. "
+                    "Move it out of SETS."
+                )
     yield from _check_prediction_folders(cfg)
 
 
 def _check_prediction_folders(cfg: CfgNode) -> Iterator[str]:
-    """Recordings of two sets may share a name. `cfg` may have one set's keys applied already."""
-    blocks = {name: dict(flatten(cfg.SETS.get(name, {}))) for name in cfg.TEST.SETS}
-    kinds = {name: block.get("TEST.DATASET") for name, block in blocks.items()}
-    shared = "" if cfg.TEST.DATASET in kinds.values() else cfg.TEST.DATASET or ""
-    key = "ACTION4D.ONLINE.PREDICTIONS_DIR"
-    writers: dict[str | None, str] = {}
-    for name, block in blocks.items():
-        if "recordings" in (kinds[name] or shared).lower():
-            if block.get(key) in writers:
-                other = writers[block.get(key)]
-                yield f"SETS.{other} and SETS.{name} would write to one folder. Set {key} in each."
-            writers[block.get(key)] = name
+    """Require a predictions folder per test set, since two sets' recordings may share a name."""
+    overrides_by_set = {name: dict(flatten(cfg.SETS.get(name, {}))) for name in cfg.TEST.SETS}
+    # `cfg` may already have one set's overrides applied. If its TEST.DATASET is that of a set, it
+    # says nothing about the sets that name no data set.
+    default_dataset = cfg.TEST.DATASET or ""
+    for overrides in overrides_by_set.values():
+        if overrides.get("TEST.DATASET") == cfg.TEST.DATASET:
+            default_dataset = ""
+
+    option = "ACTION4D.ONLINE.PREDICTIONS_DIR"
+    set_by_folder: dict[str | None, str] = {}
+    for set_name, overrides in overrides_by_set.items():
+        dataset_name = overrides.get("TEST.DATASET") or default_dataset
+        if "recordings" not in dataset_name.lower():
+            continue
+        folder = overrides.get(option)
+        if folder in set_by_folder:
+            yield (
+                f"SETS.{set_by_folder[folder]} and SETS.{set_name} would write to one folder. "
+                f"Set {option} in each."
+            )
+        set_by_folder[folder] = set_name

@@ -7,34 +7,51 @@ from .model import Action4D
 
 
 class OnlineRecognizer:
-    """Scores the window that ends at each new frame, as if that window were run on its own.
+    """Scores the window that ends at each new frame, as if that window were run alone.
 
-    It keeps the features of `window` - 1 frames, and nothing else. Call `reset` at a gap. By
-    default a window is as long as those that `load_model` finds the model was trained on.
+    Its only state is the features of the last `window` - 1 frames.
+
+    Args:
+        model: The network, in eval mode.
+        window: The number of frames in a window. The default is `model.window`, the length that
+            the network was trained on.
     """
 
     def __init__(self, model: Action4D, window: int | None = None) -> None:
-        self.model, self.window = model, window or model.window
-        self._past: list[Tensor] = []
+        self.model = model
+        self.window = window or model.window
+        # The local and the global features of the most recent frames.
+        self._past: tuple[Tensor, Tensor] | None = None
 
     def reset(self) -> None:
-        self._past = []
+        """Forget the past frames. Call this when frames are missing from the recording."""
+        self._past = None
 
     @torch.no_grad()
     def push(self, volumes: Tensor) -> Tensor:
-        """Take the next N x X x Y x Z frames, and return probabilities for the last M of them.
+        """Take the next frames of the recording, and score every window that they complete.
 
-        They are M x classes, each the mean over a window's steps. M is N once a window is full.
+        Args:
+            volumes: The next N frames, N x X x Y x Z. Each positive cell is occupied.
+
+        Returns:
+            Class probabilities for the last M of the frames, M x num_classes, each averaged over
+            the steps of its window. M is less than N only until the first window is full.
         """
         if self.model.training:
             raise ValueError("Online recognition needs a model in eval mode.")
-        features = list(self.model.encode(volumes))
-        if self._past:
-            features = [torch.cat(pair) for pair in zip(self._past, features, strict=True)]
-        self._past = [x[max(len(x) - self.window + 1, 0) :] for x in features]
-        if len(features[0]) < self.window:
-            windows = [x.new_empty(0, self.window, *x.shape[1:]) for x in features]
-        else:
-            windows = [x.unfold(0, self.window, 1).movedim(-1, 1) for x in features]
-        logits, _ = self.model.decode(*windows)
+        local, overall = self.model.encode(volumes)
+        if self._past is not None:
+            past_local, past_overall = self._past
+            local = torch.cat([past_local, local])
+            overall = torch.cat([past_overall, overall])
+        first_kept = max(len(local) - self.window + 1, 0)
+        self._past = local[first_kept:], overall[first_kept:]
+        logits, _ = self.model.decode(self._windows(local), self._windows(overall))
         return logits.float().softmax(-1).mean(1)
+
+    def _windows(self, features: Tensor) -> Tensor:
+        """Turn per-frame features, T x ..., into all M sliding windows, M x window x ...."""
+        if len(features) < self.window:
+            return features.new_empty(0, self.window, *features.shape[1:])
+        return features.unfold(0, self.window, 1).movedim(-1, 1)

@@ -32,18 +32,19 @@ from .online import OnlineRecognizer
 
 @MODEL_REGISTRY.register()
 def Action4d(cfg: CfgNode) -> nn.Module:
-    size = cfg.ACTION4D.MODEL
-    return Action4D(cfg.MODEL.NUM_CLASSES, size.CHANNELS, size.HIDDEN, cfg.MODEL.DROPOUT_RATE)
+    """Build the network that the config describes, with random weights."""
+    options = cfg.ACTION4D.MODEL
+    return Action4D(cfg.MODEL.NUM_CLASSES, options.CHANNELS, options.HIDDEN, cfg.MODEL.DROPOUT_RATE)
 
 
 @TASK_REGISTRY.register()
 class VoxelActions(Task):
-    """One network, `model`, which labels every step of a window."""
+    """Trains one network, `model`, with cross-entropy at every step and a temporal margin loss."""
 
     fixed_keys = ("ACTION4D.MODEL", "ACTION4D.GRID")
     recipe_keys = CROSS_ENTROPY_KEYS
     unused_keys = CLIP_AND_MODEL_OPTIONS
-    unused_keys_advice = "Its own options are under ACTION4D."
+    unused_keys_advice = "The task's options are under ACTION4D."
     target_kind = "one label"
 
     def build_nets(self) -> dict[str, nn.Module]:
@@ -55,38 +56,48 @@ class VoxelActions(Task):
         return out
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        """For recordings, `frame_scores` holds M x classes probabilities for each stretch."""
+        """Score windows, or stretches of recordings.
+
+        For recordings, `values["frame_scores"]` lists the class probabilities of each stretch,
+        M x num_classes for its M frames.
+        """
         if "recording" not in batch:
             return self._label_windows(nets["model"], batch, CrossEntropy())
         model = cast(Action4D, nets["model"])
-        scores = [self._follow(model, packed) for packed in batch["volumes"]]
-        # In place of a loss, this is also how the engine notices weights that have diverged.
+        scores = [self._score_stretch(model, packed) for packed in batch["volumes"]]
+        # There is no loss here, so this scalar is how the engine notices diverged weights.
         confidence = torch.stack([stretch.amax(1).mean() for stretch in scores]).mean()
         return Output({"confidence": confidence}, {"frame_scores": scores})
 
     def metrics(self, split: str) -> list[Metric]:
-        classes, online = self.cfg.MODEL.NUM_CLASSES, self.cfg.ACTION4D.ONLINE
+        num_classes, online = self.cfg.MODEL.NUM_CLASSES, self.cfg.ACTION4D.ONLINE
         if not _has_recordings(self.cfg, split):
-            return [StepAccuracy(classes)]
+            return [StepAccuracy(num_classes)]
         return [
             FrameAccuracy(online.PREDICTIONS_DIR),
             TolerantAccuracy(online.TOLERANCE),
-            FrameConfusion(classes, online.TOLERANCE),
+            FrameConfusion(num_classes, online.TOLERANCE),
         ]
 
-    def _label_windows(self, model: nn.Module, batch: Batch, class_loss: CrossEntropy) -> Output:
+    def _label_windows(self, model: nn.Module, batch: Batch, criterion: CrossEntropy) -> Output:
+        """Run a batch of windows, each of whose steps has the window's label, and score it."""
         options = self.cfg.ACTION4D.LOSS
         logits, embeddings = model(self._unpack(batch["volumes"]))
         logits = logits.float()
         labels = batch["label"][:, None].expand(logits.shape[:2])
-        of_class = class_loss(logits.flatten(0, 1), labels.flatten())
-        of_time = options.MARGIN_WEIGHT * temporal_margin_loss(embeddings, options.MARGIN)
+        class_loss = criterion(logits.flatten(0, 1), labels.flatten())
+        margin_loss = options.MARGIN_WEIGHT * temporal_margin_loss(embeddings, options.MARGIN)
         return Output(
-            {"loss": of_class + of_time, "loss_class": of_class, "loss_margin": of_time},
+            {
+                "loss": class_loss + margin_loss,
+                "loss_class": class_loss,
+                "loss_margin": margin_loss,
+            },
             {"logits": logits.detach(), "scores": logits.detach().softmax(-1).mean(1)},
         )
 
-    def _follow(self, model: Action4D, packed: Tensor) -> Tensor:
+    def _score_stretch(self, model: Action4D, packed: Tensor) -> Tensor:
+        """Slide a window over bit-packed frames, and return probabilities, M x num_classes."""
         recognizer = OnlineRecognizer(model, self.cfg.DATA.NUM_FRAMES)
         chunks = packed.split(self.cfg.ACTION4D.ONLINE.FRAMES_AT_ONCE)
         return torch.cat([recognizer.push(self._unpack(chunk)) for chunk in chunks])
@@ -100,5 +111,6 @@ class VoxelActions(Task):
 
 
 def _has_recordings(cfg: CfgNode, split: str) -> bool:
-    kind = dataset_class(cfg, split)
-    return isinstance(kind, type) and issubclass(kind, Action4dRecordings)
+    """Tell whether the split's data set holds continuous recordings rather than windows."""
+    dataset_type = dataset_class(cfg, split)
+    return isinstance(dataset_type, type) and issubclass(dataset_type, Action4dRecordings)

@@ -1,4 +1,6 @@
-"""Reading a trained network without a config."""
+"""Loading a trained Action4D network from a checkpoint, without a config."""
+
+import itertools
 
 from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
 from slowvid.config import values_in
@@ -10,20 +12,29 @@ _LAYERS_IN_A_BLOCK = 4
 
 
 def load_model(path: str) -> Action4D:
-    """Return the network in a checkpoint of slowvid or of the original, in eval mode.
+    """Load a trained network. Its size is read from the shapes of its weights.
 
-    Its size is read from the shapes of its weights.
+    Args:
+        path: A checkpoint written by slowvid or by the original Action4D code.
+
+    Returns:
+        The network, on the CPU and in eval mode.
     """
-    content = read_checkpoint(path)
-    weights = weights_in(content)
+    checkpoint = read_checkpoint(path)
+    weights = weights_in(checkpoint)
     channels: list[int] = []
-    while (name := f"features.{_LAYERS_IN_A_BLOCK * len(channels)}.conv.weight") in weights:
-        channels.append(len(weights[name]))
+    for layer_index in itertools.count(step=_LAYERS_IN_A_BLOCK):
+        conv_weight = weights.get(f"features.{layer_index}.conv.weight")
+        if conv_weight is None:
+            break
+        channels.append(len(conv_weight))
     classifier = weights.get("classifier_att.3.weight")
     if not channels or classifier is None or classifier.dim() != 2:
         raise UserError(f"{path} holds no Action4D network. Give a checkpoint of this project.")
-    model = Action4D(len(classifier), channels, classifier.shape[1])
+    num_classes, hidden = classifier.shape
+    model = Action4D(num_classes, channels, hidden)
     load_strict(model, weights, path)
-    saved = values_in(content["cfg"], path) if "format_version" in content else {}
-    model.window = int(saved.get("DATA.NUM_FRAMES", model.window))
+    if "format_version" in checkpoint:  # Only slowvid's checkpoints record their config.
+        saved_options = values_in(checkpoint["cfg"], path)
+        model.window = int(saved_options.get("DATA.NUM_FRAMES", model.window))
     return model.eval()

@@ -1,1 +1,1 @@
-"""The data sets, and the files that they read."""
+"""Action4D's data sets, and the readers of their files."""

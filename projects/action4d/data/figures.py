@@ -1,7 +1,7 @@
-"""Stick figures who act among clutter, as occupancy volumes.
+"""Synthetic data for the demo: stick figures who act among clutter, drawn as occupancy volumes.
 
-Lengths are in sixteenths of each side of the grid, from the middle of the floor. A figure faces +x
-until it is turned.
+Lengths are in sixteenths of the grid's side, measured from the middle of the floor. A figure
+faces +x before it is rotated. Every body part and object is a capsule: a line with a radius.
 """
 
 import math
@@ -11,72 +11,89 @@ import numpy as np
 
 ACTIONS = ("none", "wave", "bend", "kick", "lift", "lower")
 
-# The height of a box over a cycle of ten frames, which ends with two at the waist. Any window of
-# ten has the same frames in both actions, and only their order tells them apart.
+# The height of the box over a cycle of ten frames, of which the last two are at the waist. A window
+# of ten frames holds the same heights in "lift" and "lower", so only their order tells them apart.
 _RISING = np.linspace(3, 13, 8).tolist()
 _BOX_HEIGHTS = {"lift": [*_RISING, 8, 8], "lower": [*_RISING[::-1], 8, 8]}
 _FRAMES_IN_A_SWING = 5
 _SIDE = 16
-_SPECKLE = 0.002
-_LIMB = 0.75
+_NOISE_PROBABILITY = 0.002
+_LIMB_RADIUS = 0.75
 
 Point = Sequence[float] | np.ndarray
-#: Two ends and a radius.
+#: The two end points of a line, and the radius around the line.
 Capsule = tuple[Point, Point, float]
 
 
-class Scene:
-    """One figure, with a size and a heading, and the things that stand around it."""
+class FigureScene:
+    """One stick figure, with a random size and heading, and the clutter that stands around it."""
 
     def __init__(self, grid: Sequence[int], rng: np.random.Generator) -> None:
         self.grid, self.rng = tuple(grid), rng
         x, y, z = ((np.arange(side) + 0.5) * _SIDE / side for side in grid)
         axes = np.meshgrid(x - _SIDE / 2, y - _SIDE / 2, z, indexing="ij")
-        self._cells = np.stack(axes, -1).reshape(-1, 3)
-        self._thinnest = 0.6 * _SIDE / min(grid)
+        self._cell_centres = np.stack(axes, -1).reshape(-1, 3)
+        self._min_radius = 0.6 * _SIDE / min(grid)
         heading, size = rng.uniform(0, 2 * math.pi), rng.uniform(0.92, 1.05)
         cos, sin = math.cos(heading), math.sin(heading)
         self._to_world = size * np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-        self._clutter = self._fill([self._bystander() for _ in range(rng.integers(2, 5))])
+        self._clutter = self._voxelize([self._random_clutter() for _ in range(rng.integers(2, 5))])
 
     def perform(self, action: str, steps: range) -> np.ndarray:
-        """Return bool T x X x Y x Z. A box starts its cycle at step 0."""
-        rng, frames = self.rng, []
-        phase, hand = rng.uniform(), rng.choice([-1, 1])
-        heights = _BOX_HEIGHTS.get(action, [0])
+        """Draw the figure doing `action` at the time `steps`, as a bool array, T x X x Y x Z.
+
+        In "lift" and "lower", the box starts its cycle at step 0.
+        """
+        rng = self.rng
+        phase, acting_side = rng.uniform(), rng.choice([-1, 1])
+        box_heights = _BOX_HEIGHTS.get(action, [0])
+        frames = []
         for step in steps:
             swing = math.sin(2 * math.pi * (phase + step / _FRAMES_IN_A_SWING))
-            place = np.append(rng.uniform(-0.5, 0.5, 2), 0)
+            offset = np.append(rng.uniform(-0.5, 0.5, 2), 0)
+            pose = _pose(action, swing, acting_side, box_heights[step % len(box_heights)])
             body = [
-                (place + a @ self._to_world, place + b @ self._to_world, radius)
-                for a, b, radius in _pose(action, swing, hand, heights[step % len(heights)])
+                (offset + start @ self._to_world, offset + end @ self._to_world, radius)
+                for start, end, radius in pose
             ]
-            frames.append(self._fill(body) | self._clutter | (rng.random(self.grid) < _SPECKLE))
+            noise = rng.random(self.grid) < _NOISE_PROBABILITY
+            frames.append(self._voxelize(body) | self._clutter | noise)
         return np.stack(frames)
 
-    def _bystander(self) -> Capsule:
-        """A pole, a piece of furniture or another person."""
+    def _random_clutter(self) -> Capsule:
+        """Return an upright capsule, which stands for a pole, furniture or another person."""
         rng = self.rng
         angle, distance = rng.uniform(0, 2 * math.pi), rng.uniform(7, 8.5)
         x, y = distance * math.cos(angle), distance * math.sin(angle)
-        return (x, y, 0), (x, y, rng.uniform(2, 13)), rng.uniform(_LIMB, 1.6)
+        return (x, y, 0), (x, y, rng.uniform(2, 13)), rng.uniform(_LIMB_RADIUS, 1.6)
 
-    def _fill(self, capsules: Sequence[Capsule]) -> np.ndarray:
+    def _voxelize(self, capsules: Sequence[Capsule]) -> np.ndarray:
+        """Return a bool grid, X x Y x Z, of the cells whose centres lie inside any capsule."""
         starts, ends, radii = (np.array(column) for column in zip(*capsules, strict=True))
-        axes, cells = ends - starts, self._cells
-        lengths = np.maximum((axes**2).sum(1), 1e-6)
+        axes, cells = ends - starts, self._cell_centres
+        squared_lengths = np.maximum((axes**2).sum(1), 1e-6)
+        # The arrays below are cells x capsules. `nearest` is where on a capsule's line the point
+        # nearest to the cell lies: 0 at its start, and 1 at its end.
         along = cells @ axes.T - (starts * axes).sum(1)
-        nearest = (along / lengths).clip(0, 1)
+        nearest = (along / squared_lengths).clip(0, 1)
         from_start = (cells**2).sum(1, keepdims=True) - 2 * cells @ starts.T + (starts**2).sum(1)
-        squared_distance = from_start - nearest * (2 * along - nearest * lengths)
-        return (squared_distance <= radii.clip(self._thinnest) ** 2).any(1).reshape(self.grid)
+        squared_distance = from_start - nearest * (2 * along - nearest * squared_lengths)
+        is_inside = squared_distance <= radii.clip(min=self._min_radius) ** 2
+        return is_inside.any(1).reshape(self.grid)
 
 
-def _pose(action: str, swing: float, hand: int, box_height: float) -> list[Capsule]:
-    """`swing` runs from -1 to 1. `hand` is the side that acts: -1 or 1."""
+def _pose(action: str, swing: float, acting_side: int, box_height: float) -> list[Capsule]:
+    """Return the capsules of a figure at one moment of an action.
+
+    Args:
+        action: One of `ACTIONS`.
+        swing: The phase of the limbs' periodic motion, from -1 to 1.
+        acting_side: Which arm waves or which leg kicks: -1 or 1.
+        box_height: The height of the carried box, or 0 for no box.
+    """
 
     def pointing(angle: float, length: float) -> np.ndarray:
-        """Forward from straight up."""
+        """Return a vector that is tilted forward from straight up by `angle`, in radians."""
         return length * np.array([math.sin(angle), 0, math.cos(angle)])
 
     across = np.array([0, 1.0, 0])
@@ -93,9 +110,9 @@ def _pose(action: str, swing: float, hand: int, box_height: float) -> list[Capsu
         foot = thigh + pointing(math.pi, 6)
         if box_height:
             wrist = box + 1.5 * side * across
-        elif action == "wave" and side == hand:
+        elif action == "wave" and side == acting_side:
             wrist = shoulder + (2.5 + 1.5 * swing) * side * across + pointing(0, 4.5)
-        elif action == "kick" and side == hand:
+        elif action == "kick" and side == acting_side:
             foot = thigh + pointing(1.75 + 0.3 * swing, 6)
-        capsules += [(shoulder, wrist, _LIMB), (thigh, foot, _LIMB)]
+        capsules += [(shoulder, wrist, _LIMB_RADIUS), (thigh, foot, _LIMB_RADIUS)]
     return capsules

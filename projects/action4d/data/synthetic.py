@@ -12,44 +12,50 @@ from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY, generate_once
 from slowvid.utils.seeding import derive_seed
 
-from .figures import ACTIONS, Scene
+from .figures import ACTIONS, FigureScene
 from .recordings import Action4dRecordings
 from .truth import RESULT_FILE
 from .windows import Action4dWindows
 
 _WINDOWS_IN_AN_ACTION = 3
-# The steps at which a window may start. Ten frames from either end with the box at the waist.
+# The steps at which a window may start. From either step, a window of ten frames ends with the box
+# at the waist, so its last frame does not tell "lift" from "lower".
 _FIRST_STEPS = (-1, 0)
 
 
 @DATASET_REGISTRY.register()
 class Action4dFigures(Action4dWindows):
-    """A training sequence has two overlapping windows; any other has one. No two share a scene."""
+    """Windows of generated stick figures.
 
-    usual_classes = ACTIONS
+    Each sequence has a new scene. A training sequence gives two overlapping windows, and a
+    validation or test sequence gives one.
+    """
+
+    default_class_names = ACTIONS
 
     def locate(self, cfg: CfgNode, split: str) -> tuple[str, str]:
         count = cfg.ACTION4D.FIGURES[f"NUM_{split.upper()}"]
-        folder = _build(cfg, split, count, write_windows)
+        folder = _generate(cfg, split, count, write_windows)
         return os.path.join(folder, f"{split}.lst"), os.path.join(folder, f"{split}.tar")
 
 
 @DATASET_REGISTRY.register()
 class Action4dFigureRecordings(Action4dRecordings):
-    """In each, one figure goes through all actions, and one frame is missing."""
+    """Generated recordings, in each of which a figure does all actions and one frame is missing."""
 
-    usual_classes = ACTIONS
+    default_class_names = ACTIONS
 
     def locate(self, cfg: CfgNode, split: str) -> str:
         count = cfg.ACTION4D.FIGURES.NUM_RECORDINGS
-        return _build(cfg, f"{split}_recordings", count, write_recordings)
+        return _generate(cfg, f"{split}_recordings", count, write_recordings)
 
 
-def _build(cfg: CfgNode, name: str, count: int, write: Callable[..., None]) -> str:
+def _generate(cfg: CfgNode, name: str, count: int, write: Callable[..., None]) -> str:
+    """Return the folder with the generated files, and call `write` to fill it on first use."""
     grid, length = cfg.ACTION4D.GRID, cfg.DATA.NUM_FRAMES
-    folder = os.path.join("figures", f"{name}_{'x'.join(map(str, [count, length, *grid]))}")
-    fill = partial(write, split=name, count=count, length=length, grid=grid)
-    return generate_once(cfg, folder, fill)
+    sizes = "x".join(str(size) for size in [count, length, *grid])
+    fill_folder = partial(write, split=name, count=count, length=length, grid=grid)
+    return generate_once(cfg, os.path.join("figures", f"{name}_{sizes}"), fill_folder)
 
 
 def write_windows(folder: str, split: str, count: int, length: int, grid: Sequence[int]) -> None:
@@ -70,31 +76,37 @@ def write_windows(folder: str, split: str, count: int, length: int, grid: Sequen
                 member.size = content.tell()
                 content.seek(0)
                 archive.addfile(member, content)
-            listing.writelines(f"{directory} {n + 1} {label}\n" for n in range(len(starts)))
+            for first_frame in range(1, len(starts) + 1):
+                listing.write(f"{directory} {first_frame} {label}\n")
 
 
 def write_recordings(folder: str, split: str, count: int, length: int, grid: Sequence[int]) -> None:
-    """Write a folder of dense frames for each person. The forms of ground truth take turns."""
+    """Write a folder of dense frames for each person, alternating the two ground-truth formats."""
     for person in range(count):
         scene, steps = _scene(grid, split, person), _WINDOWS_IN_AN_ACTION * length
         labels = scene.rng.permutation(len(ACTIONS))
         frames = np.concatenate([scene.perform(ACTIONS[label], range(steps)) for label in labels])
         truth = dict(enumerate(labels.repeat(steps).tolist(), start=1))
-        own = os.path.join(folder, f"person{person}")
-        os.mkdir(own)
+        person_folder = os.path.join(folder, f"person{person}")
+        os.mkdir(person_folder)
         for number, frame in enumerate(frames, start=1):
             if number != len(frames) // 2:
                 name = f"v--d-30-q-25-frame-{number}-{person}.npz"
-                np.savez_compressed(os.path.join(own, name), data=frame)
-        if person % 2:
-            texts = {f"{n}_label.txt": f"{label}\n" for n, label in truth.items() if label}
+                np.savez_compressed(os.path.join(person_folder, name), data=frame)
+        if person % 2:  # A file for each frame, except for the frames of class 0.
+            texts = {
+                f"{number}_label.txt": f"{label}\n" for number, label in truth.items() if label
+            }
         else:
-            lines = [f"{n} {label - 1}\n" if label else f"{n}\n" for n, label in truth.items()]
+            lines = [
+                f"{number} {label - 1}\n" if label else f"{number}\n"
+                for number, label in truth.items()
+            ]
             texts = {RESULT_FILE: "".join(lines)}
         for name, text in texts.items():
-            with open(os.path.join(own, name), "w") as file:
+            with open(os.path.join(person_folder, name), "w") as file:
                 file.write(text)
 
 
-def _scene(grid: Sequence[int], split: str, number: int) -> Scene:
-    return Scene(grid, np.random.default_rng(derive_seed("figures", split, number)))
+def _scene(grid: Sequence[int], split: str, number: int) -> FigureScene:
+    return FigureScene(grid, np.random.default_rng(derive_seed("figures", split, number)))

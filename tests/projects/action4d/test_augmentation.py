@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 from slowvid.projects.action4d.data import figures
 from slowvid.projects.action4d.data.augmentation import (
-    Augmentation,
+    VolumeAugmentation,
     drop_voxels,
     rotate,
     shift_down,
@@ -39,7 +39,7 @@ def test_the_angle_is_a_windows_over_a_full_turn_and_the_rest_is_each_frames():
     window[:, 11:13, 7:9, 5:] = True
     quadrants, shifts, shares = set(), [], []
     for _ in range(40):
-        result = Augmentation()(window)
+        result = VolumeAugmentation()(window)
         columns = result.any(3)
         assert (columns == columns[0]).all()
         quadrants.add(tuple(np.argwhere(columns[0]).mean(0) > 7))
@@ -61,7 +61,10 @@ class Still:
 def test_lift_and_lower_have_the_same_frames_and_the_same_last_one(first):
     steps = range(first, first + 10)
     lift, lower = (
-        [frame.tobytes() for frame in figures.Scene((16,) * 3, Still()).perform(action, steps)]
+        [
+            frame.tobytes()
+            for frame in figures.FigureScene((16,) * 3, Still()).perform(action, steps)
+        ]
         for action in ("lift", "lower")
     )
     assert lift != lower and sorted(lift) == sorted(lower) and lift[-1] == lower[-1]

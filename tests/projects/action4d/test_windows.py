@@ -43,8 +43,8 @@ def npz(**arrays):
 def test_the_released_list_parses(shared):
     windows = read_window_list(str(shared / "data/annotations/action4d/val.lst"), 17)
     assert len(windows) == 4045
-    assert windows.member(windows.keys[0]) == "data_shell_30_25_10/01/0/000220.npz"
-    assert [windows.member(key).split("/")[2] for key in windows.keys] == list(
+    assert windows.file_name(windows.keys[0]) == "data_shell_30_25_10/01/0/000220.npz"
+    assert [windows.file_name(key).split("/")[2] for key in windows.keys] == list(
         map(str, windows.labels)
     )
 
@@ -60,7 +60,7 @@ def test_the_released_list_parses(shared):
 def test_lists_are_read_however_they_were_saved(tmp_path, text):
     (tmp_path / "list").write_text(text, newline="")
     windows = read_window_list(str(tmp_path / "list"), 17)
-    assert list(map(windows.member, windows.keys)) == ["a/0/000008.npz", "b/3/000009.npz"]
+    assert list(map(windows.file_name, windows.keys)) == ["a/0/000008.npz", "b/3/000009.npz"]
     assert windows.labels.tolist() == [0, 3]
 
 
