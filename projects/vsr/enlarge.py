@@ -1,4 +1,4 @@
-"""Enlarge a video file, or a folder of frames, four times. Memory does not grow with length."""
+"""Upscale a video file, or a folder of frames, by 4. Memory use does not grow with its length."""
 
 import argparse
 import os
@@ -23,7 +23,9 @@ _DEFAULT_CRF = 17
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m slowvid.projects.vsr.enlarge", None, __doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m slowvid.projects.vsr.enlarge", description=__doc__
+    )
     add = parser.add_argument
     add("input", help="a video file or a folder of frames")
     add("output", help=f"a {', '.join(CONTAINERS)} file, or a new folder for PNG frames")
@@ -31,9 +33,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--window", type=int, default=WINDOW, help="frames finished at a time (%(default)s)")
     add("--lookahead", type=int, default=LOOKAHEAD, help="later frames seen too (%(default)s)")
     add("--crf", type=int, help=f"x264's quality, from 0, the best, to 51 ({_DEFAULT_CRF})")
-    add("--fps", type=float, help=f"the rate of a folder of frames ({_FOLDER_FPS:g})")
+    add("--fps", type=float, help=f"the frame rate of a folder of frames ({_FOLDER_FPS:g})")
     add("--device", help=DEVICE_HELP)
-    add("--no-sound", action="store_true", help="leave the sound out")
+    add("--no-sound", action="store_true", help="leave the audio out")
     add("--overwrite", action="store_true", help="replace an existing video file")
     args = parser.parse_args(argv)
     if args.window < 1 or args.lookahead < 0:
@@ -51,7 +53,7 @@ def _enlarge(args: argparse.Namespace) -> None:
     require_writable(os.path.dirname(args.output) if as_video else args.output)
     clip = open_clip(args.input)
     timing = clip.timing()
-    is_file = timing.fps is not None
+    is_file = timing.fps is not None  # A folder of frames has no frame rate.
     if args.fps and is_file:
         raise UserError(f"--fps is for folders of frames. {args.input} keeps its own timing.")
     model = load_model(args.checkpoint).to(choose_device(args.device))
@@ -61,8 +63,9 @@ def _enlarge(args: argparse.Namespace) -> None:
         if as_video:
             timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
             crf = _DEFAULT_CRF if args.crf is None else args.crf
-            source = clip.path if is_file else ""
-            write_video(args.output, frames, timing, crf, source, not args.no_sound)
+            source_file = clip.path if is_file else ""
+            copy_audio = not args.no_sound
+            write_video(args.output, frames, timing, crf, source_file, copy_audio)
         else:
             write_pictures(args.output, frames)
     except UncopyableSound as error:
@@ -75,7 +78,7 @@ def _enlarge(args: argparse.Namespace) -> None:
 
 
 def _check_output(args: argparse.Namespace) -> bool:
-    """Tell whether the output is a video, rather than a folder."""
+    """Raise an error if the output cannot be used. Return True for a video, False for a folder."""
     path = args.output
     suffix = "" if pathmgr.isdir(path) else os.path.splitext(path)[1].lower()
     if not suffix:

@@ -17,25 +17,42 @@ LOOKAHEAD = 10
 def enlarge_frames(
     model: BasicVSR, frames: Iterable[Tensor], window: int = WINDOW, lookahead: int = LOOKAHEAD
 ) -> Iterator[Tensor]:
-    """Map uint8 RGB frames, H x W x 3, to 4H x 4W x 3, holding `window + lookahead` at a time.
+    """Upscale a stream of frames, with only `window + lookahead` of them in memory.
 
-    Features from earlier frames are carried through the whole video, exactly as for a whole clip.
-    Those from later frames start `lookahead` frames after the end of each window.
+    The forward branch's features are carried through the whole video, exactly as for a whole
+    clip. The backward branch starts afresh `lookahead` frames after the end of each window.
+
+    Args:
+        model: The network, on the device to run on.
+        frames: uint8 RGB frames, each H x W x 3.
+        window: How many frames are finished at a time.
+        lookahead: How many frames after a window the backward branch sees.
+
+    Yields:
+        uint8 RGB frames on the CPU, each 4H x 4W x 3.
     """
     if window < 1 or lookahead < 0:
         raise ValueError("The window must be at least 1, and the lookahead at least 0.")
     device = next(model.parameters()).device
-    source = (frame.to(device).permute(2, 0, 1)[None] / 255 for frame in frames)
-    waiting: list[Tensor] = []
-    previous: list[Tensor] = []  # The last frame that is done, and `carried` its features.
-    carried = None
-    while waiting := waiting + list(itertools.islice(source, window + lookahead - len(waiting))):
-        ahead = torch.stack(waiting)
-        count = window if len(ahead) == window + lookahead else len(ahead)
-        later = model.propagate_backward(ahead, model.flow(ahead[:-1], ahead[1:]))
-        for frame, from_later in zip(waiting[:count], later, strict=False):
-            flows = [model.spynet(frame, other) for other in previous]
-            carried = model.forward_resblocks([*previous, frame], flows, carried)[-1]
-            previous = [frame]
-            yield to_uint8(model.reconstruct(frame, from_later, carried))[0].permute(1, 2, 0).cpu()
-        del later, waiting[:count]
+    inputs = (frame.to(device).permute(2, 0, 1)[None] / 255 for frame in frames)
+    buffer_size = window + lookahead
+    buffer = list(itertools.islice(inputs, buffer_size))  # Each frame is 1 x 3 x H x W.
+    previous_frame = forward_features = None
+    while buffer:
+        clip = torch.stack(buffer)
+        # A buffer that is not full holds the end of the video, so all its frames can be finished.
+        num_ready = window if len(buffer) == buffer_size else len(buffer)
+        backward_features = model.propagate_backward(clip, model.flow(clip[:-1], clip[1:]))
+        for frame, features in zip(buffer[:num_ready], backward_features, strict=False):
+            if previous_frame is None:
+                forward_features = model.forward_resblocks([frame], [])[-1]
+            else:
+                flow = model.spynet(frame, previous_frame)
+                pair = [previous_frame, frame]
+                forward_features = model.forward_resblocks(pair, [flow], forward_features)[-1]
+            previous_frame = frame
+            output = to_uint8(model.reconstruct(frame, features, forward_features))
+            yield output[0].permute(1, 2, 0).cpu()
+        del backward_features  # Free the memory before the next window's features are computed.
+        del buffer[:num_ready]
+        buffer.extend(itertools.islice(inputs, buffer_size - len(buffer)))

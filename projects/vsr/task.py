@@ -1,4 +1,4 @@
-"""Training BasicVSR on pixels, and fine-tuning it against a discriminator."""
+"""The tasks that train BasicVSR with a pixel loss, and fine-tune it against a discriminator."""
 
 import logging
 from collections.abc import Sequence
@@ -26,18 +26,19 @@ logger = logging.getLogger(__name__)
 
 
 def build_generator(cfg: CfgNode) -> BasicVSR:
-    size = cfg.VSR.MODEL
-    spynet = SPyNet(size.FLOW_LEVELS, size.FLOW_CHANNELS, size.FLOW_KERNEL)
-    return BasicVSR(size.CHANNELS, size.BLOCKS, size.HIGH_CHANNELS, spynet)
+    """Build the BasicVSR that the config describes, with random weights."""
+    options = cfg.VSR.MODEL
+    spynet = SPyNet(options.FLOW_LEVELS, options.FLOW_CHANNELS, options.FLOW_KERNEL)
+    return BasicVSR(options.CHANNELS, options.BLOCKS, options.HIGH_CHANNELS, spynet)
 
 
 @TASK_REGISTRY.register()
 class SuperResolution(Task):
-    """One network, `generator`, and a loss on pixels."""
+    """Trains one network, `generator`, with a pixel loss and optionally a flow loss."""
 
     fixed_keys: Sequence[str] = ("VSR.MODEL", "VSR.DATA.DEGRADATION")
     unused_keys = (*CLIP_AND_MODEL_OPTIONS, "DATA.NUM_FRAMES", "MODEL.DROPOUT_RATE", "TOP_K")
-    unused_keys_advice = "Its own options are under VSR."
+    unused_keys_advice = "The task's options are under VSR."
 
     def build_nets(self) -> dict[str, nn.Module]:
         return {"generator": build_generator(self.cfg)}
@@ -58,7 +59,10 @@ class SuperResolution(Task):
             )
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
-        """A stored run that began with a random SPyNet trains it in spite of `SOLVER.FREEZE`."""
+        """Never freeze a SPyNet that began with random weights.
+
+        A new run raises an error in that case, so this only matters when a stored run resumes.
+        """
         spynet = cast(BasicVSR, nets["generator"]).spynet
         if not flow_is_pretrained(self.cfg):
             spynet.requires_grad_(True)
@@ -68,21 +72,23 @@ class SuperResolution(Task):
         loss = torch.stack(list(losses.values())).sum()
         step.backward(loss)
         scalars = {"loss": loss, **losses} if len(losses) > 1 else {"loss": loss}
-        return Output(scalars, pictures=self._training_pictures(batch, output))
+        return Output(scalars, pictures=self._training_images(batch, output))
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        """`values` hold a uint8 T x 3 x H x W clip for each sample, like `batch["high"]`."""
+        """Upscale each clip. `values` lists uint8 clips, T x 3 x H x W, like `batch["high"]`."""
         values: dict[str, list[Tensor]] = {"output": []}
         for position, low in enumerate(batch["low"]):
             output = nets["generator"](low[None] / 255)[0]
             if "scored" in batch:
-                scored = batch["scored"][position]
-                output, low = output[scored].mean(0, keepdim=True), low[scored[:1]]
+                # A mirrored clip shows its middle frame twice. The mean of both outputs is scored.
+                middle_indices = batch["scored"][position]
+                output = output[middle_indices].mean(0, keepdim=True)
+                low = low[middle_indices[:1]]
             values["output"].append(to_uint8(output))
             if self.cfg.VSR.EVAL.BASELINE:
                 enlarged = torch.stack([matlab_bicubic(frame, SCALE) for frame in low])
                 values.setdefault("bicubic", []).append(enlarged)
-        return Output(values=values, pictures=self._evaluation_pictures(batch, values))
+        return Output(values=values, pictures=self._evaluation_images(batch, values))
 
     def uses_all_parameters(self) -> bool:
         return False  # A clip of one frame has no flow.
@@ -91,11 +97,12 @@ class SuperResolution(Task):
         if split == "train":
             return []
         options = self.cfg.VSR.EVAL
-        return [
-            metric(options.COLOR, options.CROP_BORDER, source)
-            for source in (("output", "bicubic") if options.BASELINE else ("output",))
-            for metric in (PSNR, SSIM)
-        ]
+        sources = ["output", "bicubic"] if options.BASELINE else ["output"]
+        metrics: list[Metric] = []
+        for source in sources:
+            metrics.append(PSNR(options.COLOR, options.CROP_BORDER, source))
+            metrics.append(SSIM(options.COLOR, options.CROP_BORDER, source))
+        return metrics
 
     def _generate(self, nets: Nets, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the N x T x 3 x H x W output, and weighted losses by name."""
@@ -107,7 +114,8 @@ class SuperResolution(Task):
             losses["loss_flow"] = options.FLOW_WEIGHT * alignment_loss(low, flows)
         return output, losses
 
-    def _training_pictures(self, batch: Batch, output: Tensor) -> dict[str, Tensor]:
+    def _training_images(self, batch: Batch, output: Tensor) -> dict[str, Tensor]:
+        """Return each clip's middle frame as input, output and target, for visualisation."""
         if not self.cfg.TRAIN.VISUAL_PERIOD:
             return {}
         middle = output.shape[1] // 2
@@ -117,16 +125,18 @@ class SuperResolution(Task):
             "target": batch["high"][:, middle],
         }
 
-    def _evaluation_pictures(self, batch: Batch, values: dict[str, list]) -> dict[str, Tensor]:
+    def _evaluation_images(self, batch: Batch, values: dict[str, list]) -> dict[str, Tensor]:
+        """Return whole clips for visualisation, if they all have the same shape."""
         if not self.cfg.VAL.NUM_VISUALS or len({clip.shape for clip in batch["high"]}) > 1:
             return {}
         clips = {**values, "target": batch["high"]}
-        return {k: torch.stack(clips[k]) for k in ("bicubic", "output", "target") if k in clips}
+        names = [name for name in ("bicubic", "output", "target") if name in clips]
+        return {name: torch.stack(clips[name]) for name in names}
 
 
 @TASK_REGISTRY.register()
 class SuperResolutionGan(SuperResolution):
-    """Adds a `discriminator` of single frames, and optionally a fixed `perceptual` network."""
+    """Adds a `discriminator` of single frames, and optionally a frozen `perceptual` network."""
 
     fixed_keys = (*SuperResolution.fixed_keys, "VSR.GAN.DISC_CHANNELS")
 
@@ -143,9 +153,11 @@ class SuperResolutionGan(SuperResolution):
         cast(UNetDiscriminator, nets["discriminator"]).refine_norms()
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Turns:
+        """Take the generator's turn and then the discriminator's, with an update after each."""
         options, discriminator = self.cfg.VSR.GAN, nets["discriminator"]
-        number = step.clock.step
-        generator_learns = number >= options.DISC_INIT_STEPS and number % options.DISC_STEPS == 0
+        step_number = step.clock.step
+        is_past_init = step_number >= options.DISC_INIT_STEPS
+        generator_learns = is_past_init and step_number % options.DISC_STEPS == 0
         real = batch["high"].flatten(0, 1) / 255
 
         with torch.set_grad_enabled(generator_learns):
@@ -154,15 +166,19 @@ class SuperResolutionGan(SuperResolution):
             if options.PERCEPTUAL_WEIGHT:
                 distance = nets["perceptual"](fake, real)
                 losses["loss_perceptual"] = options.PERCEPTUAL_WEIGHT * distance
-            fooled = adversarial_loss(discriminator(fake), real=True)
-            losses["loss_adversarial"] = options.ADVERSARIAL_WEIGHT * fooled
+            fooling_loss = adversarial_loss(discriminator(fake), real=True)
+            losses["loss_adversarial"] = options.ADVERSARIAL_WEIGHT * fooling_loss
             loss = torch.stack(list(losses.values())).sum()
         if generator_learns:
             step.backward(loss, "generator")
-        yield  # RealBasicVSR updates the generator here, and judges its output from before.
+        # The generator is updated at this point. As in RealBasicVSR, the discriminator then trains
+        # on the output from before that update.
+        yield
 
-        on_real, on_fake = discriminator(torch.cat([real, fake.detach()])).chunk(2)
-        judged = adversarial_loss(on_real, real=True) + adversarial_loss(on_fake, real=False)
-        step.backward(judged, "discriminator")
-        scalars = {"loss": loss, **losses, "loss_discriminator": judged}
-        return Output(scalars, pictures=self._training_pictures(batch, output))
+        real_logits, fake_logits = discriminator(torch.cat([real, fake.detach()])).chunk(2)
+        real_loss = adversarial_loss(real_logits, real=True)
+        fake_loss = adversarial_loss(fake_logits, real=False)
+        discriminator_loss = real_loss + fake_loss
+        step.backward(discriminator_loss, "discriminator")
+        scalars = {"loss": loss, **losses, "loss_discriminator": discriminator_loss}
+        return Output(scalars, pictures=self._training_images(batch, output))

@@ -1,1 +1,1 @@
-"""The data sets, and the files that they read."""
+"""The data sets of video super-resolution, and the readers of their files."""

@@ -1,8 +1,8 @@
-"""Where the clips are: in REDS, Vid4, Vimeo-90K, or any folder of frames or videos."""
+"""The data sets REDS, Vid4 and Vimeo-90K, and any folder of videos or of folders of frames."""
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from slowvid.config import CfgNode
 from slowvid.datasets import DATASET_REGISTRY
@@ -11,9 +11,9 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 
 from .dataset import PairedClips
-from .frames import is_picture
-from .lists import Listed, read_clip_list
-from .pairs import Clip
+from .frames import is_image_file
+from .lists import ClipListing, read_clip_list
+from .pairs import ClipEntry
 
 logger = logging.getLogger(__name__)
 
@@ -24,112 +24,140 @@ _VIMEO_FRAMES = 7
 
 @DATASET_REGISTRY.register()
 class Reds(PairedClips):
-    """Validates and tests on REDS4, and trains on every other clip."""
+    """The REDS data set. It validates and tests on the four REDS4 clips, and trains on the rest."""
 
-    def find_clips(self, cfg: CfgNode) -> list[Clip]:
-        root = _root(cfg)
+    def find_clips(self, cfg: CfgNode) -> list[ClipEntry]:
+        root = _data_root(cfg)
         high = _require(root, "train_sharp", "train/train_sharp")
-        on_disk = _reds_part(cfg, high)
-        # Its archives unpack to train/ and val/, and the user may name the first.
-        places = ["val_sharp", "val/val_sharp"]
-        places += ["../val/val_sharp"] * (os.path.basename(os.path.abspath(root)) == "train")
-        if val := _find(root, *places):
-            on_disk = _reds_part(cfg, val, _FIRST_REDS_VAL_CLIP) | on_disk
+        on_disk = _reds_clips_in(cfg, high)
+        # REDS's archives unpack to train/ and val/, and the data folder may be train/ itself.
+        val_candidates = ["val_sharp", "val/val_sharp"]
+        if os.path.basename(os.path.abspath(root)) == "train":
+            val_candidates.append("../val/val_sharp")
+        if val_folder := _find(root, *val_candidates):
+            on_disk = _reds_clips_in(cfg, val_folder, _FIRST_REDS_VAL_CLIP) | on_disk
         elif self.training and str(_FIRST_REDS_VAL_CLIP) not in on_disk:
             logger.info(f"{root} has no val_sharp, on whose 30 clips the published recipe trains.")
-        if path := _find(root, f"meta_info_reds4_{'train' if self.training else 'val'}.txt"):
-            listed = read_clip_list(path)
+        list_name = "meta_info_reds4_train.txt" if self.training else "meta_info_reds4_val.txt"
+        if list_path := _find(root, list_name):
+            listed = read_clip_list(list_path)
         else:
             names = sorted(on_disk.keys() - set(REDS4)) if self.training else REDS4
-            listed = dict.fromkeys(names, Listed())
+            listed = dict.fromkeys(names, ClipListing())
         if not listed:
             raise UserError(f"{high} holds no clips to train on: {', '.join(REDS4)} are for tests.")
-        return [
-            on_disk.get(clip.name, clip)._replace(length=clip.length, size=clip.size)
-            for clip in _clips(listed, high, low="")
-        ]
+        clips = []
+        for listed_clip in _clip_entries(listed, high, low=""):
+            # A listed clip that is not on disk is kept, so that opening it reports it as missing.
+            clip = on_disk.get(listed_clip.name, listed_clip)
+            clips.append(clip._replace(length=listed_clip.length, size=listed_clip.size))
+        return clips
 
 
-def _reds_part(cfg: CfgNode, high: str, first: int = 0) -> dict[str, Clip]:
-    """Lists know the official validation clips as 240 to 269, and so must `VSR.DATA.LOW_DIR`."""
-    bicubic = cfg.VSR.DATA.DEGRADATION == "BI"
-    low = _low_folder(cfg, f"{os.path.relpath(high, _root(cfg))}_bicubic/X4" if bicubic else "")
+def _reds_clips_in(cfg: CfgNode, high: str, first_number: int = 0) -> dict[str, ClipEntry]:
+    """Return the clips in one of REDS's high-resolution folders, by name.
+
+    Clips that are numbered below `first_number` are renumbered from there. The lists know the
+    official validation clips, 000 to 029, as 240 to 269, and so must `VSR.DATA.LOW_DIR`.
+    """
+    standard_low = ""
+    if cfg.VSR.DATA.DEGRADATION == "BI":
+        standard_low = f"{os.path.relpath(high, _data_root(cfg))}_bicubic/X4"
+    low = _low_resolution_folder(cfg, standard_low)
     clips = {}
-    for folder in filter(str.isdecimal, _visible_names(high)):
-        name = f"{first + int(folder):03}" if int(folder) < first else folder
+    for folder in _visible_names(high):
+        if not folder.isdecimal():
+            continue
+        name = f"{first_number + int(folder):03}" if int(folder) < first_number else folder
         low_name = name if cfg.VSR.DATA.LOW_DIR else folder
-        clips[name] = Clip(name, os.path.join(high, folder), low and os.path.join(low, low_name))
+        low_path = os.path.join(low, low_name) if low else ""
+        clips[name] = ClipEntry(name, os.path.join(high, folder), low_path)
     return clips
 
 
 @DATASET_REGISTRY.register()
 class Vid4(PairedClips):
-    """Every split has all clips, unless `VSR.DATA.<SPLIT>_CLIPS` picks some."""
+    """The Vid4 data set. Every split has all clips, unless `VSR.DATA.<SPLIT>_CLIPS` picks some."""
 
-    def find_clips(self, cfg: CfgNode) -> list[Clip]:
-        high = _require(_root(cfg), "GT")
-        path = _find(_root(cfg), "meta_info_Vid4_GT.txt")
+    def find_clips(self, cfg: CfgNode) -> list[ClipEntry]:
+        high = _require(_data_root(cfg), "GT")
+        path = _find(_data_root(cfg), "meta_info_Vid4_GT.txt")
         listed = read_clip_list(path) if path else _scan(high)
-        return _clips(listed, high, _low_folder(cfg, f"{cfg.VSR.DATA.DEGRADATION}x4"))
+        return _clip_entries(
+            listed, high, _low_resolution_folder(cfg, f"{cfg.VSR.DATA.DEGRADATION}x4")
+        )
 
 
 @DATASET_REGISTRY.register()
 class Vimeo90k(PairedClips):
-    """Validates and tests on the test list."""
+    """The Vimeo-90K septuplets. Both validation and test use the official test list."""
 
     mirrored = True
 
-    def find_clips(self, cfg: CfgNode) -> list[Clip]:
-        root, part = _root(cfg), "train" if self.training else "test"
+    def find_clips(self, cfg: CfgNode) -> list[ClipEntry]:
+        root = _data_root(cfg)
+        part = "train" if self.training else "test"
         high = _require(root, "GT", "sequences")
         path = _require(root, f"meta_info_Vimeo90K_{part}_GT.txt", f"sep_{part}list.txt")
-        low = _low_folder(cfg, f"{cfg.VSR.DATA.DEGRADATION}x4")
-        clips = _clips(read_clip_list(path), high, low)
+        low = _low_resolution_folder(cfg, f"{cfg.VSR.DATA.DEGRADATION}x4")
+        clips = _clip_entries(read_clip_list(path), high, low)
         return [clip._replace(length=clip.length or _VIMEO_FRAMES) for clip in clips]
 
 
 @DATASET_REGISTRY.register()
 class VsrFolder(PairedClips):
-    """Each video file and each folder of pictures, at any depth, is a clip.
+    """Any folder: each video file and each folder of frames in it, at any depth, is a clip.
 
-    If there is a `train`, `val` or `test` folder, each split reads its own.
+    If there is a `train`, `val` or `test` subfolder, each split reads the subfolder of its name.
     """
 
-    def find_clips(self, cfg: CfgNode) -> list[Clip]:
-        high, low = _root(cfg), _low_folder(cfg)
+    def find_clips(self, cfg: CfgNode) -> list[ClipEntry]:
+        high, low = _data_root(cfg), _low_resolution_folder(cfg)
         if _find(high, "train", "val", "test"):
             high = _require(high, self.split)
-            low = low and _require(low, self.split)
-        return _clips(_scan(high), high, low)
+            if low:
+                low = _require(low, self.split)
+        return _clip_entries(_scan(high), high, low)
 
 
-def _clips(listed: Mapping[str, Listed], high: str, low: str) -> list[Clip]:
-    def inside(folder: str, name: str) -> str:
-        return os.path.join(folder, name) if folder and name else folder
+def _clip_entries(listed: Mapping[str, ClipListing], high: str, low: str) -> list[ClipEntry]:
+    """Give each listed clip its paths under the folders `high` and `low`, which may be empty."""
+    clips = []
+    for name, listing in listed.items():
+        if name:
+            high_path = os.path.join(high, name)
+            low_path = os.path.join(low, name) if low else ""
+        else:  # The folder holds the frames itself, and gives the clip its name.
+            name = os.path.basename(os.path.abspath(high))
+            high_path, low_path = high, low
+        clips.append(ClipEntry(name, high_path, low_path, listing.length, listing.size))
+    return clips
 
-    # The empty name is a folder that holds the pictures itself.
-    own_name = os.path.basename(os.path.abspath(high))
-    return [
-        Clip(name or own_name, inside(high, name), inside(low, name), *promise)
-        for name, promise in listed.items()
-    ]
+
+def _scan(root: str) -> dict[str, ClipListing]:
+    """Stand in for a clip list: return every clip under `root`, by its relative path."""
+    clip_paths = _clips_under(root, "")
+    if not clip_paths:
+        raise UserError(f"{root} holds no videos and no folders of images.")
+    return dict.fromkeys(clip_paths, ClipListing())
 
 
-def _scan(root: str) -> dict[str, Listed]:
-    def walk(folder: str) -> Iterator[str]:
-        names = _visible_names(os.path.join(root, folder))
-        clips: list[str] = []
-        for name in (os.path.join(folder, name) for name in names if not is_picture(name)):
-            if pathmgr.isdir(os.path.join(root, name)):
-                clips += walk(name)
-            elif name.lower().endswith(VIDEO_EXTENSIONS):
-                clips.append(name)
-        # Pictures beside other clips are their thumbnails.
-        yield from clips or [folder] * any(map(is_picture, names))
-
-    if listed := dict.fromkeys(walk(""), Listed()):
-        return listed
-    raise UserError(f"{root} holds no videos and no folders of pictures.")
+def _clips_under(root: str, folder: str) -> list[str]:
+    """Return the videos and frame folders in `root/folder`, at any depth, relative to `root`."""
+    clip_paths: list[str] = []
+    has_images = False
+    for name in _visible_names(os.path.join(root, folder)):
+        path = os.path.join(folder, name)
+        if is_image_file(name):
+            has_images = True
+        elif pathmgr.isdir(os.path.join(root, path)):
+            clip_paths += _clips_under(root, path)
+        elif name.lower().endswith(VIDEO_EXTENSIONS):
+            clip_paths.append(path)
+    # Images beside other clips are those clips' thumbnails, not frames.
+    if has_images and not clip_paths:
+        return [folder]
+    return clip_paths
 
 
 def _visible_names(folder: str) -> list[str]:
@@ -137,33 +165,45 @@ def _visible_names(folder: str) -> list[str]:
     return sorted(name for name in pathmgr.ls(folder) if not name.startswith((".", "__MACOSX")))
 
 
-def _root(cfg: CfgNode) -> str:
-    return _folder_in(cfg.DATA.PATH_TO_DATA_DIR, "DATA.PATH_TO_DATA_DIR")
+def _data_root(cfg: CfgNode) -> str:
+    return _existing_folder(cfg.DATA.PATH_TO_DATA_DIR, "DATA.PATH_TO_DATA_DIR")
 
 
-def _low_folder(cfg: CfgNode, standard: str = "") -> str:
-    """Return the stored low-resolution side, or nothing if it is to be made on the fly."""
+def _low_resolution_folder(cfg: CfgNode, standard: str = "") -> str:
+    """Return the folder of low-resolution clips, or "" if they are to be made on the fly.
+
+    `standard` is the data set's usual folder for them, relative to the data folder.
+    """
     if cfg.VSR.DATA.LOW_DIR:
-        return _folder_in(cfg.VSR.DATA.LOW_DIR, "VSR.DATA.LOW_DIR")
-    found = standard and _find(_root(cfg), standard)
-    if standard and not found:
-        logger.info(f"{_root(cfg)} has no {standard}, so those frames are made on the fly.")
+        return _existing_folder(cfg.VSR.DATA.LOW_DIR, "VSR.DATA.LOW_DIR")
+    if not standard:
+        return ""
+    found = _find(_data_root(cfg), standard)
+    if not found:
+        logger.info(f"{_data_root(cfg)} has no {standard}, so those frames are made on the fly.")
     return found
 
 
-def _folder_in(value: str, key: str) -> str:
+def _existing_folder(value: str, option: str) -> str:
     folder = os.path.expanduser(value)
     if not folder or not pathmgr.isdir(folder):
-        raise UserError(f"{key} is {value!r}, which is not a folder. Set it to the clips' folder.")
+        raise UserError(
+            f"{option} is {value!r}, which is not a folder. Set it to the clips' folder."
+        )
     return folder
 
 
 def _find(folder: str, *names: str) -> str:
-    """Return the path of the first name that exists, or nothing."""
-    return next(filter(pathmgr.exists, (os.path.join(folder, name) for name in names)), "")
+    """Return the path of the first of `names` that exists in `folder`, or "" if none does."""
+    for name in names:
+        path = os.path.join(folder, name)
+        if pathmgr.exists(path):
+            return path
+    return ""
 
 
 def _require(folder: str, *names: str) -> str:
+    """Like `_find`, but raise an error if none of `names` exists."""
     if path := _find(folder, *names):
         return path
     raise UserError(

@@ -1,4 +1,4 @@
-"""A clip at both resolutions, checked against each other and against its list."""
+"""Reading a clip at low and high resolution, checked against each other and against its list."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,20 +12,20 @@ from ..modeling.model import SCALE
 from .frames import open_clip, size_text
 
 
-class Clip(NamedTuple):
-    """What is known of a clip before it is opened."""
+class ClipEntry(NamedTuple):
+    """What is known of a clip before it is opened: its name and its paths."""
 
     name: str
     high: str
-    #: Empty if the low-resolution side is made on the fly.
+    #: Empty if the low-resolution frames are made on the fly.
     low: str = ""
-    #: What its list promises, if anything: frames, and height and width at full size.
+    #: The number of frames, and the high-resolution height and width, if a list gives them.
     length: int | None = None
     size: tuple[int, int] | None = None
 
 
-class _Side:
-    """One resolution of a clip."""
+class _ClipReader:
+    """Reads a clip at one resolution. With `cache`, it keeps all decoded frames in memory."""
 
     def __init__(self, name: str, path: str, cache: bool, allow_urls: bool) -> None:
         if not pathmgr.exists(path):
@@ -38,6 +38,7 @@ class _Side:
         self._cached: Tensor | None = None
 
     def read(self, indices: Sequence[int]) -> Tensor:
+        """Return the frames at `indices`, as uint8 RGB, T x 3 x H x W."""
         if not self._cache:
             return self._video.read(indices).permute(0, 3, 1, 2)
         if self._cached is None:
@@ -46,12 +47,12 @@ class _Side:
 
 
 class ClipPair:
-    """Reads uint8 T x 3 x H x W frames at full size, and at low resolution if those are stored."""
+    """Reads uint8 T x 3 x H x W frames at high resolution, and at low resolution if stored."""
 
-    def __init__(self, clip: Clip, cache: bool = False, allow_urls: bool = False) -> None:
+    def __init__(self, clip: ClipEntry, cache: bool = False, allow_urls: bool = False) -> None:
         self.name = clip.name
-        self._high = _Side(clip.name, clip.high, cache, allow_urls)
-        self._low = _Side(clip.name, clip.low, cache, allow_urls) if clip.low else None
+        self._high = _ClipReader(clip.name, clip.high, cache, allow_urls)
+        self._low = _ClipReader(clip.name, clip.low, cache, allow_urls) if clip.low else None
         self.length = self._high.length
         #: Height and width, cut at the bottom and right to multiples of the scale.
         self.size = tuple(side - side % SCALE for side in self._high.size)
@@ -65,7 +66,7 @@ class ClipPair:
     def low(self, indices: Sequence[int]) -> Tensor | None:
         return self._low.read(indices) if self._low else None
 
-    def _check_against_list(self, clip: Clip) -> None:
+    def _check_against_list(self, clip: ClipEntry) -> None:
         if clip.length not in (None, self.length):
             raise UserError(
                 f"The clip {self.name} should have {clip.length} frames, but {clip.high} has "
@@ -77,7 +78,7 @@ class ClipPair:
                 f"{size_text(self._high.size)}. Use the listed frames, or correct the list."
             )
 
-    def _check_low(self, low: _Side) -> None:
+    def _check_low(self, low: _ClipReader) -> None:
         high = self._high
         if low.length != high.length:
             raise UserError(
@@ -87,6 +88,6 @@ class ClipPair:
         if tuple(SCALE * side for side in low.size) != high.size:
             raise UserError(
                 f"The clip {self.name} is {size_text(high.size)} in {high.path}, which is not "
-                f"{SCALE} times the {size_text(low.size)} in {low.path}. Remake that side, or move "
-                "the low-resolution folder away to have it made on the fly."
+                f"{SCALE} times the {size_text(low.size)} in {low.path}. Make the low-resolution "
+                "frames again, or move their folder away to have them made on the fly."
             )

@@ -1,1 +1,1 @@
-"""The networks and their losses."""
+"""The networks of video super-resolution, and their losses."""

@@ -4,26 +4,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_FIRST_ITERATIONS = 15
+_INITIAL_POWER_ITERATIONS = 15
 
 
 class SpectralConv(nn.Module):
-    """A convolution without bias, divided by an estimate of its largest singular value.
+    """A convolution with spectral normalisation and without bias.
 
-    torch's own version refines the estimate in every forward pass, so a step would depend on how
-    its batch was split. Here only `refine` does.
+    The weight is divided by an estimate of its largest singular value. torch's `spectral_norm`
+    refines that estimate in every forward pass, so a step would depend on the number of
+    micro-batches. Here the estimate changes only when `refine` is called.
     """
 
     weight_u: Tensor
     weight_v: Tensor
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
+    def __init__(self, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.weight_orig = nn.Conv2d(inputs, outputs, kernel, bias=False).weight
-        self.register_buffer("weight_u", F.normalize(torch.randn(outputs), dim=0))
-        self.register_buffer("weight_v", torch.zeros(inputs * kernel**2))
-        for _ in range(_FIRST_ITERATIONS):
+        self.weight_orig = nn.Conv2d(in_channels, out_channels, kernel, bias=False).weight
+        self.register_buffer("weight_u", F.normalize(torch.randn(out_channels), dim=0))
+        self.register_buffer("weight_v", torch.zeros(in_channels * kernel**2))
+        for _ in range(_INITIAL_POWER_ITERATIONS):
             self.refine()
 
     @torch.no_grad()
@@ -35,7 +36,7 @@ class SpectralConv(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        # u'Wv without a matrix product, which autocast would round.
+        # The singular value u'Wv, computed without a matrix product, which autocast would round.
         outer = torch.outer(self.weight_u, self.weight_v)
         return self.weight_orig / (outer * self.weight_orig.flatten(1)).sum()
 
@@ -56,24 +57,24 @@ class UNetDiscriminator(nn.Module):
         self.last = nn.Conv2d(channels, 1, 3, padding=1)
 
     def refine_norms(self) -> None:
-        """Call this once for each optimizer step, outside autocast."""
+        """Refine every layer's spectral norm. Call this once per step, outside autocast."""
         for module in self.modules():
             if isinstance(module, SpectralConv):
                 module.refine()
 
     def forward(self, frames: Tensor) -> Tensor:
         """Map N x 3 x H x W to N x 1 x H x W. H and W are at least 8."""
-        x = _activate(self.first(frames.contiguous(memory_format=torch.channels_last)))
+        x = _leaky_relu(self.first(frames.contiguous(memory_format=torch.channels_last)))
         skips = []
         for conv in self.down:
             skips.append(x)
-            x = _activate(conv(x))
+            x = _leaky_relu(conv(x))
         for conv, skip in zip(self.up, reversed(skips), strict=True):
-            x = _activate(conv(F.interpolate(x, skip.shape[-2:], mode="bilinear"))) + skip
+            x = _leaky_relu(conv(F.interpolate(x, skip.shape[-2:], mode="bilinear"))) + skip
         for conv in self.finish:
-            x = _activate(conv(x))
+            x = _leaky_relu(conv(x))
         return self.last(x)
 
 
-def _activate(x: Tensor) -> Tensor:
+def _leaky_relu(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.2, inplace=True)

@@ -11,13 +11,16 @@ from slowvid.checkpoint import IMAGENET_MEAN, IMAGENET_STD
 from .flow import warp
 from .model import Flows
 
-#: The convolutions of torchvision's `vgg19().features`, and those that follow a pooling.
+#: The indices of the convolutions in torchvision's `vgg19().features`.
 VGG_CONVS = (0, 2, 5, 7, 10, 12, 14, 16, 19, 21, 23, 25, 28, 30, 32, 34)
+# The convolutions that follow a max pooling.
 _VGG_AFTER_POOLING = (5, 10, 19, 28)
+# The convolutions whose outputs the perceptual loss compares, with their weights in the loss.
 _VGG_LAYER_WEIGHTS = {2: 0.1, 7: 0.1, 16: 1.0, 25: 1.0, 34: 1.0}
 
 
 def charbonnier(output: Tensor, target: Tensor) -> Tensor:
+    """Return the Charbonnier loss, a smooth form of the mean absolute error."""
     return ((output - target).square() + 1e-12).sqrt().mean()
 
 
@@ -29,7 +32,7 @@ PIXEL_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def alignment_loss(clip: Tensor, flows: Flows) -> Tensor:
-    """Return how far the frames of N x T x 3 x H x W are from their warped neighbours."""
+    """Return the L1 loss between the frames of N x T x 3 x H x W and their warped neighbours."""
     frames = clip.transpose(0, 1)
     earlier, later = frames[:-1].flatten(0, 1), frames[1:].flatten(0, 1)
     backward = F.l1_loss(warp(later, flows.from_next.flatten(0, 1), "border"), earlier)
@@ -38,7 +41,7 @@ def alignment_loss(clip: Tensor, flows: Flows) -> Tensor:
 
 
 def adversarial_loss(logits: Tensor, real: bool) -> Tensor:
-    """Return the binary cross-entropy against all real or all fake."""
+    """Return the binary cross-entropy of `logits` against the target "real" or "fake"."""
     return F.softplus(-logits.float() if real else logits.float()).mean()
 
 
@@ -63,9 +66,9 @@ class PerceptualLoss(nn.Module):
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         """Compare N x 3 x H x W frames, RGB from 0 to 1. H and W are at least 16."""
-        ours, theirs = self._features(output), self._features(target.detach())
+        output_features, target_features = self._features(output), self._features(target.detach())
         distances = [
-            weight * F.l1_loss(ours[index].float(), theirs[index].float())
+            weight * F.l1_loss(output_features[index].float(), target_features[index].float())
             for index, weight in _VGG_LAYER_WEIGHTS.items()
         ]
         return torch.stack(distances).sum()
