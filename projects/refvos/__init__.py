@@ -1,8 +1,11 @@
-"""Text-based video segmentation, with motion. README.md is the manual."""
+"""Referring video segmentation: segment the object that a sentence describes, using optical flow.
 
-from . import task  # noqa: F401  For the task registry.
+README.md is the manual.
+"""
+
+from . import task  # noqa: F401  Importing it registers the task.
 from .config import CONFIG_DEFAULTS, check_config
-from .data import a2d, davis, refcoco, scenes, youtube_vos  # noqa: F401  For the registry.
+from .data import a2d, davis, refcoco, scenes, youtube_vos  # noqa: F401  These register data sets.
 from .davis_metric import JAndF
 from .metrics import MaskIoU, PrecisionAtIoU
 from .weights import load_model

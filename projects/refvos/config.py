@@ -1,4 +1,4 @@
-"""The project's config keys, and the rules between them."""
+"""The config options of referring video segmentation, with their defaults and their checks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,55 +21,55 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "SIZE": 320,
             # Frames seen on each side of the one that is segmented.
             "NEIGHBOURS": 1,
-            # The --method of the flow pictures that it sees: "raft" or "opencv".
+            # The --method that computed the model's flow images: "raft" or "opencv".
             "FLOW_METHOD": "raft",
             # Two ResNets. WEIGHTS_PATH is a file, a URL, a Hugging Face name, "torchvision" for
             # its ImageNet weights of that depth, or "" for random ones.
             "APPEARANCE": {"DEPTH": 101, "WIDTH": 64, "WEIGHTS_PATH": "torchvision"},
             "MOTION": {"DEPTH": 34, "WIDTH": 64, "WEIGHTS_PATH": "torchvision"},
             "TEXT": {
-                # "bert", or "small": a transformer on whole words that starts from nothing.
+                # "bert", or "small": a transformer on whole words, trained from scratch.
                 "ENCODER": "bert",
                 # A Hugging Face name, or a folder with the same files.
                 "BERT_PATH": "google-bert/bert-base-uncased",
-                # With [CLS] and [SEP]. Longer sentences are cut.
+                # The number of tokens, including [CLS] and [SEP]. Longer sentences are truncated.
                 "MAX_TOKENS": 20,
                 # The size of the "small" encoder.
                 "SMALL": {"WIDTH": 32, "LAYERS": 1, "HEADS": 2},
             },
-            # Of the transformer's tokens and of the decoder.
+            # The width of the transformer's tokens and of the decoder.
             "WIDTH": 256,
             # The pyramid of dilated convolutions.
             "ASPP": {"DILATIONS": [3, 5, 7], "DROPOUT": 0.5},
             # The transformer that joins appearance, motion and words.
             "TRANSFORMER": {"LAYERS": 4, "HEADS": 4, "MLP_WIDTH": 128, "DROPOUT": 0.1},
-            # Of the embeddings that the alignment losses compare.
+            # The width of the embeddings that the alignment losses compare.
             "ALIGN_WIDTH": 128,
         },
         "LOSS": {
-            # Of the alignment losses.
+            # The weight of the alignment losses.
             "ALIGN_WEIGHT": 1.0,
             # The most appearance-motion pairs in memory at once.
             "MAX_PAIRS": 4_000_000,
         },
         "DATA": {
-            # The data set's own split names, or "held_out".
+            # Names of splits as the data set defines them, or "held_out".
             "TRAIN_SPLIT": "train",
             "VAL_SPLIT": HELD_OUT,
             "TEST_SPLIT": "test",
-            # The share of TRAIN_SPLIT's videos that form "held_out", and are never trained on.
+            # The fraction of TRAIN_SPLIT's videos that form "held_out", and are never trained on.
             "HELD_OUT_SHARE": 0.0,
-            # Empty, it is allframes_flow under DATA.PATH_TO_DATA_DIR.
+            # The folder of flow images. The default is allframes_flow in DATA.PATH_TO_DATA_DIR.
             "FLOW_DIR": "",
-            # Show the picture of zero flow instead, to see how much motion matters.
+            # Replace all flow images with zero flow, to measure how much motion matters.
             "BLANK_FLOW": False,
-            # Training draws each gap between frames from 1 to this. Evaluation uses 1.
+            # Training draws each gap between frames from 1 to this value. Evaluation uses 1.
             "MAX_GAP": 5,
             # Brightness, contrast and saturation.
             "COLOR_JITTER": [0.1, 0.05, 0.05],
             # Evenly spaced frames to score in each video of J-HMDB's download. 0 scores all.
             "JHMDB_FRAMES": 3,
-            # Under DATA.PATH_TO_DATA_DIR, with instances.json beside it.
+            # RefCOCO's sentence file, under DATA.PATH_TO_DATA_DIR, with instances.json beside it.
             "REFCOCO_FILE": "refcoco/refs(unc).p",
             # Ref-DAVIS's sentences: by two annotators, from the first frame and the whole video.
             "DAVIS_FILES": [
@@ -85,8 +85,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "TRAIN_SCENES": 400,
             "EVAL_SCENES": 100,
             "NUM_FRAMES": 9,
-            # "all"; "motion" or "appearance", those that need motion or do not; or "swapped",
-            # which pairs each object's mask with another object's sentence.
+            # Which sentences to use: "all"; "motion" or "appearance", the sentences that do or do
+            # not need motion; or "swapped", which pairs each mask with another object's sentence.
             "SENTENCES": "all",
         },
     },
@@ -94,12 +94,20 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 
 def gaps_in_training(cfg: CfgNode) -> list[int]:
-    """Return every maximum gap that the run may use."""
+    """Return each value that the maximum gap between frames takes, over the whole curriculum."""
     staged = [options[MAX_GAP] for _, options in cfg.TRAIN.CURRICULUM if MAX_GAP in options]
     return [cfg.REFVOS.DATA.MAX_GAP, *staged]
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Check the project's options. slowvid calls this when it loads a config.
+
+    Args:
+        cfg: The whole config, with its `REFVOS` section.
+
+    Yields:
+        An error message for each invalid option.
+    """
     yield from _check_model(cfg)
     yield from finite(cfg, "REFVOS")
     yield from at_least(cfg, 0, "REFVOS.LOSS.ALIGN_WEIGHT", "REFVOS.DATA.JHMDB_FRAMES")
@@ -109,7 +117,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 1, "REFVOS.DATA.HELD_OUT_SHARE")
     yield from one_of(cfg, "REFVOS.SCENES.SENTENCES", ("all", "motion", "appearance", "swapped"))
     jitter = cfg.REFVOS.DATA.COLOR_JITTER
-    if len(jitter) != 3 or not all(type(x) in (int, float) and 0 <= x <= 1 for x in jitter):
+    are_fractions = all(type(value) in (int, float) and 0 <= value <= 1 for value in jitter)
+    if len(jitter) != 3 or not are_fractions:
         yield f"REFVOS.DATA.COLOR_JITTER is {jitter}; it must be three numbers from 0 to 1."
     if cfg.REFVOS.DATA.TRAIN_SPLIT == HELD_OUT:
         yield f"REFVOS.DATA.TRAIN_SPLIT cannot be {HELD_OUT}, which is a part of it."
@@ -117,33 +126,34 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         match stage:
             case [_, {"max_gap": int(gap)}] if gap < 1:
                 yield f"TRAIN.CURRICULUM sets {MAX_GAP} to {gap}; it must be at least 1."
-    for name, block in cfg.SETS.items():
-        for key, _ in flatten(block):
+    for name, overrides in cfg.SETS.items():
+        for key, _ in flatten(overrides):
             if key.startswith(("REFVOS.MODEL.", "REFVOS.LOSS.")):
                 yield f"SETS.{name} sets {key}, which is for the whole job. Move it out."
 
 
 def _check_model(cfg: CfgNode) -> Iterator[str]:
     model, prefix = cfg.REFVOS.MODEL, "REFVOS.MODEL."
-    counts = [key for key, value in flatten(model, prefix) if type(value) is int]
-    yield from at_least(cfg, 1, *counts)
+    integer_options = [key for key, value in flatten(model, prefix) if type(value) is int]
+    yield from at_least(cfg, 1, *integer_options)
     yield from at_least(cfg, 3, f"{prefix}TEXT.MAX_TOKENS")
     yield from between(cfg, 0, 1, f"{prefix}ASPP.DROPOUT", f"{prefix}TRANSFORMER.DROPOUT")
     yield from one_of(cfg, f"{prefix}TEXT.ENCODER", ("bert", "small"))
     yield from one_of(cfg, f"{prefix}FLOW_METHOD", METHODS)
     if model.SIZE % STRIDE:
         yield f"{prefix}SIZE is {model.SIZE}; it must be a multiple of {STRIDE}."
-    if not all(type(rate) is int and rate > 0 for rate in model.ASPP.DILATIONS):
+    if not all(type(dilation) is int and dilation > 0 for dilation in model.ASPP.DILATIONS):
         yield f"{prefix}ASPP.DILATIONS is {model.ASPP.DILATIONS}; list whole numbers from 1."
     for width, heads in (("WIDTH", "TRANSFORMER.HEADS"), ("TEXT.SMALL.WIDTH", "TEXT.SMALL.HEADS")):
-        if get_key(model, width) % max(get_key(model, heads), 1):
+        num_heads = max(get_key(model, heads), 1)  # A value below 1 was reported above.
+        if get_key(model, width) % num_heads != 0:
             yield f"{prefix}{width} must divide by {prefix}{heads}."
     for stream in ("APPEARANCE", "MOTION"):
         yield from one_of(cfg, f"{prefix}{stream}.DEPTH", DEPTHS)
-        keys = model[stream]
-        is_published = keys.WIDTH == IMAGENET_WIDTH and keys.DEPTH >= 18
-        if keys.WEIGHTS_PATH == "torchvision" and not is_published:
+        resnet = model[stream]
+        is_published = resnet.WIDTH == IMAGENET_WIDTH and resnet.DEPTH >= 18
+        if resnet.WEIGHTS_PATH == "torchvision" and not is_published:
             yield (
-                f"torchvision has no ResNet-{keys.DEPTH} of width {keys.WIDTH}. "
+                f"torchvision has no ResNet-{resnet.DEPTH} of width {resnet.WIDTH}. "
                 f'Set {prefix}{stream}.WEIGHTS_PATH to "" or to a file.'
             )

@@ -7,6 +7,7 @@ from slowvid.utils.errors import UserError
 
 
 def require(module: str, purpose: str) -> Any:
+    """Import `module`, or raise a `UserError` that says that `purpose` needs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Compute the flow pictures of a data set. Started again, it goes on where it stopped."""
+"""Compute the optical flow images of a data set. Run again, it continues where it stopped."""
 
 import argparse
 import itertools
@@ -12,12 +12,12 @@ from slowvid.utils.errors import DecodeError, UserError, some_of
 from slowvid.utils.files import pathmgr
 
 from .data.a2d import A2dSentences, JhmdbSentences
-from .data.clips import StoredClip, write_picture
+from .data.clips import StoredClip, write_png
 from .data.dataset import FLOW_FOLDER, StoredDataset, flow_root
 from .data.davis import RefDavis
 from .data.flow_folder import begin_folder, begin_video, check_folder, stored_method
 from .data.youtube_vos import RefYoutubeVos
-from .estimators import Estimator, add_estimator_arguments, chosen_estimator
+from .estimators import FlowEstimator, add_estimator_arguments, build_estimator
 
 _DATASETS: dict[str, type[StoredDataset]] = {
     "a2d_sentences": A2dSentences,
@@ -28,16 +28,19 @@ _DATASETS: dict[str, type[StoredDataset]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m slowvid.projects.refvos.flow", None, __doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m slowvid.projects.refvos.flow", description=__doc__
+    )
     add = parser.add_argument
     add("dataset", choices=_DATASETS)
     add("folder", help="the data set's folder, as in DATA.PATH_TO_DATA_DIR")
     add("--output", default="", metavar="FOLDER", help=f"in place of {FLOW_FOLDER} in that folder")
-    add("--part", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="do share I of N")
-    add("--overwrite", action="store_true", help="compute existing pictures again")
+    add("--part", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="do shard I of N")
+    add("--overwrite", action="store_true", help="compute existing images again")
     add_estimator_arguments(parser, "the folder's, or else raft")
     args = parser.parse_args(argv)
-    if not 0 <= args.part[0] < args.part[1]:
+    part_index, num_parts = args.part
+    if not 0 <= part_index < num_parts:
         parser.error("--part counts from 0, so I must be from 0 to N - 1")
     with short_errors():
         _compute(args)
@@ -45,33 +48,38 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _compute(args: argparse.Namespace) -> None:
     root = os.path.expanduser(args.folder)
-    if not (sources := _DATASETS[args.dataset].video_sources(root)):
+    sources = _DATASETS[args.dataset].video_sources(root)
+    if not sources:
         raise UserError(f"{root} holds no videos in a layout of {args.dataset}.")
     output = flow_root(root, args.output)
     method = args.method or stored_method(output) or "raft"
     check_folder(output, sources, method)
-    estimator = chosen_estimator(args, method)
-    begin_folder(output, method, estimator.digest)
-    mine, written, failures = sources[args.part[0] :: args.part[1]], 0, []
-    for source in tqdm(mine, unit="video", disable=None):
+    estimator = build_estimator(args, method)
+    begin_folder(output, method, estimator.weights_hash)
+    part_index, num_parts = args.part
+    sources_of_part = sources[part_index::num_parts]
+    written, failures = 0, []
+    for source in tqdm(sources_of_part, unit="video", disable=None):
         try:
             written += _write_flow(StoredClip(source, output), estimator, args.overwrite)
         except DecodeError as error:
             failures.append(error)
-    print(f"Wrote {written} new flow pictures of {len(mine) - len(failures)} videos to {output}.")
+    num_videos = len(sources_of_part) - len(failures)
+    print(f"Wrote {written} new flow images of {num_videos} videos to {output}.")
     if failures:
-        raise UserError("These could not be read:\n" + some_of(failures, 20, "\n"))
+        raise UserError("These videos could not be read:\n" + some_of(failures, 20, "\n"))
 
 
-def _write_flow(clip: StoredClip, estimator: Estimator, overwrite: bool) -> int:
+def _write_flow(clip: StoredClip, estimator: FlowEstimator, overwrite: bool) -> int:
+    """Write a video's missing flow images, or all with `overwrite`, and return their number."""
     files = clip.flow_files()
     begin_video(clip, overwrite)
-    due = {path for path in files if overwrite or not pathmgr.isfile(path)}
-    if due:
-        for path, pair in zip(files, itertools.pairwise(clip), strict=False):
-            if path in due:
-                write_picture(path, estimator.picture(*pair))
-    return len(due)
+    paths_to_write = {path for path in files if overwrite or not pathmgr.isfile(path)}
+    if paths_to_write:
+        for path, (frame, next_frame) in zip(files, itertools.pairwise(clip), strict=False):
+            if path in paths_to_write:
+                write_png(path, estimator.flow_image(frame, next_frame))
+    return len(paths_to_write)
 
 
 if __name__ == "__main__":

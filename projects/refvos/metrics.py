@@ -14,20 +14,35 @@ _EPSILON = 1e-6
 
 
 class _OverlapMetric(Metric):
-    """Compares `out.values["masks"]` with `batch["truth"]`: a boolean H x W for each sample."""
+    """Base class of the metrics that need each sample's intersection and union."""
 
     def rows(self, out: Output, batch: Batch) -> Mapping[str, Any]:
+        """Count the overlap of each of a batch's N samples.
+
+        Args:
+            out: `out.values["masks"]` lists the predicted masks, each bool H x W.
+            batch: `batch["truth"]` lists the true masks, of the same sizes.
+
+        Returns:
+            `intersection` and `union`, each a tensor of N pixel counts.
+        """
         pairs = list(zip(out.values["masks"], batch["truth"], strict=True))
         return {
-            "intersection": torch.stack([(ours & truth).sum() for ours, truth in pairs]),
-            "union": torch.stack([(ours | truth).sum() for ours, truth in pairs]),
+            "intersection": torch.stack([(predicted & truth).sum() for predicted, truth in pairs]),
+            "union": torch.stack([(predicted | truth).sum() for predicted, truth in pairs]),
         }
 
 
 class MaskIoU(_OverlapMetric):
-    """`overall_iou` pools all pixels, and so favours large objects. `mean_iou` does not."""
+    """The intersection over union of predicted and true masks.
+
+    `overall_iou` pools the pixels of all samples, and so favours large objects. `mean_iou` is the
+    mean of the samples' IoUs. It compares `out.values["masks"]` with `batch["truth"]`, which both
+    list a bool mask, H x W, for each sample.
+    """
 
     def compute(self, table: Table) -> Mapping[str, Any]:
+        """Return `overall_iou` and `mean_iou`, from 0 to 1, for the rows in `table`."""
         intersection, union = table["intersection"], table["union"]
         return {
             "overall_iou": _iou(intersection.sum(), union.sum()).item(),
@@ -35,20 +50,28 @@ class MaskIoU(_OverlapMetric):
         }
 
     def columns(self, table: Table) -> Mapping[str, Sequence[Any]]:
+        """Return each sample's IoU, as the column `iou` of test_predictions.csv."""
         return {"iou": _iou(table["intersection"], table["union"]).tolist()}
 
 
 class PrecisionAtIoU(_OverlapMetric):
-    """The share of samples whose IoU reaches 0.5 to 0.9, and its mean over 0.50, 0.55 to 0.95.
+    """The fraction of samples whose IoU reaches a threshold. Its inputs are those of `MaskIoU`.
 
-    The benchmark calls that mean mAP. Unlike COCO's, it ranks nothing by confidence.
+    `precision5` to `precision9` use the thresholds 0.5 to 0.9. `precision_mAP` is the mean over the
+    thresholds 0.50, 0.55, ..., 0.95. Unlike COCO's mAP, it does not rank anything by confidence.
     """
 
     def compute(self, table: Table) -> Mapping[str, Any]:
+        """Return `precision5` to `precision9` and `precision_mAP`, for the rows in `table`."""
         iou = _iou(table["intersection"], table["union"])
-        shares = {k: (iou >= k / 100).double().mean().item() for k in range(50, 100, 5)}
-        fields = {f"precision{k // 10}": share for k, share in shares.items() if k % 10 == 0}
-        return {**fields, "precision_mAP": sum(shares.values()) / len(shares)}
+        fields, precisions = {}, []
+        for percent in range(50, 100, 5):
+            precision = (iou >= percent / 100).double().mean().item()
+            precisions.append(precision)
+            if percent % 10 == 0:
+                fields[f"precision{percent // 10}"] = precision
+        fields["precision_mAP"] = sum(precisions) / len(precisions)
+        return fields
 
 
 def _iou(intersection: Tensor, union: Tensor) -> Tensor:

@@ -17,9 +17,9 @@ from slowvid.utils.files import pathmgr, require_writable
 from slowvid.utils.machine import choose_device
 
 from .canvas import overlay
-from .data.clips import StoredClip, read_picture, write_picture, zero_flow
+from .data.clips import StoredClip, read_rgb, write_png, zero_flow
 from .data.flow_folder import stored_method
-from .estimators import add_estimator_arguments, chosen_estimator
+from .estimators import add_estimator_arguments, build_estimator
 from .streaming import segment_frames
 from .weights import load_model
 
@@ -27,22 +27,26 @@ _FOLDER_FPS = 25.0
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m slowvid.projects.refvos.segment", None, __doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m slowvid.projects.refvos.segment", description=__doc__
+    )
     add = parser.add_argument
     add("input", help="a video file or a folder of frames")
     add("sentence", help="what to segment, in quotes")
     add("output", help="a new folder, for masks/ and overlay.mp4")
     add("--checkpoint", required=True, metavar="FILE")
     add("--bert", default="", metavar="FOLDER", help="BERT's vocabulary, if it has moved")
-    cutoff = parser.add_mutually_exclusive_group().add_argument
-    cutoff("--threshold", type=float, default=0.5, help="mark pixels above this probability (0.5)")
-    cutoff(
+    thresholds = parser.add_mutually_exclusive_group()
+    thresholds.add_argument(
+        "--threshold", type=float, default=0.5, help="mark pixels above this probability (0.5)"
+    )
+    thresholds.add_argument(
         "--benchmark-threshold",
         action="store_true",
         help="mark pixels above half of each frame's highest probability, as the test does",
     )
-    add("--fps", type=float, help=f"the rate of a folder of frames ({_FOLDER_FPS:g})")
-    add("--flow", metavar="FOLDER", help="ready flow pictures, named like the frames")
+    add("--fps", type=float, help=f"the frame rate of a folder of frames ({_FOLDER_FPS:g})")
+    add("--flow", metavar="FOLDER", help="precomputed flow images, named like the frames")
     add_estimator_arguments(parser, "as in training")
     args = parser.parse_args(argv)
     if not args.sentence.strip():
@@ -57,35 +61,36 @@ def main(argv: Sequence[str] | None = None) -> None:
         _segment(args)
 
 
-def _overlaid(
+def _save_masks_and_overlay(
     results: Iterator[tuple[np.ndarray, np.ndarray]], files: list[str]
 ) -> Iterator[torch.Tensor]:
-    """Yield the tinted frames. Each mask is saved as its frame passes."""
+    """Save each frame's mask to its path in `files`, and yield the frame with the mask tinted."""
     for path, (frame, mask) in zip(tqdm(files, unit="frame", disable=None), results, strict=False):
-        write_picture(path, mask.astype(np.uint8) * 255)
+        write_png(path, mask.astype(np.uint8) * 255)
         yield overlay(torch.from_numpy(frame), torch.from_numpy(mask))
 
 
 def _segment(args: argparse.Namespace) -> None:
-    if pathmgr.exists(args.output) and (not pathmgr.isdir(args.output) or pathmgr.ls(args.output)):
+    is_empty_folder = pathmgr.isdir(args.output) and not pathmgr.ls(args.output)
+    if pathmgr.exists(args.output) and not is_empty_folder:
         raise UserError(f"{args.output} is in use. Name a new or empty folder.")
     require_writable(args.output)
     video = open_video(args.input)
     timing = video.timing()
     if timing.fps and args.fps:
         raise UserError(f"--fps is for folders of frames. {args.input} keeps its own timing.")
-    names = StoredClip(video.path, "").frame_names
+    names = StoredClip(video.path, flow_root="").frame_names
     if len(set(names)) < len(names):
-        raise UserError(f"Two pictures in {args.input} share a name. Keep one file for each frame.")
+        raise UserError(f"Two images in {args.input} share a name. Keep one file for each frame.")
     model, cfg = load_model(args.checkpoint, args.bert)
     if args.flow:
-        _check_method(args.flow, cfg.REFVOS.MODEL.FLOW_METHOD)
-        flows = _ready_flows(args.flow, names)
+        _check_flow_method(args.flow, cfg.REFVOS.MODEL.FLOW_METHOD)
+        flows = _read_flow_images(args.flow, names)
     elif cfg.REFVOS.DATA.BLANK_FLOW and not (args.method or args.raft_weights):
-        flows = iter([zero_flow()])
+        flows = iter([zero_flow()])  # `segment_frames` repeats the last flow image.
     else:
-        estimator = chosen_estimator(args, args.method or cfg.REFVOS.MODEL.FLOW_METHOD)
-        flows = estimator.pictures(frame.numpy() for frame in video)
+        estimator = build_estimator(args, args.method or cfg.REFVOS.MODEL.FLOW_METHOD)
+        flows = estimator.flow_images(frame.numpy() for frame in video)
     results = segment_frames(
         model.to(choose_device(args.device)),
         (frame.numpy() for frame in video),
@@ -99,7 +104,7 @@ def _segment(args: argparse.Namespace) -> None:
     path = os.path.join(args.output, "overlay.mp4")
     timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
     try:
-        write_video(path, _overlaid(results, files), timing)
+        write_video(path, _save_masks_and_overlay(results, files), timing)
     except (OSError, av.FFmpegError) as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
     except torch.OutOfMemoryError:
@@ -107,19 +112,23 @@ def _segment(args: argparse.Namespace) -> None:
     print(f"Wrote {len(files)} masks and overlay.mp4 to {args.output}.")
 
 
-def _check_method(folder: str, trained: str) -> None:
-    if (method := stored_method(os.path.dirname(os.path.abspath(folder)))) not in (None, trained):
+def _check_flow_method(folder: str, trained_method: str) -> None:
+    """Raise an error if a video's flow folder was computed with another method than the model's."""
+    method = stored_method(os.path.dirname(os.path.abspath(folder)))
+    if method is not None and method != trained_method:
         raise UserError(
-            f"{folder} was computed with {method}, but the model was trained with {trained}. "
-            "Leave --flow out."
+            f"{folder} was computed with {method}, but the model was trained with "
+            f"{trained_method}. Leave --flow out."
         )
 
 
-def _ready_flows(folder: str, names: Sequence[str]) -> Iterator[np.ndarray]:
-    files = [os.path.join(folder, f"{name}.png") for name in names[:-1]]
-    if missing := next((path for path in files if not pathmgr.isfile(path)), None):
-        raise UserError(f"--flow lacks {missing}. Each frame but the last needs a flow picture.")
-    return map(read_picture, files)
+def _read_flow_images(folder: str, frame_names: Sequence[str]) -> Iterator[np.ndarray]:
+    """Check now that every flow image exists, and return an iterator that reads them."""
+    files = [os.path.join(folder, f"{name}.png") for name in frame_names[:-1]]
+    for path in files:
+        if not pathmgr.isfile(path):
+            raise UserError(f"--flow lacks {path}. Each frame but the last needs a flow image.")
+    return (read_rgb(path) for path in files)
 
 
 if __name__ == "__main__":

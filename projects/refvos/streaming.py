@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from .canvas import centred, fitted_size, restored_mask, scaled
+from .canvas import fitted_size, pad_to_square, resize_and_stack, restored_mask
 from .data.clips import zero_flow
 from .data.dataset import clip_positions
 from .modeling.model import ReferringSegmenter
@@ -25,37 +25,51 @@ def segment_frames(
     neighbours: int,
     threshold: float | None = 0.5,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each uint8 H x W x 3 frame with its boolean H x W mask.
+    """Segment the object that `sentence` describes in every frame of a video.
 
-    A `threshold` of None is the test's, which marks something in every frame. The last frame
-    needs no flow picture.
+    Args:
+        model: The network, in eval mode and on the device to run on.
+        frames: uint8 RGB frames, each H x W x 3.
+        flows: The flow image from each frame to the next. If they run out, the last is repeated.
+        sentence: What to segment.
+        side: The side of the network's square input, `REFVOS.MODEL.SIZE`.
+        neighbours: How many frames the network sees on each side of the segmented frame.
+        threshold: Pixels above this probability are foreground. None selects the benchmark's
+            rule, which marks something in every frame.
+
+    Yields:
+        Each frame, with its bool mask, H x W.
     """
     device = next(model.parameters()).device
-    for clip in _clips(zip(frames, _then_the_last(flows), strict=False), neighbours):
-        target = clip[-1][0]
+    frames_with_flows = zip(frames, _repeat_last(flows), strict=False)
+    for clip in _sliding_clips(frames_with_flows, neighbours):
+        clip_frames, clip_flows = zip(*clip, strict=True)
+        target = clip_frames[-1]
         size = fitted_size(target.shape, side)
-        inputs = [
-            centred(scaled(it, size), side)[None].to(device) for it in zip(*clip, strict=True)
-        ]
+        frame_batch = pad_to_square(resize_and_stack(clip_frames, size), side)[None].to(device)
+        flow_batch = pad_to_square(resize_and_stack(clip_flows, size), side)[None].to(device)
         with torch.inference_mode():
-            mask = restored_mask(model(*inputs, [sentence])[0], target.shape, threshold)
+            logits = model(frame_batch, flow_batch, [sentence])[0]
+            mask = restored_mask(logits, target.shape, threshold)
         yield target, mask.cpu().numpy()
 
 
-def _then_the_last(flows: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def _repeat_last(flows: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield the flow images, and then the last one for ever, or zero flow if there are none."""
     flow = zero_flow()
     for flow in flows:
         yield flow
     yield from itertools.repeat(flow)
 
 
-def _clips(items: Iterator[T], neighbours: int) -> Iterator[list[T]]:
-    """Yield each item last, after its neighbours."""
-    window, target = list(itertools.islice(items, neighbours + 1)), 0
+def _sliding_clips(items: Iterator[T], neighbours: int) -> Iterator[list[T]]:
+    """Yield a clip for each item: its earlier and later neighbours, and last the item itself."""
+    window = list(itertools.islice(items, neighbours + 1))
+    target = 0  # The current item's position in the window.
     while target < len(window):
         yield [window[position] for position in clip_positions(target, len(window), neighbours)]
         window.extend(itertools.islice(items, 1))
-        if target < neighbours:
+        if target < neighbours:  # At the video's start, the window still grows.
             target += 1
         else:
             del window[0]

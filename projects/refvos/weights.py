@@ -1,7 +1,7 @@
-"""Pretrained encoders, and trained networks out of checkpoints."""
+"""Loading pretrained encoders for training, and trained networks from checkpoints."""
 
-import itertools
 import logging
+from typing import Any
 
 import torchvision
 
@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_encoders(model: ReferringSegmenter, cfg: CfgNode) -> None:
+    """Load the pretrained weights of both ResNets and of BERT, as far as the config names any."""
     for stream, resnet in (("APPEARANCE", model.appearance), ("MOTION", model.motion)):
         if source := cfg.REFVOS.MODEL[stream].WEIGHTS_PATH:
             try:
@@ -30,30 +31,43 @@ def load_encoders(model: ReferringSegmenter, cfg: CfgNode) -> None:
 
 
 def load_resnet(resnet: ResNetStages, source: str) -> None:
-    """Load an ImageNet classifier of torchvision or timm, less its last layer."""
+    """Load an ImageNet classifier of torchvision or timm, without its last layer."""
     if source == "torchvision":
         source = torchvision.models.get_model_weights(f"resnet{resnet.depth}")["IMAGENET1K_V1"].url
-    weights = {k: v for k, v in read_weights(source).items() if not k.startswith("fc.")}
+    weights = {
+        name: weight for name, weight in read_weights(source).items() if not name.startswith("fc.")
+    }
     load_strict(resnet, weights, source)
 
 
 def load_model(path: str, bert_path: str = "") -> tuple[ReferringSegmenter, CfgNode]:
-    """Return a checkpoint's network in eval mode, and a config with its `REFVOS.MODEL` keys.
+    """Load a trained network.
 
-    `REFVOS.DATA.BLANK_FLOW` says whether it was trained without motion. Nothing else is taken from
-    the saved config, which may name code to import. `bert_path` replaces the place of BERT's
-    vocabulary.
+    Args:
+        path: A checkpoint of this project.
+        bert_path: Where BERT's config and vocabulary are, if they have moved since training.
+
+    Returns:
+        The network, on the CPU and in eval mode, and a config with the checkpoint's `REFVOS.MODEL`
+        options. Its `REFVOS.DATA.BLANK_FLOW` says whether the network was trained without motion.
+        All other options have their defaults, because a saved config may name code to import.
     """
-    content = read_checkpoint(path)
-    saved = values_in(content["cfg"], path) if isinstance(content.get("cfg"), str) else {}
-    if not (keys := {k: v for k, v in saved.items() if k.startswith("REFVOS.MODEL.")}):
+    checkpoint = read_checkpoint(path)
+    saved = values_in(checkpoint["cfg"], path) if isinstance(checkpoint.get("cfg"), str) else {}
+    options = {key: value for key, value in saved.items() if key.startswith("REFVOS.MODEL.")}
+    if not options:
         raise UserError(f"{path} is not a checkpoint of text-based segmentation (projects/refvos).")
-    is_of_stills = str(saved.get("TRAIN.DATASET")).lower() == "refcoco"
-    keys["REFVOS.DATA.BLANK_FLOW"] = is_of_stills or saved.get("REFVOS.DATA.BLANK_FLOW", False)
-    keys |= {"REFVOS.MODEL.TEXT.BERT_PATH": bert_path} if bert_path else {}
-    cfg = default_config(["PROJECTS", [__package__], *itertools.chain(*keys.items())])
+    trained_on_stills = str(saved.get("TRAIN.DATASET")).lower() == "refcoco"
+    had_blank_flow = saved.get("REFVOS.DATA.BLANK_FLOW", False)
+    options["REFVOS.DATA.BLANK_FLOW"] = trained_on_stills or had_blank_flow
+    if bert_path:
+        options["REFVOS.MODEL.TEXT.BERT_PATH"] = bert_path
+    overrides: list[Any] = ["PROJECTS", [__package__]]
+    for key, value in options.items():
+        overrides += [key, value]
+    cfg = default_config(overrides)
     if bert_path and cfg.REFVOS.MODEL.TEXT.ENCODER != "bert":
         raise UserError(f"The network in {path} has no BERT, so it has no use for {bert_path}.")
     model = build_segmenter(cfg)
-    load_strict(model, weights_in(content), path)
+    load_strict(model, weights_in(checkpoint), path)
     return model.eval(), cfg

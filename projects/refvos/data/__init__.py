@@ -1,1 +1,1 @@
-"""The data sets, and the files that they read."""
+"""The data sets of referring video segmentation, and the readers of their files."""

@@ -1,4 +1,4 @@
-"""Where a video's frames and flow pictures come from."""
+"""Reading a video's frames and its flow images, from a video file, a folder or a photograph."""
 
 import functools
 import itertools
@@ -14,11 +14,11 @@ from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
 
 FRAMES_ADVICE = "Restore these frames, or take their sentences out of the list."
-_FLOW_ADVICE = "Compute the flow pictures with `python -m slowvid.projects.refvos.flow`."
+_FLOW_ADVICE = "Compute the flow images with `python -m slowvid.projects.refvos.flow`."
 
 
 def zero_flow() -> np.ndarray:
-    """Return the picture of no motion, which is white at any size."""
+    """Return the flow image of no motion: one white pixel, which can be resized to any size."""
     return np.full((1, 1, 3), 255, np.uint8)
 
 
@@ -28,39 +28,56 @@ def visible_files(folder: str) -> list[str]:
     return sorted((name for name in names if not name.startswith(".")), key=natural_key)
 
 
-def read_picture(path: str) -> np.ndarray:
+def subfolders(folder: str) -> list[str]:
+    """Return the paths of a folder's visible subfolders, or none if the folder does not exist."""
+    paths = [os.path.join(folder, name) for name in visible_files(folder)]
+    return [path for path in paths if pathmgr.isdir(path)]
+
+
+def read_rgb(path: str) -> np.ndarray:
+    """Read an image file as uint8 RGB, H x W x 3."""
     return np.asarray(read_image(pathmgr.get_local_path(path)))
 
 
-def write_picture(path: str, picture: np.ndarray) -> None:
+def write_png(path: str, image: np.ndarray) -> None:
     try:
         with atomic_write(path) as file:
-            Image.fromarray(picture).save(file, "PNG")
+            Image.fromarray(image).save(file, "PNG")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-class Clip:
-    """Frames and flow pictures are uint8 RGB, H x W x 3, and are asked for by position."""
+class FlowClip:
+    """Base class of a video with its optical flow.
+
+    Frames and flow images are uint8 RGB, H x W x 3, and are read by their position, from 0.
+    """
 
     name: str
     #: What lists and mask files call each frame, in order.
     frame_names: Sequence[str]
-    #: The files or folder that it is read from, if any.
+    #: The files or folder that the video is read from, if any.
     media: Sequence[str] = ()
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
         raise NotImplementedError
 
     def flows(self, positions: Sequence[int]) -> list[np.ndarray]:
-        """Return pictures of the motion from each of these frames to the next."""
+        """Return the flow image from each of these frames to the next."""
         raise NotImplementedError
 
     def check(self, targets: Collection[str], flow_reach: int | None, problems: Problems) -> None:
-        """Report missing frames, and missing flow within `flow_reach` frames of the targets."""
+        """Add missing files to `problems`.
+
+        Args:
+            targets: The names of the frames that will be segmented.
+            flow_reach: Flow images must exist up to this many frames from each target. None means
+                that no flow is needed.
+            problems: Collects what is missing.
+        """
 
 
-class Still(Clip):
+class StillImageClip(FlowClip):
     """A photograph, as a video in which nothing moves."""
 
     frame_names = ("",)
@@ -70,21 +87,24 @@ class Still(Clip):
         self.media = (path,)
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
-        return [read_picture(self.path)] * len(positions)
+        return [read_rgb(self.path)] * len(positions)
 
     def flows(self, positions: Sequence[int]) -> list[np.ndarray]:
         return [zero_flow()] * len(positions)
 
     def check(self, targets: Collection[str], flow_reach: int | None, problems: Problems) -> None:
         if not pathmgr.isfile(self.path):
-            problems.add(self.path, "no such picture", FRAMES_ADVICE)
+            problems.add(self.path, "no such image", FRAMES_ADVICE)
 
 
-class StoredClip(Clip):
-    """A folder of pictures, or a video file whose frames are called 00001 and onwards.
+class StoredClip(FlowClip):
+    """A folder of images, or a video file whose frames are named 00001 and onwards.
 
-    Its flow is `<frame name>.png` in a folder of the same name under `flow_root`. The last frame
-    has no next one, and shares the flow of the one before. `is_sparse` allows gaps in numbering.
+    Args:
+        source: The folder or file.
+        flow_root: The flow images are `<flow_root>/<name of source>/<frame name>.png`. The last
+            frame has no next frame, so it uses the flow of the frame before it.
+        is_sparse: Whether gaps in the frames' numbering are allowed.
     """
 
     def __init__(self, source: str, flow_root: str, is_sparse: bool = False) -> None:
@@ -94,59 +114,69 @@ class StoredClip(Clip):
 
     @functools.cached_property
     def frame_names(self) -> list[str]:  # type: ignore[override]
-        if self._files or not pathmgr.isfile(self.source):
-            return [os.path.splitext(name)[0] for name in self._files]
+        if self._image_names or not pathmgr.isfile(self.source):
+            return [os.path.splitext(name)[0] for name in self._image_names]
         count = open_video(pathmgr.get_local_path(self.source)).timing().num_frames
         return [f"{number:05}" for number in range(1, count + 1)]
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        if self._files:
-            return (read_picture(os.path.join(self.source, name)) for name in self._files)
+        if self._image_names:
+            return (read_rgb(os.path.join(self.source, name)) for name in self._image_names)
         return (frame.numpy() for frame in open_video(pathmgr.get_local_path(self.source)))
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
-        if self._files:
-            return [read_picture(os.path.join(self.source, self._files[at])) for at in positions]
+        if self._image_names:
+            names = [self._image_names[position] for position in positions]
+            return [read_rgb(os.path.join(self.source, name)) for name in names]
         return list(open_video(pathmgr.get_local_path(self.source)).read(positions).numpy())
 
     def flows(self, positions: Sequence[int]) -> list[np.ndarray]:
-        if not (files := self.flow_files()):
+        files = self.flow_files()
+        if not files:  # The video has only one frame.
             return [zero_flow()] * len(positions)
-        return [read_picture(files[min(at, len(files) - 1)]) for at in positions]
+        return [read_rgb(files[min(position, len(files) - 1)]) for position in positions]
 
     def flow_files(self) -> list[str]:
         return [f"{self.flow_folder}/{name}.png" for name in self.frame_names[:-1]]
 
     def check(self, targets: Collection[str], flow_reach: int | None, problems: Problems) -> None:
         try:
-            places = {name: position for position, name in enumerate(self.frame_names)}
+            position_by_name = {name: position for position, name in enumerate(self.frame_names)}
         except DecodeError as error:
             problems.add(self.name, str(error).rstrip("."), FRAMES_ADVICE)
             return
-        if not places:
+        if not position_by_name:
             problems.add(self.source, "no such video, or no frames in it", FRAMES_ADVICE)
             return
-        if len(places) < len(self.frame_names):
-            problems.add(self.source, "two pictures share a name", "Keep one file for each frame.")
-        for name in sorted({*targets, *self._gaps()} - places.keys()):
+        if len(position_by_name) < len(self.frame_names):
+            problems.add(self.source, "two images share a name", "Keep one file for each frame.")
+        for name in sorted({*targets, *self._gaps()} - position_by_name.keys()):
             problems.add(self.source, f"frame {name} is missing", FRAMES_ADVICE)
-        if flow_reach is None or not (files := self.flow_files()):
+        if flow_reach is not None:
+            positions = [position_by_name[name] for name in targets if name in position_by_name]
+            self._check_flow(positions, flow_reach, problems)
+
+    def _check_flow(self, target_positions: list[int], reach: int, problems: Problems) -> None:
+        files = self.flow_files()
+        if not files:
             return
-        if not (present := set(visible_files(self.flow_folder))):
-            problems.add(self.flow_folder, "no flow pictures", _FLOW_ADVICE)
+        present = set(visible_files(self.flow_folder))
+        if not present:
+            problems.add(self.flow_folder, "no flow images", _FLOW_ADVICE)
             return
-        centres = np.array([places[name] for name in targets if name in places], int)
-        near = centres[:, None] + np.arange(-flow_reach, flow_reach + 1)
-        for position in np.unique(near.clip(0, len(files) - 1)):
+        needed = np.array(target_positions, int)[:, None] + np.arange(-reach, reach + 1)
+        for position in np.unique(needed.clip(0, len(files) - 1)):
             if os.path.basename(files[position]) not in present:
-                problems.add(files[position], "no such flow picture", _FLOW_ADVICE)
+                problems.add(files[position], "no such flow image", _FLOW_ADVICE)
 
     @functools.cached_property
-    def _files(self) -> list[str]:
-        return [n for n in visible_files(self.source) if n.lower().endswith(IMAGE_SUFFIXES)]
+    def _image_names(self) -> list[str]:
+        """The image files in the source folder. It is empty if the source is a video file."""
+        names = visible_files(self.source)
+        return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
 
     def _gaps(self) -> Iterator[str]:
-        """Yield the first missing name of each gap."""
+        """Yield the name of the first missing frame in each gap of the numbering."""
         names = self.frame_names
         if not self.is_sparse and all(name.isdecimal() for name in names):
             for name, following in itertools.pairwise(names):

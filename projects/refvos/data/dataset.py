@@ -1,4 +1,4 @@
-"""Samples of a sentence and a frame, whichever layout they come from."""
+"""The base classes of the data sets, in which a sample is one sentence in one frame."""
 
 import bisect
 import hashlib
@@ -20,9 +20,9 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.seeding import derive_seed
 
-from ..canvas import centred, fitted_size, scaled
+from ..canvas import fitted_size, pad_to_square, resize_and_stack
 from ..config import HELD_OUT, MAX_GAP, gaps_in_training
-from .clips import Clip, zero_flow
+from .clips import FlowClip, zero_flow
 from .flow_folder import stored_method
 from .masks import MASKS_ADVICE, Masks
 
@@ -34,32 +34,44 @@ _ASPECT_TOLERANCE = 0.03
 class Referral(NamedTuple):
     """A sentence, and the frames in which the object that it describes has a mask."""
 
-    clip: Clip
+    clip: FlowClip
     sentence: str
     masks: Masks
     frames: Sequence[str]
 
 
 class ReferringDataset(Dataset):
-    """A sample has, for T frames of which the last is to be segmented, on a square of side S:
+    """Base class of the data sets. A subclass lists its sentences in `find_referrals`.
 
-    `frames` and `flows`, uint8 T x S x S x 3; `positions`, the frames' places in their video;
-    `mask`, boolean S x S; `sentence`; and in evaluation `truth`, the mask at its own size, and
-    `referral`, a number that the frames of one sentence share.
+    A sample is a clip of T frames, of which the last is to be segmented, on a square of side S:
+
+    - `frames` and `flows`: uint8 RGB, T x S x S x 3;
+    - `positions`: the T frames' positions in their video;
+    - `mask`: bool, S x S;
+    - `sentence`: a string;
+    - in evaluation only, `truth`: the mask at its original size;
+    - in evaluation only, `referral`: an integer that the samples of one sentence share.
     """
 
     sample_options = (MAX_GAP,)
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        self.split, self.training, self.keys = split, split == "train", cfg.REFVOS.DATA
+        self.split = split
+        self.training = split == "train"
+        self.options = cfg.REFVOS.DATA
         self.side, self.neighbours = cfg.REFVOS.MODEL.SIZE, cfg.REFVOS.MODEL.NEIGHBOURS
         self.referrals = self.find_referrals(cfg)
-        self._starts = [0, *itertools.accumulate(len(it.frames) for it in self.referrals)]
-        self._check_files(self.neighbours * (max(gaps_in_training(cfg)) if self.training else 1))
-        jitters = self.training and any(self.keys.COLOR_JITTER)
-        self._jitter = v2.ColorJitter(*self.keys.COLOR_JITTER) if jitters else None
+        # The index of each referral's first sample, and then the number of samples.
+        frame_counts = [len(referral.frames) for referral in self.referrals]
+        self._starts = [0, *itertools.accumulate(frame_counts)]
+        largest_gap = max(gaps_in_training(cfg)) if self.training else 1
+        self._check_files(flow_reach=self.neighbours * largest_gap)
+        self._jitter = None
+        if self.training and any(self.options.COLOR_JITTER):
+            self._jitter = v2.ColorJitter(*self.options.COLOR_JITTER)
 
     def find_referrals(self, cfg: CfgNode) -> list[Referral]:
+        """Return the sentences of `self.split`, in the same order on every rank."""
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -70,14 +82,18 @@ class ReferringDataset(Dataset):
         return f"{referral.clip.name}/{frame}".rstrip("/") + f": {referral.sentence}"
 
     def media(self, index: int) -> Sequence[str]:
-        return self.item(index)[0].clip.media
+        referral, _ = self.item(index)
+        return referral.clip.media
 
     def row(self, index: int) -> str:
-        return f"{self.name(index)} {self.item(index)[0].masks.instance}"
+        referral, _ = self.item(index)
+        return f"{self.name(index)} {referral.masks.instance}"
 
     def item(self, index: int) -> tuple[Referral, str]:
-        number = self._referral_of(index)
-        return self.referrals[number], self.referrals[number].frames[index - self._starts[number]]
+        """Return a sample's referral, and the name of the frame to segment."""
+        referral_index = self._referral_index(index)
+        referral = self.referrals[referral_index]
+        return referral, referral.frames[index - self._starts[referral_index]]
 
     def fingerprint(self) -> str:
         objects = [referral.masks.instance for referral in self.referrals]
@@ -85,53 +101,59 @@ class ReferringDataset(Dataset):
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         (clip, sentence, masks, _), frame = self.item(key.index)
-        max_gap = key.options.get(MAX_GAP, self.keys.MAX_GAP) if self.training else 1
+        max_gap = key.options.get(MAX_GAP, self.options.MAX_GAP) if self.training else 1
         target, length = clip.frame_names.index(frame), len(clip.frame_names)
         positions = clip_positions(target, length, self.neighbours, max_gap)
-        pictures, truth = clip.frames(positions), masks.read(frame)
-        height, width = pictures[-1].shape[:2]
-        if not math.isclose(
-            truth.shape[1] / truth.shape[0], width / height, rel_tol=_ASPECT_TOLERANCE
-        ):
+        images, truth = clip.frames(positions), masks.read(frame)
+        height, width = images[-1].shape[:2]
+        mask_height, mask_width = truth.shape[:2]
+        if not math.isclose(mask_width / mask_height, width / height, rel_tol=_ASPECT_TOLERANCE):
             raise DecodeError(
-                f"{masks.file(frame)}: the mask is {truth.shape[1]}x{truth.shape[0]}, but the "
+                f"{masks.file(frame)}: the mask is {mask_width}x{mask_height}, but the "
                 f"frame of {clip.name} is {width}x{height}."
             )
         size = fitted_size((height, width), self.side)
-        frames = scaled(pictures, size)
+        frames = resize_and_stack(images, size)
         if self._jitter:
             frames = self._jitter(frames.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
-        flows = [zero_flow()] * len(positions) if self.keys.BLANK_FLOW else clip.flows(positions)
+        flows = [zero_flow()] * len(positions) if self.options.BLANK_FLOW else clip.flows(positions)
         sample = {
-            "frames": centred(frames, self.side),
-            "flows": centred(scaled(flows, size), self.side),
-            "mask": centred(scaled([truth], size), self.side)[0],
+            "frames": pad_to_square(frames, self.side),
+            "flows": pad_to_square(resize_and_stack(flows, size), self.side),
+            "mask": pad_to_square(resize_and_stack([truth], size), self.side)[0],
             "positions": torch.tensor(positions),
             "sentence": sentence,
         }
         if self.training:
             return sample
-        referral = torch.tensor(self._referral_of(key.index))
+        referral = torch.tensor(self._referral_index(key.index))
         return {**sample, "truth": torch.from_numpy(truth), "referral": referral}
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
-        stackable = [{k: v for k, v in sample.items() if k != "truth"} for sample in samples]
+        # The masks in `truth` differ in size, so they stay a list.
+        stackable = [
+            {key: value for key, value in sample.items() if key != "truth"} for sample in samples
+        ]
         batch = super().collate(stackable)
-        return batch if self.training else {**batch, "truth": [it["truth"] for it in samples]}
+        if self.training:
+            return batch
+        return {**batch, "truth": [sample["truth"] for sample in samples]}
 
-    def _referral_of(self, index: int) -> int:
+    def _referral_index(self, index: int) -> int:
         return bisect.bisect_right(self._starts, index) - 1
 
-    def _check_files(self, reach: int) -> None:
+    def _check_files(self, flow_reach: int) -> None:
+        """Raise a `UserError` that lists every missing frame, flow image and mask."""
         problems = Problems()
-        targets: dict[Clip, set[str]] = defaultdict(set)
+        targets_by_clip: dict[FlowClip, set[str]] = defaultdict(set)
         mask_files: set[str] = set()
-        for clip, _, masks, frames in self.referrals:
-            targets[clip].update(frames)
-            mask_files.update(map(masks.file, frames))
-        for clip, names in targets.items():
-            clip.check(names, None if self.keys.BLANK_FLOW else reach, problems)
-        for path in sorted(filter(None, mask_files)):
+        for referral in self.referrals:
+            targets_by_clip[referral.clip].update(referral.frames)
+            mask_files.update(referral.masks.file(frame) for frame in referral.frames)
+        mask_files.discard("")  # Generated masks have no file.
+        for clip, targets in targets_by_clip.items():
+            clip.check(targets, None if self.options.BLANK_FLOW else flow_reach, problems)
+        for path in sorted(mask_files):
             if not pathmgr.isfile(path):
                 problems.add(path, "no such mask", MASKS_ADVICE)
         raise_problems(problems)
@@ -141,11 +163,12 @@ class StoredDataset(ReferringDataset):
     """A data set under `DATA.PATH_TO_DATA_DIR`, with named splits."""
 
     def read_split(self, name: str) -> list[Referral]:
+        """Return the sentences of the split that the data set calls `name`."""
         raise NotImplementedError
 
     @classmethod
     def video_sources(cls, root: str) -> list[str]:
-        """Return every video file or frame folder that needs flow pictures."""
+        """Return every video file or frame folder that needs flow images."""
         raise NotImplementedError
 
     def find_referrals(self, cfg: CfgNode) -> list[Referral]:
@@ -153,53 +176,80 @@ class StoredDataset(ReferringDataset):
         if not pathmgr.isdir(self.root):
             raise UserError(f"DATA.PATH_TO_DATA_DIR is {self.root!r}, which is not a folder.")
         self.skip_missing = cfg.DATA.SKIP_MISSING
-        self.flow_root = flow_root(self.root, self.keys.FLOW_DIR)
-        method = None if self.keys.BLANK_FLOW else stored_method(self.flow_root)
-        if method not in (None, cfg.REFVOS.MODEL.FLOW_METHOD):
+        self.flow_root = flow_root(self.root, self.options.FLOW_DIR)
+        if not self.options.BLANK_FLOW:
+            self._check_flow_method(cfg.REFVOS.MODEL.FLOW_METHOD)
+
+        option = f"{self.split.upper()}_SPLIT"
+        split_name = self.options[option]
+        if split_name == HELD_OUT and not self.options.HELD_OUT_SHARE:
+            raise UserError(
+                f"REFVOS.DATA.{option} is {HELD_OUT}, but REFVOS.DATA.HELD_OUT_SHARE is 0. Raise "
+                "it, or name another split. TRAIN.EVAL_PERIOD 0 trains without validation."
+            )
+        if split_name == HELD_OUT:
+            _, referrals = self._read_train_and_held_out()
+        elif split_name == self.options.TRAIN_SPLIT:
+            referrals, _ = self._read_train_and_held_out()
+        else:
+            referrals = self.read_split(split_name)
+        if not any(referral.frames for referral in referrals):
+            raise UserError(f"{self.root} has no samples in {split_name!r} (REFVOS.DATA.{option}).")
+        return referrals
+
+    def _check_flow_method(self, model_method: str) -> None:
+        method = stored_method(self.flow_root)
+        if method is not None and method != model_method:
             raise UserError(
                 f"{self.flow_root} was computed with {method}, but REFVOS.MODEL.FLOW_METHOD is "
-                f"{cfg.REFVOS.MODEL.FLOW_METHOD}. Set that to {method} to train on it. A trained "
-                "model needs the flow of its own method."
+                f"{model_method}. Set that to {method} to train on it. A trained model needs flow "
+                "from the method that it was trained with."
             )
-        key, share = f"{self.split.upper()}_SPLIT", self.keys.HELD_OUT_SHARE
-        wants_held_out = self.keys[key] == HELD_OUT
-        if wants_held_out and not share:
-            raise UserError(
-                f"REFVOS.DATA.{key} is {HELD_OUT}, but REFVOS.DATA.HELD_OUT_SHARE is 0. Raise it, "
-                "or name another split. TRAIN.EVAL_PERIOD 0 trains without validation."
-            )
-        name = self.keys.TRAIN_SPLIT if wants_held_out else self.keys[key]
-        referrals = self.read_split(name)
-        if name == self.keys.TRAIN_SPLIT:
-            videos = sorted({it.clip.name for it in referrals}, key=derive_seed)
-            held_out = set(videos[: math.ceil(share * len(videos))])
-            referrals = [it for it in referrals if (it.clip.name in held_out) == wants_held_out]
-        if not any(referral.frames for referral in referrals):
-            raise UserError(
-                f"{self.root} has no samples in {self.keys[key]!r} (REFVOS.DATA.{key})."
-            )
-        return referrals
+
+    def _read_train_and_held_out(self) -> tuple[list[Referral], list[Referral]]:
+        """Split the training sentences by video, into those to train on and those held out."""
+        referrals = self.read_split(self.options.TRAIN_SPLIT)
+        # Sorting by a hash of the name is a shuffle that is the same in every run.
+        videos = sorted({referral.clip.name for referral in referrals}, key=derive_seed)
+        held_out_videos = set(videos[: math.ceil(self.options.HELD_OUT_SHARE * len(videos))])
+        train = [referral for referral in referrals if referral.clip.name not in held_out_videos]
+        held_out = [referral for referral in referrals if referral.clip.name in held_out_videos]
+        return train, held_out
 
 
 def first_present(root: str, candidates: Sequence[str]) -> str:
+    """Return the first of the relative paths `candidates` that exists under `root`, or raise."""
     for name in candidates:
-        if pathmgr.exists(path := os.path.join(root, name)):
+        path = os.path.join(root, name)
+        if pathmgr.exists(path):
             return path
     raise UserError(
         f"{root} has no {' or '.join(candidates)}. projects/refvos/README.md shows the layouts."
     )
 
 
-def flow_root(root: str, elsewhere: str) -> str:
-    return os.path.expanduser(elsewhere) or os.path.join(root, FLOW_FOLDER)
+def flow_root(root: str, chosen_folder: str) -> str:
+    """Return the folder of flow images: `chosen_folder` if given, or else the default in `root`."""
+    return os.path.expanduser(chosen_folder) or os.path.join(root, FLOW_FOLDER)
 
 
 def clip_positions(target: int, length: int, neighbours: int, max_gap: int = 1) -> list[int]:
-    """Return earlier frames, later frames and then the target. The video's ends are repeated."""
+    """Return the positions of a clip's frames: earlier frames, later frames, and last the target.
 
-    def away(direction: int) -> list[int]:
-        gaps = (random.randint(1, max_gap) for _ in range(neighbours))
-        places = (target + direction * distance for distance in itertools.accumulate(gaps))
-        return [min(max(place, 0), length - 1) for place in places]
+    Args:
+        target: The position of the frame to segment.
+        length: The video's number of frames. Beyond its ends, the first or last frame repeats.
+        neighbours: How many frames to take on each side of the target.
+        max_gap: Each gap between two frames is drawn from 1 to this value.
+    """
 
-    return [*reversed(away(-1)), *away(1), target]
+    def neighbours_towards(direction: int) -> list[int]:
+        positions, position = [], target
+        for _ in range(neighbours):
+            position += direction * random.randint(1, max_gap)
+            positions.append(min(max(position, 0), length - 1))
+        return positions
+
+    earlier = neighbours_towards(-1)
+    later = neighbours_towards(1)
+    return [*reversed(earlier), *later, target]

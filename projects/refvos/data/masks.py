@@ -15,38 +15,53 @@ from slowvid.utils.files import pathmgr
 from ..extras import require
 
 MASKS_ADVICE = "Restore these masks, or take their sentences out of the list."
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, SyntaxError, RuntimeError, zlib.error)
+_DAMAGED_FILE_ERRORS = (
+    OSError,
+    ValueError,
+    TypeError,
+    LookupError,
+    SyntaxError,
+    RuntimeError,
+    zlib.error,
+)
 
 
 class Masks:
+    """Base class of one object's masks in a video. `instance` is the object's number."""
+
     instance: int
 
     def file(self, frame: str) -> str:
-        """Return the file that must exist for this frame, if any."""
+        """Return the file that holds this frame's mask, or "" if the mask has no file."""
         return ""
 
     def read(self, frame: str) -> np.ndarray:
-        """Return a boolean H x W, or raise `DecodeError`."""
+        """Return the frame's mask, bool H x W, or raise `DecodeError`."""
         raise NotImplementedError
 
 
 @dataclass
 class PaletteMasks(Masks):
-    """`<frame>.png`, in which the object has the index `instance`. The void 255 is background."""
+    """Palette images `<frame>.png`, in which the object's pixels have the index `instance`.
+
+    Every other index counts as background, including the void index 255.
+    """
 
     folder: str
     instance: int
-    #: For black and white masks of a single object.
+    #: Read 255 as the index 1, for black and white masks of a single object.
     white_is_one: bool = False
 
     def file(self, frame: str) -> str:
         return f"{self.folder}/{frame}.png"
 
     def read(self, frame: str) -> np.ndarray:
-        with _opened(self.file(frame)) as file, Image.open(file, formats=["PNG"]) as image:
+        with _open_mask_file(self.file(frame)) as file, Image.open(file, formats=["PNG"]) as image:
             indices = np.array(image).astype(np.int32)
         if indices.ndim == 3:
-            if (indices[..., 1:3] != indices[..., :1]).any() and image.mode != "LA":
+            # A grey image may be stored with equal RGB channels, or with an alpha channel ("LA").
+            is_grey = image.mode == "LA" or (indices[..., 1:3] == indices[..., :1]).all()
+            if not is_grey:
                 raise DecodeError(f"{self.file(frame)} has colours. Save it as a palette PNG.")
             indices = indices[..., 0]
         if self.white_is_one:
@@ -56,7 +71,7 @@ class PaletteMasks(Masks):
 
 @dataclass
 class A2dMasks(Masks):
-    """`<frame>.h5`, with an id in `instance` for each W x H plane of `reMask`."""
+    """A2D's files `<frame>.h5`. `reMask` has a W x H plane for each id that `instance` lists."""
 
     folder: str
     instance: int
@@ -65,15 +80,17 @@ class A2dMasks(Masks):
         return f"{self.folder}/{frame}.h5"
 
     def read(self, frame: str) -> np.ndarray:
-        with _a2d_file(self.file(frame)) as (instances, planes):
-            plane = planes[()] if planes.ndim == 2 else planes[instances.index(self.instance)]
+        with _open_a2d_file(self.file(frame)) as (instances, planes):
+            has_one_plane = planes.ndim == 2
+            plane = planes[:] if has_one_plane else planes[instances.index(self.instance)]
         return np.ascontiguousarray(plane.T > 0)
 
 
 def a2d_instances(path: str) -> tuple[list[int], int]:
     """Return the ids that a file lists, and the number of its masks."""
-    with _a2d_file(path) as (instances, planes):
-        return instances, 1 if planes.ndim == 2 else len(planes)
+    with _open_a2d_file(path) as (instances, planes):
+        num_masks = 1 if planes.ndim == 2 else len(planes)
+    return instances, num_masks
 
 
 @dataclass
@@ -90,20 +107,23 @@ class PuppetMasks(Masks):
         return np.ascontiguousarray(self.volume()[..., int(frame) - 1] > 0)
 
     def volume(self) -> np.ndarray:
+        """Return the masks of all frames, H x W x T."""
         matlab = require("scipy.io", "Reading J-HMDB's masks")
-        with _opened(self.path, matlab.matlab.MatReadError) as file:
+        with _open_mask_file(self.path, matlab.matlab.MatReadError) as file:
             return np.atleast_3d(matlab.loadmat(file, variable_names=["part_mask"])["part_mask"])
 
     def count(self) -> int:
+        """Return the number of frames, without loading their masks."""
         matlab = require("scipy.io", "Reading J-HMDB's masks")
-        with _opened(self.path, matlab.matlab.MatReadError) as file:
-            shape = {name: shape for name, shape, _ in matlab.whosmat(file)}["part_mask"]
+        with _open_mask_file(self.path, matlab.matlab.MatReadError) as file:
+            shape_by_variable = {name: shape for name, shape, _ in matlab.whosmat(file)}
+            shape = shape_by_variable["part_mask"]
         return shape[2] if len(shape) > 2 else 1
 
 
 @dataclass
 class CocoMask(Masks):
-    """Polygons or a run-length code, from the annotation `instance` in the file `path`."""
+    """A COCO mask, as polygons or run-length encoded: the annotation `instance` in `path`."""
 
     path: str
     instance: int
@@ -115,34 +135,42 @@ class CocoMask(Masks):
         return self.path
 
     def read(self, frame: str) -> np.ndarray:
-        coco, code = require("pycocotools.mask", "Reading COCO's masks"), self.segmentation
+        coco = require("pycocotools.mask", "Reading COCO's masks")
+        encoded = self.segmentation
         try:
-            if isinstance(code, list):
-                # pycocotools would take four numbers for a box.
-                if not (polygons := [points for points in code if len(points) >= 6]):
+            if isinstance(encoded, list):
+                # A polygon needs three points. pycocotools would take four numbers for a box.
+                polygons = [points for points in encoded if len(points) >= 6]
+                if not polygons:
                     return np.zeros((self.height, self.width), bool)
-                code = coco.merge(coco.frPyObjects(polygons, self.height, self.width))
-            elif isinstance(code["counts"], list):
-                code = coco.frPyObjects(code, self.height, self.width)
-            return np.ascontiguousarray(coco.decode(code) > 0)
-        except _DAMAGE as error:
+                encoded = coco.merge(coco.frPyObjects(polygons, self.height, self.width))
+            elif isinstance(encoded["counts"], list):
+                encoded = coco.frPyObjects(encoded, self.height, self.width)
+            return np.ascontiguousarray(coco.decode(encoded) > 0)
+        except _DAMAGED_FILE_ERRORS as error:
             raise DecodeError(
                 f"{self.path}: annotation {self.instance} is no mask ({error})."
             ) from None
 
 
 @contextlib.contextmanager
-def _opened(path: str, *more_errors: type[Exception]) -> Iterator[Any]:
-    damage: tuple[type[Exception], ...] = (*_DAMAGE, *more_errors, Image.DecompressionBombError)
+def _open_mask_file(path: str, *more_errors: type[Exception]) -> Iterator[Any]:
+    """Open a file, and turn the errors that a damaged file raises into `DecodeError`."""
+    errors: tuple[type[Exception], ...] = (
+        *_DAMAGED_FILE_ERRORS,
+        *more_errors,
+        Image.DecompressionBombError,
+    )
     try:
         with pathmgr.open(path, "rb") as file:
             yield file
-    except damage as error:
+    except errors as error:
         raise DecodeError(f"{path}: not a readable mask file ({error}).") from None
 
 
 @contextlib.contextmanager
-def _a2d_file(path: str) -> Iterator[tuple[list[int], Any]]:
+def _open_a2d_file(path: str) -> Iterator[tuple[list[int], Any]]:
+    """Yield an h5 file's instance ids and its `reMask` data set."""
     h5py = require("h5py", "Reading A2D's masks")
-    with _opened(path) as file, h5py.File(file, "r") as content:
+    with _open_mask_file(path) as file, h5py.File(file, "r") as content:
         yield [int(number) for number in np.ravel(content["instance"])], content["reMask"]

@@ -6,33 +6,36 @@ from typing import NamedTuple
 from slowvid.datasets import DATASET_REGISTRY
 from slowvid.datasets.tables import whole_number
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr
 
-from .clips import StoredClip, visible_files
+from .clips import StoredClip, subfolders
 from .dataset import Referral, StoredDataset, first_present
 from .lists import read_json_object
 from .masks import PaletteMasks
 
-_META = "meta_expressions.json"
+_EXPRESSIONS_FILE = "meta_expressions.json"
 _FRAMES = "JPEGImages"
 
 
-class Described(NamedTuple):
+class VideoExpressions(NamedTuple):
+    """One video's entry in meta_expressions.json: its annotated frames and its sentences."""
+
     frames: list[str]
-    #: Each with its object's index in the palette, which only the training list gives.
+    #: Each sentence with its object's palette index, which only the training split gives.
     sentences: list[tuple[str, int | None]]
 
 
-def read_expressions(path: str) -> dict[str, Described]:
+def read_expressions(path: str) -> dict[str, VideoExpressions]:
+    """Read a meta_expressions.json, and return its entries by video name."""
     videos, where = {}, path
     try:
         for video, entry in read_json_object(path)["videos"].items():
             where = f"{path}, video {video}"
-            sentences = [
-                (" ".join(it["exp"].split()), whole_number(str(it.get("obj_id"))))
-                for it in entry["expressions"].values()
-            ]
-            videos[video] = Described(list(map(str, entry["frames"])), sentences)
+            sentences = []
+            for expression in entry["expressions"].values():
+                sentence = " ".join(expression["exp"].split())
+                sentences.append((sentence, whole_number(str(expression.get("obj_id")))))
+            frames = [str(frame) for frame in entry["frames"]]
+            videos[video] = VideoExpressions(frames, sentences)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(
             f"{where} is not in Ref-YouTube-VOS's format ({type(error).__name__}: {error}). Under "
@@ -43,20 +46,25 @@ def read_expressions(path: str) -> dict[str, Described]:
 
 @DATASET_REGISTRY.register()
 class RefYoutubeVos(StoredDataset):
-    """The data folder holds a folder for each split, or is itself that of the training split."""
+    """Ref-YouTube-VOS. The data folder holds a folder per split, or is the training split's."""
 
     @classmethod
     def video_sources(cls, root: str) -> list[str]:
-        folders = [os.path.join(root, split, _FRAMES) for split in ["", *visible_files(root)]]
-        videos = [os.path.join(it, video) for it in folders for video in visible_files(it)]
-        return list(filter(pathmgr.isdir, videos))
+        videos = []
+        for split_folder in [root, *subfolders(root)]:
+            videos += subfolders(os.path.join(split_folder, _FRAMES))
+        return videos
 
     def read_split(self, name: str) -> list[Referral]:
-        places = [f"{name}/", ""] if name == self.keys.TRAIN_SPLIT else [f"{name}/"]
-        metas = [f"meta_expressions/{name}/{_META}", *(place + _META for place in places)]
-        path = first_present(self.root, metas)
+        prefixes = [f"{name}/"]
+        if name == self.options.TRAIN_SPLIT:
+            prefixes.append("")  # The data folder may be the training split's folder itself.
+        candidates = [f"meta_expressions/{name}/{_EXPRESSIONS_FILE}"]
+        candidates += [prefix + _EXPRESSIONS_FILE for prefix in prefixes]
+        path = first_present(self.root, candidates)
         videos = read_expressions(path)
-        folder = os.path.dirname(first_present(self.root, [place + _FRAMES for place in places]))
+        frames_root = first_present(self.root, [prefix + _FRAMES for prefix in prefixes])
+        folder = os.path.dirname(frames_root)
         referrals = []
         for video, (frames, sentences) in videos.items():
             clip = StoredClip(os.path.join(folder, _FRAMES, video), self.flow_root, is_sparse=True)

@@ -1,1 +1,1 @@
-"""The networks and their losses."""
+"""The networks of referring video segmentation, and their losses."""

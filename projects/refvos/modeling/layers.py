@@ -1,4 +1,4 @@
-"""The convolutional parts around the transformer: context before it, and fusion after it."""
+"""The convolutional layers around the transformer: ASPP before it, and the decoder after it."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,15 @@ from torch.nn import functional as F
 
 from slowvid.models import BatchNorm
 
-COORDINATES = 8
+COORDINATE_CHANNELS = 8
 
 
 def coordinates(like: Tensor) -> Tensor:
-    """Return N x 8 x H x W: a cell's left, top, right, bottom, centre x and y, 1 / W and 1 / H."""
+    """Return coordinate channels, N x 8 x H x W, for a feature map `like`, N x C x H x W.
+
+    They are each cell's left, top, right and bottom edge and its centre's x and y, all from -1
+    to 1, and then 1 / W and 1 / H.
+    """
     height, width = like.shape[-2:]
     x = torch.linspace(-1, 1, width + 1, device=like.device)
     y = torch.linspace(-1, 1, height + 1, device=like.device)[:, None]
@@ -24,50 +28,64 @@ def coordinates(like: Tensor) -> Tensor:
 
 
 def resize(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize N x C x H x W bilinearly to `size`, a height and a width."""
     if tuple(x.shape[-2:]) == tuple(size):
         return x
     return F.interpolate(x, tuple(size), mode="bilinear", align_corners=False)
 
 
-def conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+def conv(in_channels: int, out_channels: int, kernel: int) -> nn.Conv2d:
+    """Return a convolution that keeps the height and width."""
+    return nn.Conv2d(in_channels, out_channels, kernel, padding=kernel // 2)
 
 
-def conv_norm_relu(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Sequential:
+def conv_norm_relu(
+    in_channels: int, out_channels: int, kernel: int, dilation: int = 1
+) -> nn.Sequential:
     padding = dilation * (kernel // 2)
-    convolution = nn.Conv2d(inputs, outputs, kernel, 1, padding, dilation, bias=False)
-    return nn.Sequential(convolution, BatchNorm(outputs), nn.ReLU(inplace=True))
+    convolution = nn.Conv2d(
+        in_channels, out_channels, kernel, padding=padding, dilation=dilation, bias=False
+    )
+    return nn.Sequential(convolution, BatchNorm(out_channels), nn.ReLU(inplace=True))
 
 
-class Context(nn.Module):
+class AsppContext(nn.Module):
     """Atrous spatial pyramid pooling, and then two convolutions that also see coordinates."""
 
-    def __init__(self, inputs: int, width: int, dilations: Sequence[int], dropout: float) -> None:
+    def __init__(
+        self, in_channels: int, width: int, dilations: Sequence[int], dropout: float
+    ) -> None:
         super().__init__()
-        dilated = [conv_norm_relu(inputs, width, 3, dilation) for dilation in dilations]
-        self.branches = nn.ModuleList([conv_norm_relu(inputs, width, 1), *dilated])
-        self.pooled = conv_norm_relu(inputs, width, 1)
+        dilated = [conv_norm_relu(in_channels, width, 3, dilation) for dilation in dilations]
+        self.branches = nn.ModuleList([conv_norm_relu(in_channels, width, 1), *dilated])
+        self.pooled = conv_norm_relu(in_channels, width, 1)
         self.merge = conv_norm_relu((len(dilations) + 2) * width, width, 1)
         self.dropout = nn.Dropout(dropout)
         self.place = nn.Sequential(
-            conv(width + COORDINATES, width, 3), nn.ReLU(inplace=True), conv(width, width, 1)
+            conv(width + COORDINATE_CHANNELS, width, 3),
+            nn.ReLU(inplace=True),
+            conv(width, width, 1),
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map N x in_channels x H x W to N x width x H x W."""
         local = [branch(x) for branch in self.branches]
-        whole = self.pooled(x.mean((2, 3), keepdim=True)).expand_as(local[0])
-        x = self.dropout(self.merge(torch.cat([*local, whole], dim=1)))
+        image_level = self.pooled(x.mean((2, 3), keepdim=True)).expand_as(local[0])
+        x = self.dropout(self.merge(torch.cat([*local, image_level], dim=1)))
         return self.place(torch.cat([x, coordinates(x)], dim=1))
 
 
 class _GuidedStream(nn.Module):
-    def __init__(self, inputs: int, width: int) -> None:
+    """The appearance or the motion half of a `GuidedFusion`."""
+
+    def __init__(self, in_channels: int, width: int) -> None:
         super().__init__()
-        self.reduce = conv(inputs, width, 1)
-        self.mix = conv(2 * width + COORDINATES, width, 3)
+        self.reduce = conv(in_channels, width, 1)
+        self.mix = conv(2 * width + COORDINATE_CHANNELS, width, 3)
         self.gate = conv(width, 1, 1)
 
     def forward(self, stage: Tensor, shared: Tensor, guide: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the features weighted by the sentence, and a spatial gate, N x 1 x H x W."""
         enhanced = guide * self.mix(torch.cat([self.reduce(stage), shared], dim=1))
         return enhanced, self.gate(enhanced).sigmoid()
 
@@ -88,7 +106,18 @@ class GuidedFusion(nn.Module):
     def forward(
         self, state: Tensor, appearance: Tensor, motion: Tensor, sentence: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the new state and both streams before their gates, at the size of the streams."""
+        """Fuse one ResNet stage of both streams into the decoder's state.
+
+        Args:
+            state: The coarser level's output, N x width x h x w.
+            appearance: The appearance ResNet's features, N x appearance_width x H x W.
+            motion: The motion ResNet's features, N x motion_width x H x W.
+            sentence: The sentence's vector, N x width.
+
+        Returns:
+            The new state, and the appearance and motion features before gating. Each of the three
+            is N x width x H x W.
+        """
         state = resize(state, appearance.shape[-2:])
         shared = torch.cat([state, coordinates(state)], dim=1)
         guide = self.guide(sentence)[..., None, None]
@@ -100,14 +129,15 @@ class GuidedFusion(nn.Module):
 
 
 class PixelEmbedding(nn.Module):
-    """Turns one stream's decoder levels into a vector for each cell of the finest."""
+    """Merges one stream's decoder levels into an embedding for each cell of the finest level."""
 
-    def __init__(self, width: int, levels: int, outputs: int) -> None:
+    def __init__(self, width: int, levels: int, out_channels: int) -> None:
         super().__init__()
-        self.levels = nn.ModuleList(conv(width, outputs, 1) for _ in range(levels))
-        self.project = conv(levels * outputs, outputs, 1)
+        self.levels = nn.ModuleList(conv(width, out_channels, 1) for _ in range(levels))
+        self.project = conv(levels * out_channels, out_channels, 1)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        """Map a list of N x width x h x w, coarse to fine, to N x out_channels x H x W."""
         size = maps[-1].shape[-2:]
         parts = [resize(level(x).relu(), size) for level, x in zip(self.levels, maps, strict=True)]
         return self.project(torch.cat(parts, dim=1))

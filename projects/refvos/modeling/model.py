@@ -10,11 +10,12 @@ from slowvid.config import CfgNode
 from slowvid.models import BatchNorm
 from slowvid.utils.tensors import constant
 
-from .layers import Context, GuidedFusion, PixelEmbedding, conv, conv_norm_relu, resize
+from .layers import AsppContext, GuidedFusion, PixelEmbedding, conv, conv_norm_relu, resize
 from .resnet import ResNetStages
 from .text import Bert, SmallEncoder, TextEncoder
 from .transformer import VideoTransformer
 
+# The ResNet stages that the decoder fuses, from coarse to fine.
 _DECODED_STAGES = (2, 1, 0)
 
 
@@ -22,11 +23,24 @@ class Embeddings(NamedTuple):
     """What the alignment losses compare. The vectors are not yet of unit length."""
 
     appearance: Tensor  # N x D x H / 4 x W / 4
-    motion: Tensor  # The same.
+    motion: Tensor  # N x D x H / 4 x W / 4
     sentence: Tensor  # N x D
 
 
 class ReferringSegmenter(nn.Module):
+    """Segments the object that a sentence describes, in the last frame of a short clip.
+
+    Args:
+        appearance: The encoder of the RGB frames.
+        motion: The encoder of the flow images.
+        text: The encoder of the sentence.
+        transformer: Mixes the three encoders' outputs, across modalities and across time.
+        width: The channels of the transformer's tokens and of the decoder.
+        dilations: The dilation rates of the ASPP block after each ResNet.
+        context_dropout: The dropout probability in the ASPP blocks.
+        align_width: The size of the embeddings that the alignment losses compare.
+    """
+
     def __init__(
         self,
         appearance: ResNetStages,
@@ -41,8 +55,10 @@ class ReferringSegmenter(nn.Module):
     ) -> None:
         super().__init__()
         self.appearance, self.motion, self.text = appearance, motion, text
-        self.appearance_context = Context(appearance.widths[-1], width, dilations, context_dropout)
-        self.motion_context = Context(motion.widths[-1], width, dilations, context_dropout)
+        self.appearance_context = AsppContext(
+            appearance.widths[-1], width, dilations, context_dropout
+        )
+        self.motion_context = AsppContext(motion.widths[-1], width, dilations, context_dropout)
         self.word_projection = nn.Sequential(nn.Linear(text.width, width), BatchNorm(width))
         self.transformer = transformer
         self.decoder = nn.ModuleList(
@@ -57,62 +73,74 @@ class ReferringSegmenter(nn.Module):
     def forward(
         self, frames: Tensor, flows: Tensor, sentences: Sequence[str], with_embeddings: bool = False
     ) -> Tensor | tuple[Tensor, Embeddings]:
-        """Return N x H x W logits for the last frame of each clip.
+        """Predict a mask for the last frame of each clip.
 
-        `frames` and their flow pictures are uint8 RGB, N x T x H x W x 3.
+        Args:
+            frames: uint8 RGB, N x T x H x W x 3.
+            flows: The frames' flow images, with the same dtype and shape.
+            sentences: N sentences.
+            with_embeddings: Whether to return the embeddings for the alignment losses too.
+
+        Returns:
+            The mask logits, N x H x W. With `with_embeddings`, a tuple of those and `Embeddings`.
         """
-        clips = frames.shape[:2]
+        batch_and_time = frames.shape[:2]
         tokens, is_word = self.text(sentences)
         words = self.word_projection(tokens.flatten(0, 1)).unflatten(0, is_word.shape)
-        appearance, motion = self.appearance(_normalise(frames)), self.motion(_normalise(flows))
+        appearance_stages = self.appearance(_normalise(frames))
+        motion_stages = self.motion(_normalise(flows))
         state = self.transformer(
-            self.appearance_context(appearance[-1]).unflatten(0, clips),
-            self.motion_context(motion[-1]).unflatten(0, clips),
+            self.appearance_context(appearance_stages[-1]).unflatten(0, batch_and_time),
+            self.motion_context(motion_stages[-1]).unflatten(0, batch_and_time),
             words,
             is_word,
         )
-        levels = []
+        appearance_levels, motion_levels = [], []
         for fusion, stage in zip(self.decoder, _DECODED_STAGES, strict=True):
-            targets = [stream[stage].unflatten(0, clips)[:, -1] for stream in (appearance, motion)]
-            state, *streams = fusion(state, *targets, words[:, 0])
-            levels.append(streams)
+            # The decoder sees only the last frame. Token 0, [CLS], stands for the sentence.
+            appearance = appearance_stages[stage].unflatten(0, batch_and_time)[:, -1]
+            motion = motion_stages[stage].unflatten(0, batch_and_time)[:, -1]
+            state, appearance, motion = fusion(state, appearance, motion, words[:, 0])
+            appearance_levels.append(appearance)
+            motion_levels.append(motion)
         logits = resize(self.head(state).float(), frames.shape[2:4])[:, 0]
         if not with_embeddings:
             return logits
-        of_appearance, of_motion = zip(*levels, strict=True)
         return logits, Embeddings(
-            self.appearance_embedding(of_appearance),
-            self.motion_embedding(of_motion),
+            self.appearance_embedding(appearance_levels),
+            self.motion_embedding(motion_levels),
             self.sentence_embedding(tokens[:, 0]),
         )
 
 
 def build_segmenter(cfg: CfgNode) -> ReferringSegmenter:
     """Return the configured network, with random weights."""
-    keys = cfg.REFVOS.MODEL
-    small, layers = keys.TEXT.SMALL, keys.TRANSFORMER
+    options = cfg.REFVOS.MODEL
+    small, layers = options.TEXT.SMALL, options.TRANSFORMER
     text: TextEncoder
-    if keys.TEXT.ENCODER == "bert":
-        text = Bert(keys.TEXT.BERT_PATH, keys.TEXT.MAX_TOKENS)
+    if options.TEXT.ENCODER == "bert":
+        text = Bert(options.TEXT.BERT_PATH, options.TEXT.MAX_TOKENS)
     else:
-        text = SmallEncoder(small.WIDTH, small.LAYERS, small.HEADS, keys.TEXT.MAX_TOKENS)
+        text = SmallEncoder(small.WIDTH, small.LAYERS, small.HEADS, options.TEXT.MAX_TOKENS)
     return ReferringSegmenter(
-        ResNetStages(keys.APPEARANCE.DEPTH, keys.APPEARANCE.WIDTH, "later_blocks"),
-        ResNetStages(keys.MOTION.DEPTH, keys.MOTION.WIDTH, "first_conv"),
+        ResNetStages(options.APPEARANCE.DEPTH, options.APPEARANCE.WIDTH, "later_blocks"),
+        ResNetStages(options.MOTION.DEPTH, options.MOTION.WIDTH, "first_conv"),
         text,
-        VideoTransformer(keys.WIDTH, layers.LAYERS, layers.HEADS, layers.MLP_WIDTH, layers.DROPOUT),
-        width=keys.WIDTH,
-        dilations=keys.ASPP.DILATIONS,
-        context_dropout=keys.ASPP.DROPOUT,
-        align_width=keys.ALIGN_WIDTH,
+        VideoTransformer(
+            options.WIDTH, layers.LAYERS, layers.HEADS, layers.MLP_WIDTH, layers.DROPOUT
+        ),
+        width=options.WIDTH,
+        dilations=options.ASPP.DILATIONS,
+        context_dropout=options.ASPP.DROPOUT,
+        align_width=options.ALIGN_WIDTH,
     )
 
 
 def _normalise(clips: Tensor) -> Tensor:
-    """Map uint8 N x T x H x W x 3 to NT x 3 x H x W, with the channels still last in memory."""
-    pictures = clips.flatten(0, 1).float()
-    # Tiled along a row: arithmetic that broadcasts over only three values is slow on the CPU.
-    rows, width = pictures.flatten(2), pictures.shape[2]
+    """Map uint8 N x T x H x W x 3 to ImageNet-normalised NT x 3 x H x W, channels-last."""
+    images = clips.flatten(0, 1).float()
+    # The mean and std are tiled along a row, as broadcasting only three values is slow on the CPU.
+    rows, width = images.flatten(2), images.shape[2]
     mean = 255 * constant(IMAGENET_MEAN, rows.device).tile(width)
     std = 255 * constant(IMAGENET_STD, rows.device).tile(width)
-    return ((rows - mean) / std).view_as(pictures).permute(0, 3, 1, 2)
+    return ((rows - mean) / std).view_as(images).permute(0, 3, 1, 2)

@@ -16,8 +16,10 @@ from slowvid.utils.errors import UserError
 from ..data.lists import read_json_object
 from ..extras import require
 
-_PAD, _CLS, _SEP = range(3)
-_WORD_BUCKETS = 4096
+# The token ids of `SmallEncoder`: three special tokens, and then the hash buckets of words.
+_PAD, _CLS, _SEP = 0, 1, 2
+_FIRST_WORD_ID = 3
+_VOCABULARY_SIZE = 4096
 # A config.json can also name code to fetch, so only these entries are taken from it.
 _BERT_SETTINGS = (
     "vocab_size",
@@ -36,13 +38,16 @@ _BERT_SETTINGS = (
 
 
 class TextEncoder(nn.Module):
+    """Base class of the text encoders. `width` is the size of their output vectors."""
+
     width: int
 
     def tokenize(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Return N x L token ids that start with [CLS], and which of them are not padding."""
+        """Return N x L token ids that start with [CLS], and a mask that is false for padding."""
         raise NotImplementedError
 
     def encode(self, ids: Tensor, is_token: Tensor) -> Tensor:
+        """Map the result of `tokenize` to a vector for each token, N x L x width."""
         raise NotImplementedError
 
     def forward(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -56,11 +61,14 @@ class TextEncoder(nn.Module):
 
 
 class Bert(TextEncoder):
-    """`source` is a Hugging Face name or a folder. Only `load_pretrained` reads its weights."""
+    """BERT, with frozen embeddings. `source` is a Hugging Face name or a folder.
+
+    The constructor reads its config and vocabulary. Only `load_pretrained` reads its weights.
+    """
 
     def __init__(self, source: str, max_tokens: int) -> None:
         super().__init__()
-        # Its threads gain nothing on a few sentences, and it warns whenever a loader forks.
+        # The tokenizer's threads gain nothing on a few sentences, and warn whenever a loader forks.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         transformers = require("transformers", "BERT")
         self.source, self.max_tokens = os.path.expanduser(source), max_tokens
@@ -80,7 +88,8 @@ class Bert(TextEncoder):
         for name, value in read_weights(self.source).items():
             # Google's files keep TensorFlow's names for the parameters of layer norms.
             name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-            if (name := name.removeprefix("bert.")) in wanted:
+            name = name.removeprefix("bert.")
+            if name in wanted:
                 weights[name] = value
         load_strict(self.bert, weights, self.source)
 
@@ -96,31 +105,33 @@ class Bert(TextEncoder):
 
 
 class SmallEncoder(TextEncoder):
-    """Learns from nothing. Words are hashed to their ids, so there is no vocabulary to keep."""
+    """A small transformer, trained from scratch. It hashes words, and so needs no vocabulary."""
 
     def __init__(self, width: int, layers: int, heads: int, max_tokens: int) -> None:
         super().__init__()
         self.width, self.max_tokens = width, max_tokens
-        self.words = nn.Embedding(_WORD_BUCKETS, width)
+        self.words = nn.Embedding(_VOCABULARY_SIZE, width)
         self.positions = nn.Parameter(0.1 * torch.randn(max_tokens, width))
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(width, heads, 2 * width, dropout=0.0, batch_first=True)
             for _ in range(layers)
         )
         with torch.no_grad():
-            self.words.weight[_CLS] = 0  # Its output then depends on the words from the start.
+            # With a zero embedding, the output at [CLS] depends on the words from the first step.
+            self.words.weight[_CLS] = 0
 
     @torch.compiler.disable
     def tokenize(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         rows = []
+        max_words = self.max_tokens - 2  # [CLS] and [SEP] take two places.
         for sentence in sentences:
             letters = unicodedata.normalize("NFKD", sentence.casefold())
-            plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-            words = re.findall(r"\w+", plain)[: self.max_tokens - 2]
-            ids = [_SEP + 1 + zlib.crc32(w.encode()) % (_WORD_BUCKETS - _SEP - 1) for w in words]
-            rows.append([_CLS, *ids, _SEP] + [_PAD] * (self.max_tokens - 2 - len(ids)))
-        table = torch.tensor(rows)
-        return table, table != _PAD
+            unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+            word_ids = [_word_id(word) for word in re.findall(r"\w+", unaccented)[:max_words]]
+            padding = [_PAD] * (max_words - len(word_ids))
+            rows.append([_CLS, *word_ids, _SEP, *padding])
+        ids = torch.tensor(rows)
+        return ids, ids != _PAD
 
     def encode(self, ids: Tensor, is_token: Tensor) -> Tensor:
         x = self.words(ids) + self.positions
@@ -129,10 +140,16 @@ class SmallEncoder(TextEncoder):
         return x
 
 
+def _word_id(word: str) -> int:
+    num_buckets = _VOCABULARY_SIZE - _FIRST_WORD_ID
+    return _FIRST_WORD_ID + zlib.crc32(word.encode()) % num_buckets
+
+
 def _bert_settings(source: str) -> dict[str, Any]:
+    """Read the architecture from the config.json of a folder or a Hugging Face repository."""
     if os.path.isdir(source):
         path = os.path.join(source, "config.json")
-    elif "://" not in source and (hub := hub_name(source)) and hub.file is None:
+    elif _is_hub_repository(source):
         path = locate(f"hf://{source}/config.json")
     else:
         raise UserError(
@@ -140,12 +157,22 @@ def _bert_settings(source: str) -> dict[str, Any]:
             "Face name such as google-bert/bert-base-uncased."
         )
     settings = read_json_object(path)
-    if (kind := settings.get("model_type", "bert")) != "bert":
+    kind = settings.get("model_type", "bert")
+    if kind != "bert":
         raise UserError(f"{source} is a {kind} model. REFVOS.MODEL.TEXT.BERT_PATH needs a BERT.")
     return {key: settings[key] for key in _BERT_SETTINGS if key in settings}
 
 
+def _is_hub_repository(source: str) -> bool:
+    """Tell whether `source` names a whole Hugging Face repository, rather than a URL or a file."""
+    if "://" in source:
+        return False
+    hub = hub_name(source)
+    return hub is not None and hub.file is None
+
+
 def _bert_tokenizer(transformers: Any, source: str, vocabulary_size: int) -> Any:
+    """Load BERT's tokenizer, and check that it fits a model with `vocabulary_size` embeddings."""
     advice = "It needs the vocab.txt or tokenizer.json that belongs to the model."
     hub = None if os.path.isdir(source) else hub_name(source)
     name, revision = (hub.repository, hub.revision) if hub else (source, None)

@@ -1,4 +1,4 @@
-"""The multi-modal video transformer."""
+"""The transformer that mixes appearance, motion and word tokens, within and across frames."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 class SelfAttention(nn.Module):
-    """With its layer norm and its residual connection."""
+    """Multi-head self-attention, with a layer norm before it and a residual connection."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -17,13 +17,16 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, is_key: Tensor | None = None) -> Tensor:
         """`x` is N x L x C. Only the tokens that the N x L `is_key` marks are attended to."""
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        qkv = self.qkv(self.norm(x)).unflatten(-1, (3, self.heads, -1))
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)  # Each is N x heads x L x head width.
         mask = None if is_key is None else is_key[:, None, None]
-        mixed = F.scaled_dot_product_attention(q, k, v, mask)
+        mixed = F.scaled_dot_product_attention(query, key, value, mask)
         return x + self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class VideoLayer(nn.Module):
+    """Attention over each frame's tokens, then over all frames' appearance tokens, then an MLP."""
+
     def __init__(self, width: int, heads: int, mlp_width: int, dropout: float) -> None:
         super().__init__()
         self.across_modalities = SelfAttention(width, heads)
@@ -38,7 +41,10 @@ class VideoLayer(nn.Module):
         )
 
     def forward(self, x: Tensor, is_key: Tensor, cells: int) -> Tensor:
-        """`x` is N x T x tokens x C, and the first `cells` tokens of a frame are appearance."""
+        """Map N x T x tokens x C to the same shape.
+
+        A frame's first `cells` tokens are appearance. `is_key`, NT x tokens, is false for padding.
+        """
         x = self.across_modalities(x.flatten(0, 1), is_key).view_as(x)
         appearance, others = x[:, :, :cells], x[:, :, cells:]
         appearance = self.across_time(appearance.flatten(1, 2)).view_as(appearance)
@@ -47,6 +53,8 @@ class VideoLayer(nn.Module):
 
 
 class VideoTransformer(nn.Module):
+    """A stack of `VideoLayer`s. A frame's tokens are its appearance, its motion and the words."""
+
     def __init__(self, width: int, layers: int, heads: int, mlp_width: int, dropout: float) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
@@ -58,11 +66,11 @@ class VideoTransformer(nn.Module):
 
         `appearance` and `motion` are N x T x C x H x W, `words` N x L x C, and `is_word` N x L.
         """
-        frames, grid = appearance.shape[1], appearance.shape[-2:]
+        num_frames, grid = appearance.shape[1], appearance.shape[-2:]
         cells = grid.numel()
         visual = [stream.flatten(3).mT for stream in (appearance, motion)]
-        x = torch.cat([*visual, words[:, None].expand(-1, frames, -1, -1)], dim=2)
-        is_key = F.pad(is_word, (2 * cells, 0), value=True).repeat_interleave(frames, dim=0)
+        x = torch.cat([*visual, words[:, None].expand(-1, num_frames, -1, -1)], dim=2)
+        is_key = F.pad(is_word, (2 * cells, 0), value=True).repeat_interleave(num_frames, dim=0)
         for layer in self.layers:
             x = layer(x, is_key, cells)
         return x[:, -1, :cells].unflatten(1, grid).permute(0, 3, 1, 2)

@@ -48,7 +48,7 @@ def run_segment(folder, video, *more, sentence="the red disc"):
 @pytest.mark.parametrize(("dx", "dy"), [(3, 0), (-2, 2)])
 def test_opencv_pictures_have_the_colour_of_the_motion(dx, dy):
     pytest.importorskip("cv2")
-    picture = estimators.DenseInverseSearch().picture(*drifting(2, dx, dy))
+    picture = estimators.DenseInverseSearch().flow_image(*drifting(2, dx, dy))
     colour = flow_to_image(torch.tensor([dx, dy]).float()[:, None, None]).flatten().numpy()
     ours, theirs = 255 - np.median(picture, axis=(0, 1)), 255.0 - colour
     assert picture.shape == (96, 128, 3)
@@ -64,7 +64,7 @@ def test_raft_from_a_file(tmp_path):
     with torch.no_grad():
         fields = theirs(*prepare(*(torch.from_numpy(it).permute(2, 0, 1)[None] for it in frames)))
     expected = flow_to_image(fields[-1][0]).permute(1, 2, 0).numpy()
-    assert np.abs(ours.picture(*frames).astype(int) - expected).max() <= 2
+    assert np.abs(ours.flow_image(*frames).astype(int) - expected).max() <= 2
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_flow_folder_holds_one_method_and_one_data_set(tmp_path):
     ):
         with pytest.raises(SystemExit, match=message):
             run(folder, *options)
-    with pytest.raises(SystemExit, match="its files are another's"):
+    with pytest.raises(SystemExit, match="did not write its files"):
         run(first, "--method=opencv", "--overwrite", output=first / "allframes")
     with pytest.raises(SystemExit, match="Cannot write to"):
         run(first, output=first / "a2d_txt/test.txt/flow")
@@ -139,7 +139,7 @@ def test_the_flow_command_names_a_damaged_video_and_does_the_rest(tmp_path):
 def test_streamed_clips_are_those_of_the_data_sets(neighbours):
     for length in range(1, 8):
         expected = [clip_positions(target, length, neighbours) for target in range(length)]
-        assert list(streaming._clips(iter(range(length)), neighbours)) == expected
+        assert list(streaming._sliding_clips(iter(range(length)), neighbours)) == expected
 
 
 def test_segment_predicts_what_a_test_would(tmp_path, model):
@@ -209,7 +209,7 @@ def test_segment_gives_the_flow_that_training_had(tmp_path, model, monkeypatch, 
     run_segment(tmp_path, tmp_path / "frames")
     assert len(seen) == 1
     assert (
-        seen[0] == (255 if is_blank else estimators.DenseInverseSearch().picture(*frames))
+        seen[0] == (255 if is_blank else estimators.DenseInverseSearch().flow_image(*frames))
     ).all()
 
 

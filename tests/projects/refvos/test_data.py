@@ -204,7 +204,9 @@ def test_the_real_palette_masks(shared):
 def test_a_mask_survives_the_way_to_the_square_and_back(shape):
     mask = np.zeros(shape, bool)
     mask[shape[0] // 8 : shape[0] // 2, shape[1] // 2 :] = True
-    square = canvas.centred(canvas.scaled([mask], canvas.fitted_size(shape, 320)), 320)[0]
+    square = canvas.pad_to_square(
+        canvas.resize_and_stack([mask], canvas.fitted_size(shape, 320)), 320
+    )[0]
     restored = canvas.restored_mask(20 * square - 10.0, shape).numpy()
     assert (restored & mask).sum() / (restored | mask).sum() > 0.9
 
@@ -213,7 +215,7 @@ def test_only_motion_tells_the_twins_of_a_scene_apart(tmp_path):
     data = build_dataset(support.config("OUTPUT_DIR", tmp_path, "REFVOS.MODEL.SIZE", 48), "train")
     for index in range(0, len(data), 3):
         scene = data.item(index)[0].clip
-        first, second, third = scene.things
+        first, second, third = scene.objects
         assert first[:2] == second[:2] and first.radius == second.radius
         assert first.color != third.color and first.direction != second.direction
         found = sample(data, index)
