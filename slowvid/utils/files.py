@@ -128,6 +128,11 @@ def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        # A failed `write` names no file, and a failed `open` names the temporary one.
+        if error.errno and error.filename in (None, partial):
+            error.filename, error.filename2 = path, None
+        raise
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(partial)
