@@ -12,15 +12,19 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("slowvid average", None, __doc__, allow_abbrev=False)
     add = parser.add_argument
     add("checkpoints", nargs="+", metavar="CHECKPOINT", help="a run's folder, or one of its files")
-    add("--out", required=True, type=os.path.expanduser, metavar="FILE", help="a new .pyth file")
+    add(
+        "--out",
+        required=True,
+        type=os.path.expanduser,
+        metavar="FILE",
+        help="a .pyth file",
+    )
     args = parse(parser, argv)
     if len(args.checkpoints) < 2:
         parser.error("name two checkpoints or more")
 
     from slowvid.inference.averaging import average
-    from slowvid.utils.files import require_writable
 
-    require_writable(os.path.dirname(args.out))
     result = average(args.checkpoints, args.out)
     say("\n  ".join([f"Wrote {args.out}, the mean of:", *result.sources]))
     if result.needs_thresholds:

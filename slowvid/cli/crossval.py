@@ -7,6 +7,7 @@ from slowvid.cli import run
 from slowvid.cli.arguments import config_parser, parse, positive
 from slowvid.cli.printing import say
 from slowvid.config import CfgNode, with_classes
+from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError
 
 
@@ -59,12 +60,12 @@ def main(argv: Sequence[str]) -> None:
 
 def _refuse_what_cannot_work(cfg: CfgNode) -> None:
     from slowvid.engine.cluster.environment import is_rank
-    from slowvid.tasks import Classification
     from slowvid.tasks.base import task_class
 
+    task_class(cfg)  # Raises an error if the task is not registered.
     if is_rank():
         raise UserError("Start crossval once on each machine. It starts the ranks of each fold.")
-    if not issubclass(task_class(cfg), Classification) or cfg.DATA.MULTI_LABEL:
+    if not task_traits(cfg).can_cross_validate or cfg.DATA.MULTI_LABEL:
         raise UserError("crossval is for classification with one label to a video, and regression.")
     if (
         not (cfg.TRAIN.ENABLE and cfg.TEST.ENABLE)

@@ -24,10 +24,10 @@ def main(argv: Sequence[str]) -> None:
     if not args.out.endswith((".onnx", ".pt2")):
         parser.error("--out must end in .onnx or .pt2")
 
-    from slowvid.inference.exporting import export, require_exportable_to
+    from slowvid.inference.exporting import check_export_path, export
     from slowvid.tasks.loaded_model import load_trained
 
-    require_exportable_to(args.out)
+    check_export_path(args.out, inputs=[args.checkpoint, args.cfg])
     trained = load_trained(args.checkpoint, args.cfg, overrides_of(args, views_videos=False))
     say(f"Using {trained.title}.", aside=True)
     say(export(trained, args.out, args.features, args.pathways))

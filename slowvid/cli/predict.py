@@ -1,6 +1,7 @@
 """Classify videos or a live stream, find their events, or find who does what in them."""
 
 import argparse
+import contextlib
 import itertools
 import math
 import os
@@ -29,18 +30,21 @@ def main(argv: Sequence[str]) -> None:
     args = _arguments(argv)
 
     from slowvid.inference.inputs import list_videos
-    from slowvid.inference.outputs import require_replaceable
     from slowvid.inference.prediction.copies import Clips, drawing_paths
-    from slowvid.inference.prediction.tables import is_our_csv, is_our_json
     from slowvid.inference.prediction.videos import Prediction
+    from slowvid.utils.outputs import check_outputs, set_aside
 
-    if args.out:
-        require_replaceable(args.out, is_our_csv if args.kind == "csv" else is_our_json, "predict")
     videos = list_videos(args.videos, skip=args.draw)
     drawings = drawing_paths(videos, args.draw) if args.draw else {}
     clips = Clips(args.cut, videos) if args.cut else None
     if args.kind == "vtt" and len(videos) > 1:
         raise UserError(f"A WebVTT file is for one video, and there are {len(videos)}.")
+    inputs = [*videos, args.checkpoint, args.cfg]
+    table_files = [args.out] if args.out else []
+    clip_folders = [args.cut] if args.cut else []
+    check_outputs(table_files, inputs)
+    check_outputs(list(drawings.values()), inputs)
+    check_outputs(clip_folders, inputs, are_folders=True)
     trained = _load(args)
     if live := _live_source(args, trained):
         return _follow(args, trained, live)
@@ -50,15 +54,16 @@ def main(argv: Sequence[str]) -> None:
     if not (write := getattr(table, f"write_{args.kind}", None)) and args.out:
         raise UserError("A WebVTT file holds the events that --events finds.")
     results = prediction.results(method, videos, show_progress=bool(args.out))
-    if not write:
-        for line in table.lines(results):
-            say(line)
-    elif first := next(results, None):  # Without any result, an earlier file stays.
-        try:
+    with contextlib.ExitStack() as outputs:
+        # The folder goes first, as the other outputs may lie inside it.
+        for paths in (clip_folders, list(drawings.values()), table_files):
+            outputs.enter_context(set_aside(paths))
+        if not write:
+            for line in table.lines(results):
+                say(line)
+        elif first := next(results, None):  # Without any result, an earlier file stays.
             write(args.out, itertools.chain([first], results))
-        except OSError as error:
-            raise UserError(f"Cannot write {args.out}: {error.strerror}.") from None
-        say(f"Wrote the results of {prediction.done} of {len(videos)} videos to {args.out}.")
+            say(f"Wrote the results of {prediction.done} of {len(videos)} videos to {args.out}.")
     return prediction.raise_what_went_wrong()
 
 
@@ -132,17 +137,15 @@ def _method_and_table(
     from slowvid.inference.prediction.action_tables import ActionTable
     from slowvid.inference.prediction.event_tables import EventTable
     from slowvid.inference.viewer import Spacing, Viewer
-    from slowvid.tasks.detection import Detection
-    from slowvid.tasks.localisation import Localisation
 
-    if isinstance(trained.task, Localisation):
+    if trained.task.predicts == "segments":
         unused = ["window", "stride", "top", "draw", "detector", *_OF_MERGING]
         _refuse(args, unused, "does not apply to a localisation model")
         say(f"Using {trained.title}.", aside=True)
         localiser = prediction.readers.enter_context(Localiser(trained, args.device, args.timeout))
         find = localised(localiser, trained, _event_rule(args))
         return prediction.events(find), EventTable(lists_every_video=True)
-    if isinstance(trained.task, Detection):
+    if trained.task.predicts == "boxes":
         unused = ["window", "clips", "crops", "events", *_OF_EVENTS]
         _refuse(args, unused, "does not apply to an action detection model")
         detector, table = args.detector or USUAL_DETECTOR, _score_table(args, trained, timed=False)
@@ -180,11 +183,10 @@ def _event_rule(args: argparse.Namespace) -> "EventRule":
 
 def _score_table(args: argparse.Namespace, trained: "LoadedModel", timed: bool) -> "ScoreTable":
     from slowvid.inference.prediction.tables import ScoreTable
-    from slowvid.tasks import MultiLabel, Regression
 
-    if (regression := isinstance(trained.task, Regression)) and args.top:
+    if (regression := trained.task.target_kind == "numbers") and args.top:
         raise UserError("Regression gives every target, so --top would change nothing.")
-    multi_label, top = isinstance(trained.task, MultiLabel), args.top or 3
+    multi_label, top = trained.task.target_kind == "several labels", args.top or 3
     return ScoreTable(trained.class_names, multi_label, top, timed, trained.thresholds, regression)
 
 
@@ -204,10 +206,8 @@ def _follow(args: argparse.Namespace, trained: "LoadedModel", live: "LiveSource"
     from slowvid.inference.live.reading import Connection
     from slowvid.inference.live.receiver import Receiver
     from slowvid.inference.viewer import Spacing, Viewer
-    from slowvid.tasks.detection import Detection
-    from slowvid.tasks.localisation import Localisation
 
-    if isinstance(trained.task, Detection | Localisation):
+    if trained.task.predicts in ("boxes", "segments"):
         raise UserError(f"{live.name} is live, which needs a classifier. Record it to a file.")
     _refuse(args, ("out", "draw", "cut"), f"is for files. {live.name} is live, and prints lines")
     table, finder = _classifier(args, trained, timed=True)

@@ -27,9 +27,9 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--opts and --device are for showing mistakes")
 
     from slowvid.report.page import write_report
-    from slowvid.utils.files import require_writable
+    from slowvid.utils.outputs import check_outputs
 
     path = args.out or os.path.join(args.runs[0], "report.html")
-    require_writable(os.path.dirname(path))
+    check_outputs([path])
     write_report(args.runs, path, args.mistakes, overrides_of(args), args.device)
     say(f"Wrote {path}.")

@@ -11,6 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
 from slowvid.config.sources import Setting, file_settings, find_config, override_settings
+from slowvid.config.tasks import task_traits
 from slowvid.utils.logging import buffered_log_records, logging_to_console
 
 _FLAGS = {"shard_id": "SHARD_ID", "num_shards": "NUM_SHARDS", "init_method": "INIT_METHOD"}
@@ -46,6 +47,7 @@ def _suggest_folds(cfg: CfgNode, records: Mapping[str, Mapping[str, Any]]) -> No
     groups = records.get("test", {}).get("num_groups", _FEW_GROUPS)
     is_a_fold = os.path.join(cfg.OUTPUT_DIR, "lists") == cfg.DATA.PATH_TO_DATA_DIR
     could_help = cfg.TRAIN.ENABLE and cfg.TRAIN.DATASET == "kinetics" and not is_a_fold
+    could_help = could_help and task_traits(cfg).can_cross_validate
     if groups < _FEW_GROUPS and could_help and os.environ.get("RANK", "0") == "0":
         say(
             f"A test of {groups} groups tells little. `slowvid crossval` tests on them all.",

@@ -32,6 +32,11 @@ class TaskTraits(NamedTuple):
         """Whether the task trains a head that scores whole videos on cached features."""
         return self.caches_features and self.predicts == "scores"
 
+    @property
+    def can_cross_validate(self) -> bool:
+        """Whether `slowvid crossval` can pool the task's predictions over folds."""
+        return self.predicts == "scores" and self.target_kind in ("one label", "numbers")
+
 
 # Importing the built-in tasks would import torch, which loading a config must not wait for.
 # A test keeps this table equal to the attributes of the classes.

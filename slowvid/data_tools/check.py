@@ -25,8 +25,9 @@ from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
 from slowvid.datasets.video_dataset import VideoDataset
-from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
-from slowvid.utils.files import pathmgr, require_writable, write_csv
+from slowvid.utils.errors import DecodeError, public_name, some_of, without_secrets
+from slowvid.utils.files import pathmgr, write_csv
+from slowvid.utils.outputs import check_outputs, set_aside
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
@@ -56,7 +57,8 @@ class Report(NamedTuple):
 
 def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Report:
     """Write videos.csv and clips.jpg into `folder`."""
-    _clear(folder)
+    outputs = [os.path.join(folder, name) for name in (_TABLE_FILE, _SHEET_FILE)]
+    check_outputs(outputs, _label_files(cfg))
     datasets, list_problems = load_splits(cfg)
     if list_problems:
         # Missing files need not keep the others from being checked.
@@ -75,26 +77,22 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Re
     lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
     written: list[str] = []
     try:
-        written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
+        with set_aside(outputs):
+            written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
     except OSError as error:  # The disk may have filled since, and the summary took long.
         problems.append(f"Cannot write to {folder}: {error.strerror}.")
     text = without_secrets("\n".join(lines + problems + written))
     return Report(text, len(bad) + len(problems))
 
 
-def _clear(folder: str) -> None:
-    """Remove an earlier check's files, which may be of other data, and keep anyone else's."""
-    require_writable(folder)
-    table, sheet = (os.path.join(folder, name) for name in (_TABLE_FILE, _SHEET_FILE))
-    existing = [path for path in (sheet, table) if pathmgr.exists(path)]
-    header = b""
-    if pathmgr.isfile(table):
-        with pathmgr.open(table, "rb") as file:
-            header = file.readline(1000)
-    if existing and ",".join(_TABLE_COLUMNS).encode() not in header:
-        raise UserError(f"{existing[-1]} is not from `slowvid check`. Choose another --out.")
-    for path in existing:
-        pathmgr.rm(path)
+def _label_files(cfg: CfgNode) -> Iterator[str]:
+    """Yield the paths at which the data set may have a label file named like an output."""
+    data = cfg.DATA
+    if data.PATH_TO_DATA_DIR and pathmgr.isfile(os.path.join(data.PATH_TO_DATA_DIR, _TABLE_FILE)):
+        yield os.path.join(data.PATH_TO_DATA_DIR, _TABLE_FILE)
+    for name in (data.TRAIN_LIST, data.VAL_LIST, data.TEST_LIST):
+        if name:
+            yield from (name, os.path.join(data.PATH_TO_DATA_DIR, name))
 
 
 def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[str]:

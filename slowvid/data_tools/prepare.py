@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.localisation import is_localisation
+from slowvid.config.tasks import task_traits
 from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.data_tools.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
 from slowvid.datasets.catalog.division import SPLITS
@@ -50,7 +50,7 @@ class PrepareResult(NamedTuple):
 def prepare_dataset(
     cfg: CfgNode, folder: str, encoder: VideoEncoder, workers: int, timeout: float
 ) -> PrepareResult:
-    if is_localisation(cfg):
+    if task_traits(cfg).predicts == "segments":
         raise UserError(
             "A copy's lists hold no events, and localisation decodes a video only once."
         )

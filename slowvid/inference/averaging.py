@@ -22,7 +22,7 @@ from slowvid.config import fingerprint as keys
 from slowvid.config.sources import parse_value, to_yaml
 from slowvid.datasets.identity.seen import seen_by
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import pathmgr
+from slowvid.utils.outputs import check_outputs, set_aside
 
 # Kernels drawn independently have a cosine near 0.
 _LEAST_COSINE = 0.5
@@ -42,8 +42,7 @@ class Average(NamedTuple):
 
 def average(sources: Sequence[str], out: str) -> Average:
     """Write the mean to `out`, with the first one's config."""
-    if pathmgr.exists(out):
-        raise UserError(f"{out} exists already. Remove it, or give --out another name.")
+    check_outputs([out], inputs=sources)
     first, content = _read(sources[0])
     parts, weights = [first], content["model_state"]
     sums = {name: t.double().clone() for name, t in weights.items() if t.is_floating_point()}
@@ -72,7 +71,9 @@ def average(sources: Sequence[str], out: str) -> Average:
     content["cfg"] = with_options(content["cfg"], _decision_options(parts))
     # A threshold that was chosen for one model's scores does not hold for the mean's.
     content["needs_thresholds"] = any(facts.thresholds or facts.needs_thresholds for facts in parts)
-    write_checkpoint(out, content)
+    check_outputs([out], inputs=[facts.path for facts in parts])
+    with set_aside([out]):
+        write_checkpoint(out, content)
     return Average([facts.title for facts in parts], content["needs_thresholds"])
 
 

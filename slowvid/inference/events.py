@@ -10,7 +10,6 @@ from slowvid.inference.prediction.tables import deciding_scores
 from slowvid.inference.viewer import Path, Window
 from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import USUAL
-from slowvid.tasks import MultiLabel, Regression
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.events import Event, EventMerger
@@ -31,10 +30,11 @@ class EventFinder:
 
     def __init__(self, trained: LoadedModel, rule: EventRule) -> None:
         trained.require("scores")
-        if isinstance(trained.task, Regression):
+        if trained.task.target_kind == "numbers":
             raise UserError(f"{trained.path} predicts numbers, and events need classes.")
         self._names, self._thresholds = trained.class_names, trained.thresholds
-        self._multi_label, self._threshold = isinstance(trained.task, MultiLabel), rule.threshold
+        self._multi_label = trained.task.target_kind == "several labels"
+        self._threshold = rule.threshold
         positive = "" if self._multi_label else trained.cfg.MODEL.POSITIVE_CLASS
         usual = [self._names[positive_label(positive, self._names)]] if positive else self._names
         self._wanted = set(_known(rule.labels, self._names) or usual)

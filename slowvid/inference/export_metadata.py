@@ -9,7 +9,6 @@ from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.meters.positive import positive_label
 from slowvid.models import pathway_alpha
-from slowvid.tasks import MultiLabel, Regression
 from slowvid.tasks.loaded_model import LoadedModel, Quantity
 
 METADATA_KEY = "slowvid.json"
@@ -21,7 +20,7 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
     facts: dict[str, Any] = {
         "format_version": 1,
         "class_names": trained.class_names,
-        "multi_label": isinstance(trained.task, MultiLabel),
+        "multi_label": trained.task.target_kind == "several labels",
         "num_frames": cfg.DATA.NUM_FRAMES,
         "sampling_rate": cfg.DATA.SAMPLING_RATE,
         "target_fps": cfg.DATA.TARGET_FPS,
@@ -39,7 +38,7 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
     }
     if trained.thresholds:
         facts["thresholds"] = trained.thresholds
-    if isinstance(trained.task, Regression):
+    if trained.task.target_kind == "numbers":
         facts["regression"] = True
     if named := cfg.MODEL.POSITIVE_CLASS:
         facts["positive_class"] = trained.class_names[positive_label(named, trained.class_names)]

@@ -7,28 +7,28 @@ import logging
 import os
 import tempfile
 import warnings
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
-from slowvid.inference.outputs import require_replaceable
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
-from slowvid.tasks.frames_only import is_users_method
+from slowvid.tasks.base import is_overridden
 from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
+from slowvid.utils.outputs import check_outputs, set_aside
 
 #: The most that an output may differ from the eager model's, as a share of the largest.
 TOLERANCE = 1e-4
 # Weights above 1.5 GiB are a second file beside an ONNX graph, with this after its name.
 _SECOND_FILE = ".data"
+_ONNX_PACKAGES = ("onnxscript", "onnxruntime")
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
 
 Inputs = dict[str, Tensor]
@@ -66,18 +66,15 @@ class _Exported(nn.Module):
         return {name: x.contiguous() for name, x in zip(names, pathways, strict=True)}
 
 
-def require_exportable_to(path: str) -> None:
-    """Refuse a place that cannot be written, or that holds anything but an earlier export."""
+def check_export_path(path: str, inputs: Sequence[str] = ()) -> None:
+    """Raise an error, before any work, if a model cannot be exported to `path`."""
     if not is_local(path):
         raise UserError(f"{path} is not a local file. Export to one, then upload it.")
-    if not _is_onnx(path):
-        require_replaceable(path, _is_our_program, "export")
-        return
-    missing = [name for name in ("onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]
-    if missing:
-        raise UserError(f"ONNX needs slowvid's onnx extra, or: pip install {' '.join(missing)}")
-    require_replaceable(path, _is_our_graph, "export")
-    require_replaceable(path + _SECOND_FILE, lambda _: _uses_its_second_file(path), "export")
+    if _is_onnx(path):
+        missing = [name for name in _ONNX_PACKAGES if not importlib.util.find_spec(name)]
+        if missing:
+            raise UserError(f"ONNX needs slowvid's onnx extra, or: pip install {' '.join(missing)}")
+    check_outputs(_output_files(path), inputs)
 
 
 def export(trained: LoadedModel, path: str, features: bool = False, pathways: bool = False) -> str:
@@ -86,7 +83,7 @@ def export(trained: LoadedModel, path: str, features: bool = False, pathways: bo
     if pathways and features and not isinstance(trained.net, VideoModel):
         raise UserError(f"{type(trained.net).__name__} has no features of pathways alone.")
     method = "clip_features" if features else "clip_scores"
-    if pathways and is_users_method(trained.task, method):
+    if pathways and is_overridden(type(trained.task), method):
         raise UserError(
             f"--pathways exports the network without {type(trained.task).__name__}.{method}, which "
             "may give it more input or change its output. Export without --pathways."
@@ -98,54 +95,31 @@ def export(trained: LoadedModel, path: str, features: bool = False, pathways: bo
         expected = {batch: model(*model.example(batch).values()) for batch in _CHECKED_BATCHES}
     merge_adapters(trained.net)
     folder, name = os.path.split(os.path.abspath(path))
-    try:
-        os.makedirs(folder, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
-            with _quietly():
-                run = write(_capture(model), model, os.path.join(scratch, name))
-            error = max(_error(run(model.example(n)), output) for n, output in expected.items())
-            if not error <= TOLERANCE:
-                raise UserError(
-                    f"The exported model differs from the eager one by {error:.1e}, and "
-                    f"{TOLERANCE:.0e} is allowed. {path} was not written."
-                )
-            require_exportable_to(path)
-            if _is_onnx(path):
-                Path(path + _SECOND_FILE).unlink(missing_ok=True)
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
+        with _quietly():
+            run = write(_capture(model), model, os.path.join(scratch, name))
+        error = max(_error(run(model.example(n)), output) for n, output in expected.items())
+        if not error <= TOLERANCE:
+            raise UserError(
+                f"The exported model differs from the eager one by {error:.1e}, and "
+                f"{TOLERANCE:.0e} is allowed. {path} was not written."
+            )
+        with set_aside(_output_files(path)):
             for written in os.listdir(scratch):
                 os.replace(os.path.join(scratch, written), os.path.join(folder, written))
-    except OSError as problem:
-        raise UserError(f"Cannot write {path}: {problem.strerror}.") from None
     signature = {**model.example(1), model.output_name: expected[1]}
     lines = [f"  {name}: {_describe(tensor)}" for name, tensor in signature.items()]
     checked = f"At batch sizes 1 and 3 it is within {error:.1e} of the eager model."
     return "\n".join([f"Wrote {path}.", *lines, checked])
 
 
+def _output_files(path: str) -> list[str]:
+    return [path, path + _SECOND_FILE] if _is_onnx(path) else [path]
+
+
 def _is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
-
-
-def _is_our_program(file: IO[bytes]) -> bool:
-    # It is not loaded, which could run code.
-    return any(name.endswith(f"/extra/{METADATA_KEY}") for name in zipfile.ZipFile(file).namelist())
-
-
-def _is_our_graph(file: IO[bytes]) -> bool:
-    import onnx
-
-    model = onnx.load(file, "protobuf", load_external_data=False)
-    # Tools that quantise or convert a graph keep its metadata, and name themselves.
-    has_metadata = any(entry.key == METADATA_KEY for entry in model.metadata_props)
-    return has_metadata and model.producer_name == "pytorch"
-
-
-def _uses_its_second_file(path: str) -> bool:
-    import onnx
-
-    weights = onnx.load(path, load_external_data=False).graph.initializer
-    name = os.path.basename(path) + _SECOND_FILE
-    return any(entry.value == name for tensor in weights for entry in tensor.external_data)
 
 
 def _describe(batch: Tensor) -> str:

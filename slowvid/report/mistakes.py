@@ -25,7 +25,6 @@ from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.report.charts import data_url
 from slowvid.report.predictions import Mistake
 from slowvid.report.runs import SavedRun
-from slowvid.tasks import ClipTask
 from slowvid.tasks.loaded_model import with_weights
 from slowvid.tasks.probe import CachedFeatures
 from slowvid.utils.errors import UserError
@@ -65,8 +64,8 @@ class Illustrator:
         rows = [rgb[best].numpy()[times]]
         task, net = self.trained.task, cast(Any, self.trained.net)
         has_maps = isinstance(net, VideoModel) and not isinstance(net, BackboneModel)
-        if isinstance(task, ClipTask) and has_maps:
-            pathways = task.pathways(views[best, None].to(self.viewer.device))
+        pathways = task.grad_cam_inputs(views[best, None].to(self.viewer.device))
+        if has_maps and pathways is not None:
             rows.append(_tinted(rows[0], grad_cam(net, pathways, mistake.label).cpu()[times]))
         return _sheet(rows)
 

@@ -7,11 +7,10 @@ import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 
 import jinja2
 
-from slowvid.inference.outputs import require_replaceable
 from slowvid.report import charts
 from slowvid.report.comparison import Difference, differences
 from slowvid.report.estimates import Estimates
@@ -25,6 +24,7 @@ from slowvid.runs.files import fold_folder
 from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
+from slowvid.utils.outputs import set_aside
 from slowvid.utils.types import Record
 
 _LABELS_TO_CHECK = _TIMELINES = 20
@@ -67,7 +67,6 @@ def write_report(
     device: str | None = None,
 ) -> None:
     runs = read_runs(folders)
-    require_replaceable(path, _is_report, "report")
     choose_device(device)
     tests: dict[str, dict[int, TestPanel]] = {}
     for number, run in enumerate(runs):
@@ -97,15 +96,8 @@ def write_report(
         tests=tests,
         paired={name: _paired(panels) for name, panels in tests.items()},
     )
-    try:
-        with atomic_write(path) as file:
-            file.write(page.lstrip().encode(errors="backslashreplace"))
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Name another --out.") from None
-
-
-def _is_report(file: IO[bytes]) -> bool:
-    return "\N{MIDDLE DOT} slowvid report</title>".encode() in file.read(2**16)
+    with set_aside([path]), atomic_write(path) as file:
+        file.write(page.lstrip().encode(errors="backslashreplace"))
 
 
 def _test_panel(run: SavedRun, set_name: str, most_mistakes: int) -> TestPanel:

@@ -178,8 +178,14 @@ def task_class(cfg: CfgNode) -> type[Task]:
     return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
 
 
+def is_overridden(task_class: type[Task], method_name: str) -> bool:
+    """Tell whether a task's method was written by the user, and not inherited from slowvid."""
+    method = getattr(task_class, method_name, None)
+    return method is not None and not method.__module__.startswith("slowvid.")
+
+
 def is_multi_label(task: Task) -> bool:
-    return any(isinstance(metric, MultiLabelPredictions) for metric in task.metrics("test"))
+    return task.target_kind == "several labels"
 
 
 def thresholds_of(task: Task) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from slowvid.tasks.base import Task
+from slowvid.tasks.base import Task, is_overridden
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.detection import Detection
 from slowvid.tasks.probe.task import Probe
@@ -31,15 +31,10 @@ class Mismatch(NamedTuple):
     lacks_input: bool
 
 
-def is_users_method(task: Task, name: str) -> bool:
-    method = getattr(type(task), name, None)
-    return method is not None and not method.__module__.startswith("slowvid.")
-
-
 @torch.no_grad()
 def find_mismatch(task: Task, net: nn.Module) -> Mismatch | None:
     """`net` is the task's main network, on the CPU and in eval mode."""
-    is_ours = not any(is_users_method(task, name) for name in ("eval_step", "score_videos"))
+    is_ours = not any(is_overridden(type(task), name) for name in ("eval_step", "score_videos"))
     if is_ours or task.needs_only_frames:
         return None
     clips, step = _example_clips(task), f"{type(task).__name__}.eval_step"

@@ -12,7 +12,6 @@ from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode, default_config, load_config, with_classes, with_keys
 from slowvid.config.defaults.loader import split_option
-from slowvid.config.defaults.localisation import is_localisation
 from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import config_values, fingerprint
@@ -27,7 +26,6 @@ from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
 from slowvid.tasks.base import Task, build_task, thresholds_of
-from slowvid.tasks.detection import Detection
 from slowvid.tasks.frames_only import Mismatch, find_mismatch
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
@@ -170,7 +168,7 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedMode
 
 def _finds_things(task: Task) -> bool:
     """Tell whether `predict` gives boxes or events, in place of scores for a whole video."""
-    return isinstance(task, Detection) or is_localisation(task.cfg)
+    return task.predicts in ("boxes", "segments")
 
 
 def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.config.tasks import TargetKind
+from slowvid.tasks.base import Task, is_overridden
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 
@@ -137,6 +138,14 @@ def build_loss(cfg: CfgNode, kind: TargetKind) -> Loss:
             f"samples have {kind}. Choose from {', '.join(fitting)}.{hint}"
         )
     return found(cfg, kind)
+
+
+def check_loss_option(cfg: CfgNode, task_class: type[Task]) -> None:
+    """Raise an error, before any work, if `MODEL.LOSS_FUNC` does not fit a task's targets."""
+    # A user's training step may know loss names of its own, so they are checked on first use.
+    methods = ("__init__", "train_step", "loss_of_logits")
+    if task_class.target_kind and not any(is_overridden(task_class, name) for name in methods):
+        build_loss(cfg, task_class.target_kind)
 
 
 def _binary_cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:

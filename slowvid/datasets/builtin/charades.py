@@ -9,7 +9,7 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
-from slowvid.config.defaults.run import is_task
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.builtin.frame_list import ListedVideo
 from slowvid.datasets.builtin.listed_videos import ListedVideos, data_file
@@ -58,7 +58,7 @@ class Charades(ListedVideos):
     sampler_class = StrideSampler
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        if is_task(cfg, "classification", "probe"):
+        if task_traits(cfg).target_kind == "one label":
             raise UserError(
                 f"{type(self).__name__} has several labels to a video. Set DATA.MULTI_LABEL True."
             )

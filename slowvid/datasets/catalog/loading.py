@@ -8,7 +8,7 @@ import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
-from slowvid.config.defaults.run import is_regression
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import (
     Classes,
@@ -36,8 +36,9 @@ def load_catalog(
     """
     layout = layout or DatasetLayout(cfg)
     listing = layout.require(split)
-    targets = read_targets(listing) if labelled and is_regression(cfg) and listing.names else None
-    classes = _find_classes(cfg, layout, listing) if labelled and not is_regression(cfg) else None
+    has_targets = task_traits(cfg).target_kind == "numbers"
+    targets = read_targets(listing) if labelled and has_targets and listing.names else None
+    classes = _find_classes(cfg, layout, listing) if labelled and not has_targets else None
     labels = classes.label_rows(listing) if classes else np.full(len(listing.names), -1)
     if any(problems := _problems(cfg, listing, labelled)):
         # Report on the other lists too, so that one round of corrections is enough.

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.localisation import is_localisation
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.classes import Classes, classes_to_train
@@ -32,7 +32,7 @@ class Events(VideoDataset):
     cache_dir = ""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
-        if not is_localisation(cfg):
+        if task_traits(cfg).predicts != "segments":
             raise UserError(f"The data set {type(self).__name__} needs TASK_NAME localisation.")
         layout = EventLayout(cfg)
         catalog = load_catalog(cfg, split, labelled=False, layout=layout)

@@ -39,7 +39,8 @@ def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
     labels = numbers("label") if "label" in rows[0] else matrix("label")
     if "label" in rows[0] and cfg.MODEL.NUM_CLASSES == 2:  # Each fold may have its own threshold.
         values["deciding"] = torch.eye(2)[numbers("prediction")]
-    metrics = build_task(cfg).metrics("test")
+    task = build_task(cfg)
+    metrics = task.metrics("test")
     for metric in metrics:
         metric.configure(cfg)
     loss = np.average([it["loss"] for it in tests], weights=[it["num_videos"] for it in tests])
@@ -50,6 +51,7 @@ def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
         total, [row["group"] for row in rows], CROSS_VALIDATION_VARIANCE
     )
     fields |= {"num_skipped": sum(it["num_skipped"] for it in tests), "num_folds": len(folders)}
+    fields |= {"predicts": task.predicts, "target_kind": task.target_kind}
     record = {"_type": "test_final", "step": 0, **fields, **pooled_claims(tests, has_groups)}
     header = [
         "video",

@@ -5,7 +5,7 @@ from slowvid.config.no_effect.check import set_by_user, switched_on
 from slowvid.config.no_effect.table import RECIPE_SWITCHES
 from slowvid.datasets import Dataset
 from slowvid.tasks.base import Task
-from slowvid.tasks.losses import build_loss
+from slowvid.tasks.losses import check_loss_option
 from slowvid.utils.errors import UserError
 
 
@@ -24,9 +24,7 @@ def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> Non
             f"{type(dataset).__name__}. Remove {_pronoun(idle)}. A class of your own that does "
             "read such an option lists it in `recipe_keys`."
         )
-    # A user's subclass may know names of its own, so its loss is checked when it is first used.
-    if task.__module__.startswith("slowvid.") and (kind := getattr(task, "target_kind", None)):
-        build_loss(cfg, kind)
+    check_loss_option(cfg, task)
 
 
 def _pronoun(options: list[str]) -> str:

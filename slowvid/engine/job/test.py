@@ -163,7 +163,8 @@ def _test_set(
     du.on_master(save_results)
     table, classes = predictions_path(cfg.OUTPUT_DIR, evaluation.name), cfg.MODEL.CLASS_NAMES
     sources = {"checkpoint": path, "videos_digest": evaluation.content_hash()}
-    run.emit("test_final", {"split": "test_final", **sources, **fields})
+    kinds = {"predicts": evaluation.task.predicts, "target_kind": evaluation.task.target_kind}
+    run.emit("test_final", {"split": "test_final", **sources, **kinds, **fields})
     of_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     logger.info(
         f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{of_set}: "

@@ -14,7 +14,7 @@ from slowvid.datasets.identity.content import mark_of
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_video
 from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.events import Event
-from slowvid.utils.files import is_file, is_folder, pathmgr, require_writable
+from slowvid.utils.files import is_file, is_folder
 from slowvid.utils.workers import WorkerHeartbeat
 
 
@@ -45,9 +45,6 @@ class Clips:
     """A folder for each class, with a clip for each event."""
 
     def __init__(self, folder: str, videos: Sequence[str]) -> None:
-        require_writable(os.path.dirname(folder) if is_file(folder) else folder)
-        if pathmgr.exists(folder) and (not pathmgr.isdir(folder) or pathmgr.ls(folder)):
-            raise UserError(f"--cut: {folder} exists. Name a new or empty folder.")
         self.folder = folder
         self._names = dict(zip(videos, _distinct_names(videos, "--cut"), strict=True))
 
@@ -92,9 +89,6 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
         beside = suffix not in CONTAINERS and folder == os.path.dirname(os.path.realpath(video))
         if beside or folder == os.path.realpath(video):
             raise UserError(f"--draw: {path} would lie among the inputs. Name another folder.")
-    require_writable(os.path.dirname(target) if suffix in CONTAINERS else target)
-    if taken := next(filter(pathmgr.exists, paths), None):
-        raise UserError(f"--draw: {taken} exists. Remove it, or name another place.")
     return dict(zip(videos, paths, strict=True))
 
 

@@ -1,10 +1,9 @@
 """Scores as lines of text, CSV or JSON. Each is written as it comes, so none is held."""
 
-import csv
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,42 +93,6 @@ def write_json_list(path: str, objects: Iterable[dict[str, Any]]) -> None:
         for number, it in enumerate(objects):
             file.write((",\n" if number else "\n") + json.dumps(it))
         file.write("\n]\n")
-
-
-def is_our_csv(file: IO[bytes]) -> bool:
-    """Whether `write_csv` wrote this, and nobody has added a column or corrected a prediction."""
-    rows = csv.reader(line.decode(errors="surrogateescape") for line in file)
-    header = next(rows)
-    multi_label, first_score = "predictions" in header, header.index("score_0")
-    count = sum(name.startswith("score_") for name in header)
-    chosen = [name for name in _CHOSEN[multi_label] if name in header]
-    if header != _header("start" in header, chosen, count, "threshold_0" in header):
-        return False
-    names: dict[str, str] = {}
-
-    def is_untouched(row: list[str]) -> bool:
-        scores, thresholds = np.split(np.array(row[first_score:], np.float32), [count])
-        if not chosen:
-            return True
-        prediction, name = row[header.index(chosen[0])], row[first_score - 1]
-        is_ours = prediction == _chosen(deciding_scores(scores, tuple(thresholds)), multi_label)
-        return is_ours and names.setdefault(prediction, name) == name
-
-    return chosen in ([], _CHOSEN[multi_label]) and all(
-        len(row) == len(header) and is_untouched(row) for row in rows
-    )
-
-
-def is_our_json(file: IO[bytes]) -> bool:
-    """Whether `write_json` wrote this, and nobody has added a field."""
-    if file.readline() != b"[\n":
-        return False
-    results = (json.loads(line.rstrip(b",\n")) for line in file if line != b"]\n")
-    return all(
-        result.keys() - {"start", "end"} == {"video", "top", "scores"}
-        and all(it.keys() == {"label", "name", "score"} for it in result["top"])
-        for result in results
-    )
 
 
 def _header(timed: bool, chosen: list[str], count: int, has_thresholds: bool) -> list[str]:
