@@ -7,7 +7,7 @@ you can. If you cannot, add it here with the reason.
 _VIDEOMAE = "transformers.models.videomae.modeling_videomae"
 
 KNOWN_SYNCS = {
-    # It waits for the vote of the step before, while this step's kernels are already queued.
+    # It waits for the NaN check of the step before, while this step's kernels are queued.
     "slowvid.engine.step.finite.FiniteCheck.result: Event.synchronize",
     # Once in LOG_PERIOD steps, the meters' rows come to the host and are gathered.
     "slowvid.meters.meter.Meter._settle: blocking copy",

@@ -21,7 +21,7 @@ from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import scores_in, slowvid
 from tests.models.pretrained.tiny_models import tiny_detector
-from tests.simulated_gpu.hooks import SHORT_RUN
+from tests.simulated_gpu.hooks import TWO_STEPS
 from tests.simulated_gpu.support import SimulatedGpu
 from tests.support import ROOT
 
@@ -51,7 +51,7 @@ def trained(tmp_path_factory):
     @functools.cache
     def train(name):
         folder = tmp_path_factory.mktemp(name)
-        options = ("HOOKS", f"[{SHORT_RUN}]", "DATA_LOADER.NUM_WORKERS", 0, "LOG_MODEL_INFO", False)
+        options = ("HOOKS", f"[{TWO_STEPS}]", "DATA_LOADER.NUM_WORKERS", 0, "LOG_MODEL_INFO", False)
         SimulatedGpu(folder).run(CONFIGS[name], folder / "run", *options)
         return folder / "run"
 

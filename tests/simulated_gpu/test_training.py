@@ -16,16 +16,14 @@ from tests.test_contract import CONFIGS, name_of
 pytestmark = pytest.mark.simulated_gpu
 
 COMMON = (*MIXED_PRECISION, "DATA_LOADER.NUM_WORKERS", 0, "TENSORBOARD.ENABLE", False)
-SMALLER = ("DATA.NUM_FRAMES", 4, "TEST.NUM_ENSEMBLE_VIEWS", 1, "MOVING_DIGITS.NUM_TRAIN", 19)
+SMALLER = ("DATA.NUM_FRAMES", 4, "TEST.NUM_ENSEMBLE_VIEWS", 1, "MOVING_DIGITS.NUM_TRAIN", 13)
+FOUR_STEPS = ("SOLVER.MAX_EPOCH", 2)
 
 #: The number of GPUs, and overrides of tests/engine/tiny.yaml. Each is stopped and resumed.
 FEATURES = {
     "augmentation": (1, "AUG.ENABLE True AUG.AA_TYPE rand-m7-n4-mstd0.5-inc1 AUG.RE_PROB 0.9"),
-    "class weights": (
-        1,
-        "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2] TRAIN.THRESHOLD_BY f1 "
-        "MODEL.POSITIVE_CLASS left",
-    ),
+    "class weights": (1, "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2]"),
+    "thresholds": (1, "TRAIN.THRESHOLD_BY f1 MODEL.POSITIVE_CLASS right"),
     "float16": (1, "TRAIN.AMP_DTYPE float16 SOLVER.OPTIMIZING_METHOD sgd SOLVER.ACCUM_STEPS 2"),
     "lars and ema": (1, "SOLVER.OPTIMIZING_METHOD sgd SOLVER.LARS_ON True SOLVER.EMA_DECAY 0.9"),
     "early stopping": (1, "TRAIN.BEST_METRIC loss TRAIN.PATIENCE 1 TRAIN.EVAL_PERIOD 1"),
@@ -55,5 +53,5 @@ def test_a_task_starts_on_one_gpu_and_resumes_on_two(gpu, tmp_path, config):
 @pytest.mark.parametrize("feature", FEATURES)
 def test_a_feature_runs_and_resumes(gpu, tmp_path, feature):
     gpus, overrides = FEATURES[feature]
-    options = (*SMALLER, *overrides.split())
+    options = (*SMALLER, *FOUR_STEPS, *overrides.split())
     stop_and_resume(gpu, TINY, tmp_path / "run", *options, gpus_before=gpus, gpus_after=gpus)
