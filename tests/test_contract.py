@@ -12,11 +12,11 @@ import pytest
 from slowvid.config import load_config
 from slowvid.engine import Hook
 from slowvid.utils import distributed as du
+from tests.contract import CONFIGS, assert_close_records, name_of
 from tests.engine.learning import NO_EVALUATION, assert_learned, at_rate_zero
-from tests.engine.runs import TINY, assert_same_state, newest, results
-from tests.support import ROOT, Ranks, run_here, two_gpu_shards
+from tests.engine.runs import assert_same_state, newest, results
+from tests.support import Ranks, run_here, two_gpu_shards
 
-CONFIGS = sorted(set((ROOT / "tests").rglob("tiny*.yaml")) - {TINY})
 OPTIONS = ("TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False)
 
 
@@ -32,19 +32,6 @@ class Preempt(Hook):
         if due and du.get_rank() == du.get_world_size() - 1 and not flag.exists():
             flag.touch()
             os.killpg(os.getpid(), signal.SIGTERM)
-
-
-def name_of(config):
-    return str(config.relative_to(ROOT / "tests").with_suffix(""))
-
-
-def assert_close_records(found, expected, **tolerance):
-    for record, wanted in zip(found, expected, strict=True):
-        assert record.keys() == wanted.keys()
-        for name, value in wanted.items():
-            is_number = isinstance(value, float) or name.startswith("target_")
-            close = pytest.approx(value, **tolerance) if is_number else value
-            assert record[name] == close, name
 
 
 @pytest.mark.slow

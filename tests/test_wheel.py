@@ -8,8 +8,8 @@ import venv
 
 import pytest
 
+from tests.docs.folder import prepare_folder
 from tests.docs.pages import blocks, slowvid_commands
-from tests.docs.test_commands import prepare_folder
 from tests.support import ENV, ROOT, records
 
 pytestmark = pytest.mark.wheel

@@ -4,14 +4,11 @@ Training is cut to one short epoch, and the published models are local folders o
 """
 
 import pytest
-import safetensors.torch
-import torchvision
 
 from slowvid.cli import main
-from tests.datasets.videos import moving_frames, write_video
+from tests.docs.folder import prepare_folder
 from tests.docs.pages import PAGES, blocks, slowvid_commands
-from tests.engine.runs import TINY, table
-from tests.models.pretrained import tiny_models
+from tests.engine.runs import table
 from tests.support import ROOT
 
 FOLLOWED = (
@@ -19,21 +16,6 @@ FOLLOWED = (
     *("performance", "models", "backbones", "scores"),
 )
 SHORT = ("SOLVER.MAX_EPOCH", "1", "SOLVER.WARMUP_EPOCHS", "0", "TEST.NUM_ENSEMBLE_VIEWS", "1")
-
-
-def prepare_folder(folder):
-    for number in range(20):
-        path = folder / "videos" / ("fight", "play")[number % 2] / f"{number:03}.mp4"
-        write_video(path, moving_frames(12, seed=number))
-    write_video(folder / "new.mp4", moving_frames(20))
-    write_video(folder / "long.mp4", moving_frames(120))
-    own = "TRAIN.DATASET: kinetics\nDATA.PATH_TO_DATA_DIR: videos\nOUTPUT_DIR: runs/default\n"
-    (folder / "my.yaml").write_text(f"_BASE_: {TINY}\n{own}")
-    (weights := folder / "timm/resnet18.a1_in1k").mkdir(parents=True)
-    state = torchvision.models.resnet18().state_dict()
-    safetensors.torch.save_file(state, weights / "model.safetensors")
-    tiny_models.save("xclip", folder / "microsoft/xclip-base-patch32")
-    tiny_models.save("dinov2", folder / "facebook/dinov2-small")
 
 
 @pytest.mark.slow

@@ -11,18 +11,11 @@ import pytest
 import torch
 
 from slowvid.engine import Hook
+from tests.engine.faults import DEADLINE, failure
 from tests.engine.runs import JOURNAL, TOY, assert_same_state, checkpoint_names, newest
 from tests.support import Ranks, wait_for
 
-DEADLINE = 90  # Far above the timeouts set here, so that a busy machine does not matter.
 WORKERS = ("DATA_LOADER.NUM_WORKERS", 1)
-
-
-def failure(job):
-    """Wait for a job that must fail, and return its output."""
-    assert 0 not in job.wait(DEADLINE), job.output
-    assert "Traceback" not in job.output
-    return job.output
 
 
 @pytest.fixture(scope="module")

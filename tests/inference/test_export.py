@@ -13,7 +13,7 @@ from slowvid.inference import Predictor, exporting
 from tests.datasets.videos import moving_frames, write_video
 from tests.inference.support import filled, slowvid, small_checkpoint
 from tests.models.fill import clip
-from tests.models.test_references import RECIPES, REFERENCES
+from tests.models.reference_cases import RECIPES, REFERENCES
 from tests.support import ROOT
 
 

@@ -5,7 +5,6 @@ the state dict's names and shapes, and the output for the weights and inputs of 
 """
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,13 +15,11 @@ from slowvid.config.loading import with_values
 from slowvid.config.schema import flatten
 from slowvid.models import build_model, count_flops, pack_pathways, pathway_alpha
 from tests.models.fill import clip, fill
+from tests.models.reference_cases import RECIPES, REFERENCES
 from tests.models.support import layout_digest
-from tests.support import ROOT, make_config
+from tests.support import make_config
 
-FOLDER = Path(__file__).with_name("references")
-RECIPES = ROOT / "configs/Kinetics"
 QUICK = ("C2D", "I3D", "SLOW", "X3D_XS", "small")
-REFERENCES = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 GFLOPS = [name for name, case in REFERENCES.items() if "gflops" in case]
 
 

@@ -13,8 +13,8 @@ from tests.models.pretrained import tiny_models
 from tests.models.pretrained.support import FROZEN, FULL, LORA, ZERO_SHOT, options
 from tests.simulated_gpu.support import MIXED_PRECISION
 from tests.support import ROOT, records, run_command
-from tests.tasks.masked.test_published import RECIPE as MASKED
-from tests.tasks.masked.test_published import publish
+from tests.tasks.masked.published import RECIPE as MASKED
+from tests.tasks.masked.published import publish
 
 pytestmark = pytest.mark.simulated_gpu
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.cluster.test_launch import finish, start
+from tests.engine.cluster.launching import finish, start
 from tests.engine.runs import TINY
 from tests.models.pretrained.support import scores_of
 from tests.simulated_gpu.support import SimulatedGpu

@@ -7,11 +7,11 @@ import signal
 
 import pytest
 
+from tests.contract import CONFIGS, name_of
 from tests.engine.runs import TINY
 from tests.simulated_gpu.hooks import SHORT_RUN, STOP_EARLY
 from tests.simulated_gpu.support import MIXED_PRECISION
 from tests.support import records
-from tests.test_contract import CONFIGS, name_of
 
 pytestmark = pytest.mark.simulated_gpu
 

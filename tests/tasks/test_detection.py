@@ -10,7 +10,7 @@ from slowvid.config import load_config
 from slowvid.datasets import SampleKey, build_dataset
 from slowvid.tasks import build_task
 from slowvid.utils.errors import UserError
-from tests.meters.test_detection import slow_map
+from tests.meters.reference_map import slow_map
 from tests.support import ROOT, Ranks, records, run_here
 
 DETECTION = ROOT / "tests/tasks/tiny_detection.yaml"

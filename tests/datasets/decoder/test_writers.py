@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from slowvid.datasets.decoder import Span, open_video, restarts
-from tests.datasets.decoder.test_exactness import (
+from tests.datasets.decoder.support import (
     PAIRS,
     PIXEL_FORMATS,
     assert_reads_like_plain_decode,

@@ -3,7 +3,6 @@
 import os
 import pty
 import signal
-import subprocess
 import sys
 import termios
 import time
@@ -13,21 +12,11 @@ import pytest
 import torch
 
 from slowvid.cli import main
+from tests.engine.cluster.launching import finish, start
 from tests.engine.runs import TOY, assert_same_state, newest, processes_writing_to
-from tests.support import ENV, ROOT, Ranks, free_port, records, run_command, run_net, wait_for
+from tests.support import Ranks, free_port, records, run_command, run_net, wait_for
 
 ENDLESS = ("NUM_PROCS", 2, "TOY.DELAY", 0.02, "SOLVER.MAX_EPOCH", 10_000, "TRAIN.EVAL_PERIOD", 0)
-
-
-def start(command, **env):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, cwd=ROOT, env={**ENV, **env}, start_new_session=True, **pipes)
-
-
-def finish(process):
-    output = process.communicate(timeout=300)[0]
-    assert "Traceback" not in output, output
-    return process.returncode, output
 
 
 def test_two_shards_over_loopback(tmp_path, out):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.engine.faults import DEADLINE
 from tests.engine.runs import TINY, TOY, assert_same_state, newest
-from tests.engine.test_faults import DEADLINE
 from tests.support import records, run_here, two_gpu_shards
 
 pytestmark = pytest.mark.gpu

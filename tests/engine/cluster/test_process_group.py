@@ -13,8 +13,8 @@ from slowvid.engine.cluster.environment import read_environment
 from slowvid.engine.cluster.slurm import first_host, read_step
 from slowvid.utils.errors import UserError
 from slowvid.utils.stores import client
+from tests.engine.faults import failure
 from tests.engine.runs import TOY, newest
-from tests.engine.test_faults import failure
 from tests.support import Ranks, make_config
 
 

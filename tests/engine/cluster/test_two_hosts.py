@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.engine.cluster.test_launch import finish, start
+from tests.engine.cluster.launching import finish, start
 from tests.engine.runs import TOY, assert_same_state
 from tests.support import Ranks, run_command, wait_for
 

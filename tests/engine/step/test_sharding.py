@@ -18,6 +18,7 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import local_shard, to_cpu
+from tests.contract import assert_close_records
 from tests.engine.runs import (
     TINY,
     TOY,
@@ -28,7 +29,6 @@ from tests.engine.runs import (
     results,
 )
 from tests.support import ROOT, Ranks, make_config, on_ranks, run_here, two_gpu_shards
-from tests.test_contract import assert_close_records
 
 FSDP = ("DIST_STRATEGY", "fsdp")
 ROUNDING = {"rtol": 1e-3, "atol": 2e-5}

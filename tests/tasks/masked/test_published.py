@@ -14,31 +14,11 @@ from tests.models.pretrained import tiny_models
 from tests.models.pretrained.conftest import data, tiny, video  # noqa: F401
 from tests.models.pretrained.support import FROZEN, FULL, LORA, middles, run
 from tests.support import records, run_here
+from tests.tasks.masked.published import RECIPE, publish
 from tests.tasks.masked.support import step_with_mask
 
 pytestmark = pytest.mark.slow
-RECIPE = "configs/masked/continue_videomae.yaml"
 SMALL = ("TRAIN.BATCH_SIZE", 4, "TRAIN.MIXED_PRECISION", False, "DATA_LOADER.NUM_WORKERS", 0)
-
-
-def publish(folder, **options):
-    transformers = pytest.importorskip("transformers")
-    decoder = {f"decoder_{name}": value for name, value in tiny_models.BLOCKS.items()}
-    config = transformers.VideoMAEConfig(
-        **tiny_models.VISION,
-        **decoder,
-        **options,
-        num_frames=tiny_models.FRAMES,
-        decoder_num_hidden_layers=1,
-        use_mean_pooling=False,
-    )
-    torch.manual_seed(0)
-    model = transformers.VideoMAEForPreTraining(config).eval()
-    colours = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-    processor = transformers.VideoMAEImageProcessor(**tiny_models.CROPPING | colours)
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return model, processor
 
 
 @pytest.fixture(scope="module")
