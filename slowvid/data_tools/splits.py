@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 
 from slowvid.config import CfgNode, with_keys
-from slowvid.config.defaults.models import is_pretraining
+from slowvid.config.defaults.models import is_self_supervised_model
 from slowvid.datasets.base import Dataset, build_dataset, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog.splitting import ExtendedSplits
@@ -37,7 +37,7 @@ def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
 def _load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     datasets, problems = _load(cfg, build_dataset)
     # Pre-training needs no labels, but a prepared copy should keep those that there are.
-    if not (problems and is_pretraining(cfg)):
+    if not (problems and is_self_supervised_model(cfg)):
         return datasets, problems
     unlabelled, remaining = _load(cfg, _without_labels)
     if not remaining:

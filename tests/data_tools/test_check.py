@@ -87,7 +87,9 @@ def test_its_folder_holds_the_files_of_one_check(config, tmp_path):
     check(config)
     (tmp_path / "data/train.csv").unlink()
     check(config, "TRAIN.ENABLE", "False")
-    assert os.listdir(tmp_path / "output/check") == ["videos.csv"]
+    assert sorted(os.listdir(tmp_path / "output/check")) == ["earlier_output_1", "videos.csv"]
+    earlier = os.listdir(tmp_path / "output/check/earlier_output_1")
+    assert sorted(earlier) == ["clips.jpg", "videos.csv"]
     assert {row["split"] for row in table(tmp_path / "output/check").values()} == {"val", "test"}
 
 
@@ -96,8 +98,8 @@ def test_an_output_that_is_not_to_be_written_is_found_first(config, tmp_path, mo
     with pytest.raises(SystemExit, match="Cannot write to"):
         check(config, "--out", str(config / "below_a_file"))
     (tmp_path / "videos.csv").write_text("path,label\n")
-    with pytest.raises(SystemExit, match=r"videos\.csv is not from"):
-        check(config, "--out", str(tmp_path))
+    with pytest.raises(SystemExit, match=r"videos\.csv is an input"):
+        check(config, "--out", str(tmp_path), "DATA.TRAIN_LIST", str(tmp_path / "videos.csv"))
     assert (tmp_path / "videos.csv").read_text() == "path,label\n"
 
 

@@ -78,9 +78,10 @@ def test_other_tensors_and_foreign_files_are_refused(tmp_path, checkpoint):
         slowvid("average", checkpoint, other, "--out", tmp_path / "mean.pyth")
 
 
-def test_nothing_is_overwritten(checkpoint, runs):
+def test_the_checkpoint_of_a_named_run_is_no_output(runs):
+    checkpoint = next(runs[1].glob("checkpoints/*.pyth"))
     before = checkpoint.read_bytes()
-    with pytest.raises(SystemExit, match="exists already"):
+    with pytest.raises(SystemExit, match="is an input"):
         slowvid("average", *runs, "--out", checkpoint)
     assert checkpoint.read_bytes() == before
 

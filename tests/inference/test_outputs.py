@@ -1,107 +1,126 @@
-"""What `--out` may replace, and what happens when it cannot be written."""
+"""What becomes of an output that exists already, or that cannot be written."""
 
 import errno
 import io
-import json
-import zipfile
+import os
+from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
-import torch
 
 from slowvid.cli import short_errors
 from slowvid.cli.printing import say
-from slowvid.inference import Window, exporting
-from slowvid.inference.exporting import require_exportable_to
-from slowvid.inference.prediction.tables import ScoreTable, is_our_csv
-from slowvid.tasks import loaded_model as trained
-from slowvid.utils.errors import UserError
-from tests.engine.runs import table
+from slowvid.tasks import loaded_model
+from slowvid.utils.files import atomic_write
+from slowvid.utils.outputs import set_aside
 from tests.inference.support import slowvid
 
-HEADER, ROW = "video,prediction,prediction_name,score_0,score_1", "a.mp4,1,walk,0.25,0.75"
-RESULT = {"video": "a.mp4", "top": [{"label": 0, "name": "run", "score": 1.0}], "scores": [1.0]}
-THEIRS = {
-    "labels.csv": "path,label\na.mp4,walk\n",
-    "test_predictions.csv": "video,label,prediction,label_name,prediction_name,score_0\n"
-    "a.mp4,0,0,run,run,1.0\n",
-    "added_column.csv": f"{HEADER},checked\n{ROW},1\n",
-    "unnamed_column.csv": f"{HEADER}\n{ROW},wrong\n",
-    "corrected.csv": f"{HEADER}\n{ROW.replace('1,walk', '0,run')}\n",
-    "renamed.csv": f"{HEADER}\n{ROW}\n{ROW.replace('walk', 'run')}\n",
-    "classes.json": '[\n"run",\n"walk"\n]\n',
-    "added_field.json": f"[\n{json.dumps(RESULT | {'checked': True})}\n]\n",
-    "model.pt2": "weights",
-    "model.onnx": "a graph",
-}
-# As the first release wrote them.
-OURS = {
-    "whole.csv": f"{HEADER}\n{ROW}\n",
-    "several.csv": 'video,start,end,predictions,score_0,score_1\na.mp4,0.0,2.0,"[0, 1]",0.5,0.9\n',
-    "whole.json": f"[\n{json.dumps(RESULT)},\n{json.dumps(RESULT)}\n]\n",
-    "empty.csv": "",
-}
+MINE = b"my own work"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
 def no_work(monkeypatch):
-    monkeypatch.setattr(trained, "load_trained", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(loaded_model, "load_trained", lambda *_: pytest.fail("The work began."))
 
 
-@pytest.mark.parametrize("name", THEIRS)
-def test_a_file_of_another_kind_is_kept(tmp_path, no_work, name):
-    (path := tmp_path / name).write_text(THEIRS[name])
-    command = ("export", "run") if name.startswith("model") else ("predict", "run", "a.mp4")
-    with pytest.raises(SystemExit, match=f"{name} exists"):
-        slowvid(*command, "--out", path)
-    assert path.read_text() == THEIRS[name]
+def write_mine(*paths):
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(MINE)
 
 
-@pytest.mark.parametrize("name", OURS)
-def test_earlier_predictions_are_replaced(tmp_path, checkpoint, videos, name):
-    (path := tmp_path / name).write_text(OURS[name])
-    slowvid("predict", checkpoint, videos[1], "--out", path)
-    [row] = table(path) if name.endswith("csv") else json.loads(path.read_text())
-    assert row["video"] == str(videos[1])
+def files_in(folder):
+    return sorted(str(path) for path in Path(folder).rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_any_table_that_we_write_is_recognised(tmp_path, multi_label):
-    scores = torch.randint(5, (50, 3), generator=torch.Generator().manual_seed(0)) / 4
-    names = ["a,b", "line\nbreak", "return\r", "caf\udce9", "=1", '"']
-    results = [(names[n % 6], Window(n, n + 1, row)) for n, row in enumerate(scores)]
-    ScoreTable(names[2:5], multi_label, 3, timed=True).write_csv(str(tmp_path / "a.csv"), results)
-    with open(tmp_path / "a.csv", "rb") as file:
-        assert is_our_csv(file)
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict MODEL VIDEO --out out/a.csv",
+        "predict MODEL VIDEO --events --out out/a.json",
+        "predict MODEL VIDEO --draw out/a.mp4",
+        "average MODEL MODEL --out out/a.pyth",
+        pytest.param("export MODEL --out out/a.pt2", marks=pytest.mark.slow),
+    ],
+)
+def test_a_command_can_be_repeated_and_loses_nothing(checkpoint, videos, caplog, words):
+    command = [{"MODEL": checkpoint, "VIDEO": videos[0]}.get(word, word) for word in words.split()]
+    output = Path(command[-1])
+    write_mine(output)
+    slowvid(*command)
+    assert f"Moved the existing {output} into out/earlier_output_1." in caplog.text
+    first_result = output.read_bytes()
+    slowvid(*command)
+    assert Path("out/earlier_output_1", output.name).read_bytes() == MINE != first_result
+    assert Path("out/earlier_output_2", output.name).read_bytes() == first_result
+    assert output.read_bytes() != MINE and len(files_in("out")) == 3
 
 
-def write_graph(path, metadata, producer="pytorch", second_file=False):
-    weights = onnx.numpy_helper.from_array(np.zeros(1000, np.float32), "weights")
-    model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [weights]))
-    model.producer_name = producer
-    onnx.helper.set_model_props(model, metadata)
-    onnx.save(model, path, save_as_external_data=second_file, location=f"{path.name}.data")
-    return str(path)
+def test_clips_of_two_commands_are_not_mixed(checkpoint, videos):
+    words = ("--events", "--cut", "clips/", "--out", "clips/events.csv")
+    slowvid("predict", checkpoint, videos[0], *words)
+    first_files = files_in("clips")
+    slowvid("predict", checkpoint, videos[1], *words)
+    assert files_in("earlier_output_1") == [f"earlier_output_1/{path}" for path in first_files]
+    assert set(files_in("clips")) & set(first_files) == {"clips/events.csv"}
+    assert len(first_files) > 1
 
 
-def test_exports_of_other_tools_are_kept(tmp_path):
-    ours = {exporting.METADATA_KEY: "{}"}
-    with zipfile.ZipFile(tmp_path / "theirs.pt2", "w") as archive:
-        archive.writestr("theirs/extra/other.json", "{}")
-    (tmp_path / "beside.onnx.data").write_text("another graph's weights")
-    (tmp_path / "alone.onnx.data").write_text("the weights of a graph that was renamed")
-    for path in (
-        str(tmp_path / "theirs.pt2"),
-        write_graph(tmp_path / "theirs.onnx", {}),
-        write_graph(tmp_path / "quantised.onnx", ours, "onnx.quantize"),
-        write_graph(tmp_path / "beside.onnx", ours),
-        str(tmp_path / "alone.onnx"),
-    ):
-        with pytest.raises(UserError, match="exists"):
-            require_exportable_to(path)
-    require_exportable_to(write_graph(tmp_path / "large.onnx", ours, second_file=True))
-    assert (tmp_path / "large.onnx.data").exists()
+def test_a_command_that_fails_leaves_every_output_in_place(checkpoint):
+    outputs = ["out/a.csv", "out/clips/b/old.mp4", "out/drawn/broken.mp4"]
+    write_mine("broken.mp4", *outputs)
+    words = ("--events", "--out", "out/a.csv", "--cut", "out/clips", "--draw", "out/drawn")
+    with pytest.raises(SystemExit, match="1 video"):
+        slowvid("predict", checkpoint, "broken.mp4", *words)
+    assert files_in("out") == outputs and not list(Path().rglob("earlier_output_*"))
+    assert {Path(path).read_bytes() for path in outputs} == {MINE}
+
+
+def test_files_that_belong_together_are_moved_together():
+    write_mine("a.onnx", "a.onnx.data")
+    with set_aside(["a.onnx", "a.onnx.data"]):
+        Path("a.onnx").write_text("a graph that holds its weights")
+    assert files_in(".") == ["a.onnx", "earlier_output_1/a.onnx", "earlier_output_1/a.onnx.data"]
+
+
+def test_an_output_that_is_written_in_part_keeps_the_earlier_one_too():
+    write_mine("frames/0.png", "frames/1.png")
+    with pytest.raises(KeyboardInterrupt), set_aside(["frames"]):
+        write_mine("frames/0.png")
+        raise KeyboardInterrupt
+    earlier = ["earlier_output_1/frames/0.png", "earlier_output_1/frames/1.png"]
+    assert files_in(".") == [*earlier, "frames/0.png"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("predict run in/a.mp4 --draw in/a.mp4", "is an input"),
+        ("predict run in/a.mp4 --draw link.mp4", "is an input"),
+        ("predict run in/a.mp4 --events --cut in", "contains the input"),
+        ("predict run /elsewhere.mp4 --events --cut ..", "contains the"),
+        ("predict run in/a.mp4 --events --cut a.pt2", "is a file"),
+        ("export a.pt2 --out ./a.pt2", "is an input"),
+        ("average run a.pt2 --out a.pt2", "is an input"),
+        ("average run other --out in", "is a folder"),
+    ],
+)
+def test_an_input_or_the_wrong_kind_of_path_is_no_output(no_work, words, message):
+    write_mine("in/a.mp4", "a.pt2")
+    os.symlink("in/a.mp4", "link.mp4")
+    with pytest.raises(SystemExit, match=message):
+        slowvid(*words.split())
+    assert files_in(".") == ["a.pt2", "in/a.mp4", "link.mp4"]
+
+
+def test_a_full_disk_is_reported_with_the_name_of_the_output():
+    message = r"Cannot write out/a\.csv: No space"
+    with pytest.raises(SystemExit, match=message), short_errors(), atomic_write("out/a.csv"):
+        raise OSError(errno.ENOSPC, "No space")
 
 
 @pytest.mark.parametrize(
@@ -114,8 +133,7 @@ def test_exports_of_other_tools_are_kept(tmp_path):
         "report run --out file/a.html",
     ],
 )
-def test_an_unwritable_output_is_found_before_the_work(tmp_path, monkeypatch, no_work, words):
-    monkeypatch.chdir(tmp_path)
+def test_an_unwritable_output_is_found_before_the_work(tmp_path, no_work, words):
     (tmp_path / "file").touch()
     with pytest.raises(SystemExit, match="Cannot write to file"):
         slowvid(*words.split())

@@ -133,11 +133,13 @@ def test_only_absolute_paths_lose_their_folders(value, shown):
     assert public(value) == shown
 
 
-def test_only_a_report_is_replaced(run):
+def test_an_existing_page_is_moved_aside(run):
     (page := run / "index.html").write_text("<title>My site</title>")
-    with pytest.raises(SystemExit, match=r"index\.html exists"):
-        slowvid("report", run, "--out", page)
-    assert page.read_text() == "<title>My site</title>"
+    slowvid("report", run, "--out", page)
+    assert "slowvid report" in page.read_text()
+    assert [path.read_text() for path in run.glob("earlier_output_*/index.html")] == [
+        "<title>My site</title>"
+    ]
     assert "mistake" not in page_of(run, "--mistakes", 0).partition("</style>")[2]
     assert "most confident" in page_of(run, "--mistakes", 1)
 

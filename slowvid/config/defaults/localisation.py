@@ -49,10 +49,6 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 ATTENTION_HEADS = 4
 
 
-def is_localisation(cfg: CfgNode) -> bool:
-    return task_traits(cfg).predicts == "segments"
-
-
 def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 1, "SLIDING_DIGITS.NUM_VIDEOS", "SLIDING_DIGITS.SECONDS")
     if task_traits(cfg).predicts != "segments":

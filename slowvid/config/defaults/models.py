@@ -142,8 +142,8 @@ def class_names(cfg: CfgNode) -> list[str]:
     return [str(name) for name in cfg.MODEL.CLASS_NAMES]
 
 
-def is_pretraining(cfg: CfgNode) -> bool:
-    """Whether the task needs no labels."""
+def is_self_supervised_model(cfg: CfgNode) -> bool:
+    """Tell whether the model is a masked or contrastive one, which trains without labels."""
     return cfg.MASK.ENABLE or model_name(cfg) == "contrastivemodel"
 
 

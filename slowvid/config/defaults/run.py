@@ -9,7 +9,6 @@ from yacs.config import CfgNode
 from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten
-from slowvid.config.tasks import task_name, task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     # Modules or .py files that register datasets, models and tasks, and add keys.
@@ -139,14 +138,6 @@ _SECTIONS_OF_THE_JOB = (
 
 def procs_per_machine(cfg: CfgNode) -> int:
     return cfg.NUM_PROCS if cfg.NUM_GPUS in (0, "auto") else cfg.NUM_GPUS
-
-
-def is_task(cfg: CfgNode, *names: str) -> bool:
-    return task_name(cfg).replace("_", "").lower() in names
-
-
-def is_regression(cfg: CfgNode) -> bool:
-    return task_traits(cfg).target_kind == "numbers"
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

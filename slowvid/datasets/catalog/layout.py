@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.models import is_pretraining
+from slowvid.config.defaults.models import is_self_supervised_model
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.division import SPLITS, SplitRule
@@ -264,7 +264,7 @@ class DatasetLayout:
                 f"DATA.PATH_TO_DATA_DIR: {self._folder} has no train.csv and no videos."
             )
         self._refuse_label_files(self._folder, self._folder, names)
-        if is_pretraining(self._cfg) and not _could_be_classes(names, self.grouping):
+        if is_self_supervised_model(self._cfg) and not _could_be_classes(names, self.grouping):
             divider = divider._replace(by_class=False)
         return divider.split_folders(self._folder, names)
 
