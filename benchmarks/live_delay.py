@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 
 from slowvid import cli
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 
 FPS, SIDE, OUTAGE_SECONDS = 30, 64, 5
 
@@ -63,7 +63,7 @@ def main() -> None:
     args, rest = parser.parse_known_args()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         url = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-    real, calls, starts, lines = Viewer.of_views, [], [], Lines()
+    real, calls, starts, lines = WindowPredictor.predict_views, [], [], Lines()
 
     def slowed(*arguments: object) -> object:
         began, rows = time.monotonic(), real(*arguments)
@@ -82,7 +82,7 @@ def main() -> None:
 
     threading.Thread(target=camera, daemon=True).start()
     with (
-        mock.patch.object(Viewer, "of_views", slowed),
+        mock.patch.object(WindowPredictor, "predict_views", slowed),
         contextlib.redirect_stdout(lines),
         contextlib.suppress(SystemExit),
     ):

@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos
-    from slowvid.inference.viewer import Spacing
+    from slowvid.runtime.reader import Spacing
     from slowvid.tasks.loaded_model import load_trained
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None

@@ -136,7 +136,8 @@ def _method_and_table(
     from slowvid.inference.localiser import Localiser
     from slowvid.inference.prediction.action_tables import ActionTable
     from slowvid.inference.prediction.event_tables import EventTable
-    from slowvid.inference.viewer import Spacing, Viewer
+    from slowvid.inference.windows import WindowPredictor
+    from slowvid.runtime.reader import Spacing
 
     if trained.task.predicts == "segments":
         unused = ["window", "stride", "top", "draw", "detector", *_OF_MERGING]
@@ -150,12 +151,12 @@ def _method_and_table(
         _refuse(args, unused, "does not apply to an action detection model")
         detector, table = args.detector or USUAL_DETECTOR, _score_table(args, trained, timed=False)
         say(f"Using {trained.title}, on the people that {detector} finds.", aside=True)
-        people = ActionFinder(Viewer(trained, args.device), detector)
+        people = ActionFinder(trained, detector, args.device)
         return prediction.actions(people, args.stride or USUAL_STRIDE, table), ActionTable(table)
     is_timed = bool(args.window or args.stride or args.events)
     table, finder = _classifier(args, trained, is_timed)
     spacing = Spacing(args.window, args.stride) if is_timed else None
-    windows_of = prediction.windows(Viewer(trained, args.device), spacing, table)
+    windows_of = prediction.windows(WindowPredictor(trained, args.device), spacing, table)
     if finder:
         return prediction.events(lambda video: finder.events(windows_of(video))), EventTable()
     return windows_of, table
@@ -202,19 +203,20 @@ def _live_source(args: argparse.Namespace, trained: "LoadedModel") -> "LiveSourc
 
 
 def _follow(args: argparse.Namespace, trained: "LoadedModel", live: "LiveSource") -> None:
-    from slowvid.inference.live.following import Following
-    from slowvid.inference.live.reading import Connection
+    from slowvid.inference.live.following import LivePrediction
+    from slowvid.inference.live.reading import LiveDecoder
     from slowvid.inference.live.receiver import Receiver
-    from slowvid.inference.viewer import Spacing, Viewer
+    from slowvid.inference.windows import WindowPredictor
+    from slowvid.runtime.reader import Spacing
 
     if trained.task.predicts in ("boxes", "segments"):
         raise UserError(f"{live.name} is live, which needs a classifier. Record it to a file.")
     _refuse(args, ("out", "draw", "cut"), f"is for files. {live.name} is live, and prints lines")
     table, finder = _classifier(args, trained, timed=True)
-    viewer = Viewer(trained, args.device)
-    connection = Connection(live, viewer, Spacing(args.window, args.stride))
-    receiver = Receiver(connection, args.timeout, may_skip=not args.every_window)
-    following = Following(receiver, viewer, table, finder)
+    model = WindowPredictor(trained, args.device)
+    decoder = LiveDecoder(live, model.reader, Spacing(args.window, args.stride))
+    receiver = Receiver(decoder, args.timeout, may_skip=not args.every_window)
+    following = LivePrediction(receiver, model, table, finder)
     try:
         with StopRequest() as stop, receiver:
             for line in following.lines(lambda: stop.signal):

@@ -2,7 +2,7 @@
 
 from slowvid.inference.actions import KeyFrame
 from slowvid.inference.predictor import Predictor
-from slowvid.inference.viewer import Window
+from slowvid.inference.windows import Window
 from slowvid.utils.events import Event
 
 __all__ = ["Event", "KeyFrame", "Predictor", "Window"]

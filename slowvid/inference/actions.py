@@ -1,4 +1,4 @@
-"""Who does what: an action detection model, on the boxes of a person detector."""
+"""Action detection on new videos: a person detector finds boxes, and the model scores each box."""
 
 import itertools
 import math
@@ -12,81 +12,112 @@ from torch import Tensor
 
 from slowvid.datasets.builtin.ava.transforms import evaluation_view
 from slowvid.datasets.transforms.spatial import resize_short_side
-from slowvid.inference.viewer import Path, Viewer, as_decode_error
 from slowvid.models.pretrained.people import PersonDetector
-from slowvid.tasks.detection import Detection
-from slowvid.utils.errors import DecodeError, UserError
+from slowvid.runtime.reader import Path, VideoReader, as_decode_error
+from slowvid.runtime.runner import Item, Runner
+from slowvid.tasks.loaded_model import LoadedModel
+from slowvid.utils.errors import UserError
+from slowvid.utils.machine import choose_device
+from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
 USUAL_DETECTOR = "facebook/detr-resnet-50"
-# In seconds, as in AVA.
+# The seconds between two key frames, as in AVA.
 USUAL_STRIDE = 1.0
 
 
 class KeyFrame(NamedTuple):
-    """The people in one frame, from left to right, and what they do around that moment."""
+    """The K people in one frame, from left to right, and their actions around that moment.
 
-    #: From the video's first frame.
+    Attributes:
+        second: The frame's time, in seconds from the video's first frame.
+        boxes: K x 4: x1, y1, x2 and y2, as fractions of the frame's width and height.
+        scores: K x actions, float32 on the CPU.
+    """
+
     second: float
-    #: K x 4: x1, y1, x2 and y2, as shares of the frame's width and height.
     boxes: Tensor
-    #: K x actions.
     scores: Tensor
 
 
 class KeyFrameViews(NamedTuple):
+    """What is decoded for one key frame."""
+
     second: float
-    #: At its full size, H x W x 3.
+    #: For the person detector: the key frame at its full size, H x W x 3.
     frame: np.ndarray
-    #: At the test's size, T x H x W x 3.
+    #: For the model: the clip around the key frame at the test's size, T x H x W x 3.
     clip: np.ndarray
 
 
 class ActionFinder:
-    """`read` needs no network. Its clips are those of a test on the same frames."""
+    """Finds the people in a video's key frames, and scores their actions.
 
-    def __init__(self, viewer: Viewer, detector: str) -> None:
-        if not isinstance(viewer.trained.task, Detection):
-            raise UserError(f"{viewer.trained.path} is not an action detection model.")
-        self.viewer, self.cfg = viewer, viewer.cfg
-        least = self.cfg.AVA.DETECTION_SCORE_THRESH
-        self._detector = PersonDetector(os.path.expanduser(detector), least, viewer.device)
+    Args:
+        trained: An action detection model.
+        detector: The Hub name or the folder of an object detector with a class `person`.
+        device: A device's name. By default it is a GPU, if there is one.
+    """
 
-    def read(self, path: Path, stride: float) -> Iterator[KeyFrameViews]:
+    def __init__(self, trained: LoadedModel, detector: str, device: str | None) -> None:
+        if trained.task.predicts != "boxes":
+            raise UserError(f"{trained.path} is not an action detection model.")
+        self.trained = trained
+        self.cfg = trained.cfg
+        self._reader = VideoReader(self.cfg, trained.pipeline)
+        self._runner = Runner(trained.net, self.cfg, choose_device(device), name=trained.path)
+        min_score = self.cfg.AVA.DETECTION_SCORE_THRESH
+        detector = os.path.expanduser(detector)
+        self._detector = PersonDetector(detector, min_score, self._runner.device)
+
+    def read(
+        self, path: Path, stride: float, heartbeat: WorkerHeartbeat = no_heartbeat
+    ) -> Iterator[KeyFrameViews]:
+        """Decode a key frame every `stride` seconds, with the clip that the test would take.
+
+        It needs no network, so it can run in a worker process.
+        """
         if not 0 < stride < math.inf:
             raise UserError(f"The stride ({stride}) is in seconds, above 0.")
-        data, listed_fps = self.cfg.DATA, self.cfg.AVA.FPS
+        data, training_fps = self.cfg.DATA, self.cfg.AVA.FPS
         span = data.NUM_FRAMES * data.SAMPLING_RATE
-        offsets = (np.arange(0, span, data.SAMPLING_RATE) - span // 2) / listed_fps
+        seconds_from_key_frame = (np.arange(0, span, data.SAMPLING_RATE) - span // 2) / training_fps
         with as_decode_error(path):
-            whole = self.viewer.open(path)
-            shrunk = self.viewer.open(path, self.viewer.trained.pipeline.decoding_short_side)
-            timing = whole.timing(self.viewer.heartbeat)
-            fps = timing.fps or listed_fps
+            full_size = self._reader.open(path, full_size=True)
+            scaled_down = self._reader.open(path)
+            timing = full_size.timing(heartbeat)
+            fps = timing.fps or training_fps
             for number in itertools.count():
                 second = round(number * stride, 6)
-                if (middle := round(second * fps)) >= timing.num_frames:
+                key_frame_position = round(second * fps)
+                if key_frame_position >= timing.num_frames:
                     return
-                self.viewer.heartbeat()
-                [frame] = whole.read(timing.frames_at(np.array([middle])))
-                clip = shrunk.read(timing.frames_at(middle + (offsets * fps).round()))
+                heartbeat()
+                [frame] = full_size.read(timing.frames_at(np.array([key_frame_position])))
+                clip_positions = key_frame_position + (seconds_from_key_frame * fps).round()
+                clip = scaled_down.read(timing.frames_at(clip_positions))
                 clip = resize_short_side(clip, data.TEST_CROP_SIZE)
                 yield KeyFrameViews(second, frame.numpy(), clip.numpy())
 
-    @torch.no_grad()
     def evaluate(self, path: Path, views: KeyFrameViews) -> KeyFrame:
-        trained, keys, device = self.viewer.trained, self.cfg.AVA, self.viewer.device
-        boxes, size = self._detector(views.frame), self.cfg.DATA.TEST_CROP_SIZE
-        clip = torch.from_numpy(views.clip)
-        clip, pixel_boxes = evaluation_view(clip, boxes, size, False, keys.TEST_FORCE_FLIP)
+        """Detect the people in a key frame of the video at `path`, and score their actions."""
+        options = self.cfg.AVA
+        boxes = self._detector(views.frame)
+        clip, size = torch.from_numpy(views.clip), self.cfg.DATA.TEST_CROP_SIZE
+        clip, pixel_boxes = evaluation_view(clip, boxes, size, False, options.TEST_FORCE_FLIP)
+        if options.BGR:
+            clip = clip.flip(3)
+        item = Item(str(path), {"frames": clip[None], "boxes": pixel_boxes})
+        scores = self._runner.run_unbatched(self._score_boxes, item)
+        return KeyFrame(views.second, boxes, scores.float().cpu())
+
+    def _score_boxes(self, frames: Tensor, boxes: Tensor) -> Tensor:
+        """Return K x actions, for a clip of 1 x T x H x W x 3 and K x 4 boxes in pixels."""
         batch = {
-            "frames": [(clip.flip(3) if keys.BGR else clip).to(device)],
-            "boxes": pixel_boxes.to(device),
-            "labels": torch.zeros(len(boxes), len(trained.class_names), device=device),
+            "frames": list(frames),
+            "boxes": boxes,
+            # The evaluation step also computes a loss, which is not used.
+            "labels": torch.zeros(len(boxes), len(self.trained.class_names), device=boxes.device),
             "num_boxes": [len(boxes)],
             "mean_boxes": 1,
         }
-        with self.viewer.precision.autocast():
-            scores = trained.task.eval_step({"model": trained.net}, batch).values["scores"]
-        if not scores.isfinite().all():
-            raise DecodeError(f"{path}: its scores from {trained.path} are not finite.")
-        return KeyFrame(views.second, boxes, scores.float().cpu())
+        return self.trained.task.eval_step({"model": self.trained.net}, batch).values["scores"]

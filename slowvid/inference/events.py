@@ -7,9 +7,10 @@ import numpy as np
 
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.prediction.tables import deciding_scores
-from slowvid.inference.viewer import Path, Window
+from slowvid.inference.windows import Window
 from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import USUAL
+from slowvid.runtime.reader import Path
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.events import Event, EventMerger

@@ -1,4 +1,4 @@
-"""`slowvid extract`: the features of many videos, in a folder that a second run goes on filling."""
+"""`slowvid extract`: writing the features of many videos into a folder, resumably."""
 
 import contextlib
 import csv
@@ -19,13 +19,16 @@ from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
-from slowvid.datasets.identity.versions import (
-    feature_code_version,
-    user_code_version,
-    video_version,
-)
-from slowvid.inference.viewer import Spacing, Viewer
+from slowvid.datasets.identity.versions import user_code_version, video_version
+from slowvid.inference.windows import WindowPredictor
 from slowvid.models.pretrained.networks import BackboneModel
+from slowvid.runtime.feature_store import (
+    FeatureKey,
+    FeatureStore,
+    InvalidFeaturesError,
+    preprocessing_version,
+)
+from slowvid.runtime.reader import Spacing
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.tasks.loaded_model import LoadedModel, load_trained
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
@@ -35,32 +38,57 @@ from slowvid.utils.plugins import import_plugin
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool, worker_number
 
 FORMAT_VERSION = 1
+#: One row of features for each video or window, and the table that names the rows.
 MATRIX_FILE, TABLE_FILE = "features.npy", "features.csv"
+#: The settings that the folder was begun with, and where `search` finds the model again.
 SETTINGS_FILE, MODEL_FILE = "extracted.json", "model.json"
-_INPUT_KEYS = (
-    *(f"DATA.{key}" for key in ("NUM_FRAMES", "SAMPLING_RATE", "TARGET_FPS", "MEAN", "STD")),
-    *("DATA.USE_OFFSET_SAMPLING", "DATA.REVERSE_INPUT_CHANNEL", "DATA.DECODING_SHORT_SIZE"),
-    *("TEST.MIXED_PRECISION", "TEST.SINGLE_CLIP", "TEST.SINGLE_CROP"),
+# The config options that decide what the network is given.
+_INPUT_OPTIONS = (
+    "DATA.NUM_FRAMES",
+    "DATA.SAMPLING_RATE",
+    "DATA.TARGET_FPS",
+    "DATA.MEAN",
+    "DATA.STD",
+    "DATA.USE_OFFSET_SAMPLING",
+    "DATA.REVERSE_INPUT_CHANNEL",
+    "DATA.DECODING_SHORT_SIZE",
+    "TEST.MIXED_PRECISION",
+    "TEST.SINGLE_CLIP",
+    "TEST.SINGLE_CROP",
 )
-_NAMING_KEYS = ("MODEL.CLASS_NAMES", "MODEL.POSITIVE_CLASS", "MODEL.BACKBONE", "MODEL.THRESHOLDS")
+# These may change without changing the features.
+_IGNORED_OPTIONS = (
+    "MODEL.CLASS_NAMES",
+    "MODEL.POSITIVE_CLASS",
+    "MODEL.BACKBONE",
+    "MODEL.THRESHOLDS",
+)
 
 
 class ExtractionResult(NamedTuple):
+    """What one `extract` command did."""
+
+    #: The number of videos whose features were computed.
     extracted: int
-    #: Videos that an earlier run had done.
+    #: The number of videos whose features an earlier command had computed.
     reused: int
-    #: The cause, by path.
+    #: Why a video was left out, by its path.
     failed: dict[str, str]
+    #: The shape of `MATRIX_FILE`.
     shape: tuple[int, int]
 
 
 @dataclass
 class Extractor:
-    """It is sent to each worker, which loads the model for itself."""
+    """Extracts features in worker processes. Each worker gets a copy of this, and loads the model.
+
+    The first three fields are the arguments of `load_trained`.
+    """
 
     checkpoint: str
     cfg: str
     overrides: Sequence[Any]
+    #: With None or "cuda", the workers are spread over all GPUs, if there are any.
     device: str | None
     #: None for whole videos.
     spacing: Spacing | None
@@ -68,77 +96,96 @@ class Extractor:
     workers: int
 
     def run(self, trained: LoadedModel, videos: Sequence[str], timeout: float) -> ExtractionResult:
-        """`trained` is what the workers will load."""
+        """Extract the videos that the folder lacks, and write the matrix of all `videos`.
+
+        Args:
+            trained: The model that the workers will load too.
+            videos: The videos' paths, in the order of the matrix's rows.
+            timeout: The seconds without a frame after which a decoder counts as hung.
+        """
         trained.require("features")
-        # A run that is still training may get a newer checkpoint, and a published model a commit.
+        self._pin_model(trained)
+        if not self._uses_all_gpus():
+            choose_device(self.device)  # Reports a wrong device before any worker starts.
+        store = FeatureStore(self.folder)
+        with claim(self.folder, SETTINGS_FILE, settings_of(trained, self.spacing)):
+            existing = [
+                video
+                for video in videos
+                if os.path.isfile(os.path.join(self.folder, _file_name(video)))
+            ]
+            if not existing:
+                _refuse_other_videos(self.folder, videos)
+            keys = {}
+            for video in existing:
+                key = _feature_key(video, trained)
+                if store.has(key):
+                    keys[video] = key
+            missing = [video for video in videos if video not in keys]
+            self._write_model_file(trained)
+            # However this command ends, an earlier command's matrix must not pass for its result.
+            for name in (MATRIX_FILE, TABLE_FILE):
+                with contextlib.suppress(FileNotFoundError):
+                    os.remove(os.path.join(self.folder, name))
+            self.workers = min(self.workers, len(missing))
+            failed = {}
+            # The workers are spawned, because CUDA does not survive a fork.
+            for video, result in WorkerPool(self, timeout, self.workers, "spawn").imap(missing):
+                if isinstance(result, WorkerFailure):
+                    failed[video] = result.cause
+                else:
+                    keys[video] = result
+            shape = _write_matrix(store, {video: keys[video] for video in videos if video in keys})
+        extracted, reused = len(missing) - len(failed), len(videos) - len(missing)
+        return ExtractionResult(extracted, reused, dict(sorted(failed.items())), shape)
+
+    def __call__(self, video: str, heartbeat: WorkerHeartbeat) -> FeatureKey:
+        """In a worker: extract and store one video's features, and return their key."""
+        model = self._model
+        key = _feature_key(video, model.trained)
+        windows = list(model.predict_video("features", video, self.spacing, heartbeat))
+        if _feature_key(video, model.trained) != key:
+            raise DecodeError(f"{video}: it changed while it was read. Run this again.")
+        arrays = {
+            "features": torch.stack([window.values for window in windows]).numpy(),
+            "start": np.array([window.start for window in windows]),
+            "end": np.array([window.end for window in windows]),
+        }
+        store = FeatureStore(self.folder)
+        try:
+            store.write(key, arrays)
+        except OSError as error:
+            raise UserError(f"Cannot write {store.path(key)}: {error.strerror}.") from None
+        return key
+
+    @cached_property
+    def _model(self) -> WindowPredictor:
+        """In a worker: the model, which is loaded for the worker's first video."""
+        device = self.device
+        if self._uses_all_gpus():
+            device = f"cuda:{worker_number() % torch.cuda.device_count()}"
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(usable_cores() // self.workers, 1))
+        trained = load_trained(self.checkpoint, self.cfg, self.overrides)
+        # The best checkpoint of a run that is still training may have been replaced.
+        if _hash_weights(trained) != self._weights_hash:
+            raise UserError(f"{self.checkpoint} has changed. Extract from a copy of the weights.")
+        return WindowPredictor(trained, device)
+
+    def _uses_all_gpus(self) -> bool:
+        return self.device in (None, "cuda") and torch.cuda.is_available()
+
+    def _pin_model(self, trained: LoadedModel) -> None:
+        """Make the workers load `trained`, even if a newer checkpoint or Hub commit appears."""
         if is_used_as_published(trained.cfg):
             revision = trained.cfg.MODEL.BACKBONE_REVISION
             self.overrides = [*self.overrides, "MODEL.BACKBONE_REVISION", revision]
         else:
             self.checkpoint = trained.path
-        if self.device not in (None, "cuda") or not torch.cuda.is_available():
-            choose_device(self.device)
-        self._weights = _digest(trained)
-        with claim(self.folder, SETTINGS_FILE, settings_of(trained, self.spacing)):
-            files = {video: self._file(video) for video in videos}
-            if not any(map(os.path.isfile, files.values())):
-                _refuse_other_videos(self.folder, videos)
-            to_do = [
-                video for video, file in files.items() if not _is_current(file, video, trained)
-            ]
-            self._note_model(trained)
-            # However this ends, an earlier command's rows must not pass for this one's.
-            for name in (MATRIX_FILE, TABLE_FILE):
-                with contextlib.suppress(FileNotFoundError):
-                    os.remove(os.path.join(self.folder, name))
-            self.workers = min(self.workers, len(to_do))
-            # CUDA does not survive a fork.
-            results = WorkerPool(self, timeout, self.workers, "spawn").imap(to_do)
-            failed = {}
-            for video, result in results:
-                if isinstance(result, WorkerFailure):
-                    failed[video] = result.cause
-                    del files[video]
-                else:
-                    files[video] = result  # The video may have changed since this began.
-            shape = _gather(files, self.folder)
-        done, reused = len(to_do) - len(failed), len(videos) - len(to_do)
-        return ExtractionResult(done, reused, dict(sorted(failed.items())), shape)
+        self._weights_hash = _hash_weights(trained)
 
-    def __call__(self, video: str, heartbeat: WorkerHeartbeat) -> str:
-        """Extract one video, and return the path of its file."""
-        self._viewer.heartbeat = heartbeat
-        path, origin = self._file(video), _origin(video, self._viewer.trained)
-        windows = self._viewer.windows("features", video, self.spacing)
-        starts, ends, features = zip(*windows, strict=True)
-        if _origin(video, self._viewer.trained) != origin:
-            raise DecodeError(f"{video}: it changed while it was read. Run this again.")
-        try:
-            with atomic_write(path) as file:
-                matrix = torch.stack(features).numpy()
-                np.savez(file, features=matrix, start=starts, end=ends, origin=origin)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}.") from None
-        return path
-
-    @cached_property
-    def _viewer(self) -> Viewer:
-        device = self.device
-        if device in (None, "cuda") and torch.cuda.is_available():
-            device = f"cuda:{worker_number() % torch.cuda.device_count()}"
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(usable_cores() // self.workers, 1))
-        trained = load_trained(self.checkpoint, self.cfg, self.overrides)
-        if _digest(trained) != self._weights:  # As a run's best checkpoint does while it trains.
-            raise UserError(f"{self.checkpoint} has changed. Extract from a copy of the weights.")
-        return Viewer(trained, device)
-
-    def _file(self, video: str) -> str:
-        name = result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
-        return os.path.join(self.folder, name)
-
-    def _note_model(self, trained: LoadedModel) -> None:
-        """`search` needs it again. Where it lies is no setting, as it may move."""
+    def _write_model_file(self, trained: LoadedModel) -> None:
+        """Note where the model is, for `search`. This is not a setting, as the model may move."""
         path = os.path.expanduser(self.checkpoint)
         model: dict[str, Any] = {
             "checkpoint": os.path.abspath(path) if os.path.exists(path) else without_secrets(path),
@@ -152,30 +199,37 @@ class Extractor:
 
 
 def settings_of(trained: LoadedModel, spacing: Spacing | None) -> dict[str, Any]:
-    """Return what decides a video's features, so that a folder never mixes two kinds."""
-    cfg, rule = trained.cfg, trained.views
+    """Return the settings that decide the features, so that a folder never mixes two kinds."""
+    cfg, views = trained.cfg, trained.views
     return {
         "format_version": FORMAT_VERSION,
-        "weights": _digest(trained),
+        "weights": _hash_weights(trained),
         "window_and_stride": spacing,
-        "clips_and_crops": [rule.clips, rule.crops],
-        "short_side_and_crop": [rule.short_side, rule.size],
-        **{key: get_key(cfg, key) for key in _INPUT_KEYS},
-        "model": _model_keys(cfg),
-        **{k: v for k, v in trained.fingerprint.items() if k not in _NAMING_KEYS},
+        "clips_and_crops": [views.clips, views.crops],
+        "short_side_and_crop": [views.short_side, views.size],
+        **{name: get_key(cfg, name) for name in _INPUT_OPTIONS},
+        "model": _changed_model_options(cfg),
+        **{
+            name: value
+            for name, value in trained.fingerprint.items()
+            if name not in _IGNORED_OPTIONS
+        },
     }
 
 
-def _origin(video: str, trained: LoadedModel) -> str:
-    """Return a hash of what decides a video's features, beside the folder's settings."""
-    cfg, pipeline = trained.cfg, trained.pipeline
-    parts = [
-        video_version([os.path.expanduser(video)], cfg.DATA.ALLOW_URLS),
-        [pipeline.views, pipeline.decoding_short_side, pipeline.normalize],
-        feature_code_version(),
-        _project_code_version(tuple(cfg.PROJECTS)),
+def _file_name(video: str) -> str:
+    """Return the path of a video's `.npz` file, relative to the folder."""
+    return result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
+
+
+def _feature_key(video: str, trained: LoadedModel) -> FeatureKey:
+    """Its origin covers what the folder's settings do not: the video's content, and the code."""
+    versions = [
+        video_version([os.path.expanduser(video)], trained.cfg.DATA.ALLOW_URLS),
+        preprocessing_version(trained.pipeline),
+        _project_code_version(tuple(trained.cfg.PROJECTS)),
     ]
-    return hashlib.sha256(os.fsencode(repr(parts))).hexdigest()
+    return FeatureKey(_file_name(video), hashlib.sha256(os.fsencode(repr(versions))).hexdigest())
 
 
 @cache
@@ -183,71 +237,69 @@ def _project_code_version(projects: tuple[str, ...]) -> str:
     return user_code_version(import_plugin(name, "PROJECTS") for name in projects)
 
 
-def _is_current(file: str, video: str, trained: LoadedModel) -> bool:
-    """Tell whether a video's file is intact, and holds what extracting it again would give."""
-    try:
-        with np.load(file) as stored:
-            arrays = dict(stored)  # Reading an array verifies its checksum.
-    except Exception:  # Damage can surface as nearly any exception.
-        return False
-    return str(arrays.get("origin")) == _origin(video, trained)
-
-
-def _digest(trained: LoadedModel) -> str:
-    digest = hashlib.sha256()
+def _hash_weights(trained: LoadedModel) -> str:
+    hasher = hashlib.sha256()
     for tensor in trained.net.state_dict().values():
-        digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy())
-    return digest.hexdigest()[:16]
+        hasher.update(tensor.contiguous().view(-1).view(torch.uint8).numpy())
+    return hasher.hexdigest()[:16]
 
 
-def _model_keys(cfg: CfgNode) -> dict[str, Any]:
-    """Only those that were changed, so that a key of a later release makes no difference."""
+def _changed_model_options(cfg: CfgNode) -> dict[str, Any]:
+    """Defaults are left out, so that a new option in a later release does not change the result."""
     defaults = dict(flatten(build_config([])))
-    keys = flatten({section: cfg[section] for section in MODEL_KEYS})
-    return {k: v for k, v in keys if v != defaults.get(k) and k not in _NAMING_KEYS}
+    options = flatten({section: cfg[section] for section in MODEL_KEYS})
+    return {
+        name: value
+        for name, value in options
+        if value != defaults.get(name) and name not in _IGNORED_OPTIONS
+    }
 
 
 def _refuse_other_videos(folder: str, videos: Collection[str]) -> None:
-    """For a folder with no result that can be reused. Its videos may merely have changed."""
+    """Raise an error if the folder holds features, but its table names none of these videos.
+
+    It is called when none of the videos has a file, which also happens if they have all changed.
+    """
     if not glob.glob("videos/*/*.npz", root_dir=folder):
         return
-    earlier: set[str] = set()
+    earlier_videos: set[str] = set()
     table = os.path.join(folder, TABLE_FILE)
     with (
         contextlib.suppress(FileNotFoundError, csv.Error),
         open(table, encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        earlier = {os.path.abspath(row[0]) for row in csv.reader(file) if row}
-    if earlier.isdisjoint(os.path.abspath(public_name(video)) for video in videos):
+        earlier_videos = {os.path.abspath(row[0]) for row in csv.reader(file) if row}
+    if earlier_videos.isdisjoint(os.path.abspath(public_name(video)) for video in videos):
         raise UserError(
             f"{folder} holds the features of other videos. Choose another folder, or name those "
             "videos too."
         )
 
 
-def _gather(files: Mapping[str, str], folder: str) -> tuple[int, int]:
-    """Write one matrix and a table of its rows, without holding either."""
+def _write_matrix(store: FeatureStore, keys: Mapping[str, FeatureKey]) -> tuple[int, int]:
+    """Write the matrix and its table a video at a time, and return the matrix's shape."""
 
-    def parts(*names: str) -> Iterator[tuple[Any, ...]]:
-        for video, path in files.items():
-            try:
-                with np.load(path) as part:
-                    yield video, *(part[name] for name in names)
-            except Exception:  # Damage can surface as nearly any exception.
-                raise UserError(f"{path} is damaged. Run this again to replace it.") from None
+    def read(key: FeatureKey, memory_map: bool) -> dict[str, np.ndarray]:
+        try:
+            return store.read(key, memory_map)
+        except InvalidFeaturesError:
+            path = store.path(key)
+            raise UserError(f"{path} is damaged. Run this again to replace it.") from None
 
-    if not files:
+    def table_rows() -> Iterator[tuple[str, float, float]]:
+        for video, key in keys.items():
+            arrays = read(key, memory_map=True)
+            for start, end in zip(arrays["start"].tolist(), arrays["end"].tolist(), strict=True):
+                yield inert_path(public_name(video)), round(start, 3), round(end, 3)
+
+    if not keys:
         return 0, 0
-    shape = sum(len(starts) for _, starts in parts("start")), next(parts("features"))[1].shape[1]
-    with atomic_write(os.path.join(folder, MATRIX_FILE)) as file:
+    shapes = [read(key, memory_map=True)["features"].shape for key in keys.values()]
+    shape = sum(rows for rows, _ in shapes), shapes[0][1]
+    with atomic_write(os.path.join(store.folder, MATRIX_FILE)) as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for _, features in parts("features"):
-            file.write(features.astype("<f4").tobytes())
-        rows = (
-            (inert_path(public_name(video)), round(start, 3), round(end, 3))
-            for video, starts, ends in parts("start", "end")
-            for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
-        )
-        write_csv(os.path.join(folder, TABLE_FILE), ("video", "start", "end"), rows)
+        for key in keys.values():
+            file.write(read(key, memory_map=False)["features"].astype("<f4").tobytes())
+        write_csv(os.path.join(store.folder, TABLE_FILE), ("video", "start", "end"), table_rows())
     return shape

@@ -1,4 +1,4 @@
-"""The events of new videos, from a run of the localisation task."""
+"""Finding the events of new videos, with a run of the localisation task."""
 
 import logging
 import math
@@ -6,16 +6,15 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
-import numpy as np
-import torch
+from torch import Tensor
 
-from slowvid.datasets.decoder import open_video
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.meters.localisation import shown_events
-from slowvid.models.precision import configure_for_inference
+from slowvid.models.actionformer import Points
+from slowvid.runtime.reader import Path, Spacing, VideoReader
+from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.loaded_model import LoadedModel
-from slowvid.tasks.localisation import Localisation
-from slowvid.tasks.localisation.encoder import WindowEncoder, read_windows
+from slowvid.tasks.localisation.encoder import WindowEncoder, join_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
@@ -28,72 +27,93 @@ T = TypeVar("T")
 
 
 class Localiser:
-    """Videos are decoded in a process that may crash or hang. As a context manager it ends that."""
+    """Runs the frozen backbone over a video's windows, and the trained head over their features.
+
+    Videos are decoded in a worker process. Use this as a context manager, which ends the worker.
+
+    Args:
+        trained: A localisation model.
+        device: A device's name. By default it is a GPU, if there is one.
+        timeout: The seconds without a frame after which the decoder counts as hung.
+    """
 
     def __init__(
         self, trained: LoadedModel, device: str | None = None, timeout: float = math.inf
     ) -> None:
-        if not isinstance(trained.task, Localisation):
-            raise UserError(f"{trained.path} is not of the task localisation.")
-        self._trained, self._task, cfg = trained, trained.task, trained.cfg
-        self._precision = configure_for_inference(cfg, choose_device(device))
-        self._net: Any = self._precision.place(trained.net)
-        self._windows = WorkerPool(self._read, timeout)
-        self._encoder = None
+        if trained.task.predicts != "segments":
+            raise UserError(f"{trained.path} is not a localisation model.")
+        cfg = trained.cfg
+        self._trained = trained
+        self._task: Any = trained.task
+        self._head_runner = Runner(trained.net, cfg, choose_device(device), name=trained.path)
+        self._reader = VideoReader(cfg, trained.pipeline)
+        self._decoder = WorkerPool(self._read_windows, timeout)
+        # None if the run was trained on ready-made features.
+        self._encoder: WindowEncoder | None = None
         if not cfg.LOCALISATION.FEATURE_DIR:
-            self._encoder = WindowEncoder(cfg, trained.pipeline, self._precision)
+            self._encoder = WindowEncoder(cfg, trained.pipeline, self._head_runner.device)
         elif cfg.LOCALISATION.FEATURE_FRAMES:
             logger.warning(
                 f"Times assume features of video at {cfg.DATA.TARGET_FPS:g} frames a second. "
-                "For another rate, add --opts DATA.TARGET_FPS RATE."
+                "For another frame rate, add --opts DATA.TARGET_FPS RATE."
             )
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._windows.__exit__(*error)
+    def __exit__(self, *_: object) -> None:
+        self._decoder.close()
 
-    def find(self, path: str | os.PathLike[str], threshold: float | None = None) -> Iterator[Event]:
-        """Yield the events that score `threshold` or more, by default the run's, by their start.
+    def find(self, path: Path, threshold: float | None = None) -> Iterator[Event]:
+        """Yield a video's events, in order of their start.
 
-        `path` is a .npy file if the run had ready-made features. A bad one raises `DecodeError`,
-        after the events before the damage. Ctrl-C keeps those so far too.
+        Args:
+            path: A video, or a .npy file if the run was trained on ready-made features.
+            threshold: The lowest score of an event. By default it is `LOCALISATION.THRESHOLD`.
+
+        Raises:
+            DecodeError: The video is unreadable. The events before the damage have been yielded,
+                as they are before a `KeyboardInterrupt`.
         """
         path, cfg = os.path.expanduser(path), self._trained.cfg
+        if threshold is None:
+            threshold = cfg.LOCALISATION.THRESHOLD
         if self._encoder is None:
-            sequence = FeatureSequence.ready_made(path, cfg, cfg.DATA.TARGET_FPS)
+            sequence = FeatureSequence.from_npy_file(path, cfg, cfg.DATA.TARGET_FPS)
             yield from self._events_in(sequence, threshold)
             return
         errors: list[BaseException] = []
-        windows = _until_error(self._windows.stream(path), errors)
-        if records := list(_until_error(self._encoder(windows, path), errors)):
-            sequence = FeatureSequence.of_windows(path, np.concatenate(records), cfg)
-            del records  # A copy of the features.
+        # The inner guard lets the encoder finish its last, partial batch of windows.
+        windows = _until_error(self._decoder.stream(path), errors)
+        batches = list(_until_error(self._encoder.encode(windows, path), errors))
+        if batches:
+            sequence = FeatureSequence.from_windows(path, join_windows(batches), cfg)
+            del batches  # Frees a second copy of the features.
             yield from self._events_in(sequence, threshold)
         if errors:
             raise errors[-1]
 
-    @torch.no_grad()
-    def _events_in(self, sequence: FeatureSequence, threshold: float | None) -> list[Event]:
-        with self._precision.autocast():
-            stretches = list(self._net.in_stretches(sequence.tensor().to(self._precision.device)))
-        least = self._trained.cfg.LOCALISATION.THRESHOLD if threshold is None else threshold
-        ranked = self._task.ranked_events(stretches, sequence.grid, least)
-        names = self._trained.class_names
+    def _events_in(self, sequence: FeatureSequence, threshold: float) -> list[Event]:
+        item = Item(sequence.name, {"features": sequence.tensor()})
+        chunks = self._head_runner.run_unbatched(self._run_head, item)
+        ranked = self._task.ranked_events(chunks, sequence.grid, threshold)
+        class_names = self._trained.class_names
         return [
-            Event(start, end, names[int(label)], score)
-            for start, end, label, score in shown_events(ranked, least).tolist()
+            Event(start, end, class_names[int(label)], score)
+            for start, end, label, score in shown_events(ranked, threshold).tolist()
         ]
 
-    def _read(self, path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
-        cfg, pipeline = self._trained.cfg, self._trained.pipeline
-        side, allow_urls = pipeline.decoding_short_side, cfg.DATA.ALLOW_URLS
-        video = open_video(path, short_side=side, allow_urls=allow_urls)
-        return read_windows(video, pipeline, cfg, heartbeat)
+    def _run_head(self, features: Tensor) -> list[Points]:
+        head: Any = self._trained.net
+        return list(head.in_stretches(features))
+
+    def _read_windows(self, path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
+        options = self._trained.cfg.LOCALISATION
+        return self._reader.read(path, Spacing(options.WINDOW, options.STRIDE), heartbeat)
 
 
 def _until_error(items: Iterator[T], errors: list[BaseException]) -> Iterator[T]:
+    """Yield the items. A decoding error or Ctrl-C ends them, and is appended to `errors`."""
     try:
         yield from items
     except (DecodeError, KeyboardInterrupt) as error:

@@ -11,7 +11,8 @@ from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder
 from slowvid.inference.events import EventFinder, EventRule, localised
 from slowvid.inference.live.pushed import FrameStream
 from slowvid.inference.localiser import Localiser
-from slowvid.inference.viewer import Path, Spacing, Viewer, Window
+from slowvid.inference.windows import Window, WindowPredictor
+from slowvid.runtime.reader import Path, Spacing
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.tasks.localisation import Localisation
 from slowvid.utils.errors import UserError
@@ -33,8 +34,10 @@ class Predictor:
         device: str | None = None,
     ) -> None:
         trained = load_trained(os.fspath(checkpoint), os.fspath(cfg), overrides)
-        self._viewer = Viewer(trained, device)
-        self._action_finder = functools.lru_cache(1)(functools.partial(ActionFinder, self._viewer))
+        self._model = WindowPredictor(trained, device)
+        self._action_finder = functools.lru_cache(1)(
+            functools.partial(ActionFinder, trained, device=device)
+        )
         #: By label.
         self.class_names = trained.class_names
         #: By label: the score from which a class is predicted. Empty for the usual rule.
@@ -42,12 +45,12 @@ class Predictor:
 
     def scores(self, video: Path) -> Tensor:
         """Return a score for each class."""
-        [whole] = self._viewer.windows("scores", video, None)
+        [whole] = self._model.predict_video("scores", video, None)
         return whole.values
 
     def features(self, video: Path) -> Tensor:
         """Return what the classifier reads, averaged over the views."""
-        [whole] = self._viewer.windows("features", video, None)
+        [whole] = self._model.predict_video("features", video, None)
         return whole.values
 
     def timeline(
@@ -57,19 +60,19 @@ class Predictor:
 
         By default a window is as long as a clip, and the stride as long as a window.
         """
-        return self._viewer.windows("scores", video, Spacing(window, stride))
+        return self._model.predict_video("scores", video, Spacing(window, stride))
 
     def feature_timeline(
         self, video: Path, window: float | None = None, stride: float | None = None
     ) -> Iterator[Window]:
         """Like `timeline`, with features."""
-        return self._viewer.windows("features", video, Spacing(window, stride))
+        return self._model.predict_video("features", video, Spacing(window, stride))
 
     def events(
         self, video: Path, window: float | None = None, stride: float | None = None, **rule: Any
     ) -> list[Event]:
         """Return them by their start. `rule` is as for `event_finder`."""
-        trained = self._viewer.trained
+        trained = self._model.trained
         if not isinstance(trained.task, Localisation):
             return sorted(self.event_finder(**rule).events(self.timeline(video, window, stride)))
         if window or stride:
@@ -79,7 +82,7 @@ class Predictor:
 
     @functools.cached_property
     def _localiser(self) -> Localiser:
-        return Localiser(self._viewer.trained, str(self._viewer.device))
+        return Localiser(self._model.trained, str(self._model.runner.device))
 
     def event_finder(
         self,
@@ -89,13 +92,13 @@ class Predictor:
         gap: float = 0.0,
     ) -> EventFinder:
         """Return what merges windows as they come. The arguments are `predict`'s options."""
-        return EventFinder(self._viewer.trained, EventRule(threshold, labels, shortest, gap))
+        return EventFinder(self._model.trained, EventRule(threshold, labels, shortest, gap))
 
     def stream(
         self, fps: float, window: float | None = None, stride: float | None = None
     ) -> FrameStream:
         """Return what takes frames one by one, at about `fps`, and gives `timeline`'s windows."""
-        return FrameStream(self._viewer, fps, Spacing(window, stride))
+        return FrameStream(self._model, fps, Spacing(window, stride))
 
     def actions(
         self, video: Path, stride: float = USUAL_STRIDE, detector: str = USUAL_DETECTOR

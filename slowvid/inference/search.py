@@ -12,7 +12,7 @@ from torch import Tensor
 
 from slowvid.config.fingerprint import describe_changes
 from slowvid.inference import extraction
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 from slowvid.models.pretrained.backbone import short_model_errors
 from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
@@ -20,12 +20,15 @@ from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, read_json
 
-_ROWS_AT_ONCE = 16384
-# A folder is data. Of the overrides that it records, none may name code or allow a download.
-_HARMLESS = ("DATA.", "TEST.", "MODEL.")
+_ROWS_PER_CHUNK = 16384
+# A feature folder may come from anyone. Only these sections of its recorded overrides are applied,
+# so that it cannot name code to run.
+_SAFE_SECTIONS = ("DATA.", "TEST.", "MODEL.")
 
 
 class Match(NamedTuple):
+    """A row of the folder's table, with its cosine similarity to the query."""
+
     video: str
     start: str
     end: str
@@ -33,80 +36,104 @@ class Match(NamedTuple):
 
 
 class FeatureFolder:
-    """What `slowvid extract` wrote."""
+    """A folder that `slowvid extract` wrote, opened for searching."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         try:
-            self._matrix = np.load(self._file(extraction.MATRIX_FILE), mmap_mode="r")
-            table = self._file(extraction.TABLE_FILE)
+            self._matrix = np.load(self._path(extraction.MATRIX_FILE), mmap_mode="r")
+            table = self._path(extraction.TABLE_FILE)
             with open(table, encoding="utf-8", errors="surrogateescape", newline="") as file:
                 self._rows = list(csv.reader(file))[1:]
         except (FileNotFoundError, NotADirectoryError, ValueError, EOFError, csv.Error):
             self._matrix, self._rows = np.empty(0), []
-        is_whole = self._matrix.ndim == 2 and len(self._matrix) == len(self._rows)
-        if not (is_whole and all(len(row) == 3 for row in self._rows)):
+        table_fits_matrix = self._matrix.ndim == 2 and len(self._matrix) == len(self._rows)
+        if not (table_fits_matrix and all(len(row) == 3 for row in self._rows)):
             raise UserError(
                 f"{folder} has no whole {extraction.MATRIX_FILE} and {extraction.TABLE_FILE}. "
                 "Let `slowvid extract` write them."
             )
-        self._settings = self._read(extraction.SETTINGS_FILE)
-        self._model = self._read(extraction.MODEL_FILE)
+        self._settings = self._read_json(extraction.SETTINGS_FILE)
+        self._model = self._read_json(extraction.MODEL_FILE)
 
     def embed_sentence(self, sentence: str) -> Tensor:
-        if not isinstance(known := self._model.get("backbone"), dict):
+        """Return a sentence's feature vector, from the text encoder of the folder's backbone."""
+        backbone = self._model.get("backbone")
+        if not isinstance(backbone, dict):
             raise UserError(
                 f"The features in {self.folder} cannot be compared with text. Search by a video, "
                 "or extract them with an untuned model such as microsoft/xclip-base-patch32."
             )
-        with short_model_errors(name := str(known.get("name"))):
-            source = find_source(name, str(known.get("revision")))
+        name = str(backbone.get("name"))
+        with short_model_errors(name):
+            source = find_source(name, str(backbone.get("revision")))
             return load_backbone(source).embed_text([sentence])[0]
 
     def embed_video(self, video: str, model: str, cfg: str, overrides: Sequence[Any]) -> Tensor:
-        """`model` is as for `extract`, and by default the one that wrote the folder."""
-        recorded = str(self._model.get("checkpoint", ""))
-        if not (model := model or recorded * is_local(recorded)):
-            raise UserError(f"{self.folder} names no model that is at hand. Add --model.")
-        words = list(self._model.get("overrides", ()))
-        earlier = [
-            word
-            for key, value in zip(words[::2], words[1::2], strict=False)
-            if str(key).startswith(_HARMLESS) and key != "DATA.ALLOW_URLS"
-            for word in (key, value)
-        ]
-        # The defaults that a published model gets may have changed since the folder was written.
-        for key in ("DATA.MEAN", "DATA.STD"):
-            earlier += [key, self._settings[key]] if key in self._settings else []
-        # A folder that does not say where its single clips lie has them at the videos' starts.
-        if "TEST.SINGLE_CLIP" not in self._settings and self._has_one_clip_without_offset():
-            earlier += ["TEST.SINGLE_CLIP", "start"]
-        trained = load_trained(model, cfg, [*earlier, *overrides])
-        ours = extraction.settings_of(trained, self._settings.get("window_and_stride"))
-        if changes := describe_changes(self._settings, json.loads(json.dumps(ours))):
+        """Return a video's feature vector, computed as the folder's features were.
+
+        Args:
+            video: The video's path.
+            model: As for `extract`. If it is empty, the model that wrote the folder is used.
+            cfg: The path of a config file, or empty.
+            overrides: Config overrides, which are applied after those that the folder records.
+        """
+        if not model:
+            model = str(self._model.get("checkpoint", ""))
+            # A folder must not make this command fetch a checkpoint from an address it chose.
+            if not model or not is_local(model):
+                raise UserError(f"{self.folder} names no model that is at hand. Add --model.")
+        trained = load_trained(model, cfg, [*self._recorded_overrides(), *overrides])
+        settings = extraction.settings_of(trained, self._settings.get("window_and_stride"))
+        # Through JSON, tuples become lists as in the stored settings.
+        changes = describe_changes(self._settings, json.loads(json.dumps(settings)))
+        if changes:
             raise UserError(
                 f"{trained.title} gives other features than those in {self.folder}: {changes}. "
                 "Give --model, --cfg and --opts as `extract` had them."
             )
-        [whole] = Viewer(trained, None).windows("features", video, None)
-        return whole.values
+        [whole_video] = WindowPredictor(trained, None).predict_video("features", video, None)
+        return whole_video.values
 
     def nearest(self, query: Tensor, count: int) -> list[Match]:
+        """Return the `count` rows that are most similar to a feature vector, the best first."""
         if query.shape != self._matrix.shape[1:]:
             raise UserError(f"The features in {self.folder} are not those of the model it names.")
-        starts = range(0, len(self._matrix), _ROWS_AT_ONCE)
-        parts = (torch.tensor(self._matrix[start : start + _ROWS_AT_ONCE]) for start in starts)
-        cosines = torch.cat([torch.cosine_similarity(part, query[None]) for part in parts])
-        best = cosines.argsort(descending=True, stable=True)[:count].tolist()
-        return [Match._make([*self._rows[row], float(cosines[row])]) for row in best]
+        cosines_by_chunk = []
+        for start in range(0, len(self._matrix), _ROWS_PER_CHUNK):
+            chunk = torch.tensor(self._matrix[start : start + _ROWS_PER_CHUNK])
+            cosines_by_chunk.append(torch.cosine_similarity(chunk, query[None]))
+        cosines = torch.cat(cosines_by_chunk)
+        matches = []
+        for row in cosines.argsort(descending=True, stable=True)[:count].tolist():
+            video, window_start, window_end = self._rows[row]
+            matches.append(Match(video, window_start, window_end, float(cosines[row])))
+        return matches
+
+    def _recorded_overrides(self) -> list[Any]:
+        """Return the config overrides that make a model preprocess as it did for this folder."""
+        recorded = list(self._model.get("overrides", ()))
+        overrides = []
+        for name, value in zip(recorded[::2], recorded[1::2], strict=False):
+            if str(name).startswith(_SAFE_SECTIONS) and name != "DATA.ALLOW_URLS":
+                overrides += [name, value]
+        # A published model's defaults may have changed since the folder was written.
+        for name in ("DATA.MEAN", "DATA.STD"):
+            if name in self._settings:
+                overrides += [name, self._settings[name]]
+        # A folder that does not record TEST.SINGLE_CLIP took a single clip from the video's start.
+        if "TEST.SINGLE_CLIP" not in self._settings and self._has_one_clip_without_offset():
+            overrides += ["TEST.SINGLE_CLIP", "start"]
+        return overrides
 
     def _has_one_clip_without_offset(self) -> bool:
         has_one_clip = self._settings.get("clips_and_crops", [])[:1] == [1]
         return has_one_clip and not self._settings.get("DATA.USE_OFFSET_SAMPLING")
 
-    def _file(self, name: str) -> str:
+    def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def _read(self, name: str) -> dict[str, Any]:
-        content = read_json(self._file(name)) if os.path.isfile(self._file(name)) else {}
+    def _read_json(self, name: str) -> dict[str, Any]:
+        """Return the object in one of the folder's JSON files, or {} if there is none."""
+        content = read_json(self._path(name)) if os.path.isfile(self._path(name)) else {}
         return content if isinstance(content, dict) else {}

@@ -55,12 +55,19 @@ def configure_device(cfg: CfgNode, device: torch.device) -> Precision:
     return Precision(device, dtype, on_gpu and cfg.CHANNELS_LAST, cfg.COMPILE)
 
 
-def configure_for_inference(cfg: CfgNode, device: torch.device) -> Precision:
-    """Set torch's TF32 switches as the run's test had them, and return how it computed."""
+def configure_for_inference(
+    cfg: CfgNode, device: torch.device, dtype: torch.dtype | None = None
+) -> Precision:
+    """Set torch's TF32 switches as the run's test had them, and return the test's precision.
+
+    `dtype` takes the place of what `TEST.MIXED_PRECISION` gives on this device.
+    """
     on_gpu = device.type == "cuda"
     if on_gpu:
         _allow_tf32(cfg.ALLOW_TF32)
-    return Precision(device, own_number_format(cfg, "TEST", device), on_gpu and cfg.CHANNELS_LAST)
+    if dtype is None:
+        dtype = own_number_format(cfg, "TEST", device)
+    return Precision(device, dtype, on_gpu and cfg.CHANNELS_LAST, cfg.COMPILE)
 
 
 def _allow_tf32(allowed: bool) -> None:

@@ -19,7 +19,7 @@ from slowvid.config.loading import stored_config
 from slowvid.config.sources import override_settings
 from slowvid.datasets import SampleKey
 from slowvid.inference.gradcam import grad_cam
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 from slowvid.models import VideoModel
 from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.report.charts import data_url
@@ -42,7 +42,7 @@ class Illustrator:
         path, content = (cfg.MODEL.BACKBONE, {}) if is_published else _tested(run, set_name)
         self.trained = with_weights(path, content, cfg)
         self.trained.require("scores")
-        self.viewer = Viewer(self.trained, device)
+        self.model = WindowPredictor(self.trained, device)
         cfg = with_keys(self.trained.cfg, {"DATA.SKIP_MISSING": True})
         try:
             dataset = self.trained.task.build_dataset(cfg, "test")
@@ -59,12 +59,13 @@ class Illustrator:
             raise UserError("It is no longer in the test set.")
         views = self.dataset[SampleKey(self.indices[mistake.video])]["frames"]
         rgb = views.flip(-1) if self.trained.views.bgr else views
-        best = int(self.viewer.of_views("scores", rgb)[:, mistake.label].argmax())
+        scores = self.model.predict_views("scores", mistake.video, rgb)
+        best = int(scores[:, mistake.label].argmax())
         times = np.unique(np.linspace(0, views.shape[1] - 1, _COLUMNS).round().astype(int))
         rows = [rgb[best].numpy()[times]]
         task, net = self.trained.task, cast(Any, self.trained.net)
         has_maps = isinstance(net, VideoModel) and not isinstance(net, BackboneModel)
-        pathways = task.grad_cam_inputs(views[best, None].to(self.viewer.device))
+        pathways = task.grad_cam_inputs(views[best, None].to(self.model.runner.device))
         if has_maps and pathways is not None:
             rows.append(_tinted(rows[0], grad_cam(net, pathways, mistake.label).cpu()[times]))
         return _sheet(rows)

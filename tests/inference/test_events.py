@@ -12,7 +12,7 @@ from slowvid.datasets.decoder import open_video
 from slowvid.inference import Event, Predictor, Window
 from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.event_tables import EventTable
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 from tests.datasets.videos import numbered_frames, numbers_of, sound_packets, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import QUIET, needs_ffmpeg, slowvid, small_checkpoint
@@ -26,12 +26,12 @@ SECONDS = "aabaabbbca"
 def long_video(tmp_path, monkeypatch):
     """The model reads a view's frame number, and so follows `SECONDS`."""
 
-    def of_views(self, quantity, views):
+    def predict_views(self, quantity, source, views, heartbeat):
         seconds = [number // 30 for number in numbers_of(views[:, 0])]
         labels = torch.tensor(["abcde".index(SECONDS[second]) for second in seconds])
         return 0.05 + 0.75 * torch.eye(5)[labels]
 
-    monkeypatch.setattr(Viewer, "of_views", of_views)
+    monkeypatch.setattr(WindowPredictor, "predict_views", predict_views)
     monkeypatch.chdir(tmp_path)
     return write_video(tmp_path / "long.mp4", numbered_frames(300, 36, 36)).name
 

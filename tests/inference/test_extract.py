@@ -176,12 +176,12 @@ def test_damaged_files_and_those_of_an_unknown_decoder_are_recomputed(
 def test_a_video_that_changes_while_it_is_read_is_not_stored(
     tmp_path, extract, videos, monkeypatch
 ):
-    def replace_and_read(viewer, quantity, video, spacing):
+    def replace_and_read(model, quantity, video, *rest):
         shutil.copy(videos[1], video)
-        return windows(viewer, quantity, video, spacing)
+        return predict_video(model, quantity, video, *rest)
 
-    windows = extraction.Viewer.windows
-    monkeypatch.setattr(extraction.Viewer, "windows", replace_and_read)
+    predict_video = extraction.WindowPredictor.predict_video
+    monkeypatch.setattr(extraction.WindowPredictor, "predict_video", replace_and_read)
     with pytest.raises(SystemExit, match="changed while it was read"):
         extract(videos[0])
     assert not list(tmp_path.glob("out/videos/*/*.npz"))

@@ -22,10 +22,11 @@ from PIL import Image
 from slowvid.datasets import iter_frames
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.inference import Predictor
-from slowvid.inference.live.reading import Connection, Received
+from slowvid.inference.live.reading import LiveDecoder, LiveWindow
 from slowvid.inference.live.receiver import Receiver, WindowQueue
 from slowvid.inference.live.sources import live_source
-from slowvid.inference.viewer import Spacing, Viewer
+from slowvid.inference.windows import WindowPredictor
+from slowvid.runtime.reader import Spacing
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import DecodeError, UserError
 from tests.datasets.videos import moving_frames, write_video
@@ -49,8 +50,8 @@ def timeline(checkpoint, video):
 
 
 @pytest.fixture(scope="module")
-def viewer(checkpoint):
-    return Viewer(load_trained(str(checkpoint)), "cpu")
+def reader(checkpoint):
+    return WindowPredictor(load_trained(str(checkpoint)), "cpu").reader
 
 
 def assert_same(lines, timeline):
@@ -97,19 +98,19 @@ def test_a_cut_off_file_on_standard_input_is_refused(tmp_path, checkpoint):
             slowvid("predict", checkpoint, "-")
 
 
-def test_the_timeout_counts_from_the_last_frame_and_not_the_last_window(viewer, monkeypatch):
+def test_the_timeout_counts_from_the_last_frame_and_not_the_last_window(reader, monkeypatch):
     now, connections = [0], []
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
 
     def connect(name):
         connections.append(name)
         if len(connections) == 1:
-            yield Received(window(0), 0, False)
+            yield LiveWindow(window(0), 0, False)
             now[0] += 100  # Frames keep coming, short of the next stride.
             yield None
             raise DecodeError("The stream has ended.")
 
-    receiver = Receiver(Connection(live_source("tcp://127.0.0.1:1"), viewer, Spacing(1, 300)), 10)
+    receiver = Receiver(LiveDecoder(live_source("tcp://127.0.0.1:1"), reader, Spacing(1, 300)), 10)
     receiver._decoder.stream = connect
     receiver._receive()
     assert len(connections) == 2 and not receiver._error
@@ -135,13 +136,13 @@ def route(kind, folder):
 @needs_ffmpeg
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["http", "udp", "fifo", "rtsp"])
-def test_a_sender_that_is_killed_is_picked_up_again(tmp_path, viewer, kind, caplog):
+def test_a_sender_that_is_killed_is_picked_up_again(tmp_path, reader, kind, caplog):
     # Each window starts at a key frame, wherever the stream is joined.
     options = {"g": "12", "sc_threshold": "0", "bf": "0", "x264-params": "repeat-headers=1"}
     video = write_video(tmp_path / "a.mp4", moving_frames(360), options=options)
-    known = {it.views.tobytes() for it in viewer.read(video, Spacing(0.4))}
+    known = {it.views.tobytes() for it in reader.read(video, Spacing(0.4))}
     with route(kind, tmp_path) as (name, target):
-        connection = Connection(live_source(name), viewer, Spacing(0.4))
+        connection = LiveDecoder(live_source(name), reader, Spacing(0.4))
         others = set(multiprocessing.active_children())
         with Receiver(connection, 60, may_skip=False) as receiver:
             windows = receiver.windows(lambda: False)
@@ -186,10 +187,16 @@ def test_ctrl_c_ends_the_open_event_and_every_process(checkpoint, video):
 def test_skipped_windows_are_counted_and_the_rest_keep_their_times(
     checkpoint, video, timeline, monkeypatch, capsys
 ):
-    ended, close, of_views = threading.Event(), WindowQueue.close, Viewer.of_views
+    ended, close, predict_views = (
+        threading.Event(),
+        WindowQueue.close,
+        WindowPredictor.predict_views,
+    )
     monkeypatch.setattr(WindowQueue, "close", lambda self: (close(self), ended.set()))
     # The model's first call lasts as long as the stream.
-    monkeypatch.setattr(Viewer, "of_views", lambda *args: ended.wait() and of_views(*args))
+    monkeypatch.setattr(
+        WindowPredictor, "predict_views", lambda *args: ended.wait() and predict_views(*args)
+    )
     with ffmpeg(video, "-f nut -") as sender:
         slowvid("predict", checkpoint, f"/dev/fd/{sender.stdout.fileno()}", *SPACING)
     out, err = capsys.readouterr()
@@ -291,7 +298,7 @@ def test_a_certificate_is_checked(tmp_path, checkpoint, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_pictures_without_times_are_timed_as_they_come(viewer):
+def test_pictures_without_times_are_timed_as_they_come(reader):
     def pictures():
         for pixels in moving_frames(30):
             Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG")
@@ -301,7 +308,7 @@ def test_pictures_without_times_are_timed_as_they_come(viewer):
 
     kind = {"Content-Type": "multipart/x-mixed-replace; boundary=x"}
     with web_server({"/": (200, kind, pictures())}) as (host, _):
-        connection = Connection(live_source(f"http://{host}/"), viewer, Spacing(0.5))
+        connection = LiveDecoder(live_source(f"http://{host}/"), reader, Spacing(0.5))
         *_, last = itertools.takewhile(bool, connection("camera", lambda: None))
     assert last.views.end > 2  # At FFmpeg's 25 fps it would be 1.2.
 

@@ -15,7 +15,7 @@ from slowvid.config import load_config
 from slowvid.datasets import DecodeError, build_dataset, iter_frames
 from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.inference import Predictor
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 from slowvid.runtime.result_folder import result_name
 from slowvid.utils.files import pathmgr
 from tests.datasets.frame_data import write_frames, write_ssv2_labels
@@ -113,14 +113,14 @@ def test_bad_files_lose_no_other_result(tmp_path, checkpoint, videos):
 
 
 def test_an_interrupt_keeps_the_results_so_far(tmp_path, checkpoint, videos, monkeypatch):
-    evaluate = Viewer.evaluate
+    predict = WindowPredictor.predict
 
     def interrupted(self, quantity, path, window):
         if path == str(videos[2]):
             raise KeyboardInterrupt
-        return evaluate(self, quantity, path, window)
+        return predict(self, quantity, path, window)
 
-    monkeypatch.setattr(Viewer, "evaluate", interrupted)
+    monkeypatch.setattr(WindowPredictor, "predict", interrupted)
     with pytest.raises(SystemExit, match="130"):
         slowvid("predict", checkpoint, *videos, "--out", tmp_path / "out.json")
     assert len(json.loads((tmp_path / "out.json").read_text())) == 2

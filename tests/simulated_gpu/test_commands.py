@@ -15,7 +15,7 @@ from torchvision.models.optical_flow import raft_small
 
 from slowvid.inference import Predictor
 from slowvid.inference.localiser import Localiser
-from slowvid.inference.viewer import Viewer
+from slowvid.inference.windows import WindowPredictor
 from slowvid.tasks.loaded_model import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
@@ -124,7 +124,9 @@ def tf32_switches_of(load, run):
     return switches
 
 
-@pytest.mark.parametrize(("load", "model"), [(Viewer, "classifier"), (Localiser, "localisation")])
+@pytest.mark.parametrize(
+    ("load", "model"), [(WindowPredictor, "classifier"), (Localiser, "localisation")]
+)
 def test_inference_follows_allow_tf32(gpu, trained, load, model):
     assert gpu.call(tf32_switches_of, load, trained(model)) == [(False, False), (True, True)]
 

@@ -18,7 +18,8 @@ _PACKAGE_FOLDER = Path(__file__).parents[2]
 # The source that lies between a video and its features, the decoder first.
 _FEATURE_SOURCES = (
     *("datasets/decoder", "datasets/sampling", "datasets/transforms", "datasets/builtin"),
-    *("datasets/pipeline.py", "datasets/video_dataset.py", "models", "inference/viewer.py"),
+    *("datasets/pipeline.py", "datasets/video_dataset.py", "models", "inference/windows.py"),
+    *("runtime/reader.py", "runtime/runner.py"),
     *("tasks/clips.py", "tasks/clip_task.py", "tasks/loaded_model.py", "tasks/probe"),
     "tasks/localisation/encoder.py",
 )

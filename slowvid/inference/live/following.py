@@ -8,31 +8,54 @@ from slowvid.inference.events import EventFinder
 from slowvid.inference.live.receiver import Receiver
 from slowvid.inference.prediction.event_tables import event_object
 from slowvid.inference.prediction.tables import ScoreTable
-from slowvid.inference.viewer import Viewer, Window
+from slowvid.inference.windows import Window, WindowPredictor
 
 
-class Following:
+class LivePrediction:
+    """Scores the windows of a live source, and formats the results.
+
+    Args:
+        receiver: Delivers the decoded windows.
+        model: Scores the windows.
+        table: Formats a window's scores.
+        finder: If given, it merges the windows into events, which are reported instead.
+    """
+
     def __init__(
-        self, receiver: Receiver, viewer: Viewer, table: ScoreTable, finder: EventFinder | None
+        self,
+        receiver: Receiver,
+        model: WindowPredictor,
+        table: ScoreTable,
+        finder: EventFinder | None,
     ) -> None:
-        self.receiver, self.viewer, self.table, self.finder = receiver, viewer, table, finder
+        self.receiver = receiver
+        self.model = model
+        self.table = table
+        self.finder = finder
+        #: The number of windows that have been scored.
         self.scored = 0
 
     @property
     def skipped(self) -> int:
-        return self.receiver.handover.skipped
+        """The number of windows that were dropped because the model lagged."""
+        return self.receiver.queue.skipped
 
     def lines(self, should_stop: Callable[[], object]) -> Iterator[str]:
-        for result in self._objects(self._windows(should_stop)):
+        """Yield JSON lines, until the source ends or `should_stop` returns something true."""
+        for result in self._json_objects(self._scored_windows(should_stop)):
             yield json.dumps({**result, "skipped": self.skipped})
 
-    def _windows(self, should_stop: Callable[[], object]) -> Iterator[Window | None]:
-        for views in self.receiver.windows(should_stop):
-            self.scored += bool(views)
-            yield self.viewer.evaluate("scores", self.receiver.live.name, views) if views else None
+    def _scored_windows(self, should_stop: Callable[[], object]) -> Iterator[Window | None]:
+        """None marks a break in the video."""
+        for window in self.receiver.windows(should_stop):
+            if window is None:
+                yield None
+            else:
+                self.scored += 1
+                yield self.model.predict("scores", self.receiver.source.name, window)
 
-    def _objects(self, windows: Iterable[Window | None]) -> Iterator[dict[str, Any]]:
-        name = self.receiver.live.name
-        if self.finder:
+    def _json_objects(self, windows: Iterable[Window | None]) -> Iterator[dict[str, Any]]:
+        name = self.receiver.source.name
+        if self.finder is not None:
             return (event_object(name, event) for event in self.finder.events(windows))
-        return (self.table.as_object(name, window) for window in windows if window)
+        return (self.table.as_object(name, window) for window in windows if window is not None)

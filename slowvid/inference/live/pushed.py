@@ -1,4 +1,4 @@
-"""Frames that come one by one, each with its time."""
+"""Scoring frames that a program pushes one by one, each with its time."""
 
 import functools
 import itertools
@@ -13,72 +13,105 @@ from slowvid.datasets.decoder.frame_rate import playing_rate
 from slowvid.datasets.decoder.pictures import FrameConverter
 from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
-from slowvid.inference.viewer import Spacing, Viewer, Window
+from slowvid.inference.windows import Window, WindowPredictor
+from slowvid.runtime.reader import Spacing
 from slowvid.utils.errors import UserError
 
 
 class FpsResampler:
-    """Repeats or drops frames, for a steady rate. No frame waits for the next one."""
+    """Repeats or drops frames to give a constant frame rate, without waiting for the next frame."""
 
     def __init__(self, fps: float) -> None:
-        self.fps, self._beats = fps, 0
-        self._shown: Tick | None = None
+        self.fps = fps
+        self._frames_emitted = 0
+        self._previous: Tick | None = None
 
     def ticks(self, seconds: float, pixels: Callable[[], np.ndarray]) -> Iterator[Tick]:
-        """`seconds` count from the first frame."""
-        due, tick = round(seconds * self.fps), Tick(self.fps, pixels)
-        paused = itertools.repeat(self._shown or tick, due - self._beats)
-        ticks = itertools.chain(paused, [tick] if due >= self._beats else [])
-        self._beats, self._shown = max(self._beats, due + 1), tick
-        return ticks
+        """Take one frame, and return the output frames that are due.
+
+        Args:
+            seconds: The frame's time, counted from the first frame.
+            pixels: Returns the frame as H x W x 3. It is called only if the frame is needed.
+        """
+        position = round(seconds * self.fps)
+        current = Tick(self.fps, pixels)
+        previous = current if self._previous is None else self._previous
+        self._previous = current
+        if position < self._frames_emitted:
+            return iter([])  # An earlier frame has already filled this position.
+        gap = position - self._frames_emitted
+        self._frames_emitted = position + 1
+        return itertools.chain(itertools.repeat(previous, gap), [current])
 
 
 class FrameStream:
-    """Scores windows of the frames that are pushed to it, as if they were a file's."""
+    """Scores windows of the frames that are pushed to it, as if they were a file's frames.
 
-    # The times of the first frame, and of the latest.
-    _first: float | None
-    _last: float
+    Args:
+        model: The model that scores the windows.
+        fps: The approximate frame rate of the pushed frames.
+        spacing: The length and stride of the windows.
+    """
 
-    def __init__(self, viewer: Viewer, fps: float, spacing: Spacing) -> None:
-        viewer.trained.require("scores")
+    _first_time: float | None
+    _latest_time: float
+
+    def __init__(self, model: WindowPredictor, fps: float, spacing: Spacing) -> None:
+        model.trained.require("scores")
         if not 0 < fps < math.inf:
-            raise UserError(f"The rate ({fps}) is in frames a second, above 0.")
-        self._viewer, self._fps, self._spacing = viewer, fps, viewer.filled(spacing)
-        self._begin()
+            raise UserError(f"The frame rate ({fps}) is in frames a second, above 0.")
+        self._model = model
+        self._fps = fps
+        self._window, self._stride = model.reader.window_and_stride(spacing)
+        self._start_new_video()
 
     def push(self, frame: np.ndarray | Tensor, seconds: float | None = None) -> list[Window]:
-        """Take a uint8 RGB frame, H x W x 3, and return the windows that it completes.
+        """Add a frame to the video.
 
-        `seconds` is its time on any clock, which the windows then follow. By default it is 1 / fps
-        after the last frame's, from 0.
+        Args:
+            frame: uint8 RGB, H x W x 3.
+            seconds: The frame's time on any clock, which the windows' times then follow. By default
+                the first frame is at 0, and each later frame 1 / fps after the previous frame.
+
+        Returns:
+            The scored windows that this frame completes. Usually there is none.
         """
-        # A copy, as a camera's library may fill the same array again.
+        # Copied, because a camera's library may fill the same array again.
         pixels = np.asarray(frame.cpu() if isinstance(frame, Tensor) else frame).copy()
-        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or pixels.size == 0:
             raise UserError(f"A frame is uint8, H x W x 3, not {pixels.dtype}, {pixels.shape}.")
         if seconds is None:
-            seconds = 0.0 if self._first is None else self._last + 1 / self._fps
-        if not (math.isfinite(seconds) and seconds >= self._last):
-            raise UserError(f"A frame at {seconds} s cannot follow one at {self._last} s.")
-        self._first, self._last = seconds if self._first is None else self._first, seconds
-        picture = functools.partial(self._convert, av.VideoFrame.from_ndarray(pixels, "rgb24"))
-        ticks = self._metronome.ticks(seconds - self._first, picture)
-        return self._scored(views for tick in ticks for views in self._cutter.add(tick))
+            seconds = 0.0 if self._first_time is None else self._latest_time + 1 / self._fps
+        if not (math.isfinite(seconds) and seconds >= self._latest_time):
+            raise UserError(f"A frame at {seconds} s cannot follow one at {self._latest_time} s.")
+        if self._first_time is None:
+            self._first_time = seconds
+        self._latest_time = seconds
+        get_pixels = functools.partial(self._convert, av.VideoFrame.from_ndarray(pixels, "rgb24"))
+        ticks = self._resampler.ticks(seconds - self._first_time, get_pixels)
+        return self._score(window for tick in ticks for window in self._cutter.add(tick))
 
     def finish(self) -> list[Window]:
-        """Return the last window, if it is cut short. Frames that follow start a new video."""
-        windows = self._scored(self._cutter.finish())
-        self._begin()
+        """End the video. Frames that are pushed afterwards start a new video.
+
+        Returns:
+            The last window, if the video ended inside it, and otherwise an empty list.
+        """
+        windows = self._score(self._cutter.finish())
+        self._start_new_video()
         return windows
 
-    def _begin(self) -> None:
-        trained = self._viewer.trained
-        self._cutter = WindowCutter(trained.views, *self._spacing)
-        self._metronome = FpsResampler(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
+    def _start_new_video(self) -> None:
+        trained = self._model.trained
+        self._cutter = WindowCutter(trained.views, self._window, self._stride)
+        self._resampler = FpsResampler(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
         self._convert = FrameConverter(trained.pipeline.decoding_short_side)
-        self._first, self._last = None, -math.inf
+        self._first_time = None
+        self._latest_time = -math.inf
 
-    def _scored(self, windows: Iterable[WindowViews]) -> list[Window]:
-        moved = (views.later_by(self._first or 0) for views in windows)
-        return [self._viewer.evaluate("scores", "The pushed video", views) for views in moved]
+    def _score(self, windows: Iterable[WindowViews]) -> list[Window]:
+        offset = self._first_time or 0
+        return [
+            self._model.predict("scores", "The pushed video", window.later_by(offset))
+            for window in windows
+        ]

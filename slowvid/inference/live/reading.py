@@ -1,4 +1,8 @@
-"""The windows of one connection to a live source. This runs in the process that decodes."""
+"""Decoding one connection to a live source into windows. This runs in the worker process.
+
+A segment is a run of frames with continuous timestamps, which is treated as one video. A new
+segment begins when the sender restarts.
+"""
 
 import contextlib
 import functools
@@ -18,84 +22,112 @@ from slowvid.datasets.decoder.video import Tick
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.live.pushed import FpsResampler
 from slowvid.inference.live.sources import LiveSource, cause_of
-from slowvid.inference.viewer import Spacing, Viewer, as_decode_error
+from slowvid.runtime.reader import Spacing, VideoReader, as_decode_error
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.workers import WorkerHeartbeat
 
 
-class Received(NamedTuple):
-    """A window of a stretch, which is a run of frames on one clock, and is viewed as a video."""
+class LiveWindow(NamedTuple):
+    """A decoded window of a segment."""
 
-    #: Its times count from the stretch's first frame.
+    #: The window's times count from the segment's first frame.
     views: WindowViews
-    #: When that frame was sent, by `time.monotonic`, as well as is known so far.
-    began: float
-    #: Whether the source is a file after all, which can wait and does not come back.
+    #: The best estimate so far of when the segment's first frame was sent, by `time.monotonic`.
+    segment_began: float
+    #: Whether the source turned out to be a file, which can wait for the model and has an end.
     is_file: bool
 
 
-class Connection:
-    def __init__(self, live: LiveSource, viewer: Viewer, spacing: Spacing) -> None:
-        self.live, self.trained, self.spacing = live, viewer.trained, viewer.filled(spacing)
+class LiveDecoder:
+    """A worker's function: each call connects to the source once, and yields its windows.
 
-    def __call__(self, name: str, heartbeat: WorkerHeartbeat) -> Iterator[Received | None]:
-        """None ends a stretch. A `DecodeError` says why the source was lost."""
-        self._lost = "the stream has ended" if self.live.may_return else ""
-        with as_decode_error(name), self.live.open() as source:
-            is_file, stretches = bool(source.container.size), 0
-            for frames in [decode_in_order(source)] if is_file else self._stretches(source):
-                cutter, began = WindowCutter(self.trained.views, *self.spacing), math.inf
-                for number, tick in enumerate(self._ticks(frames, source, is_file)):
-                    heartbeat()
-                    # The frame that was least delayed tells it best.
-                    began = min(began, time.monotonic() - number / tick.fps)
-                    yield from (Received(it, began, is_file) for it in cutter.add(tick))
-                yield from (Received(it, began, is_file) for it in cutter.finish())
+    Args:
+        source: What to connect to.
+        reader: The model's reader, whose clips, crops and frame rate the windows get.
+        spacing: The length and stride of the windows.
+    """
+
+    def __init__(self, source: LiveSource, reader: VideoReader, spacing: Spacing) -> None:
+        self.source = source
+        self.window, self.stride = reader.window_and_stride(spacing)
+        self._reader = reader
+
+    def __call__(self, name: str, heartbeat: WorkerHeartbeat) -> Iterator[LiveWindow | None]:
+        """Yield windows, and None after each segment. `DecodeError` says why the source is lost."""
+        # The end of a source that can reconnect counts as a lost connection.
+        self._why_lost = "the stream has ended" if self.source.can_reconnect else ""
+        has_frames = False
+        with as_decode_error(name), self.source.open() as stream:
+            is_file = bool(stream.container.size)
+            segments = [decode_in_order(stream)] if is_file else self._segments(stream)
+            for frames in segments:
+                yield from self._windows(self._ticks(frames, stream, is_file), is_file, heartbeat)
                 yield None
-                stretches += 1
-        if not stretches:
+                has_frames = True
+        if not has_frames:
             raise DecodeError(f"{name}: none of its frames can be decoded.")
-        if self._lost and not is_file:
-            raise DecodeError(f"{name}: {self._lost}.")
+        if self._why_lost and not is_file:
+            raise DecodeError(f"{name}: {self._why_lost}.")
 
-    def _stretches(self, source: VideoStream) -> Iterator[Iterator[av.VideoFrame]]:
-        """A sender that starts again may do so without closing a pipe or a UDP port."""
-        clock = TimestampClock(source.clock_may_jump or self.live.kind == "url")
-        unit, jumps = float(source.stream.time_base or 0), 0
+    def _windows(
+        self, ticks: Iterator[Tick], is_file: bool, heartbeat: WorkerHeartbeat
+    ) -> Iterator[LiveWindow]:
+        """Cut one segment into windows."""
+        cutter = WindowCutter(self._reader.pipeline.views, self.window, self.stride)
+        segment_began = math.inf
+        for frame_number, tick in enumerate(ticks):
+            heartbeat()
+            # A frame's arrival time minus its time in the video is the segment's start time plus
+            # the frame's delay. The minimum over all frames is the best estimate of the start time.
+            segment_began = min(segment_began, time.monotonic() - frame_number / tick.fps)
+            for views in cutter.add(tick):
+                yield LiveWindow(views, segment_began, is_file)
+        for views in cutter.finish():
+            yield LiveWindow(views, segment_began, is_file)
+
+    def _segments(self, stream: VideoStream) -> Iterator[Iterator[av.VideoFrame]]:
+        """Split the frames where timestamps jump: a sender may restart without closing a pipe."""
+        clock = TimestampClock(stream.clock_may_jump or self.source.kind == "url")
+        seconds_per_unit = float(stream.stream.time_base or 0)
+        jumps = 0
 
         def jumps_so_far(frame: av.VideoFrame) -> int:
             nonlocal jumps
-            before = clock.offset
-            clock.time_of(None if frame.pts is None else frame.pts * unit, 0)
-            jumps += before not in (None, clock.offset)
+            previous_offset = clock.offset
+            clock.time_of(None if frame.pts is None else frame.pts * seconds_per_unit, 0)
+            # The clock changes its offset to bridge a jump.
+            if previous_offset is not None and clock.offset != previous_offset:
+                jumps += 1
             return jumps
 
-        return (frames for _, frames in itertools.groupby(self._frames(source), jumps_so_far))
+        return (frames for _, frames in itertools.groupby(self._frames(stream), jumps_so_far))
 
-    def _frames(self, source: VideoStream) -> Iterator[av.VideoFrame]:
-        """A stream may be joined between key frames, and may lose packets."""
-        decoder = source.stream.codec_context
+    def _frames(self, stream: VideoStream) -> Iterator[av.VideoFrame]:
+        """Skip undecodable packets: a stream may be joined between key frames, or lose packets."""
+        decoder = stream.stream.codec_context
         try:
-            for packet in source.packets():
+            for packet in stream.packets():
                 with contextlib.suppress(av.FFmpegError):
                     yield from decoder.decode(packet)
         except av.FFmpegError as error:
-            self._lost = cause_of(error)
+            self._why_lost = cause_of(error)
         with contextlib.suppress(av.FFmpegError):
-            yield from decoder.decode(None)
+            yield from decoder.decode(None)  # Flushes the frames that the decoder still holds.
 
     def _ticks(
-        self, frames: Iterator[av.VideoFrame], source: VideoStream, is_file: bool
+        self, frames: Iterator[av.VideoFrame], stream: VideoStream, is_file: bool
     ) -> Iterator[Tick]:
-        convert = FrameConverter(self.trained.pipeline.decoding_short_side)
-        target_fps = self.trained.cfg.DATA.TARGET_FPS
-        if source.format == "mpjpeg" and not is_file:
-            # These pictures have no times, and FFmpeg would take any camera for one of 25 fps.
-            metronome, first = FpsResampler(target_fps), None
+        """Yield a segment's frames at a constant frame rate."""
+        convert = FrameConverter(self._reader.pipeline.decoding_short_side)
+        target_fps = self._reader.cfg.DATA.TARGET_FPS
+        if stream.format == "mpjpeg" and not is_file:
+            # Motion JPEG has no timestamps, and FFmpeg would assume 25 fps. Use the arrival times.
+            resampler, first_arrival = FpsResampler(target_fps), None
             for frame in frames:
-                first = first or time.monotonic()
-                picture = functools.partial(convert, frame)
-                yield from metronome.ticks(time.monotonic() - first, picture)
+                if first_arrival is None:
+                    first_arrival = time.monotonic()
+                seconds = time.monotonic() - first_arrival
+                yield from resampler.ticks(seconds, functools.partial(convert, frame))
         else:
-            for fps, frame in at_steady_rate(frames, source, target_fps):
+            for fps, frame in at_steady_rate(frames, stream, target_fps):
                 yield Tick(fps, functools.partial(convert, frame))

@@ -1,4 +1,4 @@
-"""Keeping up with a live source while the model works: skipping, reconnecting, and true times."""
+"""Keeping up with a live source while the model works: dropping windows, and reconnecting."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from slowvid.datasets.sampling.windows import WindowViews
-from slowvid.inference.live.reading import Connection, Received
+from slowvid.inference.live.reading import LiveDecoder, LiveWindow
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerPool
 
@@ -21,124 +21,163 @@ _POLL_SECONDS = 0.1
 
 
 class WindowQueue:
-    """Holds one window for the model, and the breaks between windows, which are None.
+    """A queue between two threads that holds at most one window, and any breaks, which are None.
 
-    The next window waits for its turn, until the model has been busy for `patience` seconds. Then
-    it takes the place of the one that is held.
+    While a window is queued, `put` blocks. Once the model has been busy with one window for
+    `patience` seconds, the new window replaces the queued one, which counts as `skipped`.
     """
 
     def __init__(self, patience: float) -> None:
-        self.patience, self.skipped, self.is_closed = patience, 0, False
-        self._held: deque[WindowViews | None] = deque()
+        self.patience = patience
+        self.skipped = 0
+        self.is_closed = False
+        self._items: deque[WindowViews | None] = deque()
+        # When the model took its current window. Infinite while the model is idle.
         self._busy_since = math.inf
         self._changed = threading.Condition()
 
     def put(self, item: WindowViews | None) -> None:
+        """Add a window, or None for a break."""
         with self._changed:
-            while item and (older := next(filter(None, self._held), None)) and not self.is_closed:
-                left = self._busy_since + self.patience - time.monotonic()
-                if left > 0:
-                    self._changed.wait(min(left, _POLL_SECONDS))
+            while item is not None and self._holds_a_window() and not self.is_closed:
+                patience_left = self._busy_since + self.patience - time.monotonic()
+                if patience_left > 0:
+                    self._changed.wait(min(patience_left, _POLL_SECONDS))
                 else:
-                    self._held = deque(it for it in self._held if it is not older)
+                    # Drop the queued window, and keep the breaks.
+                    self._items = deque(queued for queued in self._items if queued is None)
                     self.skipped += 1
-            self._held.append(item)
+            self._items.append(item)
             self._changed.notify_all()
 
     def close(self) -> None:
+        """Let `take` end once the queue is empty, and stop `put` from blocking."""
         with self._changed:
             self.is_closed = True
             self._changed.notify_all()
 
     def take(self, should_stop: Callable[[], object]) -> Iterator[WindowViews | None]:
+        """Yield items as they come, until the queue is closed and empty or `should_stop` says."""
         while not should_stop():
             with self._changed:
-                if not self._held:
+                if not self._items:
                     if self.is_closed:
                         return
                     self._busy_since = math.inf
                     self._changed.wait(_POLL_SECONDS)
                     continue
-                item, self._busy_since = self._held.popleft(), time.monotonic()
+                item = self._items.popleft()
+                self._busy_since = time.monotonic()
                 self._changed.notify_all()
             yield item
 
+    def _holds_a_window(self) -> bool:
+        return any(queued is not None for queued in self._items)
+
 
 class Receiver:
-    """A process decodes, and a thread takes its windows. Times count from the very first frame."""
+    """Delivers a live source's windows, with times that count from its very first frame.
 
-    def __init__(self, connection: Connection, timeout: float, may_skip: bool = True) -> None:
-        self.live, self.timeout = connection.live, timeout
-        # A model that needs no longer than a stride catches up by itself.
-        self.handover = WindowQueue(connection.spacing[1] if may_skip else math.inf)
-        self._decoder = WorkerPool(connection, timeout)
+    A worker process decodes. A thread queues the worker's windows, and reconnects when the source
+    is lost. Use this as a context manager, which starts and ends both.
+
+    Args:
+        decoder: What the worker runs for each connection.
+        timeout: The seconds without a frame after which the source is given up.
+        may_skip: Drop windows when the model lags, instead of falling behind.
+    """
+
+    def __init__(self, decoder: LiveDecoder, timeout: float, may_skip: bool = True) -> None:
+        self.source = decoder.source
+        self.timeout = timeout
+        # A model that needs no longer than a stride for a window catches up by itself.
+        self.queue = WindowQueue(patience=decoder.stride if may_skip else math.inf)
+        self._decoder = WorkerPool(decoder, timeout)
         self._thread = threading.Thread(target=self._receive, daemon=True)
         self._error: Exception | None = None
-        self._latest: Received | None = None
-        # When the current stretch starts. None between stretches.
-        self._offset: float | None = None
-        self._latest_offset, self._cause = 0.0, ""
+        self._latest_window: LiveWindow | None = None
+        # When the latest window's segment starts, in seconds from the very first frame.
+        self._segment_start = 0.0
+        self._is_in_segment = False
+        # So that a reason for reconnecting is logged once, and not at each attempt.
+        self._logged_error = ""
 
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.handover.close()
-        while True:  # The thread may be starting another process.
+        self.queue.close()
+        while True:  # The thread may be starting another worker, so kill until the thread ends.
             self._thread.join(_POLL_SECONDS)
             self._decoder.close()
             if not self._thread.is_alive():
                 return
 
     def windows(self, should_stop: Callable[[], object]) -> Iterator[WindowViews | None]:
-        """None marks a break in the video. Raises `UserError` once the source is given up."""
-        yield from self.handover.take(should_stop)
+        """Yield windows, and None for each break. Raises `UserError` if the source is given up."""
+        yield from self.queue.take(should_stop)
         if self._error and not should_stop():
             raise self._error
 
     def _receive(self) -> None:
-        self._heard = time.monotonic()
-        with contextlib.closing(self.handover):
+        """In the thread: connect again and again, until the source has ended or is given up."""
+        self._last_received = time.monotonic()
+        with contextlib.closing(self.queue):
             try:
-                while not (self.handover.is_closed or self._is_read_to_its_end()):
+                while not self.queue.is_closed:
+                    has_ended = self._read_one_connection()
+                    if has_ended:
+                        return
                     time.sleep(_RETRY_SECONDS)
             except Exception as error:
                 self._error = error
 
-    def _is_read_to_its_end(self) -> bool:
+    def _read_one_connection(self) -> bool:
+        """Return True if the source has ended, and False if it was lost and may come back."""
         try:
-            for received in self._decoder.stream(self.live.name):
-                self._hand_over(received)
-                self._heard = time.monotonic()  # At a stretch's end too, as windows may be rare.
+            for window in self._decoder.stream(self.source.name):
+                if window is None:
+                    self._end_segment()
+                else:
+                    self._queue_window(window)
+                # A segment's end counts too, because the stride may be longer than the timeout.
+                self._last_received = time.monotonic()
             return True
         except UserError as error:
-            is_passing = self._latest or isinstance(error, DecodeError)
-            is_file = self._latest and self._latest.is_file
-            if self.handover.is_closed or is_file or not (is_passing and self.live.may_return):
+            if not self._should_reconnect(error):
                 raise
-            if time.monotonic() - self._heard >= self.timeout:
+            if time.monotonic() - self._last_received >= self.timeout:
                 raise UserError(f"{error} Gave up after {self.timeout:g} s (--timeout).") from None
-            if str(error) != self._cause:
+            if str(error) != self._logged_error:
                 logger.warning(f"{error} Trying again.")
-            self._cause = str(error)
-            self._hand_over(None)
+                self._logged_error = str(error)
+            self._end_segment()
             return False
 
-    def _hand_over(self, received: Received | None) -> None:
-        if received is None:
-            if self._offset is not None:
-                self.handover.put(None)
-            self._offset = None
-            return
-        if self._offset is None:
-            self._offset = 0.0
-            if before := self._latest:
-                # The new frames' timestamps say nothing of the time away, but our clock does.
-                passed = max(received.began - before.began, before.views.end)
-                self._offset = self._latest_offset + passed
-                logger.warning(f"{self.live.name}: going on at {self._offset:.1f} s.")
-        if received.is_file:
-            self.handover.patience = math.inf
-        self._latest, self._latest_offset, self._cause = received, self._offset, ""
-        self.handover.put(received.views.later_by(self._offset))
+    def _should_reconnect(self, error: UserError) -> bool:
+        if self.queue.is_closed or not self.source.can_reconnect:
+            return False
+        if self._latest_window is None:
+            # Before the first window, any other error means that the address is wrong.
+            return isinstance(error, DecodeError)
+        return not self._latest_window.is_file
+
+    def _end_segment(self) -> None:
+        if self._is_in_segment:
+            self.queue.put(None)
+        self._is_in_segment = False
+
+    def _queue_window(self, window: LiveWindow) -> None:
+        previous = self._latest_window
+        if not self._is_in_segment and previous is not None:
+            # The new timestamps say nothing about the length of the outage, but the clock does.
+            elapsed = window.segment_began - previous.segment_began
+            self._segment_start += max(elapsed, previous.views.end)
+            logger.warning(f"{self.source.name}: going on at {self._segment_start:.1f} s.")
+        self._is_in_segment = True
+        if window.is_file:
+            self.queue.patience = math.inf  # A file can wait for the model.
+        self._latest_window = window
+        self._logged_error = ""
+        self.queue.put(window.views.later_by(self._segment_start))

@@ -1,4 +1,4 @@
-"""Which inputs are live, and opening one with FFmpeg confined to it."""
+"""Telling live sources from files, and opening a source so that FFmpeg reaches nothing else."""
 
 import contextlib
 import errno
@@ -29,123 +29,147 @@ _PROTOCOLS = {
     "tcp": "tcp",
     "udp": "udp",
 }
-# These hold video themselves. Playlists and session descriptions, which name other URLs, do not.
+# The allowed container formats. Playlists and session descriptions would name other URLs.
 _FORMATS = (
     "asf,avi,flv,h264,hevc,ivf,jpeg_pipe,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpjpeg,nut,ogg,"
     "yuv4mpegpipe"
 )
 # By default FFmpeg looks at five seconds of a stream before it gives the first frame.
 _OPTIONS = {"analyzeduration": "500000"}
-# What a sender that is not up yet causes.
-_PASSING = (ConnectionError, TimeoutError, EOFError, av.ExitError, av.HTTPNotFoundError)
+# The errors that a sender causes while it is not up yet.
+_TRANSIENT_ERRORS = (ConnectionError, TimeoutError, EOFError, av.ExitError, av.HTTPNotFoundError)
 
 
 @dataclass(frozen=True)
 class LiveSource:
+    """A pipe, a camera or a network stream."""
+
     kind: Literal["pipe", "named pipe", "camera", "url"]
-    #: Fit to print.
+    #: The address without any password or token, for messages.
     name: str
     address: str = field(repr=False)
 
     @property
-    def may_return(self) -> bool:
-        """Whether there can be more after its end."""
+    def can_reconnect(self) -> bool:
+        """Whether more video may come after the stream has ended."""
         return self.kind != "pipe"
 
     @contextlib.contextmanager
     def open(self) -> Iterator[VideoStream]:
-        """Raises `DecodeError` if waiting may help, and else `UserError`."""
+        """Connect. A failure is a `DecodeError` if trying again may help, else a `UserError`."""
         with contextlib.ExitStack() as stack:
             try:
-                container = stack.enter_context(self._container(stack))
+                container = stack.enter_context(self._open_container(stack))
             except (av.FFmpegError, OSError) as error:
-                # FFmpeg's own error holds the whole URL.
-                raise self._refusal(error) from None
+                # FFmpeg's error holds the whole URL, with any password.
+                raise self._connection_error(error) from None
             try:
                 stream = video_stream(self.name, container)
             except DecodeError as error:
                 raise UserError(str(error)) from None
-            size = container.size or 0  # Only a file has one.
-            head = os.pread(0, 128, 0) if size and self.address == STANDARD_INPUT else b""
-            yield VideoStream(
-                self.name, container, stream, bool(size) and stated_size(head, stream) > size
-            )
+            is_cut_off = False
+            if container.size:  # Only a file has a size.
+                head = os.pread(0, 128, 0) if self.address == STANDARD_INPUT else b""
+                is_cut_off = stated_size(head, stream) > container.size
+            yield VideoStream(self.name, container, stream, is_cut_off)
 
-    def _container(self, stack: contextlib.ExitStack) -> InputContainer:
-        address, kind, options = self.address, None, {**_OPTIONS, "format_whitelist": _FORMATS}
+    def _open_container(self, stack: contextlib.ExitStack) -> InputContainer:
+        """Open the source with FFmpeg. `stack` closes any file descriptor that this opens."""
+        address, container_format = self.address, None
+        options = {**_OPTIONS, "format_whitelist": _FORMATS}
         timeout: float | None = SILENCE_SECONDS
         if self.kind == "camera":
-            kind, options = "v4l2", _OPTIONS
+            container_format, options = "v4l2", _OPTIONS
         elif self.kind == "url":
             scheme, _, rest = address.partition(":")
-            address = f"{(scheme := scheme.lower())}:{rest}"
-            options |= {"protocol_whitelist": _PROTOCOLS[scheme], "max_redirects": "0"}
-            if "tls" in _PROTOCOLS[scheme]:
-                # FFmpeg checks no certificate unasked, and its wheel does not know this system's.
-                authorities = ssl.get_default_verify_paths().cafile
-                options |= {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
-            if scheme.startswith("rtsp"):
-                options |= {"format_whitelist": "rtsp", "rtsp_transport": "tcp"}
-                options |= {"allowed_media_types": "video"}
+            scheme = scheme.lower()
+            address = f"{scheme}:{rest}"
+            options |= _url_options(scheme)
         else:
-            # A named pipe waits here for its writer.
+            # Opening a named pipe blocks until it has a writer.
             descriptor = os.dup(0) if address == STANDARD_INPUT else os.open(address, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             address, timeout = "fd:", None
             options |= {"fd": str(descriptor), "protocol_whitelist": "fd"}
         return av.open(
             address,
-            format=kind,
+            format=container_format,
             options={"threads": "1", "max_pixels": str(MAX_PIXELS)},
             container_options=options,
             metadata_errors="ignore",
             timeout=timeout,
         )
 
-    def _refusal(self, error: av.FFmpegError | OSError) -> UserError:
-        what = f"{self.name}: {cause_of(error)}."
-        if isinstance(error, _PASSING) or error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
-            return DecodeError(what)
+    def _connection_error(self, error: av.FFmpegError | OSError) -> UserError:
+        message = f"{self.name}: {cause_of(error)}."
+        is_unreachable = error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH)
+        if isinstance(error, _TRANSIENT_ERRORS) or is_unreachable:
+            return DecodeError(message)
         if isinstance(error, ValueError) and self.kind != "camera":
-            what += " Send MPEG-TS, Matroska or another stream. Playlists are not followed."
+            message += " Send MPEG-TS, Matroska or another stream. Playlists are not followed."
         elif self.kind == "url" and error.errno == errno.EIO:
-            what += " Check its host's name and its certificate. Redirects are not followed."
-        return UserError(what)
+            message += " Check its host's name and its certificate. Redirects are not followed."
+        return UserError(message)
+
+
+def _url_options(scheme: str) -> dict[str, str]:
+    """Return FFmpeg's options for a URL, which keep it from connecting anywhere else."""
+    options = {"protocol_whitelist": _PROTOCOLS[scheme], "max_redirects": "0"}
+    if "tls" in _PROTOCOLS[scheme]:
+        # FFmpeg checks certificates only on request, and PyAV's build lacks this system's CA file.
+        options["tls_verify"] = "1"
+        ca_file = ssl.get_default_verify_paths().cafile
+        if ca_file:
+            options["ca_file"] = ca_file
+    if scheme.startswith("rtsp"):
+        options["format_whitelist"] = "rtsp"
+        options["rtsp_transport"] = "tcp"
+        options["allowed_media_types"] = "video"
+    return options
 
 
 def cause_of(error: av.FFmpegError | OSError) -> str:
-    is_silence = isinstance(error, av.ExitError)
-    return f"nothing came for {SILENCE_SECONDS} s" if is_silence else str(error.strerror)
+    """Describe an error of FFmpeg without the URL that it opened."""
+    if isinstance(error, av.ExitError):  # PyAV's timeout.
+        return f"nothing came for {SILENCE_SECONDS} s"
+    return str(error.strerror)
 
 
 def live_source(name: str, urls_are_files: bool = False) -> LiveSource | None:
-    """Return None for a file or folder. `name` must be the user's own word, never a list's."""
+    """Return the live source that a name stands for, or None for a file or a folder.
+
+    Args:
+        name: What the user typed. Never pass a name from a list file, which may come from anyone.
+        urls_are_files: Take HTTP and HTTPS URLs for files to download, as `DATA.ALLOW_URLS` says.
+    """
     if name == STANDARD_INPUT:
         if os.isatty(0):
             raise UserError("Standard input is a terminal. Pipe a video into it.")
         return LiveSource("pipe", "stdin", name)
+    path = os.path.expanduser(name)
     try:
-        mode = os.stat(path := os.path.expanduser(name)).st_mode
+        mode = os.stat(path).st_mode
     except (OSError, ValueError):
-        scheme, is_url, _ = name.lower().partition("://")
-        is_file = urls_are_files and scheme.startswith("http")
-        is_stream = is_url and scheme in _PROTOCOLS and not is_file
-        return LiveSource("url", _printable(name), name) if is_stream else None
+        scheme, separator, _ = name.lower().partition("://")
+        is_download = urls_are_files and scheme.startswith("http")
+        if separator and scheme in _PROTOCOLS and not is_download:
+            return LiveSource("url", _without_credentials(name), name)
+        return None
     if stat.S_ISFIFO(mode):
-        # Such as /dev/stdin, or the shell's <(...), lead to no file.
+        # An anonymous pipe, such as /dev/stdin or the shell's <(...), resolves to no file.
         is_named = os.path.exists(os.path.realpath(path))
         return LiveSource("named pipe" if is_named else "pipe", name, path)
     is_camera = stat.S_ISCHR(mode) and os.path.realpath(path).startswith("/dev/video")
     return LiveSource("camera", name, path) if is_camera else None
 
 
-def _printable(url: str) -> str:
+def _without_credentials(url: str) -> str:
     scheme, _, rest = url.partition("://")
-    login, _, place = rest.rpartition("@")
+    login, _, host_and_path = rest.rpartition("@")
     if re.search("[/?#]", login):
         # A part of the password would be taken for the host, and the rest be printed as the path.
         raise UserError(
             f"Cannot tell where the password of the {scheme} URL ends. Write / ? # in a password "
             "as %2F %3F %23, and an @ after the host as %40."
         )
-    return f"{scheme}://" + re.sub(f"(?is)({SECRET_START}).*", r"\1REDACTED", place)
+    return f"{scheme}://" + re.sub(f"(?is)({SECRET_START}).*", r"\1REDACTED", host_and_path)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slowvid.inference.viewer import Window
+from slowvid.inference.windows import Window
 from slowvid.meters.thresholds import USUAL
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 

@@ -14,7 +14,8 @@ from slowvid.inference.actions import ActionFinder, KeyFrame
 from slowvid.inference.prediction.captions import Captions
 from slowvid.inference.prediction.copies import Clips
 from slowvid.inference.prediction.tables import ScoreTable
-from slowvid.inference.viewer import Spacing, Viewer, Window
+from slowvid.inference.windows import Window, WindowPredictor
+from slowvid.runtime.reader import Spacing
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
@@ -70,13 +71,17 @@ class Prediction:
         if problems := problems + ([str(self._ending)] if self._ending else []):
             raise UserError("\n".join(problems))
 
-    def windows(self, viewer: Viewer, spacing: Spacing | None, table: ScoreTable) -> Method[Window]:
-        read = self._isolated(viewer, lambda video: viewer.read(video, spacing))
+    def windows(
+        self, model: WindowPredictor, spacing: Spacing | None, table: ScoreTable
+    ) -> Method[Window]:
+        read = self._in_worker(
+            lambda video, heartbeat: model.reader.read(video, spacing, heartbeat)
+        )
 
         def windows_of(video: str) -> Iterator[Window]:
             captions = Captions()
             for views in read(video):
-                yield (window := viewer.evaluate("scores", video, views))
+                yield (window := model.predict("scores", video, views))
                 if video in self.drawings:
                     captions.add((window.start + window.end) / 2, [table.summary(window.values)])
             self._draw(video, captions, self.cfg.DATA.TARGET_FPS)
@@ -102,7 +107,7 @@ class Prediction:
         return events_of
 
     def actions(self, finder: ActionFinder, stride: float, table: ScoreTable) -> Method[KeyFrame]:
-        read = self._isolated(finder.viewer, lambda video: finder.read(video, stride))
+        read = self._in_worker(lambda video, heartbeat: finder.read(video, stride, heartbeat))
 
         def key_frames_of(video: str) -> Iterator[KeyFrame]:
             captions = Captions()
@@ -115,12 +120,8 @@ class Prediction:
 
         return key_frames_of
 
-    def _isolated(self, viewer: Viewer, read: Method[T]) -> Method[T]:
-        def beating(video: str, heartbeat: WorkerHeartbeat) -> Iterator[T]:
-            viewer.heartbeat = heartbeat
-            yield from read(video)
-
-        return self.readers.enter_context(WorkerPool(beating, self.timeout)).stream
+    def _in_worker(self, read: Callable[[str, WorkerHeartbeat], Iterator[T]]) -> Method[T]:
+        return self.readers.enter_context(WorkerPool(read, self.timeout)).stream
 
     def _draw(self, name: str, captions: Captions, fps: float) -> None:
         def write(video: Video, heartbeat: WorkerHeartbeat) -> Iterator[str]:

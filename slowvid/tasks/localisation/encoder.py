@@ -1,7 +1,7 @@
-"""From a video to a feature for each of its windows. Training and `predict` share this."""
+"""From a video's windows to one feature vector for each. Training and `predict` share this."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.loader import split_option
-from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import ClipPipeline, DecodeError
-from slowvid.datasets.decoder import Video
-from slowvid.datasets.decoder.video import Tick
-from slowvid.datasets.sampling.windows import WindowViews, window_views
-from slowvid.models.precision import Precision
+from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.models.pretrained.build import build_backbone
-from slowvid.tasks.clips import over_views
-from slowvid.utils.errors import UserError
-from slowvid.utils.workers import WorkerHeartbeat
+from slowvid.runtime.runner import Item, Runner
+
+#: The "features" of W windows, float32 W x width, and the "end" of each window in seconds.
+EncodedWindows = dict[str, np.ndarray]
 
 
 class MotionEnergy(nn.Module):
@@ -29,18 +25,21 @@ class MotionEnergy(nn.Module):
     width = 32
 
     def forward(self, clips: Tensor) -> Tensor:
-        """As `Backbone.forward`, without steps in time."""
+        """Turn N x T x 3 x H x W into N x 1 x `width`: 8 maps, each pooled to 2 x 2."""
         grey = clips.float().mean(2)
-        now, then = grey[:, 1:], grey[:, :-1]
-        maps = [
-            (now * then.roll(shift, axis) - then * now.roll(shift, axis)).mean(1)
+        current, previous = grey[:, 1:], grey[:, :-1]
+        motion_maps = [
+            (current * previous.roll(shift, axis) - previous * current.roll(shift, axis)).mean(1)
             for axis, shift in itertools.product((2, 3), (1, 2))
         ]
-        maps += [(now - then).abs().mean(1), *clips.mean(1).unbind(1)]
-        return functional.adaptive_avg_pool2d(torch.stack(maps, 1), 2).flatten(1)[:, None]
+        change_map = (current - previous).abs().mean(1)
+        colour_maps = clips.mean(1).unbind(1)
+        maps = torch.stack([*motion_maps, change_map, *colour_maps], 1)
+        return functional.adaptive_avg_pool2d(maps, 2).flatten(1)[:, None]
 
 
 def frozen_backbone(cfg: CfgNode) -> Any:
+    """Return `MODEL.BACKBONE` without its text encoder, or `MotionEnergy` if none is named."""
     if not cfg.MODEL.BACKBONE:
         return MotionEnergy()
     backbone = build_backbone(cfg)
@@ -48,48 +47,47 @@ def frozen_backbone(cfg: CfgNode) -> Any:
     return backbone
 
 
-def read_windows(
-    video: Video, pipeline: ClipPipeline, cfg: CfgNode, heartbeat: WorkerHeartbeat
-) -> Iterator[WindowViews]:
-    """Decode once, in bounded memory. It needs no device, so a process of its own can do it."""
-
-    def play() -> Iterator[Tick]:
-        for tick in video.play(cfg.DATA.TARGET_FPS):
-            heartbeat()
-            yield tick
-
-    keys = cfg.LOCALISATION
-    try:
-        yield from window_views(play(), pipeline.views, keys.WINDOW, keys.STRIDE)
-    except UserError:
-        raise
-    except Exception as error:  # An odd file can surface as nearly any exception.
-        raise DecodeError(f"cannot be read ({type(error).__name__}: {error}).") from error
-
-
 class WindowEncoder:
-    def __init__(self, cfg: CfgNode, pipeline: ClipPipeline, precision: Precision) -> None:
-        self._cfg, self._pipeline, self._precision = cfg, pipeline, precision
-        self._backbone: Any = precision.place(frozen_backbone(cfg))
-        self._record = np.dtype([("end", "f8"), ("feature", "f4", (self._backbone.width,))])
-        clips = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
-        self._at_once = max(clips // pipeline.views.count, 1)
+    """Runs the frozen backbone over windows, and averages the features of each window's views.
 
-    def __call__(self, windows: Iterable[WindowViews], name: str) -> Iterator[np.ndarray]:
-        """Yield batches of records: a window's `end` in seconds, and its views' mean `feature`."""
+    Args:
+        cfg: The config, which names the backbone.
+        pipeline: The preprocessing of the test set.
+        device: Where the backbone runs.
+        dtype: As for `Runner`.
+    """
+
+    def __init__(
+        self,
+        cfg: CfgNode,
+        pipeline: ClipPipeline,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self._pipeline = pipeline
+        self._backbone = frozen_backbone(cfg)
+        self._runner = Runner(self._backbone, cfg, device, dtype, name="the backbone")
+
+    def encode(self, windows: Iterable[WindowViews], source: str) -> Iterator[EncodedWindows]:
+        """Yield the features of the windows of the video `source`, a batch at a time."""
         windows = iter(windows)
-        while batch := list(itertools.islice(windows, self._at_once)):
-            views = torch.from_numpy(np.concatenate([it.views for it in batch]))
-            rows = over_views(self._encode, views[None].to(self._precision.device), self._cfg)[0]
-            if not rows.isfinite().all():
-                raise DecodeError(f"{name}: its features are not finite.")
-            records = np.empty(len(batch), self._record)
-            parts = zip(batch, rows.cpu().split([len(it.views) for it in batch]), strict=True)
-            for place, (window, own) in enumerate(parts):
-                records[place] = window.end, own[window.order].mean(0).numpy()
-            yield records
+        windows_per_batch = self._runner.items_per_batch(self._pipeline.views.count)
+        while batch := list(itertools.islice(windows, windows_per_batch)):
+            items = [Item(source, {"frames": torch.from_numpy(window.views)}) for window in batch]
+            results = self._runner.run_batch(self._pooled_features, items)
+            features = []
+            for window, result in zip(batch, results, strict=True):
+                if isinstance(result, DecodeError):
+                    raise result
+                features.append(result[window.order].mean(0).numpy())
+            ends = np.array([window.end for window in batch], np.float64)
+            yield {"features": np.stack(features), "end": ends}
 
-    @torch.no_grad()
-    def _encode(self, clips: Tensor) -> Tensor:
-        with self._precision.autocast():
-            return self._backbone(self._pipeline.normalize(clips).transpose(1, 2))[:, 0].float()
+    def _pooled_features(self, frames: Tensor) -> Tensor:
+        """Turn uint8 N x T x H x W x 3 into N x width."""
+        return self._backbone(self._pipeline.normalize(frames).transpose(1, 2))[:, 0]
+
+
+def join_windows(batches: Sequence[EncodedWindows]) -> EncodedWindows:
+    """Concatenate the batches of one video."""
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

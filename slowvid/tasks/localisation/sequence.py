@@ -1,5 +1,6 @@
-"""A video's features, with the clock that turns their steps into seconds."""
+"""A video's sequence of features, with the conversion between its steps and seconds."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,53 +13,70 @@ from slowvid.utils.errors import DecodeError
 Times = TypeVar("Times", float, np.ndarray)
 
 
-class Grid(NamedTuple):
-    """In seconds. Step i is the centre of the window that starts at i strides."""
+class TimeGrid(NamedTuple):
+    """Where a video's features lie in time. Step i is the centre of the window at i strides."""
 
+    #: All in seconds: a window's length, the time between windows, and the video's length.
     window: float
     stride: float
     duration: float
 
     def steps(self, seconds: Times) -> Times:
+        """Convert seconds to steps, which may be fractional or negative."""
         return (seconds - self.window / 2) / self.stride
 
     def seconds(self, steps: Times) -> Times:
+        """Convert steps to seconds."""
         return steps * self.stride + self.window / 2
 
 
 class FeatureSequence(NamedTuple):
+    """The features of one video, with a row for each window."""
+
     name: str
-    #: Steps x width. It may still lie on the disk.
+    #: Steps x width. The array may be memory-mapped.
     features: np.ndarray
-    grid: Grid
+    grid: TimeGrid
 
     @classmethod
-    def of_windows(cls, name: str, records: np.ndarray, cfg: CfgNode) -> Self:
-        """`records` are all that a `WindowEncoder` gave for a video."""
-        keys = cfg.LOCALISATION
-        grid = Grid(keys.WINDOW, keys.STRIDE, float(records["end"][-1]))
-        return cls(name, records["feature"], grid)
+    def from_windows(cls, name: str, windows: Mapping[str, np.ndarray], cfg: CfgNode) -> Self:
+        """Take the "features" and "end" that `WindowEncoder` gave for all of a video's windows."""
+        options = cfg.LOCALISATION
+        grid = TimeGrid(options.WINDOW, options.STRIDE, float(windows["end"][-1]))
+        return cls(name, windows["features"], grid)
 
     @classmethod
-    def ready_made(cls, path: str, cfg: CfgNode, fps: float, duration: float = 0) -> Self:
-        """`fps` counts for `FEATURE_FRAMES`. By default a video ends with its last window."""
-        keys = cfg.LOCALISATION
+    def from_npy_file(cls, path: str, cfg: CfgNode, fps: float, duration: float = 0) -> Self:
+        """Open ready-made features.
+
+        Args:
+            path: A .npy file of steps x `LOCALISATION.FEATURE_WIDTH`.
+            cfg: The config.
+            fps: The video's frame rate, which converts `LOCALISATION.FEATURE_FRAMES` to seconds.
+            duration: The video's length in seconds. By default it ends with its last window.
+        """
+        options = cfg.LOCALISATION
         try:
             features = np.lib.format.open_memmap(path, "r")
         except (OSError, ValueError, EOFError) as error:
             raise DecodeError(f"{path}: not a .npy file of numbers ({error}).") from None
         is_numeric = features.dtype.kind in "fiu"
-        if features.shape[1:] != (keys.FEATURE_WIDTH,) or not (len(features) and is_numeric):
+        if features.shape[1:] != (options.FEATURE_WIDTH,) or len(features) == 0 or not is_numeric:
             raise DecodeError(
                 f"{path} holds {features.dtype} of the shape {features.shape}, and not a row of "
-                f"{keys.FEATURE_WIDTH} numbers (LOCALISATION.FEATURE_WIDTH) for each window."
+                f"{options.FEATURE_WIDTH} numbers (LOCALISATION.FEATURE_WIDTH) for each window."
             )
-        window, stride = [n / fps for n in keys.FEATURE_FRAMES] or (keys.WINDOW, keys.STRIDE)
-        grid = Grid(window, stride, duration or (len(features) - 1) * stride + window)
-        return cls(path, features, grid)
+        if options.FEATURE_FRAMES:
+            window, stride = (frames / fps for frames in options.FEATURE_FRAMES)
+        else:
+            window, stride = options.WINDOW, options.STRIDE
+        if not duration:
+            duration = (len(features) - 1) * stride + window
+        return cls(path, features, TimeGrid(window, stride, duration))
 
-    def tensor(self, part: slice = slice(None)) -> Tensor:
-        features = np.array(self.features[part], np.float32)
+    def tensor(self, steps: slice = slice(None)) -> Tensor:
+        """Load some of the steps, by default all, as a float32 tensor."""
+        features = np.array(self.features[steps], np.float32)
         if not np.isfinite(features).all():
             raise DecodeError(f"{self.name}: its features are not finite.")
         return torch.from_numpy(features)

@@ -20,7 +20,7 @@ from slowvid.tasks.localisation.decoding import candidates, soft_nms
 from slowvid.tasks.localisation.encoder import frozen_backbone
 from slowvid.tasks.localisation.features import EventFeatures
 from slowvid.tasks.localisation.loss import summed_losses, targets
-from slowvid.tasks.localisation.sequence import Grid
+from slowvid.tasks.localisation.sequence import TimeGrid
 from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_cpu
 from slowvid.utils.types import Batch, Output
@@ -84,7 +84,7 @@ class Localisation(Task):
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         net: Any = nets["model"]
         keys, losses, found = self.cfg.LOCALISATION, [], []
-        grids = map(Grid, *(batch[name] for name in Grid._fields))
+        grids = map(TimeGrid, *(batch[name] for name in TimeGrid._fields))
         for features, events, grid in zip(batch["features"], batch["events"], grids, strict=True):
             stretches = list(net.in_stretches(features))
             found.append(torch.from_numpy(self.ranked_events(stretches, grid)))
@@ -95,7 +95,7 @@ class Localisation(Task):
         return Output(_named(torch.stack(losses).mean(0)), {"events": found})
 
     def ranked_events(
-        self, stretches: Sequence[Points], grid: Grid, least: float = 0.0
+        self, stretches: Sequence[Points], grid: TimeGrid, least: float = 0.0
     ) -> np.ndarray:
         """Return rows of start, end, label and score for one video, in seconds, the best first.
 

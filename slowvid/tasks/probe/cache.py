@@ -1,10 +1,8 @@
-"""A folder of features that runs share, with a file for each video."""
+"""The feature cache that runs share: which file of a `FeatureStore` belongs to which video."""
 
 import hashlib
-import io
 import json
 import os
-import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,22 +11,27 @@ import numpy as np
 
 from slowvid.datasets import VideoDataset
 from slowvid.datasets.identity.versions import file_version, video_version
+from slowvid.runtime.feature_store import FeatureKey, FeatureStore, InvalidFeaturesError
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, is_local, require_writable
 from slowvid.utils.stores.disk_cache import cache_home
 
-_FORMAT_VERSION = 2
-_CHECKSUM_BYTES = 4
+_FORMAT_VERSION = 3
 # Threads hide the latency of a network drive or of object storage.
 _THREADS = 16
 
 
 class FeatureCache:
-    """Building it is a collective.
+    """The cached features of a data set's videos, by their index. All ranks build it together.
 
-    An entry's name is a hash of everything that decides its content. `settings` are the part of
-    that which all videos share. An entry is an `.npy` file that ends in a checksum.
+    The folder is named by a hash of the settings, and each file by a hash of its video, so changing
+    either leads to a new file.
+
+    Args:
+        root: `PROBE.CACHE_DIR`. If it is empty, the user's cache folder is used.
+        settings: Everything that decides the features, except for the videos.
+        videos: The data set.
     """
 
     def __init__(self, root: str, settings: Mapping[str, Any], videos: VideoDataset) -> None:
@@ -37,10 +40,12 @@ class FeatureCache:
         root = os.path.expanduser(root or os.path.join(cache_home(), "features"))
         self._settings = json.dumps({"format_version": _FORMAT_VERSION, **settings}, indent=1)
         self.folder = os.path.join(root, _hash(self._settings)[:16])
+        self._store = FeatureStore(self.folder)
         self._videos = videos
-        self._names = self._names_on_this_node()
+        self._video_hashes = self._hash_all_videos()
 
     def open_for_writing(self) -> None:
+        """Check that the folder is writable, and note in it which settings it stands for."""
         try:
             require_writable(self.folder)
         except UserError as error:
@@ -49,8 +54,11 @@ class FeatureCache:
             print(self._settings, file=file)
 
     def require_unchanged(self, index: int) -> None:
-        """Call this before and after reading a video, so that its entry holds no other's."""
-        if self._current_name(index) != self._names[index].decode():
+        """Raise an error if a video has changed since this object was built.
+
+        Call it before and after decoding, so that no video's features get another video's hash.
+        """
+        if self._hash_video(index) != self._key(index).origin:
             raise UserError(
                 f"{self._videos.name(index)} changed while the features were being computed. "
                 "Run the same command again once nothing is writing to the videos. It keeps the "
@@ -58,62 +66,48 @@ class FeatureCache:
             )
 
     def has(self, index: int) -> bool:
-        """Tell whether a video has an entry that is not damaged."""
-        return self._intact_content(index) is not None
+        """Tell whether a video's features are cached and intact."""
+        return self._store.has(self._key(index))
 
-    def read(self, index: int, mapped: bool = False) -> np.ndarray:
-        """With `mapped`, the file is not read whole, so only `has` has verified its checksum."""
+    def read(self, index: int, memory_map: bool = False) -> dict[str, np.ndarray]:
+        """Return a video's arrays, as `FeatureStore.read` does."""
+        key = self._key(index)
         try:
-            if mapped:
-                return np.load(self._path(index), "r")
-            return np.load(io.BytesIO(self._intact_content(index) or b""))
-        except (OSError, ValueError, EOFError):
+            return self._store.read(key, memory_map)
+        except InvalidFeaturesError:
             raise UserError(
-                f"The cached features of {self._videos.name(index)} ({self._path(index)}) were "
+                f"The cached features of {self._videos.name(index)} ({self._store.path(key)}) were "
                 "damaged or deleted while the job ran. Run the same command again to recompute "
                 "them and resume."
             ) from None
 
-    def write(self, index: int, features: np.ndarray) -> None:
-        np.save(buffer := io.BytesIO(), features)
-        content = buffer.getvalue()
-        with atomic_write(self._path(index)) as file:
-            file.write(content + self._checksum(index, content))
+    def write(self, index: int, arrays: Mapping[str, np.ndarray]) -> None:
+        """Store a video's "features", and any other arrays."""
+        self._store.write(self._key(index), arrays)
 
-    def _intact_content(self, index: int) -> bytes | None:
-        try:
-            with open(self._path(index), "rb") as file:
-                stored = file.read()
-        except OSError:
-            return None
-        content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
-        return content if checksum == self._checksum(index, content) else None
+    def _key(self, index: int) -> FeatureKey:
+        video_hash = self._video_hashes[index].decode()
+        return FeatureKey(f"{video_hash[:2]}/{video_hash}.npz", video_hash)
 
-    def _checksum(self, index: int, content: bytes) -> bytes:
-        """It covers the name too, so that an entry cannot pass for another video's."""
-        return zlib.crc32(content, zlib.crc32(self._names[index])).to_bytes(_CHECKSUM_BYTES)
-
-    def _path(self, index: int) -> str:
-        name = self._names[index].decode()
-        return os.path.join(self.folder, name[:2], f"{name}.npy")
-
-    def _names_on_this_node(self) -> np.ndarray:
-        """Ranks share the work, but each node may have its own copies of local videos."""
+    def _hash_all_videos(self) -> np.ndarray:
+        """Share the hashing among the ranks, and return the hash of every video as bytes."""
         count = len(self._videos)
         rank, ranks = du.get_rank(), du.get_world_size()
         if any(is_local(path) for index in range(count) for path in self._videos.media(index)):
+            # Each node may have separate copies of local videos, so only its ranks share the work.
             rank, ranks = du.get_local_rank(), du.get_local_size()
         start, stop = rank * count // ranks, (rank + 1) * count // ranks
         with ThreadPoolExecutor(_THREADS) as pool:
-            own_names = np.array(list(pool.map(self._current_name, range(start, stop))), "S32")
+            rank_hashes = np.array(list(pool.map(self._hash_video, range(start, stop))), "S32")
         first_rank = du.get_rank() - rank
-        names_by_rank = du.all_gather_unaligned(own_names)
-        return np.concatenate(names_by_rank[first_rank : first_rank + ranks])
+        hashes_by_rank = du.all_gather_unaligned(rank_hashes)
+        return np.concatenate(hashes_by_rank[first_rank : first_rank + ranks])
 
-    def _current_name(self, index: int) -> str:
+    def _hash_video(self, index: int) -> str:
+        """Return a hash of a video as it is now, and of the span that the data set takes of it."""
         videos = self._videos
         version = video_version(videos.media(index) or [videos.name(index)], videos.allow_urls)
-        # In object storage, each frame would cost a request, so there its name must do.
+        # In object storage each frame's version would cost a request, so only its name counts.
         frames = [
             (os.path.basename(path), file_version(path) if is_local(path) else "")
             for path in videos.listed_frames(index)

@@ -1,31 +1,31 @@
-"""A data set of the features that a frozen backbone gives a set of videos."""
+"""Data sets of the features that a frozen backbone gives a set of videos."""
 
 import functools
 import logging
 import sys
 import time
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from slowvid.config import CfgNode
-from slowvid.config.defaults.loader import split_option
-from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.fingerprint import config_values
 from slowvid.config.loading import users_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
-from slowvid.datasets.identity.versions import feature_code_version, user_code_version
+from slowvid.datasets.identity.versions import user_code_version
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
 from slowvid.datasets.wrapper import DatasetWrapper
-from slowvid.models.precision import Precision, amp_dtype
+from slowvid.models.precision import amp_dtype
 from slowvid.models.pretrained.backbone import family_of
 from slowvid.models.pretrained.build import build_backbone, source_of
 from slowvid.models.pretrained.source import OWN
-from slowvid.tasks.clips import over_views
+from slowvid.runtime.feature_store import preprocessing_version
+from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
@@ -38,92 +38,152 @@ WITHOUT_CACHE = (
     "run configs/finetune/lora.yaml with MODEL.TUNING frozen and TASK_NAME classification (or "
     "multilabel), which computes the features anew in each epoch."
 )
-_SECONDS_BETWEEN_LINES = 60
+_SECONDS_BETWEEN_LOG_LINES = 60
+
+
+class CacheProgress(NamedTuple):
+    """What a rank has done since its last report, while the cache is being filled."""
+
+    #: The number of videos, including the unreadable ones.
+    finished: int
+    #: Why a video has no features, by the video's name.
+    unreadable: Mapping[str, str]
 
 
 class FeatureSet(DatasetWrapper):
     """Videos whose features are computed once, by a subclass's `_compute`, and kept on disk.
 
-    Every split is viewed as the test is.
+    Every split takes the test's clips and crops.
     """
 
     sample_options = ()
 
     def __init__(self, cfg: CfgNode, split: str, videos: VideoDataset) -> None:
         super().__init__(videos.viewed_as_in_test(cfg))
-        self.cfg, self.split, self.cache_dir = cfg, split, cfg.PROBE.CACHE_DIR
-        #: Why a video has no features, by name.
+        self.cfg = cfg
+        self.split = split
+        self.cache_dir = cfg.PROBE.CACHE_DIR
+        #: Why a video has no features, by the video's name.
         self.unreadable: dict[str, str] = {}
 
     @functools.cached_property
     def cache(self) -> FeatureCache:
-        """The first use is a collective."""
+        """The files on disk. The first use is a collective, so all ranks must make it."""
         return FeatureCache(self.cache_dir, self._settings(), self.videos)
 
     def cached(self, index: int, mapped: bool = False) -> np.ndarray:
-        if reason := self.unreadable.get(self.name(index)):
-            raise DecodeError(reason)
-        return self.cache.read(index, mapped)
+        """Return a video's features.
+
+        Args:
+            index: The video's index in the data set.
+            mapped: Memory-map the features instead of reading them.
+
+        Returns:
+            A float32 array, whose shape the subclass describes.
+
+        Raises:
+            DecodeError: The video was unreadable when the cache was filled.
+        """
+        return self._cached_arrays(index, mapped)["features"]
 
     def fill_cache(self, device: torch.device, stop: StopRequest) -> None:
-        """Compute missing and damaged entries. Nodes that do not share the cache each get all."""
-        shares = (du.get_rank(), du.get_world_size()), (du.get_local_rank(), du.get_local_size())
+        """Compute the features that are missing or damaged. All ranks call this together.
+
+        Args:
+            device: The job's device.
+            stop: If it has caught a signal, all ranks raise `Stopped` after their current batch.
+        """
         cache = self.cache
-        for rank, ranks in dict.fromkeys(shares):
-            lacking = (index for index in range(rank, len(self), ranks) if not cache.has(index))
-            self._fill([it for it in lacking if self.name(it) not in self.unreadable], stop)
+        # First all ranks share the videos. Then the ranks of each node share what that node still
+        # lacks, which is nothing if the nodes have one cache folder in common.
+        shardings = [(du.get_rank(), du.get_world_size())]
+        if du.get_local_size() < du.get_world_size():
+            shardings.append((du.get_local_rank(), du.get_local_size()))
+        for rank, ranks in shardings:
+            missing = [
+                index
+                for index in range(rank, len(self), ranks)
+                if not cache.has(index) and self.name(index) not in self.unreadable
+            ]
+            self._fill(missing, stop)
+
+    def _cached_arrays(self, index: int, memory_map: bool) -> dict[str, np.ndarray]:
+        if reason := self.unreadable.get(self.name(index)):
+            raise DecodeError(reason)
+        return self.cache.read(index, memory_map)
 
     @functools.cached_property
-    def _precision(self) -> Precision:
-        on_gpu = self.cfg.NUM_GPUS and torch.cuda.is_available()
-        device = (
-            torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-        )
-        return Precision(device, amp_dtype(self.cfg, "TEST", device))
+    def _device(self) -> torch.device:
+        if self.cfg.NUM_GPUS and torch.cuda.is_available():
+            return torch.device("cuda", torch.cuda.current_device())
+        return torch.device("cpu")
 
-    def _fill(self, mine: Sequence[int], stop: StopRequest) -> None:
-        """Ranks keep in step, so that none waits long for another, and all stop together."""
-        if not (total := sum(du.all_gather_unaligned(len(mine)))):
+    @functools.cached_property
+    def _dtype(self) -> torch.dtype:
+        """The autocast dtype that all ranks agree on. The first use is a collective."""
+        return amp_dtype(self.cfg, "TEST", self._device)
+
+    def _fill(self, indices: Sequence[int], stop: StopRequest) -> None:
+        """Compute this rank's videos.
+
+        The ranks exchange their progress after each batch. So no rank waits long in a collective,
+        and a signal stops all of them together.
+        """
+        total = sum(du.all_gather_unaligned(len(indices)))
+        if total == 0:
             return
         title, folder = f"{self.split} features", self.cache.folder
         logger.info(f"Computing the {title} of {total} of {len(self)} videos, into {folder}.")
-        done, logged_at, batches = 0, time.monotonic(), self._compute(mine)
-        with tqdm(desc=title, total=total, leave=False, disable=not du.is_master() or None) as bar:
+        done, logged_at = 0, time.monotonic()
+        batches = self._compute(indices)
+        # With None, tqdm shows the bar only on a terminal.
+        disable = None if du.is_master() else True
+        with tqdm(desc=title, total=total, leave=False, disable=disable) as bar:
             while done < total:
-                reports = du.all_gather_unaligned((*next(batches, (0, {})), stop.signal))
-                for count, unreadable, _ in reports:
-                    self.unreadable |= unreadable
-                    done += count
-                    bar.update(count)
-                if signal := max(it[2] for it in reports):
+                # A rank that has run out of videos still takes part in the exchange.
+                rank_progress = next(batches, CacheProgress(0, {}))
+                reports = du.all_gather_unaligned((rank_progress, stop.signal))
+                for progress, _ in reports:
+                    self.unreadable.update(progress.unreadable)
+                    done += progress.finished
+                    bar.update(progress.finished)
+                signal = max(rank_signal for _, rank_signal in reports)
+                if signal:
                     batches.close()
-                    raise Stopped(signal, f"the same command goes on with the {title} that lack.")
-                if bar.disable and time.monotonic() > logged_at + _SECONDS_BETWEEN_LINES:
+                    raise Stopped(signal, f"the same command computes the remaining {title}.")
+                if bar.disable and time.monotonic() > logged_at + _SECONDS_BETWEEN_LOG_LINES:
                     logged_at = time.monotonic()
                     logger.info(f"{done} of {total} videos are done.")
         batches.close()
 
     def _settings(self) -> dict[str, Any]:
         """Return everything that decides the features, except for the videos."""
-        pipeline = self.videos.pipeline
         return {
-            "code": feature_code_version(),
+            **preprocessing_version(self.videos.pipeline),
             "backbone": _backbone_settings(self.cfg),
             "data set": _class_settings(type(self.videos), self.cfg),
-            "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
-            "number format": str(self._precision.dtype),
+            "dtype": str(self._dtype),
         }
 
-    def _compute(self, indices: Sequence[int]) -> Generator[tuple[int, dict[str, str]], None, None]:
-        """After each batch, yield how many videos it finished, and those that were unreadable."""
+    def _compute(self, indices: Sequence[int]) -> Generator[CacheProgress, None, None]:
+        """Write the features of these videos to the cache, and yield after each batch."""
         raise NotImplementedError
 
 
 class CachedFeatures(FeatureSet):
-    """A sample is `label`, and `features`: `Backbone.forward`'s result for each test view."""
+    """A data set of a frozen backbone's features, which are computed once and kept on disk.
+
+    A sample holds `label` and `features`. The features are views x (1 + steps) x width:
+    `Backbone.forward`'s result for each of the test's views.
+
+    Args:
+        cfg: The config, which names the backbone and `PROBE.CACHE_DIR`.
+        split: "train", "val" or "test".
+        videos: A `VideoDataset`. If it overrides `__getitem__`, it needs a `label_of` to match.
+    """
 
     def __init__(self, cfg: CfgNode, split: str, videos: Dataset) -> None:
-        if not (isinstance(videos, VideoDataset) and _knows_its_labels(type(videos))):
+        if not (isinstance(videos, VideoDataset) and _label_of_matches_samples(type(videos))):
             raise UserError(
                 f"To cache its features, {type(videos).__name__} must be a VideoDataset, and have "
                 "a `label_of(index)` beside any `__getitem__` of its own. Or else " + WITHOUT_CACHE
@@ -135,39 +195,38 @@ class CachedFeatures(FeatureSet):
         features = torch.from_numpy(self.cached(key.index))
         return {"features": features, "label": self.videos.label_of(key.index)}
 
-    @torch.no_grad()
-    def _compute(self, indices: Sequence[int]) -> Generator[tuple[int, dict[str, str]], None, None]:
+    def _compute(self, indices: Sequence[int]) -> Generator[CacheProgress, None, None]:
         if not indices:
             return
-        cfg, precision, normalize = self.cfg, self._precision, self.videos.pipeline.normalize
         self.cache.open_for_writing()
-        backbone = build_backbone(cfg)
+        backbone = build_backbone(self.cfg)
         backbone.drop_text_encoder()
-        precision.place(backbone)
+        runner = Runner(backbone, self.cfg, self._device, self._dtype, name="the backbone")
 
-        def encode(clips: torch.Tensor) -> torch.Tensor:
-            with precision.autocast():
-                return backbone(normalize(clips).transpose(1, 2)).float()
+        def encode(frames: Tensor) -> Tensor:
+            return backbone(self.videos.pipeline.normalize(frames).transpose(1, 2))
 
-        clips = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
-        requests = list(eval_requests(indices, max(clips // self.views, 1), 0, 1))
-        with Loader(
-            [_UnchangedVideos(self.videos, self.cache)], cfg, "test", precision.device
-        ) as loader:
+        requests = list(eval_requests(indices, runner.items_per_batch(self.views), 0, 1))
+        checked_videos = _UnchangedVideos(self.videos, self.cache)
+        with Loader([checked_videos], self.cfg, "test", runner.device) as loader:
             for request, loaded in zip(requests, loader.read(requests), strict=True):
                 unreadable = dict(loaded.unreadable)
-                for batch, ids in zip(loaded.micro_batches, loaded.ids, strict=True):
-                    rows = over_views(encode, batch["frames"], cfg).cpu()
-                    for index, features in zip(ids, rows, strict=True):
-                        if features.isfinite().all():
-                            self.cache.write(index, features.numpy())
+                for batch, batch_indices in zip(loaded.micro_batches, loaded.ids, strict=True):
+                    items = [
+                        Item(self.name(index), {"frames": views})
+                        for index, views in zip(batch_indices, batch["frames"], strict=True)
+                    ]
+                    results = runner.run_batch(encode, items)
+                    for index, result in zip(batch_indices, results, strict=True):
+                        if isinstance(result, DecodeError):
+                            unreadable[self.name(index)] = str(result)
                         else:
-                            unreadable[self.name(index)] = "Its features are not finite."
-                yield len(request.ids), unreadable
+                            self.cache.write(index, {"features": result.numpy()})
+                yield CacheProgress(len(request.ids), unreadable)
 
 
 class _UnchangedVideos(DatasetWrapper):
-    """Checks in the loader's worker that each video it reads is the one the cache has named."""
+    """Checks in the loader's worker that each video is still the one that the cache has hashed."""
 
     def __init__(self, videos: VideoDataset, cache: FeatureCache) -> None:
         super().__init__(videos)
@@ -183,31 +242,38 @@ class _UnchangedVideos(DatasetWrapper):
         return self.videos.collate(samples)
 
 
-def _knows_its_labels(kind: type) -> bool:
-    """A class that makes samples in its own way may give them other labels than its catalog's."""
-    nearest = next(it for it in kind.__mro__ if vars(it).keys() & {"label_of", "__getitem__"})
-    return "label_of" in vars(nearest)
+def _label_of_matches_samples(dataset_class: type) -> bool:
+    """A subclass that overrides only `__getitem__` may give other labels than `label_of` does."""
+    for base in dataset_class.__mro__:
+        if "label_of" in vars(base):
+            return True
+        if "__getitem__" in vars(base):
+            return False
+    return False
 
 
 def _backbone_settings(cfg: CfgNode) -> list[Any]:
+    """Return what identifies the backbone's weights and code."""
     if not cfg.MODEL.BACKBONE:
         return [cfg.MODEL.MODEL_NAME]
     source = source_of(cfg)
-    # A checkpoint of slowvid may be of a model that the user's own code builds.
+    # A slowvid checkpoint may hold a model that the user's code builds.
     projects = source.projects if source.model_type == OWN else ()
     return [
-        repr(source._replace(name="", path="", projects=())),  # It may be moved or renamed.
+        repr(source._replace(name="", path="", projects=())),  # The model may be moved or renamed.
         _class_settings(family_of(source), cfg),
         user_code_version(import_plugin(name, "PROJECTS") for name in projects),
     ]
 
 
-def _class_settings(kind: type, cfg: CfgNode) -> list[Any]:
-    """A user's class may behave differently once their code or their config options change."""
-    names = [base.__module__ for base in kind.__mro__[:-1]]
-    modules = [sys.modules[name] for name in names if not name.startswith(("slowvid.", "torch."))]
-    if not modules:
-        return [kind.__qualname__]
-    modules += [import_plugin(name, "PROJECTS") for name in cfg.PROJECTS]
+def _class_settings(cls: type, cfg: CfgNode) -> list[Any]:
+    """Return a class's name. For a user's class, add a hash of their code and their options."""
+    module_names = [base.__module__ for base in cls.__mro__ if base is not object]
+    user_modules = [
+        sys.modules[name] for name in module_names if not name.startswith(("slowvid.", "torch."))
+    ]
+    if not user_modules:
+        return [cls.__qualname__]
+    user_modules += [import_plugin(name, "PROJECTS") for name in cfg.PROJECTS]
     options = {key: config_values(cfg)[key] for key in sorted(users_keys(cfg))}
-    return [kind.__qualname__, user_code_version(modules), options]
+    return [cls.__qualname__, user_code_version(user_modules), options]

@@ -131,7 +131,7 @@ def test_features_are_those_of_their_windows_and_computed_once(tmp_path):
     sequence = filled(cfg).sequence(0)
     assert sequence.grid == (1, 0.5, pytest.approx(5.3)) and len(sequence.features) == 10
     assert sequence.grid.seconds(sequence.features[:, -1].argmax()) == 2.5
-    [file] = (tmp_path / "cache").rglob("*.npy")
+    [file] = (tmp_path / "cache").rglob("*.npz")
     before = file.stat().st_mtime_ns
     dataset = filled(cfg)
     assert file.stat().st_mtime_ns == before

@@ -52,15 +52,16 @@ def test_videos_that_are_swapped_after_they_were_named_poison_nothing(probe, vid
 
 def test_damaged_entries_are_recomputed_and_the_others_kept(probe, tmp_path):
     expected = scores_of(probe("first"))
-    entries = sorted(tmp_path.glob("cache/**/*.npy"))
+    entries = sorted(tmp_path.glob("cache/**/*.npz"))
     contents, inode = [path.read_bytes() for path in entries], entries[-1].stat().st_ino
     entries[0].write_bytes(b"")
     entries[1].write_bytes(contents[1][:100])
-    entries[2].write_bytes(contents[2][:-16] + bytes(8) + contents[2][-8:])
+    # Inside the features, which follow 200 bytes of headers.
+    entries[2].write_bytes(contents[2][:256] + bytes(8) + contents[2][264:])
     entries[3].write_bytes(contents[4])
     assert_same_scores(scores_of(probe("second")), expected)
-    assert all(entries[n].read_bytes()[:100] == contents[n][:100] for n in range(4))
-    assert entries[2].read_bytes()[-16:-8] != bytes(8) and entries[3].read_bytes() != contents[4]
+    assert all(len(entries[n].read_bytes()) == len(contents[n]) for n in range(4))
+    assert entries[2].read_bytes()[256:264] != bytes(8) and entries[3].read_bytes() != contents[4]
     assert entries[-1].stat().st_ino == inode
 
 

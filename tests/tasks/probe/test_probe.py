@@ -68,7 +68,7 @@ def test_two_ranks_fill_the_cache_and_agree_with_one(
     caches = [tmp_path / "a", tmp_path / ("a" if shares_the_cache else "b")]
     own = {shard: ("PROBE.CACHE_DIR", cache) for shard, cache in enumerate(caches)}
     Ranks(FROZEN, tmp_path / "run", *keys, count=2, shards=2, per_shard=own).succeed()
-    assert [len(list(cache.rglob("*.npy"))) for cache in caches] == [30, 30]
+    assert [len(list(cache.rglob("*.npz"))) for cache in caches] == [30, 30]
     assert_same_scores(scores_of(tmp_path / "run"), scores_of(probed))
 
 

@@ -1,0 +1,119 @@
+"""Decoding a video into the views that a trained network takes: whole, or window by window."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slowvid.config import CfgNode
+from slowvid.datasets import ClipPipeline
+from slowvid.datasets.decoder import Video, open_video
+from slowvid.datasets.decoder.video import Tick
+from slowvid.datasets.sampling.windows import WindowViews, window_views
+from slowvid.utils.errors import DecodeError, UserError
+from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
+
+Path = str | os.PathLike[str]
+# For a model whose clips span whole videos, and so have no duration.
+_DEFAULT_WINDOW_SECONDS = 2.0
+
+
+class Spacing(NamedTuple):
+    """How a video is cut into windows, in seconds."""
+
+    #: The length of a window. By default it is as long as a clip.
+    window: float | None = None
+    #: The time from one window's start to the next one's. By default it is the window's length.
+    stride: float | None = None
+
+
+class VideoReader:
+    """Decodes the clips and crops that a model's test would choose.
+
+    It needs neither the network nor its device, so it can run in a worker process.
+
+    Args:
+        cfg: The model's config.
+        pipeline: The preprocessing of the model's test set.
+    """
+
+    def __init__(self, cfg: CfgNode, pipeline: ClipPipeline) -> None:
+        self.cfg = cfg
+        self.pipeline = pipeline
+
+    def open(self, path: Path, full_size: bool = False) -> Video:
+        """Open a video, whose frames are scaled down as in the test unless `full_size` is set."""
+        short_side = 0 if full_size else self.pipeline.decoding_short_side
+        return open_video(
+            os.path.expanduser(path), short_side=short_side, allow_urls=self.cfg.DATA.ALLOW_URLS
+        )
+
+    def read(
+        self, path: Path, spacing: Spacing | None, heartbeat: WorkerHeartbeat = no_heartbeat
+    ) -> Iterator[WindowViews]:
+        """Yield the views of each window of a video, from one pass in bounded memory.
+
+        Args:
+            path: A video file, or a folder of frames.
+            spacing: None takes the whole video as a single window.
+            heartbeat: Called often during decoding.
+
+        Raises:
+            DecodeError: The video is unreadable. Windows before the damage have been yielded.
+        """
+        with as_decode_error(path):
+            yield from self.read_opened(self.open(path), spacing, heartbeat)
+
+    def read_opened(
+        self, video: Video, spacing: Spacing | None, heartbeat: WorkerHeartbeat
+    ) -> Iterator[WindowViews]:
+        """Like `read`, for a video that a data set has opened."""
+        if spacing is None:
+            yield self._whole_video(video, heartbeat)
+        else:
+            window, stride = self.window_and_stride(spacing)
+            ticks = self._play(video, heartbeat)
+            yield from window_views(ticks, self.pipeline.views, window, stride)
+
+    def window_and_stride(self, spacing: Spacing) -> tuple[float, float]:
+        """Return the window's length and the stride in seconds, with their defaults filled in."""
+        window, stride = spacing
+        if window is None:
+            data = self.cfg.DATA
+            clip_seconds = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS
+            window = clip_seconds or _DEFAULT_WINDOW_SECONDS
+        if stride is None:
+            stride = window
+        if not (0 < window < math.inf and 0 < stride < math.inf):
+            raise UserError(f"The window ({window}) and stride ({stride}) are seconds, above 0.")
+        return window, stride
+
+    def _whole_video(self, video: Video, heartbeat: WorkerHeartbeat) -> WindowViews:
+        began = time.monotonic()
+        timing = video.timing(heartbeat)
+        # If counting the frames meant decoding the file, reading the views takes as long again,
+        # and sends no heartbeat meanwhile.
+        heartbeat(grace=2 * (time.monotonic() - began))
+        views = self.pipeline.views(video).numpy()
+        seconds = timing.num_frames / (timing.fps or self.cfg.DATA.TARGET_FPS)
+        return WindowViews(0.0, seconds, views, list(range(len(views))))
+
+    def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[Tick]:
+        for tick in video.play(self.cfg.DATA.TARGET_FPS):
+            heartbeat()
+            yield tick
+
+
+@contextlib.contextmanager
+def as_decode_error(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while a video is decoded into a `DecodeError` that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # An odd file can surface as nearly any exception.
+        # FFmpeg's full message holds the URL that it opened, which may hold a password.
+        cause = f"{type(error).__name__}: {getattr(error, 'strerror', None) or error}"
+        raise DecodeError(f"{path}: cannot be read ({cause}).") from error

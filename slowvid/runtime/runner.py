@@ -1,0 +1,172 @@
+"""Running a trained network. Everything outside `eval_epoch` goes through `Runner`."""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.loader import split_option
+from slowvid.config.defaults.run import procs_per_machine
+from slowvid.models.precision import configure_for_inference
+from slowvid.utils.errors import DecodeError
+from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
+
+logger = logging.getLogger(__name__)
+
+Outputs = TypeVar("Outputs")
+
+# Any call of a compiled network may compile it again, for a new input shape.
+_COMPILE_GRACE_SECONDS = 1800
+
+
+class Item(NamedTuple):
+    """The network's inputs for one video, or for one window of a video."""
+
+    #: The video's name, for error messages.
+    source: str
+    #: By the name of `forward`'s argument, each with one row for each of the V views.
+    #: "frames" is uint8, V x T x H x W x 3.
+    inputs: Mapping[str, Tensor]
+
+
+class Runner:
+    """Runs a network without gradients, as its config says, and checks that results are finite.
+
+    It follows `TEST.MIXED_PRECISION`, `CHANNELS_LAST`, `ALLOW_TF32`, `COMPILE` and the test's batch
+    size. Each method takes a `forward` function, which preprocesses its keyword arguments and calls
+    the network, so that one runner serves both scores and features.
+
+    Args:
+        network: In eval mode. It is moved to the device in place.
+        cfg: The config.
+        device: Where the network runs.
+        dtype: The autocast dtype, if the ranks of a job have agreed on one. By default it is what
+            `TEST.MIXED_PRECISION` gives on this device.
+        name: What error messages call the network.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        cfg: CfgNode,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+        name: str = "the network",
+    ) -> None:
+        self.device = device
+        self.name = name
+        #: The most views in one forward pass.
+        self.batch_size = max(split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg), 1)
+        self._precision = configure_for_inference(cfg, device, dtype)
+        self._precision.place(network)
+        self._compiler_failed = False
+        if self._precision.compiled:
+            _compile_feature_methods(network)
+
+    def items_per_batch(self, views_per_item: int) -> int:
+        """Return how many items fit into one forward pass, and at least 1."""
+        return max(self.batch_size // views_per_item, 1)
+
+    def run_batch(
+        self,
+        forward: Callable[..., Tensor],
+        items: Sequence[Item],
+        heartbeat: WorkerHeartbeat = no_heartbeat,
+    ) -> list[Tensor | DecodeError]:
+        """Run the views of several items together, `batch_size` views at a time.
+
+        Args:
+            forward: Takes the inputs of N views, and returns a tensor with N rows.
+            items: They may come from different videos, and have different numbers of views.
+            heartbeat: Called before each forward pass.
+
+        Returns:
+            For each item, its V rows in float32 on the CPU, or an error if they are not finite.
+            In half precision one video can overflow, and that must not cost the other videos.
+        """
+        view_counts = [len(item.inputs["frames"]) for item in items]
+        inputs = {
+            name: _concatenate([item.inputs[name] for item in items]) for name in items[0].inputs
+        }
+        outputs = []
+        for start in range(0, sum(view_counts), self.batch_size):
+            heartbeat(grace=_COMPILE_GRACE_SECONDS if self._precision.compiled else 0)
+            batch = {name: rows[start : start + self.batch_size] for name, rows in inputs.items()}
+            outputs.append(self._call(forward, batch))
+        rows_by_item = torch.cat(outputs).float().cpu().split(view_counts)
+        return [
+            rows if _is_finite(rows) else self._not_finite_error(item.source)
+            for item, rows in zip(items, rows_by_item, strict=True)
+        ]
+
+    def run_item(
+        self, forward: Callable[..., Tensor], item: Item, heartbeat: WorkerHeartbeat = no_heartbeat
+    ) -> Tensor:
+        """Return `run_batch`'s rows for a single item, or raise its `DecodeError`."""
+        [result] = self.run_batch(forward, [item], heartbeat)
+        if isinstance(result, DecodeError):
+            raise result
+        return result
+
+    def run_unbatched(self, forward: Callable[..., Outputs], item: Item) -> Outputs:
+        """Call `forward` once, for inputs that are not rows of views, such as a clip with boxes.
+
+        Returns:
+            What `forward` returns, on the device: a tensor, or lists and tuples of tensors.
+
+        Raises:
+            DecodeError: Some output is not finite.
+        """
+        outputs = self._call(forward, item.inputs)
+        if not _is_finite(outputs):
+            raise self._not_finite_error(item.source)
+        return outputs
+
+    def _call(self, forward: Callable[..., Outputs], inputs: Mapping[str, Tensor]) -> Outputs:
+        on_device = {name: tensor.to(self.device) for name, tensor in inputs.items()}
+        with torch.no_grad(), self._precision.autocast():
+            if self._precision.compiled:
+                return self._call_compiled(forward, on_device)
+            return forward(**on_device)
+
+    def _call_compiled(
+        self, forward: Callable[..., Outputs], inputs: Mapping[str, Tensor]
+    ) -> Outputs:
+        """A run that was trained with `COMPILE` must also work on a machine without a compiler."""
+        from torch._dynamo.exc import BackendCompilerFailed  # Slow to import.
+
+        if not self._compiler_failed:
+            try:
+                return forward(**inputs)
+            except BackendCompilerFailed as error:
+                cause = str(error).strip().partition("\n\n")[0]
+                logger.warning(f"torch.compile failed, so {self.name} runs uncompiled: {cause}")
+                self._compiler_failed = True
+        with torch.compiler.set_stance("force_eager"):
+            return forward(**inputs)
+
+    def _not_finite_error(self, source: str) -> DecodeError:
+        return DecodeError(f"{source}: the outputs of {self.name} are not finite.")
+
+
+def _compile_feature_methods(network: nn.Module) -> None:
+    """`Module.compile` covers only `forward`, but feature extraction calls a model's `features`."""
+    for module in network.modules():
+        features = getattr(module, "features", None)
+        if inspect.ismethod(features):
+            module.features = torch.compile(features)  # type: ignore[assignment]
+
+
+def _concatenate(tensors: Sequence[Tensor]) -> Tensor:
+    """Like `torch.cat`, but a single tensor is not copied."""
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
+
+
+def _is_finite(outputs: Any) -> bool:
+    if isinstance(outputs, Tensor):
+        return bool(outputs.isfinite().all())
+    return all(_is_finite(output) for output in outputs)
