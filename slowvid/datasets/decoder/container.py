@@ -51,7 +51,7 @@ class _Ranges(RangeReader):
 
 
 @dataclass
-class VideoStream:
+class OpenedVideo:
     """An open video stream."""
 
     path: str
@@ -106,7 +106,7 @@ def has_flag(container: InputContainer, flag: Flags) -> bool:
 
 
 @contextlib.contextmanager
-def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[VideoStream]:
+def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[OpenedVideo]:
     """Open a file. FFmpeg's errors, in the caller's block too, become `DecodeError`.
 
     `indexed` opens it faster, for a caller that checks each packet against a `PacketTable`.
@@ -133,7 +133,7 @@ def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[
                 _open_container(path, ranges or descriptor, head, indexed)
             )
             stream = video_stream(path, container)
-            yield VideoStream(path, container, stream, stated_size(head, stream) > size, ranges)
+            yield OpenedVideo(path, container, stream, stated_size(head, stream) > size, ranges)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"{path}: {error.strerror}.") from None
 

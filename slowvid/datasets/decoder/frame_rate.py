@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from av import VideoFrame
 
-from slowvid.datasets.decoder.container import VideoStream
+from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.video import Timing
 
 _FFMPEG_DEFAULT_FPS = 25
@@ -48,11 +48,11 @@ class TimestampClock:
         return time
 
 
-def timing_of_frames(source: VideoStream, stamps: Sequence[Stamps]) -> Timing:
+def timing_of_frames(source: OpenedVideo, stamps: Sequence[Stamps]) -> Timing:
     return measure_timing(source, list(map(_choose_stamp(source, stamps), stamps)))
 
 
-def measure_timing(source: VideoStream, timestamps: Sequence[int | None]) -> Timing:
+def measure_timing(source: OpenedVideo, timestamps: Sequence[int | None]) -> Timing:
     """`timestamps` has one for each frame, in display order."""
     count, tick = len(timestamps), _tick(source)
     rate = _usual_rate(source, timestamps)
@@ -78,7 +78,7 @@ def playing_rate(fps: float, target_fps: float) -> float:
 
 
 def at_steady_rate(
-    frames: Iterator[VideoFrame], source: VideoStream, target_fps: float
+    frames: Iterator[VideoFrame], source: OpenedVideo, target_fps: float
 ) -> Iterator[tuple[float, VideoFrame]]:
     """Yield a playing rate and the frame on show at each of its beats, repeating or dropping."""
     head = list(itertools.islice(frames, _HEAD_FRAMES))
@@ -101,7 +101,7 @@ def at_steady_rate(
     yield fps, shown
 
 
-def _choose_stamp(source: VideoStream, stamps: Sequence[Stamps]) -> Callable[[Stamps], int | None]:
+def _choose_stamp(source: OpenedVideo, stamps: Sequence[Stamps]) -> Callable[[Stamps], int | None]:
     """Choose `pts`, or like FFmpeg `dts` if they are in better order, or neither."""
     kinds = [[stamp for stamp in kind if stamp is not None] for kind in zip(*stamps, strict=True)]
     faults = [_steps_back(kind) for kind in kinds]
@@ -116,7 +116,7 @@ def _steps_back(stamps: Iterable[int]) -> int:
     return sum(after < before for before, after in itertools.pairwise(stamps))
 
 
-def _usual_rate(source: VideoStream, timestamps: Sequence[int | None]) -> float:
+def _usual_rate(source: OpenedVideo, timestamps: Sequence[int | None]) -> float:
     """Return the rate between pauses. Where the timestamps do not tell it, FFmpeg's guess holds."""
     stamps = np.array(timestamps, dtype=np.float64)  # None becomes NaN.
     # Of frames with the same timestamp, it belongs to the first.
@@ -131,10 +131,10 @@ def _usual_rate(source: VideoStream, timestamps: Sequence[int | None]) -> float:
     return next((fps for fps in stated if abs(1 / fps - gap) <= rounding), 1 / gap)
 
 
-def _stated_rates(source: VideoStream) -> list[float]:
+def _stated_rates(source: OpenedVideo) -> list[float]:
     rates = source.stream.guessed_rate, source.stream.average_rate
     return [float(rate) for rate in rates if rate and 0 < rate < _FASTEST_RATE]
 
 
-def _tick(source: VideoStream) -> float:
+def _tick(source: OpenedVideo) -> float:
     return float(source.stream.time_base or 0)

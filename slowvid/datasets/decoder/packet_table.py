@@ -7,7 +7,7 @@ import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
-from slowvid.datasets.decoder.container import VideoStream, open_source
+from slowvid.datasets.decoder.container import OpenedVideo, open_source
 from slowvid.datasets.decoder.nal_units import picture_test
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.utils.stores.ranges import StoredObject
@@ -36,7 +36,7 @@ class PacketTable(NamedTuple):
     can_skip: bool
 
 
-def scan_packets(source: VideoStream) -> PacketTable | None:
+def scan_packets(source: OpenedVideo) -> PacketTable | None:
     """Read every packet, and return their table unless there is any reason to doubt it."""
     decoder = source.stream.codec_context
     regular = decoder.codec.canonical_name in _REGULAR_CODECS or decoder.codec.intra_only

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from slowvid.datasets.decoder.container import VideoStream
+from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.pictures import Geometry
 
 # Others, such as those that keep a palette, may carry something past their key frames.
@@ -40,7 +40,7 @@ class Restarts(NamedTuple):
 class RestartRecorder:
     """Is shown every packet before it is decoded, and every frame."""
 
-    def __init__(self, source: VideoStream) -> None:
+    def __init__(self, source: OpenedVideo) -> None:
         decoder = source.stream.codec_context
         decoder.copy_opaque = True
         self.usable = decoder.codec.canonical_name in _RESTARTING_CODECS or decoder.codec.intra_only
@@ -72,7 +72,7 @@ class RestartRecorder:
 
 
 def decode_from_restarts(
-    source: VideoStream, restarts: Restarts, indices: list[int]
+    source: OpenedVideo, restarts: Restarts, indices: list[int]
 ) -> Iterator[av.VideoFrame]:
     """Yield the frames at ascending, distinct `indices`. Stops early at anything unexpected."""
     keys = (np.searchsorted(restarts.frames, indices, side="right") - 1).tolist()
@@ -99,7 +99,7 @@ def decode_from_restarts(
 
 
 def _frames_from(
-    source: VideoStream, packets: Iterator[av.Packet], position: int
+    source: OpenedVideo, packets: Iterator[av.Packet], position: int
 ) -> Iterator[av.VideoFrame]:
     """Yield the frame of the key packet at `position`, and those shown after it."""
     decoder = source.stream.codec_context

@@ -8,7 +8,7 @@ import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
-from slowvid.datasets.decoder.container import VideoStream
+from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.packet_table import PacketTable, position_of
 
 # Reading past this many packets costs about as much as a seek.
@@ -33,7 +33,7 @@ class _Run:
 
 
 def decode_selected(
-    source: VideoStream, table: PacketTable, indices: list[int]
+    source: OpenedVideo, table: PacketTable, indices: list[int]
 ) -> Iterator[av.VideoFrame]:
     """Yield the frames at ascending, distinct `indices`. Stops early at anything unexpected."""
     cursor = _Cursor(source, table)
@@ -91,7 +91,7 @@ def _decode_run(
 class _Cursor:
     """Reads the packets of one run after another, and checks each against the table."""
 
-    def __init__(self, source: VideoStream, table: PacketTable) -> None:
+    def __init__(self, source: OpenedVideo, table: PacketTable) -> None:
         self.source = source
         self.table = table
         self.packets = source.packets()

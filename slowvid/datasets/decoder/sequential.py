@@ -8,14 +8,14 @@ import av
 import av.logging
 from av.video.codeccontext import VideoCodecContext
 
-from slowvid.datasets.decoder.container import VideoStream, open_source
+from slowvid.datasets.decoder.container import OpenedVideo, open_source
 from slowvid.datasets.decoder.nal_units import picture_test
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, size_problem
 from slowvid.utils.errors import DecodeError
 
 
 def decode_in_order(
-    source: VideoStream, on_packet: Callable[[av.Packet], None] = lambda packet: None
+    source: OpenedVideo, on_packet: Callable[[av.Packet], None] = lambda packet: None
 ) -> Iterator[av.VideoFrame]:
     """Yield the frames in display order, and raise `DecodeError` where some are lost."""
     decoder = source.stream.codec_context
@@ -74,7 +74,7 @@ def _note(decoder: VideoCodecContext, packet: av.Packet) -> list[av.VideoFrame]:
         decoder.skip_frame = "DEFAULT"
 
 
-def _is_complete(source: VideoStream, packets: int, end: int) -> bool:
+def _is_complete(source: OpenedVideo, packets: int, end: int) -> bool:
     """Tell whether so many packets, which last until the timestamp `end`, are all there are."""
     stream = source.stream
     if source.is_bare_stream:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import av
 
-from slowvid.datasets.decoder.container import VideoStream
+from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
 from slowvid.datasets.decoder.pictures import FrameConverter
 from slowvid.datasets.decoder.sequential import decode_in_order
@@ -85,7 +85,7 @@ class LiveDecoder:
         for views in cutter.finish():
             yield LiveWindow(views, segment_began, is_file)
 
-    def _segments(self, stream: VideoStream) -> Iterator[Iterator[av.VideoFrame]]:
+    def _segments(self, stream: OpenedVideo) -> Iterator[Iterator[av.VideoFrame]]:
         """Split the frames where timestamps jump: a sender may restart without closing a pipe."""
         clock = TimestampClock(stream.clock_may_jump or self.source.kind == "url")
         seconds_per_unit = float(stream.stream.time_base or 0)
@@ -102,7 +102,7 @@ class LiveDecoder:
 
         return (frames for _, frames in itertools.groupby(self._frames(stream), jumps_so_far))
 
-    def _frames(self, stream: VideoStream) -> Iterator[av.VideoFrame]:
+    def _frames(self, stream: OpenedVideo) -> Iterator[av.VideoFrame]:
         """Skip undecodable packets: a stream may be joined between key frames, or lose packets."""
         decoder = stream.stream.codec_context
         try:
@@ -115,7 +115,7 @@ class LiveDecoder:
             yield from decoder.decode(None)  # Flushes the frames that the decoder still holds.
 
     def _ticks(
-        self, frames: Iterator[av.VideoFrame], stream: VideoStream, is_file: bool
+        self, frames: Iterator[av.VideoFrame], stream: OpenedVideo, is_file: bool
     ) -> Iterator[Tick]:
         """Yield a segment's frames at a constant frame rate."""
         convert = FrameConverter(self._reader.pipeline.decoding_short_side)

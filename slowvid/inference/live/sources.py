@@ -13,7 +13,7 @@ from typing import Literal
 import av
 from av.container import InputContainer
 
-from slowvid.datasets.decoder.container import VideoStream, stated_size, video_stream
+from slowvid.datasets.decoder.container import OpenedVideo, stated_size, video_stream
 from slowvid.datasets.decoder.video import MAX_PIXELS
 from slowvid.utils.errors import SECRET_START, DecodeError, UserError
 
@@ -55,7 +55,7 @@ class LiveSource:
         return self.kind != "pipe"
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[VideoStream]:
+    def open(self) -> Iterator[OpenedVideo]:
         """Connect. A failure is a `DecodeError` if trying again may help, else a `UserError`."""
         with contextlib.ExitStack() as stack:
             try:
@@ -71,7 +71,7 @@ class LiveSource:
             if container.size:  # Only a file has a size.
                 head = os.pread(0, 128, 0) if self.address == STANDARD_INPUT else b""
                 is_cut_off = stated_size(head, stream) > container.size
-            yield VideoStream(self.name, container, stream, is_cut_off)
+            yield OpenedVideo(self.name, container, stream, is_cut_off)
 
     def _open_container(self, stack: contextlib.ExitStack) -> InputContainer:
         """Open the source with FFmpeg. `stack` closes any file descriptor that this opens."""
