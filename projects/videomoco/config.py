@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slowvid.config import CfgNode, model_name, task_name
+from slowvid.config import CfgNode, model_name
 from slowvid.config.rules import at_least, finite, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -33,31 +33,35 @@ def frames_to_drop(cfg: CfgNode) -> int:
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
-    """Check the project's options. slowvid calls this when it loads a config.
+    """Check the options whose valid values are the same for every task.
+
+    slowvid calls this when it loads a config that lists the project.
 
     Args:
         cfg: The whole config, with its `VIDEOMOCO` section.
 
     Yields:
-        An error message for each invalid option. Other tasks, such as fine-tuning, get none.
+        An error message for each invalid option.
     """
-    if task_name(cfg).replace("_", "").lower() != "videomoco":
-        return
-    options, num_frames = cfg.VIDEOMOCO, cfg.DATA.NUM_FRAMES
     yield from at_least(cfg, 0, "VIDEOMOCO.ENCODER_ONLY_EPOCHS", "VIDEOMOCO.GENERATOR_WEIGHT")
     yield from finite(cfg, "VIDEOMOCO.GENERATOR_WEIGHT")
-    yield from at_least(cfg, 5, "DATA.TRAIN_CROP_SIZE")
     yield from one_of(cfg, "VIDEOMOCO.DROP_SCORES", ("lowest", "highest"))
     yield from one_of(cfg, "VIDEOMOCO.GENERATOR_GRADIENT", ("reinforce", "surrogate"))
     yield from one_of(cfg, "VIDEOMOCO.AGE_UNIT", ("step", "key"))
+    if not 0 < cfg.VIDEOMOCO.DECAY <= 1:
+        yield f"VIDEOMOCO.DECAY is {cfg.VIDEOMOCO.DECAY}; it must be above 0 and at most 1."
+
+
+def check_pretraining_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each option that the `VideoMoCo` task cannot run with."""
+    options, num_frames = cfg.VIDEOMOCO, cfg.DATA.NUM_FRAMES
+    yield from at_least(cfg, 5, "DATA.TRAIN_CROP_SIZE")
     micro_batch_size = cfg.TRAIN.BATCH_SIZE * cfg.NUM_SHARDS // cfg.SOLVER.ACCUM_STEPS
     if cfg.TRAIN.ENABLE and options.GENERATOR_GRADIENT == "reinforce" and micro_batch_size < 2:
         yield (
             "The generator learns by comparing clips, so it needs two at once. Raise "
             "TRAIN.BATCH_SIZE, or lower SOLVER.ACCUM_STEPS."
         )
-    if not 0 < options.DECAY <= 1:
-        yield f"VIDEOMOCO.DECAY is {options.DECAY}; it must be above 0 and at most 1."
     if not (0 < options.DROP_SHARE < 1 and 0 < frames_to_drop(cfg) < num_frames):
         yield (
             f"VIDEOMOCO.DROP_SHARE is {options.DROP_SHARE}; it must drop some of DATA.NUM_FRAMES "

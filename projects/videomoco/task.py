@@ -1,19 +1,20 @@
 """Training the encoder and the frame-dropping generator against each other."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
+from slowvid.config import CfgNode
 from slowvid.tasks import TASK_REGISTRY, Batch, Contrastive, Nets, Output, Step
 from slowvid.tasks.contrastive import Objective, unwrapped
 from slowvid.utils.distributed import all_reduce
 from slowvid.utils.errors import UserError
 from slowvid.utils.tensors import BufferSnapshot
 
-from .config import frames_to_drop
+from .config import check_pretraining_config, frames_to_drop
 from .dropping import draw_frames, drop_frames
 from .generator import FrameScorer
 from .objective import FadingMoco
@@ -30,6 +31,11 @@ class VideoMoCo(Contrastive):
     """
 
     fixed_keys = (*Contrastive.fixed_keys, "DATA.NUM_FRAMES", "DATA.TRAIN_CROP_SIZE")
+
+    @classmethod
+    def check_config(cls, cfg: CfgNode) -> Iterator[str]:
+        yield from super().check_config(cfg)
+        yield from check_pretraining_config(cfg)
 
     def build_objective(self) -> Objective:
         return FadingMoco(self.cfg)

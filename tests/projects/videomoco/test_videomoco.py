@@ -217,6 +217,20 @@ def test_mistakes_are_named(overrides, message):
         load_config(TINY, overrides)
 
 
+def test_a_subclass_gets_the_checks_of_its_parent(tmp_path):
+    plugin = tmp_path / "moco_subclass.py"
+    plugin.write_text(
+        "from slowvid.projects.videomoco.task import VideoMoCo\n"
+        "from slowvid.tasks import TASK_REGISTRY\n"
+        "@TASK_REGISTRY.register()\n"
+        "class RenamedVideoMoCo(VideoMoCo): ...\n"
+    )
+    projects = ["slowvid.projects.videomoco", str(plugin)]
+    overrides = ["PROJECTS", projects, "TASK_NAME", "RenamedVideoMoCo"]
+    with pytest.raises(UserError, match="must drop some"):
+        load_config(TINY, [*overrides, "VIDEOMOCO.DROP_SHARE", 0.05])
+
+
 def test_mixup_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"MIXUP\.ENABLE would change nothing in .* VideoMoCo"):
         run_here(TINY, tmp_path, *QUIET, "MIXUP.ENABLE", True)
