@@ -13,8 +13,9 @@ from slowvid.cli import short_errors
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.writing import write_video
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr, require_writable
+from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import choose_device
+from slowvid.utils.outputs import check_outputs, set_aside
 
 from .canvas import overlay
 from .data.clips import StoredClip, read_rgb, write_png, zero_flow
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("input", help="a video file or a folder of frames")
     add("sentence", help="what to segment, in quotes")
-    add("output", help="a new folder, for masks/ and overlay.mp4")
+    add("output", help="a folder for masks/ and overlay.mp4")
     add("--checkpoint", required=True, metavar="FILE")
     add("--bert", default="", metavar="FOLDER", help="BERT's vocabulary, if it has moved")
     thresholds = parser.add_mutually_exclusive_group()
@@ -71,10 +72,8 @@ def _save_masks_and_overlay(
 
 
 def _segment(args: argparse.Namespace) -> None:
-    is_empty_folder = pathmgr.isdir(args.output) and not pathmgr.ls(args.output)
-    if pathmgr.exists(args.output) and not is_empty_folder:
-        raise UserError(f"{args.output} is in use. Name a new or empty folder.")
-    require_writable(args.output)
+    inputs = [args.input, args.checkpoint, args.bert, args.flow, args.raft_weights]
+    check_outputs([args.output], inputs, are_folders=True)
     video = open_video(args.input)
     timing = video.timing()
     if timing.fps and args.fps:
@@ -104,8 +103,9 @@ def _segment(args: argparse.Namespace) -> None:
     path = os.path.join(args.output, "overlay.mp4")
     timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
     try:
-        write_video(path, _save_masks_and_overlay(results, files), timing)
-    except (OSError, av.FFmpegError) as error:
+        with set_aside([args.output]):
+            write_video(path, _save_masks_and_overlay(results, files), timing)
+    except av.FFmpegError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
     except torch.OutOfMemoryError:
         raise UserError("The device is out of memory. Try --device cpu.") from None

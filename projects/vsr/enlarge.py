@@ -1,6 +1,7 @@
 """Upscale a video file, or a folder of frames, by 4. Memory use does not grow with its length."""
 
 import argparse
+import contextlib
 import os
 from collections.abc import Sequence
 
@@ -11,8 +12,9 @@ from tqdm import tqdm
 from slowvid.cli import short_errors
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_pictures, write_video
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import pathmgr, require_writable
+from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import DEVICE_HELP, choose_device
+from slowvid.utils.outputs import check_outputs, set_aside
 
 from .data.frames import open_clip
 from .streaming import LOOKAHEAD, WINDOW, enlarge_frames
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     add = parser.add_argument
     add("input", help="a video file or a folder of frames")
-    add("output", help=f"a {', '.join(CONTAINERS)} file, or a new folder for PNG frames")
+    add("output", help=f"a {', '.join(CONTAINERS)} file, or a folder for PNG frames")
     add("--checkpoint", required=True, metavar="FILE", help="from slowvid or MMEditing")
     add("--window", type=int, default=WINDOW, help="frames finished at a time (%(default)s)")
     add("--lookahead", type=int, default=LOOKAHEAD, help="later frames seen too (%(default)s)")
@@ -36,7 +38,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--fps", type=float, help=f"the frame rate of a folder of frames ({_FOLDER_FPS:g})")
     add("--device", help=DEVICE_HELP)
     add("--no-sound", action="store_true", help="leave the audio out")
-    add("--overwrite", action="store_true", help="replace an existing video file")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace an existing video file, without keeping it",
+    )
     args = parser.parse_args(argv)
     if args.window < 1 or args.lookahead < 0:
         parser.error("--window must be at least 1, and --lookahead at least 0")
@@ -49,8 +55,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _enlarge(args: argparse.Namespace) -> None:
-    as_video = _check_output(args)
-    require_writable(os.path.dirname(args.output) if as_video else args.output)
+    as_video = _is_video_output(args)
+    check_outputs([args.output], [args.input, args.checkpoint], are_folders=not as_video)
     clip = open_clip(args.input)
     timing = clip.timing()
     is_file = timing.fps is not None  # A folder of frames has no frame rate.
@@ -59,40 +65,36 @@ def _enlarge(args: argparse.Namespace) -> None:
     model = load_model(args.checkpoint).to(choose_device(args.device))
     enlarged = enlarge_frames(model, clip, args.window, args.lookahead)
     frames = tqdm(enlarged, total=timing.num_frames, unit="frame", disable=None)
+    overwrites = as_video and args.overwrite
     try:
-        if as_video:
-            timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
-            crf = _DEFAULT_CRF if args.crf is None else args.crf
-            source_file = clip.path if is_file else ""
-            copy_audio = not args.no_sound
-            write_video(args.output, frames, timing, crf, source_file, copy_audio)
-        else:
-            write_pictures(args.output, frames)
+        with contextlib.nullcontext() if overwrites else set_aside([args.output]):
+            if as_video:
+                timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
+                crf = _DEFAULT_CRF if args.crf is None else args.crf
+                source_file = clip.path if is_file else ""
+                copy_audio = not args.no_sound
+                write_video(args.output, frames, timing, crf, source_file, copy_audio)
+            else:
+                write_pictures(args.output, frames)
     except UncopyableSound as error:
         raise UserError(f"{error} Try another of {', '.join(CONTAINERS)}, or --no-sound.") from None
-    except (OSError, av.FFmpegError) as error:
+    except av.FFmpegError as error:
         raise UserError(f"Cannot write {args.output}: {error.strerror or error}.") from None
     except torch.OutOfMemoryError:
         raise UserError("The device is out of memory. Lower --window and --lookahead.") from None
     print(f"Wrote {timing.num_frames} frames to {args.output}.")
 
 
-def _check_output(args: argparse.Namespace) -> bool:
-    """Raise an error if the output cannot be used. Return True for a video, False for a folder."""
+def _is_video_output(args: argparse.Namespace) -> bool:
+    """Return True for a video file and False for a folder. Any other output is an error."""
     path = args.output
     suffix = "" if pathmgr.isdir(path) else os.path.splitext(path)[1].lower()
     if not suffix:
-        if pathmgr.exists(path) and (not pathmgr.isdir(path) or pathmgr.ls(path)):
-            raise UserError(f"{path} is in use. Name a new or empty folder, or a video file.")
         if args.crf is not None or args.fps:
             raise UserError(f"--crf and --fps are for video files, but {path} is a folder.")
         return False
     if suffix not in CONTAINERS:
         raise UserError(f"Cannot write {suffix}. Name a {', '.join(CONTAINERS)} file, or a folder.")
-    if os.path.realpath(path) == os.path.realpath(args.input):
-        raise UserError(f"{path} is the input. Name another output.")
-    if pathmgr.exists(path) and not args.overwrite:
-        raise UserError(f"{path} exists. Name another output, or add --overwrite.")
     return True
 
 

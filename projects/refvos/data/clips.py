@@ -10,7 +10,7 @@ from PIL import Image
 
 from slowvid.datasets.decoder import IMAGE_SUFFIXES, natural_key, open_video, read_image
 from slowvid.datasets.tables import Problems
-from slowvid.utils.errors import DecodeError, UserError
+from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write, pathmgr
 
 FRAMES_ADVICE = "Restore these frames, or take their sentences out of the list."
@@ -40,11 +40,8 @@ def read_rgb(path: str) -> np.ndarray:
 
 
 def write_png(path: str, image: np.ndarray) -> None:
-    try:
-        with atomic_write(path) as file:
-            Image.fromarray(image).save(file, "PNG")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with atomic_write(path) as file:
+        Image.fromarray(image).save(file, "PNG")
 
 
 class FlowClip:

@@ -151,8 +151,12 @@ def test_segment_predicts_what_a_test_would(tmp_path, model):
     expected = restored_mask(logits, (32, 32)).numpy()
     assert len(masks) == 5 and 0 < expected.mean() < 1
     assert np.array_equal(masks[2], 255 * expected)
-    with pytest.raises(SystemExit, match="is in use"):
-        run_segment(tmp_path, example / "frames", *flows)
+    (tmp_path / "out/notes.txt").write_text("precious")
+    again = run_segment(tmp_path, example / "frames", *flows, sentence=found["sentence"])
+    assert np.array_equal(again, masks)
+    assert (tmp_path / "earlier_output_1/out/notes.txt").read_text() == "precious"
+    with pytest.raises(SystemExit, match="contains the input"):
+        run_segment(tmp_path, tmp_path / "out/masks")
 
 
 def test_segment_marks_nothing_where_the_model_finds_nothing(tmp_path, model):

@@ -7,6 +7,7 @@ from fractions import Fraction
 import av
 import pytest
 import torch
+from slowvid.projects.vsr.data.frames import open_clip
 from slowvid.projects.vsr.enlarge import main
 from slowvid.projects.vsr.metrics import to_uint8
 from slowvid.projects.vsr.streaming import enlarge_frames
@@ -118,6 +119,16 @@ def test_sound_is_copied_in_step(tmp_path, enlarge, name, start):
     lead = frame_times(source)[0] - frame_times(tmp_path / "out.mp4")[0]
     assert [time + lead for time in times] == pytest.approx(old_times, abs=2e-3)
     assert not sound_packets(enlarge(source, "out.mp4", "--no-sound", "--overwrite"))
+    assert not list(tmp_path.glob("earlier_output_*"))
+
+
+@pytest.mark.parametrize(("output", "old_file"), [("out.mp4", "out.mp4"), ("out", "out/notes.txt")])
+def test_an_existing_output_is_kept_beside_the_new_one(tmp_path, enlarge, output, old_file):
+    write_frames(tmp_path / "frames", noise(2, 8, 8))
+    (tmp_path / old_file).parent.mkdir(exist_ok=True)
+    (tmp_path / old_file).write_text("precious")
+    assert len(list(open_clip(str(enlarge(tmp_path / "frames", output))))) == 2
+    assert (tmp_path / "earlier_output_1" / old_file).read_text() == "precious"
 
 
 def test_sound_that_does_not_fit_is_explained(tmp_path, enlarge):
@@ -131,9 +142,9 @@ def test_sound_that_does_not_fit_is_explained(tmp_path, enlarge):
 @pytest.mark.parametrize(
     ("source", "arguments", "message"),
     [
-        ("in.mp4", ["in.mp4", "--overwrite"], "is the input"),
-        ("in.mp4", ["old.mp4"], "add --overwrite"),
-        ("in.mp4", ["frames"], "is in use"),
+        ("in.mp4", ["in.mp4", "--overwrite"], "is an input"),
+        ("frames", ["frames"], "is an input"),
+        ("frames", ["old.mp4"], r"00000002\.png is 8x9"),
         ("in.mp4", ["out.gif"], r"Cannot write \.gif"),
         ("in.mp4", ["old.mp4/out.mp4"], "Cannot write"),
         ("in.mp4", ["out.mp4", "--fps=3"], "keeps its own timing"),
