@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slowvid.config import CfgNode, are_whole, flatten, get_key
+from slowvid.config import CfgNode, are_whole, flatten
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -51,16 +51,6 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 # These sections of ACTION4D cannot differ between the named data sets under SETS.
 _JOB_WIDE_SECTIONS = ("MODEL", "LOSS")
-_FOR_CLIPS_ONLY = (
-    "DATA.CLASS_FILE",
-    "DATA.PATH_PREFIX",
-    "DATA.SKIP_MISSING",
-    "MODEL.ACT_CHECKPOINT",
-    "MODEL.DETACH_FINAL_FC",
-    "TRAIN.VISUAL_PERIOD",
-    "VAL.NUM_VISUALS",
-    "TEST.SAVE_RESULTS_PATH",
-)
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
@@ -93,9 +83,6 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     if not channels or not are_whole(channels):
         yield f"ACTION4D.MODEL.CHANNELS is {channels}; list a width for each block."
     yield from inside_output_dir(cfg, "ACTION4D.ONLINE.PREDICTIONS_DIR")
-    for key in _FOR_CLIPS_ONLY:
-        if get_key(cfg, key):
-            yield f"{key} does not apply to Action4D. Leave it unset."
     for set_name, overrides in cfg.SETS.items():
         for section in overrides.get("ACTION4D", {}):
             if section in _JOB_WIDE_SECTIONS:

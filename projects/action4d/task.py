@@ -43,7 +43,17 @@ class VoxelActions(Task):
 
     fixed_keys = ("ACTION4D.MODEL", "ACTION4D.GRID")
     recipe_keys = CROSS_ENTROPY_KEYS
-    unused_keys = CLIP_AND_MODEL_OPTIONS
+    unused_keys = (
+        *CLIP_AND_MODEL_OPTIONS,
+        "DATA.CLASS_FILE",
+        "DATA.PATH_PREFIX",
+        "DATA.SKIP_MISSING",
+        "MODEL.ACT_CHECKPOINT",
+        "MODEL.DETACH_FINAL_FC",
+        "TRAIN.VISUAL_PERIOD",
+        "VAL.NUM_VISUALS",
+        "TEST.SAVE_RESULTS_PATH",
+    )
     unused_keys_advice = "The task's options are under ACTION4D."
     target_kind = "one label"
 

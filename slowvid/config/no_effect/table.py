@@ -37,6 +37,11 @@ CLIP_AND_MODEL_OPTIONS = (
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "DATA.ENSEMBLE_METHOD"),
     *("RESNET.*", "NONLOCAL.*", "SLOWFAST.*", "X3D.*", "MVIT.*"),
 )
+#: The `unused_keys` that only concern training, which a job without training may leave set.
+TRAINING_ONLY_OPTIONS = (
+    *("TRAIN.*", "VAL.*", "DATA.TRAIN_*", "DATA.RANDOM_FLIP", "DATA.INV_UNIFORM_SAMPLE"),
+    *("MODEL.ACT_CHECKPOINT", "MODEL.DETACH_FINAL_FC", "MODEL.DROPOUT_RATE"),
+)
 #: The values of options that are on by default, when they are off.
 OFF_VALUES = {"DATA.RANDOM_FLIP": False}
 #: PySlowFast's own files set these where they have no effect. There, they give only a notice.

@@ -6,7 +6,7 @@ from slowvid.config import CfgNode, config_for_set, with_classes, with_keys
 from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
-from slowvid.engine.job.recipes import refuse_idle_recipes
+from slowvid.engine.job.recipes import refuse_idle_recipes, refuse_unused_evaluation_options
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
@@ -36,6 +36,8 @@ def build_sets(
         datasets[name] = task.build_dataset(own_cfg, split)
         if split == "train":
             refuse_idle_recipes(own_cfg, task, datasets[name])
+        else:
+            refuse_unused_evaluation_options(own_cfg, task, name)
         cfg = with_classes(cfg, datasets[name].class_names)
         _check_classes(cfg, datasets[name], f"{name} {split}".strip())
     return cfg, datasets

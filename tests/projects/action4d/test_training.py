@@ -98,7 +98,6 @@ def test_the_recipe_fine_tunes_the_originals_weights_without_validation(
         (["ACTION4D.GRID", [61, 61]], "x, y and height"),
         (["ACTION4D.AUG.MAX_SHIFT", 9], "would empty frames"),
         (["ACTION4D.MODEL.CHANNELS", []], "a width for each block"),
-        (["MODEL.ACT_CHECKPOINT", True], "does not apply"),
         (["SETS.windows.ACTION4D.MODEL.HIDDEN", 3], "for the whole job"),
         (["SETS.windows.TEST.DATASET", "action4d_recordings"], "would write to one folder"),
     ],
@@ -121,7 +120,20 @@ def test_the_class_loss_follows_its_keys(tmp_path, option):
     assert changed["loss_class"] != plain["loss_class"]
 
 
-@pytest.mark.parametrize("key", ["AUG.ENABLE", "MIXUP.ENABLE", "MULTIGRID.SHORT_CYCLE"])
+def test_unused_options_are_errors_in_a_job_that_only_tests(tmp_path):
+    run_here(TINY, tmp_path / "run", "SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False)
+    checkpoint = next((tmp_path / "run/checkpoints").glob("*.pyth"))
+    test_only = ("TRAIN.ENABLE", False, "TEST.CHECKPOINT_FILE_PATH", str(checkpoint))
+    for key in ("TEST.SAVE_RESULTS_PATH", "SETS.windows.DATA.PATH_PREFIX"):
+        with pytest.raises(UserError, match=f"^{key} .* in the task VoxelActions"):
+            run_here(TINY, tmp_path / "test", *test_only, key, "name.pkl")
+    run_here(TINY, tmp_path / "test", *test_only, "MODEL.ACT_CHECKPOINT", True)
+    assert len(records(tmp_path / "test", "test_final")) == 2
+
+
+@pytest.mark.parametrize(
+    "key", ["AUG.ENABLE", "MIXUP.ENABLE", "MULTIGRID.SHORT_CYCLE", "MODEL.ACT_CHECKPOINT"]
+)
 def test_recipes_for_clips_are_refused(tmp_path, key):
     with pytest.raises(UserError, match=f"{key} would change nothing in the task VoxelActions"):
         run_here(TINY, tmp_path, key, True)
