@@ -10,6 +10,7 @@ import torch
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
+from slowvid.datasets.loading.worker import LoadedBatch
 from slowvid.engine.job.sets import build_sets
 from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.engine.train_loader import TrainLoader
@@ -24,11 +25,19 @@ from slowvid.utils.types import Batch
 def measure(
     cfg: CfgNode, steps: int, loader: bool = True, step: bool = True
 ) -> tuple[float, float]:
-    """Return the machine's samples per second from its loaders, and through its ranks' steps.
+    """Measure the throughput of the data loader alone, and of the training step alone.
 
-    The rate of a side that is not asked for means nothing.
+    Args:
+        cfg: The run's config.
+        steps: The number of steps to time.
+        loader: Whether to time the loader. If false, its result means nothing.
+        step: Whether to time the training step. If false, its result is NaN.
+
+    Returns:
+        The samples per second of the machine's loaders, and of its ranks' training steps.
     """
-    ranks, cfg = procs_per_machine(cfg), as_one_rank(with_model_input(cfg))
+    ranks = procs_per_machine(cfg)
+    cfg = as_one_rank(with_model_input(cfg))
     device = torch.device("cuda", 0) if cfg.NUM_GPUS else torch.device("cpu")
     if not cfg.NUM_GPUS:
         torch.set_num_threads(max(torch.get_num_threads() // ranks, 1))
@@ -36,20 +45,26 @@ def measure(
     task = build_task(cfg)
     for dataset in sets.values():
         dataset.fill_cache(device, StopRequest())
-    # Workers deliver in bursts, so time whole rounds of them, after the first.
-    workers = max(cfg.TRAIN.NUM_WORKERS, 1)
-    count = workers * max(math.ceil(steps / workers), 3)
-    count, warm_up = (count, workers) if loader else (1, 0)
-    per_batch, parts = time_loader(TrainLoader(cfg, task, sets, device), count, warm_up)
+    num_batches, warm_up = 1, 0
+    if loader:
+        # Workers deliver in bursts, so time whole rounds of all workers, after the first round.
+        workers = max(cfg.TRAIN.NUM_WORKERS, 1)
+        num_batches = workers * max(math.ceil(steps / workers), 3)
+        warm_up = workers
+    train_loader = TrainLoader(cfg, task, sets, device)
+    seconds_per_batch, micro_batches = time_loader(train_loader, num_batches, warm_up)
+    loader_throughput = cfg.TRAIN.BATCH_SIZE / seconds_per_batch
     if not step:
-        return cfg.TRAIN.BATCH_SIZE / per_batch, math.nan
+        return loader_throughput, math.nan
     nets = task.build_nets()
     task.before_first_step(nets, sets)
-    per_step = time_step(TrainEngine(task, nets, cfg, configure_device(cfg, device)), parts, steps)
-    return cfg.TRAIN.BATCH_SIZE / per_batch, ranks * cfg.TRAIN.BATCH_SIZE / per_step
+    engine = TrainEngine(task, nets, cfg, configure_device(cfg, device))
+    seconds_per_step = time_step(engine, micro_batches, steps)
+    return loader_throughput, ranks * cfg.TRAIN.BATCH_SIZE / seconds_per_step
 
 
 def advise(cfg: CfgNode, loader: float, model: float, cores: int) -> Iterator[str]:
+    """Yield lines of advice, given the loader's and the model's throughput from `measure`."""
     ranks, workers = procs_per_machine(cfg), split_option(cfg, "train", "NUM_WORKERS")
     yield f"The {'loader' if loader < model else 'model'} limits this run."
     if workers == 0:
@@ -66,11 +81,12 @@ def advise(cfg: CfgNode, loader: float, model: float, cores: int) -> Iterator[st
         return
     if not cfg.NUM_GPUS:
         yield "- Train on a GPU, or lower DATA.TRAIN_CROP_SIZE or DATA.NUM_FRAMES."
-    untried = {"TRAIN.MIXED_PRECISION": cfg.TRAIN.MIXED_PRECISION}
+    speed_options = {"TRAIN.MIXED_PRECISION": cfg.TRAIN.MIXED_PRECISION}
     if cfg.NUM_GPUS:
-        untried |= {key: cfg[key] for key in ("CHANNELS_LAST", "CUDNN_BENCHMARK", "COMPILE")}
-    if keys := [key for key, is_on in untried.items() if not is_on]:
-        yield f"- Try {' True, '.join(keys)} True. `slowvid bench --tune` times such choices."
+        speed_options |= {key: cfg[key] for key in ("CHANNELS_LAST", "CUDNN_BENCHMARK", "COMPILE")}
+    untried = [f"{key} True" for key, is_on in speed_options.items() if not is_on]
+    if untried:
+        yield f"- Try {', '.join(untried)}. `slowvid bench --tune` times such choices."
 
 
 def as_one_rank(cfg: CfgNode) -> CfgNode:
@@ -87,35 +103,53 @@ def as_one_rank(cfg: CfgNode) -> CfgNode:
     )
 
 
-def time_loader(feed: TrainLoader, count: int, warm_up: int) -> tuple[float, Sequence[Batch]]:
-    """Return the seconds a batch takes when nothing else runs, and the last batch."""
-    # A short run is read again, so that there are enough batches.
-    batches = itertools.chain.from_iterable(feed.batches(0) for _ in itertools.count())
-    with feed.loader:
+def time_loader(
+    train_loader: TrainLoader, count: int, warm_up: int
+) -> tuple[float, Sequence[Batch]]:
+    """Return the seconds that a batch takes when nothing else runs, and one loaded batch."""
+
+    def endless_batches() -> Iterator[LoadedBatch]:
+        while True:  # A short run is read again, so that there are enough batches.
+            yield from train_loader.batches(first_step=0)
+
+    batches = endless_batches()
+    with train_loader.loader:
         seconds = seconds_per_call(lambda: next(batches), count, warm_up)
         return seconds, next(batches).micro_batches
 
 
-def time_step(engine: TrainEngine, parts: Sequence[Batch], count: int, warm_up: int = 3) -> float:
-    """Return the seconds an optimizer step takes on a batch that is already on the device."""
-    steps: Iterator[int] = itertools.count()
+def time_step(
+    engine: TrainEngine, micro_batches: Sequence[Batch], count: int, warm_up: int = 3
+) -> float:
+    """Return the seconds that a training step takes on a batch that is already on the device."""
+    step_numbers = itertools.count()
 
     def step() -> None:
-        # Late in a long run, as methods do less while they warm up or keep modules frozen.
-        number = next(steps)
-        engine.forward_backward(parts, Clock(999_000 + number, 10**6, 999, 1000, number, 1000))
+        # Pose as the last of 1000 epochs: methods do less while they warm up or freeze modules.
+        step_in_epoch = next(step_numbers)
+        clock = Clock(
+            step=999_000 + step_in_epoch,
+            num_steps=10**6,
+            epoch=999,
+            num_epochs=1000,
+            step_in_epoch=step_in_epoch,
+            steps_in_epoch=1000,
+        )
+        engine.forward_backward(micro_batches, clock)
         engine.optimizer_step()
 
     return seconds_per_call(step, count, warm_up)
 
 
 def seconds_per_call(action: Callable[[], object], count: int, warm_up: int) -> float:
-    def repeat(times: int) -> float:
-        for _ in range(times):
+    """Return the mean time of `count` calls, GPU work included, after `warm_up` untimed calls."""
+
+    def time_after_calls(num_calls: int) -> float:
+        for _ in range(num_calls):
             action()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    start = repeat(warm_up)
-    return (repeat(count) - start) / count
+    start = time_after_calls(warm_up)
+    return (time_after_calls(count) - start) / count

@@ -1,4 +1,4 @@
-"""Adding the options of `TRAIN.CURRICULUM` to any task's phases."""
+"""`TRAIN.CURRICULUM`: sample options, such as the number of frames, that change during a run."""
 
 import dataclasses
 import logging
@@ -10,33 +10,48 @@ from slowvid.utils.types import Phase
 
 logger = logging.getLogger(__name__)
 
+#: A task's `phases` method: from the epoch and the number of epochs to that epoch's batch shapes.
 Phases = Callable[[int, int], Sequence[Phase]]
+#: For each stage, the fraction of the run at which it starts, and the sample options that it sets.
 Stages = Sequence[tuple[float, Mapping[str, int]]]
 
 
 def with_curriculum(phases: Phases, stages: Stages, datasets: Sequence[Dataset]) -> Phases:
-    """Like `phases`, the result is a pure function of the epoch, so a resume needs no state."""
+    """Return `phases` with the curriculum's options added to each phase.
+
+    The result is still a pure function of the epoch, so a resume needs no state.
+    """
     if not stages:
         return phases
     _check_names({name for _, options in stages for name in options}, datasets)
 
-    def staged(epoch: int, num_epochs: int) -> list[Phase]:
-        due, own = options_due(stages, epoch, num_epochs), phases(epoch, num_epochs)
-        return [dataclasses.replace(phase, options={**phase.options, **due}) for phase in own]
+    def phases_with_options(epoch: int, num_epochs: int) -> list[Phase]:
+        options = options_due(stages, epoch, num_epochs)
+        return [
+            dataclasses.replace(phase, options={**phase.options, **options})
+            for phase in phases(epoch, num_epochs)
+        ]
 
-    return staged
+    return phases_with_options
 
 
 def options_due(stages: Stages, epoch: int, num_epochs: int) -> dict[str, int]:
-    begun = (options for fraction, options in stages if round(fraction * num_epochs) <= epoch)
-    return {name: value for options in begun for name, value in options.items()}
+    """Return the options in force in an epoch. A later stage overrides an earlier stage."""
+    in_force: dict[str, int] = {}
+    for start_fraction, options in stages:
+        if round(start_fraction * num_epochs) <= epoch:
+            in_force.update(options)
+    return in_force
 
 
 def _check_names(names: set[str], datasets: Sequence[Dataset]) -> None:
+    """Raise an error for an option that no data set reads, or warn if a data set does not say."""
     declared = [dataset.sample_options for dataset in datasets]
     known = {name for options in declared for name in options or ()}
     for name in sorted(names - known):
         problem = f"TRAIN.CURRICULUM sets {name}, which no training set lists in `sample_options`"
         if None not in declared:
             raise UserError(f"{problem}.{did_you_mean(name, known)}")
-        logger.warning(f"{problem}. It has no effect unless one reads it from `SampleKey.options`.")
+        logger.warning(
+            f"{problem}. It has no effect unless a data set reads it from `SampleKey.options`."
+        )

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from slowvid.utils.plugins import import_class
 
 
 def build_metrics(task: Task, cfg: CfgNode, split: str) -> list[Metric]:
-    """Return the task's metrics and the user's."""
+    """Return the task's metrics for a split, and the metrics that the option `METRICS` names."""
     metrics = [*task.metrics(split), *(import_class(name, "METRICS")() for name in cfg.METRICS)]
     for metric in metrics:
         if isinstance(metric, Metric):
@@ -37,10 +38,19 @@ def build_metrics(task: Task, cfg: CfgNode, split: str) -> list[Metric]:
 
 
 class Evaluation:
+    """A data set with the loader, task and meter that `eval_epoch` evaluates it with.
+
+    Args:
+        cfg: The config, with this set's overrides from `SETS` applied.
+        split: "val" or "test".
+        name: The set's name in `VAL.SETS` or `TEST.SETS`, or "" for the only set.
+        dataset: The samples.
+        precision: The device and the autocast dtype.
+    """
+
     def __init__(
         self, cfg: CfgNode, split: str, name: str, dataset: Dataset, precision: Precision
     ) -> None:
-        """`cfg` is the set's own config."""
         self.split, self.name, self.dataset, self.precision = split, name, dataset, precision
         self._clips = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
         if self._clips not in (1, dataset.views):
@@ -58,8 +68,10 @@ class Evaluation:
         def option(key: str) -> Any:
             return split_option(cfg, split, key)
 
-        per_machine = max(option("BATCH_SIZE") // dataset.views, 1)
-        multiple = per_machine * cfg.NUM_SHARDS if option("DROP_LAST") else 1
+        # BATCH_SIZE counts a machine's clips, and all views of a video go into the same batch.
+        videos_per_machine = max(option("BATCH_SIZE") // dataset.views, 1)
+        multiple = videos_per_machine * cfg.NUM_SHARDS if option("DROP_LAST") else 1
+        #: The indices of the samples that are evaluated, by all ranks together.
         self.items = eval_items(
             len(dataset), cfg.RNG_SEED, option("SHUFFLE"), option("MAX_SAMPLES"), multiple
         )
@@ -67,46 +79,57 @@ class Evaluation:
             raise UserError(
                 f"The {self.title} set has {len(dataset)} samples, and a batch needs {multiple}."
             )
-        per_rank = max(per_machine // procs_per_machine(cfg), 1)
+        videos_per_rank = max(videos_per_machine // procs_per_machine(cfg), 1)
+        #: For each of this rank's batches, the samples that the loader is to read.
         self.requests = list(
-            eval_requests(self.items, per_rank, du.get_rank(), du.get_world_size())
+            eval_requests(self.items, videos_per_rank, du.get_rank(), du.get_world_size())
         )
 
     @property
     def title(self) -> str:
+        """The set's name in messages, such as "val" or "night test"."""
         return f"{self.name} {self.split}".strip()
 
     @property
     def labels(self) -> dict[str, str]:
-        """The fields that tell this set's records from others'."""
+        """The fields that mark a log record as belonging to this set."""
         return {"set": self.name} if self.name else {}
 
     @functools.cached_property
     def identities(self) -> np.ndarray:
-        """Those of the items' videos. The first use is a collective."""
-        return identify_on_all_ranks(lambda i: self.dataset.media(self.items[i]), len(self.items))
+        """The content hashes of the evaluated videos, with a row for each of `items`.
+
+        The ranks share the work of hashing, so all ranks must take part in the first access.
+        """
+
+        def files_of(position: int) -> Sequence[str]:
+            return self.dataset.media(self.items[position])
+
+        return identify_on_all_ranks(files_of, len(self.items))
 
     def content_hash(self) -> str:
-        """Return what tells these videos, with their labels and clips, from any others."""
+        """Return a hash of the set's videos, their labels and the number of validation clips."""
         content = self.dataset.fingerprint().encode() + self.identities[:, 0].tobytes()
-        content += bytes(self._clips - 1)
+        content += bytes(self._clips - 1)  # One zero byte for each clip after the first.
         return hashlib.sha256(content).hexdigest()[:12]
 
     def groups(self, total: MeterState) -> list[str]:
+        """Return the group, such as the subject or recording, of each video in `total`."""
         return [self.dataset.group_of(index) for index in total.ids]
 
     def save_results(self, total: MeterState, folder: str) -> None:
-        """Write a row per video, and any files of the metrics' own."""
-        names = (public_name(self.dataset.name(index)) for index in total.ids)
-        columns: dict[str, Any] = {"video": list(map(inert_path, names))}
-        if (groups := self.groups(total)) != [self.dataset.name(index) for index in total.ids]:
-            columns["group"] = list(map(public_name, groups))
+        """Write the predictions table, with a row per video, and let each metric save its files."""
+        names = [self.dataset.name(index) for index in total.ids]
+        columns: dict[str, Any] = {"video": [inert_path(public_name(name)) for name in names]}
+        groups = self.groups(total)
+        if groups != names:
+            columns["group"] = [public_name(group) for group in groups]
         owners = FieldOwners(reserved=("video", "group", "fold"), kind="table column")
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
             if isinstance(metric, Metric):
-                own_columns = metric.columns(table)
-                owners.add(metric, own_columns)
-                columns.update(own_columns)
+                metric_columns = metric.columns(table)
+                owners.add(metric, metric_columns)  # Raises if two metrics name a column alike.
+                columns.update(metric_columns)
                 metric.save(table, folder)
         path = predictions_path(folder, self.name)
         write_csv(path, list(columns), zip(*columns.values(), strict=True))

@@ -1,4 +1,4 @@
-"""From meters to log records, and to warnings and errors about what they counted."""
+"""Turning meters into log records, and into warnings about unreadable videos and slow ranks."""
 
 import logging
 import math
@@ -21,135 +21,149 @@ from slowvid.utils.types import Record
 logger = logging.getLogger(__name__)
 
 _GIB = 2**30
-# A rank lags if it is below this share of the others' rate, and costs an epoch this many seconds.
-_LAGGING_SHARE, _LAGGING_SECONDS = 0.75, 0.1
+# A rank is reported as slow if its throughput is below this share of the other ranks' median, and
+# if that costs an epoch more than this many seconds.
+_SLOW_RANK_SHARE = 0.75
+_SLOW_RANK_SECONDS = 0.1
 
 
 class TrainLog:
-    """Writes `train_iter` and `train_epoch` records, and keeps count of unreadable videos."""
+    """Writes the `train_iter` and `train_epoch` records, and counts unreadable videos.
+
+    Args:
+        run: Receives the records, and passes them to its hooks.
+        meter: This rank's training meter.
+        period: How often to write a `train_iter` record.
+        num_items: The number of training videos.
+        max_unreadable: The fraction of the videos that may fail to decode.
+    """
 
     def __init__(
         self, run: Run, meter: Meter, period: Period, num_items: int, max_unreadable: float
     ) -> None:
         self.run, self.meter, self.period = run, meter, period
-        self._limit = math.ceil(max_unreadable * num_items)
+        self._max_unreadable = math.ceil(max_unreadable * num_items)
+        #: For each video that some rank could not decode, the reason.
         self._unreadable: dict[str, str] = {}
 
     def is_due(self, clock: Clock) -> bool:
         return self.period.ends_with(clock) or clock.ends_epoch or clock.ends_run
 
-    def write_records(self, clock: Clock, rates: Record) -> None:
-        """Write the records that are due after this step and not yet written. A collective.
+    def log_stats(self, clock: Clock, learning_rates: Record) -> None:
+        """Write the records that are due after this step. All ranks must call this.
 
         If a metric fails, the meter keeps its rows, so that a resumed run can write the record.
         """
         if self.period.ends_with(clock):
-            self._write_iteration(clock, rates)
+            self._log_iter_stats(clock, learning_rates)
         if clock.ends_epoch or clock.ends_run:
-            self._write_epoch(clock, rates)
+            self._log_epoch_stats(clock, learning_rates)
 
-    def _write_iteration(self, clock: Clock, rates: Record) -> None:
+    def raise_if_too_many_unreadable(self) -> None:
+        if len(self._unreadable) > self._max_unreadable:
+            raise UserError(
+                f"{len(self._unreadable)} training videos cannot be read, and "
+                f"DATA_LOADER.MAX_UNREADABLE allows {self._max_unreadable}: "
+                f"{some_of(self._unreadable)}. `slowvid check` lists every bad file."
+            )
+
+    def _log_iter_stats(self, clock: Clock, learning_rates: Record) -> None:
         with self.meter.unchanged_on_error():
             window = self._gather(self.meter.close_window())
-            if not window.ids:
+            if not window.ids:  # The record was written before the run was resumed.
                 return
             fields = self.meter.iteration_fields(window) if du.is_master() else {}
-            du.check_in()  # If a metric has failed on the master, all ranks keep their rows.
+            # If a metric has failed on the master, all ranks must keep their rows.
+            du.raise_if_any_rank_failed()
         if du.is_master():
-            place = {"iter": clock.step_in_epoch + 1, "num_iters": clock.steps_in_epoch}
-            self.run.emit("train_iter", fields | place | rates | self._speed(window, clock))
+            position = {"iter": clock.step_in_epoch + 1, "num_iters": clock.steps_in_epoch}
+            speed = self._speed_fields(window, clock)
+            self.run.emit("train_iter", fields | position | learning_rates | speed)
 
-    def _write_epoch(self, clock: Clock, rates: Record) -> None:
+    def _log_epoch_stats(self, clock: Clock, learning_rates: Record) -> None:
         with self.meter.unchanged_on_error():
             total = self._gather(self.meter.close())
             if not total.ids:
                 return
             fields = self.meter.epoch_fields(total) if du.is_master() else {}
-            du.check_in()
+            du.raise_if_any_rank_failed()
         if du.is_master():
-            self.run.emit("train_epoch", fields | rates | self._speed(total, clock))
-            self._name_lagging_rank(total.ranks)
+            self.run.emit("train_epoch", fields | learning_rates | self._speed_fields(total, clock))
+            self._warn_of_slow_rank(total.ranks)
 
-    def check_unreadable(self) -> None:
-        if len(self._unreadable) > self._limit:
-            raise UserError(
-                f"{len(self._unreadable)} training videos cannot be read, and "
-                f"DATA_LOADER.MAX_UNREADABLE allows {self._limit}: {some_of(self._unreadable)}. "
-                "`slowvid check` lists every bad file."
-            )
-
-    def _gather(self, tally: MeterState) -> MeterState:
-        total = gather(tally)
-        new = {name: why for name, why in total.unreadable.items() if name not in self._unreadable}
-        _name_unreadable(new, "Another video takes the place of")
-        self._unreadable.update(new)
+    def _gather(self, local_state: MeterState) -> MeterState:
+        """All-gather the meters' states, and warn once of each video that cannot be read."""
+        total = gather(local_state)
+        newly_unreadable = {
+            name: reason
+            for name, reason in total.unreadable.items()
+            if name not in self._unreadable
+        }
+        _warn_of_unreadable(newly_unreadable, "Another video takes the place of")
+        self._unreadable.update(newly_unreadable)
         return total
 
-    def _name_lagging_rank(self, ranks: Sequence[MeterState]) -> None:
-        rates = {rank: self.meter.own_rate(own) for rank, own in enumerate(ranks) if own.ids}
-        if len(rates) < 2:
+    def _warn_of_slow_rank(self, states: Sequence[MeterState]) -> None:
+        """`states` has each rank's meter state. Time spent waiting for other ranks is left out."""
+        throughputs = {
+            rank: self.meter.own_rate(state) for rank, state in enumerate(states) if state.ids
+        }
+        if len(throughputs) < 2:
             return
-        slowest = min(rates, key=rates.__getitem__)
-        rate, own = rates.pop(slowest), ranks[slowest]
-        usual = statistics.median(rates.values())
-        lost = own.own_seconds * (1 - rate / usual)
-        if rate < _LAGGING_SHARE * usual and lost > _LAGGING_SECONDS:
+        slow_rank = min(throughputs, key=lambda rank: throughputs[rank])
+        slow_throughput = throughputs.pop(slow_rank)
+        usual_throughput = statistics.median(throughputs.values())
+        state = states[slow_rank]
+        seconds_lost = state.own_seconds * (1 - slow_throughput / usual_throughput)
+        is_slow = slow_throughput < _SLOW_RANK_SHARE * usual_throughput
+        if is_slow and seconds_lost > _SLOW_RANK_SECONDS:
             logger.warning(
-                f"Rank {slowest} (shard {slowest // du.get_local_size()}) holds the job up: it "
-                f"takes {rate:.4g} samples a second, and the others {usual:.4g}. It waited "
-                f"{own.seconds_waiting:.1f} of its {own.own_seconds:.1f} s for data."
+                f"Rank {slow_rank} (shard {slow_rank // du.get_local_size()}) holds the job up: "
+                f"its throughput is {slow_throughput:.4g} samples/s, and that of the other ranks "
+                f"{usual_throughput:.4g}. It waited {state.seconds_waiting:.1f} of its "
+                f"{state.own_seconds:.1f} s for data."
             )
 
-    def _speed(self, tally: MeterState, clock: Clock) -> Record:
-        fields = self.meter.speed_fields(tally, du.get_world_size())
+    def _speed_fields(self, state: MeterState, clock: Clock) -> Record:
+        fields = self.meter.speed_fields(state, du.get_world_size())
         eta = round(fields["dt"] * (clock.num_steps - clock.step - 1), 1)
-        return {**fields, "eta": eta, "num_epochs": clock.num_epochs, **_memory()}
+        return {**fields, "eta": eta, "num_epochs": clock.num_epochs, **_memory_fields()}
 
 
-def log_eval_iteration(run: Run, evaluation: Evaluation, step: int) -> None:
-    """Ranks take unequal steps here, so the record can only speak of the master's samples."""
-    if du.is_master() and evaluation.log_every and step % evaluation.log_every == 0:
-        meter, num_steps = evaluation.meter, len(evaluation.requests)
-        window = meter.close_window()
-        speed = meter.speed_fields(window, ranks=1)
-        place = {"iter": step, "num_iters": num_steps, "scope": "this_rank", **evaluation.labels}
-        times = {"time_diff": speed["dt"], "eta": round(speed["dt"] * (num_steps - step), 1)}
-        run.emit("val_iter", meter.iteration_fields(window) | place | speed | times | _memory())
+def log_eval_iter_stats(run: Run, evaluation: Evaluation, step: int) -> None:
+    """Write a `val_iter` record if one is due.
+
+    Ranks take unequal numbers of steps in evaluation, so the record has only the master's samples.
+    """
+    is_due = evaluation.log_every and step % evaluation.log_every == 0
+    if not (is_due and du.is_master()):
+        return
+    meter, num_steps = evaluation.meter, len(evaluation.requests)
+    window = meter.close_window()
+    speed = meter.speed_fields(window, ranks=1)
+    position = {"iter": step, "num_iters": num_steps, "scope": "this_rank", **evaluation.labels}
+    times = {"time_diff": speed["dt"], "eta": round(speed["dt"] * (num_steps - step), 1)}
+    fields = meter.iteration_fields(window)
+    run.emit("val_iter", fields | position | speed | times | _memory_fields())
 
 
 def evaluation_fields(evaluation: Evaluation, total: MeterState) -> Record:
-    """Return the fields of a `val_epoch` or `test_final` record. A collective."""
-    fields = du.on_master(lambda: evaluation.meter.epoch_fields(total))
+    """Compute the fields of a `val_epoch` or `test_final` record from `eval_epoch`'s result.
+
+    All ranks must call this.
+    """
+    meter = evaluation.meter
+    fields = du.on_master(lambda: meter.epoch_fields(total))
     if evaluation.split == "test":
-        fields |= du.on_master(
-            lambda: evaluation.meter.interval_fields(total, evaluation.groups(total))
-        )
-    speed = evaluation.meter.speed_fields(total, du.get_world_size())
-    return evaluation.labels | fields | speed | {"time_diff": round(total.seconds, 3)} | _memory()
-
-
-def result_summary(fields: Record, class_names: Sequence[str]) -> str:
-    """Return the scores of `evaluation_fields` as text. Of two classes, each is given by name."""
-    names = list(fields)[: list(fields).index("num_videos")]
-    scores = {name: fields[name] for name in names if isinstance(fields[name], float)}
-    if "positive_class" not in fields:
-        return _listed(scores, fields)
-    by_class = {name: fields[f"class_{name}"] for name in OF_ONE_CLASS if f"class_{name}" in names}
-    parts = [
-        _listed({name: value for name, value in scores.items() if name not in by_class}, fields)
-    ]
-    for label, name in enumerate(map(str, class_names or (0, 1))):
-        title = f"{name} (positive)" if name == fields["positive_class"] else name
-        ends = fields if name == fields["positive_class"] else {}
-        parts.append(
-            f"{title}: {_listed({key: row[label] for key, row in by_class.items()}, ends)}"
-        )
-    return "; ".join(filter(None, parts))
+        fields |= du.on_master(lambda: meter.interval_fields(total, evaluation.groups(total)))
+    speed = meter.speed_fields(total, du.get_world_size())
+    duration = {"time_diff": round(total.seconds, 3)}
+    return evaluation.labels | fields | speed | duration | _memory_fields()
 
 
 def check_evaluation(evaluation: Evaluation, total: MeterState) -> None:
-    """Name the skipped videos, and refuse to report scores that would mislead."""
-    _name_unreadable(total.unreadable, f"The {evaluation.title} set goes without")
+    """Warn of skipped videos, and raise an error if the scores would mislead."""
+    _warn_of_unreadable(total.unreadable, f"The {evaluation.title} set skips")
     for item in set(evaluation.items).symmetric_difference(total.ids):
         if evaluation.dataset.name(item) not in total.unreadable:
             raise RuntimeError(f"The ranks did not evaluate sample {item} exactly once.")
@@ -163,37 +177,61 @@ def check_evaluation(evaluation: Evaluation, total: MeterState) -> None:
             )
 
 
-def _listed(scores: Mapping[str, float | None], fields: Record) -> str:
-    def interval(name: str) -> str:
-        low, high = fields.get(f"{name}_low"), fields.get(f"{name}_high")
-        return "" if low is None else f" [{low:.4g}, {high:.4g}]"
+def result_summary(fields: Record, class_names: Sequence[str]) -> str:
+    """Return the scores of `evaluation_fields` as text. A binary task also gets each class's."""
+    # The metrics' fields come before `num_videos`, and the timings after it.
+    metric_names = list(fields)[: list(fields).index("num_videos")]
+    scores = {name: fields[name] for name in metric_names if isinstance(fields[name], float)}
+    if "positive_class" not in fields:
+        return _format_scores(scores, intervals=fields)
 
-    return ", ".join(
-        f"{name} undefined" if value is None else f"{name} {value:.4f}{interval(name)}"
-        for name, value in scores.items()
-    )
+    per_class = {
+        name: fields[f"class_{name}"] for name in OF_ONE_CLASS if f"class_{name}" in metric_names
+    }
+    overall = {name: value for name, value in scores.items() if name not in per_class}
+    sections = [_format_scores(overall, intervals=fields)] if overall else []
+    for label, class_name in enumerate(map(str, class_names or (0, 1))):
+        class_scores = {name: values[label] for name, values in per_class.items()}
+        if class_name == fields["positive_class"]:  # Only this class has confidence intervals.
+            text = _format_scores(class_scores, intervals=fields)
+            sections.append(f"{class_name} (positive): {text}")
+        else:
+            sections.append(f"{class_name}: {_format_scores(class_scores, intervals={})}")
+    return "; ".join(sections)
 
 
 def interval_note(fields: Record) -> str:
-    """Say what the brackets of `result_summary` are."""
+    """Return a sentence that explains the confidence intervals in `result_summary`."""
     if "num_groups" not in fields:
         return ""
-    count, has_any = fields["num_groups"], any(name.endswith("_low") for name in fields)
-    brackets = (
-        f"Brackets are 95% intervals, over {count} groups."
-        if has_any
-        else f"{count} groups give no interval."
-    )
-    return f" {brackets}"
+    if any(name.endswith("_low") for name in fields):
+        return f" Brackets are 95% intervals, over {fields['num_groups']} groups."
+    return f" {fields['num_groups']} groups give no interval."
 
 
-def _name_unreadable(reasons: Mapping[str, str], consequence: str) -> None:
-    for name, reason in sorted(reasons.items()) if du.is_master() else []:
-        logger.warning(f"{consequence} {name}. {reason}")
+def _format_scores(scores: Mapping[str, float | None], intervals: Record) -> str:
+    """List the scores, each with its `NAME_low` and `NAME_high` if `intervals` has them."""
+    texts = []
+    for name, value in scores.items():
+        low, high = intervals.get(f"{name}_low"), intervals.get(f"{name}_high")
+        if value is None:
+            texts.append(f"{name} undefined")
+        elif low is None:
+            texts.append(f"{name} {value:.4f}")
+        else:
+            texts.append(f"{name} {value:.4f} [{low:.4g}, {high:.4g}]")
+    return ", ".join(texts)
 
 
-def _memory() -> Record:
-    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+def _warn_of_unreadable(reasons: Mapping[str, str], consequence: str) -> None:
+    if du.is_master():
+        for name, reason in sorted(reasons.items()):
+            logger.warning(f"{consequence} {name}. {reason}")
+
+
+def _memory_fields() -> Record:
+    """Return the peak GPU memory and the machine's used RAM, in GiB."""
+    gpu_peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
     memory = psutil.virtual_memory()
     used = memory.total - memory.available
-    return {"gpu_mem": round(peak / _GIB, 3), "RAM": round(used / _GIB, 3)}
+    return {"gpu_mem": round(gpu_peak / _GIB, 3), "RAM": round(used / _GIB, 3)}

@@ -28,14 +28,25 @@ logger = logging.getLogger(__name__)
 
 
 class TrainLoader:
+    """Loads this rank's batch for every step of a run, starting from any step.
+
+    Args:
+        cfg: The config.
+        task: Its `phases` may vary the batch size and clip shape, as multigrid does.
+        sets: The training sets by name.
+        device: Where the batches are put.
+    """
+
     def __init__(
         self, cfg: CfgNode, task: Task, sets: Mapping[str, Dataset], device: torch.device
     ) -> None:
         datasets, names = list(sets.values()), list(sets)
-        shuffle, drop_last = (split_option(cfg, "train", key) for key in ("SHUFFLE", "DROP_LAST"))
+        shuffle = split_option(cfg, "train", "SHUFFLE")
+        drop_last = split_option(cfg, "train", "DROP_LAST")
         lengths = [len(dataset) * dataset.repeats for dataset in datasets]
         self.datasets = datasets
         self.num_items = sum(map(len, datasets))
+        #: Says which samples each step draws, and where the epochs end.
         self.plan = BatchPlan(
             [min(length, cfg.TRAIN.MAX_SAMPLES or length) for length in lengths],
             cfg.TRAIN.BATCH_SIZE * cfg.NUM_SHARDS,
@@ -51,7 +62,8 @@ class TrainLoader:
         )
         self._new_loader = functools.partial(Loader, datasets, cfg, "train", device)
         self.loader = self._new_loader()
-        #: What fixes the stream of samples, by the names that an error would give them.
+        #: What decides the order of the samples, and so must not change on a resume. Checkpoints
+        #: store these keys, and error messages show them.
         self.description = {
             "the training list": "; ".join(map(summary, datasets)),
             "the number of samples in an epoch": sum(lengths),
@@ -63,27 +75,34 @@ class TrainLoader:
     def batches(self, first_step: int) -> Iterator[LoadedBatch]:
         """Yield a batch for each step to the end of the run."""
         draws = map(self.plan.draw, range(first_step, self.plan.num_steps))
-        for number, loaded in enumerate(self.loader.read(map(self._sampler.request, draws))):
-            if number == 0:
+        requests = map(self._sampler.request, draws)
+        for index, loaded in enumerate(self.loader.read(requests)):
+            if index == 0:
                 logger.info(f"First batch: {_shapes(loaded.micro_batches[0])}")
             yield loaded
 
     def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, LoadedBatch]]]:
-        """One stream serves all epochs, so workers read ahead across their ends."""
-        batches, steps = self.batches(first_step), range(first_step, self.plan.num_steps)
+        """Yield, for each epoch, an iterator over its steps' clocks and batches.
+
+        One stream of batches serves all epochs, so workers prefetch across the end of an epoch.
+        """
+        batches = self.batches(first_step)
+        all_clocks = map(self.plan.clock, range(first_step, self.plan.num_steps))
         options: dict[str, int] = {}
-        for epoch, clocks in itertools.groupby(map(self.plan.clock, steps), lambda it: it.epoch):
-            before, options = options, options_due(self._stages, epoch, self.plan.num_epochs)
-            if options != before:
+        for epoch, clocks in itertools.groupby(all_clocks, key=lambda clock: clock.epoch):
+            previous_options = options
+            options = options_due(self._stages, epoch, self.plan.num_epochs)
+            if options != previous_options:
                 stage = ", ".join(f"{name} {value}" for name, value in options.items())
                 logger.info(f"Curriculum from epoch {epoch + 1}: {stage}.")
             yield zip(clocks, batches, strict=False)
 
     @contextlib.contextmanager
     def batches_of_whole_epoch(self, clock: Clock, limit: int) -> Iterator[Iterator[Batch]]:
-        """Read the start of the clock's epoch again, without disturbing the main stream.
+        """Give the micro-batches of the epoch's first `limit` batches, for precise batch norm.
 
-        Where sizes vary, only the smallest batches count: their clips are most like evaluation's.
+        A second loader reads them, so the main stream is not disturbed. If batch sizes vary, only
+        the smallest batches are used: their clips are most like the clips of evaluation.
         """
         first = self.plan.first_step(clock.epoch)
         draws = [self.plan.draw(first + step) for step in range(clock.steps_in_epoch)]
@@ -91,10 +110,12 @@ class TrainLoader:
         chosen = itertools.islice((draw for draw in draws if draw.size == smallest), limit)
         with self._new_loader() as loader:
             batches = loader.read(map(self._sampler.request, chosen))
-            yield (part for loaded in batches for part in loaded.micro_batches)
+            yield (batch for loaded in batches for batch in loaded.micro_batches)
 
 
 def _shapes(batch: Batch) -> str:
+    """Describe a batch for the log, such as "frames float32 8x3x16x224x224, label int64 8"."""
+
     def describe(tensor: torch.Tensor) -> str:
         return f"{str(tensor.dtype).removeprefix('torch.')} {'x'.join(map(str, tensor.shape))}"
 

@@ -15,7 +15,7 @@ from slowvid.engine.checkpointer import Checkpointer, StepEnd
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.log_records import TrainLog, evaluation_fields
-from slowvid.engine.loops import Requests, eval_epoch, train_epoch
+from slowvid.engine.loops import StepFlags, eval_epoch, train_epoch
 from slowvid.engine.step.finite import NonFiniteStep
 from slowvid.engine.step.precise_norm import update_norm_statistics
 from slowvid.engine.step.train_engine import TrainEngine
@@ -29,8 +29,8 @@ from slowvid.utils.signals import Stopped
 logger = logging.getLogger(__name__)
 
 
-class _Ended(Exception):
-    """Training is over before its last step, as a hook or `TRAIN.PATIENCE` asked."""
+class _TrainingEnded(Exception):
+    """Training is over before its last step, because of a hook or `TRAIN.PATIENCE`."""
 
 
 class TrainPeriods(NamedTuple):
@@ -38,9 +38,9 @@ class TrainPeriods(NamedTuple):
 
     validation: Period
     checkpoint: Period
-    #: Between resume points.
+    #: The seconds after any save at which a checkpoint for resuming is due.
     resume_seconds: float
-    #: The batches of precise batch norm before each validation or checkpoint; 0 for none.
+    #: The number of batches for precise batch norm before each validation or checkpoint, or 0.
     precise_bn_batches: int
 
 
@@ -48,14 +48,16 @@ class _RecentBatch(NamedTuple):
     """What is kept of a batch until its step is known to be finite."""
 
     step: int
-    source: int
+    dataset_index: int
     sample_ids: list[int]
-    #: For each part, its videos' indices in the data set. They stay on the device.
-    indices: list[Any]
+    #: For each micro-batch, its videos' indices in the data set. They stay on the device.
+    video_indices: list[Any]
 
 
 @dataclass
 class Trainer:
+    """Calls `train_epoch` for each epoch, and saves, validates and stops between its steps."""
+
     run: Run
     train_loader: TrainLoader
     engine: TrainEngine
@@ -68,19 +70,24 @@ class Trainer:
     how_to_resume: str
 
     def __post_init__(self) -> None:
-        # On a GPU, a step is checked during the next one.
+        # Two, because on a GPU a step is checked for NaN during the next step.
         self._recent_batches: deque[_RecentBatch] = deque(maxlen=2)
         #: Whether all ranks know that a hook has made this step the last.
-        self._is_last = False
+        self._is_last_step = False
 
     def train(self, steps_taken: int, end: StepEnd, before_steps: Callable[[], None]) -> None:
-        """Run to the end. After an error, save the last complete step if there is one.
+        """Train to the end of the run. After an error, save the last complete step.
 
-        `before_steps` is not called if a resumed run turns out to have ended early.
+        Args:
+            steps_taken: The step count of the resumed checkpoint, or 0 for a new run.
+            end: What was still to do for the checkpoint's last step when it was saved.
+            before_steps: Called before the first epoch, but not if a resumed run turns out to
+                have ended early.
         """
+        plan = self.train_loader.plan
         self.engine.steps_taken = steps_taken
         if steps_taken:
-            self.advance_to(self.train_loader.plan.clock(steps_taken - 1))
+            self.update_progress(plan.clock(steps_taken - 1))
         try:
             for hook in self.run.hooks:
                 hook.before_train(self.run)
@@ -89,11 +96,11 @@ class Trainer:
                 for evaluation in self.validation_sets:
                     loaders.enter_context(evaluation.loader)
                 if steps_taken:
-                    self._finish_step(self.train_loader.plan.clock(steps_taken - 1), end)
+                    self._finish_resumed_step(plan.clock(steps_taken - 1), end)
                 before_steps()
                 for batches in self.train_loader.epochs(steps_taken):
                     train_epoch(self.run, batches, self.engine, self.log, self)
-        except _Ended as reason:
+        except _TrainingEnded as reason:
             logger.info(f"Training ends after step {self.run.step}: {reason}.")
         except Stopped:
             raise
@@ -103,50 +110,70 @@ class Trainer:
             raise error from None
         except Exception as error:
             self._save_after_error(error)
-            if is_failed_collective(error) and (failure := du.failure_monitor().failure):
+            failure = du.failure_monitor().failure
+            if failure and is_failed_collective(error):
                 raise RankFailed(failure) from None  # So that the log file names the cause.
             raise
 
-    def remember_videos(self, clock: Clock, batch: LoadedBatch) -> None:
-        sample_ids = [sample_id for part in batch.ids for sample_id in part]
-        indices = [part.get("index", []) for part in batch.micro_batches]
+    def remember_batch(self, clock: Clock, batch: LoadedBatch) -> None:
+        """Keep a batch's sample ids and videos, in case its step has to be undone."""
+        sample_ids = [sample_id for ids in batch.ids for sample_id in ids]
+        indices = [micro_batch.get("index", []) for micro_batch in batch.micro_batches]
         self._recent_batches.append(_RecentBatch(clock.step, batch.source, sample_ids, indices))
 
-    def own_requests(self) -> Requests:
-        is_overdue = time.monotonic() - self.checkpointer.saved_at > self.periods.resume_seconds
-        return Requests(self.run.stop.signal, int(is_overdue), int(self.run.is_ending))
+    def local_flags(self) -> StepFlags:
+        """Return what this rank asks all ranks to do after the current step."""
+        seconds_since_save = time.monotonic() - self.checkpointer.saved_at
+        return StepFlags(
+            stop_signal=self.run.stop.signal,
+            save_checkpoint=int(seconds_since_save > self.periods.resume_seconds),
+            end_training=int(self.run.is_ending),
+        )
 
-    def advance_to(self, clock: Clock) -> None:
-        self.run.step, self.run.epoch = clock.step + 1, clock.epoch + 1
+    def update_progress(self, clock: Clock) -> None:
+        """Count the clock's step as done, in the counters that hooks and checkpoints read."""
+        self.run.step = clock.step + 1
+        self.run.epoch = clock.epoch + 1
         self.run.samples_seen = self.train_loader.plan.samples_in(clock.step + 1)
 
-    def _validation_due(self, clock: Clock) -> bool:
-        is_due = self.periods.validation.ends_with(clock) or clock.ends_run or self._is_last
-        return is_due and bool(self.validation_sets)
+    def save_and_validate_if_due(self, clock: Clock, flags: StepFlags) -> None:
+        """Save a checkpoint and validate, if the periods or the all-reduced `flags` call for it.
 
-    def save_and_validate(self, clock: Clock, requests: Requests) -> None:
-        """Every validation follows a save, so that a run stopped during it replays it."""
-        if requests.end_training:
-            self._is_last = self.run.is_ending = True  # The master saves `is_ending`.
-        signal = requests.stop_signal
-        periodic = self.periods.checkpoint.ends_with(clock) or clock.ends_run or self._is_last
-        validating = self._validation_due(clock)
-        if not (periodic or validating or requests.save or signal):
+        Every validation follows a save, so a run that is stopped while validating loses no step.
+        """
+        if flags.end_training:
+            self._is_last_step = True
+            self.run.is_ending = True  # On the master too, which writes it to the checkpoint.
+        signal = flags.stop_signal
+        checkpoint_due = self._is_due(self.periods.checkpoint, clock)
+        validation_due = self._validation_due(clock)
+        if not (checkpoint_due or validation_due or flags.save_checkpoint or signal):
             return
+
+        kind: Kind = "resume"
+        if checkpoint_due:
+            kind = "epoch" if clock.ends_epoch else "iter"
         with self.log.meter.paused():
             self.engine.check_last_step_is_finite()
-            if self.periods.precise_bn_batches and (periodic or validating):
-                # These statistics can take longer than a launcher waits after a signal.
+            if self.periods.precise_bn_batches and (checkpoint_due or validation_due):
+                # Save first: precise batch norm can take longer than a launcher waits after a
+                # signal.
                 self._save("resume", clock, signal, step_is_closed=False)
-                self._update_norm_statistics(clock)
-            kind: Kind = ("epoch" if clock.ends_epoch else "iter") if periodic else "resume"
+                self._run_precise_batch_norm(clock)
             self._save(kind, clock, signal)
-            if validating:
+            if validation_due:
                 self._validate(clock)
-            if self._is_last:
-                raise _Ended("a hook asked for it")
+            if self._is_last_step:
+                raise _TrainingEnded("a hook asked for it")
+
+    def _is_due(self, period: Period, clock: Clock) -> bool:
+        return period.ends_with(clock) or clock.ends_run or self._is_last_step
+
+    def _validation_due(self, clock: Clock) -> bool:
+        return self._is_due(self.periods.validation, clock) and bool(self.validation_sets)
 
     def _save(self, kind: Kind, clock: Clock, signal: int, step_is_closed: bool = True) -> None:
+        """Save a checkpoint, and then raise `Stopped` if a rank got a stop `signal`."""
         end = StepEnd(self._validation_due(clock), step_is_closed)
         path = self.checkpointer.save(kind, clock, end)
         if signal:
@@ -155,65 +182,77 @@ class Trainer:
             logger.info(f"Saved {path}.")
 
     def _validate(self, clock: Clock) -> None:
+        """Evaluate each validation set, save a new best checkpoint, and stop early if asked."""
         for evaluation in self.validation_sets:
-            du.check_in()
+            du.raise_if_any_rank_failed()
             with self.engine.for_evaluation() as nets:
-                total = eval_epoch(self.run, evaluation, nets)
-            fields = evaluation_fields(evaluation, total)
-            self.run.emit("val_epoch", fields | self.best.least_errors(evaluation.name, fields))
-            if self.best.is_new_best(evaluation.name, fields):
+                predictions = eval_epoch(self.run, evaluation, nets)
+            fields = evaluation_fields(evaluation, predictions)
+            min_errors = self.best.update_min_errors(evaluation.name, fields)
+            self.run.emit("val_epoch", fields | min_errors)
+            if self.best.update_best(evaluation.name, fields):
                 self.checkpointer.save_best(clock, self.best.judged_on)
         if self.best.is_out_of_patience and not clock.ends_run:
-            raise _Ended(f"{self.best.field} has not improved within TRAIN.PATIENCE")
+            raise _TrainingEnded(f"{self.best.field} has not improved within TRAIN.PATIENCE")
         if any(du.all_gather_unaligned(self.run.is_ending)):
-            raise _Ended("a hook asked for it")
+            raise _TrainingEnded("a hook asked for it")
 
-    def _update_norm_statistics(self, clock: Clock) -> None:
-        engine = self.engine
+    def _run_precise_batch_norm(self, clock: Clock) -> None:
+        engine, num_batches = self.engine, self.periods.precise_bn_batches
         seed_all(engine.seed, "precise norms", clock.step, du.get_rank())
         with (
-            self.train_loader.batches_of_whole_epoch(
-                clock, self.periods.precise_bn_batches
-            ) as batches,
+            self.train_loader.batches_of_whole_epoch(clock, num_batches) as batches,
             engine.for_evaluation() as nets,
         ):
             engine.modes.enter(nets, clock.step)
             update_norm_statistics(engine.task, nets, batches, clock, engine.precision)
 
-    def _finish_step(self, clock: Clock, end: StepEnd) -> None:
+    def _finish_resumed_step(self, clock: Clock, end: StepEnd) -> None:
+        """Do the logging, saving or validation that the checkpoint's last step still lacked."""
         if not end.step_is_closed:
-            self.log.write_records(clock, self.engine.learning_rates(clock))
-            self.save_and_validate(clock, Requests(end_training=int(self.run.is_ending)))
+            self.log.log_stats(clock, self.engine.learning_rates(clock))
+            self.save_and_validate_if_due(clock, StepFlags(end_training=int(self.run.is_ending)))
         elif end.validation_due:
             self._validate(clock)
         elif self.run.is_ending:
-            raise _Ended("a hook asked for it")
+            raise _TrainingEnded("a hook asked for it")
 
     def _videos_of(self, clock: Clock) -> list[str]:
+        """Return the names of the videos in this rank's batch at a recent step."""
         [batch] = (batch for batch in self._recent_batches if batch.step == clock.step)
-        dataset = self.train_loader.datasets[batch.source]
-        return [dataset.name(int(index)) for part in batch.indices for index in part]
+        dataset = self.train_loader.datasets[batch.dataset_index]
+        return [dataset.name(int(index)) for indices in batch.video_indices for index in indices]
 
     def _save_after_error(self, error: Exception) -> None:
         """Save with all ranks if they can still work together, and else on the master alone."""
-        monitor, engine = du.failure_monitor(), self.engine
+        monitor = du.failure_monitor()
         monitor.report(error)
         try:
             with_all_ranks = du.get_world_size() == 1 or monitor.ranks_are_in_step
-            if not with_all_ranks and not monitor.abort_collectives():
-                return
+            if not with_all_ranks:
+                weights_are_valid = monitor.abort_collectives()
+                if not weights_are_valid:
+                    return
             step = self._return_to_last_complete_step()
-            with_all_ranks = with_all_ranks and len(set(du.all_gather_unaligned(step))) == 1
-            can_save = with_all_ranks or (du.is_master() and not engine.parallel.is_sharded)
-            if can_save and step is not None and step > self.checkpointer.saved_step:
-                self.advance_to(clock := self.train_loader.plan.clock(step - 1))
+            if with_all_ranks:  # The ranks must also have returned to the same step.
+                with_all_ranks = len(set(du.all_gather_unaligned(step))) == 1
+            can_save_alone = du.is_master() and not self.engine.parallel.is_sharded
+            if not (with_all_ranks or can_save_alone):
+                return
+            if step is not None and step > self.checkpointer.saved_step:
+                clock = self.train_loader.plan.clock(step - 1)
+                self.update_progress(clock)
                 path = self.checkpointer.save_after_error(clock, with_all_ranks)
                 logger.info(f"Saved the last complete step to {path}.")
-        except Exception as second_error:  # The first error is the one to raise.
+        except Exception as second_error:  # The caller raises the first error.
             logger.warning(f"The last complete step could not be saved. {second_error}")
 
     def _return_to_last_complete_step(self) -> int | None:
-        """Return the number of complete steps, or None if the error came during an update."""
+        """Undo any unfinished or non-finite step, in the networks and in the meter.
+
+        Returns:
+            The number of complete steps, or None if the error came while weights were changing.
+        """
         if self.engine.is_mid_step:
             return None
         self.engine.undo_unfinished_step()

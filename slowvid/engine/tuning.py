@@ -1,4 +1,4 @@
-"""`slowvid bench --tune`: timing the keys that change a run's results by rounding at most."""
+"""`slowvid bench --tune`: timing the options that change speed, but results only by rounding."""
 
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
@@ -15,70 +15,90 @@ from slowvid.engine.bench import measure
 from slowvid.models.precision import has_bfloat16
 from slowvid.utils.errors import UserError
 
-Keys = dict[str, Any]
-# A smaller gain is within the noise of such short timings.
-_LEAST_GAIN = 1.05
+#: Values of config options, by dotted name.
+Options = dict[str, Any]
+# A smaller speed-up is within the noise of such short timings.
+_MIN_SPEEDUP = 1.05
 
 
 def tune(
     path: str, overrides: Sequence[Any], steps: int, cores: int, say: Callable[[str], None]
-) -> Keys:
-    """Return the keys to set. Each choice is tried on top of those that have won so far."""
+) -> Options:
+    """Find the fastest options. Each candidate is tried on top of the winners so far.
+
+    Args:
+        path: The config file.
+        overrides: The command line's overrides.
+        steps: The number of steps to time in each trial.
+        cores: The number of CPU cores that the job may use.
+        say: Prints a line of progress.
+
+    Returns:
+        The options to change in the config.
+    """
     cfg = load_config(path, overrides)
 
-    def rates(keys: Keys, **sides: bool) -> tuple[float, float]:
-        # torch's switches, compiled code and a GPU's memory would outlast a trial.
+    def throughputs(options: Options, **what_to_time: bool) -> tuple[float, float]:
+        # Each trial has a new process: torch's flags, compiled code and GPU memory would persist.
+        all_overrides = [*overrides, *as_overrides(options)]
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(
-                _measure, path, [*overrides, *as_overrides(keys)], steps, sides
-            ).result()
+            return process.submit(_measure, path, all_overrides, steps, what_to_time).result()
 
-    chosen: Keys = {}
-    loader, model = rates(chosen)
-    say(f"{model:9.1f} samples/s through the step, as configured")
-    for choice in _choices_of_the_step(cfg):
+    chosen: Options = {}
+    loader_throughput, step_throughput = throughputs(chosen)
+    say(f"{step_throughput:9.1f} samples/s through the step, as configured")
+    for candidate in _candidates_for_step(cfg):
+        description = " ".join(as_overrides(candidate))
         try:
-            rate = rates(chosen | choice, loader=False)[1]
+            _, throughput = throughputs(chosen | candidate, loader=False)
         except Exception as error:  # Such as no compiler, or too little memory.
             reason = str(error) if isinstance(error, UserError) else type(error).__name__
-            say(f"   failed with {' '.join(as_overrides(choice))}: {reason}")
+            say(f"   failed with {description}: {reason}")
             continue
-        say(f"{rate:9.1f} samples/s with {' '.join(as_overrides(choice))}")
-        if rate > _LEAST_GAIN * model:
-            chosen, model = chosen | choice, rate
+        say(f"{throughput:9.1f} samples/s with {description}")
+        if throughput > _MIN_SPEEDUP * step_throughput:
+            chosen |= candidate
+            step_throughput = throughput
+
     workers = split_option(cfg, "train", "NUM_WORKERS")
-    say(f"{loader:9.1f} samples/s from the loader, with {workers} workers")
-    # One core a rank is for the step.
-    most = cores // procs_per_machine(cfg) - 1
-    while workers < most and (loader < model or not workers):
-        workers = min(2 * workers or 1, most)
-        rate = rates({**chosen, "TRAIN.NUM_WORKERS": workers}, step=False)[0]
-        say(f"{rate:9.1f} samples/s from the loader, with {workers} workers")
-        # The first worker wins by running beside the step, which a CPU's step has no core for.
-        if rate <= _LEAST_GAIN * loader and not (workers == 1 and cfg.NUM_GPUS):
+    say(f"{loader_throughput:9.1f} samples/s from the loader, with {workers} workers")
+    max_workers = cores // procs_per_machine(cfg) - 1  # Each rank keeps a core for its step.
+    while workers < max_workers and (loader_throughput < step_throughput or workers == 0):
+        workers = min(max(2 * workers, 1), max_workers)
+        throughput, _ = throughputs({**chosen, "TRAIN.NUM_WORKERS": workers}, step=False)
+        say(f"{throughput:9.1f} samples/s from the loader, with {workers} workers")
+        # The first worker loads no faster, but on a GPU it lets loading overlap with the step.
+        adds_overlap = workers == 1 and cfg.NUM_GPUS
+        if throughput <= _MIN_SPEEDUP * loader_throughput and not adds_overlap:
             break
-        chosen["TRAIN.NUM_WORKERS"], loader = workers, rate
+        chosen["TRAIN.NUM_WORKERS"] = workers
+        loader_throughput = throughput
     return {key: value for key, value in chosen.items() if get_key(cfg, key) != value}
 
 
-def as_overrides(keys: Keys) -> list[str]:
-    return [str(word) for pair in keys.items() for word in pair]
+def as_overrides(options: Options) -> list[str]:
+    """Return options as command-line words: `KEY VALUE KEY VALUE ...`."""
+    return [str(word) for pair in options.items() for word in pair]
 
 
-def _choices_of_the_step(cfg: CfgNode) -> Iterator[Keys]:
+def _candidates_for_step(cfg: CfgNode) -> Iterator[Options]:
+    """Yield each other dtype that the device supports, and then each speed option toggled."""
     mixed, dtype = "TRAIN.MIXED_PRECISION", "TRAIN.AMP_DTYPE"
-    formats: list[Keys] = [{mixed: False}]
+    precisions: list[Options] = [{mixed: False}]
     if has_bfloat16(torch.device("cuda" if cfg.NUM_GPUS else "cpu")):
-        formats.append({mixed: True, dtype: "bfloat16"})
+        precisions.append({mixed: True, dtype: "bfloat16"})
     if cfg.NUM_GPUS:
-        formats.append({mixed: True, dtype: "float16"})
-    yield from (it for it in formats if any(get_key(cfg, key) != it[key] for key in it))
+        precisions.append({mixed: True, dtype: "float16"})
+    for options in precisions:
+        if any(get_key(cfg, key) != value for key, value in options.items()):
+            yield options
     switches = ("CHANNELS_LAST", "CUDNN_BENCHMARK", "COMPILE") if cfg.NUM_GPUS else ("COMPILE",)
-    yield from ({key: not cfg[key]} for key in switches)
+    for key in switches:
+        yield {key: not cfg[key]}
 
 
 def _measure(
-    path: str, overrides: Sequence[Any], steps: int, sides: dict[str, bool]
+    path: str, overrides: Sequence[Any], steps: int, what_to_time: dict[str, bool]
 ) -> tuple[float, float]:
     multiprocessing.set_start_method("fork", force=True)  # For the loader's workers, as in a run.
-    return measure(load_config(path, overrides), steps, **sides)
+    return measure(load_config(path, overrides), steps, **what_to_time)

@@ -31,7 +31,7 @@ class Solver:
         self.clip_value = cfg.SOLVER.CLIP_GRAD_VAL
         self.clip_norm = cfg.SOLVER.CLIP_GRAD_L2NORM
         #: Parameters that start frozen, with the first step that trains them.
-        self.thaw_steps = {
+        self.unfreeze_steps = {
             parameter: steps
             for name, parameter in net.named_parameters()
             if parameter.requires_grad and (steps := frozen_steps(name, cfg)) > 0
@@ -42,7 +42,7 @@ class Solver:
         rate = self.schedule(clock)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_factor"]
-        for parameter, steps in self.thaw_steps.items():
+        for parameter, steps in self.unfreeze_steps.items():
             parameter.requires_grad_(clock.step >= steps)
         self.optimizer.zero_grad()
 

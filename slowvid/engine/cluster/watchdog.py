@@ -13,16 +13,20 @@ from slowvid.utils.errors import UserError, without_secrets
 from slowvid.utils.signals import Stopped
 
 _POLL_SECONDS = 0.25
-# Counted from when this rank hears of the failure. Each measure is for what the last one missed.
-_INTERRUPT_AFTER, _ABORT_AFTER, _EXIT_AFTER = 2.0, PATIENCE_SECONDS + 2, 20.0
+# Seconds after this rank hears of a failure. Each measure is for when the earlier ones fail.
+_INTERRUPT_AFTER = 2.0
+_ABORT_AFTER = PATIENCE_SECONDS + 2
+_EXIT_AFTER = 20.0
 
 
 class Watchdog:
-    """Acts if the main thread does not reach a check-in, where it would learn of the failure.
+    """A thread that acts if another rank has failed, and the main thread reaches no failure check.
 
-    1. It raises `RankFailed` in the main thread, which may be waiting for data or validating.
-    2. It aborts NCCL's collectives, which frees a main thread that waits for the GPU.
-    3. It ends the process.
+    The watchdog escalates in three stages:
+
+    1. Raise `RankFailed` in the main thread, which may be waiting for data or validating.
+    2. Abort NCCL's collectives, which frees a main thread that waits for the GPU.
+    3. End the process.
     """
 
     def __init__(self, monitor: FailureMonitor) -> None:
@@ -66,4 +70,5 @@ def exit_at_once(ending: BaseException | None) -> NoReturn:
     sys.stderr.flush()
     for worker in multiprocessing.active_children():
         worker.kill()
-    os._exit(getattr(ending, "exit_status", getattr(ending, "code", 1)))
+    default_status = getattr(ending, "code", 1)  # `SystemExit` has a `code`.
+    os._exit(getattr(ending, "exit_status", default_status))  # `Stopped` has an `exit_status`.

@@ -1,1 +1,1 @@
-"""One optimizer step, on all ranks."""
+"""One training step on all ranks: forward, backward, the optimizer step and its checks."""

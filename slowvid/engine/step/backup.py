@@ -9,7 +9,10 @@ from slowvid.utils.tensors import BufferSnapshot, local_shard
 
 
 class StepBackup:
-    """It starts with the modules' buffers, which every forward pass may change."""
+    """Holds copies of tensors, which `restore` writes back.
+
+    A new backup has the modules' buffers, which every forward pass may change.
+    """
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._restorers: list[Callable[[], None]] = []
@@ -27,12 +30,12 @@ class StepBackup:
             self._restorers.append(lambda: torch._foreach_copy_(originals, copies))
 
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        """Copy its state and its parameters."""
+        """Copy an optimizer's state and its parameters."""
         state = {parameter: dict(entry) for parameter, entry in optimizer.state.items()}
         values = [value for entry in state.values() for value in entry.values()]
         tensors = [value for value in values if isinstance(value, Tensor)]
         parameters = [tensor for group in optimizer.param_groups for tensor in group["params"]]
-        # Adam's step counters may be on the CPU, and would keep the rest from a single kernel.
+        # Adam's step counters may be on the CPU. Without them, one kernel copies the rest.
         self.add_tensors(tensor for tensor in tensors if tensor.dim() == 0)
         self.add_tensors([*parameters, *(tensor for tensor in tensors if tensor.dim() > 0)])
 
@@ -43,12 +46,13 @@ class StepBackup:
         self._restorers.append(drop_new_entries)
 
     def add_scaler(self, scaler: torch.amp.GradScaler) -> None:
-        # Its `state_dict` would wait for the GPU.
+        # The scaler's public `state_dict` would wait for the GPU.
         if scaler.is_enabled() and scaler._scale is not None and scaler._growth_tracker is not None:
             self.add_tensors([scaler._scale])
             self.add_tensors([scaler._growth_tracker])
 
     @torch.no_grad()
     def restore(self) -> None:
+        """Write the copies back. Of several copies of a tensor, the earliest is written last."""
         for restore in reversed(self._restorers):
             restore()

@@ -9,32 +9,34 @@ from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, some_of
 
-#: How the names of gradients begin. Unlike losses, all ranks have the same ones.
+#: How the name of a checked gradient norm begins. Unlike losses, gradients are equal on all ranks.
 GRADIENT_OF = "The gradient of"
 _MOST_VIDEOS_NAMED = 128
 
 
 class NonFiniteStep(Exception):
-    """All ranks raise it together, once the step has been undone."""
+    """A loss or gradient was NaN or infinite. All ranks raise this after undoing the step."""
 
     def __init__(self, clock: Clock, names: Sequence[str]) -> None:
         super().__init__(f"A loss or gradient is not finite at step {clock.step + 1}.")
         self.clock = clock
-        #: What was not finite on this rank. It is empty if only other ranks were affected.
+        #: The names of the values that were not finite on this rank. There may be none.
         self.names = names
 
-    def explain(self, own_videos: Sequence[str], how_to_resume: str) -> UserError:
-        """Return the error to show, given the videos of this rank's batch. A collective."""
-        reports = du.all_gather_unaligned((self.names, list(own_videos)))
+    def explain(self, local_videos: Sequence[str], how_to_resume: str) -> UserError:
+        """Return the error to show, given this rank's videos. All ranks must call this."""
+        reports = du.all_gather_unaligned((self.names, list(local_videos)))
+        names_by_rank = [names for names, _ in reports]
+        videos_by_rank = [videos for _, videos in reports]
         ranks_with_bad_loss = [
             rank
-            for rank, (names, _) in enumerate(reports)
+            for rank, names in enumerate(names_by_rank)
             if names and not names[0].startswith(GRADIENT_OF)
         ]
-        # Gradients are averaged over the ranks, so any rank's videos may have caused a bad one.
+        # Gradients are averaged over the ranks, so any rank's videos may cause a bad gradient.
         suspects = ranks_with_bad_loss or range(len(reports))
-        name = next(reports[rank][0][0] for rank in suspects if reports[rank][0])
-        videos = dict.fromkeys(video for rank in suspects for video in reports[rank][1])
+        name = next(name for rank in suspects for name in names_by_rank[rank])
+        videos = dict.fromkeys(video for rank in suspects for video in videos_by_rank[rank])
         on_ranks = ""
         if ranks_with_bad_loss and len(reports) > 1:
             on_ranks = f" on rank {some_of(ranks_with_bad_loss)}"
@@ -50,13 +52,16 @@ class NonFiniteStep(Exception):
 
 
 class FiniteCheck:
-    """One small all-reduce. Starting it does not wait for the GPU; only `result` does."""
+    """Checks named scalars for NaN and infinity on all ranks, with one small all-reduce.
+
+    The constructor starts the check without waiting for the GPU. Only `result` waits.
+    """
 
     def __init__(
         self, clock: Clock, values: Sequence[tuple[str, Tensor]], device: torch.device
     ) -> None:
         self._clock, self._names = clock, [name for name, _ in values]
-        # The zero stands first, in the place that will hold the answer for all ranks.
+        # Entry 0 is a placeholder for the result of all ranks, so that one copy brings it all back.
         scalars = [torch.zeros((), device=device)]
         scalars += [value.detach().to(device, torch.float32).reshape(()) for _, value in values]
         is_bad = torch.stack(scalars).isfinite().logical_not().float()
@@ -64,11 +69,13 @@ class FiniteCheck:
         self.found_inf = du.all_reduce([is_bad.max()], op="max")[0]
         is_bad[0].copy_(self.found_inf)
         self._is_bad_on_host = is_bad.to("cpu", non_blocking=True)
+        #: On a GPU, the event that follows the check.
         self.finished = torch.cuda.Event() if device.type == "cuda" else None
         if self.finished:
             self.finished.record()
 
     def result(self) -> NonFiniteStep | None:
+        """Return the error to raise, or None if every value was finite on every rank."""
         if self.finished:
             self.finished.synchronize()
         on_any_rank, *on_this_rank = self._is_bad_on_host.tolist()

@@ -12,7 +12,10 @@ from slowvid.tasks import Nets
 
 
 class TrainingModes:
-    """Build it from the networks as `build_nets` returned them, before anything else is frozen."""
+    """Puts networks in training mode, except for their frozen modules.
+
+    Pass the networks as the task's `build_nets` returned them, before `SOLVER.FREEZE` is applied.
+    """
 
     def __init__(self, nets: Nets, cfg: CfgNode) -> None:
         #: For (network, module) names, the first step at which the module is in training mode.
@@ -20,11 +23,12 @@ class TrainingModes:
         for net_name, net in nets.items():
             net_cfg = config_for_net(cfg, net_name)
             if net_cfg.SOLVER.FROZEN_LAYERS_EVAL:
-                until = dict(_frozen_norms(net, net_cfg))
-                until |= dict.fromkeys(_frozen_in_eval_mode(net), math.inf)
-                self._eval_until |= {(net_name, name): step for name, step in until.items()}
+                for name, unfreeze_step in _frozen_norms(net, net_cfg):
+                    self._eval_until[net_name, name] = unfreeze_step
+                for name in _frozen_in_eval_mode(net):
+                    self._eval_until[net_name, name] = math.inf
         #: The steps at which a module changes its mode.
-        self.thaw_steps = set(self._eval_until.values())
+        self.unfreeze_steps = set(self._eval_until.values())
 
     def enter(self, nets: Nets, step: int) -> None:
         """Set the modes for a training step. `nets` may be copies of the original networks."""
@@ -38,7 +42,7 @@ class TrainingModes:
 def _frozen_in_eval_mode(module: nn.Module, name: str = "") -> Iterator[str]:
     """Yield the names of the outermost modules in eval mode, if they have nothing to train.
 
-    One that has, such as a published backbone with LoRA, is trained with all of its dropout.
+    A module with trainable parameters, such as a backbone with LoRA, trains with its dropout on.
     """
     if module.training:
         for child_name, child in module.named_children():
@@ -48,9 +52,11 @@ def _frozen_in_eval_mode(module: nn.Module, name: str = "") -> Iterator[str]:
 
 
 def _frozen_norms(net: nn.Module, cfg: CfgNode) -> Iterator[tuple[str, float]]:
-    """Yield each batch norm that `SOLVER.FREEZE` covers, with the step at which it thaws."""
+    """Yield each batch norm that `SOLVER.FREEZE` covers, with the step that unfreezes it."""
     for name, module in net.named_modules():
         if isinstance(module, _BatchNorm) and module.track_running_stats:
             steps = [frozen_steps(f"{name}.{parameter}", cfg) for parameter in ("weight", "bias")]
-            if thaw_step := min(math.inf if count < 0 else count for count in steps):
-                yield name, thaw_step
+            # A negative count means frozen for the whole run.
+            unfreeze_step = min(math.inf if count < 0 else count for count in steps)
+            if unfreeze_step > 0:
+                yield name, unfreeze_step

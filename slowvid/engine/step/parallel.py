@@ -1,4 +1,4 @@
-"""Where the networks' weights lie, and how ranks share their gradients: by default, through DDP."""
+"""Data-parallel training with DistributedDataParallel (DDP), which is the default strategy."""
 
 import contextlib
 import inspect
@@ -24,7 +24,10 @@ _LEAVE_BUFFERS_ALONE: dict[str, Any] = (
 
 
 class DDPStrategy:
-    """Each rank holds whole networks. `sharding.Shards` is the other way."""
+    """Each rank holds whole networks, and DDP all-reduces their gradients.
+
+    With a single rank, nothing is wrapped. `sharding.FSDPStrategy` has the same methods for FSDP.
+    """
 
     is_sharded = False
 
@@ -33,7 +36,7 @@ class DDPStrategy:
 
     @property
     def can_fuse(self) -> bool:
-        """Whether optimizers can take their fused kernels."""
+        """Whether optimizers can use their fused kernels."""
         return self.precision.device.type == "cuda" and not self.is_sharded
 
     def place(self, net: nn.Module, is_main: bool) -> None:
@@ -41,32 +44,37 @@ class DDPStrategy:
         self.precision.place(net)
 
     def wrap(self, nets: Nets, solvers: Mapping[str, Solver]) -> Nets:
-        """Return what to call, in training, for each network that has a solver."""
+        """Return the module to call in training, for each network that has an optimizer."""
         if du.get_world_size() == 1:
             return {name: nets[name] for name in solvers}
         return {
             name: DistributedDataParallel(
                 nets[name],
-                find_unused_parameters=self._find_unused or bool(solver.thaw_steps),
+                find_unused_parameters=self._find_unused or bool(solver.unfreeze_steps),
                 gradient_as_bucket_view=True,
                 **_LEAVE_BUFFERS_ALONE,
             )
             for name, solver in solvers.items()
         }
 
-    def accumulating(self, wrapped: nn.Module) -> AbstractContextManager[None]:
-        """For each part of a batch but the last."""
-        is_ddp = isinstance(wrapped, DistributedDataParallel)
-        return wrapped.no_sync() if is_ddp else contextlib.nullcontext()  # type: ignore[operator]
+    def no_sync(self, wrapped: nn.Module) -> AbstractContextManager[None]:
+        """Skip the all-reduce of gradients, as every micro-batch but the last should."""
+        if isinstance(wrapped, DistributedDataParallel):
+            return wrapped.no_sync()
+        return contextlib.nullcontext()
 
     def backward(self, loss: Tensor, parameters: list[nn.Parameter]) -> None:
+        """Accumulate the gradient of `loss` in these parameters only."""
         waiting.backward(loss, parameters)
 
     @contextlib.contextmanager
-    def whole(self, nets: Nets, to_change: bool = False) -> Iterator[Nets]:
-        """Give networks that a rank can run, or load weights into, on its own. A collective."""
+    def unsharded(self, nets: Nets, write_back: bool = False) -> Iterator[Nets]:
+        """Give networks that a rank can run alone. All ranks must call this.
+
+        Pass `write_back` to keep changes to their weights, as when loading a checkpoint.
+        """
         yield nets
 
     def weights(self, net: nn.Module) -> dict[str, Tensor]:
-        """Return the whole state dict, to the master at least. A collective if `is_sharded`."""
+        """Return the full state dict, at least on the master. Under FSDP, all ranks must call."""
         return net.state_dict()

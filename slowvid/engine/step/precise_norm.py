@@ -1,4 +1,4 @@
-"""Recomputing batch norm statistics with fixed weights, over the batches of all ranks."""
+"""Precise batch norm: recomputing running statistics with fixed weights, over all ranks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from slowvid.utils.types import Batch
 
 @dataclass
 class _NoBackward:
+    """Stands in for the engine in a task's `train_step`, so that only forward passes run."""
+
     clock: Clock
 
     def backward(self, loss: Tensor, net: str | None = None) -> None:
@@ -28,11 +30,12 @@ class _NoBackward:
 def update_norm_statistics(
     task: Task, nets: Nets, batches: Iterable[Batch], clock: Clock, precision: Precision
 ) -> None:
-    """Give each training-mode norm the mean and variance of all its inputs, and change no more.
+    """Set each training-mode batch norm's running statistics to those of its inputs in `batches`.
 
-    fvcore's routine sees one rank only, which is why this is not a call to it.
+    Nothing else changes. All ranks must call this; fvcore's `update_bn_stats` sees only one rank.
     """
-    sums: dict[nn.Module, Tensor] = {}  # 3 x channels: count, sum, sum of squares.
+    # For each norm, a (3, channels) tensor: the count, the sum and the sum of squares.
+    sums: dict[nn.Module, Tensor] = {}
 
     def observe(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if norm.training:
@@ -43,7 +46,8 @@ def update_norm_statistics(
             sums[norm] = sums.get(norm, 0) + moments * (x.numel() // x.shape[1])
 
     modules = [module for net in nets.values() for module in net.modules()]
-    norms = [m for m in modules if isinstance(m, _BatchNorm) and m.track_running_stats]
+    norms = [module for module in modules if isinstance(module, _BatchNorm)]
+    norms = [norm for norm in norms if norm.track_running_stats]
     snapshot = BufferSnapshot(nets.values())
     handles = [norm.register_forward_pre_hook(observe) for norm in norms]
     try:
@@ -51,14 +55,15 @@ def update_norm_statistics(
         with torch.compiler.set_stance("force_eager"), precision.autocast():
             task.before_step(nets, clock)
             for batch in batches:
-                list(turns_of(task, nets, batch, _NoBackward(clock)))
+                for _ in turns_of(task, nets, batch, _NoBackward(clock)):
+                    pass  # Run `train_step` to its end.
     finally:
         for handle in handles:
             handle.remove()
         snapshot.restore()
-    seen = [norm for norm in norms if norm in sums]
-    du.all_reduce([sums[norm] for norm in seen], op="sum")
-    for norm in seen:
+    used_norms = [norm for norm in norms if norm in sums]
+    du.all_reduce([sums[norm] for norm in used_norms], op="sum")
+    for norm in used_norms:
         _, mean, mean_square = sums[norm] / sums[norm][0]
         norm.get_buffer("running_mean").copy_(mean)
         norm.get_buffer("running_var").copy_((mean_square - mean**2).clamp_min(0))

@@ -1,4 +1,4 @@
-"""Dividing the main network's weights, gradients and optimizer state among ranks, with FSDP2."""
+"""Sharding the main network's weights, gradients and optimizer state over ranks, with FSDP2."""
 
 import contextlib
 import copy
@@ -27,7 +27,14 @@ _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
 class FSDPStrategy(DDPStrategy):
-    """Every part of a batch shares its gradient at once: to wait, a rank would hold all of it."""
+    """Each rank holds a shard of the main network. Other networks stay whole, and are not trained.
+
+    Gradients are reduced after every micro-batch, or each rank would have to hold them unsharded.
+
+    Args:
+        precision: The device and the autocast dtype.
+        within_machines: Shard within each machine, and replicate across machines (HSDP).
+    """
 
     is_sharded = True
 
@@ -35,7 +42,8 @@ class FSDPStrategy(DDPStrategy):
         # FSDP2 takes contiguous weights only.
         super().__init__(dataclasses.replace(precision, channels_last=False))
         self._mesh = _mesh(precision.device, within_machines)
-        self._hollow_copies: dict[nn.Module, nn.Module] = {}
+        #: For each sharded network, a plain copy whose parameters are empty outside `unsharded`.
+        self._empty_copies: dict[nn.Module, nn.Module] = {}
 
     def place(self, net: nn.Module, is_main: bool) -> None:
         if is_main:
@@ -50,7 +58,7 @@ class FSDPStrategy(DDPStrategy):
                 "too. Set DIST_STRATEGY ddp."
             )
         for name, parameter in solvers[main].named_parameters().items():
-            if parameter.dim() == 0:  # Published networks have some that training never uses.
+            if parameter.dim() == 0:  # A scalar is an error only once it gets a gradient.
                 parameter.register_hook(functools.partial(_refuse_scalar, name))
         return {main: nets[main]}
 
@@ -58,35 +66,42 @@ class FSDPStrategy(DDPStrategy):
         waiting.backward(loss, None)  # The graph holds gathered copies, not these parameters.
 
     @contextlib.contextmanager
-    def whole(self, nets: Nets, to_change: bool = False) -> Iterator[Nets]:
-        """A sharded forward pass is a collective, and ranks take unequal steps in evaluation."""
-        copies = {name: self._hollow_copies.get(net, net) for name, net in nets.items()}
-        pairs = [
-            pair
-            for name, net in nets.items()
-            if copies[name] is not net
-            for pair in zip(net.parameters(), copies[name].parameters(), strict=True)
-        ]
-        for part, gathered in pairs:
-            gathered.data = full_tensor(part.detach())
-        for net in self._hollow_copies.keys() & nets.values():
-            _copy_attributes(net, self._hollow_copies[net])
+    def unsharded(self, nets: Nets, write_back: bool = False) -> Iterator[Nets]:
+        """All-gather the weights into plain copies of the networks. All ranks must call this.
+
+        A sharded forward pass is a collective, but ranks take unequal steps in evaluation.
+        """
+        copies = {name: self._empty_copies.get(net, net) for name, net in nets.items()}
+        parameter_pairs: list[tuple[nn.Parameter, nn.Parameter]] = []
+        for name, net in nets.items():
+            if net in self._empty_copies:
+                parameter_pairs += zip(net.parameters(), copies[name].parameters(), strict=True)
+        for shard, gathered in parameter_pairs:
+            gathered.data = full_tensor(shard.detach())
+        for net in self._empty_copies.keys() & nets.values():
+            _copy_attributes(net, self._empty_copies[net])
         yield copies
-        for part, gathered in pairs:
-            if to_change:
-                part.detach().copy_(laid_out_like(part, gathered.data))
+        for shard, gathered in parameter_pairs:
+            if write_back:
+                shard.detach().copy_(laid_out_like(shard, gathered.data))
             gathered.data = gathered.data.new_empty(0)
 
     def weights(self, net: nn.Module) -> dict[str, Tensor]:
-        gathered = ((name, full_tensor(part)) for name, part in net.state_dict().items())
-        return {name: tensor.cpu() for name, tensor in gathered if du.is_master()}
+        state_dict = {}
+        for name, shard in net.state_dict().items():
+            gathered = full_tensor(shard)  # Every rank takes part in this all-gather.
+            if du.is_master():
+                state_dict[name] = gathered.cpu()
+        return state_dict
 
     def _shard(self, net: nn.Module) -> None:
         device = self.precision.device
-        for tensor in (*net.parameters(), *net.buffers()):  # As DDP does.
-            du.broadcast([masters := tensor.detach().to(device)])
-            tensor.detach().copy_(masters)
-        self._hollow_copies[net] = _hollow_copy(net, device)
+        # Start from the master's weights, as DDP does.
+        for tensor in (*net.parameters(), *net.buffers()):
+            on_device = tensor.detach().to(device)
+            du.broadcast([on_device])
+            tensor.detach().copy_(on_device)
+        self._empty_copies[net] = _empty_copy(net, device)
         scalars = {parameter for parameter in net.parameters() if parameter.dim() == 0}
         for module in net.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN would move the weights out of FSDP's reach.
@@ -99,17 +114,17 @@ class FSDPStrategy(DDPStrategy):
 
 
 def _mesh(device: torch.device, within_machines: bool) -> DeviceMesh:
-    """It is made of our own groups, which have the job's timeout."""
-    everyone: Any = dist.group.WORLD
+    """Build the device mesh from the job's process groups, which have the job's timeout."""
+    all_ranks: Any = dist.group.WORLD
     if not within_machines or du.get_local_size() == du.get_world_size():
-        return DeviceMesh.from_group(everyone, device.type)
+        return DeviceMesh.from_group(all_ranks, device.type)
     groups: Any = [du.get_group_across_machines(), du.get_local_group()]
     ranks = torch.arange(du.get_world_size()).view(-1, du.get_local_size())
     return DeviceMesh.from_group(groups, device.type, ranks, mesh_dim_names=("machine", "rank"))
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """Yield what is gathered as one: the outermost entries of containers that have layers."""
+    """Yield the units that FSDP gathers at once: the outermost container entries with layers."""
     for child in module.children():
         has_layers = any(list(layer.parameters()) for layer in child.children())
         if has_layers and isinstance(module, _CONTAINERS) and not isinstance(child, _CONTAINERS):
@@ -118,23 +133,27 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
             yield from _blocks(child)
 
 
-def _hollow_copy(net: nn.Module, device: torch.device) -> nn.Module:
-    """Its parameters are empty, and its buffers are the network's own."""
-    shared: dict[int, Any] = {id(it._buffers): it._buffers for it in net.modules()}
+def _empty_copy(net: nn.Module, device: torch.device) -> nn.Module:
+    """Return a copy of `net` that has empty parameters, and shares the buffers of `net`."""
+    # `deepcopy` puts these objects in place of the objects with these ids.
+    memo: dict[int, Any] = {id(module._buffers): module._buffers for module in net.modules()}
     for parameter in net.parameters():
-        shared[id(parameter)] = nn.Parameter(parameter.new_empty(0, device=device), False)
-    return copy.deepcopy(net, shared)
+        empty = parameter.new_empty(0, device=device)
+        memo[id(parameter)] = nn.Parameter(empty, requires_grad=False)
+    return copy.deepcopy(net, memo)
 
 
-def _copy_attributes(net: nn.Module, hollow: nn.Module) -> None:
-    """A task may have changed some since the copy was made, such as a temperature."""
-    originals, copies = ([*it.modules(), *it.parameters()] for it in (net, hollow))
-    known: dict[int, Any] = dict(zip(map(id, originals), copies, strict=True))
-    for module, twin in zip(net.modules(), hollow.modules(), strict=True):
+def _copy_attributes(net: nn.Module, net_copy: nn.Module) -> None:
+    """Update the copy's plain attributes, such as a temperature, which a task may have changed."""
+    originals = [*net.modules(), *net.parameters()]
+    copies = [*net_copy.modules(), *net_copy.parameters()]
+    # With this memo, an attribute that refers to a module or parameter will refer to its copy.
+    memo: dict[int, Any] = dict(zip(map(id, originals), copies, strict=True))
+    for module, module_copy in zip(net.modules(), net_copy.modules(), strict=True):
         for name, value in vars(module).items():
             if not name.startswith("_"):
                 is_shared = isinstance(value, Tensor)
-                vars(twin)[name] = value if is_shared else copy.deepcopy(value, known)
+                vars(module_copy)[name] = value if is_shared else copy.deepcopy(value, memo)
 
 
 def _do_nothing() -> None:
@@ -142,8 +161,12 @@ def _do_nothing() -> None:
 
 
 def _without_views(block: nn.Module, inputs: Any, output: Any) -> Any:
-    """A later operation in place would take FSDP's hook off a view, and so spoil gradients."""
-    return tree_map_only(Tensor, lambda it: it if it._base is None else it.clone(), output)
+    """Clone outputs that are views, as an in-place operation would remove FSDP's backward hook."""
+
+    def clone_if_view(tensor: Tensor) -> Tensor:
+        return tensor if tensor._base is None else tensor.clone()
+
+    return tree_map_only(Tensor, clone_if_view, output)
 
 
 def _refuse_scalar(name: str, gradient: Tensor) -> None:

@@ -1,4 +1,7 @@
-"""One optimizer step of all networks: accumulation, mixed precision and the weight average."""
+"""One training step of a task's networks: forward, backward and the optimizer step.
+
+This is where gradient accumulation, mixed precision, gradient clipping and the EMA happen.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -30,8 +33,12 @@ from slowvid.utils.types import Batch, Output, Record
 _LOWEST_LOSS_SCALE = 1e-4
 
 
-class _Trainable(nn.Module):
-    """What a task calls in training. It is the same in one process, so mistakes show there too."""
+class _ForwardTracker(nn.Module):
+    """Wraps a network for `train_step`, and notes whether a forward pass awaits its backward pass.
+
+    DDP needs a new forward pass for each backward pass. A single process uses this wrapper too, so
+    that a task's mistake shows without several ranks.
+    """
 
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
@@ -44,62 +51,92 @@ class _Trainable(nn.Module):
 
 
 class TrainEngine:
-    """Takes the networks on the CPU. It is also the `Step` that a task's `train_step` gets."""
+    """Holds a task's networks with their optimizers, and takes training steps.
 
+    A step is `forward_backward` and then `optimizer_step`. The engine is also the `step` argument
+    of the task's `train_step`, which calls `backward`.
+
+    Args:
+        task: Computes the losses.
+        nets: The networks by name, on the CPU, with the main network first. The engine moves them
+            to the device, and wraps them in DDP or shards them with FSDP.
+        cfg: The config.
+        precision: The device, the autocast dtype and the memory format.
+    """
+
+    #: The step in progress.
     clock: Clock
 
     def __init__(self, task: Task, nets: Nets, cfg: CfgNode, precision: Precision) -> None:
         self.task, self.nets, self.precision, self.seed = task, nets, precision, cfg.RNG_SEED
+        #: The name of the main network.
         self.main = next(iter(nets))
-        for net in nets.values():  # A task may have built it without `build_model`.
+        for net in nets.values():  # A task may have built a network without `build_model`.
             with_configured_norms(net, cfg)
         self.modes = TrainingModes(nets, cfg)
-        decay = cfg.SOLVER.EMA_DECAY
-        self.ema = ModelEma(nets[self.main], decay) if decay else None
-        self.parallel = _build_parallel(cfg, task, precision)
+        ema_decay = cfg.SOLVER.EMA_DECAY
+        self.ema = ModelEma(nets[self.main], ema_decay) if ema_decay else None
+
+        self.parallel = _build_strategy(cfg, task, precision)
         for name, net in nets.items():
             self.parallel.place(net, is_main=name == self.main)
         if self.ema:
             self.parallel.place(self.ema.average, is_main=True)
-        scaled = precision.dtype == torch.float16
-        self.scaler = torch.amp.GradScaler(precision.device.type, enabled=scaled)
-        # The fused SGD starts from zero momentum, which differs only with dampening.
-        fused = self.parallel.can_fuse and (scaled or not cfg.SOLVER.DAMPENING)
+
+        is_float16 = precision.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(precision.device.type, enabled=is_float16)
+        # The fused SGD starts from zero momentum, which changes the result only with dampening.
+        fused = self.parallel.can_fuse and (is_float16 or not cfg.SOLVER.DAMPENING)
+        #: The optimizer and learning rate schedule of each network that is trained.
         self.solvers = build_solvers(nets, cfg, fused)
         wrapped = self.parallel.wrap(nets, self.solvers)
-        self._trainable = {name: _Trainable(net) for name, net in wrapped.items()}
+        self._trainable = {name: _ForwardTracker(net) for name, net in wrapped.items()}
+
         self.steps_taken = 0
         #: Whether an update has begun and not ended, so that the weights belong to no step.
         self.is_mid_step = False
-        #: On a GPU, waiting for a step's `FiniteCheck` would stall it, so the next step reads it.
+        #: On a GPU, waiting for a step's `FiniteCheck` would stall the GPU. So the update goes
+        #: ahead, and the next step reads the result and undoes the update if necessary.
         self.checks_late = precision.device.type == "cuda"
-        self._unchecked: tuple[FiniteCheck, StepBackup] | None = None
-        self._backup: StepBackup | None = None  # Of the step in progress.
+        self._unchecked_step: tuple[FiniteCheck, StepBackup] | None = None
+
+        # The state of the step in progress.
+        self._backup: StepBackup | None = None
         self._must_be_finite: list[tuple[str, Tensor]] = []
-        self._norms: dict[str, Tensor] = {}
-        self._with_gradient: set[str] = set()
-        self._parts = 1
-        # Walking a network's tree in each step would take the host milliseconds.
+        self._grad_norms: dict[str, Tensor] = {}
+        self._nets_with_gradient: set[str] = set()
+        self._num_micro_batches = 1
+
+        # These are kept because walking the module trees in each step would take milliseconds.
         self._modules = [module for net in nets.values() for module in net.modules()]
-        self._has_own_train = any(type(it).train is not nn.Module.train for it in self._modules)
+        self._any_module_overrides_train = any(
+            type(module).train is not nn.Module.train for module in self._modules
+        )
         self._training_modes: list[bool] = []
         self._changed_after_update = self._find_changed_after_update()
 
     @property
     def eval_nets(self) -> Nets:
-        """The networks as they are evaluated and saved."""
+        """The networks to evaluate and save. The EMA, if any, replaces the main network."""
         return {**self.nets, self.main: self.ema.average} if self.ema else self.nets
 
     def for_evaluation(self) -> contextlib.AbstractContextManager[Nets]:
-        """Give `eval_nets` in a form that each rank can run on its own. A collective."""
-        return self.parallel.whole(self.eval_nets)
+        """Give `eval_nets` unsharded, for each rank to run alone. All ranks must call this."""
+        return self.parallel.unsharded(self.eval_nets)
 
-    def forward_backward(self, parts: Sequence[Batch], clock: Clock) -> list[Output]:
-        """Run the task on each part of a batch, and update networks at each `yield` of its own.
+    def forward_backward(self, micro_batches: Sequence[Batch], clock: Clock) -> list[Output]:
+        """Set the learning rates, zero the gradients, and run `train_step` on each micro-batch.
 
-        If that fails, the networks and optimizers are as before.
+        A `train_step` may be a generator, such as a GAN's. The code up to each `yield` is a turn.
+        After each turn but the last, the networks that got gradients are updated here.
+        If anything raises, the networks and optimizers are put back as they were.
+
+        Returns:
+            The task's output for each micro-batch.
         """
-        self.clock, self._parts, self._norms = clock, len(parts), {}
+        self.clock = clock
+        self._num_micro_batches = len(micro_batches)
+        self._grad_norms = {}
         self._must_be_finite = []
         self._backup = backup = StepBackup(self._modules)
         try:
@@ -109,23 +146,21 @@ class TrainEngine:
             self._enter_training_mode(clock.step)
             self.task.before_step(self.nets, clock)
             nets = {**self.nets, **self._trainable}
-            turns = [turns_of(self.task, nets, part, self) for part in parts]
-            while not (outputs := self._accumulate(turns)):
-                # A later turn may still fail, or have a loss that is not finite.
-                backup.add_scaler(self.scaler)
-                for name in self._with_gradient:
-                    backup.add_optimizer(self.solvers[name].optimizer)
-                self._clip_gradients()
-                self._step_optimizers()
-                for name in self._with_gradient:
-                    self.solvers[name].optimizer.zero_grad()
+            train_steps = [turns_of(self.task, nets, batch, self) for batch in micro_batches]
+            outputs = self._run_next_turn(train_steps)
+            while not outputs:
+                self._update_between_turns(backup)
+                outputs = self._run_next_turn(train_steps)
         except BaseException:
             self.undo_unfinished_step()
             raise
-        self._must_be_finite[:0] = [item for out in outputs for item in out.scalars.items()]
+        # The task's own names for its losses go first, as an error names the first bad value.
+        named_scalars = [item for output in outputs for item in output.scalars.items()]
+        self._must_be_finite = named_scalars + self._must_be_finite
         return outputs
 
     def backward(self, loss: Tensor, net: str | None = None) -> None:
+        """Add the gradient of a micro-batch's mean loss to `net` (default: the main network)."""
         name = net or self.main
         if name not in self._trainable:
             raise RuntimeError(f"{name!r} is not among the trained networks {list(self.solvers)}.")
@@ -135,18 +170,26 @@ class TrainEngine:
                 "drift apart in silence. Add the losses up instead."
             )
         self._trainable[name].awaits_backward = False
-        if inputs := [p for p in self.solvers[name].parameters if p.requires_grad]:
-            self._must_be_finite.append((f"The loss of {name}", loss.detach()))
-            du.check_in()  # A rank whose forward pass has failed would not join the all-reduce.
-            with torch.autocast(self.precision.device.type, enabled=False):
-                self.parallel.backward(self.scaler.scale(loss / self._parts), inputs)
-            self._with_gradient.add(name)
+        unfrozen = [weight for weight in self.solvers[name].parameters if weight.requires_grad]
+        if not unfrozen:
+            return
+        self._must_be_finite.append((f"The loss of {name}", loss.detach()))
+        # A rank whose forward pass has failed would never join the gradients' all-reduce.
+        du.raise_if_any_rank_failed()
+        with torch.autocast(self.precision.device.type, enabled=False):
+            self.parallel.backward(self.scaler.scale(loss / self._num_micro_batches), unfrozen)
+        self._nets_with_gradient.add(name)
 
     def optimizer_step(self) -> dict[str, Tensor]:
-        """Step each network that got a gradient, and return the gradients' norms as log fields.
+        """Clip the gradients, step each network that got gradients, and update the EMA.
 
-        Raises `NonFiniteStep` on all ranks, with the weights from before that step, if a loss or
-        gradient is not finite. With `checks_late`, the next step raises it.
+        Returns:
+            The gradient norms before clipping, under their names in the log.
+
+        Raises:
+            NonFiniteStep: On all ranks, if a loss or gradient is not finite. The weights are then
+                as before the bad step. On a GPU, the error comes from the next `optimizer_step`
+                or from `check_last_step_is_finite`.
         """
         assert self._backup, "forward_backward comes first."
         monitor = du.failure_monitor()
@@ -167,19 +210,26 @@ class TrainEngine:
                 self.task.after_step(self.nets, self.clock)
             if self.ema:
                 self.ema.update()
-            self._unchecked = (check, self._backup) if self.checks_late else None
-            self._backup, self.steps_taken, self.is_mid_step = None, self.clock.step + 1, False
-        return self._norms
+            self._unchecked_step = (check, self._backup) if self.checks_late else None
+            self._backup = None
+            self.steps_taken = self.clock.step + 1
+            self.is_mid_step = False
+        return self._grad_norms
 
     def check_last_step_is_finite(self) -> None:
-        """If the last step has not been checked yet, do so. This waits for the GPU to get there."""
-        if self._unchecked:
-            (check, backup), self._unchecked = self._unchecked, None
-            if error := check.result():
-                self.undo_unfinished_step()
-                backup.restore()
-                self.steps_taken = error.clock.step
-                raise error
+        """Undo the last step and raise `NonFiniteStep` if its losses or gradients were not finite.
+
+        This waits for the GPU to reach that step. It does nothing if the step is already checked.
+        """
+        if not self._unchecked_step:
+            return
+        check, backup = self._unchecked_step
+        self._unchecked_step = None
+        if error := check.result():
+            self.undo_unfinished_step()
+            backup.restore()
+            self.steps_taken = error.clock.step
+            raise error
 
     def undo_unfinished_step(self) -> None:
         """Put back what `forward_backward` has changed, if `optimizer_step` has not followed."""
@@ -188,23 +238,16 @@ class TrainEngine:
             self._backup = None
 
     def learning_rates(self, clock: Clock) -> Record:
-        return {self._field("lr", name): s.schedule(clock) for name, s in self.solvers.items()}
+        """Return each network's learning rate at the clock's step, under its name in the log."""
+        return {
+            self._log_field("lr", name): solver.schedule(clock)
+            for name, solver in self.solvers.items()
+        }
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all but the networks' weights."""
-        optimizers = {name: it.optimizer.state_dict() for name, it in self.solvers.items()}
+        """Return the state of the optimizers and the gradient scaler, but not the weights."""
+        optimizers = {name: solver.optimizer.state_dict() for name, solver in self.solvers.items()}
         return {"optimizers": optimizers, "scaler": self.scaler.state_dict()}
-
-    def load_weights(
-        self, evaluated: Mapping[str, Tensor], by_name: Mapping[str, Any], path: str
-    ) -> None:
-        """`evaluated` goes to the main network's average, and to itself unless it is named."""
-        pairs = [(self.ema.average, evaluated)] if self.ema else []
-        named = {self.main: evaluated, **by_name}
-        pairs += [(net, named[name]) for name, net in self.nets.items() if name in named]
-        for net, weights in pairs:
-            with self.parallel.whole({"net": net}, to_change=True) as whole:
-                load_strict(whole["net"], weights, path)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, solver in self.solvers.items():
@@ -212,56 +255,99 @@ class TrainEngine:
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 
+    def load_weights(
+        self, model_state: Mapping[str, Tensor], net_states: Mapping[str, Any], path: str
+    ) -> None:
+        """Load a checkpoint's weights into the networks. All ranks must call this.
+
+        Args:
+            model_state: Goes into the EMA, and into the main network unless `net_states` has it.
+            net_states: State dicts by network name.
+            path: The checkpoint's path, for error messages.
+        """
+        states = {self.main: model_state, **net_states}
+        to_load = [(self.ema.average, model_state)] if self.ema else []
+        to_load += [(net, states[name]) for name, net in self.nets.items() if name in states]
+        for net, state_dict in to_load:
+            with self.parallel.unsharded({"net": net}, write_back=True) as unsharded:
+                load_strict(unsharded["net"], state_dict, path)
+
     def _enter_training_mode(self, step: int) -> None:
+        """Call `train()` on the networks, unless that would certainly change nothing."""
         has_changed = [module.training for module in self._modules] != self._training_modes
-        if has_changed or self._has_own_train or step in self.modes.thaw_steps:
+        if has_changed or self._any_module_overrides_train or step in self.modes.unfreeze_steps:
             self.modes.enter(self.nets, step)
             self._training_modes = [module.training for module in self._modules]
 
-    def _accumulate(self, turns: Sequence[Turns]) -> list[Output]:
-        """Take each part's next turn. Return their outputs if it was the last."""
-        outputs, so_far = [], set()
-        for number, turn in enumerate(turns, 1):
-            self._with_gradient = set()
+    def _run_next_turn(self, train_steps: Sequence[Turns]) -> list[Output]:
+        """Run each micro-batch's `train_step` up to its next `yield`, accumulating gradients.
+
+        Returns:
+            The micro-batches' outputs if `train_step` has returned, and else an empty list.
+        """
+        outputs: list[Output] = []
+        with_any_gradient: set[str] = set()
+        for index, train_step in enumerate(train_steps):
+            is_last_micro_batch = index == len(train_steps) - 1
+            self._nets_with_gradient = set()
             with contextlib.ExitStack() as contexts:
                 contexts.enter_context(self.precision.autocast())
-                for wrapper in self._trainable.values():
-                    wrapper.awaits_backward = False
-                    if number < len(turns):
-                        contexts.enter_context(self.parallel.accumulating(wrapper.net))
+                for tracker in self._trainable.values():
+                    tracker.awaits_backward = False
+                    if not is_last_micro_batch:
+                        contexts.enter_context(self.parallel.no_sync(tracker.net))
                 try:
-                    next(turn)
+                    next(train_step)
                 except StopIteration as end:
                     outputs.append(end.value)
-            so_far |= self._with_gradient
-        if so_far != self._with_gradient or len(outputs) not in (0, len(turns)):
+            with_any_gradient |= self._nets_with_gradient
+        # Only the last micro-batch all-reduces gradients, so it must reach all these networks.
+        some_have_turns_left = 0 < len(outputs) < len(train_steps)
+        if with_any_gradient != self._nets_with_gradient or some_have_turns_left:
             raise RuntimeError(
-                "Every part of a batch must send gradients to the same networks, in the same turns."
+                "Every micro-batch must send gradients to the same networks, in the same turns."
             )
         return outputs
 
+    def _update_between_turns(self, backup: StepBackup) -> None:
+        """Step the networks that got gradients, at a `yield` of the task's `train_step`."""
+        # A later turn may still fail, or have a loss that is not finite.
+        backup.add_scaler(self.scaler)
+        for name in self._nets_with_gradient:
+            backup.add_optimizer(self.solvers[name].optimizer)
+        self._clip_gradients()
+        self._step_optimizers()
+        for name in self._nets_with_gradient:
+            self.solvers[name].optimizer.zero_grad()
+
     def _clip_gradients(self) -> None:
+        """Unscale and clip the gradients, and keep their norms for the log and the NaN check."""
         for name, solver in self.solvers.items():
-            if name not in self._with_gradient:
+            if name not in self._nets_with_gradient:
                 continue
             self.scaler.unscale_(solver.optimizer)
-            self._norms[self._field("grad_norm", name)] = norm = solver.clip()
+            norm = solver.clip()
+            self._grad_norms[self._log_field("grad_norm", name)] = norm
             if self.scaler.is_enabled():
                 # Overflows are normal in float16: the scaler skips the step, and lowers its scale.
-                scale = self.scaler.scale(torch.ones_like(norm))
-                norm = norm.where(scale < _LOWEST_LOSS_SCALE, 0.0)
+                # Scaling a 1 reads the loss scale without waiting for the GPU.
+                loss_scale = self.scaler.scale(torch.ones_like(norm))
+                norm = norm.where(loss_scale < _LOWEST_LOSS_SCALE, 0.0)
             self._must_be_finite.append((f"{GRADIENT_OF} {name}", norm))
 
     def _step_optimizers(self) -> None:
         for name, solver in self.solvers.items():
-            if name in self._with_gradient:
+            if name in self._nets_with_gradient:
                 self.scaler.step(solver.optimizer)
-        if self._with_gradient:
+        if self._nets_with_gradient:
             self.scaler.update()
 
     def _make_update_reversible(self, check: FiniteCheck, backup: StepBackup) -> None:
-        """The update is queued before the check's result is known on the host."""
-        for name in self._with_gradient:
+        """Prepare for an update that is queued on the GPU before the check's result is known.
+
+        A fused optimizer skips a bad step by itself. All else that the update changes is copied.
+        """
+        for name in self._nets_with_gradient:
             solver = self.solvers[name]
             if solver.is_fused:
                 solver.skip_step = check.found_inf
@@ -280,17 +366,20 @@ class TrainEngine:
         saved = (tensor for net in nets for tensor in net.state_dict(keep_vars=True).values())
         return [tensor for tensor in saved if isinstance(tensor, nn.Parameter)]
 
-    def _field(self, field: str, net: str) -> str:
+    def _log_field(self, field: str, net: str) -> str:
+        """Return `lr` for the main network, for example, and `lr_critic` for another."""
         return field if net == self.main else f"{field}_{net}"
 
 
-def _build_parallel(cfg: CfgNode, task: Task, precision: Precision) -> DDPStrategy:
+def _build_strategy(cfg: CfgNode, task: Task, precision: Precision) -> DDPStrategy:
+    """Return the DDP or FSDP strategy that `DIST_STRATEGY` asks for."""
     if cfg.DIST_STRATEGY == "ddp" or du.get_world_size() == 1:
-        # Unless DDP looks for unused parameters, it regroups its gradients after its first step.
+        may_have_unused = cfg.FIND_UNUSED_PARAMETERS or not task.uses_all_parameters()
+        # Unless DDP looks for unused parameters, it rebuilds its buckets after its first step.
         # That changes the order of sums over three or more ranks, and so breaks an exact resume.
-        is_exact = cfg.DETERMINISTIC or precision.device.type != "cuda"
-        may_skip = cfg.FIND_UNUSED_PARAMETERS or not task.uses_all_parameters()
-        return DDPStrategy(precision, may_skip or (is_exact and du.get_world_size() > 2))
+        is_deterministic = cfg.DETERMINISTIC or precision.device.type != "cuda"
+        needs_fixed_buckets = is_deterministic and du.get_world_size() > 2
+        return DDPStrategy(precision, find_unused=may_have_unused or needs_fixed_buckets)
     if not task.can_shard:
         raise UserError(
             f"FSDP cannot run the task {type(task).__name__} as it is configured: its steps use "

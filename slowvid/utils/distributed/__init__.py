@@ -1,4 +1,8 @@
-"""Ranks and collectives. Everything here also works in one process, without a process group."""
+"""Ranks and collectives, under PySlowFast's names. Import this module as `du`.
+
+A rank is one of a job's processes, and the master is rank 0. A collective is a call that all ranks
+must make, in the same order. Everything here also works in one process, without a process group.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -40,7 +44,7 @@ _monitor = FailureMonitor()
 
 
 def init(backend: str, store: dist.Store, rank: int, world_size: int, seconds: float) -> None:
-    """Join the job. The timeout holds for every collective, in local groups too."""
+    """Create the job's process groups. Every collective will time out after `seconds`."""
     global _timeout, _monitor
     _timeout = timedelta(seconds=seconds)
     dist.init_process_group(
@@ -58,27 +62,42 @@ def init(backend: str, store: dist.Store, rank: int, world_size: int, seconds: f
 
 
 def failure_monitor() -> FailureMonitor:
+    """Return the object that holds what this rank knows of failures in the job."""
     return _monitor
 
 
-def check_in(values: Sequence[int] = ()) -> list[int]:
-    """Wait for all ranks, but not for the GPU, and return each value's maximum over the ranks.
+def all_reduce_flags(flags: Sequence[int]) -> list[int]:
+    """Return the maximum over the ranks of each of up to three integers.
 
-    Raises `RankFailed` if a rank has had an error. An NCCL collective would wait for it in vain.
+    This runs over gloo on the CPU, so it waits for all ranks, but not for the GPU.
+
+    Raises:
+        RankFailed: If another rank has had an error.
     """
     with for_other_ranks():
-        return _monitor.check_in(values)
+        return _monitor.all_reduce_flags(flags)
+
+
+def raise_if_any_rank_failed() -> None:
+    """Wait for all ranks, but not for the GPU, and raise `RankFailed` if a rank has had an error.
+
+    Call this before NCCL collectives, which would wait for a failed rank until they time out.
+    """
+    all_reduce_flags([])
 
 
 def get_world_size(group: Group = None) -> int:
+    """Return the number of ranks in `group`, or by default in the whole job."""
     return dist.get_world_size(group) if dist.is_initialized() else 1
 
 
 def get_rank(group: Group = None) -> int:
+    """Return this process's rank in `group`, or by default in the whole job."""
     return dist.get_rank(group) if dist.is_initialized() else 0
 
 
 def is_master() -> bool:
+    """Tell whether this process is rank 0, which writes the logs and checkpoints."""
     return get_rank() == 0
 
 
@@ -90,13 +109,20 @@ def get_local_size() -> int:
 
 
 def get_local_rank() -> int:
+    """Return this process's index among the ranks on its machine."""
     return get_rank() % get_local_size()
 
 
 def get_local_group(size: int | None = None) -> Group:
-    """Return this rank's group of `size` neighbours on one machine (default: all of them).
+    """Return the process group of this rank and its neighbours on the same machine.
 
-    The first call for a size is a collective: every rank must make it.
+    All ranks must make the first call for each `size`, which creates the groups.
+
+    Args:
+        size: The number of ranks in each group. The default is all ranks of a machine.
+
+    Returns:
+        The group, or None, which stands for the default group, if it would hold the whole job.
     """
     size = size or get_local_size()
     if get_local_size() % size:
@@ -110,16 +136,16 @@ def get_local_group(size: int | None = None) -> Group:
 
 
 def get_group_across_machines() -> Group:
-    """Return the ranks that have this rank's place on their machine. A collective."""
+    """Return the group of the ranks with this local rank. All ranks must call this."""
     size = get_local_size()
-    ranks = [list(range(place, get_world_size(), size)) for place in range(size)]
-    own: Any = dist.new_subgroups_by_enumeration(ranks, timeout=_timeout)[0]
-    _monitor.device_groups.append(own)
-    return own
+    ranks = [list(range(local_rank, get_world_size(), size)) for local_rank in range(size)]
+    group: Any = dist.new_subgroups_by_enumeration(ranks, timeout=_timeout)[0]
+    _monitor.device_groups.append(group)
+    return group
 
 
 def destroy() -> None:
-    """Leave the job."""
+    """Destroy the job's process groups."""
     global _monitor
     _monitor = FailureMonitor()
     _local_groups.clear()
@@ -128,36 +154,50 @@ def destroy() -> None:
 
 
 def barrier() -> None:
+    """Wait until all ranks have reached this call."""
     if get_world_size() > 1:
-        check_in()
+        raise_if_any_rank_failed()
         device_ids = [torch.cuda.current_device()] if dist.get_backend() == "nccl" else None
         with for_other_ranks():
             dist.barrier(device_ids=device_ids)
 
 
 def all_gather(tensors: Sequence[Tensor], group: Group = None) -> list[Tensor]:
-    """Join each tensor with the other ranks' along dimension 0, in rank order, without gradient.
+    """Concatenate each tensor with the other ranks' tensors, in rank order and without gradient.
 
-    Shapes must be equal on all ranks. A scalar counts as one row.
+    Args:
+        tensors: Each has a shape `(N, ...)` that is the same on all ranks. A scalar has N = 1.
+        group: The ranks that take part. The default is all ranks.
+
+    Returns:
+        For each input, a tensor of shape `(world_size * N, ...)`.
     """
-    joined = []
+    results = []
     for tensor in tensors:
-        parts = [torch.atleast_1d(tensor.detach()).contiguous()]
+        local = torch.atleast_1d(tensor.detach()).contiguous()
+        by_rank = [local]
         if get_world_size(group) > 1:
-            mine = parts[0]
-            parts = [torch.empty_like(mine) for _ in range(get_world_size(group))]
+            by_rank = [torch.empty_like(local) for _ in range(get_world_size(group))]
             with for_other_ranks():
-                dist.all_gather(parts, mine, group=group)
-        joined.append(torch.cat(parts))
-    return joined
+                dist.all_gather(by_rank, local, group=group)
+        results.append(torch.cat(by_rank))
+    return results
 
 
 def all_gather_unaligned(data: T, group: Group = None) -> list[T]:
-    """Return every rank's `data` in rank order: any picklable value, of any size."""
+    """Gather a Python object from every rank.
+
+    Args:
+        data: Any picklable value. Its size may differ between ranks.
+        group: The ranks that take part. The default is all ranks.
+
+    Returns:
+        Each rank's `data`, in rank order.
+    """
     if get_world_size(group) == 1:
         return [data]
     if group is None:
-        check_in()
+        raise_if_any_rank_failed()
     gathered: list[Any] = [None] * get_world_size(group)
     with for_other_ranks():
         dist.all_gather_object(gathered, data, group=group)
@@ -171,9 +211,16 @@ def all_reduce(
     op: Literal["mean", "sum", "max"] | None = None,
     group: Group = None,
 ) -> list[Tensor]:
-    """Reduce each tensor over ranks, in place, and return them.
+    """Reduce each tensor over the ranks, in place.
 
-    `op` defaults to the mean, or to the sum if `average` is false, as in PySlowFast.
+    Args:
+        tensors: Each has the same shape on all ranks.
+        average: Take the mean if true, and the sum if false, as in PySlowFast.
+        op: The reduction. If given, it overrides `average`.
+        group: The ranks that take part. The default is all ranks.
+
+    Returns:
+        The same tensors, which now hold the result.
     """
     op = op or ("mean" if average else "sum")
     if op not in _REDUCTIONS:
@@ -190,7 +237,11 @@ def all_reduce(
 
 
 def broadcast(tensors: Sequence[Tensor]) -> None:
-    """Overwrite each tensor with the master's."""
+    """Overwrite tensors in place with the master's values.
+
+    Args:
+        tensors: Each has the same shape on all ranks.
+    """
     if get_world_size() > 1:
         for tensor in tensors:
             dense = tensor.detach().contiguous()
@@ -200,6 +251,8 @@ def broadcast(tensors: Sequence[Tensor]) -> None:
 
 
 class _SumOverRanks(torch.autograd.Function):
+    """A differentiable all-reduce. Its backward pass sums the ranks' gradients."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, group: Group) -> Tensor:
         ctx.group = group
@@ -210,7 +263,9 @@ class _SumOverRanks(torch.autograd.Function):
         return _SumOverRanks.apply(gradient, ctx.group), None
 
 
-class _JoinOverRanks(torch.autograd.Function):
+class _GatherOverRanks(torch.autograd.Function):
+    """A differentiable all-gather. Each rank gets its own rows of the summed gradients."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, group: Group) -> Tensor:
         ctx.group = group
@@ -223,17 +278,40 @@ class _JoinOverRanks(torch.autograd.Function):
 
 
 def all_reduce_with_grad(tensor: Tensor, group: Group = None) -> Tensor:
-    """Return the sum over ranks. Each rank's input gets the gradient of all ranks' losses."""
+    """Sum a tensor over the ranks. Each rank's input gets the gradient of all ranks' losses.
+
+    Args:
+        tensor: Has the same shape on all ranks.
+        group: The ranks that take part. The default is all ranks.
+
+    Returns:
+        The sum, as a new tensor of the same shape.
+    """
     return _SumOverRanks.apply(tensor, group)
 
 
 def all_gather_with_grad(tensor: Tensor, group: Group = None) -> Tensor:
-    """Join equal shapes along dimension 0. Each part gets the gradient of all ranks' losses."""
-    return _JoinOverRanks.apply(torch.atleast_1d(tensor), group)
+    """Concatenate the ranks' tensors. Each rank's input gets the gradient of all ranks' losses.
+
+    Args:
+        tensor: Has a shape `(N, ...)` that is the same on all ranks. A scalar has N = 1.
+        group: The ranks that take part. The default is all ranks.
+
+    Returns:
+        A tensor of shape `(world_size * N, ...)`, in rank order.
+    """
+    return _GatherOverRanks.apply(torch.atleast_1d(tensor), group)
 
 
 def on_master(function: Callable[[], T]) -> T:
-    """Call `function` on the master alone, and give every rank its result or its `UserError`."""
+    """Call a function on the master alone, and share the outcome. All ranks must call this.
+
+    Args:
+        function: Takes no arguments. If it raises a `UserError`, every rank raises that error.
+
+    Returns:
+        The function's result, which must be picklable, on every rank.
+    """
     outcome: list[Any] = [None]
     if is_master():
         try:
@@ -241,7 +319,7 @@ def on_master(function: Callable[[], T]) -> T:
         except UserError as error:
             outcome[0] = error
     if get_world_size() > 1:
-        check_in()
+        raise_if_any_rank_failed()
         with for_other_ranks():
             dist.broadcast_object_list(outcome, src=0)
     if isinstance(outcome[0], UserError):

@@ -1,4 +1,4 @@
-"""How long this rank has stood waiting for the others. The rest of its time is its own."""
+"""Measuring how long this rank waits in collectives, so that a slow rank can be identified."""
 
 import contextlib
 import time
@@ -12,7 +12,7 @@ from torch import Tensor
 
 
 class _HostEvent:
-    """What `torch.cuda.Event` is to a GPU."""
+    """A point in time on the CPU, with the interface of `torch.cuda.Event`."""
 
     def __init__(self) -> None:
         self._seconds = time.perf_counter()
@@ -27,35 +27,37 @@ class _HostEvent:
         return 1000 * (end._seconds - self._seconds)
 
 
+# The start and end events of the waits that are not yet counted in `_seconds`.
 _spans: deque[tuple[Any, Any]] = deque()
 _seconds = 0.0
 
 
 @contextlib.contextmanager
 def for_other_ranks() -> Iterator[None]:
-    """Count the time inside, which is that of a collective, as waiting."""
+    """Count the time of the `with` block, which holds a collective, as waiting."""
     if torch.compiler.is_compiling() or not dist.is_initialized():
         yield
         return
     start = _now()
     yield
-    _note(start)
+    _end_wait(start)
 
 
 def backward(loss: Tensor, inputs: list[Any] | None) -> None:
     """Back-propagate, and count the time after the last gradient, when DDP waits, as waiting."""
     starts: list[Any] = []
     if dist.is_initialized():
-        # DDP waits in such a callback too, but queues it later.
+        # Queued callbacks run after the last gradient. DDP waits in a callback that is queued
+        # later, so this callback marks the start of the wait.
         queue = torch.autograd.Variable._execution_engine.queue_callback
         loss.register_hook(lambda _: queue(lambda: starts.append(_now())))
     loss.backward(inputs=inputs)
     for start in starts:
-        _note(start)
+        _end_wait(start)
 
 
 def seconds_so_far() -> float:
-    """This waits for the GPU, so it is for log lines and not for steps."""
+    """Return this rank's total waiting time. This waits for the GPU, so call it only to log."""
     for _, end in _spans:
         end.synchronize()
     _add_finished_spans()
@@ -63,7 +65,7 @@ def seconds_so_far() -> float:
 
 
 def _now() -> Any:
-    """On a GPU it is the stream that waits, while the host runs ahead."""
+    """Return an event for this moment. On a GPU the stream waits, while the CPU runs ahead."""
     if not torch.cuda.is_initialized():
         return _HostEvent()
     event = torch.cuda.Event(enable_timing=True)
@@ -71,7 +73,7 @@ def _now() -> Any:
     return event
 
 
-def _note(start: Any) -> None:
+def _end_wait(start: Any) -> None:
     _spans.append((start, _now()))
     _add_finished_spans()
 
