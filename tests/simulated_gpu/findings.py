@@ -34,7 +34,7 @@ def report_fault(what):
 def report_sync(operation):
     """Record that the host waits for the GPU, if that happens inside a training step."""
     functions = {frame.f_code.co_name for frame in _stack()}
-    if "train_epoch" in functions and "save_and_validate" not in functions:
+    if "train_epoch" in functions and "save_and_validate_if_due" not in functions:
         # Without a line number, so that the list of known syncs outlasts edits.
         names = map(_qualified_name, _callers())
         caller = next(name for name in names if not name.startswith(_WRAPPERS))
