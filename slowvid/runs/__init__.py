@@ -1,1 +1,1 @@
-"""The files in a run's output folder."""
+"""A run's output folder: the names of its files, and the reader of its log and its tables."""

@@ -1,4 +1,4 @@
-"""The names of the results in a run's folder, for those who write them and those who read them."""
+"""The names of the files in a run's output folder, shared by their writers and their readers."""
 
 import contextlib
 import os
@@ -10,34 +10,50 @@ LOG_FILE = "stdout.log"
 METRICS_FILE = "metrics.jsonl"
 EVALUATIONS_FILE = "evaluations.csv"
 TEST_MANIFEST_FILE = "test_manifest.json"
+REPORT_FILE = "report.html"
+
+CHECKPOINTS_FOLDER = "checkpoints"
 SPLITS_FOLDER = "splits"
+TRAIN_VISUALS_FOLDER = "visuals"
+VAL_VISUALS_FOLDER = "val_visuals"
+#: In a cross-validation, each fold's folder has its train, val and test lists in this sub-folder.
+FOLD_LISTS_FOLDER = "lists"
+
+
+def predictions_path(output_dir: str, set_name: str) -> str:
+    """Return the path of a test set's prediction table. An unnamed set has an empty name."""
+    suffix = f"_{set_name}" if set_name else ""
+    return os.path.join(output_dir, f"test_predictions{suffix}.csv")
 
 
 def fold_folder(output_dir: str, fold: int | str) -> str:
+    """Return the output folder of one fold of a cross-validation. Folds are numbered from 1."""
     return os.path.join(output_dir, f"fold_{fold}")
 
 
 def code_record_path(output_dir: str, task: str) -> str:
-    """Runs with different values of `TASK` can share a folder, as their checkpoints do."""
+    """Return the path of the file that says which code trained the run.
+
+    Runs with different values of `TASK` can share a folder, so the name includes that value.
+    """
     return os.path.join(output_dir, f"{task}_code_record.json" if task else "code_record.json")
 
 
 def holds_checkpoints(output_dir: str) -> bool:
-    folder = os.path.join(output_dir, "checkpoints")
+    """Return whether any training run has saved a checkpoint in this output folder."""
+    folder = os.path.join(output_dir, CHECKPOINTS_FOLDER)
     names = pathmgr.ls(folder) if pathmgr.isdir(folder) else []
     return any("checkpoint_" in name and name.endswith(".pyth") for name in names)
 
 
 def provisional_splits(output_dir: str) -> contextlib.AbstractContextManager[None]:
-    """For commands that train nothing: if they fail, they take back the splits that they saved."""
+    """Return a context that deletes the split files saved inside it, if its body raises an error.
+
+    It is for commands that train nothing, such as `slowvid check`.
+    """
     had_checkpoints = holds_checkpoints(output_dir)
     return new_files_removed_on_error(
         [os.path.join(output_dir, SPLITS_FOLDER)],
         # A training job may have started meanwhile, with the new split.
         unless=lambda: holds_checkpoints(output_dir) and not had_checkpoints,
     )
-
-
-def predictions_path(output_dir: str, set_name: str) -> str:
-    suffix = f"_{set_name}" if set_name else ""
-    return os.path.join(output_dir, f"test_predictions{suffix}.csv")

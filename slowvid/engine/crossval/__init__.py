@@ -1,1 +1,1 @@
-"""Cross-validation: an ordinary run for each fold, and their tests as one."""
+"""Cross-validation: each fold is an ordinary run, and the folds' tests are pooled into one."""

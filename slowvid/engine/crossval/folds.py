@@ -1,4 +1,4 @@
-"""Dividing all of a data set into folds, each a folder of lists."""
+"""Splitting a whole data set into folds, and writing each fold's train, val and test lists."""
 
 import filecmp
 import json
@@ -22,127 +22,191 @@ from slowvid.datasets.catalog.groups import group_key, merge_groups
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
-from slowvid.runs.files import fold_folder
+from slowvid.runs.files import FOLD_LISTS_FOLDER, fold_folder
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import inert_path, is_local, read_text
 
+# A data set that defines one of these methods may do things that a plain list cannot repeat.
+_METHODS_OF_CUSTOM_DATASETS = ("open", "__getitem__", "label_of", "build_pipeline")
 
-class Videos(NamedTuple):
-    #: Their paths start at `root`, and their groups are whole: spans and copies are joined in.
+
+class AllVideos(NamedTuple):
+    """The videos of every split of a data set, each listed once."""
+
+    #: The paths are relative to `root`. Spans of one file, and copies of a file, share a group.
     rows: list[ListRow]
     root: str
     class_names: list[str]
-    #: Whether the data names groups, all by the same rule. If not, each video is its own.
+    #: Whether the data names groups, all by the same rule. If not, each video is a group.
     has_groups: bool
 
 
-def all_videos(cfg: CfgNode) -> Videos:
-    """Return the videos of every split, each once."""
-    kind = dataset_class(cfg, "train")
-    parts = ("open", "__getitem__", "label_of", "build_pipeline")
-    own = [it for it in getattr(kind, "__mro__", [kind]) if it not in VideoDataset.__mro__]
-    is_plain = issubclass(kind, VideoDataset) and not any(
-        p in vars(it) for it in own for p in parts
-    )
-    if not is_plain or cfg.SETS or {cfg.VAL.DATASET, cfg.TEST.DATASET} - {None, cfg.TRAIN.DATASET}:
-        raise UserError(
-            "crossval takes one list or folder of labelled videos: no SETS or frame lists."
-        )
-    whole = {"DATA.VAL_FRACTION": 0.0, "DATA.TEST_FRACTION": 0.0, "DATA.ALLOW_OVERLAP": True}
-    cfg = with_keys(cfg, whole | {"TRAIN.EVAL_PERIOD": 0, "TEST.ENABLE": False})
-    cfg = with_classes_of_run(cfg, _classes_of_first_fold(cfg))
-    catalogs = []
-    for split in SPLITS:
-        if (
-            split == "train"
-            or kind is not Kinetics
-            or ((it := DatasetLayout(cfg).find(split)) and it.names)
-        ):
-            dataset: Any = build_dataset(cfg, split)
-            cfg = with_classes(cfg, dataset.class_names)
-            catalogs.append(dataset.catalog)
+def all_videos(cfg: CfgNode) -> AllVideos:
+    """Read the train, val and test splits of the config's data set, and pool their videos."""
+    _require_one_plain_dataset(cfg)
+    cfg, catalogs = _read_catalogs(cfg)
     Catalog.pool_groups(catalogs)
-    found: dict[Any, ListRow] = {}
+    rows_by_clip: dict[Any, ListRow] = {}
     for catalog in catalogs:
         for index in range(len(catalog)):
             row = ListRow(catalog.path(index), catalog, index, catalog.group(index))
-            found.setdefault((row.path, catalog.span(index)), row)
-    rows = list(found.values())
+            rows_by_clip.setdefault((row.path, catalog.span(index)), row)
+    rows = list(rows_by_clip.values())
     if not all(is_local(row.path) for row in rows):
         raise UserError("crossval takes local videos alone. `slowvid prepare` makes a local copy.")
-    root = os.path.commonpath([row.catalog.root for row in rows])
+
+    # Merge groups that share a file or a copy of a file. One path stands for each merged group.
     paths = list(dict.fromkeys(row.path for row in rows))
-    links = [(row.path, group_key(row.group or "")) for row in rows]
-    groups = merge_groups(paths, [*links, *copy_links(paths, paths)])
-    titles = {row.path: row.group for row in rows}
+    group_links = [(row.path, group_key(row.group or "")) for row in rows]
+    representative_of = merge_groups(paths, [*group_links, *copy_links(paths, paths)])
+    group_of = {row.path: row.group for row in rows}
+
+    root = os.path.commonpath([row.catalog.root for row in rows])
     rows = [
         row._replace(
-            path=inert_path(os.path.relpath(row.path, root)), group=titles[groups[row.path]]
+            path=inert_path(os.path.relpath(row.path, root)),
+            group=group_of[representative_of[row.path]],
         )
         for row in rows
     ]
-    return Videos(rows, root, class_names(cfg), _has_groups(catalogs))
+    return AllVideos(rows, root, class_names(cfg), _has_groups(catalogs))
+
+
+def test_folds(rows: Sequence[ListRow], num_folds: int, seed: int) -> list[set[int]]:
+    """Return, for each fold, the indices of the rows that it tests. No group is in two folds."""
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
+    labels = [row.catalog.label(row.number) for row in rows]
+    groups = [row.group for row in rows]
+    num_groups_by_label = Counter(label for label, _ in set(zip(labels, groups, strict=True)))
+    labels_with_one_group = [label for label, count in num_groups_by_label.items() if count < 2]
+    if len(set(groups)) < num_folds or labels_with_one_group:
+        names = [rows[0].catalog.class_names[label] for label in labels_with_one_group]
+        single_groups = f", and one of {some_of(names)}" if names else ""
+        raise UserError(
+            f"{num_folds} folds need as many groups, and two for each class. There are "
+            f"{len(set(groups))}{single_groups}. Lower --folds or, if sub-folders and names do not "
+            "tell recordings, set DATA.AUTO_GROUPS False."
+        )
+    # StratifiedGroupKFold raises an error if every class has fewer videos than there are folds.
+    can_stratify = max(Counter(labels).values()) >= num_folds
+    splitter_class = StratifiedGroupKFold if can_stratify else GroupKFold
+    with warnings.catch_warnings(action="ignore"):
+        splitter = splitter_class(num_folds, shuffle=True, random_state=seed)
+        return [set(test.tolist()) for _, test in splitter.split(labels, labels, groups)]
+
+
+def write_fold(folder: str, videos: AllVideos, tested: set[int], rule: SplitRule) -> list[str]:
+    """Write the lists of one fold.
+
+    Args:
+        folder: The output folder of the fold's run.
+        videos: The whole data set.
+        tested: The indices of the rows that the fold tests.
+        rule: How to split the other rows into training and validation.
+
+    Returns:
+        The command-line overrides, `KEY VALUE KEY VALUE ...`, that make a run use these lists.
+    """
+    # Several rows may be spans of one file, so the index makes each row's name unique.
+    untested = {
+        f"{row.path} {index}/": row for index, row in enumerate(videos.rows) if index not in tested
+    }
+    groups = {name: f"{row.group}/" for name, row in untested.items()}
+
+    def label_of(name: str) -> str:
+        row = untested[name]
+        return str(row.catalog.label(row.number))
+
+    names_by_split = split_videos(list(untested), rule._replace(test_fraction=0), label_of, groups)
+    rows_by_split = {
+        "train": [untested[name] for name in names_by_split["train"]],
+        "val": [untested[name] for name in names_by_split["val"]],
+        "test": [videos.rows[index] for index in sorted(tested)],
+    }
+    lists_folder = os.path.join(folder, FOLD_LISTS_FOLDER)
+    for split, rows in rows_by_split.items():
+        if rows:
+            _write_or_verify(os.path.join(lists_folder, f"{split}.csv"), rows, videos.class_names)
+
+    options = {f"DATA.{key}": value for key, value in ORIGINAL_DATA_KEYS.items()}
+    options |= {
+        "DATA.PATH_TO_DATA_DIR": lists_folder,
+        "DATA.PATH_PREFIX": videos.root,
+        "OUTPUT_DIR": folder,
+        "TRAIN.DATASET": "kinetics",
+        "VAL.DATASET": "kinetics",
+        "TEST.DATASET": "kinetics",
+        "MODEL.CLASS_NAMES": json.dumps(videos.class_names, ensure_ascii=False),
+    }
+    overrides = []
+    for key, value in options.items():
+        overrides += [key, str(value)]
+    return overrides
+
+
+def _require_one_plain_dataset(cfg: CfgNode) -> None:
+    """Raise an error unless plain lists of videos can stand in for the config's data set."""
+    train_class = dataset_class(cfg, "train")
+    is_plain = isinstance(train_class, type) and issubclass(train_class, VideoDataset)
+    if is_plain:
+        subclasses = set(train_class.__mro__) - set(VideoDataset.__mro__)
+        defined_names = {name for subclass in subclasses for name in vars(subclass)}
+        is_plain = defined_names.isdisjoint(_METHODS_OF_CUSTOM_DATASETS)
+    other_datasets = {cfg.VAL.DATASET, cfg.TEST.DATASET} - {None, cfg.TRAIN.DATASET}
+    if not is_plain or cfg.SETS or other_datasets:
+        raise UserError(
+            "crossval takes one list or folder of labelled videos: no SETS or frame lists."
+        )
+
+
+def _read_catalogs(cfg: CfgNode) -> tuple[CfgNode, list[Catalog]]:
+    """Return the config with its class names, and the catalog of each split that exists."""
+    is_kinetics = dataset_class(cfg, "train") is Kinetics
+    without_splitting = {
+        "DATA.VAL_FRACTION": 0.0,
+        "DATA.TEST_FRACTION": 0.0,
+        "DATA.ALLOW_OVERLAP": True,
+        "TRAIN.EVAL_PERIOD": 0,
+        "TEST.ENABLE": False,
+    }
+    cfg = with_keys(cfg, without_splitting)
+    cfg = with_classes_of_run(cfg, _classes_of_first_fold(cfg))
+    catalogs = []
+    for split in SPLITS:
+        if is_kinetics and split != "train":  # A user's folder need not have the other splits.
+            listing = DatasetLayout(cfg).find(split)
+            if not (listing and listing.names):
+                continue
+        dataset: Any = build_dataset(cfg, split)
+        cfg = with_classes(cfg, dataset.class_names)
+        catalogs.append(dataset.catalog)
+    return cfg, catalogs
 
 
 def _has_groups(catalogs: Sequence[Catalog]) -> bool:
-    named = [catalog.named_groups() for catalog in catalogs]
-    kinds = {kind for own in named for _, kind in own.groups} - {"videos"}
-    return bool(kinds) and all(kinds <= own.rules.keys() for own in named)
+    """Return whether the data names groups, and every split has a rule for each kind of group."""
+    groups_by_split = [catalog.named_groups() for catalog in catalogs]
+    kinds = {kind for named in groups_by_split for _, kind in named.groups} - {"videos"}
+    return bool(kinds) and all(kinds <= named.rules.keys() for named in groups_by_split)
 
 
 def _classes_of_first_fold(cfg: CfgNode) -> list[str]:
+    """Return the class order of a cross-validation that has begun, so that a restart keeps it."""
     path = os.path.join(fold_folder(cfg.OUTPUT_DIR, 1), CONFIG_FILE)
-    values = values_in(read_text(path), path) if os.path.isfile(path) else {}
-    return [str(name) for name in values.get("MODEL.CLASS_NAMES", [])]
+    options = values_in(read_text(path), path) if os.path.isfile(path) else {}
+    return [str(name) for name in options.get("MODEL.CLASS_NAMES", [])]
 
 
-def test_folds(rows: Sequence[ListRow], count: int, seed: int) -> list[set[int]]:
-    """Return the rows that each fold tests."""
-    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
-
-    labels, groups = [row.catalog.label(row.number) for row in rows], [row.group for row in rows]
-    by_class = Counter(label for label, _ in set(zip(labels, groups, strict=True)))
-    if len(set(groups)) < count or min(by_class.values()) < 2:
-        names = [rows[0].catalog.class_names[it] for it, size in by_class.items() if size < 2]
-        lone = f", and one of {some_of(names)}" * bool(names)
-        raise UserError(
-            f"{count} folds need as many groups, and two for each class. There are "
-            f"{len(set(groups))}{lone}. Lower --folds or, if sub-folders and names do not tell "
-            "recordings, set DATA.AUTO_GROUPS False."
-        )
-    # It refuses classes that all have fewer videos than there are folds.
-    kind = StratifiedGroupKFold if max(Counter(labels).values()) >= count else GroupKFold
-    with warnings.catch_warnings(action="ignore"):
-        folds = kind(count, shuffle=True, random_state=seed).split(labels, labels, groups)
-        return [set(test.tolist()) for _, test in folds]
-
-
-def write_fold(folder: str, videos: Videos, tested: set[int], rule: SplitRule) -> list[Any]:
-    """Write the lists of a run, and return its overrides. Validation comes from the other rows."""
-    rows = videos.rows
-    rest = {f"{row.path} {n}/": row for n, row in enumerate(rows) if n not in tested}
-    labels = {name: str(row.catalog.label(row.number)) for name, row in rest.items()}
-    groups = {name: f"{row.group}/" for name, row in rest.items()}
-    parts = split_videos(list(rest), rule._replace(test_fraction=0), labels.__getitem__, groups)
-    splits = {split: [rest[name] for name in parts[split]] for split in ("train", "val")}
-    lists = os.path.join(folder, "lists")
-    for split, own in (splits | {"test": [rows[n] for n in sorted(tested)]}).items():
-        if own:
-            _write_once(os.path.join(lists, f"{split}.csv"), own, videos.class_names)
-    keys = {f"DATA.{key}": value for key, value in ORIGINAL_DATA_KEYS.items()}
-    keys |= {"DATA.PATH_TO_DATA_DIR": lists, "DATA.PATH_PREFIX": videos.root, "OUTPUT_DIR": folder}
-    keys |= {f"{split}.DATASET": "kinetics" for split in ("TRAIN", "VAL", "TEST")}
-    keys["MODEL.CLASS_NAMES"] = json.dumps(videos.class_names, ensure_ascii=False)
-    return [str(word) for pair in keys.items() for word in pair]
-
-
-def _write_once(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
+def _write_or_verify(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
+    """Write a list, or raise an error if a different list is there, which a run may have used."""
     if not os.path.isfile(path):
         write_list(path, rows, names)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        write_list(fresh := os.path.join(scratch, "list.csv"), rows, names)
-        if not filecmp.cmp(fresh, path, shallow=False):
+        new_path = os.path.join(scratch, "list.csv")
+        write_list(new_path, rows, names)
+        if not filecmp.cmp(new_path, path, shallow=False):
             raise UserError(
                 f"{path} is of other videos, groups or folds. Choose another OUTPUT_DIR."
             )

@@ -1,4 +1,4 @@
-"""The output folder of a cross-validation, which holds the folders of its runs."""
+"""The output folder of a cross-validation, which holds the output folder of each fold."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from slowvid.config import CfgNode
 from slowvid.config.origins import TEST_CONFIG_FILE
-from slowvid.runs.files import SPLITS_FOLDER, holds_checkpoints
+from slowvid.runs.files import FOLD_LISTS_FOLDER, SPLITS_FOLDER, holds_checkpoints
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import LOCK_FILE, is_local, locked
 from slowvid.utils.provisional import new_files_removed_on_error
@@ -14,7 +14,7 @@ from slowvid.utils.provisional import new_files_removed_on_error
 
 @contextlib.contextmanager
 def claim(cfg: CfgNode) -> Iterator[None]:
-    """Refuse the folder of an ordinary run or test. Shard 0 holds the folder's lock."""
+    """Lock `OUTPUT_DIR` from the first node. Raise an error if it holds an ordinary run or test."""
     folder = cfg.OUTPUT_DIR
     holds_test = os.path.isfile(os.path.join(folder, TEST_CONFIG_FILE))
     if not is_local(folder) or holds_test or holds_checkpoints(folder):
@@ -29,9 +29,12 @@ def claim(cfg: CfgNode) -> Iterator[None]:
 def provisional_lists(
     output_dir: str, run_folders: Sequence[str]
 ) -> contextlib.AbstractContextManager[None]:
-    """After an error, take back the new split and lists, unless a run has been trained on them."""
-    lists = [os.path.join(folder, "lists") for folder in run_folders]
+    """Return a context that deletes the new split and fold lists if its body raises an error.
+
+    The files are kept if any of `run_folders` has a checkpoint, which was trained on them.
+    """
+    list_folders = [os.path.join(folder, FOLD_LISTS_FOLDER) for folder in run_folders]
     return new_files_removed_on_error(
-        [os.path.join(output_dir, SPLITS_FOLDER), *lists],
-        unless=lambda: any(map(holds_checkpoints, run_folders)),
+        [os.path.join(output_dir, SPLITS_FOLDER), *list_folders],
+        unless=lambda: any(holds_checkpoints(folder) for folder in run_folders),
     )

@@ -1,6 +1,5 @@
-"""One table and one record from the tests of all folds."""
+"""Pooling the tests of all folds into one prediction table and one `test_final` record."""
 
-import csv
 import hashlib
 import os
 import shutil
@@ -11,63 +10,50 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.config.origins import CONFIG_FILE
-from slowvid.engine.hooks.records import read_record, to_json
+from slowvid.engine.hooks.records import to_json
 from slowvid.engine.job.claims import pooled_claims
-from slowvid.engine.job.earlier_results import EarlierTests, SetToTest
+from slowvid.engine.job.result_files import ResultFiles, SetToTest
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE
 from slowvid.meters.meter import Meter
 from slowvid.runs.files import METRICS_FILE, predictions_path
-from slowvid.tasks import build_task
-from slowvid.utils.files import atomic_write, read_text, write_csv
+from slowvid.runs.folder import RunFolder, UnreadableTable
+from slowvid.tasks import Task, build_task
+from slowvid.utils.errors import UserError
+from slowvid.utils.files import atomic_write, write_csv
 from slowvid.utils.types import Output, Record
+
+#: A row of a prediction table: its cells by column name.
+_Row = dict[str, str]
+
+_FIRST_COLUMNS = ("video", "group", "fold")
+_NEGATIVE_NUMBER = r"-[\d.e+-]+"
 
 
 def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
-    """Write them into `OUTPUT_DIR`. The metrics are the task's own, which need only the table."""
-    rows = [row | {"fold": str(n)} for n, folder in enumerate(folders, 1) for row in _rows(folder)]
-    rows = sorted(({"group": row["video"]} | row for row in rows), key=lambda row: row["video"])
-    tests = list(map(_last_test, folders))
+    """Write the pooled table and record into `OUTPUT_DIR`, as if they came from a single test.
 
-    def matrix(name: str) -> torch.Tensor:
-        columns = [f"{name}_{c}" for c in range(cfg.MODEL.NUM_CLASSES)]
-        return torch.from_numpy(np.array([[row[c] for c in columns] for row in rows], np.float32))
+    Args:
+        cfg: The config of the cross-validation, with its class names filled in.
+        folders: The output folder of each fold, in order. Every fold has been tested.
+        has_groups: Whether the data set names groups of videos.
 
-    def numbers(column: str) -> torch.Tensor:
-        return torch.tensor([int(row[column]) for row in rows])
-
-    values = {"scores": matrix("score")}
-    labels = numbers("label") if "label" in rows[0] else matrix("label")
-    if "label" in rows[0] and cfg.MODEL.NUM_CLASSES == 2:  # Each fold may have its own threshold.
-        values["deciding"] = torch.eye(2)[numbers("prediction")]
+    Returns:
+        The pooled `test_final` record.
+    """
+    rows = _read_rows(folders)
+    fold_records = [RunFolder(folder).records("test_final")[-1] for folder in folders]
     task = build_task(cfg)
-    metrics = task.metrics("test")
-    for metric in metrics:
-        metric.configure(cfg)
-    loss = np.average([it["loss"] for it in tests], weights=[it["num_videos"] for it in tests])
-    meter = Meter(metrics)
-    meter.update(Output({"loss": torch.tensor(loss)}, values), {"label": labels}, range(len(rows)))
-    total = meter.close()
-    fields = meter.epoch_fields(total) | meter.interval_fields(
-        total, [row["group"] for row in rows], CROSS_VALIDATION_VARIANCE
-    )
-    fields |= {"num_skipped": sum(it["num_skipped"] for it in tests), "num_folds": len(folders)}
-    fields |= {"predicts": task.predicts, "target_kind": task.target_kind}
-    record = {"_type": "test_final", "step": 0, **fields, **pooled_claims(tests, has_groups)}
-    header = [
-        "video",
-        "group",
-        "fold",
-        *(it for it in rows[0] if it not in ("video", "group", "fold")),
-    ]
-    # Text was made inert when each fold wrote it, and a number may start with a minus.
-    cells = ([row[name] for name in header] for row in rows)
-    results = EarlierTests(cfg.OUTPUT_DIR)
-    # The table stands for the weights and the options of all folds.
-    table_hash = hashlib.sha256(repr(rows).encode()).hexdigest()
-    num_videos = record["num_videos"] + record["num_skipped"]
-    results.make_room(table_hash, record["step"], {"": SetToTest("", num_videos, table_hash)})
-    with results.writing("") as folder:
-        write_csv(predictions_path(folder, ""), header, cells, exempt=r"-[\d.e+-]+")
+    record = {
+        "_type": "test_final",
+        "step": 0,
+        **_compute_metrics(cfg, task, rows, fold_records),
+        "num_skipped": sum(fold["num_skipped"] for fold in fold_records),
+        "num_folds": len(folders),
+        "predicts": task.predicts,
+        "target_kind": task.target_kind,
+        **pooled_claims(fold_records, has_groups),
+    }
+    _write_table(cfg.OUTPUT_DIR, rows, record)
     shutil.copyfile(
         os.path.join(folders[0], CONFIG_FILE), os.path.join(cfg.OUTPUT_DIR, CONFIG_FILE)
     )
@@ -76,12 +62,64 @@ def pool(cfg: CfgNode, folders: Sequence[str], has_groups: bool) -> Record:
     return record
 
 
-def _rows(folder: str) -> list[dict[str, str]]:
-    path = predictions_path(folder, "")
-    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-        return list(csv.DictReader(file))
+def _read_rows(folders: Sequence[str]) -> list[_Row]:
+    """Return the rows of all folds, sorted by video, each with its group and its fold's number."""
+    rows = []
+    for fold_number, folder in enumerate(folders, start=1):
+        try:
+            for _, row in RunFolder(folder).predictions().rows():
+                # In a table without groups, each video is a group by itself.
+                rows.append({"group": row["video"], **row, "fold": str(fold_number)})
+        except UnreadableTable as error:
+            raise UserError(f"{folder}: {error}") from None
+    return sorted(rows, key=lambda row: row["video"])
 
 
-def _last_test(folder: str) -> Record:
-    records = map(read_record, read_text(os.path.join(folder, METRICS_FILE)).splitlines())
-    return [record for record in records if record.get("_type") == "test_final"][-1]
+def _compute_metrics(
+    cfg: CfgNode, task: Task, rows: Sequence[_Row], fold_records: Sequence[Record]
+) -> Record:
+    """Return the task's test metrics and their confidence intervals, computed from the table."""
+
+    def float_columns(prefix: str) -> torch.Tensor:
+        """Return the columns `prefix_0`, `prefix_1` and so on, as videos x classes."""
+        columns = [f"{prefix}_{label}" for label in range(cfg.MODEL.NUM_CLASSES)]
+        cells = [[row[column] for column in columns] for row in rows]
+        return torch.from_numpy(np.array(cells, np.float32))
+
+    def int_column(column: str) -> torch.Tensor:
+        return torch.tensor([int(row[column]) for row in rows])
+
+    has_class_labels = "label" in rows[0]  # Regression has a column for each target instead.
+    labels = int_column("label") if has_class_labels else float_columns("label")
+    values = {"scores": float_columns("score")}
+    if has_class_labels and cfg.MODEL.NUM_CLASSES == 2:
+        # Each fold may have a different threshold, so keep the folds' predictions, one-hot.
+        values["deciding"] = torch.eye(2)[int_column("prediction")]
+    metrics = task.metrics("test")
+    for metric in metrics:
+        metric.configure(cfg)
+    loss = np.average(
+        [fold["loss"] for fold in fold_records],
+        weights=[fold["num_videos"] for fold in fold_records],
+    )
+    meter = Meter(metrics)
+    meter.update(Output({"loss": torch.tensor(loss)}, values), {"label": labels}, range(len(rows)))
+    total = meter.close()
+    groups = [row["group"] for row in rows]
+    fields = meter.epoch_fields(total)
+    return fields | meter.interval_fields(total, groups, CROSS_VALIDATION_VARIANCE)
+
+
+def _write_table(output_dir: str, rows: Sequence[_Row], record: Record) -> None:
+    """Write the pooled table, after moving aside the results of a different cross-validation."""
+    other_columns = [column for column in rows[0] if column not in _FIRST_COLUMNS]
+    header = [*_FIRST_COLUMNS, *other_columns]
+    cells = ([row[column] for column in header] for row in rows)
+    # The table's hash stands in for the hashes of all folds' weights and config options.
+    table_hash = hashlib.sha256(repr(rows).encode()).hexdigest()
+    num_videos = record["num_videos"] + record["num_skipped"]
+    results = ResultFiles(output_dir)
+    results.make_room(table_hash, record["step"], {"": SetToTest("", num_videos, table_hash)})
+    with results.writing("") as folder:
+        # Each fold has escaped its text already, and a negative number is no spreadsheet formula.
+        write_csv(predictions_path(folder, ""), header, cells, exempt=_NEGATIVE_NUMBER)

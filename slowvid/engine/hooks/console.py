@@ -1,4 +1,4 @@
-"""Records as log lines, and a progress bar on a terminal."""
+"""The hook that prints records as log lines, and shows a progress bar on a terminal."""
 
 import logging
 import sys
@@ -14,10 +14,16 @@ from slowvid.utils.types import Batch, Output, Record
 
 logger = logging.getLogger(__name__)
 
-_SHOWN_IN_BAR = ("loss", "lr", "top1_err", "auc_this_rank", "samples_per_sec")
+_FIELDS_SHOWN_IN_BAR = ("loss", "lr", "top1_err", "auc_this_rank", "samples_per_sec")
 
 
 class Console(Hook):
+    """Logs each record as a `json_stats:` line, as PySlowFast does.
+
+    On a terminal, a progress bar replaces the lines of single iterations. They still reach the
+    log file.
+    """
+
     def __init__(self, cfg: CfgNode) -> None:
         self._on_terminal = sys.stdout.isatty()
         self._bar: tqdm | None = None
@@ -25,23 +31,24 @@ class Console(Hook):
 
     def after_step(self, run: Run, clock: Clock, batch: Batch, out: Output) -> None:
         title = f"epoch {clock.epoch + 1}/{clock.num_epochs}"
-        self._show(title, clock.step_in_epoch + 1, clock.steps_in_epoch, self._postfix)
+        self._update_bar(title, clock.step_in_epoch + 1, clock.steps_in_epoch, self._postfix)
 
     def after_eval_step(self, run: Run, where: EvalProgress, batch: Batch, out: Output) -> None:
-        self._show(f"{where.split} {where.set_name}".strip(), where.step, where.num_steps, {})
+        title = f"{where.split} {where.set_name}".strip()
+        self._update_bar(title, where.step, where.num_steps, postfix={})
 
     def on_record(self, record: Record) -> None:
         if record["_type"] == "train_iter":
-            self._postfix = {name: record[name] for name in _SHOWN_IN_BAR if name in record}
-        in_bar = self._on_terminal and record["_type"].endswith("_iter")
-        logger.info(f"json_stats: {to_json(record)}", extra={FILE_ONLY: in_bar})
+            self._postfix = {name: record[name] for name in _FIELDS_SHOWN_IN_BAR if name in record}
+        is_replaced_by_bar = self._on_terminal and record["_type"].endswith("_iter")
+        logger.info(f"json_stats: {to_json(record)}", extra={FILE_ONLY: is_replaced_by_bar})
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         self._bar = None
 
-    def _show(self, title: str, done: int, total: int, postfix: Record) -> None:
+    def _update_bar(self, title: str, done: int, total: int, postfix: Record) -> None:
         if not self._on_terminal:
             return
         if self._bar is None or self._bar.desc != title:

@@ -1,4 +1,7 @@
-"""What a test's result says about the data that the weights have seen. Each part is checked."""
+"""What a test's result claims about data leakage, in its log record and in its log line.
+
+A claim such as "the training set shares no groups with the test" is made only if it was checked.
+"""
 
 from collections.abc import Sequence
 
@@ -12,7 +15,8 @@ from slowvid.meters.state import MeterState
 from slowvid.utils import distributed as du
 from slowvid.utils.types import Record
 
-#: The fields that count test videos which are validation videos too, and what each says of them.
+#: The record fields that count test videos which are validation videos too. Each has the words
+#: that follow "N of the test videos" in the log.
 VALIDATION_COUNTS = {
     "num_in_validation": "were also validation videos",
     "num_chose_weights": "also chose the checkpoint, so the scores are too good",
@@ -21,17 +25,26 @@ VALIDATION_COUNTS = {
 
 
 def claim_fields(evaluation: Evaluation, total: MeterState, seen: SeenData) -> Record:
-    """Return the fields of a `test_final` record that compare it with `seen`. A collective."""
+    """Compare the tested videos with the data that the weights have seen. Call this on every rank.
+
+    Returns:
+        Fields for the `test_final` record. "kept_apart" is what the test is known not to share
+        with training, such as "groups" or "videos", or is empty if that is not known.
+    """
     is_scored = np.isin(evaluation.items, total.ids)
     items = np.array(evaluation.items)[is_scored].tolist()
     identities = evaluation.identities[is_scored]
 
     def compare() -> Record:
-        is_checked = not evaluation.allows_overlap
-        kind = kept_apart(evaluation.dataset, items, identities, seen) if is_checked else ""
-        fields: Record = {"kept_apart": kind}
-        used = (seen.validation_videos, seen.chose_weights, seen.chose_thresholds)
-        for name, videos in zip(VALIDATION_COUNTS, used, strict=True):
+        fields: Record = {"kept_apart": ""}
+        if not evaluation.allows_overlap:
+            fields["kept_apart"] = kept_apart(evaluation.dataset, items, identities, seen)
+        videos_by_field = {
+            "num_in_validation": seen.validation_videos,
+            "num_chose_weights": seen.chose_weights,
+            "num_chose_thresholds": seen.chose_thresholds,
+        }
+        for name, videos in videos_by_field.items():
             if count := find_known(identities, videos).size:
                 fields[name] = count
         if evaluation.dataset.reads_validation_files:
@@ -41,27 +54,39 @@ def claim_fields(evaluation: Evaluation, total: MeterState, seen: SeenData) -> R
     return du.on_master(compare)
 
 
-def pooled_claims(folds: Sequence[Record], has_groups: bool) -> Record:
-    """Return the fields that hold for the tests of all folds together.
+def pooled_claims(fold_records: Sequence[Record], has_groups: bool) -> Record:
+    """Return the claims that hold for the tests of all folds of a cross-validation together.
 
-    A fold's lists give each video a group. `has_groups` says whether the data itself had any.
+    Args:
+        fold_records: The `test_final` record of each fold.
+        has_groups: Whether the data itself names groups. A fold's lists give every video a group
+            in any case, so a fold's claim about groups means nothing without this.
     """
-    kinds = {fold.get("kept_apart", "") for fold in folds}
-    weakest = "groups" if has_groups and "videos" not in kinds else "videos"
-    counts = {name: sum(fold.get(name, 0) for fold in folds) for name in VALIDATION_COUNTS}
-    found = {name: count for name, count in counts.items() if count}
-    return {"kept_apart": "" if "" in kinds else weakest, **found}
+    fold_claims = {record.get("kept_apart", "") for record in fold_records}
+    if "" in fold_claims:
+        weakest_claim = ""
+    elif has_groups and "videos" not in fold_claims:
+        weakest_claim = "groups"
+    else:
+        weakest_claim = "videos"
+    fields: Record = {"kept_apart": weakest_claim}
+    for name in VALIDATION_COUNTS:
+        if count := sum(record.get(name, 0) for record in fold_records):
+            fields[name] = count
+    return fields
 
 
 def claims_note(fields: Record) -> str:
-    """Return the sentences that follow a result, each after a space."""
+    """Return the claims as sentences to append to a result. Each sentence starts with a space."""
     sentences = []
     if fields.get("kept_apart"):
         sentences.append(f"The training set shares no {fields['kept_apart']} with them.")
     if fields.get("reads_validation_files"):
         sentences.append("This test reads the data set's validation files.")
-    counted = [name for name in VALIDATION_COUNTS if fields.get(name)]
-    # That videos chose something says already that they were validation videos.
-    for name in [name for name in counted if name != "num_in_validation"] or counted:
+    counts = [name for name in VALIDATION_COUNTS if fields.get(name)]
+    if len(counts) > 1:
+        # Videos that chose a checkpoint or a threshold are validation videos, so skip that count.
+        counts = [name for name in counts if name != "num_in_validation"]
+    for name in counts:
         sentences.append(f"{fields[name]} of the test videos {VALIDATION_COUNTS[name]}.")
     return "".join(f" {sentence}" for sentence in sentences)

@@ -25,57 +25,72 @@ FORMAT_VERSION = 1
 class CodeRecord:
     """The run's `code_record.json`, which has an entry for each job that trained it.
 
-    It is compared as of the checkpoint after `step`, and a fresh start, at step 0, ignores it.
-    Only the master process reads and writes it. A run without the file is not checked.
+    Only the master rank reads and writes the file. A run without the file is not checked.
+
+    Args:
+        cfg: The job's config, which names the user's modules.
+        step: The step of the checkpoint that the job loads. The current code is compared with the
+            code that trained this checkpoint. A fresh start, at step 0, ignores the file.
     """
 
     def __init__(self, cfg: CfgNode, step: int) -> None:
-        self._cfg, self._path = cfg, code_record_path(cfg.OUTPUT_DIR, cfg.TASK)
+        self._cfg = cfg
+        self._path = code_record_path(cfg.OUTPUT_DIR, cfg.TASK)
         self._modules = user_modules(cfg)
         saved = _read(self._path) if step else {}
-        self._step, self._finished_at = step, saved.get("finished_at_step")
+        self._step = step
+        self._finished_at = saved.get("finished_at_step")
         # A job that was killed before its first checkpoint has left nothing in the weights.
         self._jobs: list[dict[str, Any]] = [
             job
             for job in saved.get("jobs", [])
             if job["from_step"] < step or (job["from_step"] == step and not job["trains"])
         ]
-        recorded = self._jobs[-1]["modules"] if self._jobs else {}
+        recorded_hashes = self._jobs[-1]["modules"] if self._jobs else {}
         #: The names of the user's modules that were edited since the run's last job.
         self.edited = [
             name
             for name, file in self._modules.items()
-            if recorded.get(name, file.sha256) != file.sha256
+            if recorded_hashes.get(name, file.sha256) != file.sha256
         ]
 
     @property
     def affected_by_edits(self) -> list[str]:
-        """The modules that may behave differently now. Any of them may import an edited one."""
+        """All of the user's modules if any was edited, since each may import the edited module."""
         return list(self._modules) if self.edited else []
 
     def require_unchanged(self) -> None:
-        """Call this when no training step is left, so that edited code would train nothing."""
-        refused = self.edited
-        if self._finished_at != self._step:  # A metric or hook may have raised after the last step.
+        """Raise an error if the user's code was edited. Call this when no training step is left.
+
+        Edited code would train nothing then, and yet the results would seem to come from it.
+        """
+        forbidden_edits = self.edited
+        if self._finished_at != self._step:
+            # A metric or hook may have raised an error after the last step, so allow its repair.
             repairable = user_modules(self._cfg, ("HOOKS", "METRICS"))
-            refused = [name for name in refused if name not in repairable]
-        if refused and not self._cfg.TRAIN.ALLOW_CHANGED_CODE:
+            forbidden_edits = [name for name in forbidden_edits if name not in repairable]
+        if forbidden_edits and not self._cfg.TRAIN.ALLOW_CHANGED_CODE:
             raise UserError(
                 f"The run in {self._cfg.OUTPUT_DIR} has finished training, and its code has been "
-                f"edited since: {self._files(refused)}. Its weights are those of the earlier "
-                "code. To train with the edited code, choose another OUTPUT_DIR. If the edit does "
-                "not affect training, as with a repaired metric, set TRAIN.ALLOW_CHANGED_CODE True."
+                f"edited since: {self._paths(forbidden_edits)}. Its weights are those of the "
+                "earlier code. To train with the edited code, choose another OUTPUT_DIR. If the "
+                "edit does not affect training, as with a repaired metric, set "
+                "TRAIN.ALLOW_CHANGED_CODE True."
             )
 
     def warn_of_edits(self) -> None:
+        """Log a warning if the user's code was edited since the run's last job."""
         if self.edited:
             logger.warning(
-                f"The code has been edited since this run was trained: {self._files(self.edited)}. "
+                f"The code has been edited since this run was trained: {self._paths(self.edited)}. "
                 "All steps so far were taken with the earlier code."
             )
 
     def add_job(self, has_steps_left: bool) -> None:
-        """Record the current code, as that of the coming steps or as an accepted edit."""
+        """Add an entry for the current code.
+
+        A job without steps left gets an entry only to record that an edit was accepted.
+        """
         self.warn_of_edits()
         if not (has_steps_left or self.edited):
             return
@@ -93,12 +108,12 @@ class CodeRecord:
         self._save()
 
     def mark_finished(self) -> None:
-        """Call this once the job has validated and tested its last step."""
+        """Record that the job has validated and tested its last step."""
         if self._jobs and self._finished_at != self._step:
             self._finished_at = self._step
             self._save()
 
-    def _files(self, modules: Iterable[str]) -> str:
+    def _paths(self, modules: Iterable[str]) -> str:
         return some_of(str(self._modules[name].path) for name in modules)
 
     def _save(self) -> None:
@@ -108,6 +123,7 @@ class CodeRecord:
 
 
 def _read(path: str) -> dict[str, Any]:
+    """Return the content of a code record, or nothing if there is no such file."""
     if not pathmgr.isfile(path):
         return {}
     saved = read_json(path)
@@ -124,7 +140,7 @@ def _git_commits(folders: Iterable[str]) -> dict[str, str]:
     """Return the commit of each git repository that holds one of the folders."""
     commits = {}
     for folder in dict.fromkeys(folders):
-        # Not `git status` or `git describe`, which run programs that a repository's config names.
+        # `git status` and `git describe` would run programs that a repository's config names.
         command = ["git", "-C", folder, "rev-parse", "--show-toplevel", "HEAD"]
         try:
             output = subprocess.run(command, capture_output=True, check=True).stdout

@@ -1,9 +1,7 @@
-"""What one process of a job does, from joining the others to the final test."""
+"""The outline of a job: what each of its processes does, from start-up to the final test."""
 
 import contextlib
-import dataclasses
 import errno
-import functools
 import gc
 import logging
 import os
@@ -13,21 +11,22 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
-from slowvid.config import CfgNode, config_for_set
+from slowvid.config import CfgNode
 from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.process_group import joined_process_group
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.hooks import build_hooks
+from slowvid.engine.hooks import attached_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
 from slowvid.engine.job.code_record import CodeRecord
-from slowvid.engine.job.overlap import is_data_of_run, with_split_of
-from slowvid.engine.job.remote_checkpoints import check_shard_0_is_furthest
-from slowvid.engine.job.sets import build_sets, check_same_lists
-from slowvid.engine.job.start import Start
-from slowvid.engine.job.test import test, weights_to_test
+from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
+from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
+from slowvid.engine.job.sets import build_evaluations, build_sets, precision_for_test
+from slowvid.engine.job.start import StartingPoint
+from slowvid.engine.job.test import test
+from slowvid.engine.job.tested_weights import find_weights_to_test
 from slowvid.engine.job.train import train
-from slowvid.models.precision import Precision, amp_dtype, configure_device
+from slowvid.models.precision import Precision, configure_device
 from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.runs.files import LOG_FILE, SPLITS_FOLDER
@@ -42,39 +41,139 @@ logger = logging.getLogger(__name__)
 
 
 def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str, Record]:
-    """Train and test in this process: alone, or as the rank that torchrun's variables name.
+    """Train and test in this process, either alone or as the rank that torchrun's variables name.
 
-    Return the records of the run's weights, under "val" and "test", or "NAME val" for a named set.
-    `notices` are lines from before logging began. Raises `UserError` or `Stopped`.
+    Args:
+        cfg: The job's config, from `load_config`.
+        notices: Log records from before the log file was open. They are logged first.
+
+    Returns:
+        The final log records, under "val" and "test", or under "NAME val" and "NAME test" for a
+        named set. The validation is that of the best checkpoint if the run keeps one, and
+        otherwise the last.
+
+    Raises:
+        UserError: The config, the data or the output folder has a problem that the user can fix.
+        Stopped: A signal asked the job to stop.
     """
     is_master = os.environ.get("RANK", "0") == "0"
-    stop = StopRequest()
+    run = Run(hooks=(), stop=StopRequest())
     with contextlib.ExitStack() as stack:
+        # Join the other ranks.
         stack.enter_context(logging_to_console(logging.INFO if is_master else logging.ERROR))
         cfg = with_gpu_count(cfg)
-        device = stack.enter_context(joined_process_group(cfg, stop))
-        du.on_master(lambda: stack.enter_context(output.claim(cfg.OUTPUT_DIR)))
+        device = stack.enter_context(joined_process_group(cfg, run.stop))
+
+        # Lock the output folder, and start its log file.
+        du.on_master(lambda: stack.enter_context(output.lock_output_dir(cfg.OUTPUT_DIR)))
         if is_master:
             stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
-        stack.enter_context(_ending_explained(cfg.OUTPUT_DIR))
+        stack.enter_context(_errors_logged(cfg.OUTPUT_DIR))
         for notice in notices:
             logger.handle(notice)
         logger.info(
             f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}. "
             f"Shard 0 is {socket.gethostname()}."
         )
-        run, splits = Run((), stop), os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER)
+        # A job that fails before its first step leaves no saved split behind.
+        splits = os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER)
         stack.enter_context(new_files_removed_on_error([splits], unless=lambda: run.step > 0))
-        check_same_on_all_ranks(cfg)  # First, since the config decides which collectives follow.
+
+        # Compare the ranks' configs first, because the config decides which collectives follow.
+        check_same_on_all_ranks(cfg)
         precision = configure_device(cfg, device)
-        work = _train_and_test if cfg.TRAIN.ENABLE else _test_alone
-        work(cfg, precision, run)
+        if cfg.TRAIN.ENABLE:
+            _train_and_test(cfg, precision, run)
+        else:
+            _test_only(cfg, precision, run)
         return du.on_master(lambda: output.final_records(cfg))
 
 
+def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
+    # Find the checkpoint to resume or to fine-tune, and complete the config from it.
+    check_first_node_has_newest_checkpoint(cfg)
+    start = StartingPoint(cfg)
+    cfg = start.complete_config(cfg)
+    check_same_on_all_ranks(cfg)  # Nodes may have found different revisions of a backbone.
+
+    # Build every data set now, so that a mistake in the test set costs no training.
+    validation_sets: list[Evaluation] = []
+    test_sets: list[Evaluation] = []
+    with start.building_datasets():
+        cfg, training_sets = build_sets(cfg, "train")
+        if start.metadata:
+            cfg = start.metadata.with_positive_class(cfg)
+        thresholds.check_before_training(cfg, start.metadata, start.is_resumed)
+        if cfg.TRAIN.EVAL_PERIOD:
+            cfg, validation_sets = build_evaluations(
+                cfg, "val", precision, start.keeps_shared_groups
+            )
+        if cfg.TEST.ENABLE:
+            cfg, test_sets = build_evaluations(cfg, "test", precision, start.keeps_shared_groups)
+
+    with attached_hooks(cfg, run):
+        train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
+        last_step = run.step
+        run.nets = {}
+        gc.collect()  # Frees the trainer's GPU memory for the test.
+
+        # Store the decision thresholds in the checkpoint that tests and `predict` will load.
+        if cfg.TRAIN.THRESHOLD_BY:
+            test_precision = precision_for_test(cfg, precision)
+            thresholds.store_after_training(cfg, run.stop, validation_sets[0], test_precision)
+        elif start.is_resumed:
+            du.on_master(lambda: thresholds.store_without_rule(cfg))
+
+        if cfg.TEST.ENABLE:
+            _test_after_training(cfg, precision, run, test_sets, start.keeps_shared_groups)
+    du.on_master(lambda: CodeRecord(cfg, last_step).mark_finished())
+
+
+def _test_after_training(
+    cfg: CfgNode,
+    precision: Precision,
+    run: Run,
+    test_sets: Sequence[Evaluation],
+    keep_shared_groups: bool,
+) -> None:
+    """Test the checkpoint as it was saved, and not the weights that are still in memory."""
+    tested = find_weights_to_test(cfg)
+    metadata = tested.weights.facts
+    # A named checkpoint may be another run's, and chosen thresholds are not in the config yet. In
+    # both cases the config changes, so the test sets are built again.
+    if cfg.TEST.CHECKPOINT_FILE_PATH or metadata.values.get("MODEL.THRESHOLDS"):
+        cfg = metadata.for_scoring(metadata.with_backbone(cfg))
+        if cfg.TEST.CHECKPOINT_FILE_PATH:
+            test_precision = precision_for_test(cfg, precision)
+            cfg, tested = thresholds.for_test(cfg, tested, test_precision, run.stop)
+        cfg, test_sets = build_evaluations(cfg, "test", precision, keep_shared_groups)
+    test(cfg, run, test_sets, tested)
+
+
+def _test_only(cfg: CfgNode, precision: Precision, run: Run) -> None:
+    # Find the checkpoint, and complete the config from it and from the model's input size.
+    tested = find_weights_to_test(cfg)
+    metadata = tested.weights.facts
+    cfg = with_shared_revision(metadata.with_backbone(cfg))
+    cfg = metadata.for_scoring(with_model_input(cfg))
+    check_same_on_all_ranks(cfg)
+
+    # Take the checkpoint's splits and decision thresholds, and build the test sets.
+    cfg = with_splits_of_run(metadata, cfg)
+    cfg, tested = thresholds.for_test(cfg, tested, precision_for_test(cfg, precision), run.stop)
+    cfg, test_sets = build_evaluations(
+        cfg, "test", precision, keep_shared_groups=uses_splits_of_run(metadata, cfg)
+    )
+
+    tested_step = tested.progress.step if tested.progress else 0
+    du.on_master(lambda: CodeRecord(cfg, tested_step).warn_of_edits())
+    with attached_hooks(cfg, run):
+        test(cfg, run, test_sets, tested)
+
+
 @contextlib.contextmanager
-def _ending_explained(output_dir: str) -> Iterator[None]:
-    """Put the reason for an early end into the log file. The caller prints it."""
+def _errors_logged(output_dir: str) -> Iterator[None]:
+    """Write any error that ends the job to the log file. The caller prints it to the console."""
     try:
         yield
     except Exception as error:
@@ -86,82 +185,3 @@ def _ending_explained(output_dir: str) -> Iterator[None]:
                 "whole. Make room and start the same command again."
             ) from None
         raise
-
-
-def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
-    check_shard_0_is_furthest(cfg)
-    start = Start(cfg)
-    cfg = start.configure(cfg)
-    check_same_on_all_ranks(cfg)  # Machines may have found other revisions of a backbone.
-    evaluations = functools.partial(
-        _evaluations, precision=precision, keep_shared_groups=start.keeps_shared_groups
-    )
-    is_resumed = bool(start.resumed)
-    with start.choosing_videos():
-        cfg, training_sets = build_sets(cfg, "train")
-        cfg = start.facts.with_positive_class(cfg) if start.facts else cfg
-        thresholds.check_before_training(cfg, start.facts, is_resumed)
-        cfg, validation_sets = evaluations(cfg, "val") if cfg.TRAIN.EVAL_PERIOD else (cfg, [])
-        cfg, test_sets = evaluations(cfg, "test") if cfg.TEST.ENABLE else (cfg, [])
-    with _with_hooks(cfg, run):
-        train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
-        last_step, run.nets = run.step, {}
-        gc.collect()  # Frees the trainer's GPU memory for the test.
-        if cfg.TRAIN.THRESHOLD_BY:
-            test_precision = _for_testing(cfg, precision)
-            thresholds.store_after_training(cfg, run.stop, validation_sets[0], test_precision)
-        elif is_resumed:
-            du.on_master(lambda: thresholds.store_without_rule(cfg))
-        if cfg.TEST.ENABLE:
-            tested = weights_to_test(cfg)
-            facts = tested.weights.facts
-            # They may be any run's, or hold more than the config.
-            if cfg.TEST.CHECKPOINT_FILE_PATH or facts.values.get("MODEL.THRESHOLDS"):
-                cfg = facts.for_scoring(facts.with_backbone(cfg))
-                if cfg.TEST.CHECKPOINT_FILE_PATH:
-                    test_precision = _for_testing(cfg, precision)
-                    cfg, tested = thresholds.for_test(cfg, tested, test_precision, run.stop)
-                cfg, test_sets = evaluations(cfg, "test")
-            test(cfg, run, test_sets, tested)
-    du.on_master(lambda: CodeRecord(cfg, last_step).mark_finished())
-
-
-def _test_alone(cfg: CfgNode, precision: Precision, run: Run) -> None:
-    tested = weights_to_test(cfg)
-    facts = tested.weights.facts
-    cfg = facts.for_scoring(with_model_input(with_shared_revision(facts.with_backbone(cfg))))
-    check_same_on_all_ranks(cfg)
-    cfg = with_split_of(facts, cfg)
-    cfg, tested = thresholds.for_test(cfg, tested, _for_testing(cfg, precision), run.stop)
-    cfg, test_sets = _evaluations(
-        cfg, "test", precision, keep_shared_groups=is_data_of_run(facts, cfg)
-    )
-    tested_step = tested.place[0] if tested.place else 0
-    du.on_master(lambda: CodeRecord(cfg, tested_step).warn_of_edits())
-    with _with_hooks(cfg, run):
-        test(cfg, run, test_sets, tested)
-
-
-@contextlib.contextmanager
-def _with_hooks(cfg: CfgNode, run: Run) -> Iterator[None]:
-    run.hooks = build_hooks(cfg)
-    with contextlib.ExitStack() as stack:
-        for hook in run.hooks:
-            stack.callback(hook.close)
-        yield
-
-
-def _for_testing(cfg: CfgNode, precision: Precision) -> Precision:
-    return dataclasses.replace(precision, dtype=amp_dtype(cfg, "TEST", precision.device))
-
-
-def _evaluations(
-    cfg: CfgNode, split: str, precision: Precision, keep_shared_groups: bool = False
-) -> tuple[CfgNode, list[Evaluation]]:
-    precision = _for_testing(cfg, precision) if split == "test" else precision
-    cfg, datasets = build_sets(cfg, split, keep_shared_groups)
-    check_same_lists(split, datasets)
-    return cfg, [
-        Evaluation(config_for_set(cfg, name), split, name, dataset, precision)
-        for name, dataset in datasets.items()
-    ]

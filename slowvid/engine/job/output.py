@@ -1,4 +1,4 @@
-"""The output folder: its lock, its saved config and its final records."""
+"""A job's use of its output folder: locking it, saving the config, and reading the final scores."""
 
 import contextlib
 import os
@@ -9,10 +9,8 @@ from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import dump_config_without_secrets
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
-from slowvid.engine.hooks.records import (
-    read_record,
-)
-from slowvid.runs.files import METRICS_FILE, fold_folder
+from slowvid.runs.files import FOLD_LISTS_FOLDER, fold_folder
+from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import (
     LOCK_FILE,
@@ -21,7 +19,6 @@ from slowvid.utils.files import (
     is_store,
     locked,
     pathmgr,
-    read_text,
     require_writable,
 )
 from slowvid.utils.stores.lease import leased
@@ -29,26 +26,29 @@ from slowvid.utils.types import Record
 
 
 @contextlib.contextmanager
-def claim(folder: str) -> Iterator[None]:
-    """Make the folder, and hold its lock."""
-    if pathmgr.isfile(os.path.join(fold_folder(folder, 1), "lists", "train.csv")):
+def lock_output_dir(folder: str) -> Iterator[None]:
+    """Create the output folder, and hold its lock, so that no second job writes there."""
+    if pathmgr.isfile(os.path.join(fold_folder(folder, 1), FOLD_LISTS_FOLDER, "train.csv")):
         raise UserError(f"OUTPUT_DIR {folder} holds a cross-validation. Choose another.")
     try:
         pathmgr.mkdirs(folder)
     except OSError as error:
         raise UserError(f"Cannot write to OUTPUT_DIR {folder}: {error.strerror}.") from None
+    lock_path = os.path.join(folder, LOCK_FILE)
     with contextlib.ExitStack() as stack:
         if is_local(folder):
-            stack.enter_context(locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
+            stack.enter_context(locked(lock_path, f"OUTPUT_DIR {folder}"))
         elif is_store(folder):
             require_writable(folder)
-            stack.enter_context(leased(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
+            stack.enter_context(leased(lock_path, f"OUTPUT_DIR {folder}"))
         yield
 
 
 def save_config(cfg: CfgNode) -> None:
+    """Write the job's resolved config. A job that only tests writes to a separate file."""
     if cfg.TRAIN.ENABLE and is_store(cfg.OUTPUT_DIR):
-        # Only now, so that a job which is refused deletes nothing of one whose lease has lapsed.
+        # A job whose lease has lapsed may still be saving. Its partial files are deleted only now
+        # that this job has passed all checks, and so is sure to take over.
         CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).remove_partial_files()
     name = CONFIG_FILE if cfg.TRAIN.ENABLE else TEST_CONFIG_FILE
     with atomic_write(os.path.join(cfg.OUTPUT_DIR, name), "w") as file:
@@ -56,25 +56,36 @@ def save_config(cfg: CfgNode) -> None:
 
 
 def save_test_config(cfg: CfgNode) -> None:
-    """After training, the run's own config describes the test too."""
+    """Make the configs in the output folder describe the test that is about to run."""
+    test_config_path = os.path.join(cfg.OUTPUT_DIR, TEST_CONFIG_FILE)
     if not cfg.TRAIN.ENABLE:
         save_config(cfg)
-    elif pathmgr.isfile(outdated := os.path.join(cfg.OUTPUT_DIR, TEST_CONFIG_FILE)):
-        pathmgr.rm(outdated)
+    elif pathmgr.isfile(test_config_path):
+        # The training config describes this test too, so an earlier test's config is outdated.
+        pathmgr.rm(test_config_path)
 
 
 def final_records(cfg: CfgNode) -> dict[str, Record]:
-    """Return each set's last test, and its validation of the best weights or else the last."""
-    path, best = (
-        os.path.join(cfg.OUTPUT_DIR, METRICS_FILE),
-        CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).best_path,
-    )
-    has_best = cfg.TRAIN.ENABLE and cfg.TRAIN.BEST_METRIC and pathmgr.isfile(best)
-    step = read_checkpoint(best)["step"] if has_best else None
-    kinds = {"val_epoch": "val" * cfg.TRAIN.ENABLE, "test_final": "test" * cfg.TEST.ENABLE}
-    found = {}
-    for record in map(read_record, read_text(path).splitlines() if pathmgr.isfile(path) else ()):
-        split = kinds.get(record.get("_type", ""))
-        if split == "test" or (split and step in (None, record["step"])):
-            found[f"{record.get('set', '')} {split}".strip()] = record
-    return found
+    """Return the job's final validation and test records, as `run_job` documents them.
+
+    The validation is that of the best checkpoint if the run keeps one, and otherwise the last.
+    """
+    kinds = []
+    if cfg.TRAIN.ENABLE:
+        kinds.append("val_epoch")
+    if cfg.TEST.ENABLE:
+        kinds.append("test_final")
+    best_step = _step_of_best_checkpoint(cfg)
+    records = {}
+    for record in RunFolder(cfg.OUTPUT_DIR).records(*kinds):
+        split = "test" if record["_type"] == "test_final" else "val"
+        if split == "test" or best_step is None or record["step"] == best_step:
+            records[f"{record.get('set', '')} {split}".strip()] = record
+    return records
+
+
+def _step_of_best_checkpoint(cfg: CfgNode) -> int | None:
+    path = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).best_path
+    if cfg.TRAIN.ENABLE and cfg.TRAIN.BEST_METRIC and pathmgr.isfile(path):
+        return int(read_checkpoint(path)["step"])
+    return None

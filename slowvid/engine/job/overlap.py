@@ -1,16 +1,16 @@
-"""Refusing to score a video, or a group of videos, that the weights are trained on."""
+"""Preventing data leakage: no evaluation may hold a video, or a group, that was trained on.
+
+Videos are compared by hashes of their content, so a renamed copy is found too.
+"""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
-from slowvid.config import CfgNode, with_keys
-from slowvid.config.origins import origin_of
-from slowvid.datasets.catalog.splitting import PLACE_KEYS
+from slowvid.config import CfgNode
 from slowvid.datasets.identity.content import find_known, identify_on_all_ranks, known_hashes
 from slowvid.datasets.identity.seen import seen_by, trained_groups
 from slowvid.engine.evaluation import Evaluation
@@ -18,25 +18,33 @@ from slowvid.engine.job.sets import build_sets
 from slowvid.models.spec import model_spec
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, ignoring_user_errors, public_name, some_of
-from slowvid.utils.files import absolute, is_folder
 
 
-def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) -> None:
-    """`why` completes "videos that ..." and "groups that ...". A collective."""
+def check_no_overlap(evaluations: Sequence[Evaluation], seen: SeenData, reason: str) -> None:
+    """Raise an error if an evaluation holds a training video or group. Call this on every rank.
+
+    Args:
+        evaluations: The validation or test sets. A set with `DATA.ALLOW_OVERLAP` is not checked.
+        seen: The training videos and groups.
+        reason: Completes the phrases "videos that ..." and "groups that ..." in the message.
+    """
     for evaluation in evaluations:
         if evaluation.allows_overlap:
             continue
         dataset, items = evaluation.dataset, evaluation.items
-        if (places := find_known(evaluation.identities, seen.videos)).size:
-            names = some_of(dataset.name(items[place]) for place in places)
+        positions = find_known(evaluation.identities, seen.videos)
+        if positions.size:
+            names = some_of(dataset.name(items[position]) for position in positions)
             raise UserError(
-                f"{len(places)} of the {len(items)} {evaluation.title} videos are, under "
-                f"this name or another, videos that {why}: {names}. Scores on them would be too "
+                f"{len(positions)} of the {len(items)} {evaluation.title} videos are, under "
+                f"this name or another, videos that {reason}: {names}. Scores on them would be too "
                 "good. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True."
             )
-        if seen.groups.size and (groups := trained_groups(dataset.named_groups(), items, seen)):
+        if not seen.groups.size:
+            continue
+        if groups := trained_groups(dataset.named_groups(), items, seen):
             raise UserError(
-                f"The {evaluation.title} set has {len(groups)} group(s) that {why}: "
+                f"The {evaluation.title} set has {len(groups)} group(s) that {reason}: "
                 f"{some_of(map(public_name, groups))}. Scores on them would be too good. "
                 "Move their videos to the training split, or take them out. If these are other "
                 "groups with the same names, rename them. To score them anyway, set "
@@ -44,84 +52,88 @@ def refuse_overlap(evaluations: Sequence[Evaluation], seen: SeenData, why: str) 
             )
 
 
-def seen_by_weights(facts: CheckpointMetadata) -> SeenData:
-    """Return the data that weights are known to have seen. A collective."""
-    return facts.seen if facts.trained_on is not None else du.on_master(lambda: seen_by(facts))
+def seen_by_checkpoint(metadata: CheckpointMetadata) -> SeenData:
+    """Return the data that a checkpoint is known to have seen. Call this on every rank."""
+    if metadata.trained_on is not None:
+        return metadata.seen
+    return du.on_master(lambda: seen_by(metadata))
 
 
 def seen_by_run(
     cfg: CfgNode,
-    own: SeenData,
+    training_data: SeenData,
     start: CheckpointMetadata | None,
     is_resumed: bool,
     validation_sets: Sequence[Evaluation],
     test_sets: Sequence[Evaluation],
 ) -> SeenData:
-    """Return what a run's weights will have seen, and keep that out of its evaluations.
+    """Return all data that a run's weights will have seen. Call this on every rank.
 
-    `own` is the record of its training sets, and `start` the checkpoint that it goes on from.
-    A collective.
+    It raises an error if a validation or test set overlaps with any of the training data.
+
+    Args:
+        cfg: The run's config.
+        training_data: The videos and groups of the run's training sets.
+        start: The metadata of the checkpoint that the run resumes or fine-tunes, if any.
+        is_resumed: Whether `start` is a checkpoint of this same run.
+        validation_sets: The run's validation sets.
+        test_sets: The run's test sets.
     """
     if is_resumed and start and start.seen.predates_groups:
-        # Its splits passed the checks of their time, and must go on as they are.
-        own = SeenData(own.videos, predates_groups=True)
+        # The run began before groups were checked, and must resume with the splits that it has.
+        training_data = SeenData(training_data.videos, predates_groups=True)
     held_out = [*validation_sets, *test_sets]
-    refuse_overlap(held_out, own, "the training list holds too")
-    inherited = {cfg.MODEL.BACKBONE: _seen_by_backbone(cfg)}
+    check_no_overlap(held_out, training_data, "the training list holds too")
+    pretraining_data = {cfg.MODEL.BACKBONE: _seen_by_backbone(cfg)}
     if start:
-        inherited[start.title] = seen_by_weights(start)
-    seen = _with_validation(cfg, own, validation_sets)
-    for title, earlier in inherited.items():
-        refuse_overlap(held_out, earlier, f"{title} was trained on")
-        seen = seen.including(earlier)
+        pretraining_data[start.title] = seen_by_checkpoint(start)
+    seen = _with_validation_videos(cfg, training_data, validation_sets)
+    for model_name, seen_earlier in pretraining_data.items():
+        check_no_overlap(held_out, seen_earlier, f"{model_name} was trained on")
+        seen = seen.including(seen_earlier)
     return seen
+
+
+def listed_for_training(cfg: CfgNode) -> SeenData:
+    """Return the videos in the config's training lists. Call this on every rank.
+
+    A job that only tests need not have such lists. The result is empty unless all ranks have them.
+    """
+    datasets = []
+    with ignoring_user_errors():
+        _, training_sets = build_sets(cfg, "train")
+        datasets = list(training_sets.values())
+    sizes_by_rank = du.all_gather_unaligned(tuple(len(dataset) for dataset in datasets))
+    if len(set(sizes_by_rank)) > 1:
+        datasets = []
+    identities = [identify_on_all_ranks(dataset.media, len(dataset)) for dataset in datasets]
+    no_identities = np.zeros((0, 2), np.int64)
+    return SeenData(known_hashes(np.concatenate([no_identities, *identities])))
 
 
 def _seen_by_backbone(cfg: CfgNode) -> SeenData:
     spec = model_spec(cfg)
+    if spec.seen_data:
+        return spec.seen_data
     videos = np.array(spec.trained_on, np.int64)
-    return spec.seen_data or (SeenData(videos, group_rules={}) if videos.size else SeenData())
+    return SeenData(videos, group_rules={}) if videos.size else SeenData()
 
 
-def _with_validation(cfg: CfgNode, seen: SeenData, sets: Sequence[Evaluation]) -> SeenData:
+def _with_validation_videos(cfg: CfgNode, seen: SeenData, sets: Sequence[Evaluation]) -> SeenData:
+    """Add the validation videos to `seen`, and note which of them take part in model selection."""
     if not sets:
         return seen
-    videos = {evaluation.name: known_hashes(evaluation.identities) for evaluation in sets}
-    all_videos = np.unique(np.concatenate(list(videos.values())))
+    videos_by_set = {evaluation.name: known_hashes(evaluation.identities) for evaluation in sets}
+    all_videos = np.unique(np.concatenate(list(videos_by_set.values())))
     seen = dataclasses.replace(seen, validation_videos=all_videos)
     if cfg.TRAIN.BEST_METRIC:
-        deciding = videos.get(cfg.TRAIN.BEST_METRIC.rpartition("/")[0], videos[sets[0].name])
-        seen = dataclasses.replace(seen, choose_best=deciding)
-    if len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS) > 1:  # Validation picks a head.
+        # The option is "SET/metric", or only "metric" for the first validation set.
+        set_name = cfg.TRAIN.BEST_METRIC.rpartition("/")[0]
+        deciding_videos = videos_by_set.get(set_name, videos_by_set[sets[0].name])
+        seen = dataclasses.replace(seen, choose_best=deciding_videos)
+    num_probe_heads = len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS)
+    if num_probe_heads > 1:  # Validation picks one of the heads.
         return dataclasses.replace(seen, chose_weights=all_videos)
-    # Early stopping chooses the last checkpoint as well as the best.
-    return dataclasses.replace(seen, chose_weights=seen.choose_best) if cfg.TRAIN.PATIENCE else seen
-
-
-def is_data_of_run(facts: CheckpointMetadata, cfg: CfgNode) -> bool:
-    """Whether a test takes the weights of a run on that run's own splits."""
-    places = {key: facts.values.get(f"DATA.{key}") for key in PLACE_KEYS}
-    is_same_place = all(cfg.DATA[key] == place for key, place in places.items())
-    return is_same_place or facts.run == absolute(cfg.OUTPUT_DIR)
-
-
-def listed_for_training(cfg: CfgNode) -> SeenData:
-    """Return the videos of the training lists beside a test's, if all ranks have any.
-
-    A collective.
-    """
-    datasets = []
-    with ignoring_user_errors():
-        datasets = list(build_sets(cfg, "train")[1].values())
-    if len(set(du.all_gather_unaligned(tuple(map(len, datasets))))) > 1:
-        datasets = []
-    found = [identify_on_all_ranks(dataset.media, len(dataset)) for dataset in datasets]
-    return SeenData(known_hashes(np.concatenate([np.zeros((0, 2), np.int64), *found])))
-
-
-def with_split_of(facts: CheckpointMetadata, cfg: CfgNode) -> CfgNode:
-    """Have class folders divided as the weights' own run divided them."""
-    is_chosen = cfg.DATA.SPLIT_RUN_DIR and origin_of(cfg, "DATA.SPLIT_RUN_DIR") != "default"
-    if facts.run and is_folder(os.path.join(facts.run, "splits")) and not is_chosen:
-        return with_keys(cfg, {"DATA.SPLIT_RUN_DIR": facts.run})
-    return cfg
+    if cfg.TRAIN.PATIENCE:  # Early stopping chooses the last checkpoint as well as the best.
+        return dataclasses.replace(seen, chose_weights=seen.choose_best)
+    return seen

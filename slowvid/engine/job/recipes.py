@@ -1,4 +1,4 @@
-"""Refusing options that a job's task and data sets do not act on."""
+"""Raising an error for config options that would have no effect in a job's task and data sets."""
 
 from slowvid.config import CfgNode
 from slowvid.config.no_effect.check import set_by_user, switched_on
@@ -12,15 +12,21 @@ from slowvid.utils.errors import UserError
 
 
 def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> None:
-    """`cfg` is that of the training set `dataset`."""
+    """Raise an error if a training option, such as mixup, is set but nothing would read it.
+
+    Args:
+        cfg: The config of the training set.
+        task: The task's class. Its `unused_keys` and `recipe_keys` say which options it reads.
+        dataset: The training set, which has `recipe_keys` too.
+    """
     if cfg.TRAIN.ENABLE:
         _refuse_unused(set_by_user(cfg, task.unused_keys), task)
-    honoured = {*task.recipe_keys, *dataset.recipe_keys}
-    if idle := switched_on(cfg, set(RECIPE_SWITCHES) - honoured):
+    supported = {*task.recipe_keys, *dataset.recipe_keys}
+    if unsupported := switched_on(cfg, set(RECIPE_SWITCHES) - supported):
         raise UserError(
-            f"{', '.join(idle)} would change nothing in the task {task.__name__} with the data set "
-            f"{type(dataset).__name__}. Remove {_pronoun(idle)}. A class of your own that does "
-            "read such an option lists it in `recipe_keys`."
+            f"{', '.join(unsupported)} would change nothing in the task {task.__name__} with the "
+            f"data set {type(dataset).__name__}. Remove {_pronoun(unsupported)}. A class of your "
+            "own that does read such an option lists it in `recipe_keys`."
         )
     check_loss_option(cfg, task)
 

@@ -1,4 +1,4 @@
-"""What decides a test's predictions: the weights, the videos, the config options and the code."""
+"""Hashes of what decides a test's predictions. They tell a repeated test from a different test."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,16 +11,21 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.user_code import code_hashes
 
 
-def weights_hash(cfg: CfgNode, tensors: Mapping[str, torch.Tensor]) -> str:
-    """The backbone counts too, because a checkpoint leaves out its frozen weights."""
-    digest = hashlib.sha256(cfg.MODEL.BACKBONE_REVISION.encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+def weights_hash(cfg: CfgNode, state_dict: Mapping[str, torch.Tensor]) -> str:
+    """Return a hash of a checkpoint's tensors and of the backbone's revision.
+
+    The revision counts because a checkpoint leaves out the frozen weights of a published backbone.
+    """
+    hasher = hashlib.sha256(cfg.MODEL.BACKBONE_REVISION.encode())
+    for name, tensor in sorted(state_dict.items()):
+        raw_bytes = tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8)
+        hasher.update(name.encode())
+        hasher.update(raw_bytes.numpy().data)
+    return hasher.hexdigest()
 
 
 def options_hash(cfg: CfgNode, evaluation: Evaluation) -> str:
+    """Return a hash of the config options, the user's code and the dtype of one set's test."""
     options = options_of_predictions(config_for_set(cfg, evaluation.name))
     parts = sorted(options.items()), code_hashes(cfg, ["PROJECTS"]), evaluation.precision.dtype
     return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,70 +1,108 @@
-"""Building a job's data sets, all before the first step, and learning the classes from them."""
+"""Building a job's data sets before its first step, and taking the class names from them."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from slowvid.config import CfgNode, config_for_set, with_classes, with_keys
+from slowvid.config.defaults.models import class_names
 from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
+from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.recipes import refuse_idle_recipes, refuse_unused_evaluation_options
+from slowvid.models.precision import Precision, amp_dtype
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 
 
 def set_names(cfg: CfgNode, split: str) -> list[str]:
-    """Return the names of a split's sets. A config without named sets has one, named ""."""
-    named = (
-        [name for name, _ in cfg.TRAIN.WORKFLOW] if split == "train" else cfg[split.upper()].SETS
-    )
-    return list(dict.fromkeys(named)) or [""]
+    """Return the names of a split's data sets. A config without `SETS` has one set, named ""."""
+    if split == "train":
+        names = [name for name, _ in cfg.TRAIN.WORKFLOW]
+    else:
+        names = cfg[split.upper()].SETS
+    return list(dict.fromkeys(names)) if names else [""]
 
 
 def build_sets(
     cfg: CfgNode, split: str, keep_shared_groups: bool = False
 ) -> tuple[CfgNode, dict[str, Dataset]]:
-    """Return the config, with the first set's classes if it had none, and a split's sets.
+    """Build the data sets of a split.
 
-    `keep_shared_groups` is for the splits of a stored run: a group that lies in two of them gives
-    a warning. The sets are still compared with what the run's checkpoint records.
+    Args:
+        cfg: The job's config.
+        split: "train", "val" or "test".
+        keep_shared_groups: Whether a group that lies in two splits gives only a warning, as the
+            splits of a stored run may need. The sets are still compared with the training data
+            that the run's checkpoint records.
+
+    Returns:
+        The config, with the first set's class names if it had none, and the data sets by name.
     """
     datasets = {}
     for name in set_names(cfg, split):
-        task, own_cfg = task_class(cfg), config_for_set(cfg, name)
+        task = task_class(cfg)
+        set_cfg = config_for_set(cfg, name)
         if keep_shared_groups:
-            own_cfg = with_keys(own_cfg, {"DATA.ALLOW_OVERLAP": True})
-        datasets[name] = task.build_dataset(own_cfg, split)
+            set_cfg = with_keys(set_cfg, {"DATA.ALLOW_OVERLAP": True})
+        dataset = task.build_dataset(set_cfg, split)
         if split == "train":
-            refuse_idle_recipes(own_cfg, task, datasets[name])
+            refuse_idle_recipes(set_cfg, task, dataset)
         else:
-            refuse_unused_evaluation_options(own_cfg, task, name)
-        cfg = with_classes(cfg, datasets[name].class_names)
-        _check_classes(cfg, datasets[name], f"{name} {split}".strip())
+            refuse_unused_evaluation_options(set_cfg, task, name)
+        cfg = with_classes(cfg, dataset.class_names)
+        _check_classes(cfg, dataset, f"{name} {split}".strip())
+        datasets[name] = dataset
     return cfg, datasets
 
 
-def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
-    """Labels are positions, so under other names they would mean other classes."""
-    ours, theirs = (
-        [str(name) for name in it] for it in (cfg.MODEL.CLASS_NAMES, dataset.class_names)
-    )
-    are_unnamed = any(it == numbers_as_names(len(it)) for it in (ours, theirs))
-    if ours != theirs and not are_unnamed:
-        raise UserError(
-            f"The {title} set has the classes {some_of(theirs)}, but the model {some_of(ours)}. "
-            f"{type(dataset).__name__} must number its labels as MODEL.CLASS_NAMES does."
-        )
+def build_evaluations(
+    cfg: CfgNode, split: str, precision: Precision, keep_shared_groups: bool
+) -> tuple[CfgNode, list[Evaluation]]:
+    """Like `build_sets`, but give each set its loader and its meter. Call this on every rank."""
+    if split == "test":
+        precision = precision_for_test(cfg, precision)
+    cfg, datasets = build_sets(cfg, split, keep_shared_groups)
+    check_same_lists(split, datasets)
+    evaluations = [
+        Evaluation(config_for_set(cfg, name), split, name, dataset, precision)
+        for name, dataset in datasets.items()
+    ]
+    return cfg, evaluations
+
+
+def precision_for_test(cfg: CfgNode, precision: Precision) -> Precision:
+    """Return the job's `precision` with the dtype that the config's `TEST` section asks for."""
+    return dataclasses.replace(precision, dtype=amp_dtype(cfg, "TEST", precision.device))
 
 
 def check_same_lists(split: str, datasets: Mapping[str, Dataset]) -> None:
-    """Refuse to go on if the ranks read different lists. A collective."""
-    mine = {name: summary(dataset) for name, dataset in datasets.items()}
-    everyone = du.all_gather_unaligned(mine)
-    for rank, theirs in enumerate(everyone):
-        for name in mine:
-            if theirs[name] != everyone[0][name]:
+    """Raise an error if the ranks have read different lists of videos. Call this on every rank."""
+    local_summaries = {name: summary(dataset) for name, dataset in datasets.items()}
+    summaries_by_rank = du.all_gather_unaligned(local_summaries)
+    master_summaries = summaries_by_rank[0]
+    for rank, summaries in enumerate(summaries_by_rank):
+        for name in datasets:
+            if summaries[name] != master_summaries[name]:
+                title = f"{name} {split}".strip()
                 raise UserError(
-                    f"Shard {rank // du.get_local_size()} has another {f'{name} {split}'.strip()} "
-                    f"list ({theirs[name]}) than shard 0 ({everyone[0][name]}). "
+                    f"Shard {rank // du.get_local_size()} has another {title} list "
+                    f"({summaries[name]}) than shard 0 ({master_summaries[name]}). "
                     "Give every machine the same lists."
                 )
+
+
+def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
+    """Raise an error if the data set's label numbers stand for other classes than the model's."""
+    model_classes = class_names(cfg)
+    dataset_classes = [str(name) for name in dataset.class_names]
+    for names in (model_classes, dataset_classes):
+        if names == numbers_as_names(len(names)):
+            return  # These classes have only numbers, so there are no names to compare.
+    if model_classes != dataset_classes:
+        raise UserError(
+            f"The {title} set has the classes {some_of(dataset_classes)}, but the model "
+            f"{some_of(model_classes)}. {type(dataset).__name__} must number its labels as "
+            "MODEL.CLASS_NAMES does."
+        )

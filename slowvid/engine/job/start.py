@@ -1,4 +1,4 @@
-"""Where a training run starts: at its own checkpoint, at other weights, or at random ones."""
+"""Where training starts: at the run's own checkpoint, at pretrained weights, or at random ones."""
 
 import contextlib
 from typing import Any
@@ -10,7 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
-from slowvid.engine.job.overlap import with_split_of
+from slowvid.engine.job.saved_splits import with_splits_of_run
 from slowvid.models.pretrained.ranks import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
@@ -18,59 +18,75 @@ from slowvid.utils import distributed as du
 from slowvid.utils.files import is_store
 
 
-class Start:
-    """Building it is a collective. Only the master reads files."""
+class StartingPoint:
+    """The checkpoint that a training job resumes or fine-tunes, if it has one.
+
+    Build it on every rank. Only the master rank reads files.
+
+    Attributes:
+        is_resumed: Whether the job resumes a checkpoint in `OUTPUT_DIR`.
+        resumed_checkpoint: That checkpoint's path and content. `train` drops it once it is loaded.
+        metadata: The metadata of the checkpoint that is resumed or fine-tuned, or else None.
+        extended_splits: The saved splits to which a fresh start has added new videos.
+    """
 
     def __init__(self, cfg: CfgNode) -> None:
-        self._initial: Weights | None = None
-        self.resumed = du.on_master(lambda: _checkpoint_to_resume(cfg))
-        #: Of the weights that the run goes on from.
-        self.facts = du.on_master(lambda: self._read_facts(cfg))
+        self._initial_weights: Weights | None = None
+        self.resumed_checkpoint = du.on_master(lambda: _checkpoint_to_resume(cfg))
+        self.is_resumed = self.resumed_checkpoint is not None
+        self.metadata = du.on_master(lambda: self._read_metadata(cfg))
         self.extended_splits = ExtendedSplits()
 
-    def configure(self, cfg: CfgNode) -> CfgNode:
-        """Return the config with what follows from the model and those weights. A collective."""
-        if self.facts:
-            cfg = self.facts.with_backbone(cfg, training=True)
+    def complete_config(self, cfg: CfgNode) -> CfgNode:
+        """Fill unset config options from the model and the checkpoint. Call this on every rank."""
+        if self.metadata:
+            cfg = self.metadata.with_backbone(cfg, training=True)
         cfg = with_model_input(with_shared_revision(cfg))
-        if not self.facts:
+        if not self.metadata:
             return cfg
-        if self.resumed:
-            return with_classes_of_run(self.facts.for_resuming(cfg), self.facts.class_names)
-        return with_split_of(self.facts, self.facts.for_training(cfg))
+        if self.is_resumed:
+            return with_classes_of_run(self.metadata.for_resuming(cfg), self.metadata.class_names)
+        return with_splits_of_run(self.metadata, self.metadata.for_training(cfg))
 
-    def choosing_videos(self) -> contextlib.AbstractContextManager[None]:
-        """Build data sets in this context: a fresh start adds new videos to a saved split."""
-        return contextlib.nullcontext() if self.resumed else self.extended_splits.in_use()
+    def building_datasets(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context to build data sets in.
+
+        Inside it, a fresh start adds new videos to a saved split. A resumed run adds none.
+        """
+        return contextlib.nullcontext() if self.is_resumed else self.extended_splits.in_use()
 
     @property
     def keeps_shared_groups(self) -> bool:
-        """Whether it resumes a run from before splits that share a recording were an error."""
-        return bool(self.resumed and self.facts and self.facts.seen.predates_groups)
+        """Whether the job resumes a run of a release that allowed one group in two splits."""
+        return bool(self.is_resumed and self.metadata and self.metadata.seen.predates_groups)
 
-    def load_weights(self, cfg: CfgNode, task: Task, nets: Nets) -> None:
-        """At a fresh start, give all ranks the same pretrained weights. A collective."""
+    def load_pretrained_weights(self, cfg: CfgNode, task: Task, nets: Nets) -> None:
+        """At a fresh start, give all ranks the same initial weights. Call this on every rank."""
 
-        def load() -> dict[str, Any]:
+        def load_on_master() -> dict[str, Any]:
             task.load_pretrained(nets)
-            if self._initial:
-                load_initial_weights(next(iter(nets.values())), self._initial, cfg)
-                self._initial = None  # Frees its memory.
+            if self._initial_weights:
+                main_net = next(iter(nets.values()))
+                load_initial_weights(main_net, self._initial_weights, cfg)
+                self._initial_weights = None  # Frees the tensors.
             return {name: net.state_dict() for name, net in nets.items()}
 
-        for name, weights in du.on_master(load).items():
+        for name, state_dict in du.on_master(load_on_master).items():
             if not du.is_master():
-                nets[name].load_state_dict(weights)
+                nets[name].load_state_dict(state_dict)
 
-    def _read_facts(self, cfg: CfgNode) -> CheckpointMetadata | None:
-        if self.resumed:
-            return Weights.of(*self.resumed).facts
-        self._initial = initial_weights(cfg)
-        return self._initial.facts if self._initial else None
+    def _read_metadata(self, cfg: CfgNode) -> CheckpointMetadata | None:
+        if self.resumed_checkpoint:
+            return Weights.of(*self.resumed_checkpoint).facts
+        self._initial_weights = initial_weights(cfg)
+        return self._initial_weights.facts if self._initial_weights else None
 
 
 def _checkpoint_to_resume(cfg: CfgNode) -> Found | None:
     store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK)
-    if not is_store(cfg.OUTPUT_DIR):  # There, another job may be saving until this one takes over.
+    # In object storage another job may still be saving, so `save_config` cleans up later instead.
+    if not is_store(cfg.OUTPUT_DIR):
         store.remove_partial_files()
-    return store.newest(fall_back=True) if cfg.TRAIN.AUTO_RESUME or was_restarted() else None
+    if cfg.TRAIN.AUTO_RESUME or was_restarted():
+        return store.newest(fall_back=True)
+    return None

@@ -1,4 +1,4 @@
-"""Applying a threshold rule to the scores that a model gives a validation set."""
+"""Choosing decision thresholds from the scores that a model gives a validation set."""
 
 import logging
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import known_hashes
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
-from slowvid.engine.job.overlap import refuse_overlap, seen_by_weights
-from slowvid.engine.job.test import Tested, load_tested
+from slowvid.engine.job.overlap import check_no_overlap, seen_by_checkpoint
+from slowvid.engine.job.tested_weights import WeightsToTest, build_net_to_test
 from slowvid.engine.loops import eval_epoch
 from slowvid.meters import Table
 from slowvid.meters.classification import PredictionColumns
@@ -28,52 +28,70 @@ logger = logging.getLogger(__name__)
 
 
 class ThresholdChoice(NamedTuple):
+    """Thresholds and the videos that they were chosen on. The default has neither."""
+
     #: [class name, threshold] pairs, as in `MODEL.THRESHOLDS`.
     pairs: Sequence[list[Any]] = ()
-    #: The hashes of the videos that they were chosen on.
+    #: The hashes of the validation videos.
     videos: np.ndarray = np.zeros(0, np.int64)
 
 
-def choose_on(
+def choose_on_validation(
     cfg: CfgNode,
     set_name: str,
     dataset: Dataset,
-    tested: Tested,
+    tested: WeightsToTest,
     precision: Precision,
     stop: StopRequest,
 ) -> ThresholdChoice:
-    """Score a validation set with the test's views, and apply the rule. A collective."""
-    cfg, run = config_for_set(cfg, set_name), Run((), stop)
+    """Score a validation set, and apply the rule `TRAIN.THRESHOLD_BY`. Call this on every rank.
+
+    The videos are scored with the clips and crops of a test, since the thresholds are for tests.
+    """
+    cfg = config_for_set(cfg, set_name)
     evaluation = Evaluation(cfg, "test", set_name, dataset.viewed_as_in_test(cfg), precision)
-    if not cfg.TRAIN.ENABLE or cfg.TEST.CHECKPOINT_FILE_PATH:  # Training has checked its own.
-        facts = tested.weights.facts
-        why = f"{facts.title} was trained on, and that are to choose its threshold"
-        refuse_overlap([evaluation], seen_by_weights(facts), why)
+    # Weights that this job has trained were checked for overlap before their training.
+    if not cfg.TRAIN.ENABLE or cfg.TEST.CHECKPOINT_FILE_PATH:
+        metadata = tested.weights.facts
+        reason = f"{metadata.title} was trained on, and that are to choose its threshold"
+        check_no_overlap([evaluation], seen_by_checkpoint(metadata), reason)
+    run_without_hooks = Run(hooks=(), stop=stop)
     with evaluation.loader:
-        total = eval_epoch(run, evaluation, load_tested(cfg, run, tested, [evaluation]))
+        nets = build_net_to_test(cfg, run_without_hooks, tested, [evaluation])
+        total = eval_epoch(run_without_hooks, evaluation, nets)
     tables = zip(evaluation.meter.metrics, total.tables, strict=True)
-    table = next(table for metric, table in tables if isinstance(metric, PredictionColumns))
-    pairs = du.on_master(lambda: _choose_by_class(cfg, table))
+    predictions = next(table for metric, table in tables if isinstance(metric, PredictionColumns))
+    pairs = du.on_master(lambda: _choose_for_each_class(cfg, predictions))
     return ThresholdChoice(pairs, known_hashes(evaluation.identities))
 
 
-def _choose_by_class(cfg: CfgNode, table: Table) -> list[list[Any]]:
+def _choose_for_each_class(cfg: CfgNode, predictions: Table) -> list[list[Any]]:
+    """Return [class name, threshold] pairs. A binary classifier has only its positive class's."""
     names = class_names(cfg)
-    labels, scores = table["label"].numpy(), table["scores"].double().numpy()
+    labels = predictions["label"].numpy()  # Videos, or videos x classes if multi-label.
+    scores = predictions["scores"].double().numpy()  # Videos x classes.
     if labels.ndim == 1:
-        own = positive_label(cfg.MODEL.POSITIVE_CLASS, names)
-        # It is the class's own score, unless the two do not add up to 1.
-        columns = {names[own]: (labels == own, (scores[:, own] - scores[:, 1 - own] + 1) / 2)}
+        positive = positive_label(cfg.MODEL.POSITIVE_CLASS, names)
+        # This equals the positive class's score whenever the two scores add up to 1.
+        positive_scores = (scores[:, positive] - scores[:, 1 - positive] + 1) / 2
+        by_class = {names[positive]: (labels == positive, positive_scores)}
     else:
-        columns = {name: (labels[:, c] > 0, scores[:, c]) for c, name in enumerate(names)}
+        by_class = {
+            name: (labels[:, label] > 0, scores[:, label]) for label, name in enumerate(names)
+        }
     rule, target = cfg.TRAIN.THRESHOLD_BY, cfg.TRAIN.THRESHOLD_TARGET
-    pairs = [
-        [name, choose_threshold(truth, class_scores, rule, target, name)]
-        for name, (truth, class_scores) in columns.items()
-        if truth.any() and not truth.all()
-    ]
+    pairs = []
+    undecided = []
+    for name, (is_positive, class_scores) in by_class.items():
+        if is_positive.any() and not is_positive.all():
+            pairs.append([name, choose_threshold(is_positive, class_scores, rule, target, name)])
+        else:
+            undecided.append(name)
     if not pairs:
         raise UserError("TRAIN.THRESHOLD_BY needs validation videos with a class and without it.")
-    if lacking := columns.keys() - {name for name, _ in pairs}:
-        logger.warning(f"Validation cannot judge {some_of(sorted(lacking))}, which keep 0.5.")
+    if undecided:
+        logger.warning(
+            f"Validation lacks positives or negatives of {some_of(sorted(undecided))}, so the "
+            "threshold stays 0.5."
+        )
     return pairs

@@ -1,4 +1,8 @@
-"""Choosing thresholds on validation, so that the ones in use are those of the job's rule."""
+"""Deciding which decision thresholds a job uses, and when a checkpoint stores them.
+
+Thresholds are either fixed by `MODEL.THRESHOLDS`, or chosen on validation by a rule. The rule is
+`TRAIN.THRESHOLD_BY` with `TRAIN.THRESHOLD_TARGET`, and `threshold_choice.py` applies it.
+"""
 
 import dataclasses
 import logging
@@ -19,10 +23,10 @@ from slowvid.config.fingerprint import Values, config_values, describe_changes, 
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of, stored_run_values
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.job.overlap import is_data_of_run
+from slowvid.engine.job.saved_splits import uses_splits_of_run
 from slowvid.engine.job.sets import build_sets, check_same_lists
-from slowvid.engine.job.test import Tested, weights_to_test
-from slowvid.engine.job.threshold_choice import ThresholdChoice, choose_on
+from slowvid.engine.job.tested_weights import WeightsToTest, find_weights_to_test
+from slowvid.engine.job.threshold_choice import ThresholdChoice, choose_on_validation
 from slowvid.meters.positive import is_positive_class_unknown, positive_label
 from slowvid.models.precision import Precision
 from slowvid.tasks.base import build_task, is_multi_label
@@ -37,25 +41,25 @@ _NO_RULE = {"TRAIN.THRESHOLD_BY": "", "TRAIN.THRESHOLD_TARGET": 0.0}
 
 
 def check_before_training(cfg: CfgNode, start: CheckpointMetadata | None, is_resumed: bool) -> None:
-    """Refuse a rule that cannot work, and a restart that has forgotten its rule. A collective.
+    """Raise an error if the rule cannot work, or if a resumed run's config has lost its rule.
 
-    `start` describes the weights that the run goes on from.
+    Call this on every rank. `start` describes the checkpoint that is resumed or fine-tuned.
     """
     last_job: Values = {}
-    if start and is_resumed:  # The run's saved config is newer than that in a checkpoint.
+    if start and is_resumed:  # The config in the output folder is newer than the checkpoint's.
         last_job = du.on_master(lambda: stored_run_values(cfg)) or start.values
     inherited = start.values.get("MODEL.THRESHOLDS") if start and not is_resumed else None
     if cfg.TRAIN.THRESHOLD_BY:
-        _require_positive_class(cfg, earlier=last_job)
-        _refuse_outdated_positive_class(cfg, last_job)
-    elif lost := _forgotten_options(cfg, last_job):
+        _require_positive_class(cfg, earlier_options=last_job)
+        _check_positive_class_is_current(cfg, last_job)
+    elif forgotten := _forgotten_options(cfg, last_job):
         raise UserError(
-            f"The run in OUTPUT_DIR has {lost}, but this config says nothing of thresholds. To "
-            "keep them, set that again. To remove them, set TRAIN.THRESHOLD_BY ''."
+            f"The run in OUTPUT_DIR has {forgotten}, but this config says nothing of thresholds. "
+            "To keep them, set that again. To remove them, set TRAIN.THRESHOLD_BY ''."
         )
     elif inherited and not cfg.MODEL.THRESHOLDS:
         logger.warning(
-            f"The thresholds of the starting weights ({_shown(inherited)}) do not hold after "
+            f"The thresholds of the starting weights ({_describe(inherited)}) do not hold after "
             "training, so this run has none. To choose new ones, set TRAIN.THRESHOLD_BY."
         )
 
@@ -63,163 +67,203 @@ def check_before_training(cfg: CfgNode, start: CheckpointMetadata | None, is_res
 def store_after_training(
     cfg: CfgNode, stop: StopRequest, validation: Evaluation, precision: Precision
 ) -> None:
-    """Choose thresholds for the weights that stand for the run, and store them. A collective."""
+    """Choose thresholds for the run's best or newest checkpoint, and store them in that file.
+
+    Call this on every rank.
+    """
     cfg = with_keys(cfg, {"TEST.CHECKPOINT_FILE_PATH": ""})
-    tested = weights_to_test(cfg)
-    choice = choose_on(cfg, validation.name, validation.dataset, tested, precision, stop)
-    _store(cfg, tested.weights.facts, choice)
+    tested = find_weights_to_test(cfg)
+    choice = choose_on_validation(cfg, validation.name, validation.dataset, tested, precision, stop)
+    _store_choice(cfg, tested.weights.facts, choice)
 
 
 def store_without_rule(cfg: CfgNode) -> None:
-    """Make the weights that stand for a resumed run predict as its config now says."""
-    path, content = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).to_score() or ("", {})
-    if "format_version" in content:
-        store_thresholds(
-            path, [], ThresholdChoice().videos, select(config_values(cfg), DECISION_KEYS)
-        )
-        if removed := content.get("thresholds"):
-            logger.warning(f"{path} no longer has its chosen thresholds ({_shown(removed)}).")
+    """Make a resumed run's best or newest checkpoint predict as the config now says.
+
+    The config has no rule, so any thresholds that an earlier job chose are removed.
+    """
+    found = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK).to_score()
+    if found is None:
+        return
+    path, checkpoint = found
+    if "format_version" not in checkpoint:
+        return  # PySlowFast wrote the file.
+    options = select(config_values(cfg), DECISION_KEYS)
+    store_thresholds(path, [], ThresholdChoice().videos, options)
+    if removed := checkpoint.get("thresholds"):
+        logger.warning(f"{path} no longer has its chosen thresholds ({_describe(removed)}).")
 
 
 def for_test(
-    cfg: CfgNode, tested: Tested, precision: Precision, stop: StopRequest
-) -> tuple[CfgNode, Tested]:
-    """Give a test of existing weights the thresholds that its config asks for. A collective.
+    cfg: CfgNode, tested: WeightsToTest, precision: Precision, stop: StopRequest
+) -> tuple[CfgNode, WeightsToTest]:
+    """Give a test of an existing checkpoint the thresholds that its config asks for.
 
-    `cfg` comes from `CheckpointMetadata.for_scoring`, and so has the weights' thresholds unless it
-    sets others.
+    Call this on every rank. `cfg` comes from `CheckpointMetadata.for_scoring`, so it has the
+    checkpoint's thresholds unless the user has set others.
+
+    Returns:
+        The config with the thresholds to use, and `tested` with the videos that chose them.
     """
-    facts = tested.weights.facts
-    if (given := _given_thresholds(cfg, facts)) is not None:
-        is_stored = given == facts.thresholds
-        cfg = with_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": given}, facts.title)
-        return cfg, tested if is_stored else _with_choice(tested, ThresholdChoice())
-    if facts.needs_thresholds and not cfg.TRAIN.THRESHOLD_BY:
-        cfg = with_values(cfg, select(facts.values, RULE_KEYS), facts.title)
+    metadata = tested.weights.facts
+
+    # The user has fixed the thresholds, or has turned them off.
+    fixed = _thresholds_fixed_by_user(cfg, metadata)
+    if fixed is not None:
+        cfg = with_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": fixed}, metadata.title)
+        if fixed != metadata.thresholds:
+            tested = _with_choosing_videos(tested, ThresholdChoice())
+        return cfg, tested
+
+    # The checkpoint's run had a rule, but did not choose thresholds for this file.
+    if metadata.needs_thresholds and not cfg.TRAIN.THRESHOLD_BY:
+        cfg = with_values(cfg, select(metadata.values, RULE_KEYS), metadata.title)
+
+    # Without a rule, or with the same rule and views as before, the stored thresholds hold.
     if not cfg.TRAIN.THRESHOLD_BY:
-        facts.require_thresholds(cfg)
-        facts.warn_of_other_views(cfg)
+        metadata.require_thresholds(cfg)
+        metadata.warn_of_other_views(cfg)
         return cfg, tested
-    values = config_values(cfg)
-    is_same_rule = bool(facts.thresholds) and _rule_in(facts.values) == _rule_in(values)
-    if is_same_rule and not describe_changes(facts.values, select(values, SCORED_VIEW_KEYS)):
+    options = config_values(cfg)
+    is_same_rule = bool(metadata.thresholds) and _rule_in(metadata.values) == _rule_in(options)
+    if is_same_rule and not describe_changes(metadata.values, select(options, SCORED_VIEW_KEYS)):
         return cfg, tested
 
+    # Choose anew. Trying other views, or testing another run's model, must not change what
+    # `predict` does, so in those cases the checkpoint is left as it is.
     cfg, choice = _choose_without_training(cfg, tested, precision, stop)
-    options: dict[str, Any] = {"MODEL.THRESHOLDS": choice.pairs}
-    # Trying other views, or testing another run's model, must not change what `predict` does.
-    is_own = facts.run == absolute(cfg.OUTPUT_DIR) and "TASK_NAME" in facts.values
-    is_to_store = facts.needs_thresholds or (is_own and not is_same_rule)
-    if du.on_master(lambda: is_to_store and is_file(facts.path)):
-        _store(cfg, facts, choice)
+    new_options: dict[str, Any] = {"MODEL.THRESHOLDS": choice.pairs}
+    is_of_this_run = metadata.run == absolute(cfg.OUTPUT_DIR) and "TASK_NAME" in metadata.values
+    should_store = metadata.needs_thresholds or (is_of_this_run and not is_same_rule)
+    if du.on_master(lambda: should_store and is_file(metadata.path)):
+        _store_choice(cfg, metadata, choice)
     else:
-        options |= _NO_RULE
+        new_options |= _NO_RULE
         logger.info(
-            f"By {cfg.TRAIN.THRESHOLD_BY} on validation, this test predicts "
-            f"{_shown(choice.pairs)}. The test's config keeps that as MODEL.THRESHOLDS, and "
-            f"{facts.title} is not changed."
+            f"Decision thresholds of this test, by {cfg.TRAIN.THRESHOLD_BY} on validation: "
+            f"{_describe(choice.pairs)}. The test's config keeps them as MODEL.THRESHOLDS, and "
+            f"{metadata.title} is not changed."
         )
-    return with_values(cfg, options, facts.title), _with_choice(tested, choice)
+    return with_values(cfg, new_options, metadata.title), _with_choosing_videos(tested, choice)
 
 
-def _given_thresholds(cfg: CfgNode, facts: CheckpointMetadata) -> list[Any] | None:
-    """Return those that the user has fixed or, with an empty override, turned off."""
-    is_rule_typed = origin_of(cfg, "TRAIN.THRESHOLD_BY") == "typed"
-    has_typed_rule = is_rule_typed and bool(cfg.TRAIN.THRESHOLD_BY)
-    origin = origin_of(cfg, "MODEL.THRESHOLDS")
-    if origin != "default" and cfg.MODEL.THRESHOLDS:
-        # A test's saved config has both the rule and its result.
-        if has_typed_rule and facts.thresholds != cfg.MODEL.THRESHOLDS:
+def _thresholds_fixed_by_user(cfg: CfgNode, metadata: CheckpointMetadata) -> list[Any] | None:
+    """Return the user's `MODEL.THRESHOLDS`, [] if an override turns thresholds off, or None."""
+    is_rule_overridden = origin_of(cfg, "TRAIN.THRESHOLD_BY") == "typed"
+    overrides_with_a_rule = is_rule_overridden and bool(cfg.TRAIN.THRESHOLD_BY)
+    thresholds_origin = origin_of(cfg, "MODEL.THRESHOLDS")
+    if thresholds_origin != "default" and cfg.MODEL.THRESHOLDS:
+        # A test's saved config has both the rule and the rule's result, which is no conflict.
+        if overrides_with_a_rule and metadata.thresholds != cfg.MODEL.THRESHOLDS:
             raise UserError("Set TRAIN.THRESHOLD_BY or MODEL.THRESHOLDS, not both.")
         return cfg.MODEL.THRESHOLDS
-    return [] if (is_rule_typed or origin == "typed") and not has_typed_rule else None
+    if overrides_with_a_rule:
+        return None
+    has_empty_override = is_rule_overridden or thresholds_origin == "typed"
+    return [] if has_empty_override else None
 
 
 def _choose_without_training(
-    cfg: CfgNode, tested: Tested, precision: Precision, stop: StopRequest
+    cfg: CfgNode, tested: WeightsToTest, precision: Precision, stop: StopRequest
 ) -> tuple[CfgNode, ThresholdChoice]:
-    """Return the config with the validation set's classes, if it had none, and the thresholds."""
-    facts = tested.weights.facts
+    """Return the config, with the validation set's classes if it had none, and the thresholds."""
+    metadata = tested.weights.facts
     try:
-        cfg, datasets = build_sets(cfg, "val", is_data_of_run(facts, cfg))
+        cfg, datasets = build_sets(cfg, "val", uses_splits_of_run(metadata, cfg))
     except UserError as error:
         raise UserError(
             f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY} needs validation videos. Provide them, "
             f"or give the thresholds as MODEL.THRESHOLDS. Reading them failed: {error}"
         ) from None
     check_same_lists("val", datasets)
-    if facts.thresholds and _lacks_positive_class(cfg):  # They are of an earlier release.
-        cfg = with_values(cfg, {"MODEL.POSITIVE_CLASS": facts.thresholds[0][0]}, facts.title)
-    _require_positive_class(cfg, earlier=facts.values)
-    name, dataset = next(iter(datasets.items()))
-    return cfg, choose_on(cfg, name, dataset, tested, precision, stop)
+    if metadata.thresholds and _lacks_positive_class(cfg):
+        # A checkpoint of an earlier release names its positive class only in its threshold.
+        positive_class = metadata.thresholds[0][0]
+        cfg = with_values(cfg, {"MODEL.POSITIVE_CLASS": positive_class}, metadata.title)
+    _require_positive_class(cfg, earlier_options=metadata.values)
+    set_name, dataset = next(iter(datasets.items()))
+    return cfg, choose_on_validation(cfg, set_name, dataset, tested, precision, stop)
 
 
-def _require_positive_class(cfg: CfgNode, earlier: Values) -> None:
-    """`earlier` is the config that the run or the weights had before this job."""
+def _require_positive_class(cfg: CfgNode, earlier_options: Values) -> None:
+    """Raise an error if a binary classifier gets a new rule but has no positive class.
+
+    `earlier_options` is the config that the run or the checkpoint had before this job.
+    """
     if not _lacks_positive_class(cfg):
         return
     first, second = cfg.MODEL.CLASS_NAMES
-    # Only a run of an earlier release can have had this rule without a class. It keeps its meaning.
-    if _rule_in(earlier) != _rule_in(config_values(cfg)):
+    if _rule_in(earlier_options) != _rule_in(config_values(cfg)):
         raise UserError(
             f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY} needs to know which class is to be "
             f"detected. Set MODEL.POSITIVE_CLASS to {first} or {second}."
         )
+    # Only a run of an earlier release can have had a rule without a positive class. It used the
+    # second class, and keeps doing so.
     logger.warning(
         f"This run chooses its threshold for {second}. If {first} is the class to detect, set "
         "MODEL.POSITIVE_CLASS."
     )
 
 
-def _refuse_outdated_positive_class(cfg: CfgNode, last_job: Values) -> None:
-    """An unset one comes from the newest checkpoint, which a later job may have overruled."""
-    last, names = last_job.get("MODEL.POSITIVE_CLASS"), class_names(cfg)
+def _check_positive_class_is_current(cfg: CfgNode, last_job: Values) -> None:
+    """Raise an error if an unset positive class would undo the choice of the run's last job.
+
+    An unset class is filled in from the newest checkpoint, which may be older than that job.
+    """
+    last_class = last_job.get("MODEL.POSITIVE_CLASS")
     is_unset = origin_of(cfg, "MODEL.POSITIVE_CLASS") == "default"
-    if not (last and is_unset and last_job.get("MODEL.CLASS_NAMES") == cfg.MODEL.CLASS_NAMES):
+    has_same_classes = last_job.get("MODEL.CLASS_NAMES") == cfg.MODEL.CLASS_NAMES
+    if not (last_class and is_unset and has_same_classes):
         return
-    if positive_label(str(last), names) != positive_label(cfg.MODEL.POSITIVE_CLASS, names):
+    names = class_names(cfg)
+    if positive_label(str(last_class), names) != positive_label(cfg.MODEL.POSITIVE_CLASS, names):
         raise UserError(
-            f"The run in OUTPUT_DIR last had MODEL.POSITIVE_CLASS {last}, but this config leaves "
-            "it unset. Set it again."
+            f"The run in OUTPUT_DIR last had MODEL.POSITIVE_CLASS {last_class}, but this config "
+            "leaves it unset. Set it again."
         )
 
 
 def _lacks_positive_class(cfg: CfgNode) -> bool:
-    """It also refuses a task that thresholds do not apply to."""
+    """Return whether the model is a binary classifier whose positive class is unknown.
+
+    It raises an error for a task to which thresholds do not apply.
+    """
     if not cfg.MODEL.CLASS_NAMES:
         raise UserError("TRAIN.THRESHOLD_BY needs a data set with classes. Leave it unset.")
     return not is_multi_label(build_task(cfg)) and is_positive_class_unknown(cfg)
 
 
-def _rule_in(values: Values) -> list[Any]:
-    return [values.get(key) or None for key in (*RULE_KEYS, "MODEL.POSITIVE_CLASS")]
+def _rule_in(options: Values) -> list[Any]:
+    """Return a config's rule and positive class for comparison, with None for an empty option."""
+    return [options.get(key) or None for key in (*RULE_KEYS, "MODEL.POSITIVE_CLASS")]
 
 
 def _forgotten_options(cfg: CfgNode, last_job: Values) -> str:
+    """Return the last job's threshold options as text, if this config sets none of them."""
     keys = (*RULE_KEYS, "MODEL.THRESHOLDS")
     if any(origin_of(cfg, key) != "default" for key in keys):
         return ""
     return " ".join(f"{key} {last_job[key]}" for key in keys if last_job.get(key))
 
 
-def _store(cfg: CfgNode, facts: CheckpointMetadata, choice: ThresholdChoice) -> None:
+def _store_choice(cfg: CfgNode, metadata: CheckpointMetadata, choice: ThresholdChoice) -> None:
     options = select(config_values(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
-    options["MODEL.THRESHOLDS"] = []  # The chosen ones replace any that the config had fixed.
-    du.on_master(lambda: store_thresholds(facts.path, choice.pairs, choice.videos, options))
+    options["MODEL.THRESHOLDS"] = []  # Chosen thresholds replace any that the config had fixed.
+    du.on_master(lambda: store_thresholds(metadata.path, choice.pairs, choice.videos, options))
     logger.info(
-        f"By {cfg.TRAIN.THRESHOLD_BY} on validation, {facts.path} now predicts "
-        f"{_shown(choice.pairs)}."
+        f"Decision thresholds stored in {metadata.path}, by {cfg.TRAIN.THRESHOLD_BY} on "
+        f"validation: {_describe(choice.pairs)}."
     )
 
 
-def _with_choice(tested: Tested, choice: ThresholdChoice) -> Tested:
-    """Let the test know which videos chose the thresholds that it uses."""
-    facts = tested.weights.facts
-    seen = dataclasses.replace(facts.seen, chose_thresholds=choice.videos)
-    facts = dataclasses.replace(facts, seen=seen)
-    return tested._replace(weights=tested.weights._replace(facts=facts))
+def _with_choosing_videos(tested: WeightsToTest, choice: ThresholdChoice) -> WeightsToTest:
+    """Record which videos chose the thresholds, so that the test can report any overlap."""
+    metadata = tested.weights.facts
+    seen = dataclasses.replace(metadata.seen, chose_thresholds=choice.videos)
+    metadata = dataclasses.replace(metadata, seen=seen)
+    return tested._replace(weights=tested.weights._replace(facts=metadata))
 
 
-def _shown(pairs: Sequence[Sequence[Any]]) -> str:
-    return some_of(f"{name} from {value:.4g}" for name, value in pairs)
+def _describe(pairs: Sequence[Sequence[Any]]) -> str:
+    return some_of(f"{name} >= {threshold:.4g}" for name, threshold in pairs)

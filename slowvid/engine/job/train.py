@@ -1,4 +1,4 @@
-"""Putting a training run together from its config."""
+"""Building the networks, the loader and the `Trainer` from the config, and then training."""
 
 import logging
 import math
@@ -16,11 +16,11 @@ from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.code_record import CodeRecord
-from slowvid.engine.job.earlier_results import set_earlier_run_aside
+from slowvid.engine.job.earlier_run import set_earlier_run_aside
 from slowvid.engine.job.overlap import seen_by_run
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.resuming import drop_outdated_best, resume
-from slowvid.engine.job.start import Start
+from slowvid.engine.job.start import StartingPoint
 from slowvid.engine.log_records import TrainLog
 from slowvid.engine.loops import eval_epoch
 from slowvid.engine.step.train_engine import TrainEngine
@@ -41,55 +41,92 @@ def train(
     cfg: CfgNode,
     run: Run,
     precision: Precision,
-    start: Start,
+    start: StartingPoint,
     training_sets: Mapping[str, Dataset],
     validation_sets: Sequence[Evaluation],
     test_sets: Sequence[Evaluation],
 ) -> None:
-    provenance = _provenance(cfg, start, training_sets, validation_sets, test_sets)
+    """Train from `start` to the run's last step. Call this on every rank.
+
+    The test sets are not evaluated here. They are only checked for overlap with the training data.
+    """
+    provenance = _build_provenance(cfg, start, training_sets, validation_sets, test_sets)
+
+    # Build the networks and the loader, and load any pretrained weights.
     task = build_task(with_read_tracking(cfg))
     seed_all(cfg.RNG_SEED, "weights")
     run.nets = task.build_nets()
-    provenance.own_keys = shaping_keys(task, run.nets)
-    train_loader = TrainLoader(cfg, task, provenance.sets, precision.device)
+    provenance.model_options = shaping_keys(task, run.nets)
+    train_loader = TrainLoader(cfg, task, provenance.training_sets, precision.device)
     if cfg.LOG_MODEL_INFO and du.is_master():
         logger.info(task.describe(run.nets))
-    if not start.resumed:
-        start.load_weights(cfg, task, run.nets)
-    for dataset in (*training_sets.values(), *(it.dataset for it in validation_sets)):
+    if not start.is_resumed:
+        start.load_pretrained_weights(cfg, task, run.nets)
+
+    # Let the data sets and the task prepare, such as by caching a frozen backbone's features.
+    validation_datasets = [evaluation.dataset for evaluation in validation_sets]
+    for dataset in (*training_sets.values(), *validation_datasets):
         dataset.fill_cache(precision.device, run.stop)
-    task.use_validation_sets([evaluation.dataset for evaluation in validation_sets])
-    if not start.resumed:
+    task.use_validation_sets(validation_datasets)
+    if not start.is_resumed:
         task.before_first_step(run.nets, training_sets)
+
+    # Build the trainer, and restore its state if the run is resumed.
     engine = TrainEngine(task, run.nets, cfg, precision)
     trainer = _build_trainer(cfg, run, train_loader, engine, validation_sets, provenance)
-    saved_step = start.resumed[1].get("step", 0) if start.resumed else 0
-    code = du.on_master(lambda: CodeRecord(cfg, saved_step))
-    step, end = 0, StepEnd()
-    if start.resumed:
-        step, end = resume(cfg, trainer, provenance, code, *start.resumed)
-        logger.info(f"Resuming from {start.resumed[0]}, after step {step}.")
-    before = start.facts.values if start.resumed and start.facts else {}
-    _check_best_metric(trainer, has_worked=before.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC)
-    is_resumed = bool(start.resumed)
-    if is_resumed:
-        start.resumed = None  # Frees its memory.
-        drop_outdated_best(cfg, trainer, step)
+    saved_step = start.resumed_checkpoint[1].get("step", 0) if start.resumed_checkpoint else 0
+    code_record = du.on_master(lambda: CodeRecord(cfg, saved_step))
+    first_step, step_end = 0, StepEnd()
+    if start.resumed_checkpoint:
+        path, checkpoint = start.resumed_checkpoint
+        first_step, step_end = resume(cfg, trainer, provenance, code_record, path, checkpoint)
+        logger.info(f"Resuming from {path}, after step {first_step}.")
+        del checkpoint  # With the next line, this frees the checkpoint's tensors.
+        start.resumed_checkpoint = None
+    saved_options = start.metadata.values if start.is_resumed and start.metadata else {}
+    has_same_best_metric = saved_options.get("TRAIN.BEST_METRIC") == cfg.TRAIN.BEST_METRIC
+    _check_best_metric(trainer, has_worked_before=has_same_best_metric)
+
+    # Earlier files are moved only now that the checks above have passed.
+    if start.is_resumed:
+        drop_outdated_best(cfg, trainer, first_step)
     else:
         du.on_master(lambda: set_earlier_run_aside(cfg, trainer.checkpointer.store))
         start.extended_splits.save()
     _log_plan(cfg, train_loader)
 
-    def record_job() -> None:
-        output.save_config(cfg)
-        code.add_job(has_steps_left=step < train_loader.plan.num_steps)
+    has_steps_left = first_step < train_loader.plan.num_steps
 
-    trainer.train(step, end, lambda: du.on_master(record_job))
-    had_ended_early = run.step == step < train_loader.plan.num_steps
-    if is_resumed and start.facts and had_ended_early:
-        check_changes_have_effect(start.facts.path, before, cfg, is_finished=True)
-        du.on_master(code.require_unchanged)
-        du.on_master(lambda: code.add_job(has_steps_left=False))
+    def save_config_and_code_record() -> None:
+        output.save_config(cfg)
+        code_record.add_job(has_steps_left)
+
+    trainer.train(first_step, step_end, lambda: du.on_master(save_config_and_code_record))
+
+    # A run that had stopped early takes no further step, so it is checked like a finished run.
+    had_stopped_early = has_steps_left and run.step == first_step
+    if start.is_resumed and start.metadata and had_stopped_early:
+        check_changes_have_effect(start.metadata.path, saved_options, cfg, is_finished=True)
+        du.on_master(code_record.require_unchanged)
+        du.on_master(lambda: code_record.add_job(has_steps_left=False))
+
+
+def _build_provenance(
+    cfg: CfgNode,
+    start: StartingPoint,
+    training_sets: Mapping[str, Dataset],
+    validation_sets: Sequence[Evaluation],
+    test_sets: Sequence[Evaluation],
+) -> Provenance:
+    """Find all data that the weights will have been trained on, and check it for leakage."""
+    provenance = Provenance(cfg, training_sets)
+    if start.resumed_checkpoint and start.metadata:
+        path, checkpoint = start.resumed_checkpoint
+        provenance.resume(path, checkpoint.get("resume", {}), start.metadata.values)
+    provenance.seen = seen_by_run(
+        cfg, provenance.seen, start.metadata, start.is_resumed, validation_sets, test_sets
+    )
+    return provenance
 
 
 def _build_trainer(
@@ -100,19 +137,21 @@ def _build_trainer(
     validation_sets: Sequence[Evaluation],
     provenance: Provenance,
 ) -> Trainer:
-    keys = cfg.TRAIN
+    options = cfg.TRAIN
     test_metrics = engine.task.metrics("test") if cfg.TEST.ENABLE else []
     meter = Meter(build_metrics(engine.task, cfg, "train"), later_metrics=test_metrics)
     log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
     log = TrainLog(run, meter, log_period, train_loader.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
-    best = BestScores(keys.BEST_METRIC, keys.BEST_MODE, validation_sets, keys.PATIENCE)
-    store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, keys.KEEP_LAST)
-    notes = {"data": train_loader.description, **provenance.state_dict()}
-    checkpointer = Checkpointer(store, run, engine, meter, [best], provenance.facts(), notes)
+    best = BestScores(options.BEST_METRIC, options.BEST_MODE, validation_sets, options.PATIENCE)
+    store = CheckpointStore(cfg.OUTPUT_DIR, cfg.TASK, options.KEEP_LAST)
+    resume_entries = {"data": train_loader.description, **provenance.state_dict()}
+    checkpointer = Checkpointer(
+        store, run, engine, meter, [best], provenance.checkpoint_metadata(), resume_entries
+    )
     periods = TrainPeriods(
-        validation=Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START),
-        checkpoint=Period(keys.CHECKPOINT_PERIOD, keys.CHECKPOINT_UNIT),
-        resume_seconds=60 * keys.CHECKPOINT_MINUTES or math.inf,
+        validation=Period(options.EVAL_PERIOD, options.EVAL_UNIT, options.EVAL_START),
+        checkpoint=Period(options.CHECKPOINT_PERIOD, options.CHECKPOINT_UNIT),
+        resume_seconds=60 * options.CHECKPOINT_MINUTES if options.CHECKPOINT_MINUTES else math.inf,
         precise_bn_batches=cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0,
     )
     advice = how_to_resume(cfg)
@@ -121,40 +160,25 @@ def _build_trainer(
     )
 
 
-def _check_best_metric(trainer: Trainer, has_worked: bool) -> None:
-    """Validate once, unrecorded, so that a metric that cannot work costs no training."""
-    if (judge := trainer.best.deciding_set) and not has_worked:
-        with judge.loader, trainer.engine.for_evaluation() as nets:
-            total = eval_epoch(Run((), trainer.run.stop), judge, nets)
-        trainer.best.check_field(du.on_master(lambda: judge.meter.epoch_fields(total)))
+def _check_best_metric(trainer: Trainer, has_worked_before: bool) -> None:
+    """Validate once without logging, so that a wrong `TRAIN.BEST_METRIC` fails before training."""
+    validation = trainer.best.deciding_set
+    if validation and not has_worked_before:
+        run_without_hooks = Run(hooks=(), stop=trainer.run.stop)
+        with validation.loader, trainer.engine.for_evaluation() as nets:
+            total = eval_epoch(run_without_hooks, validation, nets)
+        trainer.best.check_field(du.on_master(lambda: validation.meter.epoch_fields(total)))
     trainer.best.check_direction()
 
 
-def _provenance(
-    cfg: CfgNode,
-    start: Start,
-    sets: Mapping[str, Dataset],
-    validation_sets: Sequence[Evaluation],
-    test_sets: Sequence[Evaluation],
-) -> Provenance:
-    """Find out what the weights will have been trained on, and keep it out of the evaluations."""
-    provenance = Provenance(cfg, sets)
-    if start.resumed and start.facts:
-        path, content = start.resumed
-        provenance.resume(path, content.get("resume", {}), start.facts.values)
-    provenance.seen = seen_by_run(
-        cfg, provenance.seen, start.facts, bool(start.resumed), validation_sets, test_sets
-    )
-    return provenance
-
-
 def _log_plan(cfg: CfgNode, train_loader: TrainLoader) -> None:
-    plan, ranks = train_loader.plan, du.get_world_size()
-    scale = cfg.NUM_SHARDS if cfg.SOLVER.BASE_LR_SCALE_NUM_SHARDS else 1
-    parts = f" in {cfg.SOLVER.ACCUM_STEPS} parts" if cfg.SOLVER.ACCUM_STEPS > 1 else ""
+    plan = train_loader.plan
+    per_rank_batch = f"{plan.batch_size // du.get_world_size()}"
+    if cfg.SOLVER.ACCUM_STEPS > 1:
+        per_rank_batch += f" in {cfg.SOLVER.ACCUM_STEPS} micro-batches"
+    lr_scale = cfg.NUM_SHARDS if cfg.SOLVER.BASE_LR_SCALE_NUM_SHARDS else 1
     logger.info(
-        f"Global batch {plan.batch_size}, per-rank batch {plan.batch_size // ranks}"
-        f"{parts}, effective base rate {scale * cfg.SOLVER.BASE_LR:g}. Loader length "
-        f"{plan.clock(0).steps_in_epoch}, from {train_loader.num_items} videos; "
-        f"{plan.num_steps} steps in {plan.num_epochs} epochs."
+        f"Global batch {plan.batch_size}, per-rank batch {per_rank_batch}, effective base learning "
+        f"rate {lr_scale * cfg.SOLVER.BASE_LR:g}. Loader length {plan.clock(0).steps_in_epoch}, "
+        f"from {train_loader.num_items} videos; {plan.num_steps} steps in {plan.num_epochs} epochs."
     )

@@ -1,4 +1,4 @@
-"""The user's own source files that a config names, directly or through their imports."""
+"""Finding the user's source files that a config names, directly or through their imports."""
 
 import ast
 import contextlib
@@ -18,59 +18,74 @@ _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 class SourceFile(NamedTuple):
+    """A Python file, and the hash of its content."""
+
     path: Path
     sha256: str
 
 
 def user_modules(cfg: CfgNode, options: Iterable[str] = CODE_OPTIONS) -> dict[str, SourceFile]:
-    """Return, by module name, the modules that these options name and the user's that they import.
+    """Return the user's modules by name: each that `options` name, and each that those import.
 
     Imports are read from the source, so the result does not depend on which functions have run.
     Installed libraries are left out, because their versions identify them.
     """
-    found: dict[str, SourceFile] = {}
-    for named in _named_modules(cfg, options):
-        own_package = named.partition(".")[0]
-        folder = _import_root(own_package)
-        pending, seen = [named], set()
+    modules: dict[str, SourceFile] = {}
+    for named_module in _named_modules(cfg, options):
+        named_package = named_module.partition(".")[0]
+        folder = _import_root(named_package)
+        pending = [named_module]
+        visited = set()
         while pending:
-            if (name := pending.pop()) in seen:
+            name = pending.pop()
+            if name in visited:
                 continue
-            seen.add(name)
+            visited.add(name)
             parent = name.rpartition(".")[0]
-            pending += [parent] if parent else []
-            path = _source_path(name, folder, own_package)
+            if parent:  # Importing a module runs its package's __init__.py too.
+                pending.append(parent)
+            path = _source_path(name, folder, named_package)
             if path is not None:
                 source = path.read_bytes()
-                found[name] = SourceFile(path, hashlib.sha256(source).hexdigest())
-                pending += _imported_names(source, name if path.stem == "__init__" else parent)
-    return dict(sorted(found.items()))
+                modules[name] = SourceFile(path, hashlib.sha256(source).hexdigest())
+                enclosing_package = name if path.stem == "__init__" else parent
+                pending += _imported_names(source, enclosing_package)
+    return dict(sorted(modules.items()))
 
 
 def code_hashes(cfg: CfgNode, options: Iterable[str] = CODE_OPTIONS) -> dict[str, str]:
-    """Return the hash of each of `user_modules`."""
+    """Return the hash of each module that `user_modules` finds, by module name."""
     return {name: file.sha256 for name, file in user_modules(cfg, options).items()}
 
 
 def _named_modules(cfg: CfgNode, options: Iterable[str]) -> Iterator[str]:
+    """Yield the name of each module that these config options list, importing the module."""
     configs = [cfg, *(config_for_set(cfg, name) for name in cfg.SETS)]
     for option in options:
-        for entry in dict.fromkeys(entry for config in configs for entry in config[option]):
-            if option != "PROJECTS":  # These entries end with the name of a class.
-                entry = entry.rpartition(":" if ":" in entry else ".")[0]
-            if entry:
-                yield import_plugin(entry, option).__name__
+        entries = [entry for config in configs for entry in config[option]]
+        for entry in dict.fromkeys(entries):
+            module = entry
+            if option != "PROJECTS":  # The entry is `module.Class` or `file.py:Class`.
+                separator = ":" if ":" in entry else "."
+                module = entry.rpartition(separator)[0]
+            if module:
+                yield import_plugin(module, option).__name__
 
 
 def _import_root(package: str) -> str:
     """Return the folder that holds a top-level module. The module may import its neighbours."""
     module = sys.modules[package]
-    location = next(iter(getattr(module, "__path__", [])), getattr(module, "__file__", None))
+    package_folders = list(getattr(module, "__path__", []))
+    location = package_folders[0] if package_folders else getattr(module, "__file__", None)
     return str(Path(location or "").parent)
 
 
-def _source_path(name: str, folder: str, own_package: str) -> Path | None:
-    """Return the file of a module if it is the user's, without importing it."""
+def _source_path(name: str, folder: str, named_package: str) -> Path | None:
+    """Return a module's file if the module is the user's, without importing the module.
+
+    `named_package` is the top-level package that the config names, and `folder` holds it. That
+    package counts as the user's even if it is installed.
+    """
     package, *submodules = name.split(".")
     if package == "slowvid" or package in sys.stdlib_module_names:
         return None
@@ -79,13 +94,13 @@ def _source_path(name: str, folder: str, own_package: str) -> Path | None:
     else:
         spec = _find_top_level(package) or PathFinder.find_spec(package, [folder])
         for submodule in submodules:
-            places = spec.submodule_search_locations if spec else None
-            spec = PathFinder.find_spec(submodule, list(places)) if places else None
+            search_folders = spec.submodule_search_locations if spec else None
+            spec = PathFinder.find_spec(submodule, list(search_folders)) if search_folders else None
         origin = spec.origin if spec else None
     if not origin or not origin.endswith(".py") or not Path(origin).is_file():
         return None
     is_installed = not _INSTALL_FOLDERS.isdisjoint(Path(origin).parts)
-    return None if is_installed and package != own_package else Path(origin)
+    return None if is_installed and package != named_package else Path(origin)
 
 
 def _find_top_level(package: str) -> ModuleSpec | None:
@@ -95,7 +110,7 @@ def _find_top_level(package: str) -> ModuleSpec | None:
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:
-    """Yield all names that may be modules. In `from a import b`, `b` may or may not be one."""
+    """Yield all names that may be modules. In `from a import b`, `b` may be a submodule."""
     with contextlib.suppress(SyntaxError):  # Python reports it, if the module is ever imported.
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
