@@ -1,4 +1,4 @@
-"""The videos that a command was given, as files and folders."""
+"""Expanding the files and folders that a command was given into a list of videos."""
 
 import os
 from collections.abc import Sequence
@@ -8,15 +8,19 @@ from slowvid.utils.files import is_folder
 
 
 def list_videos(inputs: Sequence[str], skip: str = "") -> list[str]:
-    """Replace each folder by the videos below it, leaving out the folder `skip`.
+    """Replace each folder by the videos below it, and drop repeated paths.
 
-    A folder with no videos is kept: it is a video of frames, or else a bad one to report.
+    The folder `skip` is left out. A folder without videos stays in the list: it is either a folder
+    of frames, or a mistake that reading it will report.
     """
     videos = []
     for path in map(os.path.expanduser, inputs):
         found = find_videos(path, skip, strict=False) if is_folder(path) else ()
-        videos += [os.path.join(path, name) for name in found] or [path]
-    distinct: dict[str, str] = {}
+        if found:
+            videos += [os.path.join(path, name) for name in found]
+        else:
+            videos.append(path)
+    by_absolute_path: dict[str, str] = {}
     for video in videos:
-        distinct.setdefault(os.path.abspath(video), video)
-    return list(distinct.values())
+        by_absolute_path.setdefault(os.path.abspath(video), video)
+    return list(by_absolute_path.values())

@@ -1,4 +1,4 @@
-"""Output folders that a command fills video by video, and can go on filling after a stop."""
+"""Output folders that a command fills video by video, and that a second command resumes."""
 
 import contextlib
 import glob
@@ -24,29 +24,37 @@ from slowvid.utils.files import (
 
 @contextlib.contextmanager
 def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Hold a folder that is new, or that was begun with the same settings.
+    """Lock an output folder, which must be new or have been begun with the same settings.
 
-    A setting that an earlier release did not record is recorded now.
+    Files that were only partly written are deleted at the end.
+
+    Args:
+        folder: A local folder, which is created if necessary.
+        settings_file: The name of the JSON file in the folder that records the settings.
+        settings: What decides the results, with a "format_version". A setting that an earlier
+            release did not record is recorded now.
     """
     if not is_local(folder):
         raise UserError(f"{folder} is not a local folder. Write to one, then upload it.")
     require_writable(folder)
     path = os.path.join(folder, settings_file)
     os.makedirs(folder, exist_ok=True)
-    others = [it for it in os.listdir(folder) if not it.endswith((LOCK_FILE, PARTIAL_SUFFIX))]
-    if others and not os.path.isfile(path):
+    files = [name for name in os.listdir(folder) if not name.endswith((LOCK_FILE, PARTIAL_SUFFIX))]
+    if files and not os.path.isfile(path):
         raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
     with locked(os.path.join(folder, LOCK_FILE), folder):
-        before, now = _stored(path), json.loads(json.dumps(settings))
-        if changed := [key for key in now if before.get(key, now[key]) != now[key]]:
-            changes = some_of(f"{key} was {before[key]} and is {now[key]}" for key in changed)
+        stored = _stored_settings(path)
+        current = json.loads(json.dumps(settings))  # Tuples become lists, as in the file.
+        changed = [key for key in current if key in stored and stored[key] != current[key]]
+        if changed:
+            changes = some_of(f"{key} was {stored[key]} and is {current[key]}" for key in changed)
             raise UserError(
                 f"{folder} was begun with other settings: {changes}. "
                 "Use the same settings, or another folder."
             )
-        if now.keys() - before.keys():
+        if current.keys() - stored.keys():
             with atomic_write(path, "w") as file:
-                print(json.dumps(before | now), file=file)
+                print(json.dumps(stored | current), file=file)
         try:
             yield
         finally:
@@ -54,24 +62,33 @@ def claim(folder: str, settings_file: str, settings: Mapping[str, Any]) -> Itera
                 os.remove(partial)
 
 
-def _stored(path: str) -> dict[str, Any]:
+def _stored_settings(path: str) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
     with contextlib.suppress(UserError):
-        if isinstance(settings := read_json(path), dict) and "format_version" in settings:
+        settings = read_json(path)
+        if isinstance(settings, dict) and "format_version" in settings:
             return settings
     raise UserError(f"{path} does not say how its folder was begun. Choose another folder.")
 
 
-def result_name(path: str, suffix: str, called: str = "") -> str:
-    """Return a name that recalls the video at `path`, is its alone, and changes when it does.
+def result_name(path: str, suffix: str, display_path: str = "") -> str:
+    """Return the relative path of a video's result, as "videos/FOLDER/STEM-HASH" and the suffix.
 
-    `called` is what to recall instead.
+    The hash covers the video's path and version, so a video that changes gets a new name.
+
+    Args:
+        path: The video's path.
+        suffix: The result's file extension, with its dot.
+        display_path: If given, FOLDER and STEM are taken from this instead of from `path`.
     """
-    digest = hashlib.blake2b(
-        os.fsencode(f"{path}\0{file_version(path)}"), digest_size=6
-    ).hexdigest()
-    parent, name = os.path.split(without_secrets(called or path).rstrip("/"))
-    parts = os.path.basename(parent), os.path.splitext(name)[0]
-    group, stem = (re.sub(r"[^\w-]", "_", part)[:48] or "_" for part in parts)
-    return f"videos/{group}/{stem}-{digest}{suffix}"
+    identity = os.fsencode(f"{path}\0{file_version(path)}")
+    video_hash = hashlib.blake2b(identity, digest_size=6).hexdigest()
+    parent, name = os.path.split(without_secrets(display_path or path).rstrip("/"))
+    folder, stem = os.path.basename(parent), os.path.splitext(name)[0]
+    return f"videos/{_safe_name(folder)}/{_safe_name(stem)}-{video_hash}{suffix}"
+
+
+def _safe_name(name: str) -> str:
+    """Return a short, non-empty name that any file system accepts."""
+    return re.sub(r"[^\w-]", "_", name)[:48] or "_"

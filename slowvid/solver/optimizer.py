@@ -35,8 +35,8 @@ def parameter_groups(net: nn.Module, cfg: CfgNode) -> list[dict[str, Any]]:
             order, decay = 1, solver.WEIGHT_DECAY
         factor = next((f for pattern, f in solver.LR_MULTIPLIERS if matches(name, pattern)), 1.0)
         factor *= _layer_factor(net, name, solver.LAYER_DECAY)
-        if hasattr(net, "rate_and_decay_factors"):
-            own_rate, own_decay = net.rate_and_decay_factors(name)  # type: ignore[operator]
+        if hasattr(net, "lr_and_weight_decay_factors"):
+            own_rate, own_decay = net.lr_and_weight_decay_factors(name)  # type: ignore[operator]
             factor, decay = factor * own_rate, decay * own_decay
         lars = solver.LARS_ON and parameter.dim() > 1
         groups[order, decay, factor, lars].append((name, parameter))

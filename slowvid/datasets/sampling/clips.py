@@ -1,4 +1,4 @@
-"""Which frames make a clip: PySlowFast's rule for a whole video."""
+"""Choosing the frames of a clip from a whole video, by PySlowFast's rule."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from slowvid.datasets.decoder import Timing
 
 
 def uniform(low: float, high: float) -> float:
-    """Draw from torch's global generator."""
+    """Draw a number between `low` and `high` from torch's global generator."""
     return low + (high - low) * torch.rand((), dtype=torch.float64).item()
 
 
@@ -17,8 +17,9 @@ def uniform(low: float, high: float) -> float:
 class ClipSampler:
     """Clips of `num_frames` frames that last `num_frames * sampling_rate / target_fps` seconds.
 
-    The frames are evenly spaced in time. A video shorter than that repeats its last frame. At a
-    `sampling_rate` of 0, a clip has a frame from each of `num_frames` equal parts of the video.
+    The frames are evenly spaced in time. A video that is shorter than a clip repeats its last
+    frame. With a `sampling_rate` of 0, a clip has a frame from each of `num_frames` equal parts of
+    the video.
     """
 
     num_frames: int
@@ -33,6 +34,7 @@ class ClipSampler:
 
     @property
     def centres_single_clip(self) -> bool:
+        """Whether an evaluation with one clip takes that clip from the video's centre."""
         return self.cover_both_ends or not self.single_clip_at_start
 
     def span(self, timing: Timing, extra_fps: float = 0) -> float:
@@ -43,25 +45,25 @@ class ClipSampler:
         return max(1.0, self.num_frames * self.sampling_rate * fps / (self.target_fps + extra_fps))
 
     def random(self, timing: Timing) -> np.ndarray:
-        """Return T frame indices."""
+        """Return the T frame indices of a training clip at a random position."""
         span = self.span(timing, uniform(0, self.jitter_fps))
         return self._clip(timing, uniform(0, max(timing.num_frames - span, 0)), span)
 
     def centre(self, timing: Timing) -> np.ndarray:
-        """Return T frame indices."""
+        """Return the T frame indices of the clip at the video's centre."""
         span = self.span(timing)
         return self._clip(timing, max(timing.num_frames - span, 0) // 2, span)
 
     def spread(self, timing: Timing, count: int) -> np.ndarray:
-        """Return `count` x T frame indices."""
+        """Return the frame indices of evenly spaced clips, as `count` x T."""
         if count == 1 and self.centres_single_clip:
             return self.centre(timing)[None]
         span = self.span(timing)
-        slack = max(timing.num_frames - span, 0)
+        latest_start = max(timing.num_frames - span, 0)
         if self.cover_both_ends:
-            starts = [clip * (slack // (count - 1)) for clip in range(count)]
+            starts = [clip * (latest_start // (count - 1)) for clip in range(count)]
         else:
-            starts = [slack * clip / count for clip in range(count)]
+            starts = [latest_start * clip / count for clip in range(count)]
         return np.stack([self._clip(timing, start, span) for start in starts])
 
     def _clip(self, timing: Timing, start: float, span: float) -> np.ndarray:

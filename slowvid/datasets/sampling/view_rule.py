@@ -20,55 +20,71 @@ from slowvid.datasets.transforms.spatial import (
 
 @dataclass(frozen=True)
 class ViewRule:
+    """Cuts a video into views. A view is one square crop of one clip."""
+
     sampler: ClipSampler
-    #: Frames are scaled to this before the squares of `size` are cut.
+    #: Frames are resized to this short side before they are cropped.
     short_side: int
+    #: The side of a crop.
     size: int
-    #: Spread over the video. None is the centre clip alone.
+    #: The number of clips, which are spread over the video. None takes the centre clip alone.
     clips: int | None = None
+    #: The number of crops of each clip.
     crops: int = 1
-    #: A lone crop is the left or top one, not the centre one.
+    #: Take a single crop from the left or top, instead of the centre.
     first_crop: bool = False
-    #: The data set's frames have blue first.
+    #: Whether the data set's frames are BGR instead of RGB.
     bgr: bool = False
     resizing: Resizing = field(default_factory=Resizing)
 
     @property
     def count(self) -> int:
+        """The number of views, V."""
         return (self.clips or 1) * self.crops
 
     def __call__(self, video: Video) -> Tensor:
-        """Return V x T x H x W x 3, from one pass over the video."""
+        """Return the views as uint8 V x T x H x W x 3, from one pass over the video."""
         indices = self.indices(video.timing())
         # Clips overlap, so each distinct frame is decoded and resized once.
-        distinct, places = np.unique(indices, return_inverse=True)
-        return self.cut(self.scale(video.read(distinct)), places.reshape(indices.shape))
+        distinct, positions = np.unique(indices, return_inverse=True)
+        return self.cut(self.scale(video.read(distinct)), positions.reshape(indices.shape))
 
     def indices(self, timing: Timing) -> np.ndarray:
-        """Return clips x T frame numbers."""
+        """Return the frame indices of the clips, as clips x T."""
         if self.clips is None:
             return self.sampler.centre(timing)[None]
         return self.sampler.spread(timing, self.clips)
 
     def scale(self, frames: Tensor) -> Tensor:
-        """Return what `cut` takes. Of a thin picture, that is its three squares in a row."""
+        """Resize frames of T x H x W x 3 for `cut`.
+
+        A very thin frame would become huge, so only its three crops are resized, side by side.
+        """
         _, height, width, _ = frames.shape
         short_side = max(self.short_side, self.size)
-        scaled = self.resizing.size(height, width, short_side)
+        new_size = self.resizing.size(height, width, short_side)
         if not (self.resizing.keep_aspect and too_thin_to_enlarge(height, width, short_side)):
-            return resize(frames, *scaled, self.resizing.interpolation)
-        boxes = spread_boxes(*scaled, self.size, 3)
-        return torch.cat([crop_of_resized(frames, scaled, box) for box in boxes], dim=2)
+            return resize(frames, *new_size, self.resizing.interpolation)
+        boxes = spread_boxes(*new_size, self.size, 3)
+        return torch.cat([crop_of_resized(frames, new_size, box) for box in boxes], dim=2)
 
     def cut(self, scaled: Tensor, places: np.ndarray) -> Tensor:
-        """Return each crop of the first clip, then of the next. `places` index `scaled`."""
+        """Crop resized frames, and arrange them into views.
+
+        Args:
+            scaled: The distinct frames of all clips, from `scale`.
+            places: Clips x T indices into `scaled`.
+
+        Returns:
+            uint8 V x T x H x W x 3: all crops of the first clip, then those of the next clip.
+        """
         _, height, width, _ = scaled.shape
-        count = 3 if self.first_crop else self.crops
-        boxes = spread_boxes(height, width, self.size, count, self.resizing.rounding)
-        shape = len(places), self.crops, places.shape[1], self.size, self.size, 3
-        views = np.empty(shape, np.uint8)
-        for number, box in enumerate(boxes[: self.crops]):
-            squares = crop(scaled, box).numpy()
-            for (clip, time), place in np.ndenumerate(places):
-                views[clip, number, time] = squares[place]
+        num_boxes = 3 if self.first_crop else self.crops
+        boxes = spread_boxes(height, width, self.size, num_boxes, self.resizing.rounding)
+        num_clips, num_frames = places.shape
+        views = np.empty((num_clips, self.crops, num_frames, self.size, self.size, 3), np.uint8)
+        for crop_index, box in enumerate(boxes[: self.crops]):
+            cropped = crop(scaled, box).numpy()
+            for (clip_index, frame_index), place in np.ndenumerate(places):
+                views[clip_index, crop_index, frame_index] = cropped[place]
         return torch.from_numpy(views).flatten(0, 1)

@@ -1,10 +1,13 @@
-"""Cutting a video into windows as it plays. Only the frames that open windows need are held."""
+"""Cutting a video into windows as it plays, holding only the frames that windows still need.
+
+A tick is one frame of the video played at a constant frame rate. Positions count ticks from 0.
+"""
 
 import functools
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,15 +18,19 @@ from slowvid.datasets.sampling.view_rule import ViewRule
 
 
 class WindowViews(NamedTuple):
+    """The decoded views of one window of a video."""
+
     #: In seconds.
     start: float
     end: float
     #: The distinct views, uint8 V x T x H x W x 3. An array passes quickly between processes.
     views: np.ndarray
-    #: For each view of the rule, its place in `views`.
+    #: For each view that the `ViewRule` asks for, its index in `views`. In a short window several
+    #: clips are the same, and the network then runs on them only once.
     order: list[int]
 
     def later_by(self, seconds: float) -> "WindowViews":
+        """Return the same views, with `seconds` added to the start and the end."""
         return self._replace(start=self.start + seconds, end=self.end + seconds)
 
 
@@ -31,58 +38,80 @@ class _PendingWindow:
     """A window whose frames are still coming."""
 
     def __init__(self, start: int, length: int, clips: np.ndarray) -> None:
-        self.start, self.end, self.clips = start, start + length, start + clips
+        self.start = start
+        self.end = start + length
+        #: Clips x T positions in the video.
+        self.clips = start + clips
+        #: The resized frames that the clips need, by position. None until a frame has come.
         self.frames: dict[int, Tensor | None] = dict.fromkeys(np.unique(self.clips).tolist())
 
-    def close(self, rule: ViewRule, fps: float) -> WindowViews:
-        clips, order = np.unique(self.clips, axis=0, return_inverse=True)
-        ticks, places = np.unique(clips, return_inverse=True)
-        frames = [frame for tick in ticks.tolist() if (frame := self.frames[tick]) is not None]
-        views = rule.cut(torch.cat(frames), places.reshape(clips.shape)).numpy()
-        places = order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
-        return WindowViews(self.start / fps, self.end / fps, views, places.ravel().tolist())
+    def to_views(self, rule: ViewRule, fps: float) -> WindowViews:
+        """Cut the views, once all frames have come."""
+        distinct_clips, clip_order = np.unique(self.clips, axis=0, return_inverse=True)
+        positions, frame_order = np.unique(distinct_clips, return_inverse=True)
+        frames = [cast(Tensor, self.frames[position]) for position in positions.tolist()]
+        views = rule.cut(torch.cat(frames), frame_order.reshape(distinct_clips.shape)).numpy()
+        # Each clip has `rule.crops` views in a row.
+        view_order = clip_order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
+        return WindowViews(self.start / fps, self.end / fps, views, view_order.ravel().tolist())
 
-    def cut_short(self, last: int, frame: Tensor) -> None:
-        """Keep the clips that are whole, or else the first, with the last frame repeated."""
-        whole = self.clips[self.clips[:, -1] <= last]
-        self.clips = whole if len(whole) else self.clips[:1].clip(max=last)
-        self.end, self.frames[last] = last + 1, frame
+    def cut_short(self, last_position: int, last_frame: Tensor) -> None:
+        """End the window at the video's last frame.
+
+        The complete clips are kept. If there is none, the first clip repeats the last frame.
+        """
+        complete_clips = self.clips[self.clips[:, -1] <= last_position]
+        if len(complete_clips):
+            self.clips = complete_clips
+        else:
+            self.clips = self.clips[:1].clip(max=last_position)
+        self.end = last_position + 1
+        self.frames[last_position] = last_frame
 
 
 class WindowCutter:
-    """Cuts a window of `window` seconds every `stride`, each viewed as a video of its own.
+    """Cuts a window of `window` seconds every `stride` seconds from the frames that it is given.
 
-    Their ends are rounded to whole frames. The first window that reaches the end is the last.
+    The rule takes each window's views as if the window were a whole video. Starts and ends are
+    rounded to whole frames. The first window that reaches the video's end is the last window.
     """
 
     def __init__(self, rule: ViewRule, window: float, stride: float) -> None:
-        self.rule, self.window, self.stride = rule, window, stride
-        self._clips_in = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
+        self.rule = rule
+        self.window = window
+        self.stride = stride
+        self._clip_indices = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
         self._pending: deque[_PendingWindow] = deque()
-        self._ticks = self._opened = self._covered = 0
+        self._ticks_seen = 0
+        self._windows_started = 0
+        # Where the latest finished window ends.
+        self._covered_until = 0
 
     def add(self, tick: Tick) -> Iterator[WindowViews]:
-        """Take the next beat, and yield the windows that end with it."""
-        now, pending = self._ticks, self._pending
-        self._ticks, self._last = now + 1, tick
-        start = self._opened * max(self.stride * tick.fps, 1)
-        if now == _nearest(start):
-            length = max(_nearest(start + self.window * tick.fps) - now, 1)
-            pending.append(_PendingWindow(now, length, self._clips_in(length, tick.fps)))
-            self._opened += 1
-        if takers := [it for it in pending if now in it.frames]:
-            frame = _scaled(tick, self.rule)
-            for taker in takers:
-                taker.frames[now] = frame
-        while pending and pending[0].end == now + 1:
-            self._covered = now + 1
-            yield pending.popleft().close(self.rule, tick.fps)
+        """Take the next frame, and yield the windows that end with that frame."""
+        position, pending = self._ticks_seen, self._pending
+        self._ticks_seen += 1
+        self._last_tick = tick
+        next_start = self._windows_started * max(self.stride * tick.fps, 1)
+        if position == _round_half_up(next_start):
+            length = max(_round_half_up(next_start + self.window * tick.fps) - position, 1)
+            pending.append(_PendingWindow(position, length, self._clip_indices(length, tick.fps)))
+            self._windows_started += 1
+        needed_by = [window for window in pending if position in window.frames]
+        if needed_by:
+            frame = _resized_frame(tick, self.rule)
+            for window in needed_by:
+                window.frames[position] = frame
+        while pending and pending[0].end == position + 1:
+            self._covered_until = position + 1
+            yield pending.popleft().to_views(self.rule, tick.fps)
 
     def finish(self) -> Iterator[WindowViews]:
-        """Yield a window that is cut short, if no whole one has reached the last beat."""
-        if self._pending and self._covered < self._ticks:
-            self._pending[0].cut_short(self._ticks - 1, _scaled(self._last, self.rule))
-            yield self._pending[0].close(self.rule, self._last.fps)
+        """Yield a window that is cut short, unless a complete window ended with the last frame."""
+        if self._pending and self._covered_until < self._ticks_seen:
+            window = self._pending[0]
+            window.cut_short(self._ticks_seen - 1, _resized_frame(self._last_tick, self.rule))
+            yield window.to_views(self.rule, self._last_tick.fps)
 
 
 def window_views(
@@ -95,10 +124,11 @@ def window_views(
     yield from cutter.finish()
 
 
-def _nearest(position: float) -> int:
-    """Halves always go up, also after float error, so that windows which should meet do."""
+def _round_half_up(position: float) -> int:
+    """Halves go up even after floating-point error, so that adjacent windows leave no gap."""
     return math.floor(position + 0.5 + 1e-6)
 
 
-def _scaled(tick: Tick, rule: ViewRule) -> Tensor:
+def _resized_frame(tick: Tick, rule: ViewRule) -> Tensor:
+    """Return 1 x H x W x 3."""
     return rule.scale(torch.from_numpy(tick.pixels().copy())[None])

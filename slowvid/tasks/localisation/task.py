@@ -25,123 +25,222 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_cpu
 from slowvid.utils.types import Batch, Output
 
-# Enough for a mean and a deviation.
-_CROPS_SAMPLED, _STEPS_OF_EACH = 256, 64
-_SHAPING = (
-    *("WINDOW", "STRIDE", "FEATURE_WIDTH", "FEATURE_FRAMES"),
-    *("LENGTH", "WIDTH", "LEVELS", "ATTENTION_WINDOW"),
+# The sample of the training set that gives the features' mean and standard deviation.
+_SAMPLED_CROPS, _SAMPLED_STEPS_PER_CROP = 256, 64
+# The options of `LOCALISATION` that decide the network's shape and input.
+_NETWORK_OPTIONS = (
+    "WINDOW",
+    "STRIDE",
+    "FEATURE_WIDTH",
+    "FEATURE_FRAMES",
+    "LENGTH",
+    "WIDTH",
+    "LEVELS",
+    "ATTENTION_WINDOW",
 )
 
 
 @TASK_REGISTRY.register()
 class Localisation(Task):
-    """`EventFeatures` describes the batches. The model is the head alone."""
+    """Temporal action localisation: finding the start, end and class of events in long videos.
+
+    The model is an ActionFormer head alone, because the backbone's features are cached. A batch
+    holds lists with an entry for each video: `features` of steps x width, and `events` as rows of
+    start, end and label in steps. `EventFeatures` describes what evaluation adds.
+
+    Args:
+        cfg: The config.
+    """
 
     predicts = "segments"
     caches_features = True
     fixed_keys = (
-        *(f"LOCALISATION.{key}" for key in _SHAPING),
+        *(f"LOCALISATION.{name}" for name in _NETWORK_OPTIONS),
         *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "TEST.SINGLE_CLIP"),
     )
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> EventFeatures:
-        kind = dataset_class(cfg, split)
-        kind = Events if kind is Kinetics else kind  # The default stands for the user's own.
-        if not (isinstance(kind, type) and issubclass(kind, Events)):
-            raise UserError(f"{kind.__name__} has no events. Set {split.upper()}.DATASET events.")
-        return EventFeatures(cfg, split, kind(cfg, split))
+        """Wrap a split's annotated videos in a data set of their feature sequences.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test".
+
+        Returns:
+            The data set. Its features are computed later, when the job fills the caches.
+        """
+        videos_class = dataset_class(cfg, split)
+        if videos_class is Kinetics:  # The default data set stands for the user's own files.
+            videos_class = Events
+        if not (isinstance(videos_class, type) and issubclass(videos_class, Events)):
+            raise UserError(
+                f"{videos_class.__name__} has no events. Set {split.upper()}.DATASET events."
+            )
+        return EventFeatures(cfg, split, videos_class(cfg, split))
 
     def build_nets(self) -> dict[str, nn.Module]:
-        keys, model = self.cfg.LOCALISATION, self.cfg.MODEL
-        inputs = keys.FEATURE_WIDTH or frozen_backbone(self.cfg).width
-        sizes = inputs, model.NUM_CLASSES, keys.WIDTH, keys.LEVELS, keys.ATTENTION_WINDOW
-        return {"model": ActionFormer(*sizes, model.DROPOUT_RATE, keys.DROP_PATH)}
+        """Build the networks.
+
+        Returns:
+            The ActionFormer, as "model".
+        """
+        options, model = self.cfg.LOCALISATION, self.cfg.MODEL
+        feature_width = options.FEATURE_WIDTH or frozen_backbone(self.cfg).width
+        head = ActionFormer(
+            feature_width,
+            model.NUM_CLASSES,
+            options.WIDTH,
+            options.LEVELS,
+            options.ATTENTION_WINDOW,
+            model.DROPOUT_RATE,
+            options.DROP_PATH,
+        )
+        return {"model": head}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        """Estimate the features' statistics, and the mean number of positive points in a crop.
+
+        Args:
+            nets: The networks by name. The model's buffers get the estimates.
+            training_sets: The training sets by name.
+        """
         net: Any = nets["model"]
-        rows, positives = [], []
-        for crop in (it for dataset in training_sets.values() for it in self._crops(dataset)):
-            steps = len(crop["features"])
-            rows.append(crop["features"][torch.randperm(steps)[:_STEPS_OF_EACH]])
-            positives.append(self._count_positives(steps, crop["events"]))
-        if not net.usual_positives:  # Weights that were trained keep the scale that they know.
-            deviation, centre = torch.std_mean(torch.cat(rows), dim=0, correction=0)
-            net.centre.copy_(centre)
-            net.scale.copy_(1 / deviation.clamp_min(0.1 * deviation.mean() + 1e-6))
-        net.usual_positives.fill_(max(np.mean(positives), 1.0))
+        sampled_features, positives_per_crop = [], []
+        for dataset in training_sets.values():
+            for crop in self._sample_crops(dataset):
+                num_steps = len(crop["features"])
+                sampled_steps = torch.randperm(num_steps)[:_SAMPLED_STEPS_PER_CROP]
+                sampled_features.append(crop["features"][sampled_steps])
+                positives_per_crop.append(self._count_positives(num_steps, crop["events"]))
+        # The buffer is 0 in a new model. Trained weights keep the statistics that they know.
+        if not net.usual_positives:
+            std, mean = torch.std_mean(torch.cat(sampled_features), dim=0, correction=0)
+            net.centre.copy_(mean)
+            net.scale.copy_(1 / std.clamp_min(0.1 * std.mean() + 1e-6))
+        net.usual_positives.fill_(max(np.mean(positives_per_crop), 1.0))
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
+        """Run the forward and backward passes on a batch of crops, padded to one length.
+
+        Args:
+            nets: The networks by name.
+            batch: `features` and `events`, as the class describes them.
+            step: Runs the backward pass.
+
+        Returns:
+            The "loss", which is the sum of "class_loss" and "boundary_loss".
+        """
         features = pad_sequence(batch["features"], batch_first=True)
-        valid = pad_sequence([torch.ones_like(it[:, 0]) for it in batch["features"]], True).bool()
-        points = nets["model"](features, valid)
+        ones = [torch.ones_like(crop[:, 0]) for crop in batch["features"]]
+        is_not_padding = pad_sequence(ones, batch_first=True).bool()
+        points = nets["model"](features, is_not_padding)
         losses = torch.stack(summed_losses(points, batch["events"], self.cfg.LOCALISATION.LEVELS))
-        # Not by this batch's own positives: a crop then weighs the same on any number of ranks.
-        losses = losses / (len(features) * _usual_positives(nets["model"]))
+        # Divide by the mean number of positives and not by this batch's, so that a crop weighs the
+        # same on any number of ranks.
+        losses = losses / (len(features) * _mean_positives(nets["model"]))
         step.backward(losses.sum())
-        return Output(_named(losses))
+        return Output(_named_losses(losses))
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
+        """Find the events of whole videos, one video at a time.
+
+        Args:
+            nets: The networks by name.
+            batch: As `EventFeatures` describes it.
+
+        Returns:
+            The losses as in training, and "events": a tensor of `ranked_events` for each video.
+        """
         net: Any = nets["model"]
-        keys, losses, found = self.cfg.LOCALISATION, [], []
-        grids = map(TimeGrid, *(batch[name] for name in TimeGrid._fields))
-        for features, events, grid in zip(batch["features"], batch["events"], grids, strict=True):
+        options = self.cfg.LOCALISATION
+        losses, found_events = [], []
+        for index, features in enumerate(batch["features"]):
+            events = batch["events"][index]
+            grid = TimeGrid(
+                batch["window"][index], batch["stride"][index], batch["duration"][index]
+            )
             stretches = list(net.in_stretches(features))
-            found.append(torch.from_numpy(self.ranked_events(stretches, grid)))
-            parts = [summed_losses(it, [_near(it, events)], keys.LEVELS) for it in stretches]
-            # As if on one crop, so that it compares with the training loss.
-            crops = max(len(features) / keys.LENGTH, 1) * net.usual_positives.clamp(min=1)
-            losses.append(torch.stack([torch.stack(it) for it in parts]).sum(0) / crops)
-        return Output(_named(torch.stack(losses).mean(0)), {"events": found})
+            found_events.append(torch.from_numpy(self.ranked_events(stretches, grid)))
+            stretch_losses = [
+                torch.stack(summed_losses(points, [_events_near(points, events)], options.LEVELS))
+                for points in stretches
+            ]
+            # Scaled to the length of one crop, so that the loss compares with the training loss.
+            num_crops = max(len(features) / options.LENGTH, 1)
+            expected_positives = num_crops * net.usual_positives.clamp(min=1)
+            losses.append(torch.stack(stretch_losses).sum(0) / expected_positives)
+        return Output(_named_losses(torch.stack(losses).mean(0)), {"events": found_events})
 
     def ranked_events(
         self, stretches: Sequence[Points], grid: TimeGrid, least: float = 0.0
     ) -> np.ndarray:
-        """Return rows of start, end, label and score for one video, in seconds, the best first.
+        """Decode the network's output for one video into events, with soft-NMS.
 
-        Scores only fall in soft-NMS, so `least` saves memory and changes no row that reaches it.
+        Args:
+            stretches: The network's output for consecutive parts of the video.
+            grid: Converts the video's steps to seconds.
+            least: Candidates below this score are dropped first, to save memory. Soft-NMS only
+                lowers scores, so this changes no event whose final score reaches `least`.
+
+        Returns:
+            Events x 4: start and end in seconds, label and score. The best event comes first.
         """
-        keys, steps = self.cfg.LOCALISATION, int(stretches[-1].times.max()) + 1
-        most = keys.MAX_EVENTS * math.ceil(steps / keys.LENGTH)
-        found = soft_nms(candidates(stretches, least), keys.NMS_SPREAD, most)
-        # To the millisecond, as tables give them, and never past the end.
-        end = math.floor(grid.duration * 1000 + 1e-6) / 1000
-        found[:, :2] = grid.seconds(found[:, :2]).round(3).clip(0, end)
-        return found[found[:, 0] < found[:, 1]]
+        options = self.cfg.LOCALISATION
+        num_steps = int(stretches[-1].times.max()) + 1
+        max_events = options.MAX_EVENTS * math.ceil(num_steps / options.LENGTH)
+        events = soft_nms(candidates(stretches, least), options.NMS_SPREAD, max_events)
+        # Times are rounded to milliseconds, as in the tables, and never pass the video's end.
+        video_end = math.floor(grid.duration * 1000 + 1e-6) / 1000
+        events[:, :2] = grid.seconds(events[:, :2]).round(3).clip(0, video_end)
+        return events[events[:, 0] < events[:, 1]]
 
     def metrics(self, split: str) -> list[Metric]:
-        keys, names = self.cfg.LOCALISATION, self.cfg.MODEL.CLASS_NAMES
-        metric = SegmentMap(names, keys.TIOU_THRESHOLDS, keys.THRESHOLD, keys.DETECTIONS_FILE)
+        """Build a split's metrics.
+
+        Args:
+            split: "train", "val" or "test".
+
+        Returns:
+            The mean average precision of the events, or nothing for training.
+        """
+        options, names = self.cfg.LOCALISATION, self.cfg.MODEL.CLASS_NAMES
+        metric = SegmentMap(
+            names, options.TIOU_THRESHOLDS, options.THRESHOLD, options.DETECTIONS_FILE
+        )
         return [] if split == "train" else [metric]
 
-    def _crops(self, dataset: Dataset) -> Iterator[dict[str, Any]]:
+    def _sample_crops(self, dataset: Dataset) -> Iterator[dict[str, Any]]:
         """Yield the same sample of training crops on every rank."""
-        spread, errors = np.linspace(0, len(dataset), _CROPS_SAMPLED, endpoint=False), []
-        for number, index in enumerate(spread.astype(int).tolist()):
+        evenly_spaced = np.linspace(0, len(dataset), _SAMPLED_CROPS, endpoint=False)
+        errors = []
+        for number, index in enumerate(evenly_spaced.astype(int).tolist()):
             seed_cpu(self.cfg.RNG_SEED, "statistics", number)
             try:
                 yield dataset[SampleKey(index)]
             except DecodeError as error:
                 errors.append(error)
-        if len(errors) == len(spread):
+        if len(errors) == _SAMPLED_CROPS:
             raise UserError(f"No training video can be read. The first: {errors[0]}")
 
-    def _count_positives(self, steps: int, events: Tensor) -> int:
-        levels = self.cfg.LOCALISATION.LEVELS
-        times = [torch.arange(0, steps, 2**level) for level in range(levels)]
-        strides = [torch.full_like(it, 2**level) for level, it in enumerate(times)]
-        classes = self.cfg.MODEL.NUM_CLASSES
-        marks, _ = targets(torch.cat(times), torch.cat(strides), events, classes, levels)
-        return int(marks.any(1).sum())
+    def _count_positives(self, num_steps: int, events: Tensor) -> int:
+        """Count the points of a crop's feature pyramid that are assigned to an event."""
+        levels, num_classes = self.cfg.LOCALISATION.LEVELS, self.cfg.MODEL.NUM_CLASSES
+        times = [torch.arange(0, num_steps, 2**level) for level in range(levels)]
+        strides = [torch.full_like(times[level], 2**level) for level in range(levels)]
+        labels, _ = targets(torch.cat(times), torch.cat(strides), events, num_classes, levels)
+        return int(labels.any(1).sum())
 
 
-def _usual_positives(wrapped: nn.Module) -> Tensor:
-    return next(it for name, it in wrapped.named_buffers() if name.endswith("usual_positives"))
+def _mean_positives(net: nn.Module) -> Tensor:
+    """Return the model's buffer `usual_positives`, also from inside DDP's wrapper."""
+    return next(buffer for name, buffer in net.named_buffers() if name.endswith("usual_positives"))
 
 
-def _near(points: Points, events: Tensor) -> Tensor:
+def _events_near(points: Points, events: Tensor) -> Tensor:
+    """Return the events that overlap the time that the points span."""
     return events[(events[:, 1] > points.times.min()) & (events[:, 0] < points.times.max())]
 
 
-def _named(losses: Tensor) -> dict[str, Tensor]:
+def _named_losses(losses: Tensor) -> dict[str, Tensor]:
     return {"loss": losses.sum(), "class_loss": losses[0], "boundary_loss": losses[1]}

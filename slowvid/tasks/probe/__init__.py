@@ -1,6 +1,7 @@
 """Training a head on the cached features of a frozen backbone."""
 
-from slowvid.tasks.probe import own_backbone as own_backbone
+# Importing it registers the backbone family.
+from slowvid.tasks.probe import checkpoint_backbone as checkpoint_backbone
 from slowvid.tasks.probe.features import CachedFeatures
 from slowvid.tasks.probe.task import MultiLabelProbe, Probe
 

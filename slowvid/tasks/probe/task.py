@@ -1,4 +1,4 @@
-"""The probe: several heads learn at once, and the model gets the best on validation."""
+"""The probe: several heads train at once on cached features, and validation picks the best."""
 
 import copy
 import itertools
@@ -27,13 +27,19 @@ from slowvid.utils.types import Batch, Output
 
 logger = logging.getLogger(__name__)
 
-# Enough for a mean and a deviation.
-_MOST_VIDEOS_AT_ONCE = 1024
+# The most videos whose features are in memory at once. Enough for a mean and a standard deviation.
+_MAX_VIDEOS_IN_MEMORY = 1024
 
 
-class Candidates(nn.Module):
-    """A copy of a head for each pair of factors on the rate and the decay."""
+class CandidateHeads(nn.Module):
+    """Copies of a head that train side by side, each with its own learning rate and weight decay.
 
+    Args:
+        head: The head to copy.
+        factors: For each copy, the factors on `SOLVER.BASE_LR` and on `SOLVER.WEIGHT_DECAY`.
+    """
+
+    #: The index of the head that has been the best on validation.
     chosen: Tensor
 
     def __init__(self, head: FeatureHead, factors: Sequence[tuple[float, float]]) -> None:
@@ -43,26 +49,37 @@ class Candidates(nn.Module):
         self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
         #: A copy of `chosen` on the host. Reading the buffer in each step would wait for the GPU.
         self.chosen_index = 0
-        self.register_load_state_dict_post_hook(Candidates._read_chosen)
+        self.register_load_state_dict_post_hook(CandidateHeads._read_chosen)
 
     def choose(self, index: int) -> None:
+        """Mark a head as the best."""
         self.chosen.fill_(index)
         self.chosen_index = index
 
     def _read_chosen(self, incompatible_keys: object) -> None:
         self.chosen_index = int(self.chosen)
 
-    def rate_and_decay_factors(self, parameter_name: str) -> tuple[float, float]:
-        return self.factors[int(parameter_name.split(".")[1])]
+    def lr_and_weight_decay_factors(self, parameter_name: str) -> tuple[float, float]:
+        """Give the optimizer the factors of a parameter, whose name is like "heads.2.weight"."""
+        head_index = int(parameter_name.split(".")[1])
+        return self.factors[head_index]
 
     def forward(self, features: Tensor) -> Tensor:
-        """Return candidates x N x views x classes."""
-        return torch.stack([_of_views(head, features) for head in self.heads])
+        """Turn N x views x (1 + steps) x width into heads x N x views x classes."""
+        return torch.stack([_apply_to_views(head, features) for head in self.heads])
 
 
 @TASK_REGISTRY.register()
 class Probe(Classification):
-    """Batches hold `features` in place of `frames`. The model itself is never stepped."""
+    """Classification by a head on a frozen backbone, whose features are computed once.
+
+    A batch holds `label`, and `features` of N x views x (1 + steps) x width in place of `frames`.
+    One head is trained for each pair of `PROBE.LR_FACTORS` and `PROBE.DECAY_FACTORS`. The optimizer
+    never updates the model itself: after each step, the model gets a copy of the best head.
+
+    Args:
+        cfg: The config.
+    """
 
     recipe_keys: Sequence[str] = CROSS_ENTROPY_KEYS
     fixed_keys: Sequence[str] = (
@@ -82,104 +99,175 @@ class Probe(Classification):
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> CachedFeatures:
+        """Wrap a split's videos in a data set of their features.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test".
+
+        Returns:
+            The data set. Its features are computed later, when the job fills the caches.
+        """
         if cfg.MODEL.TUNING != "frozen":
             raise UserError("A probe needs a MODEL.BACKBONE, and MODEL.TUNING frozen.")
         if split == "train" and cfg.TRAIN.ENABLE:
-            _refuse_idle_keys(cfg)
+            _check_training_options(cfg)
         return CachedFeatures(cfg, split, build_dataset(cfg, split))
 
     def build_nets(self) -> dict[str, nn.Module]:
+        """Build the networks.
+
+        Returns:
+            The frozen "model", which checkpoints save, and the trainable candidate "heads".
+        """
         model: Any = super().build_nets()["model"].requires_grad_(False)
         factors = list(itertools.product(self.cfg.PROBE.LR_FACTORS, self.cfg.PROBE.DECAY_FACTORS))
-        return {"model": model, "heads": Candidates(model.head, factors).requires_grad_(True)}
+        return {"model": model, "heads": CandidateHeads(model.head, factors).requires_grad_(True)}
 
     def uses_all_parameters(self) -> bool:
+        """Return True, because every head gets a gradient in every step."""
         return True
 
     def use_validation_sets(self, validation_sets: Sequence[Dataset]) -> None:
-        self._validation_set = next(iter(validation_sets), None)
+        """Keep the first validation set, on which the best head is chosen.
+
+        Args:
+            validation_sets: The job's validation sets. There may be none.
+        """
+        self._validation_set = validation_sets[0] if validation_sets else None
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        """Make every head standardise its input by the statistics of the training features.
+
+        Args:
+            nets: The networks by name.
+            training_sets: The training sets by name.
+        """
         super().before_first_step(nets, training_sets)
         samples = []
         for dataset in training_sets.values():
-            spread = np.linspace(0, len(dataset) - 1, _MOST_VIDEOS_AT_ONCE).astype(int)
-            samples += _readable(dataset, np.unique(spread).tolist())
+            evenly_spaced = np.linspace(0, len(dataset) - 1, _MAX_VIDEOS_IN_MEMORY).astype(int)
+            samples += _readable_samples(dataset, np.unique(evenly_spaced).tolist())
         if not samples:
             raise UserError("No training video can be read. `slowvid check` lists every bad file.")
         features = torch.cat([sample["features"] for sample in samples])
-        for head in (it for net in nets.values() for it in net.modules()):
-            if isinstance(head, FeatureHead):
-                head.standardise_by(features)
+        for net in nets.values():
+            for module in net.modules():
+                if isinstance(module, FeatureHead):
+                    module.standardise_by(features)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
-        logits = nets["heads"](batch["features"]).float()
+        """Run the forward and backward passes of all heads.
+
+        Args:
+            nets: The networks by name.
+            batch: `features` and `label`, as the class describes them.
+            step: Runs the backward pass.
+
+        Returns:
+            The "loss" and the N x classes "scores" of the head that is the best so far.
+        """
+        heads = nets["heads"]
+        logits = heads(batch["features"]).float()
         losses = torch.stack(
-            [self.loss_of_logits(it, batch["label"], nets["heads"]) for it in logits]
+            [self.loss_of_logits(head_logits, batch["label"], heads) for head_logits in logits]
         )
         step.backward(losses.sum(), "heads")
-        chosen = next(nets["heads"].buffers()).view(1)
+        # `chosen` is the first buffer, also inside DDP's wrapper. Indexing with a 1-D tensor, in
+        # contrast to a scalar, does not wait for the GPU.
+        chosen = next(heads.buffers()).view(1)
         scores = self.scores_of_logits(logits.detach()[chosen][0])
         return Output({"loss": losses[chosen][0]}, {"scores": scores.mean(1)})
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
-        model, candidates = (cast(Any, nets[name]) for name in ("model", "heads"))
-        keys = self.cfg.TRAIN
-        validation = Period(keys.EVAL_PERIOD, keys.EVAL_UNIT, keys.EVAL_START)
+        """Copy the best head into the model. Before a validation, choose the best head again.
+
+        Args:
+            nets: The networks by name.
+            clock: The step that has just ended.
+        """
+        model: Any = nets["model"]
+        candidates = cast(CandidateHeads, nets["heads"])
+        train = self.cfg.TRAIN
+        validation_period = Period(train.EVAL_PERIOD, train.EVAL_UNIT, train.EVAL_START)
         can_choose = len(candidates.heads) > 1 and self._validation_set is not None
-        if can_choose and (validation.ends_with(clock) or clock.ends_run):
+        if can_choose and (validation_period.ends_with(clock) or clock.ends_run):
             self._choose(candidates)
         model.head.load_state_dict(candidates.heads[candidates.chosen_index].state_dict())
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
+        """Score cached features with the model's head, and combine each video's views.
+
+        Args:
+            nets: The networks by name.
+            batch: `features` and `label`, as the class describes them.
+
+        Returns:
+            The "loss", and "scores" of N x classes.
+        """
         model: Any = nets["model"]
-        scores = combine_scores(_of_views(model.head, batch["features"]).float(), self.cfg)
+        scores = combine_scores(_apply_to_views(model.head, batch["features"]).float(), self.cfg)
         return self.judged(scores, batch["label"], model.head, {})
 
-    def _choose(self, candidates: Candidates) -> None:
+    def _choose(self, candidates: CandidateHeads) -> None:
+        """Choose the head with the lowest validation loss. All ranks share the videos."""
         dataset, device = self._validation_set, candidates.chosen.device
         losses = torch.zeros(len(candidates.heads), dtype=torch.float64, device=device)
-        mine = range(du.get_rank(), len(dataset), du.get_world_size())
+        rank_indices = range(du.get_rank(), len(dataset), du.get_world_size())
         if all(dataset.name(index) in dataset.unreadable for index in range(len(dataset))):
             raise UserError("No validation video can be read. `slowvid check` lists the bad files.")
         candidates.eval()
-        for start in range(0, len(mine), _MOST_VIDEOS_AT_ONCE):
-            if samples := _readable(dataset, mine[start : start + _MOST_VIDEOS_AT_ONCE]):
-                batch = {name: it.to(device) for name, it in dataset.collate(samples).items()}
-                for number, views in enumerate(candidates(batch["features"])):
-                    loss = self.loss_of_scores(
-                        combine_scores(views, self.cfg), batch["label"], candidates
-                    )
-                    losses[number] += loss * len(samples)
+        for start in range(0, len(rank_indices), _MAX_VIDEOS_IN_MEMORY):
+            indices = rank_indices[start : start + _MAX_VIDEOS_IN_MEMORY]
+            samples = _readable_samples(dataset, indices)
+            if not samples:
+                continue
+            batch = {name: tensor.to(device) for name, tensor in dataset.collate(samples).items()}
+            for head_index, view_scores in enumerate(candidates(batch["features"])):
+                scores = combine_scores(view_scores, self.cfg)
+                loss = self.loss_of_scores(scores, batch["label"], candidates)
+                losses[head_index] += loss * len(samples)
         best = int(du.all_reduce([losses], op="sum")[0].argmin())
         candidates.choose(best)
-        (rate, decay), solver = candidates.factors[best], self.cfg.SOLVER
+        lr_factor, weight_decay_factor = candidates.factors[best]
         logger.info(
-            f"Of {len(losses)} heads, that with the rate {rate * solver.BASE_LR:g} and the decay "
-            f"{decay * solver.WEIGHT_DECAY:g} has the least validation loss."
+            f"Of {len(losses)} heads, the one with learning rate "
+            f"{lr_factor * self.cfg.SOLVER.BASE_LR:g} and weight decay "
+            f"{weight_decay_factor * self.cfg.SOLVER.WEIGHT_DECAY:g} has the lowest validation "
+            "loss."
         )
 
 
 @TASK_REGISTRY.register()
 class MultiLabelProbe(Probe, MultiLabel):
+    """A `Probe` for multi-label data, where a batch's `label` is N x classes of 0 or 1.
+
+    Args:
+        cfg: The config.
+    """
+
     recipe_keys = ("MODEL.LOSS_FUNC",)
 
 
 @TASK_REGISTRY.register()
 class RegressionProbe(Probe, Regression):
+    """A `Probe` that predicts numbers, where a batch's `label` is N x targets."""
+
     recipe_keys = ("MODEL.LOSS_FUNC",)
 
 
-def _of_views(head: nn.Module, features: Tensor) -> Tensor:
+def _apply_to_views(head: nn.Module, features: Tensor) -> Tensor:
+    """Turn N x views x (1 + steps) x width into N x views x classes."""
     return head([features.flatten(0, 1)]).unflatten(0, features.shape[:2])
 
 
-def _readable(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:
+def _readable_samples(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:
     readable = (index for index in indices if dataset.name(index) not in dataset.unreadable)
     return [dataset[SampleKey(index)] for index in readable]
 
 
-def _refuse_idle_keys(cfg: CfgNode) -> None:
+def _check_training_options(cfg: CfgNode) -> None:
+    """Raise an error for an option that would have no effect on a probe."""
     if cfg.SOLVER.FREEZE or cfg.SOLVER.LR_MULTIPLIERS:
         raise UserError("A probe takes PROBE.LR_FACTORS, not SOLVER.FREEZE or LR_MULTIPLIERS.")
     if cfg.TRAIN.CHECKPOINT_FILE_PATH:

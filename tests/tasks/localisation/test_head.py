@@ -80,7 +80,7 @@ def test_the_targets_cost_nothing_and_decode_to_the_events(net):
     marks, distances = targets(points.times, points.strides, events, 2, 3)
     perfect = points._replace(logits=40 * marks[None] - 20, distances=distances[None])
     assert sum(summed_losses(perfect, [events], 3)) == pytest.approx(0, abs=1e-6)
-    best = soft_nms(candidates([perfect]), 0.5, most=3)
+    best = soft_nms(candidates([perfect]), 0.5, max_segments=3)
     assert sorted(best[:, :3].tolist()) == events.tolist()
     focal, boundaries = summed_losses(perfect, [events[:0]], 3)
     assert (focal, boundaries) == (pytest.approx(0.75 * 20 * marks.sum()), 0)
@@ -99,8 +99,8 @@ def test_soft_nms_is_the_plain_loop():
         overlaps = temporal_iou(best[None], left)[0] * (left[:, 2] == best[2])
         left[:, 3] *= np.exp(-(overlaps**2) / 0.5)
         left = left[left[:, 3] >= 0.001]
-    np.testing.assert_allclose(soft_nms(rows, 0.5, most=400), expected)
-    np.testing.assert_allclose(soft_nms(rows, 0.5, most=7), expected[:7])
+    np.testing.assert_allclose(soft_nms(rows, 0.5, max_segments=400), expected)
+    np.testing.assert_allclose(soft_nms(rows, 0.5, max_segments=7), expected[:7])
 
 
 def reference_case():

@@ -17,7 +17,7 @@ from slowvid.inference import Predictor
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Probe
 from slowvid.tasks.probe.cache import FeatureCache
-from slowvid.tasks.probe.task import Candidates
+from slowvid.tasks.probe.task import CandidateHeads
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped
 from tests.datasets.videos import moving_frames, write_video
@@ -145,7 +145,7 @@ def test_the_head_that_validates_best_is_kept(tiny, data, tmp_path):
 
 
 def test_the_chosen_head_is_restored_with_the_weights():
-    saved, resumed = (Candidates(torch.nn.Linear(2, 2), [(1, 1)] * 3) for _ in range(2))
+    saved, resumed = (CandidateHeads(torch.nn.Linear(2, 2), [(1, 1)] * 3) for _ in range(2))
     saved.choose(2)
     resumed.load_state_dict(saved.state_dict())
     assert resumed.chosen_index == resumed.chosen == 2

@@ -1,4 +1,4 @@
-"""A model that slowvid trained, as a backbone. It is a family like those in `models/pretrained`."""
+"""Using a checkpoint that slowvid trained as `MODEL.BACKBONE`."""
 
 import os
 
@@ -15,64 +15,73 @@ from slowvid.models.pretrained.source import OWN, ModelSource
 from slowvid.tasks.loaded_model import LoadedModel, load_trained
 from slowvid.utils.errors import UserError
 
-_SAMPLING_KEYS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_SIZE")
+_SAMPLING_OPTIONS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHORT_SIZE")
 
 
-class OwnBackbone(Backbone):
+class CheckpointBackbone(Backbone):
+    """A backbone family like those in `models/pretrained`, here because loading needs a task."""
+
     model_types = (OWN,)
 
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         trained = _load(source)
-        # Pre-training wraps the encoder that it trains.
-        found = (it for it in trained.net.modules() if isinstance(it, VideoModel))
-        if (network := next(found, None)) is None:
+        # A pre-training task's network wraps the encoder, so look for the outermost VideoModel.
+        models = [module for module in trained.net.modules() if isinstance(module, VideoModel)]
+        if not models:
             raise UserError(f"{source.name} holds no VideoModel, so it gives no features.")
-        self.network, self.alpha = network, pathway_alpha(trained.cfg)
+        self.network = models[0]
+        self.alpha = pathway_alpha(trained.cfg)
         size = trained.cfg.DATA.TRAIN_CROP_SIZE
         with torch.no_grad():
             self.width = self(torch.zeros(1, trained.cfg.DATA.NUM_FRAMES, 3, size, size)).shape[2]
 
     @classmethod
     def describe(cls, source: ModelSource) -> BackboneInfo:
+        """Return the input that the checkpoint was trained on, and the videos that it has seen."""
         trained = _load(source)
-        facts, data, views = trained.facts, trained.cfg.DATA, trained.views
-        # A data set that gave it blue first has to be undone for one that gives red first.
-        order = -1 if views.bgr else 1
-        own = InputSpec(
+        metadata, data, views = trained.facts, trained.cfg.DATA, trained.views
+        # The training set may have had BGR frames, but a backbone is given RGB frames.
+        mean, std = (data.MEAN[::-1], data.STD[::-1]) if views.bgr else (data.MEAN[:], data.STD[:])
+        input_spec = InputSpec(
             num_frames=data.NUM_FRAMES,
             size=data.TRAIN_CROP_SIZE,
             short_side=max(data.TRAIN_JITTER_SCALES[0], data.TRAIN_CROP_SIZE),
-            mean=data.MEAN[::order],
-            std=data.STD[::order],
+            mean=mean,
+            std=std,
             interpolation=data.INTERPOLATION,
             keep_aspect=data.KEEP_ASPECT,
             crop_rounding=data.CROP_ROUNDING,
         )
-        defaults = select(facts.values, _SAMPLING_KEYS)
+        defaults = select(metadata.values, _SAMPLING_OPTIONS)
         if trained.cfg.MASK.ENABLE and trained.cfg.MODEL.BACKBONE:
-            defaults["DATA.SAMPLING_RATE"] = 0  # It stands in for the published one.
+            # It replaces the published backbone that it continued, whose clips span whole videos.
+            defaults["DATA.SAMPLING_RATE"] = 0
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
-        if facts.run and os.path.isdir(os.path.join(facts.run, "splits")):
-            defaults["DATA.SPLIT_RUN_DIR"] = facts.run
-        return BackboneInfo(own, defaults=defaults, seen_data=seen_by(facts))
+        if metadata.run and os.path.isdir(os.path.join(metadata.run, "splits")):
+            defaults["DATA.SPLIT_RUN_DIR"] = metadata.run
+        return BackboneInfo(input_spec, defaults=defaults, seen_data=seen_by(metadata))
 
     def for_tuning(self) -> Backbone:
+        """Return a trainable backbone, which only masked pre-training of a published one gives."""
         if not isinstance(self.network, MaskedBackbone):
             raise UserError(
-                f"{self.source.name} is slowvid's own, and serves as a frozen backbone only. To "
-                "fine-tune it, take its config and name it in TRAIN.CHECKPOINT_FILE_PATH."
+                f"{self.source.name} is a slowvid checkpoint, which can only be a frozen backbone. "
+                "To fine-tune it, take its config and name it in TRAIN.CHECKPOINT_FILE_PATH."
             )
         return self.network.without_decoder().requires_grad_(True)
 
     def forward(self, clips: Tensor) -> Tensor:
+        """Turn N x T x 3 x H x W into N x (1 + steps) x width, with the pooled feature first."""
         if isinstance(self.network, BackboneModel):
             return self.network.backbone(clips)
         pool = self.network.head.pool
         maps = self.network.feature_maps(pack_pathways(clips.transpose(1, 2), self.alpha))
-        count = min(it.shape[2] for it in maps)
-        parts = zip(*(it.tensor_split(count, dim=2) for it in maps), strict=True)
-        steps = torch.stack([pool(part, None).mean(1) for part in parts], dim=1)
+        # Split each pathway's map in time, into as many steps as the slowest pathway has frames.
+        num_steps = min(feature_map.shape[2] for feature_map in maps)
+        steps_by_pathway = [feature_map.tensor_split(num_steps, dim=2) for feature_map in maps]
+        maps_by_step = zip(*steps_by_pathway, strict=True)
+        steps = torch.stack([pool(step_maps, None).mean(1) for step_maps in maps_by_step], dim=1)
         return with_pooled(pool(maps, None).mean(1), steps)
 
 
