@@ -1,4 +1,7 @@
-"""Metrics, and the meter that collects their rows from all ranks."""
+"""Metrics, and the meter that collects their per-sample results from all ranks.
+
+To add a metric, subclass `Metric` and list the subclass in the config option `METRICS`.
+"""
 
 from slowvid.meters.classification import BinaryAuc, TopK
 from slowvid.meters.metric import Metric, Table

@@ -12,7 +12,7 @@ from torch import Tensor
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
 from slowvid.meters.statistics import Statistic, accuracy_of, auc_of
-from slowvid.meters.thresholds import deciding
+from slowvid.meters.thresholds import thresholded_scores
 from slowvid.utils.files import atomic_write
 from slowvid.utils.types import Batch, Output
 
@@ -20,7 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 class TopK(Metric):
-    """Top-k errors in percent, and accuracies if asked. Of equal scores the lower class wins."""
+    """Logs the top-k error as `top<k>_err`, in percent. In a tie, the lower class index wins.
+
+    Args:
+        ks: The values of k, such as `(1, 5)`.
+        accuracy: Whether to log the top-k accuracy too, as `top<k>_acc`.
+    """
 
     in_iterations = "window"
 
@@ -30,58 +35,91 @@ class TopK(Metric):
         self.field_names = [f"top{k}_{kind}" for k in ks for kind in kinds]
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
-        scores, label = deciding(out), batch["label"][:, None]
-        own = scores.gather(1, label)
+        """Rank each sample's true class among its scores.
+
+        Args:
+            out: Holds `values["scores"]`, N x classes.
+            batch: Holds `label`, N class indices.
+
+        Returns:
+            The column `place`, of shape N: how many classes rank ahead of the true class.
+        """
+        scores, label = thresholded_scores(out), batch["label"][:, None]
+        true_score = scores.gather(1, label)
         is_lower_class = torch.arange(scores.shape[1], device=scores.device) < label
-        # Negated, so that a NaN counts against the sample.
-        ahead = torch.where(is_lower_class, ~(scores < own), ~(scores <= own))
-        return {"place": ahead.sum(1)}
+        # The comparisons are negated so that a NaN counts against the sample.
+        is_ahead = torch.where(is_lower_class, ~(scores < true_score), ~(scores <= true_score))
+        return {"place": is_ahead.sum(1)}
 
     def compute(self, table: Table) -> dict[str, float]:
+        """Return `top<k>_err` for each k, and `top<k>_acc` if `accuracy` is set."""
         fields = {}
         for k in self.ks:
-            right, count = int((table["place"] < k).sum()), len(table["place"])
-            fields[f"top{k}_err"] = 100 * (count - right) / count
+            num_correct, num_samples = int((table["place"] < k).sum()), len(table["place"])
+            fields[f"top{k}_err"] = 100 * (num_samples - num_correct) / num_samples
             if self.accuracy:
-                fields[f"top{k}_acc"] = 100 * right / count
+                fields[f"top{k}_acc"] = 100 * num_correct / num_samples
         return fields
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
-        ks, places = self.ks if self.accuracy else (), table["place"].numpy()
-        return {f"top{k}_acc": accuracy_of(places < k) for k in ks}
+        """Return a bootstrap statistic for each accuracy. The errors get no confidence interval."""
+        if not self.accuracy:
+            return {}
+        places = table["place"].numpy()
+        return {f"top{k}_acc": accuracy_of(places < k) for k in self.ks}
 
 
 class BinaryAuc(WithPositiveClass):
-    """The area under the ROC curve of the positive class's score; None if a class is absent."""
+    """Logs `auc`, the area under the ROC curve of a two-class task, from 0 to 1.
+
+    `MODEL.POSITIVE_CLASS` names the positive class. The value is None if only one class has
+    samples, or if a score is not finite.
+    """
 
     in_iterations = "running"
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
+        """Keep each sample's score for the positive class.
+
+        Args:
+            out: Holds `values["scores"]`, N x 2.
+            batch: Holds `label`, N class indices.
+
+        Returns:
+            The columns `score` and `label`, each of shape N. `label` is 1 for the positive class.
+        """
         score = out.values["scores"][:, self.positive].clone()
-        # 1 for the positive class, so that saved rows hold if a resumed run names the other.
+        # Labels are relative to the positive class, so that the rows in a checkpoint stay valid if
+        # the resumed run names the other class as positive.
         return {"score": score, "label": (batch["label"] == self.positive).long()}
 
     def compute(self, table: Table) -> dict[str, float | None]:
+        """Return `auc`, and log a warning if all samples have the same label."""
         if len(table["label"].unique()) < 2:
             label = self.positive if table["label"][0] else 1 - self.positive
             logger.warning(f"AUC is undefined: every sample has label {label}.")
         return self.compute_partial(table)
 
     def compute_partial(self, table: Table) -> dict[str, float | None]:
-        from sklearn.metrics import roc_auc_score  # Takes a second, which other runs are spared.
+        """Return `auc` without the warning, since a few batches may well hold only one class."""
+        from sklearn.metrics import roc_auc_score  # Slow to import.
 
         if len(table["label"].unique()) < 2 or not table["score"].isfinite().all():
             return {"auc": None}
         return {"auc": float(roc_auc_score(table["label"].numpy(), table["score"].numpy()))}
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
+        """Return the bootstrap statistic for the confidence interval of `auc`."""
         return {"auc": auc_of(table["label"].numpy() == 1, table["score"].numpy())}
 
 
 class PredictionColumns(Metric):
-    """Logs nothing, and gives test_predictions.csv its columns.
+    """Adds the labels, predictions and scores to test_predictions.csv, and logs nothing.
 
-    With `pickle_name` it also writes PySlowFast's file, whose scores are `pickle_scale` times ours.
+    Args:
+        class_names: The name of each class, by label.
+        pickle_name: If given, PySlowFast's pickle of `[scores, labels]` is saved under this name.
+        pickle_scale: The factor by which the scores in the pickle are multiplied.
     """
 
     def __init__(
@@ -92,9 +130,11 @@ class PredictionColumns(Metric):
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         scores, label = out.values["scores"], batch["label"].clone()
-        return {"scores": scores, "label": label, "prediction": self.predict(deciding(out))}
+        prediction = self.predict(thresholded_scores(out))
+        return {"scores": scores, "label": label, "prediction": prediction}
 
     def predict(self, scores: Tensor) -> Tensor:
+        """Turn N x classes scores into the N predicted class indices."""
         return scores.argmax(1)
 
     def compute(self, table: Table) -> dict[str, float]:
@@ -107,7 +147,7 @@ class PredictionColumns(Metric):
             "prediction": predictions,
             "label_name": [self.class_names[label] for label in labels],
             "prediction_name": [self.class_names[label] for label in predictions],
-            **{f"score_{c}": column for c, column in enumerate(table["scores"].T.numpy())},
+            **{f"score_{index}": column for index, column in enumerate(table["scores"].T.numpy())},
         }
 
     def save(self, table: Table, folder: str) -> None:

@@ -1,11 +1,11 @@
-"""Who writes each field of a log record, so that no metric overwrites another field."""
+"""Detects name clashes among log fields, so that no metric overwrites another field."""
 
 import re
 from collections.abc import Iterable
 
 from slowvid.utils.errors import UserError
 
-#: The fields that slowvid adds to the metrics' own in some log record.
+#: The log fields that slowvid itself writes, beside the fields of the metrics.
 ENGINE_FIELDS = frozenset(
     {
         *("_type", "step", "epoch", "samples_seen", "num_epochs", "iter", "num_iters", "lr"),
@@ -17,12 +17,19 @@ ENGINE_FIELDS = frozenset(
 )
 # Several metrics repeat this config option.
 _SHARED_FIELD = "positive_class"
-# Fields that are derived from another: its interval, or its lowest value so far.
+# Matches a field that is derived from another field: an end of a confidence interval (`auc_low`),
+# or the lowest error so far (`min_top1_err`).
 _DERIVED_FIELD = re.compile(r"(.+)_(?:low|high)|min_(.+_err)")
 
 
 class FieldOwners:
-    """Collects the names in one record or table, and raises an error if two sources use one."""
+    """Tracks who writes each name in one log entry or table, and raises `UserError` on a clash.
+
+    Args:
+        task_scalars: The names of the scalars that the task's step returns, such as `loss`.
+        reserved: The names that slowvid itself writes.
+        kind: What the names are called in the error message.
+    """
 
     def __init__(
         self,
@@ -40,6 +47,7 @@ class FieldOwners:
                 self._owners[name.replace("grad_norm", "lr", 1)] = "slowvid itself"
 
     def add(self, metric: object, names: Iterable[str]) -> None:
+        """Record that `metric` writes `names`."""
         for name in names:
             owner = self._owners.setdefault(name, metric)
             # `METRICS` may list a built-in metric that the task has too.
@@ -47,13 +55,16 @@ class FieldOwners:
                 raise self._clash(name, metric, owner)
 
     def check_derived_fields(self, metrics_with_intervals: Iterable[object]) -> None:
-        """Call this once all fields are added."""
-        kinds_with_intervals = set(map(type, metrics_with_intervals))
+        """Check that no field has the name of a derived field. Call this after the last `add`."""
+        classes_with_intervals = {type(metric) for metric in metrics_with_intervals}
         for name, owner in self._owners.items():
-            if match := _DERIVED_FIELD.fullmatch(name):
-                source = self._owners.get(match[1] or match[2])
-                if source and (match[2] or type(source) in kinds_with_intervals):
-                    raise self._clash(name, owner, source)
+            match = _DERIVED_FIELD.fullmatch(name)
+            if not match:
+                continue
+            field_with_interval, error_field = match.groups()
+            base_owner = self._owners.get(field_with_interval or error_field)
+            if base_owner and (error_field or type(base_owner) in classes_with_intervals):
+                raise self._clash(name, owner, base_owner)
 
     def _clash(self, name: str, owner: object, other_owner: object) -> UserError:
         first, second = (

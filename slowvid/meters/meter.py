@@ -1,4 +1,9 @@
-"""Collecting one rank's rows and times, and turning all ranks' into log fields."""
+"""The meter: it accumulates one rank's losses, metric rows and timings, and computes log fields.
+
+A "window" is the steps since the previous log entry. The training loop calls `update` after each
+step, `close_window` for each log entry, and `close` at the end of the epoch. `gather` combines the
+resulting `MeterState` of all ranks, and the `*_fields` methods turn a state into log fields.
+"""
 
 import contextlib
 import dataclasses
@@ -24,7 +29,16 @@ T = TypeVar("T")
 
 
 class Meter:
-    """Rows stay on the device until a window is closed, so steps never wait for the GPU."""
+    """Accumulates the results of one rank's steps.
+
+    Tensors stay on the device until a window is closed, so a step never waits for the GPU.
+
+    Args:
+        metrics: The metrics to compute.
+        clips_per_sample: How many clips a sample counts as in the throughput.
+        later_metrics: The metrics that the final test will add. Their log field names are reserved
+            now, so that a name clash is reported before training rather than after it.
+    """
 
     def __init__(
         self,
@@ -32,7 +46,6 @@ class Meter:
         clips_per_sample: int = 1,
         later_metrics: Sequence[Metric] = (),
     ) -> None:
-        """`later_metrics` will join these in a test. Their field names are kept free from now."""
         self.metrics, self._later_metrics = metrics, later_metrics
         self.clips_per_sample = clips_per_sample
         self._window: list[MeterState] = []
@@ -41,26 +54,37 @@ class Meter:
         self._start_lap()
 
     def timed(self, batches: Iterable[T]) -> Iterator[T]:
-        """Yield the batches, counting each as a step and noting how long it was waited for."""
+        """Yield the batches, while counting steps and timing how long each batch takes to load."""
         self._start_lap()
-        asked = self._lap_start
+        requested_at = self._lap_start
         for batch in batches:
-            self._window.append(MeterState(steps=1, seconds_waiting=time.perf_counter() - asked))
+            self._window.append(
+                MeterState(steps=1, seconds_waiting=time.perf_counter() - requested_at)
+            )
             yield batch
-            asked = time.perf_counter()
+            requested_at = time.perf_counter()
 
     def update(
         self,
         out: Output,
         batch: Batch,
         ids: Sequence[int],
-        more: Mapping[str, Tensor] | None = None,
+        extra_scalars: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`more` holds further scalars. Each is averaged over the steps where it is finite."""
+        """Add the results of one batch or micro-batch.
+
+        Args:
+            out: The output of the task's step. Its scalars are averaged over samples.
+            batch: The batch, which is passed to each metric's `rows`.
+            ids: A unique id for each sample of the batch.
+            extra_scalars: Further values to log, such as gradient norms. Each is averaged over the
+                steps in which it is finite.
+        """
         tables = []
         for metric in self.metrics:
-            tables.append(map_tensors(Tensor.detach, dict(metric.rows(out, batch))))
-            for name, column in tables[-1].items():
+            table = map_tensors(Tensor.detach, dict(metric.rows(out, batch)))
+            tables.append(table)
+            for name, column in table.items():
                 if getattr(column, "ndim", 1) == 0 or len(column) != len(ids):
                     raise UserError(
                         f"{type(metric).__name__}.rows must give {name!r} one entry for each of "
@@ -68,19 +92,20 @@ class Meter:
                     )
         sums = {name: value.detach().double() * len(ids) for name, value in out.scalars.items()}
         counts: dict[str, Any] = dict.fromkeys(sums, len(ids))
-        for name, value in (more or {}).items():  # A gradient scaler makes some norms infinite.
-            counts[name] = value.isfinite() * len(ids)
-            sums[name] = value.double().nan_to_num(0, 0, 0) * len(ids)
+        # A gradient scaler makes some norms infinite. An `if` on them would wait for the GPU.
+        for name, value in (extra_scalars or {}).items():
+            counts[name] = value.isfinite().long() * len(ids)
+            sums[name] = value.double().nan_to_num(nan=0, posinf=0, neginf=0) * len(ids)
         self._window.append(MeterState(list(ids), tables, sums, counts))
 
     def discard(self, ids: Sequence[int]) -> None:
-        """Forget the updates of these samples since the last window was closed."""
+        """Remove the updates of these samples from the open window, after a step was undone."""
         undone = set(ids)
-        self._window = [tally for tally in self._window if undone.isdisjoint(tally.ids)]
+        self._window = [state for state in self._window if undone.isdisjoint(state.ids)]
 
     @contextlib.contextmanager
     def unchanged_on_error(self) -> Iterator[None]:
-        """After an error inside, have the rows again that `close` or `close_window` took out."""
+        """Undo any `close` or `close_window` in the block if the block raises an exception."""
         window, closed = list(self._window), list(self._closed)
         try:
             yield
@@ -89,13 +114,14 @@ class Meter:
             raise
 
     def note_unreadable(self, reasons: Mapping[str, str]) -> None:
+        """Record skipped videos. `reasons` maps each video to why it could not be read."""
         if reasons:
             self._window.append(MeterState(unreadable=dict(reasons)))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the time inside out of the throughput."""
-        self._settle()
+        """Exclude the time spent in the block from the throughput."""
+        self._synchronize()
         self._is_paused = True
         try:
             yield
@@ -104,19 +130,20 @@ class Meter:
             self._start_lap()
 
     def close_window(self) -> MeterState:
-        """Return this rank's tally since the last window."""
-        self._settle()
+        """Return this rank's state over the open window, and open a new window."""
+        self._synchronize()
         self._closed.append(join(self._window))
         self._window = []
         return self._closed[-1]
 
     def close(self) -> MeterState:
-        """Return this rank's tally since the start, and start again."""
+        """Return this rank's state over all windows, and reset the meter."""
         self.close_window()
         closed, self._closed = self._closed, []
         return join(closed)
 
     def iteration_fields(self, window: MeterState) -> Record:
+        """Return the mean scalars and the metrics for a log entry during an epoch."""
         fields = {**window.means(), **self._compute(window, "window")}
         if any(_in_iterations(metric) == "running" for metric in self.metrics):
             self._closed = [join(self._closed)]
@@ -125,90 +152,115 @@ class Meter:
         return fields
 
     def epoch_fields(self, total: MeterState) -> Record:
+        """Return the mean scalars, all metrics and the video counts of a whole epoch or test."""
         counts = {"num_videos": len(total.ids), "num_skipped": len(total.unreadable)}
         return {**total.means(), **self._compute(total), **counts}
 
     def interval_fields(
         self, total: MeterState, groups: Sequence[str], variance_factor: float = 1.0
     ) -> Record:
-        """`groups` has one for each of the tally's samples."""
-        found: dict[str, Statistic] = {}
-        for metric, table in zip(self.metrics, total.tables, strict=True):
-            found |= metric.with_intervals(table) if isinstance(metric, Metric) else {}
-        ends = intervals(found, groups, variance_factor) if found else {}
-        fields = {
-            f"{n}_{end}": it for n in ends for end, it in zip(("low", "high"), ends[n], strict=True)
-        }
-        return {**fields, "num_groups": len(set(groups))} if found else {}
+        """Return the confidence intervals, as the fields `<name>_low` and `<name>_high`.
 
-    def speed_fields(self, tally: MeterState, ranks: int) -> Record:
-        """`tally` covers that many ranks. Times are seconds a step."""
-        steps = max(tally.steps, 1)
-        rate = len(tally.ids) * self.clips_per_sample / max(tally.seconds, 1e-9)
-        own_rates = [self.own_rate(rank) for rank in tally.ranks or [tally]]
-        fields = {
-            "dt": tally.seconds / steps,
-            "dt_data": tally.seconds_waiting / steps,
-            "dt_net": (tally.seconds - tally.seconds_waiting) / steps,
-            "samples_per_sec_worker": statistics.fmean([own for own in own_rates if own] or [0]),
+        Args:
+            total: The gathered state of a whole test.
+            groups: The group of each sample in `total`.
+            variance_factor: See `intervals`.
+        """
+        field_statistics: dict[str, Statistic] = {}
+        for metric, table in zip(self.metrics, total.tables, strict=True):
+            if isinstance(metric, Metric):
+                field_statistics |= metric.with_intervals(table)
+        if not field_statistics:
+            return {}
+        fields: Record = {}
+        for name, (low, high) in intervals(field_statistics, groups, variance_factor).items():
+            fields[f"{name}_low"], fields[f"{name}_high"] = low, high
+        fields["num_groups"] = len(set(groups))
+        return fields
+
+    def speed_fields(self, state: MeterState, ranks: int) -> Record:
+        """Return the throughput, and the step times in seconds.
+
+        Args:
+            state: One rank's state, or the gathered state of all ranks.
+            ranks: The number of ranks that `state` covers.
+        """
+        steps = max(state.steps, 1)
+        throughput = len(state.ids) * self.clips_per_sample / max(state.seconds, 1e-9)
+        rank_throughputs = [self.own_rate(rank_state) for rank_state in state.ranks or [state]]
+        busy_throughputs = [value for value in rank_throughputs if value]
+        speeds = {
+            "dt": state.seconds / steps,
+            "dt_data": state.seconds_waiting / steps,
+            "dt_net": (state.seconds - state.seconds_waiting) / steps,
+            "samples_per_sec_worker": statistics.fmean(busy_throughputs or [0]),
         }
         if ranks == du.get_world_size():
-            fields["samples_per_sec"] = rate
-        by_rank = {"samples_per_sec_by_rank": list(map(_rounded, own_rates))} if ranks > 1 else {}
-        return {name: _rounded(value) for name, value in fields.items()} | by_rank
+            speeds["samples_per_sec"] = throughput
+        fields: Record = {name: _rounded(value) for name, value in speeds.items()}
+        if ranks > 1:
+            fields["samples_per_sec_by_rank"] = [_rounded(value) for value in rank_throughputs]
+        return fields
 
-    def own_rate(self, tally: MeterState) -> float:
-        """Return one rank's samples a second, were it never to wait for another."""
-        return len(tally.ids) * self.clips_per_sample / max(tally.own_seconds, 1e-9)
+    def own_rate(self, state: MeterState) -> float:
+        """Return one rank's clips per second, not counting the time it waited for other ranks."""
+        return len(state.ids) * self.clips_per_sample / max(state.own_seconds, 1e-9)
 
     def state_dict(self) -> dict[str, Any]:
-        self._settle()
+        """Return this rank's accumulated results, to save in a checkpoint."""
+        self._synchronize()
         return {"window": vars(join(self._window)), "closed": vars(join(self._closed))}
 
     def load_states(self, states: Sequence[Mapping[str, Any]]) -> None:
-        """Take over the states of any number of ranks."""
+        """Load the combined `state_dict`s of any number of ranks."""
         self._window = [join_ranks([_restored(state["window"]) for state in states])]
         self._closed = [join_ranks([_restored(state["closed"]) for state in states])]
 
-    def _settle(self) -> None:
-        """Wait for the device, and only then read the time."""
-        self._window = [MeterState(**to_cpu(vars(tally))) for tally in self._window]
+    def _synchronize(self) -> None:
+        """Move the open window to the CPU, which waits for the GPU, and then record its time."""
+        self._window = [MeterState(**to_cpu(vars(state))) for state in self._window]
         start, waited = self._lap_start, self._waited
         self._start_lap()
         if not self._is_paused:
             seconds = self._lap_start - start
-            own = max(seconds - (self._waited - waited), 0)
-            self._window.append(MeterState(seconds=seconds, own_seconds=own))
+            without_waiting = max(seconds - (self._waited - waited), 0)
+            self._window.append(MeterState(seconds=seconds, own_seconds=without_waiting))
 
     def _start_lap(self) -> None:
         self._waited = waiting.seconds_so_far()
         self._lap_start = time.perf_counter()
 
-    def _compute(self, tally: MeterState, only: str | None = None) -> Record:
+    def _compute(self, state: MeterState, in_iterations: str | None = None) -> Record:
+        """Compute the metrics with this value of `Metric.in_iterations`, or all metrics if None."""
         fields: Record = {}
-        owners = FieldOwners(tally.sums)
+        owners = FieldOwners(state.sums)
         for metric in self._later_metrics:
             owners.add(metric, getattr(metric, "field_names", ()))
-        for metric, table in zip(self.metrics, tally.tables, strict=False):
-            if table is not None and only in (None, _in_iterations(metric)):
-                partial = only is not None and hasattr(metric, "compute_partial")
-                values = metric.compute_partial(table) if partial else metric.compute(table)
-                owners.add(metric, values)
-                fields.update({name: _plain(value) for name, value in values.items()})
+        for metric, table in zip(self.metrics, state.tables, strict=False):
+            if table is None or in_iterations not in (None, _in_iterations(metric)):
+                continue
+            if in_iterations is not None and hasattr(metric, "compute_partial"):
+                values = metric.compute_partial(table)
+            else:
+                values = metric.compute(table)
+            owners.add(metric, values)
+            fields.update({name: _to_python(value) for name, value in values.items()})
         all_metrics = [*self.metrics, *self._later_metrics]
-        owners.check_derived_fields(metric for metric in all_metrics if _has_intervals(metric))
+        with_intervals = [metric for metric in all_metrics if _has_intervals(metric)]
+        owners.check_derived_fields(with_intervals)
         return fields
 
 
-def gather(tally: MeterState) -> MeterState:
-    """Return the tally of all ranks, with each sample once and in order. A collective."""
-    tallies = du.all_gather_unaligned(tally)
-    ranks = [dataclasses.replace(own, tables=[]) for own in tallies]
-    return dataclasses.replace(join_ranks(tallies).sorted_by_id(), ranks=ranks)
+def gather(state: MeterState) -> MeterState:
+    """All-gather the states of all ranks into one, sorted by sample id. Every rank must call it."""
+    states = du.all_gather_unaligned(state)
+    ranks = [dataclasses.replace(rank_state, tables=[]) for rank_state in states]
+    return dataclasses.replace(join_ranks(states).sorted_by_id(), ranks=ranks)
 
 
 def _restored(state: Mapping[str, Any]) -> MeterState:
-    return MeterState(**{"own_seconds": state["seconds"], **state})  # Older checkpoints lack it.
+    # Older checkpoints lack `own_seconds`.
+    return MeterState(**{"own_seconds": state["seconds"], **state})
 
 
 def _rounded(value: float) -> float:
@@ -223,5 +275,6 @@ def _in_iterations(metric: Metric) -> str | None:
     return getattr(metric, "in_iterations", None)  # A metric need not derive from Metric.
 
 
-def _plain(value: Any) -> Any:
+def _to_python(value: Any) -> Any:
+    """Turn a tensor or a NumPy value into a plain number or list, which JSON can hold."""
     return value.tolist() if hasattr(value, "tolist") else value

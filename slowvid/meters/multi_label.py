@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class MultiLabelMap(Metric):
-    """scikit-learn's average precision, averaged over the classes that some video has."""
+    """Logs `map`: scikit-learn's average precision, averaged over the classes with a positive."""
 
     field_names = ("map",)
 
@@ -28,29 +28,36 @@ class MultiLabelMap(Metric):
         from sklearn.metrics import average_precision_score  # Takes a second to import.
 
         columns = zip(table["label"].T.numpy(), table["scores"].T.numpy(), strict=True)
-        precisions = [average_precision_score(y, scores) for y, scores in columns if y.any()]
+        precisions = [
+            average_precision_score(truth, scores) for truth, scores in columns if truth.any()
+        ]
         if not precisions:
             logger.warning("mAP is undefined: no video has a label.")
         return {"map": float(np.mean(precisions)) if precisions else None}
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
         columns = zip(table["label"].T.numpy(), table["scores"].T.numpy(), strict=True)
-        by_class = [average_precision_of(y, scores) for y, scores in columns if y.any()]
+        by_class = [average_precision_of(truth, scores) for truth, scores in columns if truth.any()]
         return {"map": mean_over(by_class)} if by_class else {}
 
 
 class MultiLabelPredictions(PredictionColumns):
-    """`predictions` are the classes whose score reaches their threshold."""
+    """The columns of test_predictions.csv for a multi-label task.
+
+    `predictions` lists the classes whose score reaches the class's threshold.
+    """
 
     def predict(self, scores: Tensor) -> Tensor:
         return scores >= USUAL
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:
-        chosen = {"labels": table["label"] > 0, "predictions": table["prediction"]}
         return {
-            **{
-                name: [str(np.flatnonzero(row).tolist()) for row in rows.numpy()]
-                for name, rows in chosen.items()
-            },
-            **{f"score_{c}": column for c, column in enumerate(table["scores"].T.numpy())},
+            "labels": _class_lists(table["label"] > 0),
+            "predictions": _class_lists(table["prediction"]),
+            **{f"score_{label}": column for label, column in enumerate(table["scores"].T.numpy())},
         }
+
+
+def _class_lists(multi_hot: Tensor) -> list[str]:
+    """Turn each row of an N x classes boolean tensor into text such as "[0, 3]"."""
+    return [str(np.flatnonzero(row).tolist()) for row in multi_hot.numpy()]

@@ -1,4 +1,4 @@
-"""Metrics of regression. `scores` and `label` are both N x targets, in the targets' own units."""
+"""Metrics of regression. `scores` and `label` are both N x targets, in the units of the labels."""
 
 import math
 import warnings
@@ -21,7 +21,10 @@ from slowvid.utils.types import Batch, Output
 
 
 class RegressionErrors(Metric):
-    """`mae`, `rmse` and `spearman`: means over the targets, which `target_mae` and so on list."""
+    """Logs `mae`, `rmse` and `spearman`, each averaged over the targets.
+
+    `target_mae`, `target_rmse` and `target_spearman` list the values of the single targets.
+    """
 
     lower_is_better, higher_is_better = ("mae", "rmse"), ("spearman",)
     field_names = ("mae", "rmse", "spearman", "target_mae", "target_rmse", "target_spearman")
@@ -31,12 +34,13 @@ class RegressionErrors(Metric):
 
     def compute(self, table: Table) -> dict[str, Any]:
         fields: dict[str, Any] = {}
+        equal_weights = np.ones((1, len(table["label"])))
         for name, statistics in _by_target(table).items():
-            with warnings.catch_warnings(action="ignore"):  # Constant outputs have no ranks.
-                values = [float(it(np.ones((1, len(table["label"]))))[0]) for it in statistics]
-            values = [float(np.mean(values)), *values]
-            listed = [None if math.isnan(value) else value for value in values]
-            fields |= {name: listed[0], f"target_{name}": listed[1:]}
+            # The rank correlation of constant outputs is undefined, and NumPy would warn.
+            with warnings.catch_warnings(action="ignore"):
+                values = [float(statistic(equal_weights)[0]) for statistic in statistics]
+            fields[name] = _none_if_nan(float(np.mean(values)))
+            fields[f"target_{name}"] = [_none_if_nan(value) for value in values]
         return fields
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
@@ -50,7 +54,12 @@ class RegressionErrors(Metric):
         }
 
 
+def _none_if_nan(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
 def _by_target(table: Table) -> dict[str, list[Score]]:
+    """Return each metric's statistics, one per target."""
     truth, scores = (table[key].T.double().numpy() for key in ("label", "scores"))
     return {
         "mae": [mean_error_of(abs(errors)) for errors in scores - truth],

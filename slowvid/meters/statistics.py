@@ -1,25 +1,27 @@
-"""Scores as functions of sample weights, which is the form that `intervals.py` needs.
+"""Metrics as functions of sample weights, for the bootstrap in `intervals.py`.
 
-A statistic takes draws x samples weights and returns a value for each draw. So a table is sorted
-once, and not once for each draw.
+A `Statistic` takes weights of draws x samples, and returns the metric's value for each draw.
+Compared with resampling the rows, this sorts the scores once rather than once per draw.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
-# An error has no upper limit. An unseen one is taken to reach this many times the RMSE.
+
+# A regression error has no upper limit. An unseen error is assumed to reach this many RMSEs.
 _UNSEEN_ERROR_FACTOR = 5
 
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """A statistic, and what a group of videos that the test happens to lack could do to it."""
+    """A statistic, with a description of how far one more group of videos could move its value.
+
+    `intervals.py` adds such an "unseen group" to each bootstrap draw.
+    """
 
     statistic: Statistic
     #: The value of the worst and of the best possible group, in ascending order.
@@ -29,9 +31,9 @@ class Score:
     counts: np.ndarray
     #: Turns the unseen group's share of each part into its share of the score.
     combine_parts: Callable[..., np.ndarray] = np.mean
-    #: The unseen group's weight, where a group of the test has 1.
+    #: The unseen group's weight, relative to a weight of 1 for a group of the test set.
     unseen_weight: float = 1.0
-    #: 2 for the root of a mean of squares.
+    #: The score is this root of a mean: 2 for the RMSE, and otherwise 1.
     power: int = 1
     #: Each sample's error, if the score is their mean.
     errors: np.ndarray | None = None
@@ -40,24 +42,29 @@ class Score:
         return self.statistic(weights)
 
 
-def ratio_of(above: np.ndarray, below: np.ndarray, top: float = 1.0) -> Score:
-    """Return sum(above) / sum(below), which lies between 0 and `top`."""
-    return Score(lambda weights: (weights @ above) / (weights @ below), (0.0, top), below[:, None])
+def ratio_of(numerators: np.ndarray, denominators: np.ndarray, top: float = 1.0) -> Score:
+    """Return the statistic sum(numerators) / sum(denominators), which lies from 0 to `top`."""
+    return Score(
+        lambda weights: (weights @ numerators) / (weights @ denominators),
+        (0.0, top),
+        denominators[:, None],
+    )
 
 
-def accuracy_of(is_right: np.ndarray) -> Score:
-    """In percent."""
-    return ratio_of(100.0 * is_right, np.ones(len(is_right)), top=100.0)
+def accuracy_of(is_correct: np.ndarray) -> Score:
+    """Return the accuracy in percent, given a boolean for each sample."""
+    return ratio_of(100.0 * is_correct, np.ones(len(is_correct)), top=100.0)
 
 
 def mean_error_of(errors: np.ndarray) -> Score:
-    """`errors` are absolute errors."""
+    """Return the mean of `errors`, which holds each sample's absolute error."""
     limits = 0.0, _largest_unseen(errors)
     mean = ratio_of(errors, np.ones(len(errors)))
     return dataclasses.replace(mean, limits=limits, unseen_weight=0.5, errors=errors)
 
 
 def root_mean_square_of(errors: np.ndarray) -> Score:
+    """Return the root mean square of the samples' errors."""
     mean_square = mean_error_of(errors**2)
     return dataclasses.replace(
         mean_square,
@@ -69,7 +76,7 @@ def root_mean_square_of(errors: np.ndarray) -> Score:
 
 
 def auc_of(truth: np.ndarray, scores: np.ndarray) -> Score:
-    """Mann and Whitney's form, from the ranks of the positives."""
+    """Return the ROC AUC for boolean `truth`, from the ranks of the positives (Mann-Whitney)."""
     ranks = _ranks_of(scores)
 
     def auc(weights: np.ndarray) -> np.ndarray:
@@ -81,34 +88,37 @@ def auc_of(truth: np.ndarray, scores: np.ndarray) -> Score:
 
 
 def average_precision_of(truth: np.ndarray, scores: np.ndarray) -> Score:
+    """Return the average precision of one class, for boolean `truth`."""
     order = np.argsort(-scores)
-    hits = order[truth[order]]
-    # For each positive, how many samples and how many positives score as high.
-    seen, found = (
-        np.searchsorted(-scores[rows], -scores[hits], "right") - 1 for rows in (order, hits)
-    )
+    positives = order[truth[order]]
+    # For each positive, the rank of the last sample, and of the last positive, that scores as high.
+    last_sample = np.searchsorted(-scores[order], -scores[positives], "right") - 1
+    last_positive = np.searchsorted(-scores[positives], -scores[positives], "right") - 1
 
     def average_precision(weights: np.ndarray) -> np.ndarray:
-        own = weights[:, hits]
-        seen_weight = weights[:, order].cumsum(1)[:, seen].clip(min=1e-30)
-        return (own * own.cumsum(1)[:, found] / seen_weight).sum(1) / own.sum(1)
+        positive_weights = weights[:, positives]
+        predicted = weights[:, order].cumsum(1)[:, last_sample].clip(min=1e-30)
+        true_positives = positive_weights.cumsum(1)[:, last_positive]
+        return (positive_weights * true_positives / predicted).sum(1) / positive_weights.sum(1)
 
     return Score(average_precision, (0.0, 1.0), truth[:, None], unseen_weight=0.5)
 
 
 def spearman_of(first: np.ndarray, second: np.ndarray) -> Score:
-    ranks = _ranks_of(first), _ranks_of(second)
+    """Return Spearman's rank correlation of two arrays with a value per sample."""
+    first_ranks, second_ranks = _ranks_of(first), _ranks_of(second)
 
     def spearman(weights: np.ndarray) -> np.ndarray:
-        x, y = (rank(weights) - weights.sum(1, keepdims=True) / 2 for rank in ranks)
-        xy, xx, yy = ((weights * a * b).sum(1) for a, b in ((x, y), (x, x), (y, y)))
-        return xy / np.sqrt(xx * yy)
+        mean_rank = weights.sum(1, keepdims=True) / 2
+        x, y = first_ranks(weights) - mean_rank, second_ranks(weights) - mean_rank
+        covariance = (weights * x * y).sum(1)
+        return covariance / np.sqrt((weights * x * x).sum(1) * (weights * y * y).sum(1))
 
     return Score(spearman, (-1.0, 1.0), np.ones((len(first), 1)))
 
 
 def mean_over(scores: Sequence[Score]) -> Score:
-    """Return the mean of scores of one kind, such as those of all classes or of all targets."""
+    """Return the mean of several scores of one kind, such as one per class or per target."""
     low, high = np.mean([score.limits for score in scores], axis=0).tolist()
     return dataclasses.replace(
         scores[0],
@@ -120,7 +130,10 @@ def mean_over(scores: Sequence[Score]) -> Score:
 
 
 def difference_of(after: Score, before: Score, places: np.ndarray) -> Score:
-    """Return `after` minus `before`. `places` are those of `after`'s samples among `before`'s."""
+    """Return the paired difference of two runs' scores, `after` minus `before`.
+
+    `places` holds, for each sample of `after`, its index among the samples of `before`.
+    """
     largest = before.limits[1] - before.limits[0]
     if after.errors is not None and before.errors is not None:
         largest = _largest_unseen(after.errors - before.errors[places])
@@ -128,20 +141,26 @@ def difference_of(after: Score, before: Score, places: np.ndarray) -> Score:
         before,
         statistic=lambda weights: after(weights[:, places]) - before(weights),
         limits=(-largest, largest),
-        # A group on which one run is perfect and the other hopeless is rarer than either.
+        # A group on which one run is perfect and the other hopeless is rarer than a group on which
+        # a single run is perfect or hopeless.
         unseen_weight=before.unseen_weight / 2,
         errors=None,
     )
 
 
 def _largest_unseen(errors: np.ndarray) -> float:
+    """Return the largest error that a sample outside the test set is assumed to have."""
     return float(max(abs(errors).max(), _UNSEEN_ERROR_FACTOR * np.sqrt(np.mean(errors**2))))
 
 
 def _ranks_of(values: np.ndarray) -> Statistic:
-    """Give each sample the weight below it, and half of that which ties with it."""
+    """Return a function from sample weights to weighted ranks, both draws x samples.
+
+    A sample's rank is the total weight of the lower values, plus half the weight of equal values.
+    """
     order = np.argsort(values)
-    starts, ends = (np.searchsorted(values[order], values, side) for side in _SIDES)
+    starts = np.searchsorted(values[order], values, "left")
+    ends = np.searchsorted(values[order], values, "right")
 
     def ranks(weights: np.ndarray) -> np.ndarray:
         below = np.pad(weights[:, order].cumsum(1), ((0, 0), (1, 0)))

@@ -77,7 +77,7 @@ def test_a_users_plain_function_gets_about_students_interval_and_never_a_point()
 @pytest.fixture
 def _fewest_draws(monkeypatch):
     """As for a large test. It is the least exact case, and the quickest."""
-    monkeypatch.setattr("slowvid.meters.intervals._MOST_DRAWS", 400)
+    monkeypatch.setattr("slowvid.meters.intervals._MAX_DRAWS", 400)
 
 
 @pytest.mark.usefixtures("_fewest_draws")

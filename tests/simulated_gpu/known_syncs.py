@@ -10,7 +10,7 @@ KNOWN_SYNCS = {
     # It waits for the NaN check of the step before, while this step's kernels are queued.
     "slowvid.engine.step.finite.FiniteCheck.result: Event.synchronize",
     # Once in LOG_PERIOD steps, the meters' rows come to the host and are gathered.
-    "slowvid.meters.meter.Meter._settle: blocking copy",
+    "slowvid.meters.meter.Meter._synchronize: blocking copy",
     "slowvid.meters.meter.gather: all_gather_object",
     # Once in TRAIN.VISUAL_PERIOD steps, a picture is saved.
     "slowvid.engine.hooks.pictures._side_by_side: blocking copy",
