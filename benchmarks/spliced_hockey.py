@@ -27,7 +27,7 @@ from slowvid.meters.intervals import intervals
 from slowvid.meters.localisation import Matches
 from slowvid.meters.statistics import difference_of
 from slowvid.tasks.loaded_model import load_trained
-from slowvid.utils.events import merge_windows
+from slowvid.utils.events import EventMerger
 from slowvid.utils.files import build_once, write_csv
 
 FPS, CLIPS_IN_A_VIDEO, LONGEST_RUN = 25, 20, 4
@@ -81,6 +81,14 @@ def fit_windows(sequences, truths, strength):
     labels = [((t >= events[:, 0]) & (t < events[:, 1])).any(1) for t, events in pairs]
     model = make_pipeline(StandardScaler(), LogisticRegression(C=strength, max_iter=1000))
     return model.fit(np.concatenate([it.features for it in sequences]), np.concatenate(labels))
+
+
+def merge_windows(windows, shortest, gap):
+    """Yield the events of one video. Each window is the arguments of `EventMerger.add`."""
+    merger = EventMerger(shortest, gap)
+    for window in windows:
+        yield from merger.add(*window)
+    yield from merger.finish()
 
 
 def by_merging(sequences, scores, threshold, shortest, gap):

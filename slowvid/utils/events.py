@@ -1,6 +1,6 @@
 """Events, and merging scored windows into them as the windows come."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,15 +65,3 @@ class EventMerger:
             for label, event in zip(over, map(self._open.pop, over), strict=True)
             if event.end - event.start >= self.shortest - _SLACK
         )
-
-
-def merge_windows(
-    windows: Iterable[tuple[float, float, Mapping[str, float]]],
-    shortest: float = 0.0,
-    gap: float = 0.0,
-) -> Iterator[Event]:
-    """Yield the events of one video as they end. Each window is as for `EventMerger.add`."""
-    merger = EventMerger(shortest, gap)
-    for window in windows:
-        yield from merger.add(*window)
-    yield from merger.finish()

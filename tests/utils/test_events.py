@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from slowvid.utils.events import Event, EventMerger, merge_windows
+from slowvid.utils.events import Event, EventMerger
 
 
 def windows_of(marks, window=1, stride=1):
@@ -13,12 +13,17 @@ def windows_of(marks, window=1, stride=1):
     ]
 
 
+def merge_windows(windows, **options):
+    merger = EventMerger(**options)
+    return [event for window in windows for event in merger.add(*window)] + merger.finish()
+
+
 def spans(marks, window=1, stride=1, **options):
     return [event[:3] for event in merge_windows(windows_of(marks, window, stride), **options)]
 
 
 def test_neighbours_join_and_the_score_is_their_mean():
-    assert list(merge_windows(windows_of(".aaa."))) == [Event(1, 4, "a", pytest.approx(0.52))]
+    assert merge_windows(windows_of(".aaa.")) == [Event(1, 4, "a", pytest.approx(0.52))]
 
 
 def test_overlapping_windows_share_their_overlap():
