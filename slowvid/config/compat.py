@@ -92,7 +92,7 @@ def refuse_ignored_keys(
         # A stored run does not list these keys, and may have begun with them.
         if not (is_harmless or setting.origin in for_pyslowfast or stored_run_values(cfg)):
             raise UserError(
-                f"{setting.origin}: {setting.key} would change nothing: "
+                f"{setting.origin}: {setting.key} has no effect: "
                 f"{IGNORED[setting.key][1]}. Remove it."
             )
 
@@ -102,7 +102,7 @@ def give_notice(passed_over: Sequence[Setting]) -> None:
     at_default = [setting.key for setting in ignored if _is_at_default(setting)]
     if len(at_default) > _FEW:
         logger.warning(
-            f"{len(at_default)} keys at PySlowFast's defaults are ignored: {some_of(at_default)}. "
+            f"{len(at_default)} options at PySlowFast's defaults are ignored: {some_of(at_default)}. "
             "docs/pyslowfast.md gives the reasons."
         )
         ignored = [setting for setting in ignored if setting.key not in at_default]

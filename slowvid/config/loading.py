@@ -225,7 +225,7 @@ def _apply(cfg: CfgNode, schema: Schema, setting: Setting) -> Setting | None:
             name = setting.key.removeprefix(f"{section}.").partition(".")[0]
             get_key(cfg, section).setdefault(name, CfgNode())
             if key == section and not is_empty:
-                raise UserError(f"{setting.origin}: {setting.key} must hold keys, not a value.")
+                raise UserError(f"{setting.origin}: {setting.key} must hold options, not a value.")
     if is_empty and schema.is_section(key):
         return None
     if key not in schema.defaults and compat.has_no_effect(setting._replace(key=key)):

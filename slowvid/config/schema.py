@@ -106,7 +106,7 @@ class Schema:
 
     def _explain_unknown(self, key: str) -> str:
         if self.is_section(key):
-            return f"{key} is a section. Set the keys inside it."
+            return f"{key} is a section. Set the options inside it."
         leaf = key.rpartition(".")[2]
         if (parent := key.rpartition(".")[0]) in self.defaults and not self.is_section(parent):
             return f"{parent} takes a value, but {leaf} is indented under it."
@@ -114,7 +114,7 @@ class Schema:
         # A key that exists in one other section is more likely misplaced than misspelt.
         hint = f" Did you mean {same_leaf[0]}?" if len(same_leaf) == 1 else ""
         hint = hint or did_you_mean(key, same_leaf) or did_you_mean(key, self.defaults)
-        return f"unknown key {key}.{hint}"
+        return f"unknown option {key}.{hint}"
 
 
 def _convert(setting: Setting, default: Any) -> Any:
@@ -142,7 +142,7 @@ def _convert(setting: Setting, default: Any) -> Any:
         with contextlib.suppress(OverflowError, ValueError):
             if not math.isnan(value) and (kind is float or int(value) == value):
                 return kind(value)
-    raise ValueError(_TYPE_NAMES.get(kind, "a section with keys"))
+    raise ValueError(_TYPE_NAMES.get(kind, "a section with options"))
 
 
 def _evaluate(value: Any) -> Any:

@@ -34,7 +34,7 @@ _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",
     "'`'": " Remove the code fence.",
     "escape": " Put a Windows path in single quotes.",
-    "mapping values": " Check the indents, and that a space follows each key's colon.",
+    "mapping values": " Check the indents, and that a space follows each colon.",
 }
 
 
@@ -229,7 +229,9 @@ def override_settings(overrides: Sequence[Any]) -> list[Setting]:
 def _walk(loader: _Loader, mapping: yaml.MappingNode, prefix: str, path: str) -> Iterator[Setting]:
     own = [pair for pair in mapping.value if pair[0].tag != f"{_TAG}merge"]
     if odd := next((name for name, _ in own if not isinstance(name, yaml.ScalarNode)), None):
-        raise UserError(f"{path}, line {odd.start_mark.line + 1}: a key must be a plain name.")
+        raise UserError(
+            f"{path}, line {odd.start_mark.line + 1}: an option name must be plain text."
+        )
     own_names = [name.value for name, _ in own]
     loader.flatten_mapping(mapping)
     merged = {
@@ -238,7 +240,7 @@ def _walk(loader: _Loader, mapping: yaml.MappingNode, prefix: str, path: str) ->
     for name, node in [*merged.values(), *own]:
         key = f"{prefix}{name.value}"
         if len(key) > MAX_KEY_LENGTH:
-            raise _OverLimit(name, f"a key is longer than {MAX_KEY_LENGTH:,} characters")
+            raise _OverLimit(name, f"an option name is longer than {MAX_KEY_LENGTH:,} characters")
         if isinstance(node, yaml.MappingNode) and node.value:
             yield from _walk(loader, node, f"{key}.", path)
             continue

@@ -65,7 +65,7 @@ def test_a_dump_of_every_key_gives_one_notice(keys, tmp_path, caplog):
     (tmp_path / "dump.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(tree))))
     load_config(tmp_path / "dump.yaml")
     (notice,) = caplog.messages
-    assert "keys at PySlowFast's defaults are ignored" in notice
+    assert "options at PySlowFast's defaults are ignored" in notice
 
 
 def test_an_ignored_key_is_an_error_unless_slowvid_meets_its_purpose_anyway(caplog):
@@ -74,7 +74,7 @@ def test_an_ignored_key_is_an_error_unless_slowvid_meets_its_purpose_anyway(capl
             make_config(key, "other")
             assert caplog.messages[-1] == f"command line: {key} is ignored: {why}."
         else:
-            with pytest.raises(UserError, match=re.escape(f"{key} would change nothing: {why}.")):
+            with pytest.raises(UserError, match=re.escape(f"{key} has no effect: {why}.")):
                 make_config(key, "other")
 
 

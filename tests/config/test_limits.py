@@ -25,7 +25,7 @@ TOO_MUCH = {
     "text": (f"A: &a {'x' * 2000}\nB: [{'*a, ' * 2000}]", REPEAT),
     "circle": ("A: &a [*a]", DEEP),
     "brackets": (f"A: {'[' * 5000}{']' * 5000}", DEEP),
-    "key": (f"? {'A' * 2000}\n: {{B: 1}}", "a key is longer"),
+    "key": (f"? {'A' * 2000}\n: {{B: 1}}", "an option name is longer"),
 }
 
 

@@ -107,7 +107,7 @@ def test_configs_share_no_state():
     [
         (
             "SOLVER:\n  BASE_RL: 1",
-            "line 2: unknown key SOLVER.BASE_RL. Did you mean SOLVER.BASE_LR?",
+            "line 2: unknown option SOLVER.BASE_RL. Did you mean SOLVER.BASE_LR?",
         ),
         ("TRAIN:\n  MAX_EPOCH: 1", "Did you mean SOLVER.MAX_EPOCH?"),
         ("num_gpus: 1", "Did you mean NUM_GPUS?"),
@@ -123,11 +123,11 @@ def test_configs_share_no_state():
         ("TOP_K: [1 5]", "must be a list of numbers"),
         ("SOLVER:\n\tBASE_LR: 1", "line 2: not valid YAML"),
         ("TOP_K: [1, 5\n\nNUM_GPUS: 1", "starts at line 1"),
-        ("NUM_GPUS:1\nRNG_SEED: 1", "a space follows each key's colon"),
+        ("NUM_GPUS:1\nRNG_SEED: 1", "a space follows each colon"),
         ('OUTPUT_DIR: "C:\\Users"', "single quotes"),
-        ("OUTPUT_DIR: {{out}}", "line 1: a key must be a plain name"),
+        ("OUTPUT_DIR: {{out}}", "line 1: an option name must be plain text"),
         ("NUM_GPUS: !!python/object/apply:os.getpid []", "line 1: not valid YAML"),
-        ("SETS: {a: 3}", "SETS.a must hold keys"),
+        ("SETS: {a: 3}", "SETS.a must hold options"),
         ("SETS: {a: {DATA: {PATH_PREFX: b}}}", "Did you mean DATA.PATH_PREFIX?"),
         ("_BASE_: run.yaml", "circle"),
         ("_BASE_: gone.yaml", "line 1: there is no _BASE_ file"),
@@ -149,7 +149,7 @@ def test_the_last_of_a_repeated_key_wins_with_a_warning(write, caplog):
 def test_mistakes_in_overrides():
     assert "KEY VALUE pairs" in error(make_config, "RNG_SEED")
     assert "as RNG_SEED 3" in error(make_config, "RNG_SEED=3")
-    assert "command line: unknown key RNG_SED" in error(make_config, "RNG_SED", 3)
+    assert "command line: unknown option RNG_SED" in error(make_config, "RNG_SED", 3)
     assert "no config file" in error(load_config, "gone.yaml")
 
 

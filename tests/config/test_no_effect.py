@@ -51,7 +51,7 @@ STEPS = ["SOLVER.STEPS", [0, 10], "SOLVER.LRS", [1, 0.1]]
     ],
 )
 def test_an_override_without_effect_is_an_error(config, option, value):
-    message = f"command line: {re.escape(option)} would change nothing"
+    message = f"command line: {re.escape(option)} has no effect"
     with pytest.raises(UserError, match=message):
         load_config(config, [option, value])
 
@@ -89,7 +89,7 @@ def test_reasonable_overrides_load_and_so_does_the_config_that_they_save(
     cfg = load_config(tmp_path / config, overrides.split())
     (tmp_path / "saved.yaml").write_text(dump_config(cfg))
     assert load_config(tmp_path / "saved.yaml") == cfg
-    with pytest.raises(UserError, match=r"LOCALISATION\.WIDTH would change nothing"):
+    with pytest.raises(UserError, match=r"LOCALISATION\.WIDTH has no effect"):
         load_config(tmp_path / "saved.yaml", ["LOCALISATION.WIDTH", 64])
 
 
@@ -98,7 +98,7 @@ def test_the_command_that_began_a_stored_run_still_loads(tmp_path):
     (tmp_path / CONFIG_FILE).write_text(dump_config(began))
     command = [*STEPS, "SOLVER.STEP_SIZE", 10, "OUTPUT_DIR", str(tmp_path)]
     assert default_config(command).SOLVER == began.SOLVER
-    with pytest.raises(UserError, match=r"SOLVER\.STEPS would change nothing"):
+    with pytest.raises(UserError, match=r"SOLVER\.STEPS has no effect"):
         default_config([*command, "SOLVER.STEPS", [0, 20]])
 
 
@@ -106,9 +106,9 @@ def test_a_copy_of_pyslowfasts_file_is_excused_only_for_its_own_options(shared, 
     text = (shared / "pyslowfast/configs/Kinetics/C2D_8x8_R50_IN1K.yaml").read_text()
     (path := tmp_path / "copy.yaml").write_text(text)
     load_config(path)
-    assert "TRAIN.CHECKPOINT_INFLATE would change nothing" in caplog.text
+    assert "TRAIN.CHECKPOINT_INFLATE has no effect" in caplog.text
     path.write_text(f"{text}\nMIXUP.ALPHA: 0.2\n")
-    with pytest.raises(UserError, match=r"MIXUP\.ALPHA would change nothing"):
+    with pytest.raises(UserError, match=r"MIXUP\.ALPHA has no effect"):
         load_config(path)
 
 

@@ -92,7 +92,7 @@ def test_what_is_missing_is_named_and_the_rest_is_shown(tmp_path, runs, caplog):
     slowvid("report", run, "--opts", "DATA.PATH_TO_DATA_DIR", runs[0].parent / "data")
     assert "image/jpeg" in page.read_text()
 
-    with pytest.raises(SystemExit, match="unknown key"):
+    with pytest.raises(SystemExit, match="unknown option"):
         slowvid("report", run, "--opts", "DATA.PATH_TO_DATA", "x")
 
     with open(run / "metrics.jsonl", "a") as file:

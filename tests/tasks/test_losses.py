@@ -138,7 +138,7 @@ def test_the_default_is_binary_for_several_labels():
         (Classification, ["focal", "MODEL.FOCAL.ALPHA", 0.5], "set MODEL.CLASS_WEIGHTS"),
         (Classification, ["focal", "MODEL.FOCAL.GAMMA", -1], "GAMMA is -1"),
         (MultiLabel, ["focal", "MODEL.FOCAL.ALPHA", 2], "ALPHA is 2"),
-        (MultiLabel, ["bce", "MODEL.FOCAL.GAMMA", 1], "GAMMA would change nothing"),
+        (MultiLabel, ["bce", "MODEL.FOCAL.GAMMA", 1], "GAMMA has no effect"),
     ],
 )
 def test_a_loss_that_does_not_fit_is_refused_before_training(task, keys, message):

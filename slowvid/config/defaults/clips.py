@@ -77,7 +77,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, 0, "DATA.TRAIN_JITTER_FPS", "DATA.DECODING_SHORT_SIZE")
     yield from at_least(cfg, int(cfg.DETECTION.ENABLE), "DATA.SAMPLING_RATE")
     if data.TRAIN_JITTER_FPS and not data.SAMPLING_RATE:
-        yield "DATA.TRAIN_JITTER_FPS would change nothing at a DATA.SAMPLING_RATE of 0."
+        yield "DATA.TRAIN_JITTER_FPS has no effect at a DATA.SAMPLING_RATE of 0."
     yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
     yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
     for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING") if cfg.DETECTION.ENABLE else ():

@@ -123,7 +123,7 @@ def _check_backbone(cfg: CfgNode) -> Iterator[str]:
         if cfg.TRAIN.ENABLE or files or model.TUNING != "full":
             yield (
                 f"MODEL.HEAD {model.HEAD} is used as it was published. Set TRAIN.ENABLE False, "
-                "and leave MODEL.TUNING and the CHECKPOINT_FILE_PATH keys unset."
+                "and leave MODEL.TUNING and the CHECKPOINT_FILE_PATH options unset."
             )
     if model.HEAD == "text" and cfg.DATA.MULTI_LABEL:
         yield "MODEL.HEAD text chooses one class, so it does not go with DATA.MULTI_LABEL."

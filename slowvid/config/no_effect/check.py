@@ -56,7 +56,7 @@ def refuse_options_without_effect(
                 continue
             if rule.switches and (_is_shipped(choice) or is_from_stored_run(cfg, key)):
                 continue
-            message = f"{choice.place}: {key} would change nothing {rule.reason}."
+            message = f"{choice.place}: {key} has no effect {rule.reason}."
             if choice.in_pyslowfast_config and matches_any(key, table.SET_IN_VAIN_BY_PYSLOWFAST):
                 logger.warning(message)
             else:

@@ -30,7 +30,7 @@ _BUILTIN_DATASETS = (
 class Rule:
     #: Names of options, which may hold shell wildcards.
     options: Sequence[str]
-    #: It completes the sentence "OPTION would change nothing ...".
+    #: It completes the sentence "OPTION has no effect ...".
     reason: str
     #: Whether the options have no effect under a config.
     applies: Callable[[CfgNode], bool]

@@ -39,7 +39,7 @@ def test_a_head_from_a_probe_keeps_the_features_that_it_was_trained_on(tiny, dat
 
 @pytest.mark.parametrize(
     ("name", "tuning", "message"),
-    [("vivit", "lora", "needs a VideoMAE classifier"), ("videomae", "frozen", "change nothing")],
+    [("vivit", "lora", "needs a VideoMAE classifier"), ("videomae", "frozen", "has no effect")],
 )
 def test_the_option_is_refused_where_it_cannot_act(tiny, name, tuning, message):
     with pytest.raises(UserError, match=message):

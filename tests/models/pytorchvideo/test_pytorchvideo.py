@@ -89,5 +89,5 @@ def test_the_wrappers_names_become_ours(tmp_path):
 
 @pytest.mark.parametrize("name", ["csn", "r2plus1d"])
 def test_keys_of_other_resnets_blocks_are_refused(name):
-    with pytest.raises(UserError, match=r"RESNET\.NUM_GROUPS would change nothing"):
+    with pytest.raises(UserError, match=r"RESNET\.NUM_GROUPS has no effect"):
         config_of(name, "RESNET.NUM_GROUPS", 2)

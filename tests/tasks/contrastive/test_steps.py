@@ -135,7 +135,7 @@ def test_the_heads_norm_is_synced_only_if_asked(synced):
 
 
 def test_another_objectives_key_is_refused():
-    with pytest.raises(UserError, match=r"MOMENTUM would change nothing unless CONTRASTIVE\.TYPE"):
+    with pytest.raises(UserError, match=r"MOMENTUM has no effect unless CONTRASTIVE\.TYPE"):
         make_engine(tiny("swav"), "CONTRASTIVE.MOMENTUM", 0.9)
 
 

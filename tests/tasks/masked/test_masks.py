@@ -137,5 +137,5 @@ def test_what_cannot_work_or_would_do_nothing_is_refused_by_name(base, key, valu
     [("AUG.MASK_RATIO", 0.5), ("MASK.PER_FRAME_MASKING", True), ("MASK.DEC_KV_KERNEL", [3, 3, 3])],
 )
 def test_a_classifier_refuses_the_keys(key, value):
-    with pytest.raises(UserError, match=f"{key} would change nothing"):
+    with pytest.raises(UserError, match=f"{key} has no effect"):
         make_config(key, value)
