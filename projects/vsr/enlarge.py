@@ -62,12 +62,13 @@ def _enlarge(args: argparse.Namespace) -> None:
     is_file = timing.fps is not None  # A folder of frames has no frame rate.
     if args.fps and is_file:
         raise UserError(f"--fps is for folders of frames. {args.input} keeps its own timing.")
+    if args.no_sound and not is_file:
+        raise UserError(f"--no-sound has no effect, as the folder {args.input} has no audio.")
     model = load_model(args.checkpoint).to(choose_device(args.device))
     enlarged = enlarge_frames(model, clip, args.window, args.lookahead)
     frames = tqdm(enlarged, total=timing.num_frames, unit="frame", disable=None)
-    overwrites = as_video and args.overwrite
     try:
-        with contextlib.nullcontext() if overwrites else set_aside([args.output]):
+        with contextlib.nullcontext() if args.overwrite else set_aside([args.output]):
             if as_video:
                 timing = timing._replace(fps=timing.fps or args.fps or _FOLDER_FPS)
                 crf = _DEFAULT_CRF if args.crf is None else args.crf
@@ -90,8 +91,15 @@ def _is_video_output(args: argparse.Namespace) -> bool:
     path = args.output
     suffix = "" if pathmgr.isdir(path) else os.path.splitext(path)[1].lower()
     if not suffix:
-        if args.crf is not None or args.fps:
-            raise UserError(f"--crf and --fps are for video files, but {path} is a folder.")
+        is_given = {
+            "--crf": args.crf is not None,
+            "--fps": args.fps is not None,
+            "--no-sound": args.no_sound,
+            "--overwrite": args.overwrite,
+        }
+        for option, given in is_given.items():
+            if given:
+                raise UserError(f"{option} is for video files, but {path} is a folder. Remove it.")
         return False
     if suffix not in CONTAINERS:
         raise UserError(f"Cannot write {suffix}. Name a {', '.join(CONTAINERS)} file, or a folder.")
