@@ -102,8 +102,8 @@ def give_notice(passed_over: Sequence[Setting]) -> None:
     at_default = [setting.key for setting in ignored if _is_at_default(setting)]
     if len(at_default) > _FEW:
         logger.warning(
-            f"{len(at_default)} options at PySlowFast's defaults are ignored: {some_of(at_default)}. "
-            "docs/pyslowfast.md gives the reasons."
+            f"{len(at_default)} options at PySlowFast's defaults are ignored: "
+            f"{some_of(at_default)}. docs/pyslowfast.md gives the reasons."
         )
         ignored = [setting for setting in ignored if setting.key not in at_default]
     for setting in ignored:
