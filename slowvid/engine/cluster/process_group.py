@@ -14,6 +14,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
 from slowvid.engine.cluster.heartbeat import RankHeartbeat, returns_in_time
+from slowvid.engine.cluster.network_interface import set_gloo_interface
 from slowvid.engine.cluster.rendezvous import connect, roll_call
 from slowvid.engine.cluster.watchdog import Watchdog, exit_at_once
 from slowvid.utils import distributed as du
@@ -119,6 +120,7 @@ def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Ran
     heartbeat = RankHeartbeat(
         store.clone(), rank, world_size, procs_per_machine(cfg), cfg.DIST_TIMEOUT
     )
+    set_gloo_interface(store, host, port, rank, world_size)
     backend = cfg.DIST_BACKEND if device.type == "cuda" else "gloo"
     du.init(backend, store, rank, world_size, cfg.DIST_TIMEOUT)
     return heartbeat

@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine.cluster.launching import finish, start
 from tests.engine.runs import TOY, assert_same_state
-from tests.support import Ranks, run_command, wait_for
+from tests.support import Ranks, records, run_command, wait_for
 
 ADDRESSES = ("10.213.0.1", "10.213.0.2")
 
@@ -58,3 +58,26 @@ def test_a_cut_link_ends_both_hosts_and_a_restart_finishes(tmp_path, hosts):
     assert status == other_status == 0 and "Resuming from" in output
     Ranks(TOY, tmp_path / "undisturbed", count=2).succeed()
     assert_same_state(tmp_path / "0", tmp_path / "undisturbed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_address_of_shard_0", [ADDRESSES[0], "127.0.1.1"])
+def test_gloo_finds_the_interface_between_the_hosts(tmp_path, hosts, own_address_of_shard_0):
+    """On Debian, shard 0's name is 127.0.1.1 to itself, and its real address to the others."""
+    shards = []
+    for shard, address in enumerate([own_address_of_shard_0, ADDRESSES[0]]):
+        options = [
+            "--num_shards",
+            2,
+            "--shard_id",
+            shard,
+            "--init_method",
+            f"tcp://{address}:29555",
+        ]
+        options += ["TRAIN.BATCH_SIZE", 3, "DIST_TIMEOUT", 120]
+        command = run_command(TOY, tmp_path / str(shard), *options)
+        in_host = ["ip", "netns", "exec", hosts[shard], "env", "-u", "GLOO_SOCKET_IFNAME"]
+        shards.append(start([*in_host, *command]))
+    (status, output), (other_status, other_output) = map(finish, shards)
+    assert status == other_status == 0, output + other_output
+    assert "World size 2" in output and records(tmp_path / "0", "train_epoch")
