@@ -1,4 +1,4 @@
-"""The one decoder: frames of a video file or of a folder of images, as upright uint8 RGB."""
+"""The video decoder. It reads a video file or a folder of images as upright uint8 RGB frames."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -38,10 +38,21 @@ __all__ = [
 def open_video(
     path: str | os.PathLike[str], *, short_side: int = 0, allow_urls: bool = False
 ) -> Video:
-    """Return a reader, which holds no open file between calls.
+    """Open a video file or a folder of images.
 
-    Frames whose short side is more than twice `short_side` are shrunk to it as they are decoded.
-    An object store needs no `allow_urls`: whoever reads a list checks the buckets that it names.
+    Args:
+        path: A local path, or a path in object storage, or a URL.
+        short_side: Frames whose short side is more than twice this size are shrunk to this size
+            as they are decoded. 0 keeps the stored size.
+        allow_urls: Whether a URL may be downloaded. Object storage does not need this, because
+            the code that reads a list of videos checks which buckets the list names.
+
+    Returns:
+        A reader, which holds no open file between calls.
+
+    Raises:
+        DecodeError: If the path cannot be fetched. Most problems with a local file are raised
+            only when the reader is first used.
     """
     path = os.fspath(path)
     if is_store(path):
@@ -49,7 +60,9 @@ def open_video(
             stored = StoredObject(path)
         except FileNotFoundError as error:
             raise DecodeError(f"{path}: {error.strerror}.") from None
-        return FrameFolder(path, short_side) if stored.is_folder else VideoFile(stored, short_side)
+        if stored.is_folder:
+            return FrameFolder(path, short_side)
+        return VideoFile(stored, short_side)
     if is_local(path) or os.path.exists(path):
         local_path = path
     elif not handler_of(path):
@@ -61,22 +74,36 @@ def open_video(
             raise DecodeError(f"{path}: cannot be fetched ({error}).") from None
     else:
         raise DecodeError(f"{path}: no such file. To fetch URLs, set DATA.ALLOW_URLS True.")
-    reader = FrameFolder if os.path.isdir(local_path) else VideoFile
-    return reader(local_path, short_side)
+    if os.path.isdir(local_path):
+        return FrameFolder(local_path, short_side)
+    return VideoFile(local_path, short_side)
 
 
 def read_frames(path: str | os.PathLike[str], indices: Iterable[int]) -> torch.Tensor:
-    """Return the frames at `indices`, which count in display order: uint8 RGB, T x H x W x 3.
+    """Read some frames of a video file or of a folder of images.
 
-    Indices may repeat and come in any order. One past the end gives the last frame. Raises
-    `DecodeError` if the file cannot be read, or is damaged where these frames are.
+    Args:
+        path: The video.
+        indices: Frame numbers from 0, in display order. They may repeat and come in any order.
+            An index past the end gives the last frame.
+
+    Returns:
+        uint8 RGB frames, T x H x W x 3, with one frame for each index.
+
+    Raises:
+        DecodeError: If the file cannot be read, or is damaged where these frames are.
     """
     return open_video(path).read(indices)
 
 
 def iter_frames(path: str | os.PathLike[str]) -> Iterator[torch.Tensor]:
-    """Yield every frame in display order, in bounded memory: uint8 RGB, H x W x 3.
+    """Iterate over every frame of a video in display order, in bounded memory.
 
-    A damaged file yields the frames before the damage, and then raises `DecodeError`.
+    Args:
+        path: A video file or a folder of images.
+
+    Returns:
+        An iterator of uint8 RGB frames, H x W x 3. For a damaged file, it yields the frames
+        before the damage and then raises `DecodeError`.
     """
     return iter(open_video(path))

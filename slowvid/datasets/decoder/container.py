@@ -1,4 +1,4 @@
-"""Opening a file's video stream, with FFmpeg confined to that one file."""
+"""Opening a file's video stream with PyAV, so that FFmpeg can read that file and no other."""
 
 import contextlib
 import os
@@ -22,19 +22,31 @@ _MATROSKA_MAGIC = b"\x1a\x45\xdf\xa3"
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 # The header of an MP4 or Matroska file says all we need, so FFmpeg need not decode to open it.
 _NO_PROBING = {"probesize": "32", "analyzeduration": "0", "skip_frame": "all"}
-# Once its packets are known, nothing need be learned from them: no parser, and no trial decoder.
-# Timestamps that are made up without those differ from the table's.
+# A file with a packet table needs neither FFmpeg's parser nor its trial decoder. Without them,
+# timestamps that FFmpeg invents would differ from the table's, so inventing is turned off too.
 _NO_INSPECTION = {"fflags": "+noparse+nofillin-genpts", "codec_whitelist": "none"}
 # In other containers a seek by time may land after its target.
 _SEEKS_BY_TIME = {"mov", "matroska", "avi"}
-# These can be read from any byte on, and find their footing within so many.
-_SEEKS_BY_BYTE = {"flv": 0} | dict.fromkeys(
-    ("mpegts", "mpeg", "h264", "hevc", "m4v", "mpegvideo"), 1 << 16
-)
+# These formats can be read from any byte on. The value is how many bytes before a packet the
+# demuxer must start, so that it has resynchronised when it reaches the packet.
+_SEEKS_BY_BYTE = {
+    "flv": 0,
+    "mpegts": 65536,
+    "mpeg": 65536,
+    "h264": 65536,
+    "hevc": 65536,
+    "m4v": 65536,
+    "mpegvideo": 65536,
+}
+# Enough of a file's start to recognise its container and to read the size that it states.
+_HEAD_BYTES = 128
 
 
-class _Ranges(RangeReader):
-    """Keeps a failed request from FFmpeg, which would take it for damage, or for the file's end."""
+class _DeferredErrorReader(RangeReader):
+    """Reads from object storage, and keeps a failed request's error until `raise_failure`.
+
+    FFmpeg would mistake the error for damage in the video, or for the end of the file.
+    """
 
     _failure: Exception | None = None
 
@@ -59,15 +71,17 @@ class OpenedVideo:
     stream: VideoStream
     #: Whether the file ends before its header says that it does.
     cut_off: bool
-    #: What FFmpeg reads from, if the file is in a store.
-    ranges: _Ranges | None = None
+    #: What FFmpeg reads from, if the file is in object storage.
+    remote_reader: _DeferredErrorReader | None = None
 
     @property
     def format(self) -> str:
+        """FFmpeg's short name for the container, such as "mov" (which includes MP4)."""
         return self.container.format.name.partition(",")[0]
 
     @property
     def clock_may_jump(self) -> bool:
+        """Whether the container allows discontinuous timestamps, as MPEG-TS does."""
         return has_flag(self.container, Flags.ts_discont)
 
     @property
@@ -76,7 +90,7 @@ class OpenedVideo:
         return has_flag(self.container, Flags.no_timestamps)
 
     def seek(self, position: int, timestamp: int) -> bool:
-        """Go to a key packet, or to shortly before it. Returns False if the format cannot."""
+        """Seek to a key packet, or shortly before it. Returns False if the format cannot seek."""
         if self.format in _SEEKS_BY_TIME:
             self.container.seek(timestamp, stream=self.stream)
         elif self.format in _SEEKS_BY_BYTE and position >= _SEEKS_BY_BYTE[self.format]:
@@ -87,13 +101,13 @@ class OpenedVideo:
         return True
 
     def packets(self) -> Iterator[av.Packet]:
-        """Yield the packets from the current position, without the empty one that ends them."""
+        """Yield the packets from the current position, without PyAV's empty final packet."""
         # PyAV leaks a packet whenever this generator is dropped without being closed.
         demuxer = cast("Generator[av.Packet]", self.container.demux(self.stream))
         with contextlib.closing(demuxer):
             for packet in demuxer:
-                if self.ranges:
-                    self.ranges.raise_failure()
+                if self.remote_reader:
+                    self.remote_reader.raise_failure()
                 if packet.size:
                     yield packet
                 elif packet.pts is None and packet.dts is None:
@@ -107,14 +121,14 @@ def has_flag(container: InputContainer, flag: Flags) -> bool:
 
 @contextlib.contextmanager
 def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[OpenedVideo]:
-    """Open a file. FFmpeg's errors, in the caller's block too, become `DecodeError`.
+    """Open a file's video stream. FFmpeg's errors, also in the `with` block, become `DecodeError`.
 
-    `indexed` opens it faster, for a caller that checks each packet against a `PacketTable`.
+    `indexed` opens the file faster, for a caller that checks each packet against a `PacketTable`.
     """
     path = file if isinstance(file, str) else file.path
     try:
         with contextlib.ExitStack() as stack:
-            ranges: _Ranges | None = None
+            remote_reader: _DeferredErrorReader | None = None
             if isinstance(file, str) and not is_store(file):
                 # Without O_NONBLOCK, opening a named pipe waits for ever.
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -122,50 +136,72 @@ def open_source(file: str | StoredObject, *, indexed: bool = False) -> Iterator[
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
                     raise DecodeError(f"{path}: not a regular file.")
-                size, head = status.st_size, os.pread(descriptor, 128, 0)
+                size, head = status.st_size, os.pread(descriptor, _HEAD_BYTES, 0)
             else:
                 stored = StoredObject(file) if isinstance(file, str) else file
-                size, head, ranges = stored.size, stored.open().read(128), _Ranges(stored)
-                stack.callback(ranges.raise_failure)
+                size, head = stored.size, stored.open().read(_HEAD_BYTES)
+                remote_reader = _DeferredErrorReader(stored)
+                stack.callback(remote_reader.raise_failure)
             if not head:
                 raise DecodeError(f"{path}: the file is empty.")
             container = stack.enter_context(
-                _open_container(path, ranges or descriptor, head, indexed)
+                _open_container(path, remote_reader or descriptor, head, indexed)
             )
             stream = video_stream(path, container)
-            yield OpenedVideo(path, container, stream, stated_size(head, stream) > size, ranges)
+            cut_off = stated_size(head, stream) > size
+            yield OpenedVideo(path, container, stream, cut_off, remote_reader)
     except (av.FFmpegError, OSError) as error:
         raise DecodeError(f"{path}: {error.strerror}.") from None
 
 
-def _open_container(path: str, file: int | _Ranges, head: bytes, indexed: bool) -> InputContainer:
-    # Given a descriptor or a reader, FFmpeg cannot take the name for a protocol or a pattern, and a
-    # playlist can open nothing.
-    is_descriptor = isinstance(file, int)
-    confinement = {"protocol_whitelist": "fd" if is_descriptor else "none"}
-    confinement |= {"fd": str(file)} if is_descriptor else {}
+def _open_container(
+    path: str, file: int | _DeferredErrorReader, head: bytes, indexed: bool
+) -> InputContainer:
+    """Open a file descriptor or a reader with FFmpeg. `head` holds the file's first bytes."""
+    # Given a descriptor or a reader instead of a name, FFmpeg cannot take the name for a protocol
+    # or a pattern, and a playlist cannot open other files.
+    if isinstance(file, int):
+        container_options = {"protocol_whitelist": "fd", "fd": str(file)}
+    else:
+        container_options = {"protocol_whitelist": "none"}
     options = {"threads": "1", "max_pixels": str(MAX_PIXELS)}
-    known = "mov" if head[4:8] == b"ftyp" else "matroska" if head[:4] == _MATROSKA_MAGIC else None
+    known_format = None
+    if head[4:8] == b"ftyp":
+        known_format = "mov"
+    elif head[:4] == _MATROSKA_MAGIC:
+        known_format = "matroska"
+    if known_format:
+        options |= _NO_PROBING
+        if indexed:
+            container_options |= _NO_INSPECTION
     try:
         return av.open(
-            "fd:" if is_descriptor else file,
+            "fd:" if isinstance(file, int) else file,
             mode="r",
-            format=known,
-            options=options | _NO_PROBING if known else options,
-            container_options=confinement | _NO_INSPECTION if known and indexed else confinement,
+            format=known_format,
+            options=options,
+            container_options=container_options,
             metadata_errors="ignore",
         )
     except av.FFmpegError as error:
-        cause = "its header is damaged or missing" if known else "not a video that FFmpeg knows"
+        if known_format:
+            cause = "its header is damaged or missing"
+        else:
+            cause = "not a video that FFmpeg knows"
         raise DecodeError(f"{path}: {cause} ({error.strerror}).") from None
 
 
 def video_stream(path: str, container: InputContainer) -> VideoStream:
     """Return the first video stream that plays by default, set up to be read alone."""
-    videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    # Cover art is stored as a video stream too.
+    videos = [
+        video
+        for video in container.streams.video
+        if not video.disposition & Disposition.attached_pic
+    ]
     if not videos:
         raise DecodeError(f"{path}: it has no video stream.")
-    stream = next((s for s in videos if s.disposition & Disposition.default), videos[0])
+    stream = next((video for video in videos if video.disposition & Disposition.default), videos[0])
     decoder = stream.codec_context
     if decoder is None:
         raise DecodeError(f"{path}: FFmpeg has no decoder for its video.")
@@ -186,7 +222,7 @@ def stated_size(head: bytes, stream: VideoStream) -> int:
     if head[:4] == _MATROSKA_MAGIC:
         return _matroska_size(head)
     if head[:4] == b"RIFF":
-        # An AVI file's index is at its end. If that is there, nothing is missing.
+        # An AVI file's index is at its end. If the whole index is there, nothing is missing.
         size = int.from_bytes(head[4:8], "little")
         return 0 if size == 0xFFFFFFFF or len(entries) >= stream.frames else size
     if stream.container.format.name.startswith("mov") and len(entries):
@@ -196,11 +232,15 @@ def stated_size(head: bytes, stream: VideoStream) -> int:
 
 
 def _matroska_size(head: bytes) -> int:
-    _, _, field = head.partition(_MATROSKA_SEGMENT)
-    if not field:
+    """Return the offset at which a Matroska file's segment ends, or 0 if it is not stated."""
+    _, _, size_field = head.partition(_MATROSKA_SEGMENT)
+    if not size_field:
         return 0
-    # The leading zeros of a size give its length in bytes. All ones mean a live recording.
-    length = 9 - field[0].bit_length()
-    unknown = (1 << 7 * length) - 1
-    size = int.from_bytes(field[:length]) & unknown
-    return 0 if size == unknown else len(head) - len(field) + length + size
+    # The field's leading zero bits give its length in bytes. All ones mean a live recording.
+    field_length = 9 - size_field[0].bit_length()
+    all_ones = (1 << 7 * field_length) - 1
+    segment_size = int.from_bytes(size_field[:field_length]) & all_ones
+    if segment_size == all_ones:
+        return 0
+    segment_start = len(head) - len(size_field) + field_length
+    return segment_start + segment_size

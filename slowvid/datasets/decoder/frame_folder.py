@@ -11,23 +11,32 @@ import torch
 from PIL import Image, ImageOps
 
 from slowvid.datasets.decoder.series import natural_key as natural_key
-from slowvid.datasets.decoder.series import one_series
+from slowvid.datasets.decoder.series import select_and_sort_frames
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, Timing, Video, decoded_size, size_problem
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import is_store, list_folder
 from slowvid.utils.stores.ranges import StoredObject
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-# Pillow goes by content, and would hand some other formats to outside programs.
+# Pillow detects the format from the content, and decodes some other formats with outside programs.
 _IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 
 
 def read_image(path: str) -> Image.Image:
-    """Return an upright 8-bit RGB image, or raise `DecodeError`."""
+    """Read an image file.
+
+    Args:
+        path: A local path, or a path in object storage.
+
+    Returns:
+        An 8-bit RGB image, turned upright as its EXIF data says.
+
+    Raises:
+        DecodeError: If the file is not a readable image, or has too many pixels.
+    """
     try:
-        with Image.open(
-            _fetched(path) if is_store(os.fspath(path)) else path, formats=_IMAGE_FORMATS
-        ) as stored:
+        file = _download(path) if is_store(os.fspath(path)) else path
+        with Image.open(file, formats=_IMAGE_FORMATS) as stored:
             if problem := size_problem(*stored.size):
                 raise DecodeError(f"{path}: {problem}.")
             image = ImageOps.exif_transpose(stored)
@@ -42,27 +51,38 @@ def read_image(path: str) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _fetched(path: str) -> io.BytesIO:
+def _download(path: str) -> io.BytesIO:
     stored = StoredObject(path)
     return io.BytesIO(stored.read(0, stored.size))
 
 
 class FrameFolder(Video):
+    """A `Video` whose frames are the images in a folder, ordered by the numbers in their names.
+
+    Args:
+        path: The folder.
+        short_side: As in `open_video`.
+    """
+
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
+        """Return the number of frames. A folder has no frame rate, and never calls `on_frame`."""
         return Timing(len(self.files))
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return (torch.from_numpy(self._frame(file)) for file in self.files)
 
     def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
+        """Yield every image, or the images in the range `part`, as PyAV frames at full size."""
         files = self.files if part is None else self.files[part.start : part.stop]
         return (av.VideoFrame.from_image(read_image(file)) for file in files)
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
+        """Yield a uint8 RGB frame, H x W x 3, for each of the ascending, distinct `indices`."""
         return (self._frame(self.files[min(index, len(self.files) - 1)]) for index in indices)
 
     @functools.cached_property
     def files(self) -> list[str]:
+        """The paths of the frames, in display order."""
         try:
             names = list(list_folder(self.path))
         except OSError as error:
@@ -70,13 +90,14 @@ class FrameFolder(Video):
         names = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
         if not names:
             raise DecodeError(f"{self.path}: a folder with no images in it.")
-        return [os.path.join(self.path, name) for name in one_series(self.path, names)]
+        return [os.path.join(self.path, name) for name in select_and_sort_frames(self.path, names)]
 
     @functools.cached_property
     def _first_image(self) -> Image.Image:
         return read_image(self.files[0])
 
     def _frame(self, file: str) -> np.ndarray:
+        """Read an image as H x W x 3, resized to the size at which the first frame is decoded."""
         image = self._first_image if file == self.files[0] else read_image(file)
         size = decoded_size(*self._first_image.size, self.short_side)
         if image.size != size:

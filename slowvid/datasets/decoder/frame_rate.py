@@ -1,4 +1,4 @@
-"""When a file's frames are shown, from timestamps that may repeat, jump or be missing."""
+"""Finding the frame rate and frame times from timestamps that may repeat, jump or be absent."""
 
 import itertools
 import math
@@ -12,129 +12,160 @@ from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.video import Timing
 
 _FFMPEG_DEFAULT_FPS = 25
-# A file that states this much or more states the rate of its clock.
-_FASTEST_RATE = 1000
-# Where the format lets a clock jump, FFmpeg takes a longer gap for a jump and not for a pause.
+# A stated frame rate this high is really the resolution of the file's timestamps.
+_MAX_FPS = 1000
+# Where the format lets timestamps jump, FFmpeg takes a longer gap for a jump and not for a pause.
 _LONGEST_PAUSE_SECONDS = 10
-# A smaller step back is disorder among neighbours.
+# A smaller step back in time means that neighbouring frames are out of order, not a new clock.
 _RESTART_SECONDS = 0.25
-# How many frames tell the rate at which a file begins.
+# When a file is played in one pass, its frame rate is estimated from this many first frames.
 _HEAD_FRAMES = 8
 
-#: A decoded frame's `pts` and `dts`.
-Stamps = tuple[int | None, int | None]
+#: A decoded frame's presentation and decoding timestamps, `pts` and `dts`.
+PtsAndDts = tuple[int | None, int | None]
 
 
 class TimestampClock:
-    """Turns the timestamps of one stream, in seconds, into times that run on from `start`."""
+    """Turns one stream's timestamps into times that continue smoothly where the timestamps jump.
+
+    All values are in seconds, and the first frame gets the time `start`. `may_jump` says whether a
+    long gap is a jump of the timestamps, and not a pause in the video.
+    """
 
     def __init__(self, may_jump: bool, start: float = 0) -> None:
         self.longest_pause = _LONGEST_PAUSE_SECONDS if may_jump else math.inf
-        self.due = start
-        self.latest = -math.inf
+        self.expected_time = start
+        self.latest_timestamp = -math.inf
+        #: What to add to a timestamp to get its time. It changes at each jump.
         self.offset: float | None = None
 
-    def time_of(self, stamp: float | None, step: float) -> float:
-        """`step` is how long this frame lasts, unless the next timestamp says otherwise."""
-        time = self.due
-        if stamp is not None:
-            gap = stamp - self.latest
-            jumped = gap < -_RESTART_SECONDS or (gap > self.longest_pause and gap > 3 * step)
+    def time_of(self, timestamp: float | None, duration: float) -> float:
+        """Return the next frame's time.
+
+        `duration` is how long that frame lasts, unless the following timestamp says otherwise.
+        """
+        time = self.expected_time
+        if timestamp is not None:
+            gap = timestamp - self.latest_timestamp
+            jumped = gap < -_RESTART_SECONDS or (gap > self.longest_pause and gap > 3 * duration)
             if self.offset is None or jumped:
-                self.offset, self.latest = time - stamp, stamp
+                self.offset = time - timestamp
+                self.latest_timestamp = timestamp
             elif gap > 0:
-                time, self.latest = stamp + self.offset, stamp
-        self.due = time + step
+                time = timestamp + self.offset
+                self.latest_timestamp = timestamp
+        self.expected_time = time + duration
         return time
 
 
-def timing_of_frames(source: OpenedVideo, stamps: Sequence[Stamps]) -> Timing:
-    return measure_timing(source, list(map(_choose_stamp(source, stamps), stamps)))
+def timing_of_frames(source: OpenedVideo, pairs: Sequence[PtsAndDts]) -> Timing:
+    """Return a video's timing from both timestamps of each decoded frame."""
+    get_timestamp = _choose_timestamp(source, pairs)
+    return measure_timing(source, [get_timestamp(pair) for pair in pairs])
 
 
 def measure_timing(source: OpenedVideo, timestamps: Sequence[int | None]) -> Timing:
-    """`timestamps` has one for each frame, in display order."""
-    count, tick = len(timestamps), _tick(source)
-    rate = _usual_rate(source, timestamps)
-    clock, step = TimestampClock(source.clock_may_jump), 1 / rate
-    times = [clock.time_of(None if stamp is None else stamp * tick, step) for stamp in timestamps]
-    # A frame that was given the usual step must not pass the next one with a time of its own.
+    """Return a video's timing from one timestamp for each frame, in display order."""
+    num_frames, time_base = len(timestamps), _time_base(source)
+    usual_fps = _usual_fps(source, timestamps)
+    clock, frame_duration = TimestampClock(source.clock_may_jump), 1 / usual_fps
+    times = [
+        clock.time_of(None if timestamp is None else timestamp * time_base, frame_duration)
+        for timestamp in timestamps
+    ]
+    # A frame whose time was estimated must not come after a later frame that has a timestamp.
     seconds = np.minimum.accumulate(times[::-1])[::-1]
     if not seconds[-1]:
-        return Timing(count, rate)
-    # Timestamps are rounded to a tick, so a stated rate is the more exact where they bear it out.
-    rates = (*_stated_rates(source), rate)
-    exact = (fps for fps in rates if abs((count - 1) / fps - seconds[-1]) < 0.999 * tick)
-    return Timing.of(seconds, next(exact, None))
+        return Timing(num_frames, usual_fps)
+    # Timestamps are rounded to the time base, so a frame rate that fits them is more exact.
+    for fps in (*_stated_frame_rates(source), usual_fps):
+        if abs((num_frames - 1) / fps - seconds[-1]) < 0.999 * time_base:
+            return Timing.of(seconds, fps)
+    return Timing.of(seconds)
 
 
 def playing_rate(fps: float, target_fps: float) -> float:
-    """Return `fps`, or its first multiple that is not much below `target_fps`.
+    """Return the frame rate to play at: the first multiple of `fps` not much below `target_fps`.
 
-    A screen recording's usual rate can be far below that of its busy moments.
+    A screen recording's usual frame rate can be far below the frame rate of its busy moments.
     """
-    # Rates near the target, such as 24 for 30, stay as they are.
-    return min(fps * math.ceil(0.75 * target_fps / fps), _FASTEST_RATE)
+    # Frame rates near the target, such as 24 for 30, stay as they are.
+    return min(fps * math.ceil(0.75 * target_fps / fps), _MAX_FPS)
 
 
 def at_steady_rate(
     frames: Iterator[VideoFrame], source: OpenedVideo, target_fps: float
 ) -> Iterator[tuple[float, VideoFrame]]:
-    """Yield a playing rate and the frame on show at each of its beats, repeating or dropping."""
+    """Resample to a constant frame rate by repeating or dropping frames. Yields (fps, frame)."""
     head = list(itertools.islice(frames, _HEAD_FRAMES))
-    stamps = [(frame.pts, frame.dts) for frame in head]
-    choose = _choose_stamp(source, stamps)
-    rate = _usual_rate(source, list(map(choose, stamps)))
-    fps, clock, tick = (
-        playing_rate(rate, target_fps),
-        TimestampClock(source.clock_may_jump),
-        _tick(source),
-    )
-    beats, shown = 0, head[0]
+    pairs = [(frame.pts, frame.dts) for frame in head]
+    get_timestamp = _choose_timestamp(source, pairs)
+    usual_fps = _usual_fps(source, [get_timestamp(pair) for pair in pairs])
+    fps = playing_rate(usual_fps, target_fps)
+    clock, time_base = TimestampClock(source.clock_may_jump), _time_base(source)
+    num_yielded, previous_frame = 0, head[0]
     frames = itertools.chain(iter(head), frames)
-    del head
+    del head  # So that the first frames are freed once they have been played.
     for frame in frames:
-        stamp = choose((frame.pts, frame.dts))
-        due = round(clock.time_of(None if stamp is None else stamp * tick, 1 / rate) * fps)
-        yield from itertools.repeat((fps, shown), due - beats)
-        beats, shown = max(beats, due), frame
-    yield fps, shown
+        timestamp = get_timestamp((frame.pts, frame.dts))
+        time = clock.time_of(None if timestamp is None else timestamp * time_base, 1 / usual_fps)
+        # The previous frame stays on screen until the output position of this frame.
+        position = round(time * fps)
+        yield from itertools.repeat((fps, previous_frame), position - num_yielded)
+        num_yielded, previous_frame = max(num_yielded, position), frame
+    yield fps, previous_frame
 
 
-def _choose_stamp(source: OpenedVideo, stamps: Sequence[Stamps]) -> Callable[[Stamps], int | None]:
-    """Choose `pts`, or like FFmpeg `dts` if they are in better order, or neither."""
-    kinds = [[stamp for stamp in kind if stamp is not None] for kind in zip(*stamps, strict=True)]
-    faults = [_steps_back(kind) for kind in kinds]
-    # AVI stores no `pts`, so they are guesses.
-    chosen = int(bool(kinds[1]) and (source.format == "avi" or faults[1] < faults[0]))
-    # Joined recordings step back now and then, and frames stamped in file order all the time.
-    in_disorder = faults[chosen] > max(1, len(stamps) / _HEAD_FRAMES)
-    return (lambda pair: None) if in_disorder else operator.itemgetter(chosen)
+def _choose_timestamp(
+    source: OpenedVideo, pairs: Sequence[PtsAndDts]
+) -> Callable[[PtsAndDts], int | None]:
+    """Return a function that takes a frame's (pts, dts) and gives the timestamp to trust.
+
+    As in FFmpeg, that is `pts` unless the `dts` are in better order. If even the better kind is
+    mostly out of order, the function always gives None.
+    """
+    all_pts = [pts for pts, _ in pairs if pts is not None]
+    all_dts = [dts for _, dts in pairs if dts is not None]
+    pts_steps_back, dts_steps_back = _steps_back(all_pts), _steps_back(all_dts)
+    # AVI stores no `pts`, so FFmpeg's values are guesses.
+    use_dts = bool(all_dts) and (source.format == "avi" or dts_steps_back < pts_steps_back)
+    steps_back = dts_steps_back if use_dts else pts_steps_back
+    # Joined recordings step back now and then. Frames stamped in file order do so all the time.
+    if steps_back > max(1, len(pairs) / _HEAD_FRAMES):
+        return lambda pair: None
+    return operator.itemgetter(1 if use_dts else 0)
 
 
-def _steps_back(stamps: Iterable[int]) -> int:
-    return sum(after < before for before, after in itertools.pairwise(stamps))
+def _steps_back(timestamps: Iterable[int]) -> int:
+    """Count the timestamps that are earlier than their predecessor."""
+    return sum(after < before for before, after in itertools.pairwise(timestamps))
 
 
-def _usual_rate(source: OpenedVideo, timestamps: Sequence[int | None]) -> float:
-    """Return the rate between pauses. Where the timestamps do not tell it, FFmpeg's guess holds."""
-    stamps = np.array(timestamps, dtype=np.float64)  # None becomes NaN.
-    # Of frames with the same timestamp, it belongs to the first.
-    numbers = np.flatnonzero(~np.isnan(stamps) & (np.diff(stamps, prepend=np.nan) != 0))
-    gaps = np.diff(stamps[numbers]) / np.diff(numbers) * (tick := _tick(source))
-    gaps, stated = np.sort(gaps[gaps > 0]), _stated_rates(source)
+def _usual_fps(source: OpenedVideo, timestamps: Sequence[int | None]) -> float:
+    """Return the frame rate between pauses, or FFmpeg's guess if the timestamps do not give it."""
+    values = np.array(timestamps, dtype=np.float64)  # None becomes NaN.
+    # A timestamp that several frames share belongs to the first of them.
+    indices = np.flatnonzero(~np.isnan(values) & (np.diff(values, prepend=np.nan) != 0))
+    time_base = _time_base(source)
+    gaps = np.diff(values[indices]) / np.diff(indices) * time_base
+    gaps = np.sort(gaps[gaps > 0])
+    stated_rates = _stated_frame_rates(source)
     if not len(gaps):
-        return stated[0] if stated else _FFMPEG_DEFAULT_FPS
-    gap = float(gaps[(len(gaps) - 1) // 2])
+        return stated_rates[0] if stated_rates else _FFMPEG_DEFAULT_FPS
+    median_gap = float(gaps[(len(gaps) - 1) // 2])
     # A stream that was copied from Matroska stays rounded to the millisecond.
-    rounding = min(max(tick, 1e-3), gap / 5)
-    return next((fps for fps in stated if abs(1 / fps - gap) <= rounding), 1 / gap)
+    tolerance = min(max(time_base, 1e-3), median_gap / 5)
+    for fps in stated_rates:
+        if abs(1 / fps - median_gap) <= tolerance:
+            return fps
+    return 1 / median_gap
 
 
-def _stated_rates(source: OpenedVideo) -> list[float]:
+def _stated_frame_rates(source: OpenedVideo) -> list[float]:
     rates = source.stream.guessed_rate, source.stream.average_rate
-    return [float(rate) for rate in rates if rate and 0 < rate < _FASTEST_RATE]
+    return [float(rate) for rate in rates if rate and 0 < rate < _MAX_FPS]
 
 
-def _tick(source: OpenedVideo) -> float:
+def _time_base(source: OpenedVideo) -> float:
+    """Return the unit of the stream's timestamps, in seconds."""
     return float(source.stream.time_base or 0)

@@ -1,4 +1,4 @@
-"""What a process remembers of the files that it has read. It changes speed, never results."""
+"""A per-process cache of the indexes of video files. It changes speed, but never results."""
 
 import os
 import threading
@@ -14,18 +14,21 @@ from slowvid.datasets.decoder.video import Timing
 _BYTES_BESIDE_ARRAYS = 1200
 
 
-class Index(NamedTuple):
+class VideoIndex(NamedTuple):
+    """What is needed to read any frame of a file without decoding from its start."""
+
     #: None where the packets do not tell which frame each holds.
     table: PacketTable | None
-    #: None until someone needs it, if that takes decoding the whole file.
+    #: None until someone needs it, if the whole file must be decoded to count its frames.
     timing: Timing | None
-    #: What that decoding found.
+    #: The key frames found by decoding the whole file. Only files without a table have them.
     restarts: Restarts | None = None
 
     @property
     def nbytes(self) -> int:
         fields = (*(self.table or ()), *(self.timing or ()), *(self.restarts or ()))
-        return _BYTES_BESIDE_ARRAYS + sum(x.nbytes for x in fields if isinstance(x, np.ndarray))
+        arrays = [field for field in fields if isinstance(field, np.ndarray)]
+        return _BYTES_BESIDE_ARRAYS + sum(array.nbytes for array in arrays)
 
 
 def file_version(path: str) -> tuple[int, ...]:
@@ -35,7 +38,7 @@ def file_version(path: str) -> tuple[int, ...]:
 
 
 class IndexCache:
-    """Drops the least recently used beyond `max_bytes`."""
+    """A thread-safe LRU cache of indexes that holds at most `max_bytes`."""
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
@@ -45,13 +48,15 @@ class IndexCache:
 
     def clear(self) -> None:
         self.lock = threading.Lock()
-        self.entries: LRUCache[object, Index] = LRUCache(self.max_bytes, lambda it: it.nbytes)
+        self.entries: LRUCache[object, VideoIndex] = LRUCache(
+            self.max_bytes, getsizeof=lambda index: index.nbytes
+        )
 
-    def get(self, key: object) -> Index | None:
+    def get(self, key: object) -> VideoIndex | None:
         with self.lock:
             return self.entries.get(key)
 
-    def put(self, key: object, index: Index) -> None:
+    def put(self, key: object, index: VideoIndex) -> None:
         if index.nbytes <= self.max_bytes:
             with self.lock:
                 self.entries[key] = index

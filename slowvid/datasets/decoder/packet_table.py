@@ -8,31 +8,31 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import OpenedVideo, open_source
-from slowvid.datasets.decoder.nal_units import picture_test
+from slowvid.datasets.decoder.nal_units import make_frame_test
 from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.utils.stores.ranges import StoredObject
 
 # These containers store when each packet is shown. AVI, for one, does not.
 _TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
-# These give one frame for each packet. VP8 and MPEG-4 have packets that show nothing.
+# These codecs give one frame for each packet. VP8 and MPEG-4 have packets that show nothing.
 _REGULAR_CODECS = {"h264", "hevc", "vp9", "av1"}
-# An end marker or a delimiter is shorter than this, with its length, and a picture hardly ever.
-_SHORTEST_PICTURE = 9
+# An end marker or a delimiter is shorter than this, with its length field. A frame rarely is.
+_MIN_FRAME_BYTES = 9
 
 
 class PacketTable(NamedTuple):
-    """Packets are numbered in file order, and frames in display order."""
+    """Maps a file's frames to its packets. Packets count in file order, frames in display order."""
 
     #: Each packet's timestamp. No two are equal.
     timestamps: np.ndarray
-    #: Each frame's packet. An edit list hides some packets, which are not frames.
+    #: Each frame's packet. An edit list hides some packets, and they do not count as frames.
     frame_packets: np.ndarray
     #: The packets at which decoding can start.
     key_packets: np.ndarray
-    #: Where each of those is in the file, or -1.
+    #: The byte offset of each key packet in the file, or -1 if it is unknown.
     key_positions: np.ndarray
     geometry: Geometry
-    #: Whether the decoder can be told to pass over pictures that no other refers to.
+    #: Whether the decoder can be told to skip frames that no other frame refers to.
     can_skip: bool
 
 
@@ -42,25 +42,27 @@ def scan_packets(source: OpenedVideo) -> PacketTable | None:
     regular = decoder.codec.canonical_name in _REGULAR_CODECS or decoder.codec.intra_only
     if source.cut_off or source.format not in _TIMED_FORMATS or not regular:
         return None
-    stamps, keys, hidden = array("q"), array("i"), array("i")
-    positions, holds_picture = array("q"), picture_test(decoder)
+    all_pts, key_numbers, hidden_numbers = array("q"), array("i"), array("i")
+    positions, holds_frame = array("q"), make_frame_test(decoder)
     first_frame = None
     try:
         for number, packet in enumerate(source.packets()):
-            if not holds_picture(packet):
+            if not holds_frame(packet):
                 continue
-            if number != len(stamps):  # The decoder may need what was passed over.
+            if number != len(all_pts):  # The decoder may need a packet that was skipped.
                 return None
             if packet.pts is None or packet.is_corrupt:
                 return None
-            stamps.append(packet.pts)
+            all_pts.append(packet.pts)
             if packet.is_keyframe:
-                keys.append(number)
+                key_numbers.append(number)
                 positions.append(position_of(packet))
             if packet.is_discard:
-                hidden.append(number)
-            if number == 0 and (first_frame := _decode_alone(decoder, packet)) is None:
-                return None
+                hidden_numbers.append(number)
+            if number == 0:
+                first_frame = _decode_alone(decoder, packet)
+                if first_frame is None:
+                    return None
     except av.FFmpegError:
         return None
     # Interlaced video may spend a packet on each field.
@@ -69,44 +71,51 @@ def scan_packets(source: OpenedVideo) -> PacketTable | None:
     # A palette comes once, and holds for the packets after it.
     if first_frame.format.has_palette:
         return None
-    timestamps, key_packets = np.array(stamps), np.array(keys)
-    shown = np.argsort(timestamps).astype(np.int32)
-    if not _consistent(timestamps, shown, key_packets, decoder.has_b_frames):
+    timestamps, key_packets = np.array(all_pts), np.array(key_numbers)
+    display_order = np.argsort(timestamps).astype(np.int32)
+    if not _is_plausible_order(timestamps, display_order, key_packets, decoder.has_b_frames):
         return None
-    if hidden:
-        shown = shown[~np.isin(shown, hidden)]
-    # Frames shown before the first key frame refer to pictures that the file does not have.
-    if not len(shown) or timestamps[shown[0]] < timestamps[0]:
+    frame_packets = display_order
+    if hidden_numbers:
+        frame_packets = display_order[~np.isin(display_order, hidden_numbers)]
+    # Frames shown before the first key frame refer to frames that the file does not have.
+    if not len(frame_packets) or timestamps[frame_packets[0]] < timestamps[0]:
         return None
     geometry, can_skip = Geometry.of(first_frame), _can_skip(decoder)
-    return PacketTable(timestamps, shown, key_packets, np.array(positions), geometry, can_skip)
+    return PacketTable(
+        timestamps, frame_packets, key_packets, np.array(positions), geometry, can_skip
+    )
 
 
 def scan_header(stored: StoredObject) -> PacketTable | None:
-    """Return the table of an MP4 file, and fetch only its header and its first and last packets.
+    """Return the table of an MP4 file, downloading only its header and its first and last packets.
 
-    FFmpeg gives the header's times only with the packets, so it reads zeros in place of the rest.
+    FFmpeg gives the header's timestamps only with the packets, so it is handed zeros in place of
+    the other packets' data.
     """
     with open_source(stored, indexed=True) as source:
-        # A fragmented file counts no frames, or only those of its first fragment.
-        if (
-            source.format != "mov"
-            or not 2 < len(source.stream.index_entries) <= source.stream.frames
-        ):
+        if source.format != "mov":
             return None
-        assert source.ranges
-        _, *inner, last = ((entry.pos, entry.size) for entry in source.stream.index_entries)
-        if min(size for _, size in inner) < _SHORTEST_PICTURE:
+        entries = source.stream.index_entries
+        # A fragmented file counts no frames, or only the frames of its first fragment.
+        if not 2 < len(entries) <= source.stream.frames:
             return None
-        source.ranges.blank = range(inner[0][0], last[0])
+        assert source.remote_reader
+        offsets = [entry.pos for entry in entries]
+        sizes = [entry.size for entry in entries]
+        if min(sizes[1:-1]) < _MIN_FRAME_BYTES:
+            return None
+        source.remote_reader.blank = range(offsets[1], offsets[-1])
         return scan_packets(source)
 
 
 def position_of(packet: av.Packet) -> int:
+    """Return a packet's byte offset in its file, or -1 if it is unknown."""
     return -1 if packet.pos is None else packet.pos
 
 
 def _decode_alone(decoder: VideoCodecContext, packet: av.Packet) -> av.VideoFrame | None:
+    """Decode a key packet by itself. Returns None unless it gives exactly one frame."""
     if not packet.is_keyframe:
         return None
     if packet.is_discard:
@@ -115,19 +124,25 @@ def _decode_alone(decoder: VideoCodecContext, packet: av.Packet) -> av.VideoFram
     return frames[0] if len(frames) == 1 else None
 
 
-def _consistent(stamps: np.ndarray, shown: np.ndarray, keys: np.ndarray, reorders: bool) -> bool:
-    """Tell whether the timestamps can be the true display order."""
-    distinct = (np.diff(stamps[shown]) > 0).all()
-    clock_never_restarts = (np.maximum.accumulate(stamps)[keys] == stamps[keys]).all()
+def _is_plausible_order(
+    timestamps: np.ndarray, display_order: np.ndarray, key_packets: np.ndarray, has_b_frames: bool
+) -> bool:
+    """Tell whether the packets' timestamps can give the true display order."""
+    distinct = (np.diff(timestamps[display_order]) > 0).all()
+    latest_so_far = np.maximum.accumulate(timestamps)
+    clock_never_restarts = (latest_so_far[key_packets] == timestamps[key_packets]).all()
     # Remuxing from AVI or a raw stream numbers the packets in file order, B-frames or not.
-    in_file_order = (np.diff(stamps) > 0).all()
-    return bool(distinct and clock_never_restarts and not (reorders and in_file_order))
+    in_file_order = (np.diff(timestamps) > 0).all()
+    return bool(distinct and clock_never_restarts and not (has_b_frames and in_file_order))
 
 
 def _can_skip(decoder: VideoCodecContext) -> bool:
+    """Tell whether skipping non-reference frames leaves the other frames unchanged."""
     if decoder.name == "hevc":
-        # A higher temporal layer may refer to what HEVC calls a non-reference picture. The
-        # configuration record counts the layers.
-        record = decoder.extradata or b""
-        return len(record) > 21 and record[0] == 1 and (record[21] >> 3) & 7 == 1
+        # A higher temporal layer may refer to what HEVC calls a non-reference frame.
+        extradata = decoder.extradata or b""
+        if len(extradata) <= 21 or extradata[0] != 1:
+            return False
+        num_temporal_layers = (extradata[21] >> 3) & 7
+        return num_temporal_layers == 1
     return decoder.name == "h264"

@@ -1,4 +1,4 @@
-"""From decoded frames to upright RGB arrays."""
+"""Converting decoded PyAV frames to upright RGB arrays."""
 
 from typing import NamedTuple
 
@@ -27,25 +27,32 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, frame: VideoFrame) -> "Geometry":
-        # `frame.side_data` would tie the frame into a cycle that only the collector frees.
+        """Read the size and the rotation or mirroring from a decoded frame."""
+        # `frame.side_data` would tie the frame into a reference cycle, which is freed late.
         matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
         if matrix is None:
             return cls(frame.width, frame.height)
         # The pixel stored at (x, y) is shown at (ax + cy, bx + dy).
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         if abs(b) > abs(a):
-            return cls(frame.width, frame.height, True, c < 0, b < 0)
-        return cls(frame.width, frame.height, False, a < 0, d < 0)
+            return cls(
+                frame.width, frame.height, transpose=True, flip_columns=c < 0, flip_rows=b < 0
+            )
+        return cls(frame.width, frame.height, flip_columns=a < 0, flip_rows=d < 0)
 
     def upright(self, pixels: np.ndarray) -> np.ndarray:
-        """Return a view of a stored picture or plane."""
+        """Return an upright view of a stored frame or plane, whose first two axes are H x W."""
         if self.transpose:
             pixels = pixels.swapaxes(0, 1)
-        return pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+        if self.flip_rows:
+            pixels = pixels[::-1]
+        if self.flip_columns:
+            pixels = pixels[:, ::-1]
+        return pixels
 
 
 class FrameConverter:
-    """Converts the frames of one video. Without a geometry it takes the first frame's."""
+    """Converts the frames of one video to RGB. The default geometry is that of the first frame."""
 
     def __init__(self, short_side: int, geometry: Geometry | None = None) -> None:
         self.short_side = short_side
@@ -53,15 +60,20 @@ class FrameConverter:
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> np.ndarray:
-        """Return H x W x 3, usually not contiguous."""
-        geometry = self.geometry = self.geometry or Geometry.of(frame)
+        """Return an upright uint8 RGB array, H x W x 3, which is usually not contiguous."""
+        if self.geometry is None:
+            self.geometry = Geometry.of(frame)
+        geometry = self.geometry
         width, height = decoded_size(geometry.width, geometry.height, self.short_side)
         rgb = self.reformatter.reformat(convertible(frame), width, height, "rgb24", threads=1)
         return geometry.upright(rgb.to_ndarray())
 
 
 def convertible(frame: VideoFrame) -> VideoFrame:
-    """Return the frame with a colour matrix that FFmpeg's scaler takes. It may be retagged."""
+    """Return the frame with a colour matrix that FFmpeg's scaler supports.
+
+    The given frame's colour space tag may be changed.
+    """
     if frame.colorspace == _YCGCO and not frame.format.is_rgb:
         return _from_ycgco(frame)
     if frame.colorspace not in _SCALER_MATRICES:
@@ -70,6 +82,7 @@ def convertible(frame: VideoFrame) -> VideoFrame:
 
 
 def _from_ycgco(frame: VideoFrame) -> VideoFrame:
+    """Convert a YCgCo frame to RGB, which FFmpeg's scaler cannot do."""
     # Between two frames with the same matrix the scaler changes only the layout and the range.
     frame.colorspace = _UNTAGGED
     planes = VideoReformatter().reformat(frame, format="yuv444p", dst_color_range="JPEG", threads=1)

@@ -14,18 +14,18 @@ from slowvid.datasets.decoder.packet_table import PacketTable, position_of
 # Reading past this many packets costs about as much as a seek.
 _SEEK_DISTANCE = 24
 # Decoding evicts all other code from the processor's caches, so packets are read in bursts.
-_BURST = 64
-# The header byte of an H.264 slice that no other picture refers to.
+_PACKETS_PER_READ = 64
+# The header byte of an H.264 slice that no other frame refers to.
 _NON_REFERENCE_SLICE = b"\x01"
 
 
-class _Surprise(Exception):
-    """The file did not do what its table says."""
+class _TableMismatch(Exception):
+    """The file's packets or frames differ from what its packet table says."""
 
 
 @dataclass
-class _Run:
-    """Packets from a key frame to the last one needed, and the timestamps wanted from them."""
+class _PacketRun:
+    """The packets from a key frame to the last needed packet, and the wanted frames' timestamps."""
 
     first: int
     last: int
@@ -36,100 +36,117 @@ def decode_selected(
     source: OpenedVideo, table: PacketTable, indices: list[int]
 ) -> Iterator[av.VideoFrame]:
     """Yield the frames at ascending, distinct `indices`. Stops early at anything unexpected."""
-    cursor = _Cursor(source, table)
+    reader = _PacketReader(source, table)
     try:
-        for run in _plan(table, indices):
-            yield from _decode_run(source.stream.codec_context, table, run, cursor.read(run))
-    except (_Surprise, av.FFmpegError):
+        for run in _plan_runs(table, indices):
+            yield from _decode_run(source.stream.codec_context, table, run, reader.read(run))
+    except (_TableMismatch, av.FFmpegError):
         return
 
 
-def _plan(table: PacketTable, indices: list[int]) -> list[_Run]:
+def _plan_runs(table: PacketTable, indices: list[int]) -> list[_PacketRun]:
+    """Group the wanted frames into runs of packets, each of which is decoded without a seek."""
     packets = table.frame_packets[indices]
-    stamps = table.timestamps[packets]
-    # By timestamp, because in an open GOP the first frames after a key packet need the GOP before.
-    gops = np.searchsorted(table.timestamps[table.key_packets], stamps, side="right") - 1
-    runs: list[_Run] = []
-    for key, packet, stamp in np.stack([table.key_packets[gops], packets, stamps], 1).tolist():
-        if not runs or key > runs[-1].last:
-            runs.append(_Run(key, packet, set()))
+    timestamps = table.timestamps[packets]
+    # Find each frame's group of pictures (GOP) by timestamp, not by packet number: in an open GOP,
+    # the first frames after a key packet need the GOP before.
+    gops = np.searchsorted(table.timestamps[table.key_packets], timestamps, side="right") - 1
+    runs: list[_PacketRun] = []
+    rows = np.stack([table.key_packets[gops], packets, timestamps], 1).tolist()
+    for key_packet, packet, timestamp in rows:
+        if not runs or key_packet > runs[-1].last:
+            runs.append(_PacketRun(key_packet, packet, set()))
         runs[-1].last = max(runs[-1].last, packet)
-        runs[-1].wanted.add(stamp)
+        runs[-1].wanted.add(timestamp)
     return runs
 
 
 def _decode_run(
-    decoder: VideoCodecContext, table: PacketTable, run: _Run, packets: Iterator[av.Packet]
+    decoder: VideoCodecContext, table: PacketTable, run: _PacketRun, packets: Iterator[av.Packet]
 ) -> Iterator[av.VideoFrame]:
+    """Decode the packets of a run, and yield its wanted frames in display order."""
     decoder.flush_buffers()
-    due = sorted(run.wanted, reverse=True)
-    key_stamp = int(table.timestamps[run.first])
-    latest = skipping = None
+    pending = sorted(run.wanted, reverse=True)
+    key_timestamp = int(table.timestamps[run.first])
+    latest_timestamp = skipping = None
     for packet in itertools.chain(packets, [None]):
-        if table.can_skip and packet is not None and skipping != (packet.pts not in run.wanted):
-            skipping = packet.pts not in run.wanted
-            decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
+        if table.can_skip and packet is not None:
+            is_unwanted = packet.pts not in run.wanted
+            if skipping != is_unwanted:
+                skipping = is_unwanted
+                decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
         for frame in decoder.decode(packet):
-            stamp = frame.pts
-            if stamp is None or (latest is not None and stamp <= latest):
-                raise _Surprise
-            if stamp < key_stamp:
+            timestamp = frame.pts
+            if timestamp is None or (
+                latest_timestamp is not None and timestamp <= latest_timestamp
+            ):
+                raise _TableMismatch
+            if timestamp < key_timestamp:
                 continue
-            # Containers also mark packets at which a picture only begins to refresh.
-            if latest is None and run.first and not (stamp == key_stamp and frame.key_frame):
-                raise _Surprise
+            # Containers also flag packets as key frames where a gradual refresh only begins.
+            is_first_after_seek = latest_timestamp is None and run.first > 0
+            if is_first_after_seek and not (timestamp == key_timestamp and frame.key_frame):
+                raise _TableMismatch
             if frame.is_corrupt:
-                raise _Surprise
-            latest = stamp
-            if due and stamp == due[-1]:
-                due.pop()
+                raise _TableMismatch
+            latest_timestamp = timestamp
+            if pending and timestamp == pending[-1]:
+                pending.pop()
                 yield frame
-    if due:
-        raise _Surprise
+    if pending:
+        raise _TableMismatch
 
 
-class _Cursor:
+class _PacketReader:
     """Reads the packets of one run after another, and checks each against the table."""
 
     def __init__(self, source: OpenedVideo, table: PacketTable) -> None:
         self.source = source
         self.table = table
         self.packets = source.packets()
-        self.position = 0
-        # This configuration record says that a four-byte length stands before each slice.
+        self.next_packet_number = 0
         decoder = source.stream.codec_context
-        record = decoder.extradata if decoder.name == "h264" else None
-        self.sees_slices = record and len(record) > 4 and record[0] == 1 and record[4] & 3 == 3
+        extradata = decoder.extradata if decoder.name == "h264" else None
+        # `_may_be_referenced` needs an H.264 stream in which each slice follows a four-byte length.
+        self.can_read_slice_headers = bool(
+            extradata and len(extradata) > 4 and extradata[0] == 1 and extradata[4] & 3 == 3
+        )
 
-    def read(self, run: _Run) -> Iterator[av.Packet]:
-        """Packets that the decoder would plainly pass over are left out."""
+    def read(self, run: _PacketRun) -> Iterator[av.Packet]:
+        """Yield the packets of a run, except for packets that the decoder would certainly skip."""
         table = self.table
         expected = table.timestamps[run.first : run.last + 1].tolist()
-        place = int(table.key_positions[np.searchsorted(table.key_packets, run.first)])
-        if run.first - self.position > _SEEK_DISTANCE and self.source.seek(place, expected[0]):
+        offset = int(table.key_positions[np.searchsorted(table.key_packets, run.first)])
+        is_far_ahead = run.first - self.next_packet_number > _SEEK_DISTANCE
+        if is_far_ahead and self.source.seek(offset, expected[0]):
             self.packets = self.source.packets()
-        self.position = run.last + 1
-        # By its place too, as FFmpeg makes some timestamps up, and not always the same ones.
+        self.next_packet_number = run.last + 1
+        # Match the byte offset too: FFmpeg invents some timestamps, and not always the same values.
         packets = itertools.dropwhile(
-            lambda packet: packet.pts != expected[0] or position_of(packet) != place,
-            map(_stamped, self.packets),
+            lambda packet: packet.pts != expected[0] or position_of(packet) != offset,
+            map(_with_pts, self.packets),
         )
-        for start in range(0, len(expected), _BURST):
-            stamps = expected[start : start + _BURST]
-            burst = list(itertools.islice(packets, len(stamps)))
-            if [packet.pts for packet in burst] != stamps:
-                raise _Surprise
-            if self.sees_slices:
-                burst = [packet for packet in burst if packet.pts in run.wanted or _needed(packet)]
+        for start in range(0, len(expected), _PACKETS_PER_READ):
+            timestamps = expected[start : start + _PACKETS_PER_READ]
+            burst = list(itertools.islice(packets, len(timestamps)))
+            if [packet.pts for packet in burst] != timestamps:
+                raise _TableMismatch
+            if self.can_read_slice_headers:
+                burst = [
+                    packet
+                    for packet in burst
+                    if packet.pts in run.wanted or _may_be_referenced(packet)
+                ]
             yield from burst
 
 
-def _stamped(packet: av.Packet) -> av.Packet:
-    """Matroska has only a `dts` for the codecs that it stores as AVI would."""
+def _with_pts(packet: av.Packet) -> av.Packet:
+    """Fill in a missing `pts`. Matroska has only a `dts` for codecs that it stores as AVI would."""
     if packet.pts is None:
         packet.pts = packet.dts
     return packet
 
 
-def _needed(packet: av.Packet) -> bool:
+def _may_be_referenced(packet: av.Packet) -> bool:
+    """Tell whether other frames may depend on an H.264 packet."""
     return memoryview(packet)[4:5] != _NON_REFERENCE_SLICE

@@ -1,4 +1,4 @@
-"""Which of a folder's pictures are its frames, and in what order."""
+"""Deciding which images in a folder are a video's frames, and in what order."""
 
 import os
 import re
@@ -9,57 +9,87 @@ from slowvid.utils.errors import DecodeError
 _NUMBER = re.compile(r"(\d+)")
 # TSN's and MMAction2's tools write optical flow beside the frames.
 _FLOW = re.compile(r"(flow_?[xy]?|[xy])_\d+", re.IGNORECASE)
-# One moment written as several numbers: a time of day, or seconds with a fraction.
-_MOMENT = re.compile(
+# A time written as several numbers: a time of day, or seconds with a fraction.
+_TIME = re.compile(
     r"(?<!\d)(?:(?:(?:\d{4}[-_.]?\d\d[-_.]?\d\d[-_T ]?)?\d\d[-_:.h]\d\d[-_:.m]\d\d"
     r"|\d{8}[-_T ]\d{6})(?:[-_.]\d+)?|(?P<seconds>\d+\.\d+))(?!\d)"
 )
 
 
 class SeriesError(DecodeError):
-    """A folder whose pictures are not one series."""
+    """Raised for a folder whose images are not one numbered series of frames."""
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:
-    """A sort key that puts 2.jpg before 10.jpg."""
+    """Return a sort key that compares numbers by value, so that 2.jpg comes before 10.jpg.
+
+    Args:
+        name: A file name.
+
+    Returns:
+        The name's alternating texts and numbers, and the name itself to break ties.
+    """
     parts = _NUMBER.split(name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    # The split puts the numbers at the odd positions.
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
-def one_series(folder: str, names: list[str]) -> list[str]:
-    """Return the frames among the pictures `names`, in order, or raise `SeriesError`.
+def select_and_sort_frames(folder: str, names: list[str]) -> list[str]:
+    """Return the frames among the images `names`, in order, or raise `SeriesError`.
 
-    The names of a series first differ in a number, and no two have the same one there.
+    Names form a series if the first part in which they differ is a number, and no two names have
+    the same number there.
     """
     stems = {name: os.path.splitext(name)[0] for name in names}
     numbered = [name for name in names if _NUMBER.search(stems[name])]
     if not numbered:
         return sorted(names, key=natural_key)
+    # Optical flow images are left out, unless the folder holds nothing else.
     frames = [name for name in numbered if not _FLOW.fullmatch(stems[name])] or numbered
-    keyed = sorted((natural_key(stems[name])[0], name) for name in frames)
-    # What all the keys have in common, the first and the last have.
-    differing = (
-        at for at, (a, b) in enumerate(zip(keyed[0][0], keyed[-1][0], strict=False)) if a != b
-    )
-    place = next(differing, 0)
-    frames = [name for _, name in keyed]
-    if len(frames) == 1 or (place % 2 and len({key[place] for key, _ in keyed}) == len(frames)):
+    keys_and_names = sorted((natural_key(stems[name])[0], name) for name in frames)
+    keys = [key for key, _ in keys_and_names]
+    frames = [name for _, name in keys_and_names]
+    if len(frames) == 1:
         return frames
-    if timed := _by_moment(frames):
-        return timed
-    if twins := next((pair for pair in pairwise(frames) if stems[pair[0]] == stems[pair[1]]), None):
-        raise SeriesError(f"{folder} holds one frame twice: {' and '.join(twins)}. Keep one kind.")
+    # The keys are sorted, so all of them share the prefix that the first and the last share.
+    position = _first_difference(keys[0], keys[-1])
+    differ_in_a_number = position % 2 == 1
+    if differ_in_a_number and len({key[position] for key in keys}) == len(frames):
+        return frames
+    if frames_by_time := _sort_by_time(frames):
+        return frames_by_time
+    for name, next_name in pairwise(frames):
+        if stems[name] == stems[next_name]:
+            raise SeriesError(
+                f"{folder} holds one frame twice: {name} and {next_name}. Keep one kind."
+            )
     raise SeriesError(
-        f"{folder}: its pictures, from {frames[0]} to {frames[-1]}, are not one numbered series. "
+        f"{folder}: its images, from {frames[0]} to {frames[-1]}, are not one numbered series. "
         "Give each series a folder of its own."
     )
 
 
-def _by_moment(names: list[str]) -> list[str]:
-    """Return the names in order if they differ only in the moment that they give."""
-    matches = [match for name in names if (match := _MOMENT.search(name))]
-    rests = {(match.string[: match.start()], match.string[match.end() :]) for match in matches}
-    if len(matches) < len(names) or len(rests) > 1:
+def _first_difference(first_key: list[int | str], last_key: list[int | str]) -> int:
+    """Return the first position at which two keys differ, or 0 if there is none."""
+    for position, (first_part, last_part) in enumerate(zip(first_key, last_key, strict=False)):
+        if first_part != last_part:
+            return position
+    return 0
+
+
+def _sort_by_time(names: list[str]) -> list[str]:
+    """Sort names that differ only in a time that they contain. Returns [] for any other names."""
+    matches = []
+    for name in names:
+        match = _TIME.search(name)
+        if not match:
+            return []
+        matches.append(match)
+    surroundings = {
+        (match.string[: match.start()], match.string[match.end() :]) for match in matches
+    }
+    if len(surroundings) > 1:
         return []
+    # Times of day are already in natural order. Only seconds with a fraction need sorting.
     matches.sort(key=lambda match: float(match["seconds"] or 0))
     return [match.string for match in matches]

@@ -1,4 +1,4 @@
-"""What video files and frame folders have in common."""
+"""`Video`, the interface of video files and frame folders, and `Timing`, their frame times."""
 
 import functools
 import operator
@@ -18,44 +18,79 @@ Region = Callable[[int, int], tuple[int, int, int, int]]
 
 
 class Timing(NamedTuple):
-    """When a video's frames are shown."""
+    """When a video's frames are shown.
+
+    Attributes:
+        num_frames: The number of frames.
+        fps: The mean frame rate, or None for a folder of images.
+        onsets: For a variable frame rate, when each frame appears, in units of 1 / fps from the
+            first frame. None for a constant frame rate.
+    """
 
     num_frames: int
-    #: The mean rate. A frame folder has none.
     fps: float | None = None
-    #: Only at a variable rate: when each frame appears, in units of 1 / fps from the first.
     onsets: np.ndarray | None = None
 
     @classmethod
     def of(cls, seconds: np.ndarray, fps: float | None = None) -> "Timing":
-        """From each frame's time since the first. `fps` is the mean rate, if it is known."""
+        """Build a timing from frame times.
+
+        Args:
+            seconds: Each frame's time since the first frame, of shape (num_frames,).
+            fps: The mean frame rate. By default it is computed from `seconds`.
+
+        Returns:
+            The timing. It has `onsets` only if some frame is half a frame or more away from
+            where a constant frame rate would put it.
+        """
         fps = fps or (len(seconds) - 1) / float(seconds[-1])
         onsets = seconds * fps
         steady = np.abs(onsets - np.arange(len(seconds))).max() < 0.5
         return cls(len(seconds), fps, None if steady else onsets)
 
     def seconds(self, default_fps: float) -> np.ndarray:
-        """Return each frame's time since the first. `default_fps` is a frame folder's rate."""
+        """Return each frame's time since the first frame.
+
+        Args:
+            default_fps: The frame rate to assume for a folder of images.
+
+        Returns:
+            Seconds, of shape (num_frames,).
+        """
         onsets = np.arange(self.num_frames) if self.onsets is None else self.onsets
         return onsets / (self.fps or default_fps)
 
     def frames_at(self, positions: np.ndarray) -> np.ndarray:
-        """Return the frame on show at each position, which is in units of 1 / fps."""
+        """Return the frames that are on screen at the given times.
+
+        Args:
+            positions: Times since the first frame, in units of 1 / fps, of any shape.
+
+        Returns:
+            int64 frame indices of the same shape, clamped to the video's frames.
+        """
         if self.onsets is not None:
             positions = np.searchsorted(self.onsets, positions + 1e-3, side="right") - 1
         return np.clip(positions, 0, self.num_frames - 1).astype(np.int64)
 
 
 class Tick(NamedTuple):
-    """One beat of a video that plays at `fps`."""
+    """One frame of a video that is played at the constant frame rate `fps`."""
 
     fps: float
-    #: Returns the H x W x 3 frame then on show. A frame that nobody asks for is never converted.
+    #: Returns the uint8 RGB frame, H x W x 3. Frames are converted only when this is called.
     pixels: Callable[[], np.ndarray]
 
 
 class Video:
-    """A source of upright uint8 RGB frames, all of the first frame's size."""
+    """A source of upright uint8 RGB frames, which all have the size of the first frame.
+
+    Get one from `open_video`. Frame indices count from 0, in display order.
+
+    Args:
+        path: The video file or the folder of images.
+        short_side: As in `open_video`.
+    """
 
     def __init__(self, path: str, short_side: int = 0) -> None:
         self.path = path
@@ -67,9 +102,16 @@ class Video:
         return False
 
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
-        """Raises `DecodeError` for a video that is known not to be whole.
+        """Count the frames and find when each is shown.
 
-        Some files must be decoded to be counted, and then `on_frame` is called for each frame.
+        Args:
+            on_frame: Called for each frame, if the file must be decoded to count its frames.
+
+        Returns:
+            The video's timing.
+
+        Raises:
+            DecodeError: If the video is known to be damaged or cut off.
         """
         raise NotImplementedError
 
@@ -78,17 +120,36 @@ class Video:
         raise NotImplementedError
 
     def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
-        """Yield every frame, or a consecutive `part`, in its stored size, turn and pixel format."""
+        """Iterate over frames without resizing, rotating or converting them.
+
+        Args:
+            part: A range of consecutive frame indices, or None for all frames.
+
+        Returns:
+            An iterator of PyAV frames in their stored size, orientation and pixel format.
+        """
         raise NotImplementedError
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
-        """Yield an H x W x 3 frame for each of the ascending, distinct `indices`."""
+        """Iterate over some frames, without holding them all in memory.
+
+        Args:
+            indices: Ascending, distinct frame indices. An index past the end gives the last frame.
+
+        Returns:
+            An iterator with one uint8 RGB array, H x W x 3, for each index.
+        """
         raise NotImplementedError
 
     def play(self, target_fps: float) -> Iterator[Tick]:
-        """Yield what is on show at a steady rate, decoding once and counting nothing beforehand.
+        """Play the video at a constant frame rate, in one pass and without counting frames first.
 
-        A folder plays at `target_fps`, and no file much slower than that.
+        Args:
+            target_fps: The frame rate at which a folder of images plays. A file plays at its usual
+                frame rate, or at a multiple of it if that is much lower than `target_fps`.
+
+        Returns:
+            An iterator of frames, each with `fps` and a function `pixels` that gives H x W x 3.
         """
         for number in range(self.timing().num_frames):
             yield Tick(target_fps, functools.partial(self._frame_at, number))
@@ -97,29 +158,36 @@ class Video:
         return next(self.pick([index]))
 
     def read(self, indices: Iterable[int], region: Region | None = None) -> torch.Tensor:
-        """Return T x H x W x 3. An index past the end gives the last frame.
+        """Read some frames into one tensor.
 
-        `region` is asked once, and only that part of each frame is kept.
+        Args:
+            indices: Frame indices, which may repeat and come in any order. An index past the end
+                gives the last frame.
+            region: Called once with the frames' height and width. It returns the top, left, height
+                and width of the box to keep of each frame. By default whole frames are kept.
+
+        Returns:
+            uint8 RGB frames, T x H x W x 3, with one frame for each index.
         """
-        slots: dict[int, list[int]] = {}
-        order = [operator.index(index) for index in indices]
-        for slot, index in enumerate(order):
+        requested = [operator.index(index) for index in indices]
+        positions_by_index: dict[int, list[int]] = {}
+        for position, index in enumerate(requested):
             if index < 0:
                 raise IndexError(f"Frame indices count from 0, but {index} was asked for.")
-            slots.setdefault(index, []).append(slot)
-        if not order:
+            positions_by_index.setdefault(index, []).append(position)
+        if not requested:
+            # An empty clip still needs the height and width of a frame.
             return self.read([0], region)[:0]
-        wanted = sorted(slots)
+        wanted = sorted(positions_by_index)
         clip = None
         for index, frame in zip(wanted, self.pick(wanted), strict=True):
             if clip is None:
                 height, width, _ = frame.shape
-                top, left, rows, columns = (
-                    region(height, width) if region else (0, 0, height, width)
-                )
-                clip = np.empty((len(order), rows, columns, 3), np.uint8)
-            for slot in slots[index]:
-                clip[slot] = frame[top : top + rows, left : left + columns]
+                box = region(height, width) if region else (0, 0, height, width)
+                top, left, rows, columns = box
+                clip = np.empty((len(requested), rows, columns, 3), np.uint8)
+            for position in positions_by_index[index]:
+                clip[position] = frame[top : top + rows, left : left + columns]
         return torch.from_numpy(clip)
 
 
@@ -132,7 +200,7 @@ def decoded_size(width: int, height: int, short_side: int) -> tuple[int, int]:
 
 
 def size_problem(width: int, height: int) -> str:
-    """Say why frames of this size are refused, or nothing."""
+    """Return why frames of this size cannot be decoded, or an empty string if they can."""
     if width * height <= MAX_PIXELS:
         return ""
     return f"its {width}x{height} frames {OVER_THE_LIMIT}"

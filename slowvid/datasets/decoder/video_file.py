@@ -1,4 +1,4 @@
-"""A video file, read from key frames where that is exact and from its start elsewhere."""
+"""Reading a video file: by seeking to key frames where that is exact, or else from its start."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ import torch
 
 from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
-from slowvid.datasets.decoder.index_cache import INDEX_CACHE, Index, file_version
+from slowvid.datasets.decoder.index_cache import INDEX_CACHE, VideoIndex, file_version
 from slowvid.datasets.decoder.packet_table import scan_header, scan_packets
 from slowvid.datasets.decoder.pictures import FrameConverter, Geometry
 from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
@@ -20,11 +20,14 @@ from slowvid.datasets.decoder.video import Tick, Timing, Video
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.stores.ranges import StoredObject
 
-# Decoding and converting evict each other from the processor's caches, so they take long turns.
+# Decoding and converting evict each other from the processor's caches, so they alternate in groups
+# of this many frames.
 _CONVERTED_TOGETHER = 8
 
 
 class VideoFile(Video):
+    """A `Video` that decodes a local file, or a file in object storage, with FFmpeg."""
+
     def __init__(self, file: str | StoredObject, short_side: int = 0) -> None:
         super().__init__(file if isinstance(file, str) else file.path, short_side)
         self._file = file
@@ -37,14 +40,14 @@ class VideoFile(Video):
         timing = self.index.timing
         if timing is None:
             with open_source(self._file) as source:
-                stamps, recorder = [], RestartRecorder(source)
+                timestamps, recorder = [], RestartRecorder(source)
                 for frame in decode_in_order(source, recorder.see_packet):
-                    stamps.append((frame.pts, frame.dts))
+                    timestamps.append((frame.pts, frame.dts))
                     recorder.see_frame(frame)
                     on_frame()
-                timing = timing_of_frames(source, stamps)
-            self.index = Index(None, timing, recorder.restarts())
-            self._remember(self.index)
+                timing = timing_of_frames(source, timestamps)
+            self.index = VideoIndex(None, timing, recorder.restarts())
+            self._cache_index(self.index)
         return timing
 
     def __iter__(self) -> Iterator[torch.Tensor]:
@@ -55,9 +58,11 @@ class VideoFile(Video):
 
     def stored_frames(self, part: range | None = None) -> Iterator[av.VideoFrame]:
         first, stop = (0, None) if part is None else (part.start, part.stop)
-        for frame in self._from_key_frames(list(part)) if part else ():
-            yield frame
-            first += 1
+        if part:
+            for frame in self._from_key_frames(list(part)):
+                yield frame
+                first += 1
+        # Whatever seeking did not deliver is decoded from the start of the file.
         if first != stop:
             with open_source(self._file) as source:
                 yield from itertools.islice(decode_in_order(source), first, stop)
@@ -70,29 +75,34 @@ class VideoFile(Video):
                 yield Tick(fps, functools.partial(convert, frame))
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
-        done = 0
-        if known := self.index.table or self.index.restarts:
-            for pixels in self._pick_selectively(known.geometry, indices):
+        num_yielded = 0
+        seek_data = self.index.table or self.index.restarts
+        if seek_data:
+            for pixels in self._pick_selectively(seek_data.geometry, indices):
                 yield pixels
-                done += 1
-        if done < len(indices):
-            yield from self._pick_in_order(indices[done:])
+                num_yielded += 1
+        # Whatever seeking did not deliver is decoded from the start of the file.
+        if num_yielded < len(indices):
+            yield from self._pick_in_order(indices[num_yielded:])
 
     @functools.cached_property
-    def index(self) -> Index:
+    def index(self) -> VideoIndex:
+        """The file's index, from the cache or else from a scan of its packets."""
         index = INDEX_CACHE.get(self._version)
         if index is None:
             table = None if isinstance(self._file, str) else scan_header(self._file)
             with open_source(self._file) as source:
-                index = Index(None, None)
-                if (table := table or scan_packets(source)) is not None:
+                table = table or scan_packets(source)
+                if table is None:
+                    index = VideoIndex(table=None, timing=None)
+                else:
                     timestamps = table.timestamps[table.frame_packets].tolist()
-                    index = Index(table, measure_timing(source, timestamps))
-            self._remember(index)
+                    index = VideoIndex(table, measure_timing(source, timestamps))
+            self._cache_index(index)
         return index
 
-    def _remember(self, index: Index) -> None:
-        """If the file changed while it was scanned, the index may be that of either version."""
+    def _cache_index(self, index: VideoIndex) -> None:
+        """Cache an index, unless the file changed while it was being scanned."""
         if self._current_version() == self._version:
             INDEX_CACHE.put(self._version, index)
 
@@ -109,7 +119,7 @@ class VideoFile(Video):
             raise DecodeError(f"{self.path}: {getattr(error, 'strerror', error)}.") from None
 
     def _from_key_frames(self, indices: list[int]) -> Iterator[av.VideoFrame]:
-        """Yield the frames at ascending, distinct `indices`, for as long as that is exact."""
+        """Seek to the frames at ascending, distinct `indices`. Stops early if a seek is inexact."""
         table, _, restarts = self.index
         if table is not None:
             with open_source(self._file, indexed=True) as source:
@@ -119,26 +129,29 @@ class VideoFile(Video):
                 yield from decode_from_restarts(source, restarts, indices)
 
     def _pick_selectively(self, geometry: Geometry, indices: list[int]) -> Iterator[np.ndarray]:
+        """Do the work of `pick` by seeking. This may yield fewer frames than were asked for."""
         last = self.timing().num_frames - 1
         distinct, counts = np.unique([min(index, last) for index in indices], return_counts=True)
         convert = FrameConverter(self.short_side, geometry)
         counted = zip(self._from_key_frames(distinct.tolist()), counts.tolist(), strict=False)
         try:
-            while turn := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
-                for frame, count in turn:
+            while group := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
+                for frame, count in group:
                     yield from [convert(frame)] * count
         except av.FFmpegError as error:
             raise DecodeError(f"{self.path}: {error.strerror}.") from None
 
     def _pick_in_order(self, indices: list[int]) -> Iterator[np.ndarray]:
-        done = 0
+        """Do the work of `pick` by decoding from the start of the file."""
+        num_yielded = 0
         with open_source(self._file) as source:
             for number, frame in enumerate(decode_in_order(source)):
                 if number == 0:
                     convert = FrameConverter(self.short_side, Geometry.of(frame))
-                if number == indices[done]:
+                if number == indices[num_yielded]:
                     yield convert(frame)
-                    done += 1
-                    if done == len(indices):
+                    num_yielded += 1
+                    if num_yielded == len(indices):
                         return
-            yield from [convert(frame)] * (len(indices) - done)
+            # The remaining indices are past the end, and get the last frame.
+            yield from [convert(frame)] * (len(indices) - num_yielded)

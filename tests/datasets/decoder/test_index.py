@@ -7,7 +7,7 @@ import pytest
 
 from slowvid.datasets import read_frames
 from slowvid.datasets.decoder import Timing, open_video, video_file
-from slowvid.datasets.decoder.index_cache import Index, IndexCache
+from slowvid.datasets.decoder.index_cache import IndexCache, VideoIndex
 from tests.datasets.videos import numbered_frames, numbers_of, write_video
 
 
@@ -48,14 +48,14 @@ def test_a_file_without_a_table_is_counted_once(tmp_path, slow_reads):
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
-    index = Index(None, Timing(1000, 30, np.zeros(1000)))
+    index = VideoIndex(None, Timing(1000, 30, np.zeros(1000)))
     cache = IndexCache(max_bytes=3 * index.nbytes)
     for key in "abcc":
         cache.put(key, index)
     cache.get("a")
     cache.put("d", index)
     assert [key for key in "abcd" if cache.get(key)] == ["a", "c", "d"]
-    cache.put("too large", Index(None, Timing(10**5, 30, np.zeros(10**5))))
+    cache.put("too large", VideoIndex(None, Timing(10**5, 30, np.zeros(10**5))))
     assert cache.get("too large") is None and cache.get("d")
 
 

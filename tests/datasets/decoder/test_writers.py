@@ -126,9 +126,9 @@ def test_a_late_clip_reads_few_packets(tmp_path, monkeypatch, slow_reads, suffix
     path = write_video(tmp_path / f"a.{suffix}", frames, codec, options, fps=25)
     open_video(path).timing()
     slow_reads.clear()
-    seen, packets = [], restarts.Source.packets
+    seen, packets = [], restarts.OpenedVideo.packets
     monkeypatch.setattr(
-        restarts.Source, "packets", lambda s: (seen.append(1) or p for p in packets(s))
+        restarts.OpenedVideo, "packets", lambda s: (seen.append(1) or p for p in packets(s))
     )
     clip = Span(open_video(path), 11, 11.4, 1).read([0, 9])
     assert np.array_equal(clip, plain_decode(path)[[275, 284]])
