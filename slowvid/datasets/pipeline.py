@@ -1,9 +1,9 @@
-"""All that happens between a video and a network, in training, the test and `predict` alike.
+"""The preprocessing between a video and a network, shared by training, testing and `predict`.
 
-To add an augmentation, write it in `transforms/`, give it keys in `config/defaults/recipes.py`, and
-list it in `build_augmentation` below. One that works on a whole batch goes into `on_device`.
-A key that switches it on belongs in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of
-`config/no_effect/table.py`.
+To add an augmentation, write it in `transforms/`, give it config options in
+`config/defaults/recipes.py`, and list it in `build_augmentation` below. An augmentation that works
+on a whole batch goes into `ClipPipeline.on_device` instead. The option that switches it on belongs
+in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of `config/no_effect/table.py`.
 """
 
 import dataclasses
@@ -26,117 +26,169 @@ from slowvid.datasets.transforms.normalization import Normalization
 from slowvid.datasets.transforms.spatial import Resizing, TrainingCrop
 from slowvid.utils.errors import UserError
 
-#: The `recipe_keys` that `augmentation` acts on, and those that `on_device` does.
+#: The config options that switch on `ClipPipeline.augmentation`. See `Dataset.recipe_keys`.
 WORKER_KEYS = ("AUG.ENABLE",)
+#: The config options that switch on `ClipPipeline.on_device`.
 DEVICE_KEYS = ("DATA.SSL_COLOR_JITTER", "DATA.COLOR_RND_GRAYSCALE")
 
 
 @dataclass(frozen=True)
 class ClipPipeline:
-    """Its parts are in the order in which a clip meets them."""
+    """The steps that turn a video into a network's input. Build one with `from_config`.
 
-    # In a loader worker, on one video, in uint8.
-    #: `open_video`'s `short_side`.
+    The attributes are in the order in which they are applied. The first three work on one video,
+    in uint8, in a loader worker. The last three work on a batch, on the device.
+
+    Attributes:
+        decoding_short_side: The `short_side` for `open_video`.
+        views: Which clips and crops are evaluated. Its sampler also draws the training clips.
+        training_crop: The random crop and flip of a training clip.
+        augmentation: RandAugment and random erasing. They run in the worker or on the device, as
+            `DATA_LOADER.AUGMENT_ON_DEVICE` says.
+        colours: Colour jitter, greyscale and blur.
+        mixing: Mixup and cutmix.
+        normalize: Turns N x T x H x W x 3 from 0 to 255 into normalised N x 3 x T x H x W.
+    """
+
     decoding_short_side: int
-    #: Which clips and crops are evaluated. Its sampler draws the training clips too.
     views: ViewRule
     training_crop: TrainingCrop
-    # Still in the worker, or else on the device: see `DATA_LOADER.AUGMENT_ON_DEVICE`.
     augmentation: Augmentation
-    # On the device, on a batch.
     colours: ColourAugmentation
     mixing: Mixing
     normalize: Normalization
 
     @classmethod
     def from_config(cls, cfg: CfgNode, split: str = "test") -> "ClipPipeline":
-        """What happens on the device is the same for every split."""
+        """Build the pipeline of a split.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test". It decides `views` and `augmentation` only.
+
+        Returns:
+            The pipeline.
+        """
         data, mixup = cfg.DATA, cfg.MIXUP
-        # Code of the user's may make other channels out of the three.
+        # A user's project or task may compute other channels from the three RGB channels.
         if set(data.INPUT_CHANNEL_NUM) != {3} and not (cfg.PROJECTS or cfg.TASK_NAME):
             raise UserError(
                 f"DATA.INPUT_CHANNEL_NUM is {data.INPUT_CHANNEL_NUM}, but videos have 3 channels."
             )
+        if mixup.ENABLE:
+            mixing = Mixing(mixup.ALPHA, mixup.CUTMIX_ALPHA, mixup.PROB, mixup.SWITCH_PROB)
+        else:
+            mixing = Mixing(mixup_alpha=0, cutmix_alpha=0)
         return cls(
-            decoding_short_side(cfg),
-            _build_view_rule(cfg, split),
-            _build_training_crop(cfg),
-            build_augmentation(cfg) if split == "train" else Augmentation(),
-            build_colour_augmentation(cfg),
-            Mixing(mixup.ALPHA, mixup.CUTMIX_ALPHA, mixup.PROB, mixup.SWITCH_PROB)
-            if mixup.ENABLE
-            else Mixing(0, 0),
-            Normalization(tuple(data.MEAN), tuple(data.STD), data.REVERSE_INPUT_CHANNEL),
+            decoding_short_side=decoding_short_side(cfg),
+            views=_build_view_rule(cfg, split),
+            training_crop=_build_training_crop(cfg),
+            augmentation=build_augmentation(cfg) if split == "train" else Augmentation(),
+            colours=build_colour_augmentation(cfg),
+            mixing=mixing,
+            normalize=Normalization(tuple(data.MEAN), tuple(data.STD), data.REVERSE_INPUT_CHANNEL),
         )
 
     @property
     def sampler(self) -> ClipSampler:
+        """The sampler that chooses the frames of a clip."""
         return self.views.sampler
 
     def with_views(self, **changes: Any) -> "ClipPipeline":
-        """Return a copy with other fields of `ViewRule`, such as its `sampler`."""
+        """Return a copy of this pipeline with other `views`.
+
+        Args:
+            **changes: New values for fields of `ViewRule`, such as `sampler`.
+        """
         return dataclasses.replace(self, views=dataclasses.replace(self.views, **changes))
 
     def training_crops(self, video: Video, options: Mapping[str, int]) -> list[Tensor]:
-        """Return T x H x W x 3 for each view of one random clip, ready for `augmentation`."""
+        """Decode one random clip of a video, and cut random crops from it.
+
+        Args:
+            video: The opened video.
+            options: `SampleKey.options`, which may override "crop_size", "num_frames" and
+                "sampling_rate". With "max_sampling_rate", the rate is drawn at random up to it.
+
+        Returns:
+            `augmentation.views` uint8 crops of T x H x W x 3, ready for `augmentation`.
+        """
         crop = self.training_crop
-        if (size := options.get("crop_size", crop.size)) != crop.size:
-            # Multigrid lowers only the least scale, so a small crop can still span the picture.
-            least = round(crop.scales[0] * size / crop.size)
-            crop = dataclasses.replace(crop, size=size, scales=(least, max(least, crop.scales[1])))
+        size = options.get("crop_size", crop.size)
+        if size != crop.size:
+            # Multigrid lowers only the minimum scale, so a small crop can still span the frame.
+            min_scale = round(crop.scales[0] * size / crop.size)
+            scales = (min_scale, max(min_scale, crop.scales[1]))
+            crop = dataclasses.replace(crop, size=size, scales=scales)
         sampler = dataclasses.replace(
             self.sampler,
             num_frames=options.get("num_frames", self.sampler.num_frames),
             sampling_rate=options.get("sampling_rate", self.sampler.sampling_rate),
         )
-        if (widest := options.get("max_sampling_rate", 0)) > sampler.sampling_rate:
-            rate = int(torch.randint(sampler.sampling_rate, widest + 1, ()))
-            sampler = dataclasses.replace(sampler, sampling_rate=rate)
+        max_sampling_rate = options.get("max_sampling_rate", 0)
+        if max_sampling_rate > sampler.sampling_rate:
+            sampling_rate = int(torch.randint(sampler.sampling_rate, max_sampling_rate + 1, ()))
+            sampler = dataclasses.replace(sampler, sampling_rate=sampling_rate)
         indices = sampler.random(video.timing())
-        if self.augmentation.views == 1 and not crop.glides:
+        if self.augmentation.views == 1 and not crop.has_moving_box:
             # Nothing needs the pixels outside the box, so they are never copied.
             return [crop.finish(video.read(indices, crop.box))]
         clip = video.read(indices)
         return [crop(clip) for _ in range(self.augmentation.views)]
 
     def on_device(self, clips: Tensor) -> Tensor:
-        """Augment a training batch of N x T x H x W x 3, from 0 to 255."""
+        """Apply the augmentations that work on a whole training batch.
+
+        Args:
+            clips: N x T x H x W x 3, from 0 to 255.
+
+        Returns:
+            Clips of the same shape and range. They are floats if any augmentation is on.
+        """
         return self.colours(clips)
 
 
 def build_augmentation(cfg: CfgNode) -> Augmentation:
-    keys = cfg.AUG
-    if not keys.ENABLE:
+    """Build the per-clip augmentation that the `AUG` options describe."""
+    aug = cfg.AUG
+    if not aug.ENABLE:
         return Augmentation()
     transforms: list[Transform] = []
-    if keys.AA_TYPE:
-        # Here, as torchvision is slow to import.
+    if aug.AA_TYPE:
+        # Imported only when needed, because torchvision is slow to import.
         from slowvid.datasets.transforms.rand_augment import RandAugment
 
-        options = rand_augment_options(keys.AA_TYPE)
-        transforms.append(RandAugment(**options, interpolation=keys.INTERPOLATION))
-    # These belong to the channels of the decoded frames, since any swap comes after normalising.
+        options = rand_augment_options(aug.AA_TYPE)
+        transforms.append(RandAugment(**options, interpolation=aug.INTERPOLATION))
+    # The mean and std are in the decoded frames' channel order: any swap comes after normalising.
     mean, std = tuple(cfg.DATA.MEAN), tuple(cfg.DATA.STD)
-    erasing = RandomErasing(keys.RE_PROB, keys.RE_MODE, keys.RE_COUNT, mean, std)
-    return Augmentation(keys.NUM_SAMPLE, [*transforms, erasing])
+    erasing = RandomErasing(aug.RE_PROB, aug.RE_MODE, aug.RE_COUNT, mean, std)
+    return Augmentation(aug.NUM_SAMPLE, [*transforms, erasing])
 
 
 def build_colour_augmentation(cfg: CfgNode) -> ColourAugmentation:
+    """Build the colour jitter, greyscale and blur that the `DATA` options describe."""
     data = cfg.DATA
-    in_frames, in_pixels = zip(data.SSL_BLUR_SIGMA_MIN, data.SSL_BLUR_SIGMA_MAX, strict=True)
+    # Each of the two options holds a temporal and a spatial value.
+    temporal_sigmas, spatial_sigmas = zip(
+        data.SSL_BLUR_SIGMA_MIN, data.SSL_BLUR_SIGMA_MAX, strict=True
+    )
     return ColourAugmentation(
         jitter_chance=0.8 if data.SSL_MOCOV2_AUG else float(data.SSL_COLOR_JITTER),
         jitter=(*data.SSL_COLOR_BRI_CON_SAT, data.SSL_COLOR_HUE),
         grey_chance=data.COLOR_RND_GRAYSCALE,
         blur_chance=0.5 if data.SSL_MOCOV2_AUG else 0.0,
-        blur_frames=in_frames,
-        blur_pixels=in_pixels,
+        blur_frames=temporal_sigmas,
+        blur_pixels=spatial_sigmas,
         blur_taps=data.SSL_BLUR_TAPS,
     )
 
 
 def decoding_short_side(cfg: CfgNode) -> int:
-    """It is the same in all splits, so that they look alike, and no less than any of them needs."""
+    """Return the short side to which large frames are shrunk as they are decoded, or 0 for none.
+
+    It is the same in all splits, so that they look alike, and no less than any split needs.
+    """
     data = cfg.DATA
     needed = (*data.TRAIN_JITTER_SCALES, data.TRAIN_CROP_SIZE, data.TEST_CROP_SIZE)
     return max(data.DECODING_SHORT_SIZE, *needed) if data.DECODING_SHORT_SIZE else 0
@@ -154,16 +206,14 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
     )
     resizing = _build_resizing(cfg)
     if split != "test":
-        count = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
-        spread = count if count > 1 else None
-        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, spread, resizing=resizing)
-    size, clips, crops = (
-        data.TEST_CROP_SIZE,
-        cfg.TEST.NUM_ENSEMBLE_VIEWS,
-        cfg.TEST.NUM_SPATIAL_CROPS,
-    )
-    short_side = size if crops > 1 else short_side
-    return ViewRule(sampler, short_side, size, clips, crops, resizing=resizing)
+        num_clips = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
+        clips = num_clips if num_clips > 1 else None  # None takes the centre clip.
+        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, clips, resizing=resizing)
+    size = data.TEST_CROP_SIZE
+    num_clips, num_crops = cfg.TEST.NUM_ENSEMBLE_VIEWS, cfg.TEST.NUM_SPATIAL_CROPS
+    if num_crops > 1:
+        short_side = size
+    return ViewRule(sampler, short_side, size, num_clips, num_crops, resizing=resizing)
 
 
 def _build_resizing(cfg: CfgNode) -> Resizing:

@@ -1,4 +1,4 @@
-"""Videos for pre-training: several views of each, and labels only where there are some."""
+"""Data sets for pre-training: several views of each video, and labels only if there are any."""
 
 import dataclasses
 import logging
@@ -23,8 +23,12 @@ from slowvid.utils.errors import some_of
 logger = logging.getLogger(__name__)
 
 
-class Views(DatasetWrapper):
-    """Training samples whose `frames` hold each crop of the earliest clip, then of the next."""
+class MultiViewDataset(DatasetWrapper):
+    """Gives several random clips of each video, and several random crops of each clip.
+
+    A sample's `frames` are uint8, (clips * crops) x T x H x W x 3: every crop of the earliest clip,
+    then every crop of the next clip, and so on.
+    """
 
     def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
         super().__init__(videos)
@@ -35,13 +39,13 @@ class Views(DatasetWrapper):
         video = videos.open(key.index)
         timing = video.timing()
         indices = sorted(pipeline.sampler.random(timing).tolist() for _ in range(self.clips))
-        clips = video.read(np.concatenate(indices)).chunk(self.clips)  # One pass for them all.
+        clips = video.read(np.concatenate(indices)).chunk(self.clips)  # One decoding pass.
         views = [pipeline.training_crop(clip) for clip in clips for _ in range(self.crops)]
         return {"frames": torch.stack(views), "label": videos.catalog.label(key.index)}
 
 
-class AugmentedViews(Views):
-    """The `AUG` keys apply too: `AUG.NUM_SAMPLE` multiplies the crops."""
+class AugmentedMultiViewDataset(MultiViewDataset):
+    """Also applies the `AUG` options. `AUG.NUM_SAMPLE` multiplies the number of crops."""
 
     recipe_keys = WORKER_KEYS
 
@@ -57,14 +61,14 @@ class AugmentedViews(Views):
 
 
 class Unlabelled(VideoDataset):
-    """Every video gets the label -1."""
+    """Videos whose labels are ignored. Every video gets the label -1."""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         return load_catalog(cfg, split, labelled=False)
 
 
 class PartlyLabelled(VideoDataset):
-    """A video without a label gets -1."""
+    """Videos that keep their labels for the kNN monitor. A video without a label gets -1."""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         catalog = load_catalog(cfg, split, labelled=False)
@@ -81,33 +85,44 @@ class PartlyLabelled(VideoDataset):
 
 def build_views(cfg: CfgNode, split: str) -> Dataset:
     """Build a split for pre-training. A data set that is no `VideoDataset` makes its own views."""
-    return _build(cfg, split, PartlyLabelled, Views)
+    return _build(cfg, split, PartlyLabelled, MultiViewDataset)
 
 
 def build_unlabelled(cfg: CfgNode, split: str) -> Dataset:
-    """As `build_views`, for a method that reads no labels and takes the `AUG` keys."""
-    return _build(cfg, split, Unlabelled, AugmentedViews)
+    """Like `build_views`, for a method that reads no labels and supports the `AUG` options."""
+    return _build(cfg, split, Unlabelled, AugmentedMultiViewDataset)
 
 
-def _build(cfg: CfgNode, split: str, default: type[VideoDataset], views: type[Views]) -> Dataset:
-    kind = dataset_class(cfg, split)
-    videos = (default if kind is Kinetics else kind)(cfg, split)
+def _build(
+    cfg: CfgNode,
+    split: str,
+    default_class: type[VideoDataset],
+    wrapper_class: type[MultiViewDataset],
+) -> Dataset:
+    """Build a split, with `default_class` in place of `Kinetics`, which would require labels."""
+    video_class = dataset_class(cfg, split)
+    if video_class is Kinetics:
+        video_class = default_class
+    videos = video_class(cfg, split)
     if split == "train" and isinstance(videos, VideoDataset):
-        return views(videos, cfg.DATA.TRAIN_CROP_NUM_TEMPORAL, cfg.DATA.TRAIN_CROP_NUM_SPATIAL)
+        data = cfg.DATA
+        return wrapper_class(videos, data.TRAIN_CROP_NUM_TEMPORAL, data.TRAIN_CROP_NUM_SPATIAL)
     return videos
 
 
 def _known_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
-    """`MODEL.NUM_CLASSES` has no say: in PySlowFast's files it repeats `CONTRASTIVE.DIM`."""
+    """Find the classes without `MODEL.NUM_CLASSES`, which PySlowFast sets to `CONTRASTIVE.DIM`."""
     named = named_classes(with_keys(cfg, {"MODEL.NUM_CLASSES": 0}), layout, listing)
     return named or classes_in(layout.find("train") or listing, count=0)
 
 
 def _labels(listing: Listing, classes: Classes) -> np.ndarray:
+    """Return each listed video's class index, or -1 if its label is absent or unknown."""
     by_label = {label: classes.index(label) for label in listing.label_codes}
-    if odd := [label for label, index in by_label.items() if index < 0 and label not in ("", "-1")]:
+    unknown = [label for label, index in by_label.items() if index < 0 and label not in ("", "-1")]
+    if unknown:
         logger.warning(
-            f"{listing.source}: the kNN monitor leaves out the videos labelled {some_of(odd)}. "
+            f"{listing.source}: the kNN monitor leaves out the videos labelled {some_of(unknown)}. "
             f"By {classes.origin}, the classes are {some_of(classes.names)}."
         )
     return np.array(list(by_label.values()), np.int64)[listing.codes]

@@ -1,4 +1,4 @@
-"""A data set of videos: a catalog says which there are, and a pipeline makes their clips."""
+"""`VideoDataset`: a `Catalog` lists its videos, and a `ClipPipeline` turns them into clips."""
 
 import copy
 from collections.abc import Sequence
@@ -16,20 +16,30 @@ from slowvid.datasets.pipeline import WORKER_KEYS, ClipPipeline
 from slowvid.utils.errors import UserError, some_of
 
 
-def _match_classes(catalog: Catalog, names: Sequence[str]) -> None:
-    """Number a catalog's classes as the model does. The engine refuses those that it lacks."""
-    own = [str(name) for name in catalog.class_names]
+def _match_classes(catalog: Catalog, model_names: Sequence[str]) -> None:
+    """Number a catalog's classes as the model does, if the model has all of them.
+
+    If the model lacks one of them, the engine raises an error later.
+    """
+    catalog_names = [str(name) for name in catalog.class_names]
     # A data set whose catalog has no class indices keeps its labels elsewhere, in its own order.
     has_indices = catalog.labels.ndim == 1 and (catalog.labels >= 0).any()
-    if own and own != names and set(own) <= set(names) and has_indices:
-        catalog.renumber(names)
+    if not catalog_names or not has_indices:
+        return
+    if catalog_names != model_names and set(catalog_names) <= set(model_names):
+        catalog.renumber(model_names)
 
 
 class VideoDataset(Dataset):
-    """A sample is `frames`, uint8 RGB of V x T x H x W x 3, and `label`.
+    """A data set of labelled videos. A subclass needs to implement only `load_catalog`.
 
-    Training gives one random clip, in `AUG.NUM_SAMPLE` random crops, and validation the centre crop
-    of each of its clips. Testing gives every crop of the first clip, then of the second, and so on.
+    A sample holds `label` and `frames`, which is uint8 RGB of V x T x H x W x 3 for V views.
+    Training gives one random clip, in `AUG.NUM_SAMPLE` random crops. Validation gives the centre
+    crop of each clip. Testing gives every crop of the first clip, then of the second, and so on.
+
+    Args:
+        cfg: The config.
+        split: "train", "val" or "test".
     """
 
     sample_options = ("crop_size", "num_frames", "sampling_rate", "max_sampling_rate")
@@ -42,66 +52,109 @@ class VideoDataset(Dataset):
         self.class_names = self.catalog.class_names
         self.catalog.grouping = self.catalog.grouping._replace(automatic=cfg.DATA.AUTO_GROUPS)
         self.allow_urls = cfg.DATA.ALLOW_URLS
-        if not self.allow_urls and (others := self.catalog.in_other_buckets()):
+        other_buckets = [] if self.allow_urls else self.catalog.in_other_buckets()
+        if other_buckets:
             raise UserError(
-                f"The {split} set names a bucket that the config does not: {some_of(others)}. "
-                "To read from it, set DATA.ALLOW_URLS True."
+                f"The {split} set names a bucket that the config does not: "
+                f"{some_of(other_buckets)}. To read from it, set DATA.ALLOW_URLS True."
             )
         self.pipeline = self.build_pipeline(cfg, split)
         self.views = self.pipeline.views.count
         self.repeats = cfg.DATA.TRAIN_CLIPS_PER_VIDEO if split == "train" else 1
-        # A user's own code must see samples that are complete.
-        makers = (getattr(type(self), name).__module__ for name in ("__getitem__", "collate"))
-        is_ours = all(module.startswith("slowvid.datasets.") for module in makers)
-        self.can_defer = is_ours and bool(self.pipeline.augmentation.transforms)
+        # A user's `__getitem__` or `collate` must see samples that are already augmented.
+        modules = (type(self).__getitem__.__module__, type(self).collate.__module__)
+        is_built_in = all(module.startswith("slowvid.datasets.") for module in modules)
+        self.can_defer = is_built_in and bool(self.pipeline.augmentation.transforms)
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
-        """Return the split's videos and labels."""
+        """List the videos of a split.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test".
+
+        Returns:
+            The videos' paths and labels, and the names of the classes.
+        """
         raise NotImplementedError
 
     @classmethod
     def build_pipeline(cls, cfg: CfgNode, split: str) -> ClipPipeline:
-        """It needs no data, so that `predict` can follow it."""
+        """Build the preprocessing of a split. `predict` calls this too, so it must need no data.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test".
+
+        Returns:
+            The pipeline.
+        """
         return ClipPipeline.from_config(cfg, split)
 
     def __len__(self) -> int:
         return len(self.catalog)
 
     def name(self, index: int) -> str:
+        """Return the catalog's name for video `index`."""
         return self.catalog.name(index)
 
     def media(self, index: int) -> Sequence[str]:
+        """Return a list that holds the path of video `index`."""
         return [self.catalog.path(index)]
 
     def listed_frames(self, index: int) -> Sequence[str]:
-        """Return the path of every image of a video, if `media` names only some of them."""
+        """Return the path of every image of video `index`, if `media` names only some of them."""
         return []
 
     def row(self, index: int) -> str:
+        """Return the name and the label or targets of video `index`, as text."""
         labels = self.catalog.labels if self.catalog.targets is None else self.catalog.targets
         return f"{self.name(index)} {labels[index]}"
 
     def group_of(self, index: int) -> str:
+        """Return the name of the group, such as a recording, to which video `index` belongs."""
         return self.catalog.group(index)
 
     def named_groups(self) -> NamedGroups:
+        """Return the group of each video, as the catalog gives it."""
         return self.catalog.named_groups()
 
     def viewed_as_in_test(self, cfg: CfgNode) -> Self:
-        twin = copy.copy(self)
-        twin.split, twin.pipeline = "test", self.build_pipeline(cfg, "test")
-        twin.views, twin.repeats, twin.can_defer = twin.pipeline.views.count, 1, False
-        return twin
+        """Return a shallow copy that gives the clips and crops of `cfg`'s test."""
+        test_set = copy.copy(self)
+        test_set.split, test_set.pipeline = "test", self.build_pipeline(cfg, "test")
+        test_set.views, test_set.repeats, test_set.can_defer = (
+            test_set.pipeline.views.count,
+            1,
+            False,
+        )
+        return test_set
 
     def fingerprint(self) -> str:
+        """Return a hash of the catalog that is equal on every machine."""
         return self.catalog.fingerprint()
 
     def label_of(self, index: int) -> Any:
-        """Return that of the whole video, without decoding it."""
+        """Return the label of a whole video, without decoding it.
+
+        Args:
+            index: The video.
+
+        Returns:
+            The catalog's label, or a tensor of the video's targets if the catalog has targets.
+        """
         targets = self.catalog.targets
         return self.catalog.label(index) if targets is None else torch.tensor(targets[index])
 
     def open(self, index: int) -> Video:
+        """Open a video for reading.
+
+        Args:
+            index: The video.
+
+        Returns:
+            A reader of the video, or of the time range of it that the catalog gives.
+        """
         path, span = self.catalog.path(index), self.catalog.span(index)
         short_side = self.pipeline.decoding_short_side
         video = open_video(path, short_side=short_side, allow_urls=self.allow_urls)
@@ -111,17 +164,17 @@ class VideoDataset(Dataset):
         video, label = self.open(key.index), self.label_of(key.index)
         if self.split != "train":
             return {"frames": self.pipeline.views(video), "label": label}
-        crops, augment = (
-            self.pipeline.training_crops(video, key.options),
-            self.pipeline.augmentation,
-        )
+        crops = self.pipeline.training_crops(video, key.options)
+        augment = self.pipeline.augmentation
         if key.defers:
             return {"frames": crops, "label": label, "seeds": augment.draw_seeds()}
         frames = torch.stack(crops) if len(crops) > 1 else crops[0][None]
-        frames = augment(frames, augment.draw_seeds()) if augment.transforms else frames
+        if augment.transforms:
+            frames = augment(frames, augment.draw_seeds())
         return {"frames": frames, "label": label}
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        """Merge N samples into a batch, whose `frames` are N x V x T x H x W x 3."""
         if not (self.can_defer and "seeds" in samples[0]):
             return super().collate(samples)
         # Each crop is copied once, into the batch. The seeds stay on the host.
@@ -131,5 +184,6 @@ class VideoDataset(Dataset):
         return {"frames": frames, "seeds": seeds, **super().collate(samples)}
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Augment the `frames` of a batch on the device, in place, and return the batch."""
         self.pipeline.augmentation(batch["frames"].flatten(0, 1), batch.pop("seeds"))
         return batch

@@ -1,4 +1,4 @@
-"""A data set whose items are another's videos, and whose samples are its own."""
+"""The base class of data sets that wrap a `VideoDataset`."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from slowvid.datasets.video_dataset import VideoDataset
 
 
 class DatasetWrapper(Dataset):
+    """Has the items, names and groups of `videos`. A subclass writes `__getitem__`."""
+
     def __init__(self, videos: VideoDataset) -> None:
         self.videos, self.class_names = videos, videos.class_names
         self.reads_validation_files = videos.reads_validation_files

@@ -1,4 +1,4 @@
-"""Writing frames as a video that keeps its source's timing and sound, or as pictures."""
+"""Writing frames as images, or as a video that keeps its source's timing and audio."""
 
 import contextlib
 import math
@@ -28,21 +28,29 @@ from slowvid.utils.stores.ranges import StoredObject
 __all__ = ["CONTAINERS", "UncopyableSound", "write_pictures", "write_video"]
 
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
-# A variable rate is kept to this fraction of the mean time between frames.
+# At a variable frame rate, the time base is the mean time between frames divided by this.
 _TICKS_PER_FRAME = 100
-# In seconds: how far apart a file's streams may lie.
+# In seconds: how far apart in a file the audio and the video of one moment may be stored.
 _SEEKING_MARGIN = 2
-_BT709 = 1  # FFmpeg's number for that matrix.
-# Otherwise x264's AVX-512 code lets uninitialised memory sway the quality of each block.
+_BT709 = 1  # FFmpeg's number for the BT.709 colour matrix.
+# Without this option, x264's AVX-512 code lets uninitialised memory sway the quality of each block.
 X264_REPEATABLE = "cpu-independent=1"
 
 
 class UncopyableSound(UserError):
-    """It is raised before the first frame is taken."""
+    """Raised by `write_video` if the output's container cannot hold the source's audio codec.
+
+    No frame has been consumed by then, so the caller can try again with `keep_sound=False`.
+    """
 
 
 def write_pictures(folder: str, frames: Iterable[Tensor]) -> None:
-    """Write uint8 RGB frames, H x W x 3, as numbered PNG files."""
+    """Write frames as PNG files that are numbered from 00000000.png.
+
+    Args:
+        folder: Where the files go.
+        frames: uint8 RGB frames, H x W x 3, on the CPU.
+    """
     for number, frame in enumerate(frames):
         with atomic_write(os.path.join(folder, f"{number:08}.png")) as file:
             Image.fromarray(frame.numpy()).save(file, "PNG")
@@ -58,23 +66,35 @@ def write_video(
     span: tuple[float, float] | None = None,
     trailer: bytes = b"",
 ) -> None:
-    """Encode uint8 RGB frames, H x W x 3, as H.264. The file appears only once it is whole.
+    """Encode frames as H.264. The file appears only once it is complete.
 
-    The video file `source`, if any, gives the shape of a pixel and the sound, which is copied.
-    `span` is the part of it that the frames show, in seconds. `trailer` is appended to the file.
+    Args:
+        path: The output file. Its suffix must be one of `CONTAINERS`.
+        frames: uint8 RGB frames, H x W x 3, on the CPU. An odd side is scaled up by one pixel.
+        timing: When the frames are shown. It must have a frame rate.
+        crf: x264's constant rate factor. Lower values give better quality and larger files.
+        source: The video file that the frames come from, if any. The output gets its pixel
+            aspect ratio and its audio.
+        keep_sound: Whether to copy the audio of `source`, which is not encoded again.
+        span: The start and end, in seconds, of the part of `source` that the frames show.
+        trailer: Bytes to append to the file.
+
+    Raises:
+        UncopyableSound: If the output's container cannot hold the audio of `source`.
     """
     assert timing.fps
-    rate = Fraction(timing.fps).limit_denominator(1001)
-    ticks = 1 if timing.onsets is None else _TICKS_PER_FRAME
-    start, pixel_shape = _start_and_pixel_shape(source) if source else (Fraction(0), None)
+    fps = Fraction(timing.fps).limit_denominator(1001)
+    ticks_per_frame = 1 if timing.onsets is None else _TICKS_PER_FRAME
+    start, pixel_aspect = _start_and_pixel_aspect(source) if source else (Fraction(0), None)
     with atomic_write(path) as file, contextlib.ExitStack() as stack:
-        kind = CONTAINERS[os.path.splitext(path)[1].lower()]
-        output = stack.enter_context(av.open(file, "w", format=kind))
-        stream = _add_video(output, rate, ticks, crf, pixel_shape)
-        has_sound = source and keep_sound
-        sound = _add_sound(stack, output, source, start, span) if has_sound else iter(())
-        due = next(sound, None)
-        reformatter, stamp = VideoReformatter(), -1
+        container_format = CONTAINERS[os.path.splitext(path)[1].lower()]
+        output = stack.enter_context(av.open(file, "w", format=container_format))
+        stream = _add_video_stream(output, fps, ticks_per_frame, crf, pixel_aspect)
+        audio: Iterator[av.Packet] = iter(())
+        if source and keep_sound:
+            audio = _add_audio_streams(stack, output, source, start, span)
+        audio_packet = next(audio, None)
+        reformatter, timestamp = VideoReformatter(), -1
         for number, pixels in enumerate(frames):
             if number == 0:
                 # 4:2:0 video has even sides.
@@ -88,45 +108,55 @@ def write_video(
                 dst_color_range=ColorRange.MPEG,
             )
             onset = number if timing.onsets is None else timing.onsets[number]
-            stamp = max(stamp + 1, round(onset * ticks))
-            frame.pts, frame.time_base = stamp, 1 / (rate * ticks)
+            timestamp = max(timestamp + 1, round(onset * ticks_per_frame))
+            frame.pts, frame.time_base = timestamp, 1 / (fps * ticks_per_frame)
             output.mux(stream.encode(frame))
-            # In step with the frames, or the muxer would hold one stream in memory.
-            while due is not None and (due.pts or 0) * due.time_base <= onset / rate:
-                output.mux(due)
-                due = next(sound, None)
+            # Write the audio in step with the frames, or the muxer would hold one stream in memory.
+            while (
+                audio_packet is not None
+                and (audio_packet.pts or 0) * audio_packet.time_base <= onset / fps
+            ):
+                output.mux(audio_packet)
+                audio_packet = next(audio, None)
         output.mux(stream.encode(None))
-        while due is not None:
-            output.mux(due)
-            due = next(sound, None)
+        while audio_packet is not None:
+            output.mux(audio_packet)
+            audio_packet = next(audio, None)
         if trailer:
             stack.close()  # The muxer writes its index as it closes.
             file.seek(0, os.SEEK_END)
             file.write(trailer)
 
 
-def _start_and_pixel_shape(path: str) -> tuple[Fraction, Fraction | None]:
+def _start_and_pixel_aspect(path: str) -> tuple[Fraction, Fraction | None]:
+    """Return the time of a file's first frame, and the pixel aspect ratio of upright frames."""
     with open_source(path) as source:
-        first = next(decode_in_order(source))
-        start = (first.pts or 0) * (source.stream.time_base or Fraction(0))
-        shape = source.stream.sample_aspect_ratio or source.stream.codec_context.sample_aspect_ratio
-        return start, 1 / shape if shape and Geometry.of(first).transpose else shape
+        stream, first_frame = source.stream, next(decode_in_order(source))
+        start = (first_frame.pts or 0) * (stream.time_base or Fraction(0))
+        pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
+        if pixel_aspect and Geometry.of(first_frame).transpose:
+            pixel_aspect = 1 / pixel_aspect
+        return start, pixel_aspect
 
 
-def _add_video(
-    output: OutputContainer, rate: Fraction, ticks: int, crf: int, pixel_shape: Fraction | None
+def _add_video_stream(
+    output: OutputContainer,
+    fps: Fraction,
+    ticks_per_frame: int,
+    crf: int,
+    pixel_aspect: Fraction | None,
 ) -> VideoStream:
-    stream = output.add_stream("libx264", rate, {"crf": str(crf), "x264-params": X264_REPEATABLE})
+    stream = output.add_stream("libx264", fps, {"crf": str(crf), "x264-params": X264_REPEATABLE})
     assert isinstance(stream, VideoStream)
     encoder = stream.codec_context
-    encoder.pix_fmt, encoder.time_base = "yuv420p", 1 / (rate * ticks)
+    encoder.pix_fmt, encoder.time_base = "yuv420p", 1 / (fps * ticks_per_frame)
     encoder.colorspace, encoder.color_range = _BT709, ColorRange.MPEG
-    if pixel_shape:
-        encoder.sample_aspect_ratio = pixel_shape
+    if pixel_aspect:
+        encoder.sample_aspect_ratio = pixel_aspect
     return stream
 
 
-def _add_sound(
+def _add_audio_streams(
     stack: contextlib.ExitStack,
     output: OutputContainer,
     path: str,
@@ -134,28 +164,32 @@ def _add_sound(
     span: tuple[float, float] | None,
 ) -> Iterator[av.Packet]:
     """Add a copy of each audio stream, and return their packets, timed from `start`."""
-    # The decoder has accepted this file, but its own way of opening one learns nothing of sound.
-    file: Any = StoredObject(path).open() if is_store(path) else "fd:"
-    confinement = {"protocol_whitelist": "none"}
-    if not is_store(path):
+    # `open_source` skips probing and discards the audio, so the file is opened here instead, with
+    # FFmpeg confined to it in the same way.
+    file: Any
+    if is_store(path):
+        file = StoredObject(path).open()
+        confinement = {"protocol_whitelist": "none"}
+    else:
+        file = "fd:"
         descriptor = stack.enter_context(open(path, "rb")).fileno()  # noqa: SIM115
         confinement = {"fd": str(descriptor), "protocol_whitelist": "fd"}
     source = av.open(file, container_options=confinement, metadata_errors="ignore")
     stack.enter_context(source)
-    copies = {}
+    output_streams = {}
     for stream in source.streams.audio:
         try:
-            copies[stream.index] = output.add_stream_from_template(stream)
+            output_streams[stream.index] = output.add_stream_from_template(stream)
         except ValueError:
             raise UncopyableSound(
-                f"The sound of {path} cannot be copied into this kind of file."
+                f"The audio of {path} cannot be copied into this kind of file."
             ) from None
-    first, last = span or (0.0, math.inf)
-    # The frames' times run on where the file's clock jumps, and so must the sound's.
+    span_start, span_end = span or (0.0, math.inf)
+    # The frames' times run on where the file's timestamps jump, and so must the audio's.
     may_jump = has_flag(source, Flags.ts_discont)
-    if copies and first > _SEEKING_MARGIN and not may_jump:
-        with contextlib.suppress(av.FFmpegError):  # Then it is read from its start.
-            source.seek(int((start + first - _SEEKING_MARGIN) * av.time_base))
+    if output_streams and span_start > _SEEKING_MARGIN and not may_jump:
+        with contextlib.suppress(av.FFmpegError):  # If seeking fails, read from the start.
+            source.seek(int((start + span_start - _SEEKING_MARGIN) * av.time_base))
     for video in source.streams.video:
         video.discard = Discard.all
 
@@ -163,18 +197,19 @@ def _add_sound(
         clocks: dict[int, TimestampClock] = {}
         for packet in source.demux(source.streams.audio):
             if packet.size and packet.pts is not None:
-                tick = packet.time_base
-                stamp, length = float(packet.pts * tick), float((packet.duration or 1) * tick)
+                time_base = packet.time_base
+                timestamp = float(packet.pts * time_base)
+                duration = float((packet.duration or 1) * time_base)
                 clock = clocks.setdefault(
-                    packet.stream.index, TimestampClock(may_jump, stamp - start)
+                    packet.stream.index, TimestampClock(may_jump, timestamp - start)
                 )
-                time = clock.time_of(stamp, length)
-                if time >= last + _SEEKING_MARGIN:
+                time = clock.time_of(timestamp, duration)
+                if time >= span_end + _SEEKING_MARGIN:
                     return
-                if span and not first <= time < last:
+                if span and not span_start <= time < span_end:
                     continue
-                packet.pts = packet.dts = round((time - first) / tick)
-                packet.stream = copies[packet.stream.index]
+                packet.pts = packet.dts = round((time - span_start) / time_base)
+                packet.stream = output_streams[packet.stream.index]
                 yield packet
 
-    return packets() if copies else iter(())
+    return packets() if output_streams else iter(())

@@ -1,1 +1,1 @@
-"""From a step's number to its batch on the device."""
+"""Data loading: which samples a step gets, and how they reach the device as a batch."""

@@ -1,4 +1,4 @@
-"""Assigning samples to ranks."""
+"""The distributed samplers, which split each training or evaluation batch among the ranks."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,17 @@ from typing import NamedTuple
 import torch
 
 from slowvid.datasets.base import Dataset, SampleKey
-from slowvid.datasets.loading.batch_plan import Draw
+from slowvid.datasets.loading.batch_plan import GlobalBatch
 from slowvid.utils.seeding import derive_seed
 
 
 class Request(NamedTuple):
-    """One rank's batch. A sample's id seeds it, and is the same for any number of ranks."""
+    """The samples that one rank loads for one batch."""
 
+    #: The index of the data set.
     source: int
     keys: list[SampleKey]
+    #: Each sample's id, which seeds it and is the same for any number of ranks.
     ids: list[int]
 
 
@@ -27,16 +29,22 @@ class TrainSampler:
     ) -> None:
         self.datasets, self.seed, self.shuffle = datasets, seed, shuffle
         self.rank, self.world_size = rank, world_size
-        self._order = functools.lru_cache(2 * len(datasets))(self._make_order)
+        self._cached_order = functools.lru_cache(maxsize=2 * len(datasets))(self._make_order)
 
-    def request(self, draw: Draw) -> Request:
-        order, items = self._order(draw.source, draw.epoch), len(self.datasets[draw.source])
-        share = draw.size // self.world_size
-        offsets = range(self.rank * share, (self.rank + 1) * share)
-        # Past the end it wraps around, which fills up the last batch when that is kept.
-        picks = order[[(draw.start + offset) % len(order) for offset in offsets]].tolist()
-        keys = [SampleKey(p % items, p // items, draw.epoch, dict(draw.options)) for p in picks]
-        return Request(draw.source, keys, [draw.samples_before + offset for offset in offsets])
+    def request(self, batch: GlobalBatch) -> Request:
+        """Return this rank's slice of a global batch."""
+        order = self._cached_order(batch.source, batch.epoch)
+        num_items = len(self.datasets[batch.source])
+        rank_batch_size = batch.size // self.world_size
+        offsets = range(self.rank * rank_batch_size, (self.rank + 1) * rank_batch_size)
+        # Positions wrap around, which fills up an incomplete last batch when that is not dropped.
+        positions = [(batch.start + offset) % len(order) for offset in offsets]
+        keys = []
+        for sample in order[positions].tolist():
+            # The order holds each item `Dataset.repeats` times.
+            view, index = divmod(sample, num_items)
+            keys.append(SampleKey(index, view, batch.epoch, dict(batch.options)))
+        return Request(batch.source, keys, [batch.samples_before + offset for offset in offsets])
 
     def _make_order(self, source: int, epoch: int) -> torch.Tensor:
         length = len(self.datasets[source]) * self.datasets[source].repeats
@@ -46,7 +54,10 @@ class TrainSampler:
 def eval_items(
     length: int, seed: int, shuffle: bool, max_samples: int, multiple_of: int = 1
 ) -> list[int]:
-    """Return the items to evaluate."""
+    """Return the indices of the items to evaluate: at most `max_samples`, unless that is 0.
+
+    Items are dropped from the end until their number is a multiple of `multiple_of`.
+    """
     items = _order(length, shuffle, seed, "eval")[: max_samples or None].tolist()
     return items[: len(items) - len(items) % multiple_of]
 
@@ -55,9 +66,9 @@ def eval_requests(
     items: Sequence[int], batch_size: int, rank: int, world_size: int
 ) -> Iterator[Request]:
     """Assign whole items to ranks without padding: ranks may get unequal numbers, or none."""
-    mine = list(items[rank::world_size])
-    for start in range(0, len(mine), batch_size):
-        ids = mine[start : start + batch_size]
+    rank_items = list(items[rank::world_size])
+    for start in range(0, len(rank_items), batch_size):
+        ids = rank_items[start : start + batch_size]
         yield Request(0, [SampleKey(index, options={}) for index in ids], ids)
 
 

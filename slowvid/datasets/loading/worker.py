@@ -19,41 +19,49 @@ class LoadedBatch(NamedTuple):
     """One rank's batch, as one micro-batch for each gradient accumulation step."""
 
     micro_batches: list[Batch]  # Empty if no sample could be read.
-    ids: list[list[int]]
-    unreadable: dict[str, str]  # Item name: why.
-    source: int = 0  # Which data set it is from.
+    ids: list[list[int]]  # The sample ids of each micro-batch.
+    unreadable: dict[str, str]  # The name of each item that could not be read, and the reason.
+    source: int = 0  # The index of the data set.
 
 
 class BatchReader(torch.utils.data.Dataset):
-    """The one place that catches `DecodeError`. Training substitutes; evaluation never does."""
+    """The torch data set that `DataLoader` runs. It takes a request, and returns a whole batch.
+
+    This is the one place that catches `DecodeError`. In training, another item replaces an
+    unreadable one. In evaluation, the unreadable item is left out and reported.
+    """
 
     def __init__(
         self,
         datasets: Sequence[Dataset],
         split: str,
         seed: int,
-        parts: int,
+        num_micro_batches: int,
         num_workers: int,
         defers: bool = False,
     ) -> None:
-        self.datasets, self.split, self.seed, self.parts = datasets, split, seed, parts
-        #: By data set, whether its batches still need `finish`.
+        self.datasets, self.split, self.seed = datasets, split, seed
+        self.num_micro_batches = num_micro_batches
+        #: For each data set, whether its batches still need `Dataset.finish`.
         self.defers = [defers and dataset.can_defer for dataset in datasets]
-        # The (set, item) that each worker is reading, so that a hang or crash can be named.
+        # The (data set, item) that each worker is reading, so that a hang or crash can be named.
         self._reading = torch.full((max(num_workers, 1), 2), -1)
         if num_workers:
             self._reading.share_memory_()
 
     def __getitem__(self, request: Request) -> LoadedBatch | UserError:
-        """A `UserError` is returned, as the loader would wrap a raised one in a traceback."""
+        """Read a batch. A `UserError` is returned, as torch adds a traceback to raised errors."""
         try:
             return self._read_batch(request)
         except UserError as error:
             return error
 
     def items_being_read(self) -> list[str | None]:
-        """By worker."""
-        return [self.datasets[s].name(i) if i >= 0 else None for s, i in self._reading.tolist()]
+        """Return the name of the item that each worker is reading, or None for an idle worker."""
+        return [
+            self.datasets[source].name(index) if index >= 0 else None
+            for source, index in self._reading.tolist()
+        ]
 
     def _read_batch(self, request: Request) -> LoadedBatch:
         unreadable: dict[str, str] = {}
@@ -62,15 +70,19 @@ class BatchReader(torch.utils.data.Dataset):
             sample = self._read_or_substitute(request.source, key, sample_id, unreadable)
             if sample is not None:
                 samples[sample_id] = sample
-        size = max(len(samples) // self.parts, 1)
+        size = max(len(samples) // self.num_micro_batches, 1)
         ids = [list(samples)[start : start + size] for start in range(0, len(samples), size)]
         collate = self.datasets[request.source].collate
-        parts = [collate([samples[i] for i in part]) for part in ids]
-        return LoadedBatch(parts, ids, unreadable, request.source)
+        micro_batches = [
+            collate([samples[sample_id] for sample_id in micro_batch_ids])
+            for micro_batch_ids in ids
+        ]
+        return LoadedBatch(micro_batches, ids, unreadable, request.source)
 
     def _read_or_substitute(
         self, source: int, key: SampleKey, sample_id: int, unreadable: dict[str, str]
     ) -> dict[str, Any] | None:
+        """Read one sample, and add each item that cannot be read to `unreadable`."""
         dataset, key = self.datasets[source], key._replace(defers=self.defers[source])
         worker = get_worker_info()
         reading = self._reading[worker.id if worker else 0].numpy()

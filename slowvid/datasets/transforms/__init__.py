@@ -1,1 +1,1 @@
-"""What is done to a clip's pixels. `ClipPipeline` puts these in order."""
+"""Cropping, augmentation and normalisation of clips. `ClipPipeline` puts them in order."""

@@ -1,4 +1,4 @@
-"""From pixels to a network's input."""
+"""Normalising pixels into a network's input."""
 
 import functools
 from dataclasses import dataclass
@@ -11,7 +11,9 @@ from slowvid.utils.tensors import constant
 
 @dataclass(frozen=True)
 class Normalization:
-    #: Per channel, of values from 0 to 1.
+    """Subtracts the mean and divides by the standard deviation, and may then swap RGB to BGR."""
+
+    #: The mean and standard deviation of each channel, for pixel values from 0 to 1.
     mean: tuple[float, ...]
     std: tuple[float, ...]
     reverse_channels: bool = False

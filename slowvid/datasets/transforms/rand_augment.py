@@ -1,7 +1,7 @@
 """RandAugment (Cubuk et al., 2020) with timm's operations and ranges, on uint8 T x H x W x 3.
 
-Each operation takes the whole clip at once, on any device. Those that measure the picture (its
-histogram, range or mean) measure all frames together, so that they do not make it flicker.
+Each operation takes the whole clip at once, on any device. Operations that use image statistics
+(the histogram, range or mean) compute them over all frames together, which avoids flicker.
 """
 
 import functools
@@ -21,13 +21,14 @@ _GREY = 128
 
 @dataclass(frozen=True)
 class RandAugment:
-    """Draws `count` operations, and applies each with a chance of a half."""
+    """Draws `count` operations, and applies each with a probability of a half."""
 
-    #: From 0 to 10, and the standard deviation around it.
+    #: The mean magnitude, from 0 to 10.
     magnitude: float = 10
+    #: The standard deviation of the magnitude.
     spread: float = 0
     count: int = 2
-    #: Every operation grows stronger with the magnitude. Otherwise some grow milder.
+    #: Whether every operation grows stronger with the magnitude. Otherwise some grow milder.
     increasing: bool = False
     #: "nearest", "bilinear", "bicubic", or "random" for one of the last two.
     interpolation: str = "bicubic"
@@ -36,54 +37,61 @@ class RandAugment:
         for _ in range(self.count):
             if random.random() < 0.5:
                 level = min(max(random.gauss(self.magnitude, self.spread) / 10, 0), 1)
-                kernel = self.interpolation
-                kernel = random.choice(("bilinear", "bicubic")) if kernel == "random" else kernel
-                operations = self.operations(level, random.choice((1, -1)), kernel)
-                clip = random.choice(list(operations.values()))(clip)
+                interpolation = self.interpolation
+                if interpolation == "random":
+                    interpolation = random.choice(("bilinear", "bicubic"))
+                operations = self.operations(level, random.choice((1, -1)), interpolation)
+                operation = random.choice(list(operations.values()))
+                clip = operation(clip)
         return clip
 
     def operations(
-        self, level: float, sign: int, kernel: str = "bicubic"
+        self, level: float, sign: int, interpolation: str = "bicubic"
     ) -> dict[str, Callable[[Tensor], Tensor]]:
-        """Return every operation at a `level` from 0 to 1. `sign` gives those that have one."""
+        """Return every operation by name, at a `level` from 0 to 1.
+
+        `sign` is 1 or -1, and gives the direction of the operations that have one.
+        """
         bits, threshold, factor = int(4 * level), int(256 * level), 0.1 + 1.8 * level
         if self.increasing:
             bits, threshold, factor = 4 - bits, 256 - threshold, 1 + 0.9 * level * sign
         shear, shift, angle = 0.3 * level * sign, 0.45 * level * sign, math.pi / 6 * level * sign
-        warp = functools.partial(functools.partial, _warp, kernel=kernel)
+        warp = functools.partial(_warp, interpolation=interpolation)
         return {
-            "auto_contrast": _as_one_picture(functional.autocontrast),
-            "equalize": _as_one_picture(functional.equalize),
-            "invert": _as_one_picture(functional.invert),
-            "posterize": _as_one_picture(functional.posterize, bits),
-            "solarize": _as_one_picture(_solarize, threshold),
-            "solarize_add": _as_one_picture(_lift_shadows, int(110 * level)),
-            "colour": _as_one_picture(functional.adjust_saturation, factor),
-            "contrast": _as_one_picture(functional.adjust_contrast, factor),
-            "brightness": _as_one_picture(functional.adjust_brightness, factor),
+            "auto_contrast": _as_one_image(functional.autocontrast),
+            "equalize": _as_one_image(functional.equalize),
+            "invert": _as_one_image(functional.invert),
+            "posterize": _as_one_image(functional.posterize, bits),
+            "solarize": _as_one_image(_solarize, threshold),
+            "solarize_add": _as_one_image(_solarize_add, int(110 * level)),
+            "colour": _as_one_image(functional.adjust_saturation, factor),
+            "contrast": _as_one_image(functional.adjust_contrast, factor),
+            "brightness": _as_one_image(functional.adjust_brightness, factor),
             "sharpness": functools.partial(_sharpen, factor=factor),
-            "rotate": warp(angle=angle),
-            "shear_x": warp(shear=(shear, 0.0)),
-            "shear_y": warp(shear=(0.0, shear)),
-            "translate_x": warp(shift=(shift, 0.0)),
-            "translate_y": warp(shift=(0.0, shift)),
+            "rotate": functools.partial(warp, angle=angle),
+            "shear_x": functools.partial(warp, shear=(shear, 0.0)),
+            "shear_y": functools.partial(warp, shear=(0.0, shear)),
+            "translate_x": functools.partial(warp, shift=(shift, 0.0)),
+            "translate_y": functools.partial(warp, shift=(0.0, shift)),
         }
 
 
-def _as_one_picture(function: Callable[..., Tensor], *args: Any) -> Callable[[Tensor], Tensor]:
+def _as_one_image(function: Callable[..., Tensor], *args: Any) -> Callable[[Tensor], Tensor]:
+    """Adapt an image operation to clips, by stacking the frames into one 3 x (T * H) x W image."""
+
     def apply(clip: Tensor) -> Tensor:
-        picture = clip.flatten(0, 1).permute(2, 0, 1).contiguous()
-        return function(picture, *args).permute(1, 2, 0).unflatten(0, clip.shape[:2])
+        image = clip.flatten(0, 1).permute(2, 0, 1).contiguous()
+        return function(image, *args).permute(1, 2, 0).unflatten(0, clip.shape[:2])
 
     return apply
 
 
-def _solarize(picture: Tensor, threshold: int) -> Tensor:
-    return functional.solarize(picture, threshold) if threshold <= 255 else picture
+def _solarize(image: Tensor, threshold: int) -> Tensor:
+    return functional.solarize(image, threshold) if threshold <= 255 else image
 
 
-def _lift_shadows(picture: Tensor, amount: int) -> Tensor:
-    return torch.where(picture < _GREY, picture + amount, picture)
+def _solarize_add(image: Tensor, amount: int) -> Tensor:
+    return torch.where(image < _GREY, image + amount, image)
 
 
 def _sharpen(clip: Tensor, factor: float) -> Tensor:
@@ -92,14 +100,14 @@ def _sharpen(clip: Tensor, factor: float) -> Tensor:
 
 def _warp(
     clip: Tensor,
-    kernel: str,
+    interpolation: str,
     angle: float = 0.0,
     shear: tuple[float, float] = (0.0, 0.0),
     shift: tuple[float, float] = (0.0, 0.0),
 ) -> Tensor:
-    """Turn about the centre, or shear about the corner. `shift` is in widths and heights.
+    """Rotate about the centre, shear about the corner, or shift by a fraction of the size.
 
-    What the picture no longer covers turns grey.
+    Pixels that the frame no longer covers turn grey.
     """
     _, height, width, _ = clip.shape
     y = torch.arange(height, device=clip.device)[:, None] + 0.5
@@ -110,8 +118,10 @@ def _warp(
     columns = 2 * ((cosine * across + sine * down) / width - shift[0])
     rows = 2 * ((cosine * down - sine * across) / height - shift[1])
     grid = torch.stack([columns, rows], dim=-1)
-    # As channels of one picture, all frames share the work on the coordinates.
+    # As channels of one image, all frames share the work on the coordinates.
     planes = clip.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-    warped = grid_sample(planes.view(1, -1, height, width), grid[None], kernel, "border", False)
+    warped = grid_sample(
+        planes.view(1, -1, height, width), grid[None], interpolation, "border", False
+    )
     warped = warped.view(planes.shape).round_().clamp_(0, 255).byte()
     return warped.masked_fill_(grid.abs().amax(-1) > 1, _GREY).permute(0, 2, 3, 1)

@@ -1,8 +1,8 @@
-"""PySlowFast's spatial rules, on uint8 clips of T x H x W x 3.
+"""Resizing, cropping and flipping as PySlowFast does them, on uint8 clips of T x H x W x 3.
 
-Random choices come from torch's global generator, and one choice serves all frames. Functions
-that only choose (`*_size`, `*_box`) are apart from those that apply, so that boxes and masks can
-follow the picture. A result may be a view of its input.
+Random choices come from torch's global generator, and one choice serves all frames. The functions
+that choose a size or a box are separate from the functions that apply it, so that boxes and masks
+can be transformed like the frames. A result may be a view of its input.
 """
 
 import math
@@ -17,12 +17,14 @@ from torch import Tensor
 from slowvid.datasets.sampling.clips import uniform
 from slowvid.utils.errors import DecodeError
 
-#: A picture whose long side is more than this many times its short one is never enlarged whole.
+#: A frame whose long side is more than this many times its short side is never enlarged whole.
 THIN_ASPECT = 8
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"up": math.ceil, "down": math.floor, "even": round}
 
 
 class Box(NamedTuple):
+    """A rectangle of whole pixels."""
+
     top: int
     left: int
     height: int
@@ -37,8 +39,11 @@ def short_side_size(height: int, width: int, short_side: int) -> tuple[int, int]
 
 
 def random_short_side(scales: Sequence[int], inverse_uniform: bool = False) -> int:
-    least, most = scales
-    return round(1 / uniform(1 / most, 1 / least) if inverse_uniform else uniform(least, most))
+    """Draw a short side from the range `scales`: uniformly, or uniformly in its reciprocal."""
+    low, high = scales
+    if inverse_uniform:
+        return round(1 / uniform(1 / high, 1 / low))
+    return round(uniform(low, high))
 
 
 def random_box(height: int, width: int, size: int) -> Box:
@@ -60,13 +65,14 @@ def spread_boxes(height: int, width: int, size: int, count: int, rounding: str =
 
 def random_area_box(height: int, width: int, area: Sequence[float], aspect: Sequence[float]) -> Box:
     """Return a box with a random share of the area and a log-uniform aspect ratio."""
-    # torchvision has this too, but importing it would double a job's start-up time.
+    # This is torchvision's RandomResizedCrop, but importing torchvision doubles the start-up time.
     for _ in range(10):
         pixels = uniform(*area) * height * width
         ratio = math.exp(uniform(math.log(aspect[0]), math.log(aspect[1])))
         rows, columns = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
         if 0 < rows <= height and 0 < columns <= width:
-            top, left = (int(torch.randint(n + 1, ())) for n in (height - rows, width - columns))
+            top = int(torch.randint(height - rows + 1, ()))
+            left = int(torch.randint(width - columns + 1, ()))
             return Box(top, left, rows, columns)
     # No draw fitted: take the largest central box of an allowed aspect ratio.
     rows = max(1, min(height, round(width / aspect[0])))
@@ -75,11 +81,11 @@ def random_area_box(height: int, width: int, area: Sequence[float], aspect: Sequ
 
 
 def unscale_box(box: Box, scaled: tuple[int, int], original: tuple[int, int]) -> Box:
-    """Return the whole pixels of the original picture that are nearest to a box in a scaled one."""
+    """Map a box in a frame of size `scaled` to the nearest whole pixels of the `original` size."""
 
-    def along(start: int, length: int, now: int, before: int) -> tuple[int, int]:
-        length = max(1, round(length * before / now))
-        return min(round(start * before / now), before - length), length
+    def along(start: int, length: int, scaled_side: int, original_side: int) -> tuple[int, int]:
+        length = max(1, round(length * original_side / scaled_side))
+        return min(round(start * original_side / scaled_side), original_side - length), length
 
     top, height = along(box.top, box.height, scaled[0], original[0])
     left, width = along(box.left, box.width, scaled[1], original[1])
@@ -91,7 +97,7 @@ def crop(clip: Tensor, box: Box) -> Tensor:
 
 
 def resize(clip: Tensor, height: int, width: int, interpolation: str = "bilinear") -> Tensor:
-    """`interpolation` is a value of `DATA.INTERPOLATION`."""
+    """Resize every frame. `interpolation` is a value of `DATA.INTERPOLATION`."""
     if clip.shape[1:3] == (height, width):
         return clip
     # torch's vectorised uint8 kernel needs channels-last input.
@@ -102,12 +108,13 @@ def resize(clip: Tensor, height: int, width: int, interpolation: str = "bilinear
 
 
 def too_thin_to_enlarge(height: int, width: int, short_side: int) -> bool:
-    """A 60000 x 2 picture would grow to gigabytes."""
+    """Tell whether enlarging would take too much memory: a 60000 x 2 frame grows to gigabytes."""
     short, long = sorted((height, width))
     return short < short_side and long > THIN_ASPECT * short
 
 
 def resize_short_side(clip: Tensor, short_side: int) -> Tensor:
+    """Resize a clip to the given short side, keeping its aspect ratio."""
     _, height, width, _ = clip.shape
     if too_thin_to_enlarge(height, width, short_side):
         raise DecodeError(
@@ -120,19 +127,20 @@ def resize_short_side(clip: Tensor, short_side: int) -> Tensor:
 def crop_of_resized(clip: Tensor, scaled: tuple[int, int], box: Box) -> Tensor:
     """Return `crop(resize(clip, *scaled), box)`, to rounding, computing only the box."""
 
-    def along(frame: Tensor, axis: int, start: int, length: int) -> Tensor:
-        last = frame.shape[axis] - 1
-        middles = torch.arange(start, start + length, dtype=torch.float64) + 0.5
-        places = (middles * frame.shape[axis] / scaled[axis] - 0.5).clamp(0, last)
-        before, after = (frame.index_select(axis, it.long()) for it in (places, places.ceil()))
-        shares = places.frac().float().view(-1, *[1] * (2 - axis))
-        return torch.lerp(before.float(), after.float(), shares)
+    def interpolate(frame: Tensor, axis: int) -> Tensor:
+        """Interpolate the box's rows (axis 0) or columns (axis 1) linearly from H x W x 3."""
+        start, length = (box.top, box.height) if axis == 0 else (box.left, box.width)
+        side = frame.shape[axis]
+        pixel_centres = torch.arange(start, start + length, dtype=torch.float64) + 0.5
+        positions = (pixel_centres * side / scaled[axis] - 0.5).clamp(0, side - 1)
+        before = frame.index_select(axis, positions.long())
+        after = frame.index_select(axis, positions.ceil().long())
+        weights = positions.frac().float().view((-1, 1, 1) if axis == 0 else (-1, 1))
+        return torch.lerp(before.float(), after.float(), weights)
 
-    # The long side first, so that nothing large is ever made.
-    first, second = sorted(
-        [(0, box.top, box.height), (1, box.left, box.width)], key=lambda it: -scaled[it[0]]
-    )
-    frames = (along(along(frame, *first), *second) for frame in clip)
+    # The long side first, so that no large tensor is ever made.
+    long_axis, short_axis = (0, 1) if scaled[0] >= scaled[1] else (1, 0)
+    frames = (interpolate(interpolate(frame, long_axis), short_axis) for frame in clip)
     return torch.stack([frame.round().byte() for frame in frames])
 
 
@@ -142,14 +150,15 @@ def flip(clip: Tensor) -> Tensor:
 
 
 class Resizing(NamedTuple):
-    """How a picture becomes a square. The defaults are PySlowFast's way."""
+    """How frames are resized before a square is cropped. The defaults match PySlowFast."""
 
     interpolation: str = "bilinear"
     keep_aspect: bool = True
-    #: Of a centre crop's offset, where that falls between two pixels.
+    #: How a centre crop's offset is rounded if it falls between pixels: "up", "down" or "even".
     rounding: str = "up"
 
     def size(self, height: int, width: int, short_side: int) -> tuple[int, int]:
+        """Return the height and width to which a frame is resized for the given short side."""
         if not self.keep_aspect:
             return short_side, short_side
         if self.interpolation == "bilinear":
@@ -161,30 +170,32 @@ class Resizing(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingCrop:
-    """Cuts a random `size` square from a clip, and perhaps mirrors it."""
+    """Cuts a random square with sides of `size` from a clip, and optionally flips it at random."""
 
     size: int
     #: The range of the short side before the square is cut.
     scales: Sequence[int]
     inverse_uniform: bool = False
-    #: If given, these replace `scales`: the ranges of the share of the area, and of its aspect.
+    #: If given, these replace `scales`: the ranges of the crop's relative area and aspect ratio.
     area: Sequence[float] = ()
     aspect: Sequence[float] = ()
-    #: Let the area glide from one random box to another during the clip.
+    #: With `area`, whether the crop moves from one random box to another during the clip.
     motion_shift: bool = False
     random_flip: bool = True
     resizing: Resizing = field(default_factory=Resizing)
 
     @property
-    def glides(self) -> bool:
+    def has_moving_box(self) -> bool:
         return bool(self.area) and self.motion_shift
 
     def __call__(self, clip: Tensor) -> Tensor:
         box = self.box(clip.shape[1], clip.shape[2])
-        return self.finish(self._glide(clip, box) if self.glides else crop(clip, box))
+        if self.has_moving_box:
+            return self.finish(self._crop_with_moving_box(clip, box))
+        return self.finish(crop(clip, box))
 
     def box(self, height: int, width: int) -> Box:
-        """Choose the pixels that become the square."""
+        """Choose the random box, in a frame of this size, that becomes the square."""
         if self.area:
             return random_area_box(height, width, self.area, self.aspect)
         short_side = random_short_side(self.scales, self.inverse_uniform)
@@ -192,19 +203,26 @@ class TrainingCrop:
         # Only the pixels under the square are resized, which halves the work.
         return unscale_box(random_box(*scaled, self.size), scaled, (height, width))
 
-    def finish(self, cut: Tensor) -> Tensor:
-        """Make the square from the pixels of `box`."""
-        clip = self._square(cut)
-        return flip(clip) if self.random_flip and uniform(0, 1) < 0.5 else clip.contiguous()
+    def finish(self, cropped: Tensor) -> Tensor:
+        """Resize a clip that was cropped to `box` to the square, and flip it at random."""
+        clip = self._resize_to_square(cropped)
+        if self.random_flip and uniform(0, 1) < 0.5:
+            return flip(clip)
+        return clip.contiguous()
 
-    def _glide(self, clip: Tensor, first: Box) -> Tensor:
-        frames, height, width, _ = clip.shape
-        last = self.box(height, width)
-        paths = [
-            torch.linspace(*ends, frames).int().tolist() for ends in zip(first, last, strict=True)
-        ]
-        cuts = [crop(frame[None], Box(*box)) for frame, *box in zip(clip, *paths, strict=True)]
-        return torch.cat([self._square(cut) for cut in cuts])
+    def _crop_with_moving_box(self, clip: Tensor, first_box: Box) -> Tensor:
+        """Crop each frame to a box that moves linearly from `first_box` to another random box."""
+        num_frames, height, width, _ = clip.shape
+        last_box = self.box(height, width)
+        tops, lefts, heights, widths = (
+            torch.linspace(first, last, num_frames).int().tolist()
+            for first, last in zip(first_box, last_box, strict=True)
+        )
+        squares = []
+        for index, frame in enumerate(clip):
+            box = Box(tops[index], lefts[index], heights[index], widths[index])
+            squares.append(self._resize_to_square(crop(frame[None], box)))
+        return torch.cat(squares)
 
-    def _square(self, cut: Tensor) -> Tensor:
+    def _resize_to_square(self, cut: Tensor) -> Tensor:
         return resize(cut, self.size, self.size, self.resizing.interpolation)
