@@ -1,4 +1,4 @@
-"""Checkpoint files, and weights from other sources."""
+"""Reading and writing checkpoints, and loading weights from files, URLs and Hugging Face."""
 
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.layouts import IMAGENET_MEAN, IMAGENET_STD

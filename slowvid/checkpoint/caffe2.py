@@ -1,4 +1,4 @@
-"""The blobs of a Caffe2 file, under PySlowFast's parameter names."""
+"""Converting the blobs (named arrays) of a Caffe2 checkpoint to PySlowFast's parameter names."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A blob's name is its layer's, then what it is. A norm bears the name of the layer before it.
+# A blob's name is a layer's name and one of these suffixes, with "t_" in front in the fast pathway.
+# A batch norm has the name of the layer before it.
 _KINDS = {
     "bn_s": "weight",
     "bn_b": "bias",
@@ -20,7 +21,8 @@ _KINDS = {
 _BLOB = re.compile(rf"(?P<fast>t_)?(?P<layer>.+?)_(?P<kind>{'|'.join(_KINDS)})")
 _SOLVER_STATE = re.compile(r"momentum|(^|_)lr($|_)|model_iter")
 
-# The layer in Caffe2, then our names for it and for its norm. {p} is the pathway.
+# Each row of `_LAYERS` has a Caffe2 layer's pattern, the PyTorch name of that layer, and the
+# PyTorch name of its batch norm. {p} is the pathway's index.
 _BLOCK = r"s\1.pathway{p}_res\2"
 _NONLOCAL = r"s\1.pathway{p}_nonlocal\2"
 _LAYERS = (
@@ -39,7 +41,10 @@ _LAYERS = (
 
 
 def weights_of_blobs(blobs: Mapping[Any, Any]) -> dict[str, Tensor]:
-    """Solver state is left out. A blob of unknown name keeps that name, so it can be reported."""
+    """Return a state dict, without the optimizer's blobs.
+
+    An unknown blob keeps its Caffe2 name, so that it can be reported as unused.
+    """
     weights = {}
     for blob, value in blobs.items():
         blob = blob.decode("latin1") if isinstance(blob, bytes) else str(blob)
@@ -51,10 +56,15 @@ def weights_of_blobs(blobs: Mapping[Any, Any]) -> dict[str, Tensor]:
 
 
 def parameter_name(blob: str) -> str | None:
-    if parts := _BLOB.fullmatch(blob):
-        for pattern, layer, norm in _LAYERS:
-            ours = norm if parts["kind"].startswith("bn_") else layer
-            if ours and (found := re.fullmatch(pattern, parts["layer"])):
-                module = found.expand(ours).format(p=int(bool(parts["fast"])))
-                return f"{module}.{_KINDS[parts['kind']]}"
+    """Return the PyTorch name of a blob, or None if the blob is unknown."""
+    parts = _BLOB.fullmatch(blob)
+    if not parts:
+        return None
+    pathway = 1 if parts["fast"] else 0
+    for pattern, layer_template, norm_template in _LAYERS:
+        template = norm_template if parts["kind"].startswith("bn_") else layer_template
+        match = re.fullmatch(pattern, parts["layer"])
+        if template and match:
+            module = match.expand(template).format(p=pathway)
+            return f"{module}.{_KINDS[parts['kind']]}"
     return None

@@ -13,7 +13,7 @@ from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
-# A change to one of these makes the saved weights, optimizers or place in the data meaningless.
+# Changing these options makes the saved weights, optimizers or position in the data meaningless.
 _FIXED_KEYS = (
     *keys.MODEL_KEYS,
     *keys.TASK_KEYS,
@@ -21,7 +21,8 @@ _FIXED_KEYS = (
     *("RNG_SEED", "TRAIN.WORKFLOW", "TRAIN.MAX_SAMPLES", "SOLVER.OPTIMIZING_METHOD"),
     *(f"TRAIN.CHECKPOINT_{key}" for key in ("INFLATE", "STEM_TAPS", "IN_INIT")),
 )
-# Any other key is part of the experiment, so finished weights cannot stand for a change to it.
+# These options do not affect the trained weights. All other options define the experiment, so a
+# finished run's weights do not reflect a change to them.
 _NOT_OF_THE_EXPERIMENT = (
     *keys.VIEW_KEYS,
     *("TEST", "VAL", "METRICS", "HOOKS", "TOP_K", "TENSORBOARD", "DATA_LOADER"),
@@ -36,8 +37,8 @@ _NOT_OF_THE_EXPERIMENT = (
     "TRAIN.ALLOW_CHANGED_CODE",
     "TRAIN.BATCH_SIZE",  # The global batch is compared instead.
 )
-# An unfinished run may go on with new values of these. A change to any other option, such as the
-# frames, the crop size or the augmentation, makes it another experiment.
+# An unfinished run may resume with new values of these options. A change to any other option, such
+# as the frames, the crop size or the augmentation, makes the run another experiment.
 _ADJUSTABLE = (
     *keys.FREE_KEYS,
     *("SOLVER", "BN", "PROJECTS", "DETERMINISTIC", "TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"),
@@ -46,8 +47,9 @@ _ADJUSTABLE = (
     *("LOCALISATION.NMS_SPREAD", "LOCALISATION.MAX_EVENTS", "LOCALISATION.TIOU_THRESHOLDS"),
     "LOCALISATION.THRESHOLD",
 )
-# Words in the names of further such options, which are about evaluation or permit something.
+# An option is also adjustable if its name has one of these words.
 _ADJUSTABLE_WORDS = {"TEST", "VAL", "EVAL", "KNN", "ALLOW"}
+# These options do not affect what a checkpoint predicts for a video.
 _NOT_OF_THE_PREDICTIONS = (
     *keys.SPLIT_KEYS,  # The videos themselves are compared instead.
     *("TRAIN", "VAL", "SOLVER", "SETS", "METRICS", "HOOKS", "TENSORBOARD", "DATA_LOADER"),
@@ -55,21 +57,35 @@ _NOT_OF_THE_PREDICTIONS = (
     *("LOG_PERIOD", "LOG_UNIT", "LOG_MODEL_INFO", "NUM_GPUS", "NUM_PROCS", "NUM_SHARDS"),
     *("DIST_BACKEND", "DIST_TIMEOUT", "DIST_STRATEGY", "FIND_UNUSED_PARAMETERS"),
 )
+# These options may differ between machines.
 _OF_THE_MACHINE = ("SHARD_ID", "INIT_METHOD", "NUM_WORKERS", "PIN_MEMORY", "PREFETCH_FACTOR")
 _PLUGINS = ("PROJECTS", "METRICS", "HOOKS")
 
 
 def check_same_on_all_ranks(cfg: CfgNode) -> None:
-    first, *others = du.all_gather_unaligned(_portable(keys.config_values(cfg)))
-    for rank, values in enumerate(others, 1):
-        if found := [key for key, ours in values.items() if first.get(key, ours) != ours]:
+    """Raise an error if the machines' configs differ. All ranks must call this."""
+    master, *other_ranks = du.all_gather_unaligned(_portable(keys.config_values(cfg)))
+    for rank, values in enumerate(other_ranks, start=1):
+        differences = [
+            f"{key} is {value!r}, not {master[key]!r}"
+            for key, value in values.items()
+            if key in master and master[key] != value
+        ]
+        if differences:
             shard = rank // du.get_local_size()
-            details = some_of(f"{key} is {values[key]!r}, not {first[key]!r}" for key in found)
+            details = some_of(differences)
             raise UserError(f"Shard {shard} has another config than shard 0: {details}.")
 
 
 def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequence[str]) -> None:
-    """Refuse a change that makes the resume meaningless."""
+    """Raise an error if `cfg` changes the model, the optimizer or the order of the data.
+
+    Args:
+        path: The checkpoint's path, for the message.
+        saved: The config values in the checkpoint.
+        cfg: The current config.
+        task_keys: Further options that must not change.
+    """
     old, new = _portable(saved), _portable(keys.config_values(cfg))
     fixed = keys.select(new, [*_FIXED_KEYS, *task_keys], but=keys.FREE_KEYS)
     if refused := keys.describe_changes(old, fixed):
@@ -79,9 +95,12 @@ def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequ
 def check_changes_have_effect(
     path: str, saved: keys.Values, cfg: CfgNode, is_finished: bool
 ) -> None:
-    """Refuse another experiment, or a change that no step would act on. Mention any other."""
+    """Raise an error if `cfg` is another experiment, or changes how a finished run trains.
+
+    Any other difference from the checkpoint's config, `saved`, is logged as a warning.
+    """
     old, experiment = _portable(saved), _options_of_experiment(cfg)
-    # A user's own options may belong to a metric or a hook. Those that shape the model are fixed.
+    # A user's own options may belong to a metric or a hook. `check_resumable` covers the rest.
     adjustable = [*_ADJUSTABLE, *users_keys(cfg)]
     fixed = {
         key: value
@@ -91,8 +110,9 @@ def check_changes_have_effect(
     }
     if refused := keys.describe_changes(old, fixed):
         raise cannot_resume(path, refused)
-    if is_finished and (idle := keys.describe_changes(old, experiment)):
-        raise no_step_left(path, idle)
+    training_changes = keys.describe_changes(old, experiment)
+    if is_finished and training_changes:
+        raise no_step_left(path, training_changes)
     if changes := keys.describe_changes(old, _portable(keys.config_values(cfg))):
         logger.warning(f"The config differs from the checkpoint's: {changes}.")
 
@@ -116,8 +136,9 @@ def cannot_resume(path: str, reason: str) -> UserError:
 
 
 def no_step_left(path: str, changes: str) -> UserError:
+    """Return the error for changing how a run trains after it has finished."""
     return UserError(
-        f"The run in OUTPUT_DIR has finished, with {path}, so no step would act on this: "
+        f"The run in OUTPUT_DIR has finished, with {path}, so these changes have no effect: "
         f"{changes}. For a new run, choose another OUTPUT_DIR. To train on, raise "
         "SOLVER.MAX_EPOCH, or TRAIN.PATIENCE if that ended it. To test these weights, set "
         "TRAIN.ENABLE False."
@@ -125,6 +146,7 @@ def no_step_left(path: str, changes: str) -> UserError:
 
 
 def _options_of_experiment(cfg: CfgNode) -> dict[str, Any]:
+    """Return the options that affect the trained weights."""
     trained = {name for name, _ in cfg.TRAIN.WORKFLOW}
     other_sets = tuple(f"SETS.{name}." for name in cfg.SETS if name not in trained)
     return {
@@ -135,16 +157,18 @@ def _options_of_experiment(cfg: CfgNode) -> dict[str, Any]:
 
 
 def _is_under(key: str, sections: Sequence[str]) -> bool:
-    return f"{_without_set(key)}.".startswith(tuple(f"{section}." for section in sections))
+    """Tell whether an option is listed in `sections`, or belongs to a listed section."""
+    option = _without_set(key)
+    return any(option == section or option.startswith(f"{section}.") for section in sections)
 
 
 def _without_set(key: str) -> str:
-    """Return the option that one under `SETS.NAME` overrides."""
+    """Strip the prefix `SETS.NAME.` from an option's name, if it has that prefix."""
     return key.split(".", 2)[-1] if key.startswith("SETS.") else key
 
 
 def _portable(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out where files lie, and how they are loaded."""
+    """Leave out the options that may differ between machines: paths and data loader settings."""
     portable = {}
     for key, value in values.items():
         leaf = key.rpartition(".")[2]

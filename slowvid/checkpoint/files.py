@@ -15,12 +15,13 @@ from slowvid.utils.stores.disk_cache import cache_home
 from slowvid.utils.stores.growing_files import send_pending
 
 FORMAT_VERSION = 1
-# What a checkpoint says about its weights.
+# The entries in which a checkpoint describes its weights.
 FACTS = ("cfg", "class_names", "own_keys", "trained_on", "step", "samples_seen", "epoch")
 
 
 def write_checkpoint(path: str, content: dict[str, Any]) -> None:
-    # In memory first: torch would report a full disk as an obscure error of its own.
+    """Write a checkpoint atomically: the file is either complete or absent."""
+    # Serialise in memory first, as `torch.save` reports a full disk with an obscure error.
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
     try:
@@ -37,6 +38,7 @@ def cannot_save(path: str, error: OSError) -> UserError:
 
 
 def _write_after_logs(path: str, data: memoryview) -> None:
+    """Upload pending log lines, then write. If object storage fails, keep a copy on local disk."""
     try:
         send_pending()
         with atomic_write(path) as file:
@@ -52,9 +54,17 @@ def _write_after_logs(path: str, data: memoryview) -> None:
 
 
 def read_checkpoint(path: str) -> dict[str, Any]:
-    """Read a path, a URL or a Hugging Face name onto the CPU, without running any code in it.
+    """Read a checkpoint onto the CPU, without running any code from the file.
 
-    It may be a file of `torch.save`, safetensors or Caffe2, whatever its suffix.
+    Args:
+        path: A path, a URL or a Hugging Face name. The file may come from `torch.save`,
+            safetensors or Caffe2, whatever its suffix.
+
+    Returns:
+        The file's dict. `weights_in` finds the state dict in it.
+
+    Raises:
+        UserError: If the file is missing or damaged, or holds arbitrary Python objects.
     """
     try:
         with pathmgr.open(locate(path), "rb") as file:

@@ -1,4 +1,4 @@
-"""From a run's folder, or a file, to the checkpoint that it stands for."""
+"""Finding the checkpoint that a user means by a file's path or by a run's folder."""
 
 import contextlib
 import fnmatch
@@ -15,15 +15,16 @@ from slowvid.utils.files import is_file, is_folder, list_folder, read_text
 
 
 def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
-    """Return a file's path and content. Of a run, that is the checkpoint that its test takes."""
+    """Return a checkpoint's path and content. For a run's folder, take its best, or its latest."""
     run = os.path.expanduser(source).rstrip("/") or source
     if os.path.basename(run) == "checkpoints" and is_folder(run):
         run = os.path.dirname(run)
     if not is_folder(os.path.join(run, "checkpoints")):
-        if is_file(tested := os.path.join(run, TEST_CONFIG_FILE)):
+        test_config = os.path.join(run, TEST_CONFIG_FILE)
+        if is_file(test_config):
             raise UserError(
                 f"The run in {source} saved no weights. Name those that it tested, and add "
-                f"--cfg {tested}."
+                f"--cfg {test_config}."
             )
         return source, read_checkpoint(source)
     store = CheckpointStore(run, _task_prefix(run))
@@ -33,7 +34,7 @@ def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
 
 
 def checkpoint_path(source: str) -> str:
-    """As `find_checkpoint`, for a path. Any other folder is returned as it is."""
+    """Return the path of the checkpoint in a run's folder, and any other `source` unchanged."""
     is_run = "checkpoints" in (os.path.basename(source), *_names_in(source))
     return find_checkpoint(source)[0] if is_run else source
 
@@ -45,10 +46,14 @@ def _names_in(folder: str) -> list[str]:
 
 
 def _task_prefix(run: str) -> str:
-    """Runs of several `TASK`s may share a folder, and its config is the latest one's."""
-    if is_file(config := os.path.join(run, CONFIG_FILE)):
+    """Return the `TASK` with which the run's checkpoint names begin.
+
+    Runs with different `TASK`s may share a folder. The folder's config is that of the latest run.
+    """
+    config = os.path.join(run, CONFIG_FILE)
+    if is_file(config):
         settings = text_settings(read_text(config), config)
-        return next((it.text for it in settings if it.key == "TASK"), "")
+        return next((setting.text for setting in settings if setting.key == "TASK"), "")
     names = fnmatch.filter(_names_in(os.path.join(run, "checkpoints")), "*checkpoint_*.pyth")
     prefixes = {re.sub(r"_?checkpoint_.*", "", name) for name in names}
     if len(prefixes) > 1:

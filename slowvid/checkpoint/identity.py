@@ -1,4 +1,4 @@
-"""The hash that identifies a checkpoint, and that storing thresholds in it does not change."""
+"""The hash that identifies a checkpoint. It stays the same when thresholds are stored later."""
 
 import contextlib
 import hashlib
@@ -14,7 +14,7 @@ from slowvid.utils.files import pathmgr
 
 def checkpoint_hash(path: str) -> bytes:
     """Return the SHA-256 of a file as it was before any thresholds were stored in it."""
-    with contextlib.suppress(UserError):  # A file that is no checkpoint is known by its bytes.
+    with contextlib.suppress(UserError):  # A file that is not a checkpoint is hashed as it is.
         if recorded := _recorded_hash(read_checkpoint(path)):
             return recorded
     return _hash_of_file(path)
@@ -27,6 +27,7 @@ def identity_of(path: str, content: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _recorded_hash(content: Mapping[str, Any]) -> bytes | None:
+    """Return the hash in a checkpoint's `identity` entry, if the weights still match the entry."""
     identity = content.get("identity")
     if "format_version" not in content or not isinstance(identity, dict):
         return None

@@ -1,7 +1,6 @@
-"""Putting tensors into a network: all of them exactly, or those that fit."""
+"""Loading a state dict into a network: strictly, or only the tensors that fit."""
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,17 +8,29 @@ from typing import Any
 
 from torch import Size, Tensor, nn
 
-from slowvid.checkpoint.layouts import under_names
+from slowvid.checkpoint.layouts import rename_to_match
 from slowvid.checkpoint.shapes import Adaptation, reshaped
 from slowvid.utils.errors import UserError, some_of
 
-#: The buffers that bring a regression's outputs to their own units. Each has a value per target.
+#: The buffers that convert a regression's outputs to the targets' units, with a value per target.
 TARGET_SCALE = ("target_mean", "target_std")
 
 
 def load_strict(module: nn.Module, weights: Mapping[str, Tensor], path: str) -> None:
-    """Load every tensor of the module, or raise `UserError` naming those that do not fit."""
-    weights = under_names(weights, module.state_dict())
+    """Load a state dict that must have exactly the module's tensors.
+
+    Parameter names of torchvision and pytorchvideo are converted, and axes of size 1 are added or
+    removed as needed.
+
+    Args:
+        module: The network to load into.
+        weights: The tensors by name, as `read_weights` returns them.
+        path: Where the weights come from, for error messages.
+
+    Raises:
+        UserError: If a tensor is missing, unexpected or of another shape.
+    """
+    weights = rename_to_match(weights, module.state_dict())
     try:
         with _converting(module, lambda _, value, shape: reshaped(value, shape)):
             missing, unexpected = module.load_state_dict(weights, strict=False)
@@ -36,17 +47,20 @@ def load_strict(module: nn.Module, weights: Mapping[str, Tensor], path: str) -> 
 
 
 @dataclass
-class Transfer:
-    """What `load_fitting` did. Batch norm's counters are left out of it."""
+class LoadReport:
+    """What `load_fitting` did. Batch norm's `num_batches_tracked` is not listed."""
 
-    #: Each loaded tensor, with a word for how.
+    #: For each loaded tensor, how it was loaded, such as "copied" or "inflated".
     loaded: dict[str, str] = field(default_factory=dict)
-    #: The two shapes of each tensor that did not fit.
+    #: For each tensor that did not fit, its shapes in the file and in the model.
     misfits: dict[str, str] = field(default_factory=dict)
+    #: The model's tensors that the file lacks.
     missing: list[str] = field(default_factory=list)
+    #: The file's tensors that the model lacks.
     unused: list[str] = field(default_factory=list)
+    #: The tensors of the model's classifier.
     classifier: list[str] = field(default_factory=list)
-    #: The part of the parameter values that was loaded, the classifier's aside.
+    #: The fraction of the parameter values outside the classifier that was loaded.
     share: float = 0.0
 
     @property
@@ -55,60 +69,69 @@ class Transfer:
         return {*self.misfits, *self.missing} <= set(self.classifier)
 
     def describe(self) -> str:
-        ways = ", ".join(f"{count} {way}" for way, count in Counter(self.loaded.values()).items())
-        renewed = [name for name in self.classifier if name not in self.loaded]
-        new_layers = [name for name in renewed if not name.endswith(TARGET_SCALE)]
-        misfits = [f"{name} {it}" for name, it in self.misfits.items() if name not in renewed]
-        missing = [name for name in self.missing if name not in renewed]
+        """Return indented lines for the log."""
+        counts = Counter(self.loaded.values())
+        methods = ", ".join(f"{count} {method}" for method, count in counts.items())
+        reinitialised = [name for name in self.classifier if name not in self.loaded]
+        new_tensors = [name for name in reinitialised if not name.endswith(TARGET_SCALE)]
+        new_layers = dict.fromkeys(name.rpartition(".")[0] for name in new_tensors)
+        misfits = [
+            f"{name} {shapes}" for name, shapes in self.misfits.items() if name not in reinitialised
+        ]
+        missing = [name for name in self.missing if name not in reinitialised]
         lines = {
-            f"Loaded {self.share:.1%} of the parameters before the classifier": ways or "none",
-            "New classifier": some_of(_layers(new_layers)),
+            f"Loaded {self.share:.1%} of the parameters before the classifier": methods or "none",
+            "New classifier": some_of(list(new_layers)),
             "Of another shape, so left as initialised": some_of(misfits, 3),
-            "Not in the file, so left as initialised": some_of(_layers(missing, self.loaded)),
-            "In the file, but not used": some_of(_layers(self.unused, self.loaded)),
+            "Not in the file, so left as initialised": some_of(_modules_of(missing, self.loaded)),
+            "In the file, but not used": some_of(_modules_of(self.unused, self.loaded)),
         }
         return "".join(f"\n  {title}: {text}." for title, text in lines.items() if text)
 
 
-def load_fitting(module: nn.Module, weights: Mapping[str, Tensor], adapt: Adaptation) -> Transfer:
+def load_fitting(module: nn.Module, weights: Mapping[str, Tensor], adapt: Adaptation) -> LoadReport:
     """Load the tensors that fit or that `adapt` can make fit, and leave the rest as they are."""
-    transfer = Transfer(classifier=classifier_of(module))
+    report = LoadReport(classifier=classifier_of(module))
 
     def convert(name: str, value: Tensor, shape: Size) -> Tensor | None:
-        fitted, way = adapt(name, value, shape)
-        weight_failed = f"{name.removesuffix('.bias')}.weight" in transfer.misfits
+        fitted, method = adapt(name, value, shape)
+        # A bias is not loaded without its layer's weight.
+        weight_failed = f"{name.removesuffix('.bias')}.weight" in report.misfits
         if fitted.shape != shape or weight_failed:
-            transfer.misfits[name] = f"{list(value.shape)} for {list(shape)}"
+            report.misfits[name] = f"{list(value.shape)} for {list(shape)}"
             return None
         if not _is_counter(name):
-            transfer.loaded[name] = way
+            report.loaded[name] = method
         return fitted
 
-    weights = under_names(weights, module.state_dict())
+    weights = rename_to_match(weights, module.state_dict())
     with _converting(module, convert):
         missing, unused = module.load_state_dict(weights, strict=False)
-    transfer.missing = [name for name in missing if name not in transfer.misfits]
-    transfer.unused = [name for name in unused if not _is_counter(name)]
+    report.missing = [name for name in missing if name not in report.misfits]
+    report.unused = [name for name in unused if not _is_counter(name)]
     sizes = {name: parameter.numel() for name, parameter in module.named_parameters()}
-    counted = [name for name in sizes if name not in transfer.classifier] or list(sizes)
-    loaded = sum(sizes[name] for name in counted if name in transfer.loaded)
-    transfer.share = loaded / max(sum(sizes[name] for name in counted), 1)
-    return transfer
+    counted = [name for name in sizes if name not in report.classifier]
+    if not counted:  # The whole model is a classifier.
+        counted = list(sizes)
+    loaded = sum(sizes[name] for name in counted if name in report.loaded)
+    report.share = loaded / max(sum(sizes[name] for name in counted), 1)
+    return report
 
 
 @contextlib.contextmanager
 def _converting(
     module: nn.Module, convert: Callable[[str, Tensor, Size], Tensor | None]
 ) -> Iterator[None]:
-    """Inside, `load_state_dict` passes each tensor through `convert`, and skips it for None.
+    """Make `load_state_dict` pass each tensor through `convert`, which returns None to skip it.
 
-    As the last pre-hook of every layer, it sees the names that the modules' own hooks have given.
+    `convert` runs in each layer's last pre-hook, so after any renaming by the modules' own hooks.
     """
 
     def hook(layer: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        own = layer.named_parameters(recurse=False), layer.named_buffers(recurse=False)
-        for name, target in itertools.chain(*own):
-            if (key := prefix + name) in weights:
+        targets = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+        for name, target in targets:
+            key = prefix + name
+            if key in weights:
                 value = convert(key, weights.pop(key), target.shape)
                 if value is not None:
                     weights[key] = value
@@ -120,14 +143,16 @@ def _converting(
 
 
 def classifier_of(module: nn.Module) -> list[str]:
-    """Return the tensors of `head.projection` or, in a user's own model, of a last linear layer.
+    """Return the names of the classifier's tensors.
 
-    A regression's scale of each output belongs to them.
+    The classifier is `head.projection` or, in a user's model, a final linear layer. A regression's
+    `TARGET_SCALE` buffers belong to it too.
     """
     layers = dict(module.named_modules())
     weighted = [name for name, layer in layers.items() if list(layer.parameters(recurse=False))]
-    names = [name for name in weighted[-1:] if isinstance(layers[name], nn.Linear)]
-    prefixes = tuple(f"{name}." for name in ["head.projection", *names])
+    prefixes: tuple[str, ...] = ("head.projection.",)
+    if weighted and isinstance(layers[weighted[-1]], nn.Linear):
+        prefixes += (f"{weighted[-1]}.",)
     return [
         name
         for name in module.state_dict()
@@ -139,14 +164,17 @@ def _is_counter(name: str) -> bool:
     return name.endswith("num_batches_tracked")
 
 
-def _layers(names: list[str], loaded: Collection[str] | None = None) -> list[str]:
-    """Shorten each name to its layer or, given `loaded`, to the largest module with none of it."""
-    if loaded is None:
-        return list(dict.fromkeys(name.rpartition(".")[0] for name in names))
-    touched = {prefix for name in loaded for prefix in _prefixes(name)}
-    largest = (next((it for it in _prefixes(name) if it not in touched), name) for name in names)
-    return list(dict.fromkeys(largest))
+def _modules_of(names: list[str], loaded: Collection[str]) -> list[str]:
+    """Shorten each tensor's name to that of its largest module from which nothing was loaded."""
+    partly_loaded = {prefix for name in loaded for prefix in _prefixes(name)}
+    modules = []
+    for name in names:
+        not_loaded = [prefix for prefix in _prefixes(name) if prefix not in partly_loaded]
+        modules.append(not_loaded[0] if not_loaded else name)
+    return list(dict.fromkeys(modules))
 
 
-def _prefixes(name: str) -> Iterator[str]:
-    return itertools.accumulate(name.split("."), "{}.{}".format)
+def _prefixes(name: str) -> list[str]:
+    """Return "a", "a.b" and "a.b.c" for "a.b.c"."""
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]

@@ -1,4 +1,9 @@
-"""What a file says is true of its weights, and a config that agrees with it."""
+"""What a checkpoint records about its weights, and how that fills in the current config.
+
+Every option of a config has an origin: "default", "file" (a config file) or "typed" (an override
+on the command line). A checkpoint's values replace defaults. When scoring, the values that define
+the model and its input replace a config file's too. Overrides always win.
+"""
 
 import contextlib
 import logging
@@ -26,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _FROZEN_LAYERS_EVAL = "SOLVER.FROZEN_LAYERS_EVAL"
 _NAMES_OF_THE_MODEL = ("TASK_NAME", "MODEL.MODEL_NAME")
-# What any weights fill in where a config sets nothing, even those that a run only starts from.
+# Options that any checkpoint fills in if the config leaves them unset, even for fine-tuning.
 _INHERITED_KEYS = (
     *keys.COLOUR_KEYS,
     *("X3D.NORM_ALL_SHORTCUTS", "MVIT.POOL_NORM_EPS", "MODEL.FINAL_NORM"),
@@ -34,38 +39,42 @@ _INHERITED_KEYS = (
 
 # The shape of LoRA adapters, and the factor ALPHA / RANK that their tensors do not show.
 _ADAPTER_KEYS = ("MODEL.LORA.RANK", "MODEL.LORA.ALPHA", "MODEL.LORA.TARGETS")
-# They choose the events that a localisation model reports.
+# These options choose the events that a localisation model reports.
 _EVENT_KEYS = ("LOCALISATION.THRESHOLD", "LOCALISATION.NMS_SPREAD", "LOCALISATION.MAX_EVENTS")
 
 
 @dataclass(frozen=True)
 class CheckpointMetadata:
+    """What is known of a checkpoint's weights: their config, classes and training data."""
+
     path: str
-    #: By dotted key: the config that slowvid trained with, or else what is known of the colours.
+    #: Config values by dotted name. For slowvid's checkpoints, this is the whole training config.
+    #: For other files, it is what is known, such as `DATA.MEAN` and `DATA.STD`.
     values: Mapping[str, Any]
     class_names: Sequence[str] = ()
-    #: The keys of projects and of the user that shape the model.
+    #: The config options of projects and of the user that shape the model.
     own_keys: Sequence[str] = ()
-    #: A digest of each video that it was trained on, or None if the file does not say.
+    #: A hash of each training video, or None if the file does not say.
     trained_on: np.ndarray | None = None
-    #: The validation field by which it is its run's best, if it is.
+    #: For a run's best checkpoint, the validation field that chose it. Otherwise empty.
     best_by: str = ""
-    #: The videos and groups that it was trained and validated on, as far as the file says.
+    #: The videos and groups that the weights were trained and validated on, if the file says.
     seen: SeenData = field(default_factory=SeenData)
-    #: The [class name, threshold] pairs that were chosen for it on validation.
+    #: The [class name, threshold] pairs that were chosen on validation.
     thresholds: Sequence[Any] = ()
-    #: Whether its run has a threshold rule, which has not been applied to these weights.
+    #: Whether the run has a threshold rule, which has not been applied to these weights.
     needs_thresholds: bool = False
 
     @classmethod
     def of(
         cls, path: str, content: Mapping[str, Any], weights: Mapping[str, Tensor]
     ) -> "CheckpointMetadata":
+        """Read the metadata from a checkpoint's `content`, or infer it from its tensors' names."""
         text, values = content.get("cfg"), {}
-        if "format_version" in content and isinstance(text, str):
+        if "format_version" in content and isinstance(text, str):  # slowvid wrote this file.
             values, videos = keys.values_in(text, path), content.get("trained_on")
             values |= earlier_views(values)
-            if values.get("MODEL.BACKBONE"):  # A release without this option kept no such norm.
+            if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             if thresholds := content.get("thresholds"):
                 values["MODEL.THRESHOLDS"] = thresholds
@@ -84,85 +93,99 @@ class CheckpointMetadata:
         if layout := published_layout(weights):
             values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std), **layout.keys}
         elif isinstance(text, str):
-            with contextlib.suppress(UserError):  # PySlowFast's is YAML, but others' may not be.
+            with contextlib.suppress(UserError):  # Only PySlowFast's `cfg` is sure to be YAML.
                 values = keys.select(keys.values_in(text, path), keys.COLOUR_KEYS)
         return cls(path, values)
 
     @property
     def title(self) -> str:
-        return without_secrets(self.path) + (f", the best by {self.best_by}" * bool(self.best_by))
+        """The checkpoint's name in messages."""
+        path = without_secrets(self.path)
+        return f"{path}, the best by {self.best_by}" if self.best_by else path
 
     @property
     def run(self) -> str:
-        """The folder of the run that the file lies in, if it does."""
+        """The folder of the run that holds the file, or "" if the file is not in a run's folder."""
         folder, name = os.path.split(os.path.dirname(absolute(self.path)))
         return folder if name == "checkpoints" and is_folder(folder) else ""
 
     def with_backbone(self, cfg: CfgNode, training: bool = False) -> CfgNode:
-        """Return `cfg` with the weights' backbone, at their revision, unless it is told another."""
-        if not (name := self.values.get("MODEL.BACKBONE")):
+        """Return `cfg` with the checkpoint's backbone and revision, unless the user chose them."""
+        name = self.values.get("MODEL.BACKBONE")
+        if not name:
             return cfg
-        is_told = training or origin_of(cfg, "MODEL.BACKBONE") == "typed"
-        is_pinned = origin_of(cfg, "MODEL.BACKBONE_REVISION") == "typed"
-        if is_pinned or (is_told and name != cfg.MODEL.BACKBONE):
-            return cfg  # It may be the same one elsewhere, which its own revision will show.
-        own = keys.select(self.values, ["MODEL.MODEL_NAME", "MODEL.BACKBONE_REVISION"])
-        return with_values(cfg, {"MODEL.BACKBONE": name, **own}, self.title)
+        user_chose_backbone = training or origin_of(cfg, "MODEL.BACKBONE") == "typed"
+        user_chose_revision = origin_of(cfg, "MODEL.BACKBONE_REVISION") == "typed"
+        if user_chose_revision or (user_chose_backbone and name != cfg.MODEL.BACKBONE):
+            return (
+                cfg  # Another name may be a copy of the same backbone, as its revision will show.
+            )
+        saved = keys.select(self.values, ["MODEL.MODEL_NAME", "MODEL.BACKBONE_REVISION"])
+        return with_values(cfg, {"MODEL.BACKBONE": name, **saved}, self.title)
 
     def for_training(self, cfg: CfgNode) -> CfgNode:
-        """Return `cfg` with what it inherits from the weights. Training adapts the rest."""
-        revisions = cfg.MODEL.BACKBONE_REVISION, self.values.get("MODEL.BACKBONE_REVISION")
-        if all(revisions) and len(set(revisions)) > 1:
+        """Return `cfg` with the options that fine-tuning inherits, such as `DATA.MEAN`."""
+        revision = cfg.MODEL.BACKBONE_REVISION
+        saved_revision = self.values.get("MODEL.BACKBONE_REVISION")
+        if revision and saved_revision and revision != saved_revision:
             raise UserError(
                 f"{self.title} was trained on the backbone {self.values.get('MODEL.BACKBONE')}, "
                 f"and not on {cfg.MODEL.BACKBONE}. Name that one as MODEL.BACKBONE."
             )
-        cfg = self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), firm={})
+        cfg = self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), required={})
         return self._with_adapters(cfg)
 
     def for_resuming(self, cfg: CfgNode) -> CfgNode:
-        """Return `cfg` with what was filled in, and not chosen, when the run began."""
-        filled = [*_INHERITED_KEYS] if self.values.get("TRAIN.CHECKPOINT_FILE_PATH") else []
-        filled += _ADAPTER_KEYS if filled and cfg.MODEL.TUNING == "lora" else []
-        filled += _INHERITED_KEYS if "ssl_eval" in cfg.TASK else []
-        filled += ["MODEL.ARCH"] if cfg.MODEL.ARCH == "single" else []
+        """Return `cfg` with the options that were filled in automatically when the run began."""
+        filled: list[str] = []
+        if self.values.get("TRAIN.CHECKPOINT_FILE_PATH"):
+            filled += _INHERITED_KEYS
+            if cfg.MODEL.TUNING == "lora":
+                filled += _ADAPTER_KEYS
+        if "ssl_eval" in cfg.TASK or cfg.MODEL.BACKBONE:
+            filled += _INHERITED_KEYS
+        if cfg.MODEL.ARCH == "single":
+            filled += ["MODEL.ARCH"]
         # A run keeps the defaults that it began with, though a later release may have others.
         filled += SINGLE_VIEW_KEYS
-        filled += _INHERITED_KEYS if cfg.MODEL.BACKBONE else []
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
         values = keys.select(self.values, filled)
-        if "TASK_NAME" in self.values:  # A run from before this option trained without it.
+        if "TASK_NAME" in self.values:  # A run whose config lacks this option trained with it off.
             values[_FROZEN_LAYERS_EVAL] = self.values.get(_FROZEN_LAYERS_EVAL, False)
-        return self._adopt(cfg, values, firm={})
+        return self._adopt(cfg, values, required={})
 
     def for_scoring(self, cfg: CfgNode) -> CfgNode:
-        """Return `cfg` with the weights' model, input and classes. Only overrides outrank them."""
+        """Return `cfg` with the checkpoint's model, input and classes, for testing or inference."""
         current = keys.config_values(cfg)
-        firm = keys.fingerprint(self.values, self.own_keys) if "TASK_NAME" in self.values else {}
-        firm.pop("MODEL.CLASS_NAMES", None)
+        # The `required` values replace a config file's too. The `optional` values fill defaults.
+        required = (
+            keys.fingerprint(self.values, self.own_keys) if "TASK_NAME" in self.values else {}
+        )
+        required.pop("MODEL.CLASS_NAMES", None)
         if any(self._is_set_otherwise(cfg, current, key) for key in _NAMES_OF_THE_MODEL):
-            firm = keys.select(firm, keys.INPUT_KEYS)  # Such as a GAN's generator on its own.
-        if firm and firm["DATA.TRAIN_CROP_SIZE"] != cfg.DATA.TRAIN_CROP_SIZE:
-            firm |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
-        if not cfg.MODEL.THRESHOLDS:  # They are chosen after the run has saved its config.
-            firm |= keys.select(self.values, ["MODEL.THRESHOLDS"])
-        usual = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
+            # The user runs the weights in another model, such as a GAN's generator alone.
+            required = keys.select(required, keys.INPUT_KEYS)
+        if required and required["DATA.TRAIN_CROP_SIZE"] != cfg.DATA.TRAIN_CROP_SIZE:
+            required |= keys.select(self.values, ["DATA.TEST_CROP_SIZE"])
+        if not cfg.MODEL.THRESHOLDS:  # Thresholds are chosen after the run has saved its config.
+            required |= keys.select(self.values, ["MODEL.THRESHOLDS"])
+        optional = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
         if task_traits(cfg).predicts == "segments":
-            usual |= keys.select(self.values, _EVENT_KEYS)
-        cfg = with_classes(self._adopt(cfg, usual | firm, firm), self.class_names)
+            optional |= keys.select(self.values, _EVENT_KEYS)
+        cfg = with_classes(self._adopt(cfg, optional | required, required), self.class_names)
         return self._with_label_as_name(cfg)
 
     def with_positive_class(self, cfg: CfgNode) -> CfgNode:
         """Return a training config with the weights' positive class, if it has the same classes."""
         task = keys.select(keys.config_values(cfg), keys.TASK_KEYS)
-        is_same = set(map(str, cfg.MODEL.CLASS_NAMES)) == set(self.class_names)
-        if is_same and self._positive_class and not keys.describe_changes(self.values, task):
-            return self._adopt(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, firm={})
+        same_classes = set(map(str, cfg.MODEL.CLASS_NAMES)) == set(self.class_names)
+        if same_classes and self._positive_class and not keys.describe_changes(self.values, task):
+            return self._adopt(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, required={})
         return cfg
 
     def require_thresholds(self, cfg: CfgNode) -> None:
-        """Refuse to predict from 0.5 where the weights' run asked for a chosen threshold."""
+        """Raise an error if the run asked for a tuned threshold, but none has been chosen."""
         is_decided = cfg.MODEL.THRESHOLDS or origin_of(cfg, "MODEL.THRESHOLDS") == "typed"
         if self.needs_thresholds and not is_decided:
             raise UserError(
@@ -174,6 +197,7 @@ class CheckpointMetadata:
             )
 
     def warn_of_other_views(self, cfg: CfgNode) -> None:
+        """Warn if the stored thresholds were chosen with other clips or crops than `cfg` uses."""
         views = keys.select(keys.config_values(cfg), SCORED_VIEW_KEYS)
         changes = keys.describe_changes(self.values, views)
         if changes and self.thresholds and self.thresholds == cfg.MODEL.THRESHOLDS:
@@ -184,9 +208,13 @@ class CheckpointMetadata:
             )
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:
-        """Refuse a model that is built otherwise by keys that the file does not list."""
-        own = keys.select(keys.config_values(cfg), own_keys, but=self.own_keys)
-        untyped = {key: value for key, value in own.items() if origin_of(cfg, key) != "typed"}
+        """Raise an error if options that shape the model differ from the checkpoint's config.
+
+        Of `own_keys`, only those that the checkpoint does not list and fill in are compared. An
+        override on the command line is accepted.
+        """
+        current = keys.select(keys.config_values(cfg), own_keys, but=self.own_keys)
+        untyped = {key: value for key, value in current.items() if origin_of(cfg, key) != "typed"}
         if changes := keys.describe_changes(self.values, untyped):
             raise UserError(
                 f"{self.title} was trained with another model config: {changes}. Undo that or, if "
@@ -195,7 +223,7 @@ class CheckpointMetadata:
 
     @property
     def _positive_class(self) -> str:
-        """Its name, even if `MODEL.POSITIVE_CLASS` gave a label."""
+        """The positive class's name, even if `MODEL.POSITIVE_CLASS` gave it as 0 or 1."""
         given = str(self.values.get("MODEL.POSITIVE_CLASS") or "")
         is_label = given in ("0", "1") and given not in self.class_names
         return self.class_names[int(given)] if is_label and self.class_names else given
@@ -213,7 +241,7 @@ class CheckpointMetadata:
         """Return `cfg` with the weights' LoRA options, if it trains their adapters further."""
         if not cfg.MODEL.TUNING == self.values.get("MODEL.TUNING") == "lora":
             return cfg
-        cfg = self._adopt(cfg, keys.select(self.values, _ADAPTER_KEYS), firm={})
+        cfg = self._adopt(cfg, keys.select(self.values, _ADAPTER_KEYS), required={})
         scale = keys.select(keys.config_values(cfg), ["MODEL.LORA.RANK", "MODEL.LORA.ALPHA"])
         if changes := keys.describe_changes(self.values, scale):
             raise UserError(
@@ -223,24 +251,47 @@ class CheckpointMetadata:
         return cfg
 
     def _is_set_otherwise(self, cfg: CfgNode, current: Mapping[str, Any], key: str) -> bool:
-        ours, theirs = (str(it.get(key)).replace("_", "").lower() for it in (current, self.values))
-        return ours != theirs and origin_of(cfg, key) != "default"
+        """Tell whether the user has set an option to another name than the checkpoint has."""
 
-    def _adopt(self, cfg: CfgNode, values: Mapping[str, Any], firm: Mapping[str, Any]) -> CfgNode:
-        """Take `values` in place of defaults, and the `firm` ones in place of a file's too."""
+        def normalised(name: object) -> str:
+            return str(name).replace("_", "").lower()
+
+        differs = normalised(current.get(key)) != normalised(self.values.get(key))
+        return differs and origin_of(cfg, key) != "default"
+
+    def _adopt(
+        self, cfg: CfgNode, values: Mapping[str, Any], required: Mapping[str, Any]
+    ) -> CfgNode:
+        """Return `cfg` with the checkpoint's `values`, and log what changes.
+
+        Every value replaces a default. A value that is also in `required` replaces a config file's
+        value too. No value replaces an override.
+        """
         current = keys.config_values(cfg)
-        other = {key: value for key, value in values.items() if current.get(key, value) != value}
-        outranked = {key: ("default", "file") if key in firm else ("default",) for key in other}
-        taken = {key: it for key, it in other.items() if origin_of(cfg, key) in outranked[key]}
-        told = [key for key in taken if origin_of(cfg, key) == "file" and current[key]]
-        if shown := [f"{key} {taken[key]}" for key in taken if key != "MODEL.NUM_CLASSES"]:
+        differing = {
+            key: value for key, value in values.items() if key in current and current[key] != value
+        }
+        adopted, replaced_in_file, kept = {}, [], {}
+        for key, value in differing.items():
+            origin = origin_of(cfg, key)
+            if origin == "default":
+                adopted[key] = value
+            elif origin == "file" and key in required:
+                adopted[key] = value
+                if current[key]:
+                    replaced_in_file.append(key)
+            elif key in required or key in keys.COLOUR_KEYS:
+                kept[key] = current[key]
+
+        shown = [f"{key} {value}" for key, value in adopted.items() if key != "MODEL.NUM_CLASSES"]
+        if shown:
             logger.info(f"From the weights: {some_of(shown, 12)}.")
-        if told:
+        if replaced_in_file:
             logger.warning(
-                f"The weights' own values replace the config file's {some_of(told, 12)}. To feed "
-                "or build them otherwise on purpose, give a key as an override."
+                "The checkpoint's values replace the config file's "
+                f"{some_of(replaced_in_file, 12)}. To override the checkpoint, set these options "
+                "on the command line."
             )
-        kept = {k: current[k] for k in other if k not in taken and k in (*firm, *keys.COLOUR_KEYS)}
-        if changes := keys.describe_changes(other, kept):
+        if changes := keys.describe_changes(differing, kept):
             logger.warning(f"{self.title} is not used as it was trained: {changes}.")
-        return with_values(cfg, taken, self.title)
+        return with_values(cfg, adopted, self.title)

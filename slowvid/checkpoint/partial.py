@@ -1,11 +1,11 @@
-"""Refusing starting weights that would leave part of the backbone untrained."""
+"""Raising an error for pre-trained weights that would leave part of the backbone random."""
 
 import re
 from collections.abc import Mapping
 
 from torch import Tensor
 
-from slowvid.checkpoint.loading import Transfer
+from slowvid.checkpoint.loading import LoadReport
 from slowvid.config import CfgNode
 from slowvid.utils.errors import UserError
 
@@ -15,31 +15,31 @@ _NOT_IN_IMAGE_NETWORKS = re.compile(r"\.pathway1_|_fuse\.|_nonlocal\d|pos_embed_
 
 
 def require_whole_backbone(
-    transfer: Transfer, weights: Mapping[str, Tensor], path: str, cfg: CfgNode
+    report: LoadReport, weights: Mapping[str, Tensor], path: str, cfg: CfgNode
 ) -> None:
-    """`transfer` says how the file's `weights` were loaded. The head may always be new."""
+    """Raise an error unless `report` shows that `weights` filled the backbone and its adapters."""
     if cfg.TRAIN.CHECKPOINT_ALLOW_PARTIAL:
         return
-    lacking = [name for name in transfer.missing if not _is_new_by_design(name, weights, cfg)]
+    lacking = [name for name in report.missing if not _is_new_by_design(name, weights, cfg)]
     untrained = [
         name
-        for name in (*lacking, *transfer.misfits)
-        if name not in transfer.classifier and not name.startswith("head.")
+        for name in (*lacking, *report.misfits)
+        if name not in report.classifier and not name.startswith("head.")
     ]
     if untrained:
         problem = "lacks layers of the configured model's backbone, or has them in other shapes"
-    elif any(".lora_" in name for name in transfer.unused):
+    elif any(".lora_" in name for name in report.unused):
         problem = "has LoRA adapters for which the configured model has no place"
     else:
         return
     raise UserError(
-        f"{path} {problem}.{transfer.describe()}\nConfigure the model that it was trained as. To "
+        f"{path} {problem}.{report.describe()}\nConfigure the model that it was trained as. To "
         "start from the layers that fit, set TRAIN.CHECKPOINT_ALLOW_PARTIAL True."
     )
 
 
 def _is_new_by_design(name: str, weights: Mapping[str, Tensor], cfg: CfgNode) -> bool:
-    """Tell whether no file of this kind can have that tensor."""
+    """Tell whether the tensor `name` is expected to be missing from this kind of checkpoint."""
     if name.endswith("num_batches_tracked"):
         return True
     if name.startswith("norm."):  # MaskFeat pre-training has a decoder in place of the last norm.

@@ -11,20 +11,23 @@ import numpy as np
 import torch
 
 _NONE = np.zeros(0, np.int64)
-# The fields that hold hashes, and that weights pass on to those which are made from them.
+# The fields of hashes that a checkpoint passes on to fine-tuned or averaged checkpoints.
 _INHERITED = ("videos", "groups", "lookalikes", "validation_videos", "chose_weights")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SeenData:
-    """The default is that of weights which slowvid has not trained."""
+    """The hashes of the videos that trained or selected some weights, for finding data leakage.
 
-    #: The training videos and their groups, including those of the weights that it started from.
+    The defaults describe weights that slowvid has not trained.
+    """
+
+    #: The training videos and their groups, including those of the run's initial weights.
     videos: np.ndarray = dataclasses.field(default_factory=_NONE.copy)
     groups: np.ndarray = dataclasses.field(default_factory=_NONE.copy)
     #: Names and contents that suggest a training video, without proving it.
     lookalikes: np.ndarray = dataclasses.field(default_factory=_NONE.copy)
-    #: Whether `videos` lacks none that slowvid trained on.
+    #: Whether `videos` has every video on which slowvid has trained these weights.
     has_all_videos: bool = True
     #: The kinds of group that `groups` has in full, each with the column or pattern that found it.
     #: None if slowvid has not trained the weights.
@@ -43,10 +46,11 @@ class SeenData:
     def of(cls, content: Mapping[str, Any]) -> "SeenData":
         """Read a checkpoint that slowvid wrote."""
         videos = _array(content.get("trained_on"))
-        thresholds = _array(
-            content.get("thresholds_chosen_on") if "thresholds" in content else None
-        )
-        if not (stored := content.get("seen_data")):
+        thresholds = _NONE
+        if "thresholds" in content:
+            thresholds = _array(content.get("thresholds_chosen_on"))
+        stored = content.get("seen_data")
+        if not stored:
             return cls(
                 videos,
                 has_all_videos=bool(videos.size),
@@ -65,7 +69,7 @@ class SeenData:
         )
 
     def entries(self) -> dict[str, Any]:
-        """Return what a checkpoint stores."""
+        """Return the checkpoint entries that `of` reads back."""
         entries: dict[str, Any] = {"trained_on": torch.tensor(self.videos)}
         if not self.predates_groups:
             names = [name for name in (*_INHERITED, "choose_best") if name != "videos"]
@@ -77,7 +81,7 @@ class SeenData:
         return entries
 
     def including(self, other: "SeenData") -> "SeenData":
-        """Return the record of weights that are also made from `other`'s."""
+        """Return the union of two records, for weights that derive from both checkpoints."""
         fields: dict[str, Any] = {
             name: np.union1d(getattr(self, name), getattr(other, name)) for name in _INHERITED
         }
@@ -92,9 +96,11 @@ class SeenData:
 def common_rules(
     first: Mapping[str, str] | None, second: Mapping[str, str] | None
 ) -> Mapping[str, str] | None:
-    """Return the kinds of group that both looked for in the same way. None stands for any."""
-    if first is None or second is None:
-        return second if first is None else first
+    """Return the grouping rules that two records share. None, for untrained weights, fits all."""
+    if first is None:
+        return second
+    if second is None:
+        return first
     return dict(first.items() & second.items())
 
 

@@ -1,4 +1,4 @@
-"""Tensors that ranks hold in parts, as a folder of `torch.distributed.checkpoint`."""
+"""Writing and reading FSDP's sharded tensors, as a folder of `torch.distributed.checkpoint`."""
 
 import contextlib
 import io
@@ -18,7 +18,7 @@ from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, pathmgr
 
-# All that torch pickles to describe tensors. Other entries it would load by running their code.
+# The names that torch's pickled index needs to describe tensors. Any other name could run code.
 _INDEX_CLASSES = {
     "torch": {"Size", "float16", "bfloat16", "float32", "float64"},
     "torch.serialization": {"_get_layout"},
@@ -31,34 +31,42 @@ _INDEX_CLASSES = {
 
 
 def write_shards(folder: str, tensors: Mapping[str, Tensor]) -> dict[str, int]:
-    """Have each rank write its parts, and return every file's CRC-32. A collective."""
+    """Write this rank's shards, and return every file's CRC-32. All ranks must call this."""
+    file_system = _PathManagerFileSystem()
     writer = dcp.FileSystemWriter(folder, sync_files=False)
-    writer.fs, writer.path = (files := _Files()), folder
+    writer.fs, writer.path = file_system, folder
     _run(lambda: dcp.save(dict(tensors), storage_writer=writer))
-    return {k: it for own in du.all_gather_unaligned(files.checksums) for k, it in own.items()}
+    checksums: dict[str, int] = {}
+    for checksums_of_rank in du.all_gather_unaligned(file_system.checksums):
+        checksums.update(checksums_of_rank)
+    return checksums
 
 
 def read_shards(folder: str, tensors: Mapping[str, Tensor]) -> None:
-    """Fill the tensors, however they are divided now, or were then. A collective."""
+    """Fill the tensors in place, resharding them as needed. All ranks must call this."""
     _run(lambda: dcp.load(dict(tensors), storage_reader=_Reader(folder)))
 
 
 def _run(action: Callable[[], object]) -> None:
+    """Save or load. If that fails, raise the first rank's error and not torch's wrapper."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             action()
     except dcp.CheckpointException as error:
-        raise next(iter(error.failures.values()))[0] from None
+        cause, _traceback = next(iter(error.failures.values()))
+        raise cause from None
 
 
-class _Unclosed(io.BytesIO):
+class _UnclosableBuffer(io.BytesIO):
+    """A buffer that keeps its content when torch closes it."""
+
     def close(self) -> None:
         pass
 
 
-class _Files(FileSystem):
-    """Goes through `pathmgr`, as all our files do."""
+class _PathManagerFileSystem(FileSystem):
+    """Reads and writes through `pathmgr`, so that object storage works, and records checksums."""
 
     def __init__(self) -> None:
         self.checksums: dict[str, int] = {}
@@ -69,7 +77,8 @@ class _Files(FileSystem):
             with pathmgr.open(path, mode) as file:
                 yield file
             return
-        yield (buffer := _Unclosed())
+        buffer = _UnclosableBuffer()
+        yield buffer
         path = path.removesuffix(".tmp")
         self.checksums[os.path.basename(path)] = zlib.crc32(buffer.getbuffer())
         try:
@@ -92,6 +101,8 @@ class _Files(FileSystem):
 
 
 class _IndexUnpickler(pickle.Unpickler):
+    """Unpickles only the names in `_INDEX_CLASSES`."""
+
     def find_class(self, module: str, name: str) -> Any:
         if name not in _INDEX_CLASSES.get(module, ()):
             raise pickle.UnpicklingError(f"{module}.{name}")
@@ -99,10 +110,13 @@ class _IndexUnpickler(pickle.Unpickler):
 
 
 class _Reader(dcp.FileSystemReader):
+    """torch's reader of shards, with an unpickler that cannot run code from the folder."""
+
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
-        self.fs, self.path = _Files(), folder
-        with pathmgr.open(path := os.path.join(folder, ".metadata"), "rb") as file:
+        self.fs, self.path = _PathManagerFileSystem(), folder
+        path = os.path.join(folder, ".metadata")
+        with pathmgr.open(path, "rb") as file:
             try:
                 self._index = _IndexUnpickler(file).load()
             except pickle.UnpicklingError as error:

@@ -1,4 +1,4 @@
-"""From what a user wrote to a file: a path, a URL or a Hugging Face name."""
+"""Resolving a checkpoint's source, which is a path, a URL or a Hugging Face name, to a file."""
 
 import contextlib
 import functools
@@ -26,19 +26,30 @@ _HUB_NAME = re.compile(
     r"(?P<repository>\w[\w-]*/\w[\w.-]*)(@(?P<revision>refs/\w+/[^/]+|[^/]+))?(/(?P<file>.*))?"
 )
 _FILE_SUFFIXES = (".pyth", ".pth", ".pt", ".pkl", ".safetensors", ".bin", ".ckpt", ".tar", ".json")
-# In seconds. It is short, because a copy is at hand if the server cannot be reached.
+# The timeout in seconds if a cached copy exists. It is short, as the copy can be used instead.
 _TIMEOUT_WITH_COPY = 5
 
 
 class HubName(NamedTuple):
+    """The parts of a Hugging Face name."""
+
     repository: str
     revision: str | None
     file: str | None
 
 
 def hub_name(text: str) -> HubName | None:
-    """Read OWNER/NAME[@REVISION][/FILE]."""
-    if not (match := _HUB_NAME.fullmatch(text.removeprefix(_HUB_SCHEME))):
+    """Parse a Hugging Face name.
+
+    Args:
+        text: `OWNER/NAME[@REVISION][/FILE]`, with or without `hf://` in front.
+
+    Returns:
+        The `repository`, `revision` and `file`, of which the last two may be None. If the text has
+        another form, the result is None.
+    """
+    match = _HUB_NAME.fullmatch(text.removeprefix(_HUB_SCHEME))
+    if not match:
         return None
     revision = match["revision"] and urllib.parse.unquote(match["revision"])
     return HubName(match["repository"], revision, match["file"])
@@ -54,7 +65,14 @@ def needs_hub_extra(source: str, package: str) -> UserError:
 
 
 def locate(source: str) -> str:
-    """Return a path for `pathmgr`. A URL or a Hugging Face name is downloaded to a cache."""
+    """Return the path of a checkpoint file, after downloading it to a cache if necessary.
+
+    Args:
+        source: A file's path, a folder with a Hugging Face model, a URL or a Hugging Face name.
+
+    Returns:
+        A local path, or the unchanged path of a file in object storage.
+    """
     if _is_url(source):
         return _download(source, _downloads_folder())
     if is_on_hub(source):
@@ -63,17 +81,19 @@ def locate(source: str) -> str:
     if not is_folder(path):
         return path
     for name in _HUB_FILES:
-        if is_file(inside := os.path.join(path, name)):
-            return inside
+        candidate = os.path.join(path, name)
+        if is_file(candidate):
+            return candidate
     raise UserError(f"{source} is a folder. Name the weights file in it.")
 
 
 def beside(source: str, name: str) -> str:
-    """Return the source of the file `name` in the folder of what `locate(source)` gives."""
+    """Return the source of the file `name` that is in the same folder as the file of `source`."""
     if _is_url(source):
         url = urllib.parse.urlsplit(source)
         return url._replace(path=posixpath.join(posixpath.dirname(url.path), name)).geturl()
-    if is_on_hub(source) and (hub := hub_name(source)):
+    hub = hub_name(source) if is_on_hub(source) else None
+    if hub:
         revision = f"@{urllib.parse.quote(hub.revision, safe='')}" if hub.revision else ""
         file = posixpath.join(posixpath.dirname(hub.file or ""), name)
         return f"{_HUB_SCHEME}{hub.repository}{revision}/{file}"
@@ -93,20 +113,24 @@ def _is_url(source: str) -> bool:
 
 
 def is_on_hub(source: str) -> bool:
-    """A mistyped path should not reach the network, so anything that looks like one is a path."""
+    """Tell whether a source is a Hugging Face name.
+
+    A mistyped path should not reach the network, so anything that looks like a path is a path.
+    """
     if source.startswith(_HUB_SCHEME):
         return True
-    if not (hub := hub_name(source)) or hub.file is not None:
+    hub = hub_name(source)
+    if not hub or hub.file is not None:
         return False
-    is_file = source.lower().endswith(_FILE_SUFFIXES)
-    return not (is_file or os.path.exists(os.path.dirname(hub.repository)))
+    has_file_suffix = source.lower().endswith(_FILE_SUFFIXES)
+    return not (has_file_suffix or os.path.exists(os.path.dirname(hub.repository)))
 
 
 def _downloads_folder() -> str:
     return os.path.join(torch.hub.get_dir(), "slowvid")
 
 
-@functools.cache  # A job reads its weights several times, and must get the same ones.
+@functools.cache  # A job reads its weights several times, and must get the same file.
 def _download(url: str, folder: str) -> str:
     path = downloads.copy_path(url, folder)
     has_copy = downloads.is_intact(path)
@@ -132,7 +156,8 @@ def _download_from_hub(source: str) -> str:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise needs_hub_extra(f"{source} from Hugging Face", "huggingface_hub") from None
-    if not (hub := hub_name(source)):
+    hub = hub_name(source)
+    if not hub:
         raise UserError(f"Write {shown(source)} as {_HUB_SCHEME}OWNER/NAME[@REVISION][/FILE].")
     names = [hub.file] if hub.file else _HUB_FILES
     reason = f"it has no {' or '.join(names)}. Name a file, as {_HUB_SCHEME}{hub.repository}/FILE"
@@ -146,7 +171,7 @@ def _download_from_hub(source: str) -> str:
         except errors.RevisionNotFoundError:
             reason = f"it has no branch, tag or commit {hub.revision}"
             break
-        except Exception as error:  # Its HTTP library, and so its errors, vary by version.
+        except Exception as error:  # The HTTP errors of huggingface_hub vary by version.
             reason = f"{type(error).__name__}. Check the name, and log in if the model is private"
             break
-    raise UserError(f"{shown(source)} is no file, and Hugging Face did not give it: {reason}.")
+    raise UserError(f"{shown(source)} is not a file, and Hugging Face cannot provide it: {reason}.")

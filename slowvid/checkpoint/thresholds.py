@@ -12,6 +12,7 @@ from slowvid.config.fingerprint import VIEW_KEYS
 from slowvid.config.schema import flatten
 from slowvid.config.sources import parse_value, to_yaml
 
+#: The options that say how thresholds are chosen.
 RULE_KEYS = ("TRAIN.THRESHOLD_BY", "TRAIN.THRESHOLD_TARGET")
 #: The options that turn scores into predictions.
 DECISION_KEYS = (*RULE_KEYS, "MODEL.POSITIVE_CLASS", "MODEL.THRESHOLDS")
@@ -22,14 +23,19 @@ SCORED_VIEW_KEYS = tuple(key for key in VIEW_KEYS if key not in DECISION_KEYS)
 def store_thresholds(
     path: str, thresholds: Sequence[Any], chosen_on: np.ndarray, options: Mapping[str, Any]
 ) -> None:
-    """Replace a checkpoint's chosen thresholds, and these options in its config.
+    """Write decision thresholds into a checkpoint, which keeps its `checkpoint_hash`.
 
-    `chosen_on` has the hashes of the videos that they were chosen on. The file keeps its
-    `checkpoint_hash`, and is not written if nothing changes.
+    The file is not written if nothing changes.
+
+    Args:
+        path: The checkpoint.
+        thresholds: [class name, threshold] pairs.
+        chosen_on: The hashes of the validation videos that the thresholds were chosen on.
+        options: Values to replace in the checkpoint's config, by dotted name.
     """
     content = read_checkpoint(path)
     saved = dict(flatten(parse_value(content["cfg"])))
-    # An option that an old checkpoint lacks is the same as one that is unset.
+    # An option that an old checkpoint lacks counts as unset.
     changed = {
         key: value for key, value in options.items() if (saved.get(key) or None) != (value or None)
     }

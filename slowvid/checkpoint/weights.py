@@ -1,4 +1,4 @@
-"""A file's weights, and the start of a training run from them."""
+"""Reading a checkpoint's state dict, and loading it for inference or for fine-tuning."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Where training scripts keep the state dict.
 _STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model")
-# A file that gives less of the model than this is taken for a mistake.
+# A checkpoint that fills a smaller fraction of the model's parameters is taken for a mistake.
 _LEAST_SHARE = 0.5
 # The tensors of slowvid's heads that have a row for each class or target.
 _BY_CLASS = tuple(
@@ -31,12 +31,34 @@ _BY_CLASS = tuple(
 
 
 def read_weights(path: str, clear_patterns: Sequence[str] = ()) -> dict[str, Tensor]:
-    """Return the tensors of a checkpoint or a bare state dict, without DDP's `module.` prefix."""
+    """Read the state dict in a checkpoint file, without running any code from the file.
+
+    Args:
+        path: A path, a URL or a Hugging Face name.
+        clear_patterns: Strings to remove from each tensor's name, where they first occur.
+
+    Returns:
+        The tensors by name, on the CPU, without the prefixes of DDP and `torch.compile`.
+    """
     return weights_in(read_checkpoint(path), clear_patterns)
 
 
 def weights_in(content: Mapping[str, Any], clear_patterns: Sequence[str] = ()) -> dict[str, Tensor]:
-    state = next((content[k] for k in _STATE_KEYS if isinstance(content.get(k), Mapping)), content)
+    """Find the state dict in a checkpoint that is already in memory.
+
+    Args:
+        content: A bare state dict, or a dict that has one under `model_state`, `state_dict`,
+            `model_state_dict` or `model`.
+        clear_patterns: Strings to remove from each tensor's name, where they first occur.
+
+    Returns:
+        The tensors by name, without the prefixes of DDP and `torch.compile`.
+    """
+    state = content
+    for key in _STATE_KEYS:
+        if isinstance(content.get(key), Mapping):
+            state = content[key]
+            break
     weights = {}
     for name, value in state.items():
         if isinstance(value, Tensor):
@@ -48,6 +70,8 @@ def weights_in(content: Mapping[str, Any], clear_patterns: Sequence[str] = ()) -
 
 
 class Weights(NamedTuple):
+    """A checkpoint's state dict, with what the checkpoint records about it."""
+
     tensors: dict[str, Tensor]
     facts: CheckpointMetadata
 
@@ -61,7 +85,7 @@ def load_trained_weights(module: nn.Module, weights: Weights, class_names: Seque
     """Load every tensor, with the classifier's rows in the order of `class_names`."""
     tensors, facts = weights
     names = [str(name) for name in class_names]
-    if _are_named_otherwise(facts.class_names, names):
+    if _classes_differ(facts.class_names, names):
         if sorted(names) != sorted(facts.class_names):
             raise UserError(
                 f"{facts.title} has the classes {some_of(facts.class_names)}, not "
@@ -91,55 +115,67 @@ def initial_weights(cfg: CfgNode) -> Weights | None:
 
 
 def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> None:
-    """Load what fits, and log how it does."""
+    """Load the pre-trained tensors that fit or can be adapted, and log what was loaded."""
     weights, path = dict(start.tensors), start.facts.title
-    old, new = start.facts.class_names, [str(name) for name in cfg.MODEL.CLASS_NAMES]
-    if _are_named_otherwise(old, new):
-        by_class = (it for it in classifier_of(module) if it in weights)
-        rows = {it: weights.pop(it) for it in by_class if weights[it].shape[:1] == (len(old),)}
-        weights |= _rows_by_name(rows, old, new) if set(new) <= set(old) else {}
+    old_classes = start.facts.class_names
+    new_classes = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    if _classes_differ(old_classes, new_classes):
+        # The classifier is re-initialised, unless the checkpoint has a row for every new class.
+        by_class = {}
+        for name in classifier_of(module):
+            if name in weights and weights[name].shape[:1] == (len(old_classes),):
+                by_class[name] = weights.pop(name)
+        if set(new_classes) <= set(old_classes):
+            weights |= _rows_by_name(by_class, old_classes, new_classes)
     adaptation = Adaptation(
         inflate_single_frames=cfg.TRAIN.CHECKPOINT_INFLATE,
         stem_taps=cfg.TRAIN.CHECKPOINT_STEM_TAPS,
         image_mvit=cfg.TRAIN.CHECKPOINT_IN_INIT,
         has_laterals=hasattr(module, "s1_fuse"),
     )
-    transfer = load_fitting(module, weights, adaptation)
-    if transfer.share < _LEAST_SHARE:
+    report = load_fitting(module, weights, adaptation)
+    if report.share < _LEAST_SHARE:
         raise UserError(
-            f"{path} barely matches the configured model.{transfer.describe()}\n{_advice(weights)}"
+            f"{path} barely matches the configured model.{report.describe()}\n{_advice(weights)}"
         )
-    if adaptation.stem_taps and WITH_TAPS not in transfer.loaded.values():
+    if adaptation.stem_taps and WITH_TAPS not in report.loaded.values():
         raise UserError(
             f"TRAIN.CHECKPOINT_STEM_TAPS needs a 2-D stem in {path}, and a model whose stem spans "
             f"{len(adaptation.stem_taps)} frames or more, as MODEL.ARCH i3d does. Set it to []."
         )
-    require_whole_backbone(transfer, weights, path, cfg)
-    level = logging.INFO if transfer.is_whole else logging.WARNING
-    logger.log(level, f"Starting from the weights in {path}.{transfer.describe()}")
+    require_whole_backbone(report, weights, path, cfg)
+    level = logging.INFO if report.is_whole else logging.WARNING
+    logger.log(level, f"Starting from the weights in {path}.{report.describe()}")
     if cfg.RESNET.STRIDE_1X1 and published_layout(weights) is IMAGENET:
         logger.warning(f"{path} is {IMAGENET.title}, which expects RESNET.STRIDE_1X1 False.")
 
 
-def _are_named_otherwise(old: Sequence[str], new: Sequence[str]) -> bool:
-    """Classes that are mere numbers can only be named by position."""
-    are_numbers = list(old) == [str(number) for number in range(len(old))]
-    return bool(new) and list(old) != list(new) and not (are_numbers and set(old) != set(new))
+def _classes_differ(old: Sequence[str], new: Sequence[str]) -> bool:
+    """Tell whether `new` has other classes than the checkpoint's `old`, or another order."""
+    if not new or list(old) == list(new):
+        return False
+    # If the checkpoint's classes are only "0", "1" and so on, new names label the same outputs.
+    old_are_indices = list(old) == [str(index) for index in range(len(old))]
+    is_only_naming = old_are_indices and set(old) != set(new)
+    return not is_only_naming
 
 
 def _rows_by_name(
-    rows: Mapping[str, Tensor], old: Sequence[str], new: Sequence[str]
+    tensors: Mapping[str, Tensor], old: Sequence[str], new: Sequence[str]
 ) -> dict[str, Tensor]:
-    places = {name: place for place, name in enumerate(old)}
-    return {key: value[[places[name] for name in new]] for key, value in rows.items()}
+    """From tensors with a row for each `old` class, select the rows of the `new` classes."""
+    row_of = {name: row for row, name in enumerate(old)}
+    return {key: tensor[[row_of[name] for name in new]] for key, tensor in tensors.items()}
 
 
 def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:
+    """Return the named checkpoint or, for `TASK ssl_eval`, the pre-training run's checkpoint."""
     if path := cfg.TRAIN.CHECKPOINT_FILE_PATH:
         return path, read_checkpoint(path)
     if "ssl_eval" not in cfg.TASK:
         return None
-    for folder in filter(None, [cfg.OUTPUT_DIR, cfg.TRAIN.PRETRAINING_DIR]):
+    folders = [folder for folder in (cfg.OUTPUT_DIR, cfg.TRAIN.PRETRAINING_DIR) if folder]
+    for folder in folders:
         store = CheckpointStore(folder, "ssl")
         if found := store.to_score():
             return found
@@ -150,6 +186,7 @@ def _initial_checkpoint(cfg: CfgNode) -> tuple[str, dict[str, Any]] | None:
 
 
 def _advice(weights: Mapping[str, Tensor]) -> str:
+    """Return what to tell a user whose checkpoint barely matches the model."""
     if not weights:
         return f"It has no tensors, neither at its top nor under {', '.join(_STATE_KEYS)}."
     if layout_of(weights) is IMAGENET:

@@ -10,16 +10,21 @@ from slowvid.utils.tensors import local_shard
 
 
 class ModelEma:
-    """`average` follows the parameters slowly and copies the buffers."""
+    """Keeps `average`, a copy of `net` whose parameters are a moving average of the parameters.
+
+    Buffers, such as batch norm statistics, are copied and not averaged.
+    """
 
     def __init__(self, net: nn.Module, decay: float) -> None:
         self.net = net
         self.average = copy.deepcopy(net).requires_grad_(False)
-        self._blend = get_ema_multi_avg_fn(decay)
+        self._update_average = get_ema_multi_avg_fn(decay)
 
     @torch.no_grad()
     def update(self) -> None:
-        slow, fast = (list(map(local_shard, net.parameters())) for net in (self.average, self.net))
-        self._blend(slow, fast, None)
-        for ours, theirs in zip(self.average.buffers(), self.net.buffers(), strict=True):
-            ours.copy_(theirs)
+        """Set `average = decay * average + (1 - decay) * net`. Call this after each step."""
+        averages = [local_shard(parameter) for parameter in self.average.parameters()]
+        parameters = [local_shard(parameter) for parameter in self.net.parameters()]
+        self._update_average(averages, parameters, None)
+        for target, source in zip(self.average.buffers(), self.net.buffers(), strict=True):
+            target.copy_(source)

@@ -1,21 +1,29 @@
-"""Layer-wise adaptive rate scaling (You et al., 2017), as a step before SGD's own."""
+"""LARS, layer-wise adaptive rate scaling (You et al., 2017), as a hook before SGD's step."""
 
 import torch
 
-_TRUST = 0.001
+_TRUST_COEFFICIENT = 0.001
 
 
 @torch.no_grad()
 def adapt_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """In groups with a `lars_decay`, add that decay and scale each gradient to its weight."""
+    """Add the weight decay to each gradient, and scale the gradient by LARS's trust ratio.
+
+    Only parameter groups with a `lars_decay`, which is their weight decay, are changed.
+    """
     for group in optimizer.param_groups:
-        if (decay := group.get("lars_decay")) is None:
+        weight_decay = group.get("lars_decay")
+        if weight_decay is None:
             continue
         for weight in group["params"]:
-            if (gradient := weight.grad) is None:
+            gradient = weight.grad
+            if gradient is None:
                 continue
-            size, push = weight.norm(), gradient.norm()
-            ratio = _TRUST * size / (push + decay * size + 1e-8)
-            # A weight that starts at zero would otherwise never move.
-            adapts = (size > 0) & (push > 0)
-            gradient.addcmul_(weight, adapts, value=decay).mul_(ratio.where(adapts, 1.0))
+            weight_norm, grad_norm = weight.norm(), gradient.norm()
+            denominator = grad_norm + weight_decay * weight_norm + 1e-8
+            trust_ratio = _TRUST_COEFFICIENT * weight_norm / denominator
+            # A weight that starts at zero would otherwise never move. This is a mask, because an
+            # `if` would wait for the GPU.
+            uses_lars = (weight_norm > 0) & (grad_norm > 0)
+            gradient.addcmul_(weight, uses_lars, value=weight_decay)
+            gradient.mul_(trust_ratio.where(uses_lars, 1.0))

@@ -1,7 +1,7 @@
 """Everything that updates one network: optimizer, schedule, freezing and clipping."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -19,6 +19,14 @@ logger = logging.getLogger(__name__)
 
 
 class Solver:
+    """One network's optimizer, with its learning rate schedule, freezing and gradient clipping.
+
+    Args:
+        net: The network, on its device.
+        cfg: The config, with this network's overrides from `SOLVER.NETS` applied.
+        fused: Whether the optimizer uses fused CUDA kernels.
+    """
+
     def __init__(self, net: nn.Module, cfg: CfgNode, fused: bool = False) -> None:
         self.optimizer = build_optimizer(net, cfg, fused)
         self.is_fused = fused
@@ -27,28 +35,28 @@ class Solver:
         if fused:
             self.optimizer.register_step_pre_hook(self._pass_skip_flag)
         self.schedule = build_schedule(cfg)
-        self.parameters = [p for p in net.parameters() if p.requires_grad]
+        self.parameters = [parameter for parameter in net.parameters() if parameter.requires_grad]
         self.clip_value = cfg.SOLVER.CLIP_GRAD_VAL
         self.clip_norm = cfg.SOLVER.CLIP_GRAD_L2NORM
         #: Parameters that start frozen, with the first step that trains them.
-        self.unfreeze_steps = {
-            parameter: steps
-            for name, parameter in net.named_parameters()
-            if parameter.requires_grad and (steps := frozen_steps(name, cfg)) > 0
-        }
+        self.unfreeze_steps: dict[nn.Parameter, int] = {}
+        for name, parameter in net.named_parameters():
+            steps = frozen_steps(name, cfg)
+            if parameter.requires_grad and steps > 0:
+                self.unfreeze_steps[parameter] = steps
 
     def prepare(self, clock: Clock) -> None:
-        """Set the rates and the frozen parameters for a step, and clear the gradients."""
-        rate = self.schedule(clock)
+        """Set the learning rates and the frozen parameters for a step, and zero the gradients."""
+        learning_rate = self.schedule(clock)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_factor"]
+            group["lr"] = learning_rate * group["lr_factor"]
         for parameter, steps in self.unfreeze_steps.items():
             parameter.requires_grad_(clock.step >= steps)
         self.optimizer.zero_grad()
 
     def clip(self) -> Tensor:
-        """Clip the gradients as configured, and return their norm from before."""
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        """Clip the gradients as configured, and return their norm before clipping."""
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         norm = full_tensor(nn.utils.get_total_norm(gradients))
         if self.clip_norm:
             nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
@@ -57,29 +65,37 @@ class Solver:
         return norm
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Restore momenta by parameter name. Settings such as decay come from today's config."""
+        """Restore the optimizer's state, matching the parameters by name.
+
+        Hyperparameters such as the weight decay come from the current config, not from `saved`.
+        """
         current = self.optimizer.state_dict()
-        names = {number: name for name, number in numbers_by_name(saved).items()}
-        numbers = numbers_by_name(current)
-        if set(numbers) != set(names.values()):
+        saved_names = {index: name for name, index in numbers_by_name(saved).items()}
+        current_indices = numbers_by_name(current)
+        if set(current_indices) != set(saved_names.values()):
             raise UserError("Cannot resume: other parameters are trained than in the checkpoint.")
-        # Fused SGD needs the zero momenta that it starts with, for layers that the file has none
-        # for because they were still frozen.
-        state, parameters = dict(current["state"]), self.named_parameters()
-        for number, entry in saved["state"].items():
+        # Start from the current state. Fused SGD needs its initial zero momenta for the layers
+        # that were still frozen when the checkpoint was saved.
+        state = dict(current["state"])
+        parameters = self.named_parameters()
+        for saved_index, entry in saved["state"].items():
+            name = saved_names[saved_index]
             # Fused kernels need each momentum in its parameter's memory layout.
-            state[numbers[names[number]]] = {
-                key: laid_out_like(parameters[names[number]], it) if _is_momentum(it) else it
-                for key, it in entry.items()
+            state[current_indices[name]] = {
+                key: laid_out_like(parameters[name], value) if _is_momentum(value) else value
+                for key, value in entry.items()
             }
         self.optimizer.load_state_dict({**current, "state": state})
 
     def named_parameters(self) -> dict[str, Tensor]:
-        groups = self.optimizer.param_groups
-        return {n: p for it in groups for n, p in zip(it["param_names"], it["params"], strict=True)}
+        """Return the optimizer's parameters by name."""
+        parameters: dict[str, Tensor] = {}
+        for group in self.optimizer.param_groups:
+            parameters.update(zip(group["param_names"], group["params"], strict=True))
+        return parameters
 
     def _pass_skip_flag(self, optimizer: Any, *_: object) -> None:
-        """Fused kernels read `found_inf`, which a gradient scaler sets too."""
+        """Merge `skip_step` into `found_inf`, by which a gradient scaler skips a fused step."""
         if self.skip_step is not None:
             overflow = getattr(optimizer, "found_inf", self.skip_step)
             optimizer.found_inf = torch.maximum(overflow, self.skip_step)
@@ -105,30 +121,40 @@ def build_solvers(
             solvers[name] = Solver(net, configs[name], fused)
     if not solvers:
         raise UserError("There is nothing to train: SOLVER.FREEZE freezes every parameter.")
-    for warning in {text for name in solvers for text in _endless_warmup(configs[name])}:
-        logger.warning(warning)
+    # A set, because networks with the same schedule need only one warning.
+    for warning in {_warmup_warning(configs[name]) for name in solvers}:
+        if warning:
+            logger.warning(warning)
     return solvers
 
 
-def _endless_warmup(cfg: CfgNode) -> Iterator[str]:
+def _warmup_warning(cfg: CfgNode) -> str | None:
+    """Return a warning if the warm-up is at least as long as the run."""
     key, unit = ("WARMUP_ITERS", "steps") if cfg.SOLVER.MAX_ITER else ("WARMUP_EPOCHS", "epochs")
-    if cfg.SOLVER[key] >= (length := cfg.SOLVER.MAX_ITER or build_plan(cfg).num_epochs):
-        yield (
-            f"SOLVER.{key} is {cfg.SOLVER[key]:g}, but the run has {length} {unit}, so the rate "
-            "never leaves its warm-up. Shorten that along with the run."
-        )
+    length = cfg.SOLVER.MAX_ITER or build_plan(cfg).num_epochs
+    if cfg.SOLVER[key] < length:
+        return None
+    return (
+        f"SOLVER.{key} is {cfg.SOLVER[key]:g}, but the run has {length} {unit}, so the learning "
+        "rate never leaves its warm-up. Shorten the warm-up along with the run."
+    )
 
 
 def frozen_steps(name: str, cfg: CfgNode) -> int:
     """Return for how many steps `SOLVER.FREEZE` freezes a parameter; -1 means throughout."""
-    return next((steps for pattern, steps in cfg.SOLVER.FREEZE if matches(name, pattern)), 0)
+    for pattern, steps in cfg.SOLVER.FREEZE:
+        if matches(name, pattern):
+            return steps
+    return 0
 
 
 def _is_momentum(value: Any) -> bool:
+    """Tell a momentum or second moment from a scalar, such as Adam's step count."""
     return isinstance(value, Tensor) and value.dim() > 0
 
 
 def numbers_by_name(optimizer_state: Mapping[str, Any]) -> dict[str, int]:
+    """Map each parameter's name to its index in an optimizer's state dict."""
     return {
         name: number
         for group in optimizer_state["param_groups"]
@@ -137,13 +163,15 @@ def numbers_by_name(optimizer_state: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _check_patterns(nets: Mapping[str, nn.Module], configs: Mapping[str, CfgNode]) -> None:
+    """Raise an error for a pattern that matches no parameter of any network it applies to."""
     for key in ("LR_MULTIPLIERS", "FREEZE"):
-        used: dict[str, bool] = {}
-        for name, net in nets.items():
-            for pattern, _ in configs[name].SOLVER[key]:
-                found = any(matches(known, pattern) for known, _ in net.named_parameters())
-                used[pattern] = used.get(pattern, False) or found
-        for pattern in (pattern for pattern, found in used.items() if not found):
-            modules = [known for net in nets.values() for known, _ in net.named_modules()]
-            hint = did_you_mean(pattern, modules)
-            raise UserError(f"SOLVER.{key}: {pattern!r} names no module with parameters.{hint}")
+        has_match: dict[str, bool] = {}
+        for net_name, net in nets.items():
+            for pattern, _ in configs[net_name].SOLVER[key]:
+                matches_here = any(matches(name, pattern) for name, _ in net.named_parameters())
+                has_match[pattern] = has_match.get(pattern, False) or matches_here
+        for pattern in has_match:
+            if not has_match[pattern]:
+                modules = [name for net in nets.values() for name, _ in net.named_modules()]
+                hint = did_you_mean(pattern, modules)
+                raise UserError(f"SOLVER.{key}: {pattern!r} names no module with parameters.{hint}")

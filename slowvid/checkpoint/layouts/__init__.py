@@ -1,4 +1,4 @@
-"""Other libraries' parameter names, and what their weights expect of the input."""
+"""Recognising torchvision's and pytorchvideo's state dicts, and converting their names."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from slowvid.checkpoint.layouts import pytorchvideo
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+#: The RGB mean and standard deviation that ImageNet weights expect, for pixels in [0, 1].
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 # A pattern for the start of a name, and what takes its place. Every rule applies in turn.
 Rules = Sequence[tuple[str, str]]
@@ -17,15 +19,17 @@ Rules = Sequence[tuple[str, str]]
 
 @dataclass(frozen=True)
 class WeightsLayout:
+    """The parameter names of another library's network, and the input that its weights expect."""
+
     title: str
-    #: Names that only such a file has, of those that no earlier layout takes.
+    #: Tensor names that identify the layout. The first layout in `_LAYOUTS` with all of them wins.
     marks: Sequence[str]
     #: One set of rules for each of our networks that can take the file.
     renamings: Sequence[Rules]
-    #: By default PySlowFast's.
+    #: The input normalisation, by default PySlowFast's.
     mean: Sequence[float] = (0.45, 0.45, 0.45)
     std: Sequence[float] = (0.225, 0.225, 0.225)
-    #: Config values, by dotted key, that make our network the library's.
+    #: Config values, by dotted name, that make slowvid's network equal to the library's.
     keys: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -117,33 +121,41 @@ _WRAPPERS = ("", "backbone.", "model.")
 
 
 def layout_of(weights: Mapping[str, Tensor]) -> WeightsLayout | None:
-    return next((it for it in _LAYOUTS if all(mark in weights for mark in it.marks)), None)
+    """Return the layout whose names the state dict has, if any."""
+    for layout in _LAYOUTS:
+        if all(mark in weights for mark in layout.marks):
+            return layout
+    return None
 
 
 def published_layout(weights: Mapping[str, Tensor]) -> WeightsLayout | None:
-    """Return the layout of another library's weights, under any wrapper."""
-    if any("head.projection." in name for name in weights):
+    """Return the layout of another library's weights, even if a wrapper has prefixed the names."""
+    if any("head.projection." in name for name in weights):  # slowvid's or PySlowFast's names.
         return None
-    inner = ({k.removeprefix(wrapper): v for k, v in weights.items()} for wrapper in _WRAPPERS)
-    return next(filter(None, map(layout_of, inner)), None)
-
-
-def under_names(weights: Mapping[str, Tensor], wanted: Collection[str]) -> Mapping[str, Tensor]:
-    """Rename the tensors in the way that gives the most `wanted` names. No value is lost."""
-    candidates = []
     for wrapper in _WRAPPERS:
-        inner = {name.removeprefix(wrapper): value for name, value in weights.items()}
-        if len(inner) == len(weights):
-            candidates.append(inner)
-            for rules in layout.renamings if (layout := layout_of(inner)) else ():
-                candidates.append({_renamed(name, rules): value for name, value in inner.items()})
-                candidates.append(pytorchvideo.with_joined_qkv(candidates[-1]))
-    # The file itself wins a tie: it may carry the modules' versions, which a copy loses.
-    return max([weights, *candidates], key=lambda names: sum(name in wanted for name in names))
+        if layout := layout_of(_without_prefix(weights, wrapper)):
+            return layout
+    return None
+
+
+def rename_to_match(weights: Mapping[str, Tensor], wanted: Collection[str]) -> Mapping[str, Tensor]:
+    """Try each known renaming, and return the state dict that has the most `wanted` names."""
+    # The original comes first and so wins a tie: a copy loses the modules' version metadata.
+    candidates = [weights]
+    for wrapper in _WRAPPERS:
+        unwrapped = _without_prefix(weights, wrapper)
+        if len(unwrapped) < len(weights):  # Two names have become equal, which loses a tensor.
+            continue
+        candidates.append(unwrapped)
+        if layout := layout_of(unwrapped):
+            for rules in layout.renamings:
+                renamed = {_renamed(name, rules): value for name, value in unwrapped.items()}
+                candidates += [renamed, pytorchvideo.with_joined_qkv(renamed)]
+    return max(candidates, key=lambda names: sum(name in wanted for name in names))
 
 
 def imagenet_keys(weights: Mapping[str, Tensor]) -> str:
-    """Return the config keys of the network that an ImageNet ResNet's weights fit."""
+    """Return the config overrides for the network that an ImageNet ResNet's weights fit."""
     blocks = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv1\.weight", name)) for name in weights)
     if "layer1.0.conv3.weight" not in weights:
         return f"RESNET.DEPTH {2 * blocks + 2} RESNET.TRANS_FUNC basic_transform RESNET.EXPANSION 1"
@@ -152,6 +164,10 @@ def imagenet_keys(weights: Mapping[str, Tensor]) -> str:
         f"RESNET.DEPTH {3 * blocks + 2} RESNET.WIDTH_PER_GROUP {per_group} "
         f"RESNET.NUM_GROUPS {inner // per_group} RESNET.TRANS_FUNC bottleneck_transform"
     )
+
+
+def _without_prefix(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in weights.items()}
 
 
 def _renamed(name: str, rules: Rules) -> str:

@@ -1,4 +1,4 @@
-"""From the parameter names of pytorchvideo's networks to ours."""
+"""Rules that convert pytorchvideo's parameter names to slowvid's: (pattern, replacement) pairs."""
 
 import re
 from collections.abc import Mapping
@@ -18,24 +18,27 @@ _BLOCKS = (
     (r"(.*\.branch1)_norm\.", r"\1_bn."),
     (r"(.*\.branch2)\.conv_([abc])\.", r"\1.\2."),
     (r"(.*\.branch2)\.norm_([abc])\.", r"\1.\2_bn."),
-    # R(2+1)D's middle convolution is two.
+    # R(2+1)D's middle convolution is split into a temporal and a spatial convolution.
     (r"(.*\.b)\.conv_t\.", r"\1_t."),
     (r"(.*\.b)\.norm\.", r"\1_t_bn."),
     (r"(.*\.b)\.conv_xy\.", r"\1."),
 )
 
 
-def _stages(*places: int) -> tuple[tuple[str, str], ...]:
-    """`places` are those of the stem and the four stages in pytorchvideo's list of blocks."""
-    return tuple((rf"blocks\.{at}\.(?!proj)", f"s{n}.") for n, at in enumerate(places, start=1))
+def _stages(*block_indices: int) -> tuple[tuple[str, str], ...]:
+    """Rename the stem and the four stages, given their indices in pytorchvideo's `blocks`."""
+    return tuple(
+        (rf"blocks\.{index}\.(?!proj)", f"s{stage}.")
+        for stage, index in enumerate(block_indices, start=1)
+    )
 
 
 RESNET = (*_stages(0, 1, 2, 3, 4), *_BLOCKS)
-#: C2D and I3D, whose pooling in time takes a place in the list.
+#: C2D and I3D, whose temporal pooling is block 2.
 POOLED_RESNET = (*_stages(0, 1, 3, 4, 5), *_BLOCKS)
 X3D = (
     *RESNET,
-    # Its stem's two names are the wrong way round.
+    # pytorchvideo swaps the names of the stem's temporal and spatial convolutions.
     (r"(.*_stem)\.conv\.conv_t\.", r"\1.conv_xy."),
     (r"(.*_stem)\.conv\.conv_xy\.", r"\1.conv."),
     (r"(.*\.b_bn)\.0\.", r"\1."),
@@ -58,11 +61,14 @@ MVIT = (
 
 
 def with_joined_qkv(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Make one layer of attention's three projections, as without `MVIT.SEPARATE_QKV`."""
+    """Concatenate the q, k and v projections, for a model without `MVIT.SEPARATE_QKV`."""
     joined = dict(weights)
     for name in weights:
         if match := re.fullmatch(r"(blocks\.\d+\.attn)\.q\.(\w+)", name):
-            parts = [f"{match[1]}.{part}.{match[2]}" for part in "qkv"]
-            if all(it in weights and weights[it].shape == weights[name].shape for it in parts):
-                joined[f"{match[1]}.qkv.{match[2]}"] = torch.cat([joined.pop(it) for it in parts])
+            attention, kind = match.groups()
+            qkv_names = [f"{attention}.{projection}.{kind}" for projection in "qkv"]
+            shape = weights[name].shape
+            if all(key in weights and weights[key].shape == shape for key in qkv_names):
+                tensors = [joined.pop(key) for key in qkv_names]
+                joined[f"{attention}.qkv.{kind}"] = torch.cat(tensors)
     return joined

@@ -1,4 +1,4 @@
-"""What `NUM_GPUS auto` comes to on this machine."""
+"""Resolving `NUM_GPUS auto` to a number of GPUs on this machine."""
 
 import logging
 
@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def auto_takes_gpu(has_cpu_processes: bool) -> bool:
-    """A config that asks for several CPU processes, by `NUM_PROCS`, stays on the CPU."""
+    """Tell whether `NUM_GPUS auto` uses a GPU. A config with `NUM_PROCS` > 1 stays on the CPU."""
     return not has_cpu_processes and torch.cuda.is_available()
 
 

@@ -19,12 +19,14 @@ logger = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.5
 _SILENCE_SECONDS = 4.0
+# The heartbeat of a rank that has seen a collective fail. The rank may then exit, and must not be
+# blamed for the failure.
 _WITNESS = b"saw another rank fail"
 _FAILURE_KEY = "failure"
 
 
 class RankHeartbeat:
-    """Each rank keeps changing its key in the store, and notes when the others' last changed.
+    """Each rank keeps changing its key in the store, and notes when other ranks' keys changed.
 
     Calls to the store can hang when a link is cut, so only throw-away threads make them.
     """
@@ -34,12 +36,16 @@ class RankHeartbeat:
     ) -> None:
         self._store, self._rank, self._local_size = store, rank, local_size
         self._warn_after = max(timeout / 2, _SILENCE_SECONDS)
-        self._heard = [time.monotonic()] * world_size
+        #: For each rank, the time of its latest heartbeat.
+        self._last_heard = [time.monotonic()] * world_size
         self._is_witness = False
-        self._launcher = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
+        self._launcher_pid = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
         self._stopped = threading.Event()
         store.set(f"beat/{rank}", "")
-        self._threads = [threading.Thread(target=t, daemon=True) for t in (self._beat, self._watch)]
+        self._threads = [
+            threading.Thread(target=self._beat, daemon=True),
+            threading.Thread(target=self._watch, daemon=True),
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -49,13 +55,13 @@ class RankHeartbeat:
             thread.join(2 * _BEAT_SECONDS)
 
     def find_lost(self) -> str:
-        """After a failed collective, listen for a moment and name who is gone, if anyone is."""
+        """After a failed collective, listen for a moment and name the ranks that are gone."""
         self._is_witness = True
         time.sleep(_SILENCE_SECONDS + _BEAT_SECONDS)
         return self._silent_for(_SILENCE_SECONDS)
 
     def share_failure(self) -> None:
-        """Publish the failure that this rank knows of, or learn of one from the store."""
+        """Publish the failure that this rank knows of, or read another rank's from the store."""
         monitor = du.failure_monitor()
         if monitor.failure:
             self._store.set(_FAILURE_KEY, json.dumps(monitor.failure))
@@ -63,12 +69,13 @@ class RankHeartbeat:
             monitor.note(RankFailure(*json.loads(self._store.get(_FAILURE_KEY))))
 
     def is_first_to_say(self, message: str) -> bool:
-        """Tell whether no other rank of this machine has claimed the same message."""
+        """Tell whether this rank is the first on its machine to want to print this message."""
         key = f"said/{self._rank // self._local_size}/{message[:2000]!r}"
-        counts = [1]
+        is_first = True  # If the store does not answer, every rank prints the message.
 
         def claim() -> None:
-            counts.append(self._store.add(key, 1))
+            nonlocal is_first
+            is_first = self._store.add(key, 1) == 1
             # Rank 0 may be serving the store, so it stays until the others have asked too.
             deadline = time.monotonic() + _SILENCE_SECONDS / 2
             while self._rank == 0 and time.monotonic() < deadline:
@@ -77,16 +84,19 @@ class RankHeartbeat:
                 time.sleep(0.02)
 
         returns_in_time(claim)
-        return counts[-1] == 1
+        return is_first
 
     def _silent_for(self, seconds: float) -> str:
-        silent = [r for r, heard in enumerate(self._heard) if time.monotonic() - heard > seconds]
-        if self._rank in silent:
+        """Name the ranks without a heartbeat for this long, or return "" if there are none."""
+        now = time.monotonic()
+        silent = [rank for rank, heard in enumerate(self._last_heard) if now - heard > seconds]
+        if self._rank in silent:  # Not even this rank's heartbeat comes back from the store.
             return "shard 0, which does not answer"
         return some_of(f"rank {rank} (shard {rank // self._local_size})" for rank in silent)
 
     def _beat(self) -> None:
-        keys = [f"beat/{rank}" for rank in range(len(self._heard))]
+        """Keep writing this rank's heartbeat, and reading all ranks' heartbeats."""
+        keys = [f"beat/{rank}" for rank in range(len(self._last_heard))]
         last = [b""] * len(keys)
         with contextlib.suppress(dist.DistError):
             while not self._stopped.wait(_BEAT_SECONDS):
@@ -95,15 +105,16 @@ class RankHeartbeat:
                 beats = self._store.multi_get(keys)
                 for rank, (old, new) in enumerate(zip(last, beats, strict=True)):
                     if new != old or new == _WITNESS:
-                        self._heard[rank] = time.monotonic()
+                        self._last_heard[rank] = time.monotonic()
                 last = beats
                 self.share_failure()
 
     def _watch(self) -> None:
+        """Log ranks that have gone silent, and stop this rank if its launcher has been killed."""
         reported = ""
         while not self._stopped.wait(_BEAT_SECONDS):
-            if self._launcher not in (None, os.getppid()):
-                self._launcher = None  # It was killed outright: do not train on as an orphan.
+            if self._launcher_pid is not None and self._launcher_pid != os.getppid():
+                self._launcher_pid = None  # So that the signal is sent only once.
                 os.kill(os.getpid(), signal.SIGTERM)
             silent = self._silent_for(self._warn_after)
             if silent and silent != reported and self._rank % self._local_size == 0:

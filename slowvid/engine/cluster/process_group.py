@@ -1,4 +1,4 @@
-"""One process's place in the job: its device, its process group, and how it leaves."""
+"""Setting up one rank's device and process group, and tearing them down however the job ends."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ from slowvid.config.defaults.run import procs_per_machine
 from slowvid.engine.cluster.environment import how_to_resume, is_rank
 from slowvid.engine.cluster.heartbeat import RankHeartbeat, returns_in_time
 from slowvid.engine.cluster.network_interface import set_gloo_interface
-from slowvid.engine.cluster.rendezvous import connect, roll_call
+from slowvid.engine.cluster.rendezvous import connect, wait_for_all
 from slowvid.engine.cluster.watchdog import Watchdog, exit_at_once
 from slowvid.utils import distributed as du
 from slowvid.utils.distributed.failures import RankFailed, RankFailure, is_failed_collective
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def check_gpus(wanted: int) -> None:
+    """Raise a `UserError` if this process sees fewer GPUs than the job needs on each machine."""
     found = torch.cuda.device_count() if wanted else 0
     if wanted <= found:
         return
@@ -36,20 +37,23 @@ def check_gpus(wanted: int) -> None:
             f"{found}. Under Slurm, ask for --gpus-per-node={wanted}, without --gpus-per-task or "
             "--gpu-bind. Under torchrun, lower --nproc-per-node. For the CPU, add NUM_GPUS 0."
         )
-    keys = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
+    advice = f"NUM_GPUS {found}" if found else "NUM_GPUS 0 (and NUM_PROCS 2 for two processes)"
     raise UserError(
-        f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {keys} to the command."
+        f"NUM_GPUS is {wanted}, but this machine shows {found} GPUs. Add {advice} to the command."
     )
 
 
 @contextlib.contextmanager
 def joined_process_group(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.device]:
-    """Join the other ranks, then listen for stop signals. The process group is always destroyed.
+    """Connect to the other ranks, listen for stop signals, and give this rank's device.
 
-    Of the ranks on a machine that end with the same message, all but one raise `SystemExit`.
+    The process group is destroyed on leaving. If several ranks of a machine end with the same
+    error message, only the first raises the error, and the rest raise a silent `SystemExit`.
     """
     local_size = procs_per_machine(cfg)
-    rank, world_size = (int(os.environ[v]) for v in ("RANK", "WORLD_SIZE")) if is_rank() else (0, 1)
+    rank, world_size = 0, 1
+    if is_rank():
+        rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if world_size != local_size * cfg.NUM_SHARDS:
         raise UserError(
             f"The config asks for {local_size * cfg.NUM_SHARDS} processes, but there are "
@@ -66,7 +70,8 @@ def joined_process_group(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.devi
         return
 
     heartbeat = _join(cfg, rank, world_size, device)
-    # For good: when one rank exits the launcher signals the rest, which may have yet to say why.
+    # The signal handlers are never removed. When one rank exits, the launcher signals the other
+    # ranks, which may still have to print their error.
     stop.listen()
     monitor = du.failure_monitor()
     watchdog = Watchdog(monitor)
@@ -76,7 +81,7 @@ def joined_process_group(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.devi
     try:
         try:
             yield device
-            du.barrier()  # Shard 0 serves the store, so it must not leave first.
+            du.barrier()  # Shard 0 serves the key-value store, so it must not leave first.
             all_finished = True
         except Stopped:
             raise
@@ -109,14 +114,15 @@ def joined_process_group(cfg: CfgNode, stop: StopRequest) -> Iterator[torch.devi
 
 
 def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> RankHeartbeat:
+    """Wait for all ranks, start this rank's heartbeat, and create the process groups."""
     if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
         raise UserError("RANK is set, but MASTER_ADDR or MASTER_PORT is not.")
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     logger.info(f"Rank {rank} of {world_size} is joining at {host}:{port}.")
-    agent_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    shared = connect(host, port, cfg.DIST_TIMEOUT, serve=rank == 0 and not agent_serves)
-    store = roll_call(shared, "rank", rank, world_size, cfg.DIST_TIMEOUT)
-    # The heartbeat has its own connection, since a call on a store blocks all others.
+    torchrun_serves = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    job_store = connect(host, port, cfg.DIST_TIMEOUT, serve=rank == 0 and not torchrun_serves)
+    store = wait_for_all(job_store, "rank", rank, world_size, cfg.DIST_TIMEOUT)
+    # The heartbeat gets a second connection, since a call on a connection blocks all other calls.
     heartbeat = RankHeartbeat(
         store.clone(), rank, world_size, procs_per_machine(cfg), cfg.DIST_TIMEOUT
     )
@@ -129,6 +135,7 @@ def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Ran
 def _explain_failed_collective(
     heartbeat: RankHeartbeat, error: Exception, cfg: CfgNode
 ) -> UserError:
+    """Return an error that says whether a rank is gone, a rank is slow, or the network failed."""
     timeout = cfg.DIST_TIMEOUT
     if lost := heartbeat.find_lost():
         cause = f"Lost contact with {lost}. Its own output may say why."

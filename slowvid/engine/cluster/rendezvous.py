@@ -1,4 +1,4 @@
-"""Waiting for everyone to join, and saying who did not."""
+"""Waiting for all machines or ranks to join a job, and naming any that do not."""
 
 import socket
 import time
@@ -13,9 +13,10 @@ _POLL_SECONDS = 0.05
 
 
 def connect(host: str, port: int, timeout: float, serve: bool = False) -> dist.TCPStore:
-    """Open the job's key-value store, which shard 0 serves."""
+    """Open the job's key-value store, which shard 0 serves. With `serve`, start that server."""
     deadline = time.monotonic() + timeout
-    while not serve:  # torch would wait too, but fill the screen with stack traces meanwhile.
+    # A client waits for the server. torch would wait too, but print stack traces meanwhile.
+    while not serve:
         try:
             socket.create_connection((host, port), min(timeout, 5)).close()
             break
@@ -35,11 +36,23 @@ def connect(host: str, port: int, timeout: float, serve: bool = False) -> dist.T
         raise UserError(f"Cannot use {host}:{port}: {reason}. Try another port.") from None
 
 
-def roll_call(store: dist.Store, role: str, index: int, count: int, timeout: float) -> dist.Store:
-    """Wait until all `count` shards or ranks are here, and return a fresh corner of the store.
+def wait_for_all(
+    store: dist.Store, role: str, index: int, count: int, timeout: float
+) -> dist.Store:
+    """Wait until all members of the job have joined.
 
-    After an elastic restart the store still holds the last attempt's keys, so the first member
-    answers each newcomer's own token with the name of this attempt.
+    After an elastic restart, the store still holds the keys of the previous attempt. So each member
+    posts a new random token, and member 0 answers each token with the name of this attempt.
+
+    Args:
+        store: The job's key-value store.
+        role: What the members are: "shard" or "rank".
+        index: This member's number.
+        count: The number of members.
+        timeout: The longest wait, in seconds.
+
+    Returns:
+        A view of the store in which no earlier attempt has left keys.
     """
     token = uuid.uuid4().hex
     attempt = token if index == 0 else None
@@ -48,30 +61,40 @@ def roll_call(store: dist.Store, role: str, index: int, count: int, timeout: flo
     try:
         store.set(f"{role}/token/{index}", token)
         while time.monotonic() < deadline:
-            for member in missing if index == 0 else []:
-                if store.check([f"{role}/token/{member}"]):
-                    store.set(f"answer/{store.get(f'{role}/token/{member}').decode()}", token)
+            if index == 0:
+                _answer_tokens(store, role, missing, attempt=token)
             if attempt is None and store.check([f"answer/{token}"]):
                 attempt = store.get(f"answer/{token}").decode()
             if attempt is not None:
                 store.set(f"{attempt}/here/{index}", str(count))
-                for member in [m for m in missing if store.check([f"{attempt}/here/{m}"])]:
-                    _check_count(role, count, member, int(store.get(f"{attempt}/here/{member}")))
-                    missing.remove(member)
+                for member in list(missing):
+                    key = f"{attempt}/here/{member}"
+                    if store.check([key]):
+                        _check_count(role, count, member, int(store.get(key)))
+                        missing.remove(member)
                 if not missing:
                     return dist.PrefixStore(attempt, store)
             time.sleep(_POLL_SECONDS)
     except dist.DistError:
         pass  # Shard 0 gave up first.
+    known_missing = missing if attempt else [0]  # Without member 0, nothing is known of the rest.
     raise UserError(
-        f"Of {count} {role}s, {role} {some_of(missing if attempt else [0], 16)} did not join "
+        f"Of {count} {role}s, {role} {some_of(known_missing, 16)} did not join "
         f"within {timeout} s. Start every shard with the same address, or raise DIST_TIMEOUT."
     )
 
 
-def _check_count(role: str, count: int, member: int, theirs: int) -> None:
-    if theirs != count:
+def _answer_tokens(store: dist.Store, role: str, members: list[int], attempt: str) -> None:
+    """Tell the name of this attempt to each of these members that has posted a token."""
+    for member in members:
+        key = f"{role}/token/{member}"
+        if store.check([key]):
+            store.set(f"answer/{store.get(key).decode()}", attempt)
+
+
+def _check_count(role: str, count: int, member: int, members_count: int) -> None:
+    if members_count != count:
         raise UserError(
-            f"This {role} expects {count} {role}s, but {role} {member} expects {theirs}. "
+            f"This {role} expects {count} {role}s, but {role} {member} expects {members_count}. "
             "Give every machine the same NUM_SHARDS, NUM_GPUS and NUM_PROCS."
         )

@@ -1,4 +1,4 @@
-"""This process's place in a step of Slurm's, as srun's variables give it."""
+"""Reading this process's node and rank from the environment variables that srun sets."""
 
 import contextlib
 import re
@@ -11,7 +11,9 @@ from slowvid.utils.errors import UserError
 
 
 class SlurmStep(NamedTuple):
-    host: str  # Of the first node.
+    """One `srun` command, and this process's place among its tasks."""
+
+    host: str  # The name of the first node.
     port: str
     nodes: int
     node: int
@@ -35,7 +37,8 @@ def read_step(env: Mapping[str, str]) -> SlurmStep | None:
     tasks = int(env.get("SLURM_STEP_NUM_TASKS", 1))
     if tasks == 1 or _only_inherits_from_a_shell(env):
         return None
-    if "," in (counts := env.get("SLURM_STEP_TASKS_PER_NODE", "")):  # Equal ones read "8(x4)".
+    counts = env.get("SLURM_STEP_TASKS_PER_NODE", "")
+    if "," in counts:  # Equal counts read "8(x4)", and unequal counts "8,7".
         raise UserError(
             f"Every machine must run the same number of tasks, but Slurm started {counts}. "
             "Give it --ntasks-per-node."
@@ -59,16 +62,19 @@ def first_host(node_list: str) -> str:
 
 
 def _only_inherits_from_a_shell(env: Mapping[str, str]) -> bool:
-    """Tell whether the variables are those of an `srun --pty bash`, where this was typed.
+    """Tell whether Slurm's variables come from an `srun --pty bash` in which the command was typed.
 
-    SLURM_PTY_PORT alone does not say. The shell hands it on to the tasks of a further srun,
-    which have no terminal, and with all the rest to a script that it gives to sbatch.
+    SLURM_PTY_PORT alone does not show this. Such a shell passes that variable on to the tasks of a
+    further srun, which have no terminal, and passes all its variables on to an sbatch script.
     """
     if "SLURM_PTY_PORT" not in env:
         return False
-    process, task = psutil.Process(), env.get("SLURM_TASK_PID")
+    process, task_pid = psutil.Process(), env.get("SLURM_TASK_PID")
     with contextlib.suppress(psutil.Error):  # A site may hide root's processes.
         titles = (" ".join(parent.cmdline()) for parent in process.parents())
         if any(re.match(r"slurmstepd: \[\d+\.batch\]", title) for title in titles):
             return True
-    return not task or (task != str(process.pid) and bool(process.terminal()))
+    if not task_pid:
+        return True
+    is_the_task = task_pid == str(process.pid)
+    return not is_the_task and bool(process.terminal())

@@ -31,7 +31,7 @@ def training_videos():
         (("TRAIN.CHECKPOINT_FILE_PATH", "no.pyth", *LONGER), "was empty and is no.pyth"),
         (("DATA.SPLIT_SEED", 1, *LONGER), "a folder holds one split"),
         (("DATA.MEAN", "[0.1]", *LONGER), "DATA.MEAN was"),
-        (("SOLVER.BASE_LR", 0.5), "no step would act on this: SOLVER.BASE_LR"),
+        (("SOLVER.BASE_LR", 0.5), "these changes have no effect: SOLVER.BASE_LR"),
         (("DATA.RANDOM_FLIP", False, *LONGER), "Cannot resume .* DATA.RANDOM_FLIP was"),
         (("DATA.NUM_FRAMES", 4, *LONGER), "Cannot resume .* DATA.NUM_FRAMES was"),
         (("DATA.SAMPLING_RATE", 2, *LONGER), "Cannot resume .* DATA.SAMPLING_RATE was"),
