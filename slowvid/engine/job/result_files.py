@@ -114,11 +114,40 @@ class ResultFiles:
             staging.mkdir(parents=True)
             yield str(staging)
             written = sorted(path for path in Path(root).rglob("*") if path.is_file())
-            names = [os.path.relpath(path, staging) for path in written]
+            names = self._names_for(set_name, [os.path.relpath(path, staging) for path in written])
             self._add_to_manifest(set_name, names)
             for path, name in zip(written, names, strict=True):
                 with path.open("rb") as source, atomic_write(f"{self._folder}/{name}") as target:
                     shutil.copyfileobj(source, target)
+
+    def _names_for(self, set_name: str, wanted_names: list[str]) -> list[str]:
+        """Return the names under which a set's files are saved.
+
+        A metric does not know which set it evaluates, so several sets may want the same file name.
+        The first set keeps the name, and each other set adds its own: `scores_SET.pkl`.
+        """
+        files_of_this_set = set(self._files.get(set_name, []))
+        files_of_other_sets = {
+            name for other, names in self._files.items() if other != set_name for name in names
+        }
+        unavailable = files_of_other_sets | set(wanted_names)
+        suffix = f"_{set_name or 'test'}"
+        names = []
+        for wanted in wanted_names:
+            stem, extension = os.path.splitext(wanted)
+            stem += suffix
+            while stem + extension in unavailable:
+                stem += suffix
+            alternative = stem + extension
+            # A set that has used the alternative keeps it, so that it leaves no outdated file.
+            if wanted in files_of_other_sets or alternative in files_of_this_set:
+                logger.info(
+                    f"Test sets share the file name {wanted}, so this set writes {alternative}."
+                )
+                names.append(alternative)
+            else:
+                names.append(wanted)
+        return names
 
     def _add_to_manifest(self, set_name: str, names: list[str]) -> None:
         """List a set's new files, after moving aside any unlisted files that have their names."""

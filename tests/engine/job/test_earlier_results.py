@@ -1,9 +1,12 @@
 """No test replaces the results of a different one, and only slowvid's own files are moved."""
 
+import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from slowvid.meters import Metric
@@ -47,6 +50,21 @@ def test_a_different_test_moves_all_earlier_results_aside(different):
         assert Path("first/earlier_test_1", name).read_bytes() == content
     assert scores("first") != scores("first/earlier_test_1")
     assert [record["step"] for record in records("first/earlier_test_1")] == [2, 2]
+
+
+@pytest.mark.parametrize("tests", [["[a, b]"], ["[a]", "[b]"], ["[a, b]", "[b, a]"]])
+def test_named_sets_do_not_overwrite_each_others_files(tests):
+    sets = ("SETS.a.DATA.TEST_CROP_SIZE", 32, "SETS.b.DATA.TEST_CROP_SIZE", 16)
+    for names in tests:
+        run("first", *TEST_ONLY, *WITH_FILES, *sets, "TEST.SETS", names)
+    expected = {name: scores(f"first/test_predictions_{name}.csv") for name in "ab"}
+    assert expected["a"] != expected["b"]
+    for name, suffix in (("a", ""), ("b", "_b")):
+        saved = json.loads(Path(f"first/own/scores{suffix}.txt").read_text())
+        np.testing.assert_allclose(saved, list(expected[name].values()), atol=1e-6)
+        pickled, _ = pickle.loads(Path(f"first/scores{suffix}.pkl").read_bytes())
+        np.testing.assert_allclose(pickled / pickled.sum(1, keepdim=True), saved, atol=1e-6)
+    assert not Path("first/scores_a.pkl").exists()
 
 
 def test_another_model_is_not_tested_in_a_runs_folder():
