@@ -132,6 +132,14 @@ class Dataset:
         has_groups = any(kind == "groups" for _, kind in groups)
         return NamedGroups(groups, {"groups": type(self).__name__} if has_groups else {})
 
+    def source_videos(self) -> "Dataset":
+        """Return the data set that holds the frames of these items, such as for Grad-CAM.
+
+        Returns:
+            This data set or, if it holds cached features, the videos that they were computed from.
+        """
+        return self
+
     def viewed_as_in_test(self, cfg: CfgNode) -> "Dataset":
         """Return this validation set with the test's clips and crops.
 

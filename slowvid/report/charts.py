@@ -1,7 +1,8 @@
-"""Line charts, as SVG images that a page can hold."""
+"""The report's charts, drawn by Matplotlib as SVG images that are embedded in the page."""
 
 import base64
 import io
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from slowvid.meters.per_class import OF_ONE_CLASS
+from slowvid.report.classification import Curve
 from slowvid.report.runs import SavedRun
 from slowvid.utils.types import Record
 
-# Okabe and Ito's, which stay apart for colour-blind readers.
+# Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 # Fields that say where, how fast or on what a record was taken, and not how well it went.
 _BOOKKEEPING = re.compile(
@@ -24,7 +26,8 @@ _BOOKKEEPING = re.compile(
     r"|dt(_data|_net)?|eta|time_diff|gpu_mem|RAM|min_.*_err|num_(groups|folds)|.*_(low|high)"
     r"|num_(in_validation|chose_weights|chose_thresholds)"
 )
-_MOST_POINTS = 400
+_MARKERS = ("o", "s", "D", "^", "v")
+_MAX_POINTS = 400
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "",
@@ -38,6 +41,8 @@ _STYLE: dict[Any, Any] = {
 
 
 class Line(NamedTuple):
+    """A line of a chart. `name` is for the legend, and `style` has Matplotlib's `plot` options."""
+
     name: str
     x: Any
     y: Any
@@ -45,109 +50,101 @@ class Line(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A finished chart. `image` is the data URL of an SVG."""
+
     title: str
-    #: A data URL.
     image: str
 
 
 def colour(number: int) -> str:
+    """Return the colour of the run or the curve with this number."""
     return COLOURS[number % len(COLOURS)]
 
 
 def is_score(name: str, value: Any) -> bool:
-    return type(value) in (int, float) and not _BOOKKEEPING.fullmatch(name)
+    """Return whether a record's field is a number about the model, such as a loss or a metric."""
+    return _is_number(value) and not _BOOKKEEPING.fullmatch(name)
 
 
-def of_two_classes(record: Record, name: str) -> list[Any] | None:
-    """Return each class's value of a field such as `recall`, if the classes are two."""
+def binary_class_values(record: Record, name: str) -> list[Any] | None:
+    """Return both classes' values of a field such as `recall`, if the classifier is binary."""
     values = record.get(f"class_{name}") if name in OF_ONE_CLASS else None
     return values if isinstance(values, list) and len(values) == 2 else None
 
 
 def learning_curves(runs: Sequence[SavedRun]) -> Iterator[Chart]:
-    """Yield a chart for every number that training or validation logged, a user's own too."""
-    records = [it for run in runs for it in run.of_type("train_epoch") + run.of_type("val_epoch")]
-    fields = {name for record in records for name, value in record.items() if is_score(name, value)}
-    for name in sorted(fields, key=lambda n: (n.startswith(("lr", "grad")), n != "loss", n)):
+    """Yield a chart for each number that training or validation logged, including the user's."""
+    field_names = set()
+    for run in runs:
+        for record in run.of_type("train_epoch") + run.of_type("val_epoch"):
+            field_names |= {name for name, value in record.items() if is_score(name, value)}
+    for name in sorted(field_names, key=_chart_order):
         lines = []
-        for number, run in enumerate(runs):
-            training = _points(run.of_type("train_iter"), name)
-            training = (
-                training if len(training[0]) > 1 else _points(run.of_type("train_epoch"), name)
-            )
-            lines.append(_line(runs, number, "train", training, linewidth=1, alpha=0.6))
-            for set_name, marker in zip(run.latest("val_epoch"), "osD^v" * 99, strict=False):
-                own = [it for it in run.of_type("val_epoch") if it.get("set", "") == set_name]
-                title = f"val {set_name}".strip()
-                lines.append(_line(runs, number, title, _points(own, name), marker=marker, ms=4))
-        yield line_chart(_with_positive_class(name, runs), lines, "step")
+        for run_number in range(len(runs)):
+            lines += _learning_lines(runs, run_number, name)
+        yield line_chart(_title_with_positive_class(name, runs), lines, "step")
 
 
 def speed_curves(runs: Sequence[SavedRun]) -> Iterator[Chart]:
-    for title, name in (
-        ("samples a second", "samples_per_sec"),
-        ("data wait, % of a step", "wait"),
-    ):
+    """Yield charts of the training throughput, and of the time spent waiting for the loader."""
+    titles = {"samples_per_sec": "samples a second", "wait": "data wait, % of a step"}
+    for name, title in titles.items():
         lines = []
-        for number, run in enumerate(runs):
-            records = run.of_type("train_iter") or run.of_type("train_epoch")
-            points = _points([{**it, "wait": data_wait([it])} for it in records], name)
-            lines.append(_line(runs, number, "train", points, linewidth=1.2))
+        for run_number, run in enumerate(runs):
+            records = [{**record, "wait": data_wait([record])} for record in run.training_records()]
+            points = _points(records, name)
+            lines.append(_line_of_run(runs, run_number, "train", points, linewidth=1.2))
         if any(len(line.x) for line in lines):
             yield line_chart(title, lines, "step", ylim=(0, None))
 
 
 def data_wait(records: Sequence[Record]) -> float | None:
-    """Return the percentage of the steps' time that went on waiting for the loader."""
-    total = sum(record.get("dt") or 0 for record in records)
-    return 100 * sum(record.get("dt_data") or 0 for record in records) / total if total else None
+    """Return the percentage of these steps' time that was spent waiting for the loader."""
+    total_seconds = sum(record.get("dt") or 0 for record in records)
+    waiting_seconds = sum(record.get("dt_data") or 0 for record in records)
+    return 100 * waiting_seconds / total_seconds if total_seconds else None
 
 
-def roc_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
-    lines = [Line(*curve, {"color": colour(number)}) for number, curve in enumerate(curves)]
-    return line_chart(
-        "ROC", [*lines, _diagonal(0, 1)], "false positive rate", ylabel="true positive rate"
-    )
+def roc_chart(curves: Sequence[Curve]) -> Chart:
+    lines = [*_curve_lines(curves), _diagonal(0, 1)]
+    return line_chart("ROC", lines, "false positive rate", ylabel="true positive rate")
 
 
-def precision_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
-    style = {"drawstyle": "steps-post"}
-    lines = [Line(*curve, {"color": colour(n), **style}) for n, curve in enumerate(curves)]
+def precision_chart(curves: Sequence[Curve]) -> Chart:
+    lines = _curve_lines(curves, drawstyle="steps-post")
     return line_chart("Precision and recall", lines, "recall", ylabel="precision", ylim=(0, 1.02))
 
 
-def calibration_chart(curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Chart:
-    lines = [
-        Line(*curve, {"color": colour(n), "marker": "o", "ms": 4}) for n, curve in enumerate(curves)
-    ]
-    return line_chart(
-        "Calibration", [*lines, _diagonal(0, 1)], "score", ylabel="share of the class"
-    )
+def calibration_chart(curves: Sequence[Curve]) -> Chart:
+    lines = [*_curve_lines(curves, marker="o", ms=4), _diagonal(0, 1)]
+    return line_chart("Calibration", lines, "score", ylabel="share of the class")
 
 
-def scatter_chart(name: str, truth: np.ndarray, scores: np.ndarray) -> Chart:
-    every = max(len(truth) // (5 * _MOST_POINTS), 1)
+def scatter_chart(name: str, truth: np.ndarray, predicted: np.ndarray) -> Chart:
+    """Plot a regression target's predictions against its labels, thinned out if they are many."""
+    stride = max(len(truth) // (5 * _MAX_POINTS), 1)
     style = {"color": colour(0), "marker": "o", "ms": 3, "linestyle": "", "alpha": 0.6}
-    lines = [Line("", truth[::every], scores[::every], style), _diagonal(truth.min(), truth.max())]
+    dots = Line("", truth[::stride], predicted[::stride], style)
+    lines = [dots, _diagonal(truth.min(), truth.max())]
     return line_chart(name, lines, "label", ylabel="prediction")
 
 
-def _diagonal(low: float, high: float) -> Line:
-    return Line("", [low, high], [low, high], {"color": "#bbbbbb", "linestyle": ":"})
-
-
 def line_chart(title: str, lines: Sequence[Line], x_name: str, **settings: Any) -> Chart:
+    """Draw the lines. `settings` are options of Matplotlib's `Axes.set`, such as `ylabel`."""
     # The browser draws the text, so it does not matter what letters Matplotlib's font lacks.
     with mpl.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure((4.2, 2.9), layout="constrained")
         axes = figure.subplots()
         handles, names = [], []
-        for line in (line for line in lines if len(line.x)):
+        for line in lines:
+            if len(line.x) == 0:
+                continue
+            # A line of one point is invisible without a marker.
             style = {"marker": "o", **line.style} if len(line.x) == 1 else line.style
             [handle] = axes.plot(line.x, line.y, **style)
             if line.name:
                 handles.append(handle)
-                names.append(_printable(line.name))
+                names.append(_legend_text(line.name))
         axes.set(xlabel=x_name, **settings)
         if x_name == "step":
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -158,38 +155,78 @@ def line_chart(title: str, lines: Sequence[Line], x_name: str, **settings: Any) 
     return Chart(title, data_url("image/svg+xml", svg.getvalue()))
 
 
-def data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def data_url(media_type: str, content: bytes) -> str:
+    """Return a URL that holds `content` itself, so that the page needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def _with_positive_class(name: str, runs: Sequence[SavedRun]) -> str:
-    """Records that name no class are of label 1."""
-    classes = dict.fromkeys(
-        str(record.get("positive_class", run.two_classes()[1]))
-        for run in runs
-        for record in run.records
-        if of_two_classes(record, name)
-    )
-    return f"{name} of {' / '.join(classes)}" if classes else name
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _line(
-    runs: Sequence[SavedRun], number: int, split: str, points: np.ndarray, **style: Any
+def _chart_order(name: str) -> tuple[int, str]:
+    """Sort the loss first, and learning rates and gradient norms last."""
+    if name == "loss":
+        return 0, name
+    if name.startswith(("lr", "grad")):
+        return 2, name
+    return 1, name
+
+
+def _learning_lines(runs: Sequence[SavedRun], run_number: int, name: str) -> list[Line]:
+    """Return one run's lines for the field `name`: one for training, one per validation set."""
+    run = runs[run_number]
+    points = _points(run.of_type("train_iter"), name)
+    if points.shape[1] < 2:
+        points = _points(run.of_type("train_epoch"), name)
+    lines = [_line_of_run(runs, run_number, "train", points, linewidth=1, alpha=0.6)]
+    for set_name, marker in zip(run.latest("val_epoch"), itertools.cycle(_MARKERS)):
+        records = [
+            record for record in run.of_type("val_epoch") if record.get("set", "") == set_name
+        ]
+        title = f"val {set_name}".strip()
+        points = _points(records, name)
+        lines.append(_line_of_run(runs, run_number, title, points, marker=marker, ms=4))
+    return lines
+
+
+def _title_with_positive_class(name: str, runs: Sequence[SavedRun]) -> str:
+    """Return a title such as "recall of fight", if the field is of a binary classifier's class."""
+    classes = []
+    for run in runs:
+        for record in run.records:
+            if binary_class_values(record, name):
+                # In a record that names no positive class, the positive class has the label 1.
+                classes.append(str(record.get("positive_class", run.class_names(2)[1])))
+    return f"{name} of {' / '.join(dict.fromkeys(classes))}" if classes else name
+
+
+def _line_of_run(
+    runs: Sequence[SavedRun], run_number: int, split: str, points: np.ndarray, **style: Any
 ) -> Line:
-    name = f"{runs[number].name}, {split}" if len(runs) > 1 else split
-    return Line(name, points[0], points[1], {"color": colour(number), **style})
+    name = f"{runs[run_number].name}, {split}" if len(runs) > 1 else split
+    steps, values = points
+    return Line(name, steps, values, {"color": colour(run_number), **style})
+
+
+def _curve_lines(curves: Sequence[Curve], **style: Any) -> list[Line]:
+    return [Line(*curve, {"color": colour(number), **style}) for number, curve in enumerate(curves)]
+
+
+def _diagonal(low: float, high: float) -> Line:
+    return Line("", [low, high], [low, high], {"color": "#bbbbbb", "linestyle": ":"})
 
 
 def _points(records: Sequence[Record], name: str) -> np.ndarray:
-    """Return 2 x N steps and values. Neighbours in a long run are averaged."""
-    pairs = [(it["step"], it[name]) for it in records if type(it.get(name)) in (int, float)]
+    """Return a 2 x N array of steps and values. In a long run, neighbours are averaged."""
+    pairs = [(record["step"], record[name]) for record in records if _is_number(record.get(name))]
     points = np.array(pairs, float).reshape(-1, 2)
-    if len(points) > _MOST_POINTS:
-        points = np.stack([part.mean(0) for part in np.array_split(points, _MOST_POINTS)])
+    if len(points) > _MAX_POINTS:
+        points = np.stack([chunk.mean(0) for chunk in np.array_split(points, _MAX_POINTS)])
     return points.T
 
 
-def _printable(name: str) -> str:
-    """XML has no control characters, and a legend little room."""
+def _legend_text(name: str) -> str:
+    """Replace control characters, which SVG forbids, and shorten a long name in the middle."""
     name = "".join(letter if letter.isprintable() else "?" for letter in name)
     return name if len(name) <= 48 else f"{name[:24]}…{name[-23:]}"

@@ -1,4 +1,4 @@
-"""The paired difference of two runs that were tested on the same videos."""
+"""The paired difference between two runs that were tested on the same videos."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,13 @@ import numpy as np
 
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE, intervals
 from slowvid.meters.statistics import difference_of
-from slowvid.report.estimates import Estimates
-from slowvid.report.predictions import PredictionTable
+from slowvid.report.classification import ClassificationResults
+from slowvid.report.regression import RegressionResults
 
 
 class Difference(NamedTuple):
+    """The difference in one metric, with the ends of its 95% confidence interval if it has one."""
+
     name: str
     value: float
     low: float | None
@@ -18,23 +20,34 @@ class Difference(NamedTuple):
 
 
 def differences(
-    first: PredictionTable | Estimates, other: PredictionTable | Estimates
+    baseline: ClassificationResults | RegressionResults,
+    other: ClassificationResults | RegressionResults,
 ) -> list[Difference]:
-    """Return `other` less `first`, or nothing unless they have the same videos and labels."""
-    ours, theirs = (np.argsort(it.videos, kind="stable") for it in (first, other))
-    if sorted(first.videos) != sorted(other.videos) or first.class_names != other.class_names:
+    """Return `other` minus `baseline` for each metric, or nothing if videos or labels differ."""
+    if sorted(baseline.videos) != sorted(other.videos) or baseline.class_names != other.class_names:
         return []
-    if not np.array_equal(first.truth[ours], other.truth[theirs]):
+    baseline_order = np.argsort(baseline.videos, kind="stable")
+    other_order = np.argsort(other.videos, kind="stable")
+    if not np.array_equal(baseline.truth[baseline_order], other.truth[other_order]):
         return []
-    places = ours[np.argsort(theirs)]  # Of each of the other's rows, among the first's.
-    before, after = first.statistics(), other.statistics()
-    shared = [name for name in before if name in after]
-    paired = {name: difference_of(after[name], before[name], places) for name in shared}
-    is_pooled = first.is_cross_validated or other.is_cross_validated
-    ends = intervals(paired, first.groups, CROSS_VALIDATION_VARIANCE if is_pooled else 1.0)
-    whole = np.ones((1, len(ours)))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return [
-            Difference(n, float(it(whole)[0]), *ends.get(n, (None, None)))
-            for n, it in paired.items()
-        ]
+    # For each row of `other`, the row of `baseline` that has the same video.
+    baseline_rows = baseline_order[np.argsort(other_order)]
+
+    baseline_metrics, other_metrics = baseline.statistics(), other.statistics()
+    paired = {
+        name: difference_of(other_metrics[name], baseline_metrics[name], baseline_rows)
+        for name in baseline_metrics
+        if name in other_metrics
+    }
+    is_cross_validated = baseline.is_cross_validated or other.is_cross_validated
+    variance_factor = CROSS_VALIDATION_VARIANCE if is_cross_validated else 1.0
+    interval_ends = intervals(paired, baseline.groups, variance_factor)
+
+    # A statistic takes bootstrap weights. A weight of 1 for every video gives its plain value.
+    equal_weights = np.ones((1, len(baseline.videos)))
+    rows = []
+    for name, statistic in paired.items():
+        with np.errstate(invalid="ignore", divide="ignore"):
+            value = float(statistic(equal_weights)[0])
+        rows.append(Difference(name, value, *interval_ends.get(name, (None, None))))
+    return rows

@@ -1,4 +1,8 @@
-"""Keeping a run that came from someone else off the network."""
+"""Blocking network access while a run's config is used, since the run may be someone else's.
+
+Any config option can name a URL, and so can any list that an option names. So connections are
+blocked as they are made, by a Python audit hook, and not by inspecting the config.
+"""
 
 import contextlib
 import functools
@@ -10,41 +14,44 @@ from typing import Any
 from slowvid.utils.errors import UserError
 from slowvid.utils.stores.client import AUDIT_EVENT, bucket_of
 
-_EVENTS = frozenset({"socket.getaddrinfo", "socket.gethostbyname", "socket.connect"})
-# While offline, the connections that were tried.
-_attempts: ContextVar[list[str] | None] = ContextVar("attempts", default=None)
-_buckets: ContextVar[frozenset[str]] = ContextVar("buckets", default=frozenset())
-_REFUSAL = (
+_SOCKET_EVENTS = frozenset({"socket.getaddrinfo", "socket.gethostbyname", "socket.connect"})
+# Inside `offline`, the connections that were blocked. Outside, it is None.
+_blocked: ContextVar[list[str] | None] = ContextVar("blocked", default=None)
+_allowed_buckets: ContextVar[frozenset[str]] = ContextVar("allowed_buckets", default=frozenset())
+_MESSAGE = (
     "The run names a URL, which is never fetched unasked. If you trust it, add "
     "--opts DATA.ALLOW_URLS True."
 )
 
 
 @contextlib.contextmanager
-def offline(*typed: object) -> Iterator[None]:
-    """Refuse connections inside. Any key can name a URL, and so can any list that a key names.
+def offline(*arguments: object) -> Iterator[None]:
+    """Raise a `UserError` for any network connection that is tried inside this context.
 
-    The buckets of the paths that the user has `typed` stay open.
+    Args:
+        arguments: Words from the user's command line. Buckets that they name stay accessible.
     """
-    _watch_sockets()
-    attempts: list[str] = []
-    _buckets.set(frozenset(bucket_of(str(word)) for word in typed))
-    token = _attempts.set(attempts)
+    _install_audit_hook()
+    blocked: list[str] = []
+    _allowed_buckets.set(frozenset(bucket_of(str(word)) for word in arguments))
+    token = _blocked.set(blocked)
     try:
         yield
     finally:
-        _attempts.reset(token)
-        if attempts:  # The code inside may have taken the refusal for a missing file.
-            raise UserError(_REFUSAL)
+        _blocked.reset(token)
+        if blocked:  # The code inside may have caught the error and taken it for a missing file.
+            raise UserError(_MESSAGE)
 
 
-@functools.cache  # Such a hook cannot be removed.
-def _watch_sockets() -> None:
-    sys.addaudithook(_refuse)
+@functools.cache  # An audit hook cannot be removed, so it is added only once.
+def _install_audit_hook() -> None:
+    sys.addaudithook(_block_connection)
 
 
-def _refuse(event: str, arguments: tuple[Any, ...]) -> None:
-    is_out = event in _EVENTS or (event == AUDIT_EVENT and arguments[0] not in _buckets.get())
-    if is_out and (attempts := _attempts.get()) is not None:
-        attempts.append(event)
-        raise UserError(_REFUSAL)
+def _block_connection(event: str, arguments: tuple[Any, ...]) -> None:
+    is_other_bucket = event == AUDIT_EVENT and arguments[0] not in _allowed_buckets.get()
+    if event in _SOCKET_EVENTS or is_other_bucket:
+        blocked = _blocked.get()
+        if blocked is not None:
+            blocked.append(event)
+            raise UserError(_MESSAGE)

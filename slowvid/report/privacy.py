@@ -1,20 +1,23 @@
-"""What a page that is passed on may say of paths and URLs."""
+"""Removing local folders and credentials from the text of a page, which may be passed on."""
 
 import re
 from typing import Any
 
 from slowvid.utils.errors import without_secrets
 
-# From a root to the last separator that a name follows, since folders may hold spaces.
+# Matches the folders of an absolute POSIX, Windows or file:// path. It reaches from the root to
+# the last separator that a name follows, because a folder's name may contain spaces.
 _ABSOLUTE_FOLDERS = re.compile(
     r"""(?<![^\s=,;'"(\[])(?:file://)?(?:/|[A-Za-z]:[\\/]|\\\\)(?:.*[\\/])?(?=[^\\/])""", re.DOTALL
 )
 
 
-def public(value: Any) -> Any:
-    """Return a setting or a name with `…/` for the folders of an absolute path, and no secret."""
+def redact(value: Any) -> Any:
+    """Return a config value or a name without credentials, and with `…/` for absolute folders."""
     if isinstance(value, list):
-        return [public(item) for item in value]
+        return [redact(item) for item in value]
     if isinstance(value, dict):
-        return {key: public(item) for key, item in value.items()}
-    return _ABSOLUTE_FOLDERS.sub("…/", without_secrets(value)) if isinstance(value, str) else value
+        return {key: redact(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return _ABSOLUTE_FOLDERS.sub("…/", without_secrets(value))
+    return value

@@ -1,10 +1,8 @@
-"""Reading a run's output folder. It may be unfinished, or have come from another machine."""
+"""Loading the records and the config of a run, which may be unfinished or from another machine."""
 
-import itertools
-import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -12,8 +10,9 @@ from typing import Any
 from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
 from slowvid.runs.files import METRICS_FILE
+from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import is_file, pathmgr, read_text
+from slowvid.utils.files import is_file, read_text
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
@@ -21,79 +20,96 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class SavedRun:
-    folder: str
+    """What a report knows about one run."""
+
+    folder: RunFolder
+    #: The run's title on the page.
     name: str
+    #: All records of metrics.jsonl, oldest first.
     records: list[Record]
-    #: The config of the latest test, or else of the training, or nothing.
+    #: The config of the latest test, or else of the training. It is empty if there is neither.
     config_path: str
-    #: Its values by dotted key, read as data, so that no module that it names is imported.
+    #: The config's options by dotted key. They are read as data, so no module is imported.
     settings: dict[str, Any]
-    #: What the page should say is missing.
+    #: Sentences for the top of the page, about whatever could not be shown.
     notes: list[str] = field(default_factory=list)
 
-    def note(self, text: str, reason: object = "") -> None:
-        """The reason goes to the console alone, as any error may name this machine's folders."""
+    def add_note(self, text: str, reason: object = "") -> None:
+        """Put `text` on the page and in the log.
+
+        The `reason` goes only to the log, because an error may name this machine's folders.
+        """
         self.notes.append(text)
         logger.warning(without_secrets(f"{self.name}: {text} {reason}".strip()))
 
     def of_type(self, kind: str) -> list[Record]:
+        """Return the records with this `_type`, such as "val_epoch"."""
         return [record for record in self.records if record["_type"] == kind]
 
     def latest(self, kind: str) -> dict[str, Record]:
-        """Return the last record of each set."""
+        """Return each data set's last record with this `_type`, by the set's name."""
         return {str(record.get("set", "")): record for record in self.of_type(kind)}
 
-    def two_classes(self) -> list[str]:
-        """Return their names, for a run that is known to have two."""
+    def training_records(self) -> list[Record]:
+        """Return the records of training iterations, or of training epochs if there are none."""
+        return self.of_type("train_iter") or self.of_type("train_epoch")
+
+    def configured_class_names(self) -> list[str]:
+        """Return the config's class names, which may be none."""
         names = self.settings.get("MODEL.CLASS_NAMES")
-        return list(map(str, names if isinstance(names, list) and len(names) == 2 else (0, 1)))
+        return [str(name) for name in names] if isinstance(names, list) else []
+
+    def class_names(self, num_classes: int) -> list[str]:
+        """Return the config's class names if there are so many, and otherwise the labels."""
+        names = self.configured_class_names()
+        return names if len(names) == num_classes else [str(label) for label in range(num_classes)]
 
 
 def read_runs(folders: Sequence[str]) -> list[SavedRun]:
-    """Each is named by as much of its path as tells it from the others."""
-    by_place = {os.path.abspath(folder): folder for folder in folders}
-    paths = {PurePath(place).parts: folder for place, folder in by_place.items()}
-
-    def name(parts: tuple[str, ...]) -> str:
-        tails = (parts[-count:] for count in itertools.count(1))
-        own = next(it for it in tails if sum(path[-len(it) :] == it for path in paths) == 1)
-        return "/".join(own).lstrip("/")
-
-    return [_read_run(folder, name(parts)) for parts, folder in paths.items()]
+    """Load each folder once, named by the shortest end of its path that no other folder has."""
+    by_parts = {PurePath(os.path.abspath(folder)).parts: folder for folder in folders}
+    return [
+        _read_run(RunFolder(folder), _shortest_unique_name(parts, by_parts))
+        for parts, folder in by_parts.items()
+    ]
 
 
-def _read_run(folder: str, name: str) -> SavedRun:
-    path = os.path.join(folder, METRICS_FILE)
-    if not pathmgr.isfile(path):
-        raise UserError(f"There is no {path}. Name the OUTPUT_DIR of a run.")
-    records, damaged = [], []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        match _parsed(line):
-            case {"_type": str(), "step": int()} as record:
-                records.append(dict(record))
-            case _ if line.strip():
-                damaged.append(number)
+def _shortest_unique_name(parts: tuple[str, ...], all_paths: Collection[tuple[str, ...]]) -> str:
+    other_paths = [path for path in all_paths if path != parts]
+    length = 1
+    while any(path[-length:] == parts[-length:] for path in other_paths):
+        length += 1
+    return "/".join(parts[-length:]).lstrip("/")
+
+
+def _read_run(folder: RunFolder, name: str) -> SavedRun:
+    if not folder.has_log():
+        raise UserError(f"There is no {folder.metrics_path}. Name the OUTPUT_DIR of a run.")
+    lines = folder.log_lines()
+    records = [line.record for line in lines if line.record]
     if not records:
-        raise UserError(f"{path} has no records of a run.")
-    config = _latest_config(folder)
-    settings = text_settings(read_text(config), config) if config else []
-    run = SavedRun(folder, name, records, config, {it.key: it.value for it in settings})
-    if damaged:
-        run.note(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
+        raise UserError(f"{folder.metrics_path} has no records of a run.")
+    config_path = _latest_config(folder.path)
+    settings = text_settings(read_text(config_path), config_path) if config_path else []
+    options = {setting.key: setting.value for setting in settings}
+    run = SavedRun(folder, name, records, config_path, options)
+
+    if damaged := [line.number for line in lines if not line.record]:
+        run.add_note(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
     kinds = [record["_type"] for record in records if not record["_type"].startswith("val")]
     if "test_final" in kinds and kinds[-1] != "test_final":
-        run.note("Training went on after the test, whose results are of earlier weights.")
+        run.add_note("Training went on after the test, whose results are of earlier weights.")
     return run
 
 
-def _parsed(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except ValueError:
-        return None
-
-
 def _latest_config(folder: str) -> str:
-    """A training job removes the first file when it tests. Copying a folder changes its times."""
-    paths = [os.path.join(folder, name) for name in (TEST_CONFIG_FILE, CONFIG_FILE)]
-    return next(filter(is_file, paths), "")
+    """Return the path of the config that describes the folder's latest test, or else "".
+
+    A training job deletes the test config when it tests, so a test config that exists is the
+    newer one. The files' times cannot tell, because copying a folder changes them.
+    """
+    for name in (TEST_CONFIG_FILE, CONFIG_FILE):
+        path = os.path.join(folder, name)
+        if is_file(path):
+            return path
+    return ""

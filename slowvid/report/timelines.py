@@ -1,26 +1,25 @@
-"""A localisation test's videos, each with its true events above the predicted ones."""
+"""The results of a localisation test: each video's true events above its predicted events."""
 
-import csv
 import datetime
 import json
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from slowvid.meters.localisation import FOUND, Matches
-from slowvid.report.predictions import UnreadableTable, header_and_rows
 from slowvid.report.runs import SavedRun
-from slowvid.runs.files import predictions_path
+from slowvid.runs.folder import PredictionFile
 from slowvid.utils.events import Event
-from slowvid.utils.files import read_text
 
-_LONGEST_CELL = 2**30  # One holds all events of a video.
+_MINUTE, _HOUR = 60, 3600
+_MAX_DURATION = 1e9
 
 
 class Timeline(NamedTuple):
+    """One video with its events. All times are in seconds."""
+
     video: str
     duration: float
     truth: list[Event]
@@ -28,56 +27,68 @@ class Timeline(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
+        """The classes that have a true or a predicted event in this video."""
         return sorted({event.label for event in self.truth + self.predicted})
 
     def mistakes(self) -> tuple[int, int]:
-        """Return how many true events were missed, and how many predicted ones are false."""
-        places = {label: place for place, label in enumerate(self.labels)}
-        truth, predicted = (
-            np.array([(*it[:2], places[it.label], it.score) for it in own]).reshape(-1, 4)
-            for own in (self.truth, self.predicted)
-        )
-        found = int(Matches([truth], [predicted], len(places), [FOUND]).hits.sum())
-        return len(truth) - found, len(predicted) - found
+        """Return the number of missed true events, and the number of false predictions."""
+        label_numbers = {label: number for number, label in enumerate(self.labels)}
+
+        def as_array(events: list[Event]) -> np.ndarray:
+            rows = [
+                (event.start, event.end, label_numbers[event.label], event.score)
+                for event in events
+            ]
+            return np.array(rows).reshape(-1, 4)
+
+        truth, predicted = as_array(self.truth), as_array(self.predicted)
+        num_found = int(Matches([truth], [predicted], len(label_numbers), [FOUND]).hits.sum())
+        return len(truth) - num_found, len(predicted) - num_found
 
     def percent(self, seconds: float) -> str:
+        """Return the position of a time on the timeline, as a CSS percentage."""
         return f"{100 * min(seconds / self.duration, 1):.3f}%"
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Return round times, each with its text."""
-        unit = 60 ** sum(self.duration > 5 * it for it in (60, 3600))
-        times = unit * MaxNLocator(8, steps=[1, 2, 5], integer=True).tick_values(
-            0, self.duration / unit
-        )
-        texts = (str(datetime.timedelta(seconds=it)).removeprefix("0:") for it in times)
-        return [it for it in zip(times, texts, strict=True) if 0 <= it[0] < 0.97 * self.duration]
+        """Return the ticks of the time axis: round times, each with a text such as "02:00"."""
+        if self.duration > 5 * _HOUR:
+            unit = _HOUR
+        elif self.duration > 5 * _MINUTE:
+            unit = _MINUTE
+        else:
+            unit = 1
+        locator = MaxNLocator(8, steps=[1, 2, 5], integer=True)
+        ticks = []
+        for seconds in unit * np.asarray(locator.tick_values(0, self.duration / unit)):
+            if 0 <= seconds < 0.97 * self.duration:  # A tick at the very end has no room for text.
+                text = str(datetime.timedelta(seconds=seconds)).removeprefix("0:")
+                ticks.append((seconds, text))
+        return ticks
 
 
-def read_timelines(run: SavedRun, set_name: str) -> list[Timeline]:
-    """Return those with the most mistakes first, or none if the test is of another task."""
-    path = predictions_path(run.folder, set_name)
-    file, timelines = os.path.basename(path), []
-    csv.field_size_limit(_LONGEST_CELL)
-    columns, rows = header_and_rows(read_text(path), file)
-    for line, row in rows if "true_events" in columns else ():
+def read_timelines(table: PredictionFile) -> list[Timeline]:
+    """Parse a localisation test's table. The videos with the most mistakes come first."""
+    timelines = []
+    for line_number, row in table.rows():
         try:
-            duration = float(row["duration"].replace(",", "."))
-            if not 0 < duration < 1e9:
+            duration = float(row["duration"])
+            if not 0 < duration < _MAX_DURATION:
                 raise ValueError(duration)
-            events = ([_event(*it) for it in json.loads(row[c])] for c in ("true_events", "events"))
-            timelines.append(Timeline(row["video"], duration, *events))
+            truth = [_checked_event(*fields) for fields in json.loads(row["true_events"])]
+            predicted = [_checked_event(*fields) for fields in json.loads(row["events"])]
         except (ValueError, KeyError, TypeError):
-            raise UnreadableTable(f"{file}, line {line}: not a duration and events.") from None
-    return sorted(timelines, key=lambda it: -sum(it.mistakes()))
+            raise table.error_at(line_number, "not a duration and events") from None
+        timelines.append(Timeline(row["video"], duration, truth, predicted))
+    return sorted(timelines, key=lambda timeline: -sum(timeline.mistakes()))
 
 
 def class_precisions(run: SavedRun, set_name: str) -> list[tuple[str, float | None]]:
-    names = run.settings.get("MODEL.CLASS_NAMES") or []
-    values = run.latest("test_final")[set_name].get("class_ap") or []
-    return list(zip(map(str, names), values, strict=False))
+    """Return each class's name with the average precision that the test recorded."""
+    precisions = run.latest("test_final")[set_name].get("class_ap") or []
+    return list(zip(run.configured_class_names(), precisions, strict=False))
 
 
-def _event(start: float, end: float, label: str, score: float = 1.0) -> Event:
-    if not all(map(math.isfinite, (start, end, score))):
+def _checked_event(start: float, end: float, label: str, score: float = 1.0) -> Event:
+    if not all(math.isfinite(number) for number in (start, end, score)):
         raise ValueError(start, end, score)
     return Event(start, end, str(label), score)

@@ -16,7 +16,7 @@ from slowvid.meters.localisation import SegmentMap
 from slowvid.meters.multi_label import MultiLabelMap
 from slowvid.meters.regression import RegressionErrors
 from slowvid.meters.statistics import difference_of
-from slowvid.report.estimates import Estimates
+from slowvid.report.regression import RegressionResults
 
 NEGATIVES, CLASSES, FOLDS = 100, 6, 5
 LEVELS = ("low", "middle", "high")
@@ -111,7 +111,7 @@ def regression(random, positives, level, grouped, scale=1):
     scores = slope * truth + size * noise
     better = slope * truth + 0.8 * size * similar_noise(random, noise, groups)
     first, second = (
-        Estimates([], [], [], truth[:, None], values[:, None]).statistics()
+        RegressionResults([], [], [], truth[:, None], values[:, None]).statistics()
         for values in (scores, better)
     )
     return regression_statistics(truth, scores) | paired(first, second, list(first)), groups

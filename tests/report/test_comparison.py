@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from slowvid.report.classification import ClassificationResults
 from slowvid.report.comparison import differences
-from slowvid.report.predictions import PredictionTable
 
 
 def predictions(labels, scores, order):
     both, names = np.stack([-scores, scores], 1)[order], [f"{n}.mp4" for n in order]
     marks = np.eye(2, dtype=bool)
-    return PredictionTable(
+    return ClassificationResults(
         names, ["a", "b"], marks[labels[order]], marks[both.argmax(1)], both, False, 1, names
     )
 

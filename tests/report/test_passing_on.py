@@ -12,7 +12,7 @@ import yaml
 
 from slowvid.report import charts
 from slowvid.report.predictions import read_predictions
-from slowvid.report.privacy import public
+from slowvid.report.privacy import redact
 from slowvid.report.runs import read_runs
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY
@@ -130,7 +130,7 @@ def test_the_page_holds_no_absolute_path_and_no_secret(trained, run, tmp_path):
     ],
 )
 def test_only_absolute_paths_lose_their_folders(value, shown):
-    assert public(value) == shown
+    assert redact(value) == shown
 
 
 def test_an_existing_page_is_moved_aside(run):
@@ -147,7 +147,7 @@ def test_an_existing_page_is_moved_aside(run):
 def test_the_config_is_the_tests_whatever_the_times_of_the_files(run):
     (tested := run / "resolved_test_config.yaml").write_text("MODEL: {CLASS_NAMES: [a, b]}")
     os.utime(tested, (0, 0))
-    assert read_runs([str(run)])[0].two_classes() == ["a", "b"]
+    assert read_runs([str(run)])[0].class_names(2) == ["a", "b"]
 
 
 def test_many_classes_need_no_square_of_memory(tmp_path):

@@ -33,9 +33,11 @@ def runs(tmp_path_factory):
     return root / "first", root / "<i>second"
 
 
-def fake_run(folder, header, rows):
+def fake_run(folder, header, rows, **fields):
     folder.mkdir()
-    (folder / "metrics.jsonl").write_text(json.dumps({"_type": "test_final", "step": 1}) + "\n")
+    (folder / "metrics.jsonl").write_text(
+        json.dumps({"_type": "test_final", "step": 1, **fields}) + "\n"
+    )
     write_csv(str(folder / "test_predictions.csv"), header, rows)
     return read_runs([str(folder)])[0]
 
@@ -138,11 +140,14 @@ def test_with_several_labels_a_missed_one_is_a_mistake_too(tmp_path):
     ]
 
 
-def test_a_table_that_a_spreadsheet_saved_again(tmp_path):
-    run = fake_run(tmp_path / "run", ["video"], [])
-    text = "sep=;\r\nVideo;Label;Prediction;Score 0;Score 1\r\né.mp4;1;0;0,75;0,25\r\n;;;;\r\n"
-    (tmp_path / "run/test_predictions.csv").write_bytes(text.encode("cp1252"))
-    assert read_predictions(run, "").mistakes() == [("é.mp4", [1], [0], 0, 0.75)]
+def test_the_record_says_what_kind_of_table_it_is(tmp_path):
+    # A user's metric has added the column label_0, which would pass for that of regression.
+    header = ["video", "label", "prediction", "label_0", "score_0", "score_1"]
+    rows = [["a.mp4", 1, 0, 0, 0.75, 0.25]]
+    run = fake_run(tmp_path / "a", header, rows, predicts="scores", target_kind="one label")
+    assert read_predictions(run, "").mistakes() == [("a.mp4", [1], [0], 0, 0.75)]
+    run = fake_run(tmp_path / "b", header, rows, predicts="boxes", target_kind="several labels")
+    assert read_predictions(run, "") is None
 
 
 @pytest.mark.slow

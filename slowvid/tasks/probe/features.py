@@ -191,6 +191,9 @@ class CachedFeatures(FeatureSet):
         super().__init__(cfg, split, videos)
         self.views = self.videos.views
 
+    def source_videos(self) -> Dataset:
+        return self.videos
+
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         features = torch.from_numpy(self.cached(key.index))
         return {"features": features, "label": self.videos.label_of(key.index)}

@@ -1,0 +1,267 @@
+"""The results of a classification test: metrics by class, curves, confusions and mistakes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
+
+from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
+from slowvid.meters.positive import positive_label
+from slowvid.meters.statistics import Score, accuracy_of, auc_of, average_precision_of, mean_over
+from slowvid.report.groups import GroupRow, worst_groups
+from slowvid.report.runs import SavedRun
+from slowvid.runs.folder import PredictionFile
+
+# More curves or rows than these would be unreadable on the page.
+_MAX_CURVES = 8
+_MAX_CLASSES_IN_MATRIX = 20
+_MAX_CONFUSED_PAIRS = 15
+
+#: A curve's title, its x values and its y values.
+Curve = tuple[str, np.ndarray, np.ndarray]
+
+
+class ClassRow(NamedTuple):
+    """The metrics of one class. A metric that is undefined is NaN."""
+
+    name: str
+    videos: int
+    precision: float
+    recall: float
+    f1: float
+    auc: float
+
+
+class Mistake(NamedTuple):
+    """A video with a wrong prediction. `truth` and `predicted` are lists of labels."""
+
+    video: str
+    truth: list[int]
+    predicted: list[int]
+    #: The class that the model was most wrong about, and the model's score for that class.
+    label: int
+    score: float
+
+
+@dataclass
+class ClassificationResults:
+    """The labels and predictions of a single-label or multi-label test."""
+
+    videos: list[str]
+    class_names: list[str]
+    #: Both are bool, videos x classes.
+    truth: np.ndarray
+    predicted: np.ndarray
+    #: Videos x classes, or None if the task gives no scores.
+    scores: np.ndarray | None
+    multi_label: bool
+    #: The label of a binary classifier's positive class, and otherwise None.
+    positive: int | None = None
+    #: The group of each video. A video without a group is a group by itself.
+    groups: list[str] = field(default_factory=list)
+    #: In a cross-validation, the fold that tested each video, by the video's name.
+    folds: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return bool(self.folds)
+
+    @property
+    def is_correct(self) -> np.ndarray:
+        """For each video, whether the predicted classes are exactly the true classes."""
+        return (self.truth == self.predicted).all(axis=1)
+
+    def statistics(self) -> dict[str, Score]:
+        """Return the metrics in which two runs are compared, by name."""
+        statistics = {"accuracy, %": accuracy_of(self.is_correct)}
+        if self.scores is not None and self.positive is not None:
+            statistics["AUC"] = auc_of(self.truth[:, self.positive], self.scores[:, self.positive])
+        if self.scores is not None and self.multi_label and self.truth.any():
+            precisions = [
+                average_precision_of(class_truth, class_scores)
+                for class_truth, class_scores in zip(self.truth.T, self.scores.T, strict=True)
+                if class_truth.any()
+            ]
+            statistics["mAP"] = mean_over(precisions)
+        return statistics
+
+    def by_group(self) -> tuple[str, list[GroupRow]]:
+        """Return the name of a metric, and the groups that are worst in that metric."""
+        accuracies = 100.0 * self.is_correct
+        return "accuracy, %", worst_groups(self.groups, accuracies, higher_is_better=True)
+
+    def class_rows(self) -> list[ClassRow]:
+        """Return the metrics of each class."""
+        precision, recall, f1, support = metrics.precision_recall_fscore_support(
+            self.truth, self.predicted, zero_division=np.nan
+        )
+        return [
+            ClassRow(
+                name,
+                int(support[label]),
+                precision[label],
+                recall[label],
+                f1[label],
+                self._auc(label),
+            )
+            for label, name in enumerate(self.class_names)
+        ]
+
+    def confusion(self) -> np.ndarray | None:
+        """Return the confusion matrix, with a row for each label, or None if none can be shown."""
+        if self.multi_label or len(self.class_names) > _MAX_CLASSES_IN_MATRIX:
+            return None
+        return self.truth.T.astype(int) @ self.predicted
+
+    def commonest_confusions(self) -> list[tuple[str, str, int]]:
+        """Return (label, prediction, count) rows, if the confusion matrix is too large to show."""
+        if self.multi_label or self.confusion() is not None:
+            return []
+        pairs = zip(self.truth.argmax(1).tolist(), self.predicted.argmax(1).tolist(), strict=True)
+        wrong_pairs = sorted((label, guess) for label, guess in pairs if label != guess)
+        return [
+            (self.class_names[label], self.class_names[guess], count)
+            for (label, guess), count in Counter(wrong_pairs).most_common(_MAX_CONFUSED_PAIRS)
+        ]
+
+    def roc_curves(self) -> Iterator[Curve]:
+        """Yield curves of the true positive rate against the false positive rate."""
+        for name, truth, scores in self._binary_problems():
+            false_rates, true_rates, _ = metrics.roc_curve(truth, scores)
+            yield f"{name}: AUC {metrics.auc(false_rates, true_rates):.3f}", false_rates, true_rates
+
+    def precision_curves(self) -> Iterator[Curve]:
+        """Yield curves of precision against recall."""
+        for name, truth, scores in self._binary_problems():
+            precision, recall, _ = metrics.precision_recall_curve(truth, scores)
+            average_precision = metrics.average_precision_score(truth, scores)
+            yield f"{name}: AP {average_precision:.3f}", recall, precision
+
+    def calibration_curves(self) -> Iterator[Curve]:
+        """Yield curves of the share of positives against the mean score, for probabilities."""
+        for name, truth, scores in self._binary_problems():
+            if scores.min() >= 0 and scores.max() <= 1:
+                num_bins = 5 if len(truth) < 500 else 10
+                positive_shares, mean_scores = calibration_curve(truth, scores, n_bins=num_bins)
+                yield name, mean_scores, positive_shares
+
+    def mistakes(self) -> list[Mistake]:
+        """Return the videos with a wrong prediction, the most confident first."""
+        if self.scores is None:
+            return []
+        # Videos x classes: how sure the model was of each wrong decision, and else -inf.
+        confidence = np.where(self.predicted & ~self.truth, self.scores, -np.inf)
+        if self.multi_label:  # A missed class is a mistake too.
+            confidence = np.where(self.truth & ~self.predicted, 1 - self.scores, confidence)
+        worst_confidence = confidence.max(axis=1)
+        worst_labels = confidence.argmax(axis=1).tolist()
+        num_mistakes = np.isfinite(worst_confidence).sum()
+        return [
+            Mistake(
+                video=self.videos[row],
+                truth=np.flatnonzero(self.truth[row]).tolist(),
+                predicted=np.flatnonzero(self.predicted[row]).tolist(),
+                label=worst_labels[row],
+                score=float(self.scores[row, worst_labels[row]]),
+            )
+            for row in np.argsort(-worst_confidence, kind="stable")[:num_mistakes]
+        ]
+
+    def _binary_problems(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield the name, truth and scores of each one-against-the-rest problem that gets a curve.
+
+        A binary classifier has one, for its positive class. Many classes are pooled into one.
+        """
+        if self.scores is None:
+            return
+        labels = range(len(self.class_names)) if self.positive is None else [self.positive]
+        problems = {
+            self.class_names[label]: (self.truth[:, label], self.scores[:, label])
+            for label in labels
+        }
+        if len(problems) > _MAX_CURVES:
+            problems = {"all classes pooled": (self.truth.ravel(), self.scores.ravel())}
+        for name, (truth, scores) in problems.items():
+            if truth.any() and not truth.all():
+                yield name, truth, scores
+
+    def _auc(self, label: int) -> float:
+        truth = self.truth[:, label]
+        if self.scores is None or truth.all() or not truth.any():
+            return np.nan
+        return float(metrics.roc_auc_score(truth, self.scores[:, label]))
+
+
+def read_classification(
+    run: SavedRun, set_name: str, table: PredictionFile, multi_label: bool
+) -> ClassificationResults | None:
+    """Parse a classification test's table. Return None if none of its videos has a label."""
+    label_column = "labels" if multi_label else "label"
+    prediction_column = "predictions" if multi_label else "prediction"
+    num_scores = sum(column.startswith("score_") for column in table.columns)
+    score_columns = [f"score_{label}" for label in range(num_scores)]
+    label_limit = num_scores if num_scores else MAX_CLASSES_FROM_DATA
+
+    videos, groups, true_labels, predicted_labels, scores = [], [], [], [], []
+    folds: dict[str, str] = {}
+    for line_number, row in table.rows():
+        if not num_scores and not (row[label_column] and row[prediction_column]):
+            continue  # The test of a pre-training task may have videos without labels.
+        videos.append(row["video"])
+        groups.append(row.get("group", row["video"]))
+        try:
+            if "fold" in row:
+                folds[row["video"]] = str(int(row["fold"]))
+            true_labels.append(_parse_labels(row[label_column], label_limit))
+            predicted_labels.append(_parse_labels(row[prediction_column], label_limit))
+            scores.append(np.asarray_chkfinite([float(row[column]) for column in score_columns]))
+        except (ValueError, KeyError):
+            raise table.error_at(line_number, "not labels and scores") from None
+    if not videos:
+        return None
+
+    num_classes = num_scores
+    if not num_scores:
+        all_labels = [label for labels in true_labels + predicted_labels for label in labels]
+        num_classes = max(len(run.configured_class_names()), 2, max(all_labels, default=0) + 1)
+    class_names = run.class_names(num_classes)
+    is_binary = num_classes == 2 and not multi_label
+    return ClassificationResults(
+        videos,
+        class_names,
+        truth=_multi_hot(true_labels, num_classes),
+        predicted=_multi_hot(predicted_labels, num_classes),
+        scores=np.stack(scores) if num_scores else None,
+        multi_label=multi_label,
+        positive=_positive_label(run, set_name, class_names) if is_binary else None,
+        groups=groups,
+        folds=folds,
+    )
+
+
+def _parse_labels(cell: str, limit: int) -> list[int]:
+    """Parse a cell such as `3` or `[1, 3]`. Raise `ValueError` unless each label is in range."""
+    words = cell.strip("[]").replace(",", " ").split() if cell.startswith("[") else [cell]
+    labels = [float(word) for word in words]
+    if not all(label.is_integer() and 0 <= label < limit for label in labels):
+        raise ValueError(cell)
+    return [int(label) for label in labels]
+
+
+def _multi_hot(labels_by_video: list[list[int]], num_classes: int) -> np.ndarray:
+    matrix = np.zeros((len(labels_by_video), num_classes), bool)
+    for row, labels in enumerate(labels_by_video):
+        matrix[row, labels] = True
+    return matrix
+
+
+def _positive_label(run: SavedRun, set_name: str, class_names: list[str]) -> int:
+    """Return the positive class that the test recorded, or else the one in the config."""
+    name = run.latest("test_final").get(set_name, {}).get("positive_class")
+    if name not in class_names:
+        name = run.settings.get("MODEL.POSITIVE_CLASS")
+    return positive_label("" if name is None else str(name), class_names)
