@@ -11,7 +11,7 @@ from slowvid.config.no_effect import table
 from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.origins import CONFIG_FILE
 from slowvid.datasets import Dataset
-from slowvid.engine.job.recipes import refuse_idle_recipes
+from slowvid.engine.job.unused_options import check_training_options
 from slowvid.utils.errors import UserError
 from tests.support import ROOT
 
@@ -120,9 +120,11 @@ def test_a_project_that_declares_an_option_may_read_it(tmp_path):
 
 def test_a_task_refuses_the_options_that_it_never_reads():
     recipe, dataset = "projects/vsr/configs/demo.yaml", Dataset.__new__(Dataset)
-    refuse_idle_recipes(load_config(recipe), SuperResolution, dataset)
-    with pytest.raises(UserError, match=r"DATA\.NUM_FRAMES would change nothing.* under VSR"):
-        refuse_idle_recipes(load_config(recipe, ["DATA.NUM_FRAMES", 5]), SuperResolution, dataset)
+    check_training_options(load_config(recipe), SuperResolution, dataset)
+    with pytest.raises(UserError, match=r"DATA\.NUM_FRAMES has no effect.* under VSR"):
+        check_training_options(
+            load_config(recipe, ["DATA.NUM_FRAMES", 5]), SuperResolution, dataset
+        )
 
 
 def test_the_table_names_only_options_that_exist():

@@ -1,7 +1,7 @@
 import pytest
 
 from slowvid.datasets import Dataset, Kinetics
-from slowvid.engine.job.recipes import refuse_idle_recipes
+from slowvid.engine.job.unused_options import check_training_options
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.contrastive.task import Contrastive
 from slowvid.tasks.detection import Detection
@@ -21,7 +21,7 @@ AUG = [("AUG.ENABLE", True)]
     ("key", "value"), [*LOSS, *COLOURS, *MULTIGRID, *AUG, ("MODEL.LOSS_FUNC", "bce")]
 )
 def test_a_users_task_is_refused_what_it_would_ignore(out, key, value):
-    with pytest.raises(UserError, match=f"{key} would change nothing in the task Toy .* Points"):
+    with pytest.raises(UserError, match=f"{key} has no effect in the task Toy .* Points"):
         run_here(TOY, out, key, value)
     assert not list(out.glob("checkpoints/*"))
 
@@ -50,6 +50,6 @@ def test_built_in_tasks_take_the_recipes_of_the_manual(task, dataset, refused):
         cfg = make_config(key, value, "MODEL.LOSS_FUNC", loss)
         if (key, value) in refused:
             with pytest.raises(UserError, match=key):
-                refuse_idle_recipes(cfg, task, dataset)
+                check_training_options(cfg, task, dataset)
         else:
-            refuse_idle_recipes(cfg, task, dataset)
+            check_training_options(cfg, task, dataset)

@@ -129,5 +129,5 @@ def test_single_label_settings_are_refused(config, keys, tmp_path):
 
 
 def test_mixup_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"MIXUP\.ENABLE would change nothing in .* Detection"):
+    with pytest.raises(UserError, match=r"MIXUP\.ENABLE has no effect in .* Detection"):
         run_here(DETECTION, tmp_path, "MIXUP.ENABLE", True)

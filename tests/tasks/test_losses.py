@@ -8,7 +8,7 @@ from torch import nn
 from torchvision.ops import sigmoid_focal_loss
 
 from slowvid.datasets import Dataset
-from slowvid.engine.job.recipes import refuse_idle_recipes
+from slowvid.engine.job.unused_options import check_training_options
 from slowvid.tasks import (
     LOSS_REGISTRY,
     Classification,
@@ -36,7 +36,7 @@ def config(name, *keys):
 
 
 def check(task, cfg):
-    refuse_idle_recipes(cfg, task, Dataset.__new__(Dataset))
+    check_training_options(cfg, task, Dataset.__new__(Dataset))
 
 
 @pytest.mark.parametrize(("gamma", "alpha"), [(2, None), (0.5, 0.25), (0, 0.9)])

@@ -9,7 +9,7 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.job.recipes import refuse_idle_recipes, refuse_unused_evaluation_options
+from slowvid.engine.job.unused_options import check_evaluation_options, check_training_options
 from slowvid.models.precision import Precision, amp_dtype
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
@@ -48,9 +48,9 @@ def build_sets(
             set_cfg = with_keys(set_cfg, {"DATA.ALLOW_OVERLAP": True})
         dataset = task.build_dataset(set_cfg, split)
         if split == "train":
-            refuse_idle_recipes(set_cfg, task, dataset)
+            check_training_options(set_cfg, task, dataset)
         else:
-            refuse_unused_evaluation_options(set_cfg, task, name)
+            check_evaluation_options(set_cfg, task, name)
         cfg = with_classes(cfg, dataset.class_names)
         _check_classes(cfg, dataset, f"{name} {split}".strip())
         datasets[name] = dataset

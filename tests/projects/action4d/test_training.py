@@ -135,5 +135,5 @@ def test_unused_options_are_errors_in_a_job_that_only_tests(tmp_path):
     "key", ["AUG.ENABLE", "MIXUP.ENABLE", "MULTIGRID.SHORT_CYCLE", "MODEL.ACT_CHECKPOINT"]
 )
 def test_recipes_for_clips_are_refused(tmp_path, key):
-    with pytest.raises(UserError, match=f"{key} would change nothing in the task VoxelActions"):
+    with pytest.raises(UserError, match=f"{key} has no effect in the task VoxelActions"):
         run_here(TINY, tmp_path, key, True)

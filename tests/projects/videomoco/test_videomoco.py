@@ -232,7 +232,7 @@ def test_a_subclass_gets_the_checks_of_its_parent(tmp_path):
 
 
 def test_mixup_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"MIXUP\.ENABLE would change nothing in .* VideoMoCo"):
+    with pytest.raises(UserError, match=r"MIXUP\.ENABLE has no effect in .* VideoMoCo"):
         run_here(TINY, tmp_path, *QUIET, "MIXUP.ENABLE", True)
 
 

@@ -11,7 +11,7 @@ from slowvid.tasks.losses import check_loss_option
 from slowvid.utils.errors import UserError
 
 
-def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> None:
+def check_training_options(cfg: CfgNode, task: type[Task], dataset: Dataset) -> None:
     """Raise an error if a training option, such as mixup, is set but nothing would read it.
 
     Args:
@@ -20,18 +20,18 @@ def refuse_idle_recipes(cfg: CfgNode, task: type[Task], dataset: Dataset) -> Non
         dataset: The training set, which has `recipe_keys` too.
     """
     if cfg.TRAIN.ENABLE:
-        _refuse_unused(set_by_user(cfg, task.unused_keys), task)
+        _raise_if_any(set_by_user(cfg, task.unused_keys), task)
     supported = {*task.recipe_keys, *dataset.recipe_keys}
     if unsupported := switched_on(cfg, set(RECIPE_SWITCHES) - supported):
         raise UserError(
-            f"{', '.join(unsupported)} would change nothing in the task {task.__name__} with the "
-            f"data set {type(dataset).__name__}. Remove {_pronoun(unsupported)}. A class of your "
-            "own that does read such an option lists it in `recipe_keys`."
+            f"{_has_no_effect(unsupported)} in the task {task.__name__} with the data set "
+            f"{type(dataset).__name__}. Remove {_pronoun(unsupported)}. A class of your own that "
+            "does read such an option lists it in `recipe_keys`."
         )
     check_loss_option(cfg, task)
 
 
-def refuse_unused_evaluation_options(cfg: CfgNode, task: type[Task], set_name: str) -> None:
+def check_evaluation_options(cfg: CfgNode, task: type[Task], set_name: str) -> None:
     """Check the task's `unused_keys` in `cfg`, the config of a validation or test set.
 
     This covers jobs without training, and the options under `SETS.<set_name>`.
@@ -45,16 +45,21 @@ def refuse_unused_evaluation_options(cfg: CfgNode, task: type[Task], set_name: s
         # A value that no file or override has set comes from the checkpoint.
         if choice_of(cfg, key) and not is_from_stored_run(cfg, key):
             unused.append(key)
-    _refuse_unused(unused, task)
+    _raise_if_any(unused, task)
 
 
-def _refuse_unused(options: list[str], task: type[Task]) -> None:
+def _raise_if_any(options: list[str], task: type[Task]) -> None:
     if options:
         advice = task.unused_keys_advice or f"Remove {_pronoun(options)}."
         raise UserError(
-            f"{', '.join(options)} would change nothing in the task {task.__name__}. {advice} A "
+            f"{_has_no_effect(options)} in the task {task.__name__}. {advice} A "
             "subclass that does read such an option takes it out of `unused_keys`."
         )
+
+
+def _has_no_effect(options: list[str]) -> str:
+    verb = "has" if len(options) == 1 else "have"
+    return f"{', '.join(options)} {verb} no effect"
 
 
 def _pronoun(options: list[str]) -> str:
