@@ -1,4 +1,4 @@
-"""`slowvid check`: decoding every frame of a data set, and saying what was found."""
+"""Implements `slowvid check`, which decodes every frame of a dataset and reports on it."""
 
 import functools
 import os
@@ -32,6 +32,7 @@ from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12
+_CLASSES_SHOWN = 10
 _TABLE_COLUMNS = ("split", "path", "status", "cause", "frames", "fps", "width", "height")
 
 
@@ -43,46 +44,67 @@ class VideoInfo(NamedTuple):
     height: int
     #: Whether each process must decode the whole file before it can read a clip.
     sequential: bool
-    #: Damage that does not stop a run, or nothing.
+    #: Describes damage that does not stop a run. Empty if there is none.
     flaw: str
-    #: Those that the lists name.
+    #: The timing of each span that the lists name, or why the span cannot be read.
     spans: Mapping[Seconds, Timing | WorkerFailure]
 
 
-class Report(NamedTuple):
+#: The result of decoding one video.
+_Inspection = VideoInfo | WorkerFailure
+
+
+class CheckResult(NamedTuple):
+    """The summary to print, and the number of problems in it."""
+
     text: str
-    #: Bad videos and spans, splits that a run would refuse, and files that cannot be written.
+    #: Counts bad videos and spans, splits that would stop a run, and files that cannot be written.
     num_problems: int
 
 
-def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Report:
-    """Write videos.csv and clips.jpg into `folder`."""
+def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> CheckResult:
+    """Decode all videos of all splits, and write videos.csv and clips.jpg.
+
+    Args:
+        cfg: The config that names the data.
+        folder: Where to write the two files.
+        workers: The number of decoding processes.
+        timeout: The seconds after which a decoder that makes no progress is given up on.
+    """
     outputs = [os.path.join(folder, name) for name in (_TABLE_FILE, _SHEET_FILE)]
     check_outputs(outputs, _label_files(cfg))
     datasets, list_problems = load_splits(cfg)
     if list_problems:
-        # Missing files need not keep the others from being checked.
-        datasets = load_splits(with_keys(cfg, {"DATA.SKIP_MISSING": True}))[0]
+        # Missing videos need not keep the other videos from being checked.
+        datasets, _ = load_splits(with_keys(cfg, {"DATA.SKIP_MISSING": True}))
     problems = [*dict.fromkeys(list_problems.values()), *_overlaps(cfg, datasets)]
     spans = spans_by_path(datasets.values())
     inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
-    found = dict(WorkerPool(inspect, timeout, workers).imap(paths))
-    rows = {split: list(_facts_by_row(dataset, found)) for split, dataset in datasets.items()}
+    by_path = dict(WorkerPool(inspect, timeout, workers).imap(paths))
+    rows = {split: list(_by_row(dataset, by_path)) for split, dataset in datasets.items()}
 
-    lines = [line for split in datasets for line in _summary(split, datasets[split], rows[split])]
-    bad = [f"  {path}: {cause}" for path in paths for cause in _causes(found[path])]
-    flawed = [f"  {p}: {f.flaw}" for p in paths if isinstance(f := found[p], VideoInfo) and f.flaw]
-    lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed] if flawed else []
-    lines += [f"Unreadable ({len(bad)}):", *bad] if bad else []
+    lines: list[str] = []
+    for split, dataset in datasets.items():
+        lines += _summary(split, dataset, rows[split])
+    flawed, unreadable = [], []
+    for path in paths:
+        inspection = by_path[path]
+        if isinstance(inspection, VideoInfo) and inspection.flaw:
+            flawed.append(f"  {path}: {inspection.flaw}")
+        unreadable += [f"  {path}: {cause}" for cause in _failure_causes(inspection)]
+    if flawed:
+        lines += [f"Flawed, but used as they play ({len(flawed)}):", *flawed]
+    if unreadable:
+        lines += [f"Unreadable ({len(unreadable)}):", *unreadable]
     written: list[str] = []
     try:
         with set_aside(outputs):
             written.extend(_write_files(folder, datasets, rows, cfg.RNG_SEED))
-    except OSError as error:  # The disk may have filled since, and the summary took long.
+    except OSError as error:  # The summary took long to make, so it is shown even on a full disk.
         problems.append(f"Cannot write to {folder}: {error.strerror}.")
     text = without_secrets("\n".join(lines + problems + written))
-    return Report(text, len(bad) + len(problems))
+    return CheckResult(text, len(unreadable) + len(problems))
 
 
 def _label_files(cfg: CfgNode) -> Iterator[str]:
@@ -96,36 +118,41 @@ def _label_files(cfg: CfgNode) -> Iterator[str]:
 
 
 def _overlaps(cfg: CfgNode, datasets: Mapping[str, VideoDataset]) -> Iterator[str]:
-    """Yield a message for each scored split that has a training video, or a copy of one."""
+    """Yield a message for each evaluated split that has a training video, or a copy of one."""
     needed = needed_splits(cfg)
-    scored = [split for split in datasets if split != "train" and needed[split]]
-    if cfg.DATA.ALLOW_OVERLAP or "train" not in datasets or not scored:
+    evaluated_splits = [split for split in datasets if split != "train" and needed[split]]
+    if cfg.DATA.ALLOW_OVERLAP or "train" not in datasets or not evaluated_splits:
         return
     train = datasets["train"]
-    trained = known_hashes(identify_many(train.media, range(len(train))))
-    for split in scored:
+    training_hashes = known_hashes(identify_many(train.media, range(len(train))))
+    for split in evaluated_splits:
         dataset = datasets[split]
-        if (seen := find_known(identify_many(dataset.media, range(len(dataset))), trained)).size:
+        leaked = find_known(identify_many(dataset.media, range(len(dataset))), training_hashes)
+        if leaked.size:
             yield (
-                f"{len(seen)} of the {len(dataset)} {split} videos are, under this name or "
-                f"another, in the training split too: {some_of(map(dataset.name, seen))}. A run "
-                "refuses that. Take them out or, if you mean it, set DATA.ALLOW_OVERLAP True."
+                f"{len(leaked)} of the {len(dataset)} {split} videos are, under this name or "
+                f"another, in the training split too: {some_of(map(dataset.name, leaked))}. This "
+                "is data leakage, which stops a run. Take them out or, if you mean it, set "
+                "DATA.ALLOW_OVERLAP True."
             )
 
 
 def _write_files(
     folder: str,
     datasets: Mapping[str, VideoDataset],
-    rows: Mapping[str, Sequence[VideoInfo | WorkerFailure]],
+    rows: Mapping[str, Sequence[_Inspection]],
     seed: int,
 ) -> Iterator[str]:
+    """Write the table and the contact sheet, and yield a message after each."""
     if datasets:
         table = os.path.join(folder, _TABLE_FILE)
         write_csv(table, _TABLE_COLUMNS, _table_rows(datasets, rows))
         yield f"A row for each video: {table}"
-    if "train" in datasets and (shown := _sheet_videos(datasets["train"], rows["train"], seed)):
+    if "train" not in datasets:
+        return
+    if indices := _sheet_videos(datasets["train"], rows["train"], seed):
         sheet = os.path.join(folder, _SHEET_FILE)
-        write_contact_sheet(datasets["train"], shown, seed, sheet)
+        write_contact_sheet(datasets["train"], indices, seed, sheet)
         yield f"Augmented training clips: {sheet}"
 
 
@@ -136,108 +163,133 @@ def _inspect(
     path: str,
     heartbeat: WorkerHeartbeat,
 ) -> VideoInfo:
+    """Decode every frame of one video. This runs in a worker process."""
     video = open_video(path, allow_urls=allow_urls)
-    count = 0
-    with ffmpeg_errors() as errors:  # The only sign of damage that it skips or paints over.
+    num_decoded = 0
+    # FFmpeg's log is the only sign of damage that it skips or conceals.
+    with ffmpeg_errors() as errors:
         for _ in video.stored_frames():
-            count += 1
+            num_decoded += 1
             heartbeat()
-    flaw = f"FFmpeg went past {len(errors)} error(s): {errors[0][2].strip()}" if errors else ""
+    flaw = ""
+    if errors:
+        _, _, first_message = errors[0]
+        flaw = f"FFmpeg went past {len(errors)} error(s): {first_message.strip()}"
     timing = video.timing(heartbeat)
-    if count != timing.num_frames:
-        raise DecodeError(f"{path}: only {count} of its {timing.num_frames} frames decode.")
+    if num_decoded != timing.num_frames:
+        raise DecodeError(f"{path}: only {num_decoded} of its {timing.num_frames} frames decode.")
     _, height, width, _ = video.read([0]).shape
-    timed = time_spans(video, sorted(spans.get(path, ()), key=lambda span: span[0]), fps)
-    timed = {
-        span: it if isinstance(it, WorkerFailure) else _brief(it) for span, it in timed.items()
+    sorted_spans = sorted(spans.get(path, ()), key=lambda span: span[0])
+    span_timings = {
+        span: result if isinstance(result, WorkerFailure) else _without_onsets(result)
+        for span, result in time_spans(video, sorted_spans, fps).items()
     }
-    return VideoInfo(_brief(timing), width, height, video.sequential, flaw, timed)
+    return VideoInfo(_without_onsets(timing), width, height, video.sequential, flaw, span_timings)
 
 
-def _brief(timing: Timing) -> Timing:
-    """The onsets of every video would not fit in one process, and only their presence is told."""
-    return timing._replace(onsets=None if timing.onsets is None else timing.onsets[:0].copy())
+def _without_onsets(timing: Timing) -> Timing:
+    """Empty the frame times, as those of all videos would not fit in the main process.
+
+    An empty array, unlike None, still tells that the frame rate is variable.
+    """
+    if timing.onsets is None:
+        return timing
+    return timing._replace(onsets=timing.onsets[:0].copy())
 
 
-def _causes(facts: VideoInfo | WorkerFailure) -> list[str]:
-    results = [facts] if isinstance(facts, WorkerFailure) else facts.spans.values()
-    return [result.cause for result in results if isinstance(result, WorkerFailure)]
+def _failure_causes(inspection: _Inspection) -> list[str]:
+    """Return why a video, or each of its bad spans, cannot be read."""
+    if isinstance(inspection, WorkerFailure):
+        return [inspection.cause]
+    return [span.cause for span in inspection.spans.values() if isinstance(span, WorkerFailure)]
 
 
-def _facts_by_row(
-    dataset: VideoDataset, found: Mapping[str, VideoInfo | WorkerFailure]
-) -> Iterator[VideoInfo | WorkerFailure]:
+def _by_row(dataset: VideoDataset, by_path: Mapping[str, _Inspection]) -> Iterator[_Inspection]:
+    """Yield the inspection of each of the dataset's rows. A row with a span gets its timing."""
     for index, path in enumerate(paths_of(dataset)):
-        facts, span = found[path], dataset.catalog.span(index)
-        if isinstance(facts, WorkerFailure) or span is None:
-            yield facts
+        inspection, span = by_path[path], dataset.catalog.span(index)
+        if isinstance(inspection, WorkerFailure) or span is None:
+            yield inspection
         else:
-            timing = facts.spans[span]
-            yield timing if isinstance(timing, WorkerFailure) else facts._replace(timing=timing)
+            timing = inspection.spans[span]
+            yield (
+                timing if isinstance(timing, WorkerFailure) else inspection._replace(timing=timing)
+            )
 
 
-def _summary(
-    split: str, dataset: VideoDataset, rows: Sequence[VideoInfo | WorkerFailure]
-) -> Iterator[str]:
-    good = [facts for facts in rows if isinstance(facts, VideoInfo)]
-    yield f"{split}: {len(good)} of {len(dataset)} videos are readable"
-    if names := dataset.class_names:
-        labels, unit = dataset.catalog.labels, "videos"
-        if isinstance(dataset, Events):
-            labels, unit = np.concatenate(dataset.events)[:, 2].astype(int), "events"
-        counts = np.bincount(labels[labels >= 0], minlength=len(names))
-        fewest_first = [f"{names[i]} ({counts[i]})" for i in np.argsort(counts, kind="stable")]
-        rest = f"; at most {counts.max()} {unit}" if len(names) > 10 else ""
-        yield f"  classes  {len(names)}: {some_of(fewest_first, 10)}{rest}"
-    if not good:
+def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> Iterator[str]:
+    """Yield the lines that describe one split."""
+    readable = [row for row in rows if isinstance(row, VideoInfo)]
+    yield f"{split}: {len(readable)} of {len(dataset)} videos are readable"
+    if dataset.class_names:
+        yield f"  classes  {_class_counts(dataset)}"
+    if not readable:
         return
-    sizes = Counter(f"{facts.width}x{facts.height}" for facts in good)
+    sizes = Counter(f"{video.width}x{video.height}" for video in readable)
     yield f"  sizes    {some_of(f'{size} ({count})' for size, count in sizes.most_common())}"
-    timings = [facts.timing for facts in good]
-    yield f"  frames   {_spread([timing.num_frames for timing in timings])}"
-    if timed := [(timing.num_frames, timing.fps) for timing in timings if timing.fps]:
-        yield f"  seconds  {_spread([frames / fps for frames, fps in timed])}"
-        yield f"  fps      {_spread([fps for _, fps in timed])}"
-    notes = {
-        "shorter than a clip, so the last frame repeats": sum(
-            timing.num_frames < int(dataset.pipeline.sampler.span(timing)) for timing in timings
-        ),
-        "at a variable frame rate": sum(timing.onsets is not None for timing in timings),
-        "decoded in full by each worker before its first clip; `slowvid prepare` fixes that": sum(
-            facts.sequential for facts in good
-        ),
-    }
-    yield from (f"  {count} {note}" for note, count in notes.items() if count)
+    timings = [video.timing for video in readable]
+    yield f"  frames   {_range_and_median([timing.num_frames for timing in timings])}"
+    frames_and_fps = [(timing.num_frames, timing.fps) for timing in timings if timing.fps]
+    if frames_and_fps:
+        yield f"  seconds  {_range_and_median([frames / fps for frames, fps in frames_and_fps])}"
+        yield f"  fps      {_range_and_median([fps for _, fps in frames_and_fps])}"
+    sampler = dataset.pipeline.sampler
+    if num_short := sum(timing.num_frames < int(sampler.span(timing)) for timing in timings):
+        yield f"  {num_short} shorter than a clip, so the last frame repeats"
+    if num_variable := sum(timing.onsets is not None for timing in timings):
+        yield f"  {num_variable} at a variable frame rate"
+    if num_sequential := sum(video.sequential for video in readable):
+        yield (
+            f"  {num_sequential} decoded in full by each worker before its first clip; "
+            "`slowvid prepare` fixes that"
+        )
 
 
-def _spread(values: list[int] | list[float]) -> str:
-    least, median, most = (round(f(values), 2) for f in (min, statistics.median, max))
-    return f"{least:g}" if least == most else f"{least:g} to {most:g}, median {median:g}"
+def _class_counts(dataset: VideoDataset) -> str:
+    """Describe the number of classes, and the sizes of the smallest classes."""
+    names = dataset.class_names
+    labels, unit = dataset.catalog.labels, "videos"
+    if isinstance(dataset, Events):
+        labels, unit = np.concatenate(dataset.events)[:, 2].astype(int), "events"
+    counts = np.bincount(labels[labels >= 0], minlength=len(names))
+    smallest_first = [
+        f"{names[label]} ({counts[label]})" for label in np.argsort(counts, kind="stable")
+    ]
+    text = f"{len(names)}: {some_of(smallest_first, _CLASSES_SHOWN)}"
+    if len(names) > _CLASSES_SHOWN:
+        text += f"; at most {counts.max()} {unit}"
+    return text
+
+
+def _range_and_median(values: list[int] | list[float]) -> str:
+    least, most = round(min(values), 2), round(max(values), 2)
+    if least == most:
+        return f"{least:g}"
+    return f"{least:g} to {most:g}, median {round(statistics.median(values), 2):g}"
 
 
 def _table_rows(
-    datasets: Mapping[str, VideoDataset], rows: Mapping[str, Sequence[VideoInfo | WorkerFailure]]
+    datasets: Mapping[str, VideoDataset], rows: Mapping[str, Sequence[_Inspection]]
 ) -> Iterator[tuple[object, ...]]:
+    """Yield the rows of videos.csv, with the cells of `_TABLE_COLUMNS`."""
     for split, dataset in datasets.items():
-        for index, facts in enumerate(rows[split]):
+        for index, row in enumerate(rows[split]):
             name = public_name(dataset.name(index))
-            if isinstance(facts, WorkerFailure):
-                yield split, name, "unreadable", without_secrets(facts.cause), "", "", "", ""
+            if isinstance(row, WorkerFailure):
+                yield split, name, "unreadable", without_secrets(row.cause), "", "", "", ""
                 continue
-            frames, fps, _ = facts.timing
-            shape = frames, round(fps, 3) if fps else "", facts.width, facts.height
-            yield split, name, "flawed" if facts.flaw else "ok", facts.flaw, *shape
+            status = "flawed" if row.flaw else "ok"
+            fps = round(row.timing.fps, 3) if row.timing.fps else ""
+            yield split, name, status, row.flaw, row.timing.num_frames, fps, row.width, row.height
 
 
-def _sheet_videos(
-    dataset: VideoDataset, rows: Sequence[VideoInfo | WorkerFailure], seed: int
-) -> list[int]:
-    """Choose readable videos at random, from each class in turn."""
-    seen: Counter[int] = Counter()
-    turns = {}
+def _sheet_videos(dataset: VideoDataset, rows: Sequence[_Inspection], seed: int) -> list[int]:
+    """Choose readable videos at random, taking one from each class in turn."""
+    class_counts: Counter[int] = Counter()
+    position_in_class = {}
     for index in np.random.default_rng(abs(seed)).permutation(len(dataset)).tolist():
         if isinstance(rows[index], VideoInfo):
             label = dataset.catalog.label(index)
-            turns[index] = seen[label]
-            seen[label] += 1
-    return sorted(turns, key=turns.__getitem__)[:_SHEET_ROWS]
+            position_in_class[index] = class_counts[label]
+            class_counts[label] += 1
+    return sorted(position_in_class, key=lambda index: position_in_class[index])[:_SHEET_ROWS]

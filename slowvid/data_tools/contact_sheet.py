@@ -1,4 +1,4 @@
-"""A picture of augmented training clips, to show what the model will be given."""
+"""Draws augmented training clips into one image, to show what the model will be given."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,39 +12,45 @@ from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import atomic_write
 from slowvid.utils.seeding import seed_cpu
 
-_COLUMNS, _CELL, _CAPTION = 8, 128, 16
+_COLUMNS = 8
+# In pixels.
+_CELL_SIZE = 128
+_CAPTION_HEIGHT = 16
 
 
 def write_contact_sheet(
     dataset: VideoDataset, indices: Sequence[int], seed: int, path: str
 ) -> None:
     """Draw a row for each video: its class and name over up to eight frames of one clip."""
-    sheet = Image.new("RGB", (_COLUMNS * _CELL, len(indices) * (_CAPTION + _CELL)), "white")
-    for row, (index, clip) in enumerate(
-        zip(indices, _augmented(dataset, indices, seed), strict=True)
-    ):
-        top = row * (_CAPTION + _CELL)
-        label = dataset.catalog.label(index)
-        caption = (f"{dataset.class_names[label]}: " if label >= 0 else "") + dataset.name(index)
-        # The built-in font has few letters.
+    row_height = _CAPTION_HEIGHT + _CELL_SIZE
+    sheet = Image.new("RGB", (_COLUMNS * _CELL_SIZE, len(indices) * row_height), "white")
+    clips = _augmented_clips(dataset, indices, seed)
+    for row, (index, clip) in enumerate(zip(indices, clips, strict=True)):
+        top = row * row_height
+        label, caption = dataset.catalog.label(index), dataset.name(index)
+        if label >= 0:
+            caption = f"{dataset.class_names[label]}: {caption}"
+        # Pillow's built-in font has few letters.
         printable = without_secrets(caption).encode("ascii", "backslashreplace").decode()
         ImageDraw.Draw(sheet).text((2, top + 2), printable, fill="black")
-        times = np.linspace(0, len(clip) - 1, min(len(clip), _COLUMNS)).round().astype(int)
-        for column, time in enumerate(times):
-            cell = Image.fromarray(clip[time]).resize((_CELL, _CELL))
-            sheet.paste(cell, (column * _CELL, top + _CAPTION))
+        shown_frames = np.linspace(0, len(clip) - 1, min(len(clip), _COLUMNS)).round().astype(int)
+        for column, frame_index in enumerate(shown_frames):
+            cell = Image.fromarray(clip[frame_index]).resize((_CELL_SIZE, _CELL_SIZE))
+            sheet.paste(cell, (column * _CELL_SIZE, top + _CAPTION_HEIGHT))
     with atomic_write(path) as file:
         sheet.save(file, "JPEG", quality=90)
 
 
-def _augmented(dataset: VideoDataset, indices: Sequence[int], seed: int) -> Iterator[np.ndarray]:
-    """Yield a clip of each video, with the augmentation of the loader and then of the step."""
+def _augmented_clips(
+    dataset: VideoDataset, indices: Sequence[int], seed: int
+) -> Iterator[np.ndarray]:
+    """Yield a uint8 (T, H, W, 3) clip of each video, augmented and mixed as in training."""
     clips = []
     for index in indices:
         seed_cpu(seed, "contact sheet", index)
         clips.append(dataset.pipeline.on_device(dataset[SampleKey(index)]["frames"][:1]))
     for row, clip in enumerate(clips):
-        # Each row is mixed in a batch of its own, so that the sheet shows different draws.
+        # Each clip is mixed with the previous clip in a batch of two, to show different draws.
         partner = clips[row - 1] if clips[row - 1].shape == clip.shape else clip
         mixed, _ = dataset.pipeline.mixing(torch.cat([clip, partner]))
         yield mixed[0].to(torch.uint8).numpy()

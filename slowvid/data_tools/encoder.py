@@ -1,4 +1,4 @@
-"""Writing a video again as an ordinary MP4 file from which any frame is cheap to reach."""
+"""Re-encodes a video as an ordinary MP4 file in which any frame is cheap to decode."""
 
 import itertools
 from collections.abc import Callable
@@ -16,32 +16,37 @@ from slowvid.datasets.writing import X264_REPEATABLE
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write
 
-# Seven frames in eight are B-frames that nothing refers to, so a reader passes over them.
-_LAYOUT = "keyint=16:min-keyint=16:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1"
+# Seven frames in eight are B-frames that no other frame refers to, so a decoder can skip them.
+_GOP_STRUCTURE = "keyint=16:min-keyint=16:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1"
 _COLOURS = "colormatrix=smpte170m:range=tv"
 _TICKS_PER_VARIABLE_FRAME = 1000
-# Copies without this comment are from a release that misread the rate of some files.
-_MARK = "slowvid copy 2"
+# Copies without this metadata comment are from a release that misread some frame rates.
+_COMMENT = "slowvid copy 2"
 
 
 @dataclass(frozen=True)
 class VideoEncoder:
-    """The copy has the same frames at the same times, upright, in 8-bit H.264, without sound."""
+    """Writes a copy with the same frames at the same times: upright, 8-bit H.264, and no audio."""
 
-    #: Larger frames are shrunk to this. 0 keeps their size.
+    #: Frames with a longer short side are shrunk to this many pixels. 0 keeps their size.
     short_side: int = 0
-    #: x264's quality: lower is better and larger.
+    #: x264's constant rate factor: a lower value gives better quality and larger files.
     crf: int = 23
-    #: For frame folders, which have no rate of their own.
+    #: The frame rate of frame folders, which do not state one.
     fps: float = 30
 
     def write(self, video: Video, path: str, on_frame: Callable[[], None] = lambda: None) -> None:
-        """Write the whole copy or nothing. Raises `DecodeError` if `video` is damaged."""
+        """Write the whole copy or nothing, calling `on_frame` after each frame.
+
+        Raises:
+            DecodeError: `video` is damaged.
+        """
         timing = video.timing(on_frame)
-        rate = Fraction(timing.fps or self.fps).limit_denominator(1001)
-        ticks, time_base = np.arange(timing.num_frames), 1 / rate
-        if timing.onsets is not None:
-            time_base = Fraction(1, max(1, round(rate * _TICKS_PER_VARIABLE_FRAME)))
+        frame_rate = Fraction(timing.fps or self.fps).limit_denominator(1001)
+        # Each frame's timestamp, in units of `time_base`.
+        ticks, time_base = np.arange(timing.num_frames), 1 / frame_rate
+        if timing.onsets is not None:  # The frame rate is variable.
+            time_base = Fraction(1, max(1, round(frame_rate * _TICKS_PER_VARIABLE_FRAME)))
             # Frames that round to one tick are moved apart.
             rounded = np.rint(timing.onsets / timing.fps * time_base.denominator).astype(np.int64)
             ticks = np.maximum.accumulate(rounded - ticks) + ticks
@@ -49,13 +54,13 @@ class VideoEncoder:
         first = next(frames)
         convert = _ToYuv(Geometry.of(first), self.short_side)
         with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
-            container.metadata["comment"] = _MARK
+            container.metadata["comment"] = _COMMENT
             options = {
                 "crf": str(self.crf),
                 "tune": "fastdecode",
-                "x264-params": f"{_LAYOUT}:{_COLOURS}:{X264_REPEATABLE}",
+                "x264-params": f"{_GOP_STRUCTURE}:{_COLOURS}:{X264_REPEATABLE}",
             }
-            stream = container.add_stream("libx264", rate, options)
+            stream = container.add_stream("libx264", frame_rate, options)
             stream.width, stream.height = convert.upright_size
             stream.codec_context.time_base = time_base
             stream.codec_context.thread_count = 1
@@ -65,33 +70,34 @@ class VideoEncoder:
                         f"{video.path}: it lists {len(ticks)} frames, but another number decode."
                     )
                 try:
-                    picture = convert(frame)
+                    converted = convert(frame)
                 except av.FFmpegError as error:
                     raise DecodeError(f"{video.path}: {error.strerror}.") from None
-                picture.pts, picture.time_base = int(tick), time_base
-                container.mux(stream.encode(picture))
+                converted.pts, converted.time_base = int(tick), time_base
+                container.mux(stream.encode(converted))
                 on_frame()
             container.mux(stream.encode(None))
 
     def is_true_copy(
         self, video: Video, path: str, on_frame: Callable[[], None] = lambda: None
     ) -> bool:
-        """Tell whether the file at `path` can stay: it has as many frames, at the same times."""
+        """Whether the existing copy at `path` has as many frames as `video`, at the same times."""
         try:
             with open_source(path, indexed=True) as source:
-                if source.container.metadata.get("comment") == _MARK:
+                if source.container.metadata.get("comment") == _COMMENT:
                     return True
-            copied = open_video(path).timing(on_frame).seconds(self.fps)
+            copy_times = open_video(path).timing(on_frame).seconds(self.fps)
         except DecodeError:
             return False
         timing = video.timing(on_frame)
-        return len(copied) == timing.num_frames and np.allclose(
-            copied, timing.seconds(self.fps), rtol=0, atol=0.5 / (timing.fps or self.fps)
-        )
+        if len(copy_times) != timing.num_frames:
+            return False
+        half_a_frame = 0.5 / (timing.fps or self.fps)
+        return np.allclose(copy_times, timing.seconds(self.fps), rtol=0, atol=half_a_frame)
 
 
 class _ToYuv:
-    """Scales and turns frames without going through RGB, which would round them twice."""
+    """Scales and rotates frames without going through RGB, which would round them twice."""
 
     def __init__(self, geometry: Geometry, short_side: int) -> None:
         sides = geometry.width, geometry.height
@@ -115,8 +121,10 @@ class _ToYuv:
             interpolation="BICUBIC",
             threads=1,
         )
+        # In 4:2:0, the luma plane is four sixths of the data, and each chroma plane one sixth.
         luma, *chroma = np.split(scaled.to_ndarray().reshape(6, -1), [4, 5])
-        planes = [luma.reshape(height, width), *(c.reshape(height // 2, -1) for c in chroma)]
+        planes = [luma.reshape(height, width)]
+        planes += [plane.reshape(height // 2, -1) for plane in chroma]
         upright = np.concatenate([self.geometry.upright(plane).ravel() for plane in planes])
         # A new frame, so that the source's picture type and rotation do not reach the encoder.
         return av.VideoFrame.from_ndarray(upright.reshape(-1, self.upright_size[0]), "yuv420p")

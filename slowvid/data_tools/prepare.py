@@ -1,4 +1,7 @@
-"""`slowvid prepare`: a copy of a data set, with the same labels and splits, that loads fast."""
+"""Implements `slowvid prepare`, which copies a dataset into videos that are fast to decode.
+
+The copy has the same labels, splits and groups, in lists of its own.
+"""
 
 import contextlib
 import dataclasses
@@ -27,7 +30,7 @@ from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
-# Keys that would lead a run back to the original lists or videos, and their neutral values.
+#: The `DATA` options that would lead a run back to the original data, with their default values.
 ORIGINAL_DATA_KEYS = {
     **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
     "PATH_LABEL_SEPARATOR": " ",
@@ -38,8 +41,11 @@ ORIGINAL_DATA_KEYS = {
 
 
 class PrepareResult(NamedTuple):
+    """What `prepare_dataset` did, and how to use the copy."""
+
+    #: The number of videos that were encoded now.
     encoded: int
-    #: Copies that an earlier run made.
+    #: The number of copies that an earlier call had made.
     reused: int
     #: The path and the cause, for each video or span that is left out of the new lists.
     failed: list[tuple[str, str]]
@@ -50,6 +56,15 @@ class PrepareResult(NamedTuple):
 def prepare_dataset(
     cfg: CfgNode, folder: str, encoder: VideoEncoder, workers: int, timeout: float
 ) -> PrepareResult:
+    """Re-encode the videos of all splits, reusing copies that exist, and write lists of them.
+
+    Args:
+        cfg: The config that names the original data.
+        folder: Where to write the copy.
+        encoder: The size and quality of the copies.
+        workers: The number of encoding processes.
+        timeout: The seconds after which a video that makes no progress is given up on.
+    """
     if task_traits(cfg).predicts == "segments":
         raise UserError(
             "A copy's lists hold no events, and localisation decodes a video only once."
@@ -60,43 +75,54 @@ def prepare_dataset(
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems.values())))
     _refuse_class_folders(cfg, folder, datasets)
-    names = _shared_class_names(datasets)
-    media = {path: d.media(i) for d in datasets.values() for i, path in enumerate(paths_of(d))}
+    class_names = _shared_class_names(datasets)
+    # For each original video, the files by which it is identified.
+    media = {}
+    for dataset in datasets.values():
+        for index, path in enumerate(paths_of(dataset)):
+            media[path] = dataset.media(index)
     settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(encoder)}
     with claim(folder, _SETTINGS_FILE, settings):
+        # For each original video, the path of its copy relative to `folder`.
         copies = {path: result_name(path, ".mp4") for path in media}
         _refuse_other_data(folder, copies, media)
-        present = [p for p, name in copies.items() if os.path.isfile(os.path.join(folder, name))]
+
+        with_copy = [path for path in copies if os.path.isfile(os.path.join(folder, copies[path]))]
         verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
-        verified = WorkerPool(verify, timeout, workers).imap(present)
-        kept = {path for path, is_true_copy in verified if is_true_copy is True}
-        to_do = [path for path in copies if path not in kept]
+        verified = WorkerPool(verify, timeout, workers).imap(with_copy)
+        # A result may also be a `WorkerFailure`, which is truthy.
+        reused = {path for path, is_true_copy in verified if is_true_copy is True}
+
+        to_encode = [path for path in copies if path not in reused]
         encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
-        results = WorkerPool(encode, timeout, workers).imap(to_do)
-        failed = [
-            (path, result.cause) for path, result in results if isinstance(result, WorkerFailure)
-        ]
-        encoded, reused = len(to_do) - len(failed), len(copies) - len(to_do)
-        for path, _ in failed:
-            del copies[path]
-        for path in kept:
+        failed = []
+        for path, result in WorkerPool(encode, timeout, workers).imap(to_encode):
+            if isinstance(result, WorkerFailure):
+                failed.append((path, result.cause))
+                del copies[path]
+        num_encoded = len(to_encode) - len(failed)
+        for path in reused:
             mark_as_copy(os.path.join(folder, copies[path]), media[path])
-        outside = dict(_spans_outside(folder, datasets, copies, encoder.fps))
-        failed += [(path, cause) for (path, _), cause in outside.items()]
-        _write_lists(folder, datasets, names, copies, outside)
+
+        bad_spans = dict(_bad_spans(folder, datasets, copies, encoder.fps))
+        failed += [(path, cause) for (path, _), cause in bad_spans.items()]
+        _write_lists(folder, datasets, class_names, copies, bad_spans)
     overrides = ["DATA.PATH_TO_DATA_DIR", folder]
-    for key, neutral in ORIGINAL_DATA_KEYS.items():
-        overrides += [f"DATA.{key}", str(neutral)] if cfg.DATA[key] != neutral else []
-    return PrepareResult(encoded, reused, sorted(failed), overrides)
+    for option, default in ORIGINAL_DATA_KEYS.items():
+        if cfg.DATA[option] != default:
+            overrides += [f"DATA.{option}", str(default)]
+    return PrepareResult(num_encoded, len(reused), sorted(failed), overrides)
 
 
 def _refuse_class_folders(cfg: CfgNode, folder: str, datasets: Mapping[str, VideoDataset]) -> None:
+    """Raise an error if the output `folder` lies among the class folders of the original data."""
     source = cfg.DATA.PATH_TO_DATA_DIR
     if not source or not _is_inside(folder, os.path.expanduser(source)):
         return
     layout = DatasetLayout(cfg)
-    for listing in filter(None, map(layout.find, datasets)):
-        if listing.from_folders and _is_inside(folder, listing.root):
+    for split in datasets:
+        listing = layout.find(split)
+        if listing and listing.from_folders and _is_inside(folder, listing.root):
             raise UserError(f"{folder} would become a class of {source}. Choose a folder outside.")
 
 
@@ -106,13 +132,14 @@ def _is_inside(path: str, folder: str) -> bool:
 
 
 def _shared_class_names(datasets: Mapping[str, VideoDataset]) -> Sequence[str]:
-    first, *others = datasets
-    names = list(datasets[first].class_names)
-    for split in others:
-        if (own := list(datasets[split].class_names)) != names:
+    first_split, *other_splits = datasets
+    names = list(datasets[first_split].class_names)
+    for split in other_splits:
+        other_names = list(datasets[split].class_names)
+        if other_names != names:
             raise UserError(
-                f"The {split} split has the classes {some_of(own)}, but the {first} split "
-                f"{some_of(names)}. A copy has one class file."
+                f"The {split} split has the classes {some_of(other_names)}, but the {first_split} "
+                f"split {some_of(names)}. A copy has one class file."
             )
     return names
 
@@ -120,22 +147,29 @@ def _shared_class_names(datasets: Mapping[str, VideoDataset]) -> Sequence[str]:
 def _refuse_other_data(
     folder: str, copies: Mapping[str, str], media: Mapping[str, Sequence[str]]
 ) -> None:
-    """Videos may be added, changed, removed or moved, but most must be those it was begun with."""
-    present = glob.glob("videos/*/*.mp4", root_dir=folder)
-    enough = min(len(present), len(copies)) / 2
-    if len(set(copies.values()).intersection(present)) >= enough:
+    """Raise an error if `folder` holds the copy of another dataset.
+
+    Videos may have been added, changed, removed or moved, but at least half must be the same.
+    """
+    existing = glob.glob("videos/*/*.mp4", root_dir=folder)
+    num_required = min(len(existing), len(copies)) / 2
+    if len(set(copies.values()).intersection(existing)) >= num_required:
         return
-    originals = list(media.values())
-    theirs = identify_many(lambda n: [os.path.join(folder, present[n])], range(len(present)))[:, 0]
-    ours = identify_many(originals.__getitem__, range(len(originals)))[:, 0]
+    # A copy's name depends on its original's path, so moved videos are matched by content.
+    existing_hashes = _content_hashes([[os.path.join(folder, name)] for name in existing])
+    original_hashes = _content_hashes(list(media.values()))
     stems = {name.rpartition("-")[0] for name in copies.values()}
-    # A copy that does not bear its original's identity has only its name to go by.
-    named_alike = [
+    # A copy that does not carry its original's identity can only be matched by name.
+    matches_by_name = [
         name.rpartition("-")[0] in stems and not is_marked(os.path.join(folder, name))
-        for name in present
+        for name in existing
     ]
-    if (np.isin(theirs, ours) | named_alike).sum() < enough:
+    if (np.isin(existing_hashes, original_hashes) | matches_by_name).sum() < num_required:
         raise UserError(f"{folder} holds a copy of other videos. Choose a new or empty folder.")
+
+
+def _content_hashes(videos: Sequence[Sequence[str]]) -> np.ndarray:
+    return identify_many(lambda index: videos[index], range(len(videos)))[:, 0]
 
 
 def _is_true_copy(
@@ -161,10 +195,13 @@ def _encode(
         raise UserError(f"Cannot write {target}: {error.strerror}.") from None
 
 
-def _spans_outside(
+def _bad_spans(
     folder: str, datasets: Mapping[str, VideoDataset], copies: Mapping[str, str], fps: float
 ) -> Iterator[tuple[tuple[str, Seconds | None], str]]:
-    """A copy has the whole video at the same times, so its spans are the original's."""
+    """Yield each video and span that its copy does not contain, with the cause.
+
+    A copy has the whole video at the same times, so the original's spans apply to it.
+    """
     for path, spans in spans_by_path(datasets.values()).items():
         if path in copies:
             timings = time_spans(open_video(os.path.join(folder, copies[path])), spans, fps)
@@ -176,34 +213,39 @@ def _spans_outside(
 def _write_lists(
     folder: str,
     datasets: Mapping[str, VideoDataset],
-    names: Sequence[str],
+    class_names: Sequence[str],
     copies: Mapping[str, str],
-    left_out: Collection[tuple[str, Seconds | None]],
+    bad_spans: Collection[tuple[str, Seconds | None]],
 ) -> None:
-    # Whenever this stops, no list is beside one of an earlier run, and train.csv is not alone.
+    """Write classes.txt, and a list of the copies for each split."""
+    # Old lists go first and train.csv is written last. So an interruption leaves neither a mix of
+    # old and new lists, nor train.csv alone, which a run would split again.
     for name in [*(f"{split}.csv" for split in SPLITS), _CLASS_FILE]:
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(folder, name))
     # With all the names on file, a class keeps its number even if none of its videos is left.
-    if names and all(it.catalog.targets is None for it in datasets.values()):
+    if class_names and all(dataset.catalog.targets is None for dataset in datasets.values()):
         with atomic_write(os.path.join(folder, _CLASS_FILE), "w") as file:
-            file.writelines(f"{number} {name}\n" for number, name in enumerate(names))
-    # A copy's name tells no group, so the lists need a column if any split has groups.
-    groups = {split: dataset.named_groups().groups for split, dataset in datasets.items()}
-    has_groups = any(kind != "videos" for own in groups.values() for _, kind in own)
+            file.writelines(f"{number} {name}\n" for number, name in enumerate(class_names))
+    # A copy's name tells no group, so all lists need a group column if any split has groups.
+    shared_groups = {split: _shared_groups(dataset) for split, dataset in datasets.items()}
+    has_groups = any(shared_groups.values())
     for split, dataset in reversed(list(datasets.items())):
-        shared = {
-            dataset.group_of(index)
-            for index, (_, kind) in enumerate(groups[split])
-            if kind != "videos"
-        }
         rows = []
         for index, path in enumerate(paths_of(dataset)):
-            if path in copies and (path, dataset.catalog.span(index)) not in left_out:
-                # Videos of other folders may have a lone video's name, but not its copy's.
-                group = dataset.group_of(index)
-                group = group if group in shared else copies[path]
-                rows.append(
-                    ListRow(copies[path], dataset.catalog, index, group if has_groups else None)
-                )
-        write_list(os.path.join(folder, f"{split}.csv"), rows, names)
+            if path not in copies or (path, dataset.catalog.span(index)) in bad_spans:
+                continue
+            group = dataset.group_of(index)
+            if group not in shared_groups[split]:
+                # A lone video's name may recur in another split's folder, but its copy's cannot.
+                group = copies[path]
+            rows.append(
+                ListRow(copies[path], dataset.catalog, index, group if has_groups else None)
+            )
+        write_list(os.path.join(folder, f"{split}.csv"), rows, class_names)
+
+
+def _shared_groups(dataset: VideoDataset) -> set[str]:
+    """Return the names of a dataset's groups, other than those of lone videos."""
+    groups = dataset.named_groups().groups
+    return {dataset.group_of(index) for index, (_, kind) in enumerate(groups) if kind != "videos"}

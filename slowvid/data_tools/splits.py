@@ -1,4 +1,4 @@
-"""The splits of a data set that a command works on."""
+"""Loads the splits of a dataset for `slowvid check` and `slowvid prepare`."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -21,6 +21,7 @@ Seconds = tuple[float, float | None]
 
 
 def needed_splits(cfg: CfgNode) -> dict[str, bool]:
+    """Return, for each split, whether a run with this config would load it."""
     return {
         "train": cfg.TRAIN.ENABLE,
         "val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD > 0,
@@ -29,23 +30,24 @@ def needed_splits(cfg: CfgNode) -> dict[str, bool]:
 
 
 def load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
-    """Return the splits that load, and why each of those that a run would need does not."""
-    with ExtendedSplits().in_use():  # As a new run would see them.
+    """Return the splits that load, and the error of each split that a run needs but that fails."""
+    with ExtendedSplits().in_use():  # Include added videos, as a new run would.
         return _load_splits(cfg)
 
 
 def _load_splits(cfg: CfgNode) -> tuple[dict[str, VideoDataset], dict[str, str]]:
-    datasets, problems = _load(cfg, build_dataset)
-    # Pre-training needs no labels, but a prepared copy should keep those that there are.
+    datasets, problems = _build_splits(cfg, build_dataset)
+    # Pre-training needs no labels, but a prepared copy should keep any labels that exist.
     if not (problems and is_self_supervised_model(cfg)):
         return datasets, problems
-    unlabelled, remaining = _load(cfg, _without_labels)
-    if not remaining:
-        logger.warning(f"Going on without labels. To keep them: {next(iter(problems.values()))}")
-    return unlabelled, remaining
+    unlabelled, remaining_problems = _build_splits(cfg, _build_without_labels)
+    if not remaining_problems:
+        first_problem = next(iter(problems.values()))
+        logger.warning(f"Going on without labels. To keep them: {first_problem}")
+    return unlabelled, remaining_problems
 
 
-def _load(
+def _build_splits(
     cfg: CfgNode, build: Callable[[CfgNode, str], Dataset]
 ) -> tuple[dict[str, VideoDataset], dict[str, str]]:
     needed = needed_splits(cfg)
@@ -65,16 +67,18 @@ def _load(
                 "another kind of data set. Set TRAIN.DATASET and TEST.DATASET to kinetics."
             )
         datasets[split] = dataset
-        if dataset.class_names and not cfg.MODEL.CLASS_NAMES:  # As a run passes them on.
+        # As in a run, the first split's classes number the labels of the later splits.
+        if dataset.class_names and not cfg.MODEL.CLASS_NAMES:
             cfg = with_keys(cfg, {"MODEL.CLASS_NAMES": list(dataset.class_names)})
     if not datasets and not problems:
         raise UserError("There is no split to read. Set DATA.PATH_TO_DATA_DIR and TRAIN.ENABLE.")
     return datasets, problems
 
 
-def _without_labels(cfg: CfgNode, split: str) -> Dataset:
-    is_list = dataset_class(cfg, split) is Kinetics
-    return Unlabelled(cfg, split) if is_list else build_dataset(cfg, split)
+def _build_without_labels(cfg: CfgNode, split: str) -> Dataset:
+    if dataset_class(cfg, split) is Kinetics:  # The dataset of plain lists and class folders.
+        return Unlabelled(cfg, split)
+    return build_dataset(cfg, split)
 
 
 def paths_of(dataset: VideoDataset) -> list[str]:
@@ -86,8 +90,10 @@ def distinct_paths(datasets: Iterable[VideoDataset]) -> list[str]:
 
 
 def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Seconds]]:
+    """Return the spans that the datasets use of each video. Whole videos are left out."""
     spans: dict[str, set[Seconds]] = {}
-    for catalog in (dataset.catalog for dataset in datasets):
+    for dataset in datasets:
+        catalog = dataset.catalog
         for index in range(len(catalog)):
             if span := catalog.span(index):
                 spans.setdefault(catalog.path(index), set()).add(span)
@@ -97,7 +103,7 @@ def spans_by_path(datasets: Iterable[VideoDataset]) -> dict[str, set[Seconds]]:
 def time_spans(
     video: Video, spans: Iterable[Seconds], fps: float
 ) -> dict[Seconds, Timing | WorkerFailure]:
-    """`fps` is the rate of a frame folder."""
+    """Return each span's timing, or why `video` lacks it. `fps` applies to a folder of frames."""
     timings: dict[Seconds, Timing | WorkerFailure] = {}
     for span in spans:
         try:

@@ -75,7 +75,7 @@ def test_a_training_video_in_another_split_is_a_problem(config, tmp_path, capsys
     shutil.copy(tmp_path / "data/walk/1.mp4", tmp_path / "data/walk/v.mp4")
     with pytest.raises(SystemExit, match="Found 1 problem"):
         check(config)
-    assert "too: walk/v.mp4. A run refuses that" in capsys.readouterr().out
+    assert "too: walk/v.mp4. This is data leakage" in capsys.readouterr().out
     (tmp_path / "data/val.csv").write_text("walk/1.mp4 0\n")
     with pytest.raises(SystemExit, match="Found 1 problem"):
         check(config)

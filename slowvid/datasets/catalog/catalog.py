@@ -1,4 +1,4 @@
-"""The checked videos and labels of one split."""
+"""Defines `Catalog`, which holds the checked videos and labels of one split."""
 
 import hashlib
 import math
@@ -14,13 +14,29 @@ from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, shares_bucket
 
+# Labels are checked as float64, which holds every integer below this.
+_MAX_LABEL = 2**53
+
 
 class Catalog:
-    """Flat arrays, which forked workers share. Each would copy a list of Python strings.
+    """The N videos of one split, with their labels.
 
-    `spans` gives each video's start and end in seconds. An end of None is the video's own, and a
-    span of None is the whole video. `groups` names each video's group, and `targets` gives its
-    numbers for regression, one for each of `class_names`.
+    Everything is kept in flat arrays, which forked loader workers share. Each worker would end up
+    with a copy of a list of Python strings.
+
+    Args:
+        names: Each video's path, absolute or relative to `root`, or its URL.
+        labels: Each video's index in `class_names`, or -1 for no label. Shape (N,).
+        class_names: The names of the classes, or of the regression targets.
+        root: The folder at which relative paths start.
+        spans: The part of each video to use, as a start and an end in seconds. An end of None is
+            the video's end, and a span of None is the whole video. An array has shape (N, 2).
+        groups: The name of each video's group, such as its subject or recording. By default groups
+            are found from the paths.
+        targets: Regression targets of shape (N, len(class_names)).
+
+    Raises:
+        UserError: A label or a span is invalid.
     """
 
     def __init__(
@@ -38,54 +54,111 @@ class Catalog:
         if groups is not None:
             spellings = usual_spellings(map(str, groups))
             self._groups = np.array([spellings[str(name)] for name in groups]).reshape(len(names))
+        #: float32 of shape (N, number of targets), or None.
         self.targets = (
             None if targets is None else np.array(targets, np.float32).reshape(len(names), -1)
         )
-        #: Finds the groups if none are given.
+        #: Finds the groups from the paths, if `groups` is not given.
         self.grouping = Grouping()
         self.class_names = list(class_names)
-        #: int64, a class index for each video, or -1 for one without a label.
-        self.labels = _class_indices(names, labels, len(self.class_names))
-        self._spans = None if spans is None else _seconds(names, spans)
+        #: int64 of shape (N,): each video's class index, or -1 for a video without a label.
+        self.labels = _checked_labels(names, labels, len(self.class_names))
+        self._spans = None if spans is None else _checked_spans(names, spans)
         self.root = root
+        # All paths in one byte string, each between two null bytes.
         self._names = os.fsencode("\0".join(["", *names, ""]))
-        self._ends = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
+        self._null_offsets = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def name(self, index: int) -> str:
-        """Return a video's path as listed, which is equal on every machine, and a span's times."""
-        if (span := self.span(index)) is None:
-            return self._listed(index)
-        start, end = (t if t is None else np.format_float_positional(t, trim="-") for t in span)
-        return f"{self._listed(index)} [{start} s to {f'{end} s' if end else 'the end'}]"
+        """Name a video in a way that is the same on every machine.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            The path as it was listed, followed by any span, as in "a.mp4 [2 s to 5.5 s]".
+        """
+        path, span = self._listed_path(index), self.span(index)
+        if span is None:
+            return path
+        start, end = span
+        end_text = "the end" if end is None else _format_seconds(end)
+        return f"{path} [{_format_seconds(start)} to {end_text}]"
 
     def path(self, index: int) -> str:
-        """Return where to open a video: the absolute path of a file or of a folder, or a URL."""
-        return resolve(self.root, self._listed(index))
+        """Say where to open a video.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            The listed path joined to `root`, which is a file or a folder of frames, or a URL.
+        """
+        return resolve(self.root, self._listed_path(index))
 
     def in_other_buckets(self) -> list[str]:
-        """Return the videos that lie in an object store, but not in the bucket of `root`."""
-        names = map(self._listed, range(len(self) if b"://" in self._names else 0))
-        return [name for name in names if is_store(name) and not shares_bucket(name, self.root)]
+        """Find the videos that are in object storage, but not in the bucket of `root`.
+
+        Returns:
+            Their URLs.
+        """
+        if b"://" not in self._names:
+            return []
+        paths = self._listed_paths()
+        return [path for path in paths if is_store(path) and not shares_bucket(path, self.root)]
 
     def span(self, index: int) -> tuple[float, float | None] | None:
-        start, end = (0, math.inf) if self._spans is None else self._spans[index].tolist()
+        """Give the part of a video that is used.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            The start and end in seconds, where an end of None is the video's end. None for the
+            whole video.
+        """
+        if self._spans is None:
+            return None
+        start, end = self._spans[index].tolist()
         if end < math.inf:
             return start, end
         return (start, None) if start else None
 
     def label(self, index: int) -> int:
+        """Give a video's label.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            An index into `class_names`, or -1 if the video has no label.
+        """
         return int(self.labels[index])
 
     def group(self, index: int) -> str:
+        """Give the group of videos that must share a split with this video.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            The group's name. A video that is in no larger group is a group by itself.
+        """
         if self._groups is None:
-            return self.grouping(self._listed(index))[0]
+            group, _ = self.grouping(self._listed_path(index))
+            return group
         return str(self._groups[index])
 
     def named_groups(self) -> NamedGroups:
-        paths = [self._listed(index) for index in range(len(self))]
+        """Describe all groups so that they can be compared with the groups of another dataset.
+
+        Returns:
+            Each video's group and path, and the column or pattern by which groups were found.
+        """
+        paths = self._listed_paths()
         if self._groups is not None:
             groups = [(group, DECLARED_BY_COLUMN) for group in self._groups.tolist()]
             return NamedGroups(groups, {DECLARED_BY_COLUMN: self.grouping.column.casefold()}, paths)
@@ -94,46 +167,70 @@ class Catalog:
 
     @staticmethod
     def pool_groups(catalogs: Sequence["Catalog"]) -> None:
-        """Let their groups reach across them, as when they are to be divided anew."""
-        names = [it._listed(index) for it in catalogs for index in range(len(it))]
+        """Let groups reach across several catalogs, before their videos are split again.
+
+        Args:
+            catalogs: The catalogs, which are changed in place.
+        """
+        paths = [path for catalog in catalogs for path in catalog._listed_paths()]
         for catalog in catalogs:
-            own = catalog.grouping
-            catalog.grouping = own.among(names, in_class_folders=own.in_class_folders)
+            in_class_folders = catalog.grouping.in_class_folders
+            catalog.grouping = catalog.grouping.fitted_to(paths, in_class_folders=in_class_folders)
 
     def renumber(self, class_names: Sequence[str]) -> None:
-        """Take on another order of classes, which has all of its own among them."""
-        places = {name: place for place, name in enumerate(class_names)}
-        indices = np.array([*(places[str(name)] for name in self.class_names), -1], np.int64)
-        self.labels, self.class_names = indices[self.labels], list(class_names)
+        """Change the labels, in place, to index another list of classes.
+
+        Args:
+            class_names: The new classes, which must include all of the catalog's classes.
+        """
+        index_of = {name: index for index, name in enumerate(class_names)}
+        new_labels = [index_of[str(name)] for name in self.class_names]
+        # The label -1 indexes the last entry, and so stays -1.
+        self.labels = np.array([*new_labels, -1], np.int64)[self.labels]
+        self.class_names = list(class_names)
 
     def fingerprint(self) -> str:
-        """Return a digest of the names, labels and spans."""
+        """Hash the catalog, to tell whether two ranks or two jobs have the same one.
+
+        Returns:
+            The SHA-256 hash of the listed paths, the labels or targets, and the spans, in hex.
+        """
         spans = b"" if self._spans is None else self._spans.astype("<f8").tobytes()
         labels = self.labels.astype("<i8") if self.targets is None else self.targets.astype("<f4")
         return hashlib.sha256(self._names + labels.tobytes() + spans).hexdigest()
 
-    def _listed(self, index: int) -> str:
-        index = range(len(self))[index]
-        return os.fsdecode(self._names[self._ends[index] + 1 : self._ends[index + 1]])
+    def _listed_path(self, index: int) -> str:
+        index = range(len(self))[index]  # Checks the bounds, and resolves a negative index.
+        start, end = self._null_offsets[index] + 1, self._null_offsets[index + 1]
+        return os.fsdecode(self._names[start:end])
+
+    def _listed_paths(self) -> list[str]:
+        return [self._listed_path(index) for index in range(len(self))]
 
 
-def _class_indices(names: Sequence[str], labels: Any, count: int) -> np.ndarray:
-    advice = "A label is the place of a class in `class_names`, from 0, or -1 for none."
+def _format_seconds(seconds: float) -> str:
+    return f"{np.format_float_positional(seconds, trim='-')} s"
+
+
+def _checked_labels(names: Sequence[str], labels: Any, num_classes: int) -> np.ndarray:
+    advice = "A label is the index of a class in `class_names`, from 0, or -1 for none."
     try:
         numbers = np.asarray(labels, np.float64)
     except (TypeError, ValueError) as error:
         raise UserError(f"A Catalog's labels are not numbers: {error}. {advice}") from None
     if numbers.shape[:1] != (len(names),):
         raise UserError(f"A Catalog has {len(names)} videos, but {numbers.size} labels.")
-    valid = (numbers == np.floor(numbers)) & (numbers >= -1) & (numbers < (count or 2**53))
-    if not valid.all():
-        first = tuple(np.argwhere(~valid)[0])
-        raise UserError(f"A Catalog gives {names[first[0]]} the label {numbers[first]:g}. {advice}")
+    limit = num_classes or _MAX_LABEL
+    is_valid = (numbers == np.floor(numbers)) & (numbers >= -1) & (numbers < limit)
+    if not is_valid.all():
+        first_invalid = tuple(np.argwhere(~is_valid)[0])
+        name, label = names[first_invalid[0]], numbers[first_invalid]
+        raise UserError(f"A Catalog gives {name} the label {label:g}. {advice}")
     return numbers.astype(np.int64)
 
 
-def _seconds(names: Sequence[str], spans: Any) -> np.ndarray | None:
-    """Return N x 2 with infinity for a video's end, or None if all videos are whole."""
+def _checked_spans(names: Sequence[str], spans: Any) -> np.ndarray | None:
+    """Return (N, 2) seconds with infinity for a video's end, or None if all videos are whole."""
     advice = "A span is a start from 0 and a later end, in seconds."
     try:
         if not isinstance(spans, np.ndarray):
@@ -142,6 +239,8 @@ def _seconds(names: Sequence[str], spans: Any) -> np.ndarray | None:
         times = np.array(spans, np.float64).reshape(len(names), 2)
     except (TypeError, ValueError):
         raise UserError(f"A Catalog needs a span for each of its videos. {advice}") from None
-    for row in np.flatnonzero(~((times[:, 0] >= 0) & (times[:, 0] < times[:, 1])))[:1]:
+    is_valid = (times[:, 0] >= 0) & (times[:, 0] < times[:, 1])
+    if not is_valid.all():
+        row = np.flatnonzero(~is_valid)[0]
         raise UserError(f"A Catalog gives {names[row]} the span {times[row].tolist()}. {advice}")
     return None if (times == (0, math.inf)).all() else times

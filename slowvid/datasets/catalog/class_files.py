@@ -1,20 +1,39 @@
-"""Reading a class file. Where its lines could mean two things, the labels in use decide."""
+"""Reads a class file, such as classes.txt, in any of the usual text and JSON forms.
+
+Some files can be read in two ways: the line `route 66` is a name, or a name and a number. The
+labels that the lists use then decide.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from slowvid.datasets.catalog.listing import tidy
-from slowvid.datasets.tables.columns import find_header
-from slowvid.datasets.tables.table import SEPARATORS, Table, split_cells, whole_number
+from slowvid.datasets.catalog.listing import normalize_label
+from slowvid.datasets.tables.columns import Header, find_header
+from slowvid.datasets.tables.table import (
+    SINGLE_CHARACTER_SEPARATORS,
+    Table,
+    cell_at,
+    split_cells,
+    whole_number,
+)
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import read_json
 
 _NUMBER = r'"?(?P<number>\d+(\.0+|(\.\d+)?[eE]\+\d\d)?)"?'
-_MARK = r"\s*[,;:|\t]\s*"
-_WITH_MARK = (rf"{_NUMBER}{_MARK}(?P<name>\S.*)", rf"(?P<name>.*?){_MARK}{_NUMBER}")
-_NUMBER_FIRST, _NUMBER_LAST = rf"{_NUMBER}\s+(?P<name>\S.*)", rf"(?P<name>.+?)\s+{_NUMBER}"
+_SEPARATOR = r"\s*[,;:|\t]\s*"
+# The forms of a numbered line: `0,run` and `run,0`, then `0 run` and `run 0`.
+_SEPARATED_FORMS = (
+    rf"{_NUMBER}{_SEPARATOR}(?P<name>\S.*)",
+    rf"(?P<name>.*?){_SEPARATOR}{_NUMBER}",
+)
+_NUMBER_FIRST = rf"{_NUMBER}\s+(?P<name>\S.*)"
+_NUMBER_LAST = rf"(?P<name>.+?)\s+{_NUMBER}"
+
+_COMMENT = re.compile(r'"?#+(\s|$)')
+_JSON_START = re.compile(r'\{|\[\s*("|$)')
+# A first line that may be a heading. pandas writes `,0` above a series.
 _HEADING = re.compile(
     r"(\W*(id|index|idx|number|name|label|class|categor(y|ies)|action|activity)(e?s)?_?)+\W*|,0",
     re.I,
@@ -23,107 +42,141 @@ _COLUMNS = {
     "number": ["((class|label|category|action)_?)?(id|index|idx|number)"],
     "name": ["((class|label|category|action)_?)?name", "label|class|category|action"],
 }
-_PLAINLY = "Write each line as `0,name`, with the number that the lists use for that class."
+_FORMAT_ADVICE = "Write each line as `0,name`, with the number that the lists use for that class."
 
+#: Line numbers with their text.
 _Lines = list[tuple[int, str]]
-#: A line's place in the file, and the number and name on it.
-_Row = tuple[int, str, str]
+
+
+class _ClassRow(NamedTuple):
+    #: 0 in a JSON file.
+    line: int
+    #: Empty if the line has no number.
+    number: str
+    name: str
 
 
 class Reading(NamedTuple):
+    """One way to read a class file."""
+
     #: Each class's name by its number, in the order of the numbers.
     names: dict[int, str]
-    #: Otherwise the numbers are only places in the file.
+    #: Whether the file gives the numbers. Otherwise they are only positions in the file.
     has_numbers: bool
 
     def fits(self, labels: Collection[str]) -> bool:
+        """Whether every label is the name or the number of a class."""
         names = set(self.names.values())
         return all(label in names or whole_number(label) in self.names for label in labels)
 
 
 class ClassFile:
+    """A file of class names. `readings` holds what the file may mean, the likeliest first."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        table = Table(path) if not path.lower().endswith(".json") else None
-        lines = [(n, text.strip().rstrip(",;")) for n, text in table.lines()] if table else []
-        self._lines = [(n, text) for n, text in lines if not re.match(r'"?#+(\s|$)', text)]
-        if table is None or (lines and re.match(r'\{|\[\s*("|$)', lines[0][1])):
-            self._lines, readings = [], [self._from_json()]
-        else:
-            readings = list(self._from_text(table))
-        #: What the file may mean, the likeliest first.
-        self.readings = [reading for reading in readings if reading.names]
+        #: The lines of a text file, without comments.
+        self._lines: _Lines = []
+        self.readings = [reading for reading in self._read() if reading.names]
         if not self.readings:
             raise UserError(f"{path} names no classes. Write one on each line.")
 
     def choose(
         self, labels: Callable[[], Collection[str]], known: Sequence[str] = (), count: int = 0
     ) -> Reading:
-        """Return the one reading that suits the `known` names, their `count`, and the labels."""
-        verbatim, names = self._plain(self._lines), set(known)
-        for reading in [*self.readings, verbatim]:
-            if names and set(reading.names.values()) == names:
-                return reading
-        readings = self.readings
-        for suits in (
-            lambda reading: len(reading.names) == count,
-            lambda reading: names.issuperset(reading.names.values()),
-        ):
-            readings = list(filter(suits, readings)) or readings
-        if len(readings) == 1 and (readings[0] == verbatim or known or not verbatim.names):
-            return readings[0]
-        used = labels()
-        fitting = [reading for reading in readings if reading.fits(used)]
-        if not fitting and set(verbatim.names.values()).issuperset(used):
-            return verbatim  # The lists name their classes by these very lines.
-        if len(fitting) > 1:
-            first, second = (
-                some_of((f"{n} is {name!r}" for n, name in reading.names.items()), 2)
-                for reading in fitting[:2]
-            )
-            raise UserError(
-                f"{self.path} can be read in two ways, and both fit the labels: ({first}) or "
-                f"({second}). Remove any heading or comment. Or else: {_PLAINLY}"
-            )
-        return (fitting or readings)[0]
+        """Choose the reading that suits the model and the data.
 
-    def _from_text(self, table: Table) -> Iterator[Reading]:
+        Args:
+            labels: Returns the labels that the lists use. It is called only if they are needed.
+            known: The model's class names, if it has any.
+            count: The model's number of classes, or 0.
+
+        Raises:
+            UserError: Two readings fit equally well.
+        """
+        verbatim = _unnumbered_reading(self._lines)
+        known_names = set(known)
+        for reading in [*self.readings, verbatim]:
+            if known_names and set(reading.names.values()) == known_names:
+                return reading
+        # Each preference narrows the choice only if some reading meets it.
+        readings = self.readings
+        if of_right_size := [reading for reading in readings if len(reading.names) == count]:
+            readings = of_right_size
+        if all_known := [
+            reading for reading in readings if known_names.issuperset(reading.names.values())
+        ]:
+            readings = all_known
+        is_verbatim_a_rival = verbatim.names and not known and readings[0] != verbatim
+        if len(readings) == 1 and not is_verbatim_a_rival:
+            return readings[0]
+
+        used_labels = labels()
+        fitting = [reading for reading in readings if reading.fits(used_labels)]
+        if len(fitting) > 1:
+            raise UserError(
+                f"{self.path} can be read in two ways, and both fit the labels: "
+                f"({_examples(fitting[0])}) or ({_examples(fitting[1])}). Remove any heading or "
+                f"comment. Or else: {_FORMAT_ADVICE}"
+            )
+        if fitting:
+            return fitting[0]
+        if set(verbatim.names.values()).issuperset(used_labels):
+            return verbatim  # The lists use whole lines, such as `1 run`, as labels.
+        return readings[0]
+
+    def _read(self) -> list[Reading]:
+        if self.path.lower().endswith(".json"):
+            return [self._read_json()]
+        table = Table(self.path)
+        lines = [(line, text.strip().rstrip(",;")) for line, text in table.lines()]
+        if lines and _JSON_START.match(lines[0][1]):
+            return [self._read_json()]
+        self._lines = [(line, text) for line, text in lines if not _COMMENT.match(text)]
+        if header := find_header(table, _COLUMNS, list(_COLUMNS), SINGLE_CHARACTER_SEPARATORS):
+            return [self._read_with_header(header)]
+        return list(self._read_without_header())
+
+    def _read_with_header(self, header: Header) -> Reading:
+        rows = []
+        for line, text in self._lines:
+            if line > header.line and text != header.text:
+                cells = split_cells(text, header.separator)
+                number = cell_at(cells, header.indices["number"])
+                rows.append(_ClassRow(line, number, cell_at(cells, header.indices["name"])))
+        return self._numbered_reading(rows)
+
+    def _read_without_header(self) -> Iterator[Reading]:
         lines = self._lines
-        if header := find_header(table, _COLUMNS, list(_COLUMNS), SEPARATORS[:-1]):
-            rows = []
-            for line, text in lines:
-                if line > header.line and text != header.text:
-                    cells = split_cells(text, header.separator) + [""] * len(header.names)
-                    rows.append(
-                        (line, cells[header.places["number"]], cells[header.places["name"]])
-                    )
-            yield self._numbered(rows)
-            return
-        # Among numbered lines, these can be nothing but comments and a heading.
-        bare = [(line, text) for line, text in lines if not text.lstrip('"').startswith("#")]
-        bare = bare[1:] if bare and _HEADING.fullmatch(bare[0][1]) else bare
-        needed = {line for line, _ in bare}
-        for form in (*_WITH_MARK, _NUMBER_FIRST, _NUMBER_LAST):
-            cut = [_cut(form, line, text) for line, text in lines]
-            rows = [row for row in cut if row[1] or row[0] in needed]
-            numbers = [whole_number(number) or 0 for _, number, _ in rows if number]
-            if 2 * len(numbers) <= len(rows):
+        # `#hashtag` and `label` may be classes, but also a comment and a heading.
+        sure_lines = [(line, text) for line, text in lines if not text.lstrip('"').startswith("#")]
+        if sure_lines and _HEADING.fullmatch(sure_lines[0][1]):
+            sure_lines = sure_lines[1:]
+        sure_line_numbers = {line for line, _ in sure_lines}
+
+        for form in (*_SEPARATED_FORMS, _NUMBER_FIRST, _NUMBER_LAST):
+            rows = [_parse_line(form, line, text) for line, text in lines]
+            rows = [row for row in rows if row.number or row.line in sure_line_numbers]
+            numbers = [whole_number(row.number) or 0 for row in rows if row.number]
+            if 2 * len(numbers) <= len(rows):  # Most lines must have this form.
                 continue
-            if form in _WITH_MARK or (form == _NUMBER_FIRST and _counts_up(numbers)):
-                yield self._numbered(rows)
+            if form in _SEPARATED_FORMS or (form == _NUMBER_FIRST and _counts_up(numbers)):
+                yield self._numbered_reading(rows)
                 return
-            # A number after a blank may be part of a name, as in `route 66`.
-            is_whole = len(set(numbers)) == len(rows)
-            if is_whole and (form == _NUMBER_FIRST or len({n for *_, n in rows}) == len(rows)):
-                yield self._numbered(rows)
+            # A number beside a space may be part of a name, as in `route 66`.
+            has_distinct_numbers = len(set(numbers)) == len(rows)
+            has_distinct_names = len({row.name for row in rows}) == len(rows)
+            if has_distinct_numbers and (form == _NUMBER_FIRST or has_distinct_names):
+                yield self._numbered_reading(rows)
                 if form == _NUMBER_LAST and _counts_up(sorted(numbers)):
                     return
             break
-        yield self._plain(lines)
-        if bare != lines:
-            yield self._plain(bare)
+        yield _unnumbered_reading(lines)
+        if sure_lines != lines:
+            yield _unnumbered_reading(sure_lines)
 
-    def _from_json(self) -> Reading:
+    def _read_json(self) -> Reading:
+        """Read a list of names, or an object that maps names to numbers or numbers to names."""
         content = read_json(self.path)
         pairs = list(enumerate(content)) if isinstance(content, list) else []
         if isinstance(content, dict):
@@ -134,39 +187,53 @@ class ClassFile:
             raise UserError(
                 f'{self.path} is not a table of classes, as {{"run": 0, "walk": 1}} is.'
             )
-        reading = self._numbered([(0, str(number), str(name)) for number, name in pairs])
-        return reading._replace(has_numbers=isinstance(content, dict))
+        rows = [_ClassRow(0, str(number), str(name)) for number, name in pairs]
+        return self._numbered_reading(rows)._replace(has_numbers=isinstance(content, dict))
 
-    def _plain(self, lines: _Lines) -> Reading:
-        names = [_unquoted(text) for _, text in lines]
-        return Reading(_told_apart(dict(enumerate(names))), has_numbers=False)
-
-    def _numbered(self, rows: Sequence[_Row]) -> Reading:
+    def _numbered_reading(self, rows: Sequence[_ClassRow]) -> Reading:
         names: dict[int, str] = {}
-        for line, cell, name in rows:
-            at, number = f"{self.path}, line {line}" if line else self.path, whole_number(cell)
+        for line, number_text, name in rows:
+            where = f"{self.path}, line {line}" if line else self.path
+            number = whole_number(number_text)
             if number is None or number < 0 or not name.strip():
-                raise UserError(f"{at}: {name!r} lacks a number or a name. {_PLAINLY}")
+                raise UserError(f"{where}: {name!r} lacks a number or a name. {_FORMAT_ADVICE}")
             if number in names:
-                raise UserError(f"{at}: {names[number]} and {name} both have the number {number}.")
-            names[number] = tidy(name)
-        return Reading(_told_apart(dict(sorted(names.items()))), has_numbers=True)
+                raise UserError(
+                    f"{where}: {names[number]} and {name} both have the number {number}."
+                )
+            names[number] = normalize_label(name)
+        return Reading(_with_distinct_names(dict(sorted(names.items()))), has_numbers=True)
 
 
-def _cut(form: str, line: int, text: str) -> _Row:
-    match = re.fullmatch(form, text)
-    return (line, match["number"], _unquoted(match["name"])) if match else (line, "", text)
+def _unnumbered_reading(lines: _Lines) -> Reading:
+    """Take each whole line as the name of a class."""
+    names = [_unquoted(text) for _, text in lines]
+    return Reading(_with_distinct_names(dict(enumerate(names))), has_numbers=False)
+
+
+def _examples(reading: Reading) -> str:
+    return some_of((f"{number} is {name!r}" for number, name in reading.names.items()), 2)
+
+
+def _parse_line(form: str, line: int, text: str) -> _ClassRow:
+    if match := re.fullmatch(form, text):
+        return _ClassRow(line, match["number"], _unquoted(match["name"]))
+    return _ClassRow(line, "", text)
 
 
 def _unquoted(text: str) -> str:
-    return tidy(" ".join(split_cells(text, "\t")))
+    return normalize_label(" ".join(split_cells(text, "\t")))
 
 
 def _counts_up(numbers: list[int]) -> bool:
+    """Whether the numbers are 0, 1, 2, ... or 1, 2, 3, ..."""
     return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
-def _told_apart(names: dict[int, str]) -> dict[int, str]:
-    """Published label maps repeat a name, as ImageNet's has a bird and a machine called crane."""
+def _with_distinct_names(names: dict[int, str]) -> dict[int, str]:
+    """Add the number to a name that repeats: ImageNet has a bird and a machine called crane."""
     counts = Counter(names.values())
-    return {n: name if counts[name] == 1 else f"{name} ({n})" for n, name in names.items()}
+    return {
+        number: name if counts[name] == 1 else f"{name} ({number})"
+        for number, name in names.items()
+    }

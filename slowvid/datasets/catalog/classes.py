@@ -9,7 +9,7 @@ import numpy as np
 from slowvid.config import CfgNode, with_classes
 from slowvid.config.defaults.models import class_names
 from slowvid.datasets.catalog.class_files import ClassFile, Reading
-from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
+from slowvid.datasets.catalog.listing import NOT_READ, Listing, normalize_label
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 
@@ -45,7 +45,7 @@ class Classes:
     ) -> None:
         self.names = list(names)
         self.origin = origin
-        self._indices = {tidy(name): index for index, name in enumerate(names)}
+        self._indices = {normalize_label(name): index for index, name in enumerate(names)}
         numbers = [number for number in map(whole_number, names) if number is not None]
         if len(numbers) != len(names):
             numbers = list(range(len(names)))
@@ -55,7 +55,7 @@ class Classes:
         """Return the class index of a label, which is a name or a number, or -1 if it has none."""
         number = None if label in self._indices else whole_number(label)
         name = label if number is None else self.numbered.get(number, "")
-        return self._indices.get(tidy(name), -1)
+        return self._indices.get(normalize_label(name), -1)
 
     def label_rows(self, listing: Listing) -> np.ndarray:
         """Return each row's class index, and add rows without one to `listing.label_problems`."""
@@ -127,8 +127,8 @@ def resolve_classes(cfg: CfgNode, found: Classes) -> Classes:
 def _in_model_order(found: Classes, model_names: list[str]) -> Classes:
     if not model_names or model_names == found.names:
         return found
-    known_names = {tidy(name) for name in model_names}
-    unknown_names = [name for name in found.names if tidy(name) not in known_names]
+    known_names = {normalize_label(name) for name in model_names}
+    unknown_names = [name for name in found.names if normalize_label(name) not in known_names]
     if not unknown_names:
         return Classes(model_names, f"MODEL.CLASS_NAMES and {found.origin}", found.numbered)
     # A model that was trained without class names knows its classes only by their numbers.
@@ -227,5 +227,5 @@ def _is_several_labels(label: str, classes: Collection[str], listing: Listing) -
         return False
     if _SEVERAL_LABELS.fullmatch(label):
         return True
-    parts = re.split(r"[\s,/&]+" if listing.blanks_part_labels else r"\s*[,/&]\s*", label)
+    parts = re.split(r"[\s,/&]+" if listing.spaces_separate_labels else r"\s*[,/&]\s*", label)
     return len(parts) > 1 and all(part in classes for part in parts)

@@ -1,4 +1,4 @@
-"""Dividing videos by class and by group: into splits, or into folds."""
+"""Splits videos into train, val and test, stratified by class and keeping each group whole."""
 
 import hashlib
 import os
@@ -13,6 +13,8 @@ SPLITS = ("train", "val", "test")
 
 
 class SplitRule(NamedTuple):
+    """`DATA.VAL_FRACTION`, `DATA.TEST_FRACTION` and `DATA.SPLIT_SEED`."""
+
     val_fraction: float
     test_fraction: float
     seed: int
@@ -23,61 +25,94 @@ def split_videos(
     rule: SplitRule,
     class_of: Callable[[str], str] = class_of,
     groups: Mapping[str, str] | None = None,
-    divided_before: Collection[str] = (),
+    classes_split_before: Collection[str] = (),
 ) -> dict[str, list[str]]:
-    """Divide each class by the fractions, in a way that depends on names and seed alone.
+    """Split each class by the rule's fractions. The result depends only on the names and the seed.
 
-    Each split gets some of every class, except of those `divided_before`, which it has already.
+    The groups are shuffled, and val and then test greedily take the groups that bring them nearer
+    their share of each class. Training keeps the rest, including some of every class.
+
+    Args:
+        names: The videos.
+        rule: The fractions and the seed.
+        class_of: Gives a video's class. By default this is its top folder.
+        groups: Each video's group. By default each video is a group by itself.
+        classes_split_before: Classes that an earlier split already gave to val and test. Each of
+            the other classes must get at least one video in them.
+
+    Returns:
+        The names in "train", "val" and "test", each in the order of `names`.
     """
 
-    def rank(name: str) -> bytes:
-        # Without the extension, so that a re-encoded copy is divided as its original is.
-        return hashlib.sha256(os.fsencode(f"{rule.seed}/{os.path.splitext(name)[0]}")).digest()
+    def shuffled_position(group: str) -> bytes:
+        # Without the extension, so that a re-encoded copy goes to the split of its original.
+        return hashlib.sha256(os.fsencode(f"{rule.seed}/{os.path.splitext(group)[0]}")).digest()
 
     group_of = {name: groups[name] if groups else name for name in names}
-    members: dict[str, Counter[str]] = defaultdict(Counter)
+    # All counters count videos by class.
+    group_counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, group in group_of.items():
-        members[group][class_of(name)] += 1
-    sizes = Counter(map(class_of, names))
-    left, spare, split_of = sizes.copy(), sizes.copy(), {}
-    order = sorted(members, key=rank, reverse=True)
+        group_counts[group][class_of(name)] += 1
+    class_sizes = Counter(map(class_of, names))
+    unassigned = class_sizes.copy()
+    unreserved = class_sizes.copy()
+    shuffled_groups = sorted(group_counts, key=shuffled_position, reverse=True)
+
+    split_of_group: dict[str, str] = {}
     for split, fraction in (("val", rule.val_fraction), ("test", rule.test_fraction)):
         wanted = {}
-        for name, size in sizes.items():
-            least = 1 if fraction and name not in divided_before else 0
-            wanted[name] = min(max(least, round(size * fraction)), spare[name] - 1)
-        spare.subtract(wanted)
+        for label, size in class_sizes.items():
+            minimum = 1 if fraction and label not in classes_split_before else 0
+            wanted[label] = min(max(minimum, round(size * fraction)), unreserved[label] - 1)
+        unreserved.subtract(wanted)
         taken: Counter[str] = Counter()
-        for group in (it for it in order if it not in split_of):
-            own = members[group]
-            if all(count < left[name] for name, count in own.items()) and _helps(
-                own, taken, wanted
-            ):
-                split_of[group] = split
-                taken.update(own)
-                left.subtract(own)
-        lacking = [name for name in sizes if wanted[name] and not taken[name]]
-        _refuse_few_groups([name for name in lacking if name not in divided_before], split, members)
-    return {s: [n for n in names if split_of.get(group_of[n], "train") == s] for s in SPLITS}
+        for group in shuffled_groups:
+            if group in split_of_group:
+                continue
+            counts = group_counts[group]
+            leaves_some_to_train = all(count < unassigned[label] for label, count in counts.items())
+            if leaves_some_to_train and _improves_split(counts, taken, wanted):
+                split_of_group[group] = split
+                taken.update(counts)
+                unassigned.subtract(counts)
+        lacking = [label for label in class_sizes if wanted[label] and not taken[label]]
+        lacking = [label for label in lacking if label not in classes_split_before]
+        _check_no_class_lacks(lacking, split, group_counts)
+
+    splits: dict[str, list[str]] = {split: [] for split in SPLITS}
+    for name in names:
+        splits[split_of_group.get(group_of[name], "train")].append(name)
+    return splits
 
 
-def _helps(own: Counter[str], taken: Counter[str], wanted: Mapping[str, int]) -> bool:
-    """Tell whether a group brings a class that lacks, or else the counts nearer those wanted."""
-    if any(wanted[name] and not taken[name] for name in own):
+def _improves_split(counts: Counter[str], taken: Counter[str], wanted: Mapping[str, int]) -> bool:
+    """Whether a group adds a class that the split lacks, or lowers its counts' squared error."""
+    if any(wanted[label] and not taken[label] for label in counts):
         return True
-    gaps = [(wanted[name] - taken[name], count) for name, count in own.items()]
-    return sum((gap - count) ** 2 - gap**2 for gap, count in gaps) < 0
+    change_in_error = 0
+    for label, count in counts.items():
+        shortfall = wanted[label] - taken[label]
+        change_in_error += (shortfall - count) ** 2 - shortfall**2
+    return change_in_error < 0
 
 
-def _refuse_few_groups(
-    classes: Sequence[str], split: str, members: Mapping[str, Counter[str]]
+def _check_no_class_lacks(
+    lacking: Sequence[str], split: str, group_counts: Mapping[str, Counter[str]]
 ) -> None:
-    # Videos with spans of several classes are no class that each split must have.
-    if classes := [name for name in classes if name or len(set().union(*members.values())) == 1]:
-        count = sum(classes[0] in own for own in members.values())
-        what = some_of(filter(None, classes)) or "the videos"
-        raise UserError(
-            f"There are too few groups to give {split} some of {what}: {classes[0] or 'the data'} "
-            f"has {count}. Use `slowvid crossval`, or set DATA.{split.upper()}_FRACTION 0. "
-            "If sub-folders and names do not tell recordings, set DATA.AUTO_GROUPS False."
-        )
+    """Raise an error if `split` got no video of the classes in `lacking`."""
+    # The class "" is that of videos with spans of several classes, which a split may lack. If the
+    # data has no classes, it is that of all videos.
+    if "" in lacking and len(set().union(*group_counts.values())) > 1:
+        lacking = [label for label in lacking if label]
+    if not lacking:
+        return
+    num_groups = sum(lacking[0] in counts for counts in group_counts.values())
+    if lacking[0]:
+        problem = f"get videos of {some_of(lacking)}. Class {lacking[0]} has {num_groups} group(s)"
+    else:
+        problem = f"get any video. The data has {num_groups} group(s)"
+    raise UserError(
+        f"Cannot split the data: there are too few groups for the {split} split to {problem}. "
+        f"Use `slowvid crossval`, or set DATA.{split.upper()}_FRACTION 0. If sub-folders and file "
+        "names do not stand for recordings, set DATA.AUTO_GROUPS False."
+    )

@@ -1,4 +1,4 @@
-"""Finding videos in folders."""
+"""Finds video files and folders of frames on disk, and takes their classes from their folders."""
 
 import logging
 import os
@@ -17,11 +17,14 @@ def _extensions(words: str) -> tuple[str, ...]:
     return tuple(f".{word}" for word in words.split())
 
 
+#: The lower-case extensions, with their dots, by which a file in a folder counts as a video.
 VIDEO_EXTENSIONS = _extensions(
     "3g2 3gp asf avi dav divx dv f4v flv gif h264 h265 hevc ivf m2ts m2v m4v mjpeg mkv mov mp4 "
     "mpeg mpg mts mxf nut ogv qt rm rmvb ts vob webm wmv y4m"
 )
-VIDEO_EXTENSION = re.compile(rf"\.(?i:{'|'.join(e[1:] for e in VIDEO_EXTENSIONS)})\b")
+#: Finds any of these extensions in a text, in any letter case.
+VIDEO_EXTENSION = re.compile(rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_EXTENSIONS)})\b")
+# Files that are expected beside videos, and are left out without a warning.
 _SIDE_FILES = _extensions("csv db ini json log md srt tsv txt vtt xml yaml yml")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
@@ -29,65 +32,73 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System V
 def find_videos(root: str, skip: str = "", strict: bool = True) -> Iterator[str]:
     """Yield the video files and folders of frames below `root`, relative to it, in a fixed order.
 
-    `skip` is a folder to leave out, such as the run's own output. Unless `strict`, a folder that
-    cannot be listed is yielded, to fail as one video.
+    Args:
+        root: The folder to search.
+        skip: A folder to leave out, such as the run's output folder.
+        strict: Raise an error for a folder that cannot be listed. Otherwise that folder is yielded
+            as a video, and fails when it is opened.
     """
     skipped = os.path.realpath(skip) if skip else ""
-    unknown: list[str] = []
+    unknown_files: list[str] = []
 
-    def walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-        real = os.path.realpath(os.path.join(root, folder))
-        if real in above or (folder and real == skipped):  # A link may lead in a circle.
+    def walk(folder: str, parents: tuple[str, ...]) -> Iterator[str]:
+        # `folder` is relative to `root` and ends in a slash. It is empty for `root` itself.
+        real_path = os.path.realpath(os.path.join(root, folder))
+        is_link_cycle = real_path in parents
+        if is_link_cycle or (folder and real_path == skipped):
             return
         try:
-            entries = _entries(os.path.join(root, folder))
+            entries = _visible_entries(os.path.join(root, folder))
         except UserError as error:
             if strict or isinstance(error, StoreError):
                 raise
-            yield from filter(None, [folder.rstrip("/")])
+            if folder:
+                yield folder.rstrip("/")
             return
         has_videos = has_images = False
         for entry, is_folder in entries:
-            name, lower = folder + entry, entry.lower()
+            name, lower_case = folder + entry, entry.lower()
             if is_folder:
-                for video in walk(f"{name}/", (*above, real)):
+                for video in walk(f"{name}/", (*parents, real_path)):
                     has_videos = True
                     yield video
-            elif lower.endswith(VIDEO_EXTENSIONS):
+            elif lower_case.endswith(VIDEO_EXTENSIONS):
                 has_videos = True
                 yield name
-            elif lower.endswith(IMAGE_SUFFIXES):
+            elif lower_case.endswith(IMAGE_SUFFIXES):
                 has_images = True
-            elif folder and not lower.endswith(_SIDE_FILES):
-                unknown.append(name)
-        if folder and has_images and not has_videos:
+            elif folder and not lower_case.endswith(_SIDE_FILES):
+                unknown_files.append(name)
+        if folder and has_images and not has_videos:  # The images are the frames of one video.
             yield folder.rstrip("/")
 
     yield from walk("", ())
-    if unknown:
+    if unknown_files:
         logger.warning(
-            f"Left out of {root}, as they are not named like videos: {some_of(unknown)}. "
+            f"Left out of {root}, as they are not named like videos: {some_of(unknown_files)}. "
             "A list may name any file."
         )
 
 
 def class_of(name: str) -> str:
-    """Return the top folder of a relative path, or nothing if it has none."""
+    """Return the top folder of a relative path, or an empty string if the path has no folder."""
     folder, slash, _ = name.partition("/")
     return folder if slash else ""
 
 
 def folder_listing(root: str, names: Iterable[str]) -> Listing:
+    """Return a row for each video below `root`, with its top folder as its label."""
     listing = Listing(root, root, from_folders=True)
     for name in names:
         listing.add(name, class_of(name))
     return listing
 
 
-def _entries(folder: str) -> list[tuple[str, bool]]:
+def _visible_entries(folder: str) -> list[tuple[str, bool]]:
+    """Return the names in a folder, each with whether it is a folder, sorted by their bytes."""
     try:
-        entries = list_folder(folder).items()
+        entries = list_folder(folder)
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
-    shown = [entry for entry in entries if entry[0][0] != "." and entry[0] not in _SYSTEM_FOLDERS]
-    return sorted(shown, key=lambda entry: os.fsencode(entry[0]))
+    names = [name for name in entries if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
+    return [(name, entries[name]) for name in sorted(names, key=os.fsencode)]

@@ -1,5 +1,10 @@
-"""Groups: videos that are too alike to be in two splits, such as the clips of one recording."""
+"""Finds groups of videos that must stay in one split, such as the clips of one recording.
 
+A group has a name and a kind. The kind says how the group was found: "recordings" (by the file
+name), "sub-folders", `DECLARED_BY_PATTERN`, `DECLARED_BY_COLUMN`, or "videos" for a lone video.
+"""
+
+import itertools
 import os
 import re
 import unicodedata
@@ -7,51 +12,62 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slowvid.datasets.identity.content import address_digest
+from slowvid.datasets.identity.content import url_hash
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import absolute, is_local, is_store
+
+DECLARED_BY_PATTERN = "groups of DATA.GROUP_PATTERN"
+DECLARED_BY_COLUMN = "listed groups"
 
 _CLIP_NAMES = (
     r"(v_\w+_g\d+)_c\d+",  # UCF101's v_Archery_g01_c02.
     r"([\w-]{11})_\d{6}_\d{6}",  # Kinetics' YouTube id before two times.
 )
 _RECORDING = re.compile(rf"(?:^|/)(?:{'|'.join(_CLIP_NAMES)})(?:\.\w+)?$")
-# What `predict --cut` adds to a video's name.
-_CUT = re.compile(r"_(?<=[^/]_)\d+\.\d{3}-\d+\.\d{3}(\.\w+)?$")
+# What `predict --cut` adds to a video's name, as in lobby_12.000-15.500.mp4.
+_CUT_SUFFIX = re.compile(r"_(?<=[^/]_)\d+\.\d{3}-\d+\.\d{3}(\.\w+)?$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+?)(?:\.0*)?")
 
 
 class Grouping(NamedTuple):
-    """Finds the group of a video that no column gives one."""
+    """Finds a video's group from its path, where no column of a list gives the group."""
 
+    #: `DATA.GROUP_PATTERN`.
     pattern: str = ""
-    #: Whether names are those below class folders.
+    #: Whether each path starts with a class folder.
     in_class_folders: bool = False
+    #: `DATA.AUTO_GROUPS`.
     automatic: bool = True
-    #: Groups that `among` found to be parts of one, each with that one's name.
+    #: For each group that `fitted_to` merged with others, the name of the merged group.
     merged: Mapping[str, str] = {}
-    #: The column that names the groups of a list that has it.
+    #: `DATA.GROUP_COLUMN`.
     column: str = "group"
 
     def __call__(self, name: str) -> tuple[str, str]:
-        """Return the group, and a word for its kind. A video is at least a group of its own."""
+        """Return the name and kind of the group of the video with the path `name`."""
         group, kind = self.by_name(name)
-        if group in self.merged:
-            return self.merged[group], "recordings" if kind == "videos" else kind
-        return group, kind
+        if group not in self.merged:
+            return group, kind
+        # A video from which clips were cut is a recording.
+        return self.merged[group], "recordings" if kind == "videos" else kind
 
-    def among(self, names: Sequence[str], *, in_class_folders: bool) -> "Grouping":
-        """Also join the spellings of a group, and cut clips with the videos they may be from."""
-        own = self._replace(in_class_folders=in_class_folders)
-        links = [(own.by_name(name)[0], cut[0]) for cut in own.cuts(names, names) for name in cut]
-        named = {group for group, kind in map(own.by_name, names) if kind != "videos"}
-        for group, spelling in usual_spellings(named).items():
+    def fitted_to(self, names: Sequence[str], *, in_class_folders: bool) -> "Grouping":
+        """Return a copy that also merges the groups that belong together among these videos.
+
+        These are the spellings of one group, and cut clips with the videos they may be cut from.
+        """
+        grouping = self._replace(in_class_folders=in_class_folders)
+        links = []
+        for clip, video in grouping.cuts(names, names):
+            links += [(grouping.by_name(clip)[0], clip), (grouping.by_name(video)[0], clip)]
+        groups = {group for group, kind in map(grouping.by_name, names) if kind != "videos"}
+        for group, spelling in usual_spellings(groups).items():
             if group != spelling:
                 links += [(group, spelling), (spelling, spelling)]
-        return own._replace(merged=merge_groups([group for group, _ in links], links))
+        return grouping._replace(merged=merge_groups([group for group, _ in links], links))
 
     def rules(self, names: Sequence[str]) -> dict[str, str]:
-        """Return the kinds of group that it finds in full among `names`, each with its setting."""
+        """Return the kinds of group that are all found among `names`, each with its pattern."""
         if self.pattern:
             return {DECLARED_BY_PATTERN: self.pattern}
         if not self.automatic:
@@ -63,40 +79,46 @@ class Grouping(NamedTuple):
         return {"recordings": ""}
 
     def cuts(self, names: Sequence[str], videos: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Pair each clip in `names` with the `videos` whose paths end in the name it was given."""
+        """Pair each clip of `predict --cut` in `names` with the `videos` it may be cut from.
+
+        Such a video's path ends in the name that the clip was given.
+        """
         if self.pattern or not self.automatic:
             return
-        clips = defaultdict(list)
-        for clip in filter(_CUT.search, names):
-            uncut = _CUT.sub("", clip)
+        clips_by_source = defaultdict(list)
+        for clip in filter(_CUT_SUFFIX.search, names):
+            uncut = _CUT_SUFFIX.sub("", clip)
             # A clip's class need not be its video's, and a list does not tell where `--cut` began.
-            own = uncut.partition("/")[2] if self.in_class_folders else os.path.basename(uncut)
-            clips[own].append(clip)
-        for name in videos if clips else ():
-            # Only videos that differ in nothing else keep their extension in a clip's name.
-            for tail in (name, os.path.splitext(name)[0]):
+            source = uncut.partition("/")[2] if self.in_class_folders else os.path.basename(uncut)
+            clips_by_source[source].append(clip)
+        if not clips_by_source:
+            return
+        for video in videos:
+            # A clip's name keeps the extension only if two videos differ in nothing else.
+            for tail in (video, os.path.splitext(video)[0]):
                 while tail:
-                    yield from ((clip, name) for clip in clips.get(tail, ()))
+                    for clip in clips_by_source.get(tail, ()):
+                        yield clip, video
                     tail = tail.partition("/")[2]
 
     def by_name(self, name: str) -> tuple[str, str]:
-        """Return the group and its kind as this name alone tells them."""
+        """Return the group and its kind that follow from this path alone, before any merging."""
         if self.pattern:
-            if not (match := re.search(self.pattern, name)):
+            match = re.search(self.pattern, name)
+            if not match:
                 raise UserError(f"DATA.GROUP_PATTERN {self.pattern!r} finds nothing in {name}.")
-            return "/".join(filter(None, match.groups())) or match[0], DECLARED_BY_PATTERN
-        uncut = _CUT.sub("", name)
-        if self.automatic and (match := _RECORDING.search(uncut)):
-            return "".join(match.groups("")), "recordings"
-        # A camera's folder may be in several classes, so the class is no part of its name.
-        if self.automatic and self.in_class_folders and name.count("/") > 1:
-            return name.split("/")[1], "sub-folders"
-        if self.automatic and uncut != name:
-            return os.path.basename(uncut), "recordings"
+            captured = [text for text in match.groups() if text]
+            return "/".join(captured) if captured else match[0], DECLARED_BY_PATTERN
+        if self.automatic:
+            uncut = _CUT_SUFFIX.sub("", name)
+            if match := _RECORDING.search(uncut):
+                return "".join(match.groups("")), "recordings"
+            # A camera's folder may be in several classes, so the group's name has no class in it.
+            if self.in_class_folders and name.count("/") > 1:
+                return name.split("/")[1], "sub-folders"
+            if uncut != name:
+                return os.path.basename(uncut), "recordings"
         return video_key(name), "videos"
-
-
-DECLARED_BY_PATTERN, DECLARED_BY_COLUMN = "groups of DATA.GROUP_PATTERN", "listed groups"
 
 
 def group_key(group: str) -> str:
@@ -108,34 +130,50 @@ def group_key(group: str) -> str:
 
 
 def usual_spellings(groups: Iterable[str]) -> dict[str, str]:
-    """Map each name to the first of its spellings in alphabetical order."""
-    first: dict[str, str] = {}
-    return {group: first.setdefault(group_key(group), group) for group in sorted(set(groups))}
+    """Map each group name to the first of its spellings in alphabetical order."""
+    first_spelling: dict[str, str] = {}
+    usual = {}
+    for group in sorted(set(groups)):
+        usual[group] = first_spelling.setdefault(group_key(group), group)
+    return usual
 
 
 def cut_source(name: str) -> str:
-    """Return the stem of the video that a clip of `predict --cut` is named after, or nothing."""
-    return os.path.basename(_CUT.sub("", name)) if _CUT.search(name) else ""
+    """Return the stem of the video that a clip of `predict --cut` is named after, or else ""."""
+    return os.path.basename(_CUT_SUFFIX.sub("", name)) if _CUT_SUFFIX.search(name) else ""
 
 
 def merge_groups(names: Sequence[str], links: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
-    """Return a name for each one's whole group. Names that share any key in `links` are in one."""
-    parents = {name: name for name in names}
-    firsts: dict[Hashable, str] = {}
+    """Merge names that share a key, directly or through other names.
 
-    def root(name: str) -> str:
-        while parents[name] != name:
-            parents[name] = name = parents[parents[name]]
-        return name
+    Args:
+        names: The videos or groups to merge.
+        links: Pairs of a name and any key, such as a recording or a content hash.
 
+    Returns:
+        For each name, the alphabetically first name in its merged group. Splits are drawn by this
+        name, so it must not depend on the order of `links`.
+    """
+    first_with_key: dict[Hashable, str] = {}
+    pairs = []
     for name, key in links:
-        least, most = sorted((root(name), root(firsts.setdefault(key, name))))
-        parents[most] = least
-    return {name: root(name) for name in names}
+        first = first_with_key.setdefault(key, name)
+        if first != name:
+            pairs.append((first, name))
+    group_of = {name: name for name in names}
+    if pairs:
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and often not needed.
+
+        linked = DisjointSet(itertools.chain.from_iterable(pairs))
+        for first, second in pairs:
+            linked.merge(first, second)
+        for members in linked.subsets():
+            group_of.update(dict.fromkeys(members, min(members)))
+    return group_of
 
 
 def video_key(name: str) -> str:
-    """Return one spelling for a video. A URL's may not hold its token, which also expires."""
+    """Return one spelling for a video's path. A URL is hashed, to keep its secret token out."""
     if is_store(name):
         return absolute(name)
-    return os.path.normpath(name) if is_local(name) else f"url {address_digest(name)}"
+    return os.path.normpath(name) if is_local(name) else f"url {url_hash(name)}"

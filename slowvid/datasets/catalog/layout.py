@@ -1,4 +1,4 @@
-"""Where each split of a data set is: in a list, in a folder of its own, or still to be divided."""
+"""Finds the rows of each split: in a list, in the split's folder, or by splitting the data."""
 
 import functools
 import os
@@ -9,28 +9,20 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.models import is_self_supervised_model
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
+from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
 from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
 from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.label_files import refuse_label_files
 from slowvid.datasets.catalog.listing import Listing
-from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
-from slowvid.datasets.catalog.lists.hmdb import HmdbList, find_split_file, is_split_file
+from slowvid.datasets.catalog.lists.base import ListReader
+from slowvid.datasets.catalog.lists.hmdb import HmdbList, is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
-from slowvid.datasets.catalog.paths import Lookup, is_file
 from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, ignoring_user_errors
-from slowvid.utils.files import absolute, is_folder, is_local, is_missing, is_store
 
-_LIST_NAMES = {
-    split: [f"{name}.{kind}" for name in names for kind in ("csv", "tsv", "txt")]
-    + [f"{split}list01.txt"]  # UCF101's first split.
-    for split, names in SPLIT_NAMES.items()
-}
-_METADATA = ("metadata.csv", "metadata.jsonl")  # Hugging Face's `videofolder`.
-_UCF_CLASS_FILE = "classInd.txt"
-_WITHOUT = {
+_HOW_TO_GO_WITHOUT = {
     "train": "To test only, set TRAIN.ENABLE False.",
     "val": "To train without validation, set TRAIN.EVAL_PERIOD 0.",
     "test": "To leave out the test, set TEST.ENABLE False.",
@@ -38,27 +30,26 @@ _WITHOUT = {
 
 
 class DatasetLayout:
+    """Gives the rows of "train", "val" and "test" for the data that a config names.
+
+    A split comes from its list, else from the rows that another split's list assigns to it, else
+    from its folder. Class folders alone, or a training list alone, are split automatically.
+
+    A subclass for another kind of annotation may override `uses_split_folders`, `list_path`,
+    `open_list` and `read_list`.
+    """
+
+    #: Whether folders named train, val and test can be splits, without any list.
+    uses_split_folders = True
+
     def __init__(self, cfg: CfgNode) -> None:
-        self._cfg, self._data = cfg, cfg.DATA
-        self._output_dir = cfg.OUTPUT_DIR
-        self._folder = absolute(cfg.DATA.PATH_TO_DATA_DIR)
+        self.cfg = cfg
+        self.folder = DataFolder(cfg, self.uses_split_folders)
         self.grouping = Grouping(
             cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS, column=cfg.DATA.GROUP_COLUMN
         )
-        self._lookup = Lookup()
         self._listings: dict[str, Listing | None] = {}
-        self._lists: dict[str, VideoList | HmdbList] = {}
-        self._can_be_listed = is_folder(self._folder)
-        if self._folder and _can_be_checked(self._folder) and not self._can_be_listed:
-            raise UserError(
-                f"DATA.PATH_TO_DATA_DIR: {self._folder} is not a folder. Give the folder that "
-                "holds train.csv or a folder per class; DATA.TRAIN_LIST takes a single list."
-            )
-
-    @property
-    def is_divided(self) -> bool:
-        """Whether slowvid made the splits, because the data came without any."""
-        return bool(self._divided)
+        self._readers: dict[str, ListReader] = {}
 
     def find(self, split: str) -> Listing | None:
         """Return a split's rows, or None if the data has no such split."""
@@ -67,223 +58,183 @@ class DatasetLayout:
         return self._listings[split]
 
     def require(self, split: str) -> Listing:
+        """Return a split's rows, or raise a `UserError` that says why there are none."""
         listing = self.find(split)
         if listing and (listing.names or listing.row_problems):
             return listing
-        if self._divided and split != "train":
-            source = self._divided[split].source
-            what = f"DATA.{split.upper()}_FRACTION leaves no video of {source} for {split}."
-            if run := self._data.SPLIT_RUN_DIR:
-                what += (
-                    f" This job keeps any split of {run}. To divide anew, though its weights have "
-                    "seen the videos, set DATA.SPLIT_RUN_DIR '' DATA.ALLOW_OVERLAP True."
-                )
-        elif listing and self._list_path(split) and self._list(split).splits:
-            what = f"{listing.source} marks no row as {split}."
-        elif listing:
-            what = f"{listing.source} holds no videos."
-        elif self._folder:
-            what = (
-                f"{self._folder} has no {split}.csv and no folder named {split}. Add one, or name "
-                f"a list with DATA.{split.upper()}_LIST."
-            )
-        else:
-            what = "Set DATA.PATH_TO_DATA_DIR to the folder that holds your lists or class folders."
-            what += f" Or name a list with DATA.{split.upper()}_LIST."
-        raise UserError(f"{what} {_WITHOUT[split]}")
+        raise UserError(f"{self._why_empty(split, listing)} {_HOW_TO_GO_WITHOUT[split]}")
+
+    @property
+    def is_auto_split(self) -> bool:
+        """Whether slowvid made the splits, because the data came without any."""
+        return bool(self._auto_splits)
 
     @functools.cached_property
     def class_file(self) -> ClassFile | None:
-        path = self._named_file("CLASS_FILE")
-        lists = [self._data[f"{s.upper()}_LIST"] for s in SPLITS]
-        beside = [os.path.dirname(self._in_folder(name)) for name in lists if name]
-        below = map(os.path.dirname, self._found_lists.values())
-        for folder in dict.fromkeys([*beside, self._folder, *below]):
-            path = path or self._lookup.first_file(folder, (_UCF_CLASS_FILE, "classes.txt"))
+        path = self.folder.find_class_file()
         return ClassFile(path) if path else None
 
-    def _find(self, split: str) -> Listing | None:
-        if self._divided:
-            return self._divided[split]
-        if self._list_path(split):
-            return self._read_own_list(split)
-        for other in SPLITS:
-            if split in self._marked_in(other):
-                return self._read(self._list(other), split, split)
-        if folder := self._split_folders.get(split):
-            names = list(find_videos(folder))
-            # Beside lists that are in use, other tables are to be expected.
-            has_lists = any(map(self._has_list, SPLITS))
-            self._refuse_label_files(folder if has_lists else self._folder, folder, names)
-            return folder_listing(folder, names)
-        return None
-
-    def _read_own_list(self, split: str) -> Listing:
-        own = self._list(split)
-        marks = own.splits
-        # A validation list may be tested on, and any of Kinetics' tables be used for any split.
-        is_whole = len(marks) == 1 and (own.is_kinetics or "train" not in {split, *marks})
-        listing = self._read(own, split, "" if is_whole else split)
-        for other in () if is_whole else sorted(marks - {split}):
-            if self._has_list(other) and self._list_path(other) != own.path:
-                listing.warnings.append(
-                    f"The rows that {own.path} marks as {other} are left out, as that split is "
-                    f"{self._list_path(other)}."
-                )
-        return listing
-
-    def _marked_in(self, split: str) -> frozenset[str] | set[str]:
-        """Return the splits that this one's list marks rows for."""
-        return self._list(split).splits if self._has_list(split) else set()
-
-    def _has_list(self, split: str) -> bool:
+    def has_list(self, split: str) -> bool:
+        """Whether a split has a list that exists."""
         with ignoring_user_errors():  # A test needs no training list, even if one is named.
-            return bool(self._list_path(split))
+            return bool(self.list_path(split))
         return False
 
-    def _list(self, split: str) -> VideoList | HmdbList:
-        if (path := self._list_path(split)) not in self._lists:
-            data = self._data
-            self._lists[path] = (
-                HmdbList(path)
-                if is_split_file(path)
-                else VideoList(
-                    path,
-                    data.PATH_LABEL_SEPARATOR,
-                    data.ALLOW_URLS,
-                    self._folders_are_splits(path),
-                    data.GROUP_COLUMN,
-                    [str(name) for name in data.TARGET_COLUMNS],
-                )
-            )
-        return self._lists[path]
+    def list_path(self, split: str) -> str:
+        """Return the path of a split's list, or an empty string if the split has none."""
+        return self.folder.named_file(list_option(split)) or self.folder.found_lists[split]
 
-    def _folders_are_splits(self, path: str) -> bool:
-        return path == self._lookup.first_file(self._folder, _METADATA)
+    def open_list(self, path: str) -> ListReader:
+        """Return the reader for the format of the list at `path`."""
+        if is_hmdb_file(path):
+            return HmdbList(path)
+        return VideoList(path, self.cfg, folders_are_splits=path == self.folder.metadata_file)
 
-    @property
-    def _has_held_out_list(self) -> bool:
-        return any(self._data[f"{s.upper()}_LIST"] or self._found_lists[s] for s in ("val", "test"))
-
-    def _list_path(self, split: str) -> str:
-        named = self._named_file(f"{split.upper()}_LIST")
-        return named or self._found_lists[split]
-
-    @functools.cached_property
-    def _found_lists(self) -> dict[str, str]:
-        if self._data.LABELS_FROM_FOLDERS:
-            return dict.fromkeys(SPLITS, "")
-        lists = {
-            split: self._lookup.first_file(self._folder, _LIST_NAMES[split]) for split in SPLITS
-        }
-        if self._can_be_listed:
-            folders = {split: self._lookup.first_folder(self._folder, split) for split in SPLITS}
-            lists = {
-                s: path or self._lookup.first_file(folders[s], _METADATA)
-                for s, path in lists.items()
-            }
-            if not any(lists.values()):
-                lists["train"] = self._lookup.first_file(self._folder, _METADATA) or (
-                    "" if self._split_folders else find_split_file(self._folder)
-                )
-        return lists
-
-    def _named_file(self, key: str) -> str:
-        path = self._data[key] and self._in_folder(self._data[key])
-        if path and is_missing(path):
-            elsewhere = f", nor is it in {self._folder}" if self._folder else ""
-            raise UserError(f"DATA.{key}: there is no file {path}{elsewhere}.")
-        return path
-
-    def _in_folder(self, name: str) -> str:
-        inside = os.path.join(self._folder, name)
-        return absolute(inside if is_local(name) and is_file(inside) else name)
-
-    def _read(self, source: VideoList | HmdbList, split: str, mark: str) -> Listing:
-        """Read a list for `split`: the rows with this mark, or all of them."""
-        if prefix := self._data.PATH_PREFIX:
-            roots = [prefix, *([os.path.join(self._folder, prefix)] if is_local(prefix) else [])]
-        else:
-            beside, name = os.path.split(source.path)
-            named_alike = self._lookup.paths_named(beside, [os.path.splitext(name)[0]])
-            roots = [beside, self._folder, self._lookup.first_folder(self._folder, split)]
-            roots += [*filter(is_folder, named_alike), "" if is_store(beside) else "."]
-        listing = source.read(list(dict.fromkeys(absolute(r) for r in roots if r)), mark)
-        classes = self.class_file
-        if classes and classes.path.lower().endswith(_UCF_CLASS_FILE.lower()):
-            _label_by_folder(listing, set(classes.readings[0].names.values()))
+    def read_list(self, reader: ListReader, split: str, all_rows: bool = False) -> Listing:
+        """Read `split` from a list: the rows that the list assigns to it, or `all_rows`."""
+        roots = self.folder.video_roots(reader.path, split)
+        listing = reader.read(roots, "" if all_rows else split)
+        class_file = self.class_file
+        if class_file and class_file.path.lower().endswith(UCF101_CLASS_FILE.lower()):
+            _label_by_folder(listing, set(class_file.readings[0].names.values()))
         return listing
 
-    def _refuse_label_files(self, searched: str, root: str, names: Sequence[str]) -> None:
-        if not self._data.LABELS_FROM_FOLDERS:
-            below = os.path.relpath(root, searched)
-            videos = [os.path.normpath(os.path.join(below, name)) for name in names]
-            refuse_label_files(searched, videos, self._output_dir)
+    def _reader(self, split: str) -> ListReader:
+        path = self.list_path(split)
+        if path not in self._readers:
+            self._readers[path] = self.open_list(path)
+        return self._readers[path]
 
-    @functools.cached_property
-    def _split_folders(self) -> dict[str, str]:
-        """The folders train, val and test, unless they are classes, as in `train/` and `car/`."""
-        folders = {
-            split: path
-            for split in SPLITS
-            if (path := self._lookup.first_folder(self._folder, split))
-        }
-        if len(folders) != 1:
-            return folders
-        [folder] = folders.values()
-        if class_of(next(find_videos(folder), "/")):
-            return folders
-        others = (class_of(name) for name in find_videos(self._folder, self._output_dir))
-        return {} if any(c not in ("", os.path.basename(folder)) for c in others) else folders
+    def _find(self, split: str) -> Listing | None:
+        if self._auto_splits:
+            return self._auto_splits[split]
+        if self.list_path(split):
+            return self._read_list_of(split)
+        for other_split in SPLITS:
+            if self.has_list(other_split) and split in self._reader(other_split).splits:
+                return self.read_list(self._reader(other_split), split)
+        if split_folder := self.folder.split_folders.get(split):
+            names = list(find_videos(split_folder))
+            # Beside lists that are in use, other tables are to be expected.
+            has_lists = any(map(self.has_list, SPLITS))
+            searched_folder = split_folder if has_lists else self.folder.path
+            self._refuse_label_files(searched_folder, split_folder, names)
+            return folder_listing(split_folder, names)
+        return None
 
-    @functools.cached_property
-    def _divided(self) -> dict[str, Listing]:
-        """The splits of class folders alone, or of a training list alone."""
-        data, training = self._data, self._cfg.TRAIN.ENABLE
-        rule = SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED)
-        earlier = os.path.expanduser(data.SPLIT_RUN_DIR)
-        by_class = task_traits(self._cfg).target_kind != "numbers"
-        divider = Splitter(rule, self._output_dir, earlier, training, self.grouping, by_class)
-        if self._has_held_out_list:
-            return {}
-        if self._list_path("train") if training else self._has_list("train"):
-            if not is_evaluated(self._cfg) or self._list("train").splits:
-                return {}
-            if self._split_folders.keys() - {"train"}:
-                return {}
-            whole = self._read(self._list("train"), "train", "")
-            # A division would be saved, and outlast the correction of these.
-            if whole.row_problems or (training and whole.missing and not data.SKIP_MISSING):
-                return dict.fromkeys(SPLITS, whole)  # Loading any of them reports these.
-            return divider.split_list(whole) if whole.names else {}
-        if data.TRAIN_LIST or not self._can_be_listed or self._split_folders:
-            return {}
-        names = list(find_videos(self._folder, self._output_dir))
-        if not names:
-            raise UserError(
-                f"DATA.PATH_TO_DATA_DIR: {self._folder} has no train.csv and no videos."
+    def _read_list_of(self, split: str) -> Listing:
+        """Read a split from the list that is named for it."""
+        reader = self._reader(split)
+        if len(reader.splits) == 1:
+            # A validation list may be tested on, and any of Kinetics' tables may serve any split.
+            is_kinetics = isinstance(reader, VideoList) and reader.is_kinetics
+            if is_kinetics or (split != "train" and "train" not in reader.splits):
+                return self.read_list(reader, split, all_rows=True)
+        listing = self.read_list(reader, split)
+        for other_split in sorted(reader.splits - {split}):
+            if self.has_list(other_split) and self.list_path(other_split) != reader.path:
+                listing.warnings.append(
+                    f"The rows that {reader.path} marks as {other_split} are left out, as that "
+                    f"split is {self.list_path(other_split)}."
+                )
+        return listing
+
+    def _why_empty(self, split: str, listing: Listing | None) -> str:
+        if self._auto_splits and split != "train":
+            source = self._auto_splits[split].source
+            reason = f"DATA.{split.upper()}_FRACTION leaves no video of {source} for {split}."
+            if run := self.cfg.DATA.SPLIT_RUN_DIR:
+                reason += (
+                    f" This job keeps any split of {run}. To split again, though its checkpoint "
+                    "has seen the videos, set DATA.SPLIT_RUN_DIR '' DATA.ALLOW_OVERLAP True."
+                )
+            return reason
+        if listing and self.list_path(split) and self._reader(split).splits:
+            return f"{listing.source} marks no row as {split}."
+        if listing:
+            return f"{listing.source} holds no videos."
+        if self.folder.path:
+            return (
+                f"{self.folder.path} has no {split}.csv and no folder named {split}. Add one, or "
+                f"name a list with DATA.{list_option(split)}."
             )
-        self._refuse_label_files(self._folder, self._folder, names)
-        if is_self_supervised_model(self._cfg) and not _could_be_classes(names, self.grouping):
-            divider = divider._replace(by_class=False)
-        return divider.split_folders(self._folder, names)
+        return (
+            "Set DATA.PATH_TO_DATA_DIR to the folder that holds your lists or class folders. Or "
+            f"name a list with DATA.{list_option(split)}."
+        )
+
+    def _refuse_label_files(self, searched_folder: str, root: str, names: Sequence[str]) -> None:
+        """Raise an error if a file in `searched_folder` seems to label the videos below `root`."""
+        if not self.cfg.DATA.LABELS_FROM_FOLDERS:
+            relative_root = os.path.relpath(root, searched_folder)
+            videos = [os.path.normpath(os.path.join(relative_root, name)) for name in names]
+            refuse_label_files(searched_folder, videos, self.cfg.OUTPUT_DIR)
+
+    @functools.cached_property
+    def _auto_splits(self) -> dict[str, Listing]:
+        """The splits that slowvid makes. Empty if the data comes with splits or needs none."""
+        if self.folder.has_val_or_test_list:
+            return {}
+        # A missing training list is an error only for a job that trains.
+        has_list = self.list_path("train") if self.cfg.TRAIN.ENABLE else self.has_list("train")
+        return self._split_training_list() if has_list else self._split_class_folders()
+
+    def _split_training_list(self) -> dict[str, Listing]:
+        if not is_evaluated(self.cfg) or self._reader("train").splits:
+            return {}
+        if "val" in self.folder.split_folders or "test" in self.folder.split_folders:
+            return {}
+        listing = self.read_list(self._reader("train"), "train", all_rows=True)
+        needs_all_videos = self.cfg.TRAIN.ENABLE and not self.cfg.DATA.SKIP_MISSING
+        if listing.row_problems or (needs_all_videos and listing.missing):
+            # A saved split would outlast the list's correction. So every split gets the whole
+            # list, and loading any of them reports the mistakes.
+            return dict.fromkeys(SPLITS, listing)
+        return self._splitter().split_list(listing) if listing.names else {}
+
+    def _split_class_folders(self) -> dict[str, Listing]:
+        if self.cfg.DATA.TRAIN_LIST or not self.folder.can_be_listed or self.folder.split_folders:
+            return {}
+        root = self.folder.path
+        names = list(find_videos(root, self.cfg.OUTPUT_DIR))
+        if not names:
+            raise UserError(f"DATA.PATH_TO_DATA_DIR: {root} has no train.csv and no videos.")
+        self._refuse_label_files(root, root, names)
+        splitter = self._splitter()
+        if is_self_supervised_model(self.cfg) and not _could_be_classes(names, self.grouping):
+            splitter = splitter._replace(by_class=False)
+        return splitter.split_folders(root, names)
+
+    def _splitter(self) -> Splitter:
+        data = self.cfg.DATA
+        return Splitter(
+            SplitRule(data.VAL_FRACTION, data.TEST_FRACTION, data.SPLIT_SEED),
+            output_dir=self.cfg.OUTPUT_DIR,
+            earlier_run=os.path.expanduser(data.SPLIT_RUN_DIR),
+            training=self.cfg.TRAIN.ENABLE,
+            grouping=self.grouping,
+            by_class=task_traits(self.cfg).target_kind != "numbers",
+        )
 
 
 def _could_be_classes(names: Sequence[str], grouping: Grouping) -> bool:
-    """Whether each top folder has a group for every split. Footage may have one per recording."""
-    group = grouping.among(names, in_class_folders=True)
-    groups = Counter(top for top, _ in {(class_of(name), group(name)[0]) for name in names})
-    return min(groups.values()) >= len(SPLITS)
+    """Whether each top folder has a group for every split.
 
-
-def _can_be_checked(path: str) -> bool:
-    return is_local(path) or is_store(path)
+    Unlabelled footage may instead have a top folder for each recording.
+    """
+    group_of = grouping.fitted_to(names, in_class_folders=True)
+    folders_and_groups = {(class_of(name), group_of(name)[0]) for name in names}
+    groups_per_folder = Counter(folder for folder, _ in folders_and_groups)
+    return min(groups_per_folder.values()) >= len(SPLITS)
 
 
 def _label_by_folder(listing: Listing, class_names: set[str]) -> None:
-    """UCF101's training lists count from 1 and its test lists have no labels. Folders agree."""
-    replaceable = [not label or whole_number(label) is not None for label in listing.label_codes]
+    """Replace numeric and missing labels by the class folder of each row's video.
+
+    UCF101's training lists count from 1 and its test lists have no labels, but both name folders.
+    """
+    is_replaceable = [not label or whole_number(label) is not None for label in listing.label_codes]
     for row, name in enumerate(listing.names):
         folder = os.path.basename(os.path.dirname(name))
-        if folder in class_names and replaceable[listing.codes[row]]:
+        if folder in class_names and is_replaceable[listing.codes[row]]:
             listing.codes[row] = listing.code(folder)

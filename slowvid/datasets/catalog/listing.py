@@ -1,4 +1,4 @@
-"""The videos of a split as they were found, before their labels become class indices."""
+"""Holds the rows of a split as they were read, before their labels become class indices."""
 
 import copy
 import functools
@@ -13,22 +13,32 @@ from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, Grouping
 from slowvid.datasets.tables.table import Problems
 from slowvid.utils.files import is_local
 
-#: The label of a row that could not be read, and whose problem is on record.
+#: The label of a row that could not be read. The row's problem has already been recorded.
 NOT_READ = "\0"
 
 
 def resolve(root: str, name: str) -> str:
+    """Return where to open a listed video: a URL as it is, or a path joined to `root`."""
     return os.path.join(root, name) if is_local(name) else name
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def tidy(label: str) -> str:
+def normalize_label(label: str) -> str:
     """Give one spelling to labels that look alike: odd spaces, or accents as macOS stores them."""
     return " ".join(unicodedata.normalize("NFC", label).replace("\u200b", "").split())
 
 
 class Listing:
-    """Rows from a list or from folders. Mistakes are kept in it, for the caller to report."""
+    """The unchecked rows of a list or of class folders, with the mistakes that were found in them.
+
+    `load_catalog` reports the mistakes, and turns the rows into a `Catalog`.
+
+    Args:
+        source: The list or folder that the rows came from, for messages.
+        root: The folder at which the rows' relative paths start.
+        from_folders: Whether the labels are the names of class folders.
+        missing_advice: What to tell the user about videos that do not exist.
+    """
 
     def __init__(
         self, source: str, root: str, from_folders: bool = False, missing_advice: str = ""
@@ -36,20 +46,23 @@ class Listing:
         self.source = source
         self.root = root
         self.from_folders = from_folders
+        #: Each row's path, as listed.
         self.names: list[str] = []
-        #: The distinct labels, each with its code. The empty one stands for none.
+        #: The distinct labels, numbered in order of appearance. "" stands for no label.
         self.label_codes: dict[str, int] = {}
+        #: Each row's label, as its number in `label_codes`.
         self.codes = array("i")
-        #: Each row's start and end in turn, if the list has such columns.
+        #: Two values for each row, its start and end in seconds, if the list has such columns.
         self.times = array("d")
-        #: Each row's group, and its cells of the target columns, if the list has such columns.
+        #: Each row's group, if the list has such a column.
         self.groups: list[str] = []
+        #: Each row's cells in the regression target columns, if the config names any.
         self.targets: list[list[str]] = []
         #: Whether `run jump` may be two labels.
-        self.blanks_part_labels = False
-        #: The rows whose video does not exist.
+        self.spaces_separate_labels = False
+        #: The indices of the rows whose video does not exist.
         self.missing = array("i")
-        # Apart, because a user may accept missing videos, and a task may not need labels.
+        # Label problems are kept apart, because some tasks need no labels.
         self.row_problems = Problems()
         self.label_problems = Problems()
         self.warnings: list[str] = []
@@ -57,9 +70,11 @@ class Listing:
         self._missing_advice = missing_advice
 
     def code(self, label: str) -> int:
-        return self.label_codes.setdefault(tidy(label), len(self.label_codes))
+        """Return a label's number in `label_codes`, adding the label if it is new."""
+        return self.label_codes.setdefault(normalize_label(label), len(self.label_codes))
 
     def add(self, name: str, label: str, line: int = 0, exists: bool = True) -> None:
+        """Append a row. `line` is its line number in `source`, or 0 if it has none."""
         if not exists:
             self.missing.append(len(self.names))
         self.names.append(name)
@@ -68,45 +83,51 @@ class Listing:
 
     @property
     def missing_problems(self) -> Problems:
+        """A problem for each row whose video does not exist."""
         problems = Problems()
         for row in self.missing:
-            what = f"there is no {resolve(self.root, self.names[row])}"
-            problems.add(self.at(row), what, self._missing_advice)
+            path = resolve(self.root, self.names[row])
+            problems.add(self.at(row), f"there is no {path}", self._missing_advice)
         return problems
 
     @property
     def spans(self) -> np.ndarray | None:
-        """N x 2 seconds."""
+        """Each row's start and end in seconds, of shape (N, 2), or None if there are no times."""
         return np.array(self.times).reshape(-1, 2) if self.times else None
 
-    def part(self, rows: Iterable[int]) -> "Listing":
-        """Return some of the rows. They keep the whole list's labels and mistakes."""
-        part = Listing(self.source, self.root, self.from_folders, self._missing_advice)
-        part.label_codes, part.blanks_part_labels = dict(self.label_codes), self.blanks_part_labels
-        part.row_problems, part.label_problems = (
-            self.row_problems,
-            copy.deepcopy(self.label_problems),
-        )
+    def subset(self, rows: Iterable[int]) -> "Listing":
+        """Return a listing of these rows, which keeps the whole list's labels and mistakes."""
+        subset = Listing(self.source, self.root, self.from_folders, self._missing_advice)
+        subset.label_codes = dict(self.label_codes)
+        subset.spaces_separate_labels = self.spaces_separate_labels
+        subset.row_problems = self.row_problems
+        subset.label_problems = copy.deepcopy(self.label_problems)
         labels, missing = list(self.label_codes), set(self.missing)
         for row in rows:
-            part.add(self.names[row], labels[self.codes[row]], self._lines[row], row not in missing)
-            part.times.extend(self.times[2 * row : 2 * row + 2])
-            part.groups += self.groups[row : row + 1]
-            part.targets += self.targets[row : row + 1]
-        return part
+            label = labels[self.codes[row]]
+            subset.add(self.names[row], label, self._lines[row], exists=row not in missing)
+            # These slices are empty if the list has no such columns.
+            subset.times.extend(self.times[2 * row : 2 * row + 2])
+            subset.groups += self.groups[row : row + 1]
+            subset.targets += self.targets[row : row + 1]
+        return subset
 
     def row_groups(self, grouping: Grouping) -> Iterator[tuple[str, str]]:
-        """As `Grouping`, which a pattern puts before the list's own column."""
+        """Return each row's group and its kind. `DATA.GROUP_PATTERN` overrides a group column."""
         if self.groups and not grouping.pattern:
             return ((group, DECLARED_BY_COLUMN) for group in self.groups)
-        group = grouping._replace(in_class_folders=self.from_folders)
-        return (group(name) for name in self.names)
+        group_of = grouping._replace(in_class_folders=self.from_folders)
+        return (group_of(name) for name in self.names)
 
     def at(self, row: int) -> str:
+        """Name a row's file and line for an error message."""
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source
 
     def path_hashes(self) -> np.ndarray:
-        """Return a number for each row that is equal for one video, however it was spelt."""
-        start = os.path.join(self.root, "")
-        paths = (name if name[:1] == "/" or "://" in name else start + name for name in self.names)
-        return np.fromiter(map(hash, map(os.path.normpath, paths)), np.int64)
+        """Return (N,) hashes that are equal for rows of one video, however its path is spelt."""
+        # This is `resolve`, without the cost of `os.path.join` for each row.
+        prefix = os.path.join(self.root, "")
+        paths = (
+            name if name.startswith("/") or "://" in name else prefix + name for name in self.names
+        )
+        return np.fromiter((hash(os.path.normpath(path)) for path in paths), np.int64)

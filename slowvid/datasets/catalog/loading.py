@@ -1,4 +1,4 @@
-"""From a config to a catalog, with every check that needs no decoding."""
+"""Builds the `Catalog` of a split from a config, with every check that needs no decoding."""
 
 import itertools
 import logging
@@ -19,7 +19,7 @@ from slowvid.datasets.catalog.classes import (
 )
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing
-from slowvid.datasets.catalog.shared_groups import refuse_shared_groups
+from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE, refuse_shared_groups
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, ignoring_user_errors, some_of, without_secrets
@@ -30,54 +30,72 @@ logger = logging.getLogger(__name__)
 def load_catalog(
     cfg: CfgNode, split: str, labelled: bool = True, layout: DatasetLayout | None = None
 ) -> Catalog:
-    """Find and check the videos of "train", "val" or "test". docs/data.md has the rules.
+    """Find and check the videos of a split, in lists or class folders. docs/data.md has the rules.
 
-    Without `labelled`, labels are neither needed nor checked.
+    Args:
+        cfg: The config, whose `DATA` options say where the data is.
+        split: "train", "val" or "test".
+        labelled: If False, labels are neither needed nor checked, and every label is -1.
+        layout: Finds the rows of each split. By default this is `DatasetLayout(cfg)`.
+
+    Returns:
+        The split's videos, with their class indices or their regression targets.
+
+    Raises:
+        UserError: The split is missing, has mistakes, or shares a group with another split.
     """
     layout = layout or DatasetLayout(cfg)
     listing = layout.require(split)
-    has_targets = task_traits(cfg).target_kind == "numbers"
-    targets = read_targets(listing) if labelled and has_targets and listing.names else None
-    classes = _find_classes(cfg, layout, listing) if labelled and not has_targets else None
-    labels = classes.label_rows(listing) if classes else np.full(len(listing.names), -1)
-    if any(problems := _problems(cfg, listing, labelled)):
+    classes = targets = None
+    output_names: list[str] = []
+    labels = np.full(len(listing.names), -1)
+    if labelled and task_traits(cfg).target_kind != "numbers":
+        classes = _find_classes(cfg, layout, listing)
+        output_names = classes.names
+        labels = classes.label_rows(listing)
+    elif labelled and listing.names:
+        output_names = target_names(cfg)
+        targets = read_targets(listing)
+
+    problems = _problems(cfg, listing, labelled)
+    if any(problems):
         # Report on the other lists too, so that one round of corrections is enough.
-        for other in _other_splits(cfg, layout, split).values():
+        for other in _later_splits(cfg, layout, split).values():
             if other.source != listing.source:
                 if classes:
                     classes.label_rows(other)
                 problems += _problems(cfg, other, labelled)
         raise_problems(*problems)
-    if len(listing.missing) == len(listing.names):
+    if len(listing.missing) == len(listing.names):  # DATA.SKIP_MISSING would leave nothing.
         raise_problems(listing.missing_problems)
 
-    # The engine refuses a training video in another split, so only this pair is left to compare.
-    test = _other_splits(cfg, layout, split).get("test") if split == "val" else None
-    warnings = [*listing.warnings, *_repeats(listing, test)]
+    # The engine finds training videos in other splits, so only val and test are compared here.
+    test = _later_splits(cfg, layout, split).get("test") if split == "val" else None
+    warnings = [*listing.warnings, *_duplicate_warnings(listing, test)]
     if classes and split == "train":
-        _check_class_count(classes)
-        warnings += _class_doubts(classes, labels)
+        _require_two_classes(classes)
+        warnings += _class_warnings(classes.names, labels)
     if listing.missing:
         examples = some_of(listing.names[row] for row in listing.missing)
         warnings.append(f"{listing.source}: left out {len(listing.missing)} missing: {examples}.")
     for warning in warnings:
         logger.warning(without_secrets(warning))
 
-    kept = np.ones(len(labels), bool)
-    kept[listing.missing] = False
-    names = list(itertools.compress(listing.names, kept))
-    spans = None if (times := listing.spans) is None else times[kept]
-    has_groups = listing.groups and not layout.grouping.pattern
+    exists = np.ones(len(labels), bool)
+    exists[listing.missing] = False
+    names = list(itertools.compress(listing.names, exists))
+    spans = listing.spans
+    uses_group_column = listing.groups and not layout.grouping.pattern
     catalog = Catalog(
         names,
-        labels[kept],
-        classes.names if classes else target_names(cfg) if targets is not None else [],
+        labels[exists],
+        output_names,
         listing.root,
-        spans=spans,
-        groups=list(itertools.compress(listing.groups, kept)) if has_groups else None,
-        targets=None if targets is None else targets[kept],
+        spans=None if spans is None else spans[exists],
+        groups=list(itertools.compress(listing.groups, exists)) if uses_group_column else None,
+        targets=None if targets is None else targets[exists],
     )
-    catalog.grouping = layout.grouping.among(names, in_class_folders=listing.from_folders)
+    catalog.grouping = layout.grouping.fitted_to(names, in_class_folders=listing.from_folders)
     if cfg.DATA.GROUP_COLUMN not in ("", "group") and not listing.groups:
         raise UserError(
             f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."
@@ -112,22 +130,27 @@ def named_classes(
 
 
 def _problems(cfg: CfgNode, listing: Listing, labelled: bool) -> list[Problems]:
-    missing = [] if cfg.DATA.SKIP_MISSING else [listing.missing_problems]
-    return [listing.row_problems, *missing, *([listing.label_problems] if labelled else [])]
+    """Return the kinds of mistake in a listing that would stop this job."""
+    problems = [listing.row_problems]
+    if not cfg.DATA.SKIP_MISSING:
+        problems.append(listing.missing_problems)
+    if labelled:
+        problems.append(listing.label_problems)
+    return problems
 
 
-def _other_splits(cfg: CfgNode, layout: DatasetLayout, split: str) -> dict[str, Listing]:
-    """Return the splits that the job would load after this one."""
-    used = {
-        "val": cfg.TRAIN.EVAL_PERIOD,
-        "test": cfg.TEST.ENABLE,
-    }
-    compared = {"train": ("val", "test"), "val": ("test",), "test": ()}[split]
-    others = {}
-    for name in filter(used.get, compared):
-        with ignoring_user_errors():  # It is raised when that split itself is loaded.
-            others[name] = layout.require(name)
-    return others
+def _later_splits(cfg: CfgNode, layout: DatasetLayout, split: str) -> dict[str, Listing]:
+    """Return the rows of the splits that the job would load after `split`."""
+    later_splits = []
+    if split == "train" and cfg.TRAIN.EVAL_PERIOD:
+        later_splits.append("val")
+    if split != "test" and cfg.TEST.ENABLE:
+        later_splits.append("test")
+    listings = {}
+    for later_split in later_splits:
+        with ignoring_user_errors():  # The error is raised when that split itself is loaded.
+            listings[later_split] = layout.require(later_split)
+    return listings
 
 
 def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Classes:
@@ -142,7 +165,7 @@ def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Clas
     return classes_to_train(cfg, train if train and train.names else listing)
 
 
-def _check_class_count(classes: Classes) -> None:
+def _require_two_classes(classes: Classes) -> None:
     if len(classes.names) < 2:
         raise UserError(
             f"By {classes.origin} there is one class, {classes.names[0]}, and a classifier needs "
@@ -150,15 +173,16 @@ def _check_class_count(classes: Classes) -> None:
         )
 
 
-def _class_doubts(classes: Classes, labels: np.ndarray) -> Iterator[str]:
-    names = classes.names
-    empty = [names[i] for i in np.flatnonzero(np.bincount(labels, minlength=len(names)) == 0)]
+def _class_warnings(names: Sequence[str], labels: np.ndarray) -> Iterator[str]:
+    videos_per_class = np.bincount(labels, minlength=len(names))
+    empty = [names[label] for label in np.flatnonzero(videos_per_class == 0)]
     if empty:
         yield f"{len(empty)} of {len(names)} classes have no training video: {some_of(empty)}."
-    yield from spelling_doubts(names)
+    yield from spelling_warnings(names)
 
 
-def spelling_doubts(names: Sequence[str]) -> Iterator[str]:
+def spelling_warnings(names: Sequence[str]) -> Iterator[str]:
+    """Yield warnings about class names that may be misspelt labels."""
     if alike := differing_only_in_case(names):
         yield f"These classes differ only in letter case, and are kept apart: {some_of(alike)}."
     numbers = [name for name in names if whole_number(name) is not None]
@@ -166,18 +190,21 @@ def spelling_doubts(names: Sequence[str]) -> Iterator[str]:
         yield f"Most labels are names, so these are classes of their own: {some_of(numbers)}."
 
 
-def _repeats(listing: Listing, test: Listing | None) -> Iterator[str]:
-    videos = rows = listing.path_hashes()
-    if (spans := listing.spans) is not None:
-        rows = np.column_stack([videos, spans.view(np.int64)])
-    first_rows = np.unique(rows, return_index=True, axis=0)[1]
-    if (again := np.delete(np.arange(len(rows)), first_rows)).size:
-        yield f"{listing.source} repeats {_some_videos(listing, again)}. Each row counts."
-    if test and (both := np.flatnonzero(np.isin(videos, test.path_hashes()))).size:
-        yield (
-            f"The val and test splits share {_some_videos(listing, both)}. "
-            "Scores on them will be too good."
-        )
+def _duplicate_warnings(listing: Listing, test: Listing | None) -> Iterator[str]:
+    """Yield warnings about repeated rows, and about validation videos that are also in `test`."""
+    video_hashes = listing.path_hashes()
+    row_keys, spans = video_hashes, listing.spans
+    if spans is not None:  # Different spans of one video are not duplicates.
+        row_keys = np.column_stack([video_hashes, spans.view(np.int64)])
+    _, first_rows = np.unique(row_keys, return_index=True, axis=0)
+    repeated_rows = np.delete(np.arange(len(row_keys)), first_rows)
+    if repeated_rows.size:
+        yield f"{listing.source} repeats {_some_videos(listing, repeated_rows)}. Each row counts."
+    if test:
+        shared_rows = np.flatnonzero(np.isin(video_hashes, test.path_hashes()))
+        if shared_rows.size:
+            videos = _some_videos(listing, shared_rows)
+            yield f"The val and test splits share {videos}. {LEAKAGE_NOTE}"
 
 
 def _some_videos(listing: Listing, rows: np.ndarray) -> str:

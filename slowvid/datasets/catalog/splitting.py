@@ -1,4 +1,8 @@
-"""Dividing class folders, or one list, that come without splits."""
+"""Splits class folders, or a single list, that come without splits, and saves the result.
+
+A run keeps its split in OUTPUT_DIR/splits. Later jobs reuse that file, so that neither added videos
+nor another seed can move a training video into the test set.
+"""
 
 import contextlib
 import hashlib
@@ -30,21 +34,26 @@ from slowvid.utils.files import (
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+#: The options under `DATA` that say where a dataset is.
 PLACE_KEYS = ("PATH_TO_DATA_DIR", "TRAIN_LIST", "VAL_LIST", "TEST_LIST")
 
 
 class SavedSplit(NamedTuple):
+    """The content of a file in OUTPUT_DIR/splits."""
+
     path: str
+    #: The videos in "train", "val" and "test".
     splits: dict[str, list[str]]
-    #: The folder or list that was divided, and how. A file need not say.
+    #: The folder or list that was split. Empty if the file does not say.
     root: str
+    #: None if the file does not say.
     rule: SplitRule | None
 
 
 class ExtendedSplits:
-    """Saved splits with the videos that were added since, for a run that starts afresh.
+    """Saved splits, extended by the videos that were added since, for a run that starts afresh.
 
-    They are saved only once that run is accepted: until then, the earlier one may still be resumed.
+    They are saved only once the new run is accepted: until then, the earlier run may be resumed.
     """
 
     def __init__(self) -> None:
@@ -52,7 +61,7 @@ class ExtendedSplits:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """Data sets that are built meanwhile include added videos. Others leave them out."""
+        """Let datasets that are built inside this context include the added videos."""
         token = _extended_splits.set(self)
         try:
             yield
@@ -64,180 +73,229 @@ class ExtendedSplits:
             _save(split)
 
 
-# Any data set may divide its videos, and is built from a config and the name of a split alone.
+# This is a context variable because a dataset is built from a config and a split's name alone.
 _extended_splits: ContextVar[ExtendedSplits | None] = ContextVar("extended_splits", default=None)
 
 
 class Splitter(NamedTuple):
-    """Gives the split that a run has saved, or makes one and saves it under `output_dir`.
-
-    Keeping it means that neither added videos nor another seed move a trained one into the test
-    set. `earlier_run` is that of the weights which are tested or, if `training`, started from.
-    """
+    """Reuses the split that a run has saved, or makes a split and saves it under `output_dir`."""
 
     rule: SplitRule
     output_dir: str
+    #: The run whose checkpoint is tested or, if `training`, fine-tuned.
     earlier_run: str = ""
     training: bool = True
     grouping: Grouping = Grouping()
-    #: False for labels that are measurements.
+    #: Whether to stratify by label. False for regression targets.
     by_class: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
-        group = self.grouping.among(names, in_class_folders=True)
-        links = ((name, group(name)[0]) for name in names)
-        splits, warnings = self._assign(
-            root, root, names, class_of if self.by_class else _no_class, links
-        )
+        """Split the videos in the class folders below `root`. `names` are relative to `root`."""
+        grouping = self.grouping.fitted_to(names, in_class_folders=True)
+        links = ((name, grouping(name)[0]) for name in names)
+        stratum_of = class_of if self.by_class else _no_class
+        splits, warnings = self._assign(root, root, names, stratum_of, links)
         present = set(names)
         advice = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
-        listings = {split: Listing(root, root, True, advice) for split in SPLITS}
-        for split, listing in listings.items():
+        listings = {}
+        for split in SPLITS:
+            listings[split] = Listing(root, root, from_folders=True, missing_advice=advice)
             for name in splits[split]:
-                listing.add(name, class_of(name), exists=name in present)
+                listings[split].add(name, class_of(name), exists=name in present)
         listings["train" if self.training else "test"].warnings += warnings
         return listings
 
-    def split_list(self, whole: Listing) -> dict[str, Listing]:
-        """Rows of one video stay together. Return nothing for a test that has no split to keep."""
-        source, videos = without_secrets(whole.source), list(map(video_key, whole.names))
-        labels, classes = list(whole.label_codes), dict[str, str]()
-        for video, code in zip(videos, whole.codes, strict=True):
-            # Videos with spans of several classes are divided as one class.
-            if classes.setdefault(video, labels[code]) != labels[code]:
-                classes[video] = ""
-        names = list(classes)
-        if not self.training and not any(self._saved(source, names)):
-            return {}  # The weights may have been trained on all its rows.
-        grouping = self.grouping.among(whole.names, in_class_folders=whole.from_folders)
-        links = zip(videos, (group for group, _ in whole.row_groups(grouping)), strict=True)
-        stratum = classes.__getitem__ if self.by_class else _no_class
-        splits, warnings = self._assign(source, whole.root, names, stratum, links)
+    def split_list(self, all_rows: Listing) -> dict[str, Listing]:
+        """Split a list, keeping the rows of one video together.
+
+        The result is empty for a job that only tests and finds no saved split, because its
+        checkpoint may have been trained on all rows.
+        """
+        source = without_secrets(all_rows.source)
+        row_videos = [video_key(name) for name in all_rows.names]
+        labels = list(all_rows.label_codes)
+        label_of_video: dict[str, str] = {}
+        for video, code in zip(row_videos, all_rows.codes, strict=True):
+            # All videos with spans of several classes are split as one class, "".
+            if label_of_video.setdefault(video, labels[code]) != labels[code]:
+                label_of_video[video] = ""
+        videos = list(label_of_video)
+        if not self.training and not any(self._saved_splits(source, videos)):
+            return {}
+        grouping = self.grouping.fitted_to(all_rows.names, in_class_folders=all_rows.from_folders)
+        row_groups = (group for group, _ in all_rows.row_groups(grouping))
+        links = zip(row_videos, row_groups, strict=True)
+        stratum_of = label_of_video.__getitem__ if self.by_class else _no_class
+        splits, warnings = self._assign(source, all_rows.root, videos, stratum_of, links)
         listings = {}
         for split in SPLITS:
             members = set(splits[split])
-            listings[split] = whole.part(n for n, video in enumerate(videos) if video in members)
-        listings["train" if self.training else "test"].warnings += whole.warnings + warnings
+            rows = (row for row, video in enumerate(row_videos) if video in members)
+            listings[split] = all_rows.subset(rows)
+        listings["train" if self.training else "test"].warnings += all_rows.warnings + warnings
         return listings
 
-    def _saved(self, root: str, names: Sequence[str]) -> list[SavedSplit | None]:
-        return [_find(run, root, names, self.rule) for run in (self.output_dir, self.earlier_run)]
+    def _saved_splits(
+        self, source: str, names: Sequence[str]
+    ) -> tuple[SavedSplit | None, SavedSplit | None]:
+        """Return the splits of these videos that this run and the earlier run have saved."""
+        return (
+            _find_saved_split(self.output_dir, source, names, self.rule),
+            _find_saved_split(self.earlier_run, source, names, self.rule),
+        )
 
     def _assign(
         self,
-        root: str,
+        source: str,
         folder: str,
         names: Sequence[str],
         class_of: Callable[[str], str],
         links: Iterable[tuple[str, str]],
     ) -> tuple[dict[str, list[str]], list[str]]:
-        """Return the names, which start at `folder`, in each split, and warnings.
+        """Assign each video to a split, and save the result if this run has no split yet.
 
-        `links` pairs names with their groups.
+        Args:
+            source: The folder or list that is split.
+            folder: The folder at which `names` start.
+            names: The distinct videos.
+            class_of: Gives the class by which a video is stratified.
+            links: Pairs of a video and a group that it is in.
+
+        Returns:
+            The videos in each split, and warnings for the user.
         """
         rule, training = self.rule, self.training
-        own, earlier = self._saved(root, names)
-        if own and training and own.rule not in (None, rule):
+        of_this_run, of_earlier_run = self._saved_splits(source, names)
+        if of_this_run and training and of_this_run.rule not in (None, rule):
             raise UserError(
-                f"{own.path} divides these videos by another DATA.SPLIT_SEED, VAL_FRACTION or "
-                "TEST_FRACTION, and a folder holds one split. Choose another OUTPUT_DIR."
+                f"{of_this_run.path} splits these videos by another DATA.SPLIT_SEED, VAL_FRACTION "
+                "or TEST_FRACTION, and a folder holds one split. Choose another OUTPUT_DIR."
             )
-        saved = (own or earlier) if training else (earlier or own)
-        if saved and (saved is earlier or saved.rule != rule):
+        # Training prefers this run's split. A test prefers the split of the tested checkpoint.
+        saved = (of_this_run or of_earlier_run) if training else (of_earlier_run or of_this_run)
+        if saved and (saved is of_earlier_run or saved.rule != rule):
             logger.info(
                 f"Keeping the split in {saved.path}, whatever DATA.SPLIT_SEED and the fractions."
             )
         path = saved.path if saved else ""
         splits = saved.splits if saved else {split: [] for split in SPLITS}
-        if not own:
+        if not of_this_run:
             if training or not saved:
-                splits = _extended(splits, folder, names, rule, class_of, links)
+                splits = _with_new_videos(splits, folder, names, rule, class_of, links)
                 present = set(names)
-                splits = {s: [name for name in splits[s] if name in present] for s in SPLITS}
-            path = split_path(self.output_dir, root, rule)
-            _save(SavedSplit(path, splits, root, rule))
-        if not (added := sorted(set(names).difference(*splits.values()))):
+                for split in SPLITS:
+                    splits[split] = [name for name in splits[split] if name in present]
+            path = split_path(self.output_dir, source, rule)
+            _save(SavedSplit(path, splits, source, rule))
+
+        added = sorted(set(names).difference(*splits.values()))
+        if not added:
             return splits, []
-        if training and (extended := _extended_splits.get()):
+        extended = _extended_splits.get()
+        if training and extended:
             if path not in extended.by_path:
-                splits = _extended(splits, folder, names, rule, class_of, links)
-                extended.by_path[path] = SavedSplit(path, splits, root, rule)
+                splits = _with_new_videos(splits, folder, names, rule, class_of, links)
+                extended.by_path[path] = SavedSplit(path, splits, source, rule)
             return extended.by_path[path].splits, []
         return splits, [
-            f"Videos added to {root} since it was divided, in {path}, are left out: "
+            f"Videos added to {source} since it was split, in {path}, are left out: "
             f"{some_of(added)}. A run that starts afresh, as in another OUTPUT_DIR, uses them too."
         ]
 
 
 def is_evaluated(cfg: CfgNode) -> bool:
-    """Whether the job validates or tests on the data that `cfg` names, and not on other sets."""
+    """Whether the job validates or tests on the data that `cfg` names, and not only on other data.
 
-    def place(config: CfgNode, name: str = "") -> list[str]:
-        data = (config_for_set(config, name) if name else config).DATA
-        return [data[key] for key in PLACE_KEYS]
+    `cfg` may be the main config, or the config of one of the named sets under `SETS`.
+    """
 
+    def location(config: CfgNode, set_name: str = "") -> list[str]:
+        data = config_for_set(config, set_name).DATA if set_name else config.DATA
+        return [data[option] for option in PLACE_KEYS]
+
+    # A set names data itself if it overrides a location that no config could have.
     nowhere = cfg.clone()
     nowhere.DATA.update(dict.fromkeys(PLACE_KEYS, "\0"))
-    with_own_data = {name for name in cfg.SETS if place(nowhere, name) != place(nowhere)}
-    with_this_data = {name for name in with_own_data if place(cfg, name) == place(cfg)}
-    enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
-    return any(
-        name in with_this_data if name in with_own_data else not with_this_data
-        for split in filter(enabled.get, enabled)
-        if split_option(cfg, split, "DATASET").lower() == cfg.TRAIN.DATASET.lower()
-        for name in cfg[split.upper()].SETS or [""]
-    )
+    sets_naming_data = {name for name in cfg.SETS if location(nowhere, name) != location(nowhere)}
+    sets_naming_this_data = {
+        name for name in sets_naming_data if location(cfg, name) == location(cfg)
+    }
+    is_enabled = {"val": cfg.TRAIN.ENABLE and cfg.TRAIN.EVAL_PERIOD, "test": cfg.TEST.ENABLE}
+    for split in ("val", "test"):
+        if not is_enabled[split]:
+            continue
+        if split_option(cfg, split, "DATASET").lower() != cfg.TRAIN.DATASET.lower():
+            continue
+        for set_name in cfg[split.upper()].SETS or [""]:
+            if set_name in sets_naming_this_data:
+                return True
+            # This set reads the main data, which is what `cfg` names unless a set does so too.
+            if set_name not in sets_naming_data and not sets_naming_this_data:
+                return True
+    return False
 
 
 def split_path(output_dir: str, root: str, rule: SplitRule) -> str:
+    """Return the file in which a run saves its split of the folder or list `root`."""
     tag = hashlib.sha256(repr((root, *rule)).encode()).hexdigest()[:8]
     return os.path.join(output_dir, "splits", f"{os.path.basename(root)}-{tag}.json")
 
 
 def read_split(path: str) -> SavedSplit:
-    try:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
         saved = json.loads(read_text(path))
         if saved["format_version"] == FORMAT_VERSION:
             splits = {split: [str(name) for name in saved[split]] for split in SPLITS}
             rule = SplitRule(*saved["rule"]) if "rule" in saved else None
             return SavedSplit(path, splits, str(saved.get("root", "")), rule)
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise UserError(f"{path} is not a split that this version reads. Delete it to divide anew.")
+    raise UserError(f"{path} is not a split that this version reads. Delete it to split again.")
 
 
-def _find(run: str, root: str, names: Sequence[str], rule: SplitRule) -> SavedSplit | None:
-    """Return a run's split of these videos, which may have moved since, or be a part of its own."""
+def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
+    """Pair each name with the content hash of its file in `paths`, as links for `merge_groups`."""
+    identities = identify_many(lambda index: [paths[index]], range(len(paths)))
+    hashes = deduplication_keys(identities).tolist()
+    return [(name, key) for name, key in zip(names, hashes, strict=True) if key != 0]
+
+
+def _find_saved_split(
+    run: str, root: str, names: Sequence[str], rule: SplitRule
+) -> SavedSplit | None:
+    """Return a run's split of these videos. They may have moved, or be only part of it."""
     folder = os.path.join(run, "splits")
     if not (run and pathmgr.isdir(folder)):
         return None
-    if pathmgr.isfile(path := split_path(run, root, rule)):
+    path = split_path(run, root, rule)
+    if pathmgr.isfile(path):
         return read_split(path)._replace(rule=rule)
     present = set(names)
-    for name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
-        saved = read_split(os.path.join(folder, name))
+    for file_name in sorted(name for name in pathmgr.ls(folder) if name.endswith(".json")):
+        saved = read_split(os.path.join(folder, file_name))
         listed = [name for split in SPLITS for name in saved.splits[split]]
-        is_alike = 2 * len(present.intersection(listed)) > min(len(listed), len(present))
-        if is_alike and not _is_elsewhere(saved.root, root):
+        shares_most_names = 2 * len(present.intersection(listed)) > min(len(listed), len(present))
+        if shares_most_names and not _is_other_dataset(saved.root, root):
             return saved
     return None
 
 
-def _is_elsewhere(was: str, now: str) -> bool:
-    """Whether the videos that were divided are still there, and so are others than these."""
-    if is_store(was) and not shares_bucket(was, now):
-        return False  # Only a run's file names that bucket, so it is not asked.
-    was, now = (os.path.dirname(root) if is_file(root) else root for root in (was, now))
-    if is_store(was):
-        return was != now and is_folder(was)
-    return os.path.isdir(was) and not (os.path.isdir(now) and os.path.samefile(was, now))
+def _is_other_dataset(saved_root: str, root: str) -> bool:
+    """Whether the folder that was split still exists apart from `root`, and so was not moved."""
+    if is_store(saved_root) and not shares_bucket(saved_root, root):
+        return False  # No request goes to a bucket that only a run's file names.
+    old_folder = os.path.dirname(saved_root) if is_file(saved_root) else saved_root
+    new_folder = os.path.dirname(root) if is_file(root) else root
+    if is_store(old_folder):
+        return old_folder != new_folder and is_folder(old_folder)
+    if not os.path.isdir(old_folder):
+        return False
+    return not (os.path.isdir(new_folder) and os.path.samefile(old_folder, new_folder))
 
 
 def _no_class(name: str) -> str:
     return ""
 
 
-def _extended(
+def _with_new_videos(
     splits: dict[str, list[str]],
     folder: str,
     names: Sequence[str],
@@ -245,23 +303,29 @@ def _extended(
     class_of: Callable[[str], str],
     links: Iterable[tuple[str, str]],
 ) -> dict[str, list[str]]:
-    """Leave each video in its split. The others follow their group, or are divided."""
-    copies = copy_links(names, [resolve(folder, name) for name in names])
-    groups = merge_groups(names, [*((name, group_key(group)) for name, group in links), *copies])
-    split_of = {name: split for split in SPLITS for name in splits[split]}
-    homes = {groups[n]: s for s in reversed(SPLITS) for n in splits[s] if n in groups}
-    unplaced = [name for name in names if groups[name] not in homes]
-    divided_before = {class_of(name) for name in names if name in split_of}
-    added = split_videos(unplaced, rule, class_of, groups, divided_before)
-    homes |= {groups[name]: split for split in SPLITS for name in added[split]}
-    split_of = {name: homes[groups[name]] for name in names} | split_of
+    """Return `splits` with the `names` that it lacks. No video changes its split.
+
+    A new video goes to the split of its group or of a copy. The rest are split by the `rule`.
+    """
+    same_content = copy_links(names, [resolve(folder, name) for name in names])
+    same_group = [(name, group_key(group)) for name, group in links]
+    group_of = merge_groups(names, [*same_group, *same_content])
+    old_split_of = {name: split for split in SPLITS for name in splits[split]}
+    split_of_group = {}
+    # In reverse, so that training wins a group that is already in several splits.
+    for split in reversed(SPLITS):
+        for name in splits[split]:
+            if name in group_of:
+                split_of_group[group_of[name]] = split
+
+    unassigned = [name for name in names if group_of[name] not in split_of_group]
+    classes_split_before = {class_of(name) for name in names if name in old_split_of}
+    newly_split = split_videos(unassigned, rule, class_of, group_of, classes_split_before)
+    for split in SPLITS:
+        for name in newly_split[split]:
+            split_of_group[group_of[name]] = split
+    split_of = {name: split_of_group[group_of[name]] for name in names} | old_split_of
     return {split: [name for name in split_of if split_of[name] == split] for split in SPLITS}
-
-
-def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
-    """Pair each name with a key that the copies of its file share."""
-    digests = deduplication_keys(identify_many(lambda n: [paths[n]], range(len(paths)))).tolist()
-    return [(name, digest) for name, digest in zip(names, digests, strict=True) if digest]
 
 
 def _save(saved: SavedSplit) -> None:
@@ -271,6 +335,6 @@ def _save(saved: SavedSplit) -> None:
     try:
         with atomic_write(path, "w") as file:
             json.dump(content, file, indent=1)
-        logger.info(f"Divided the videos into {sizes}, and saved that as {path}.")
+        logger.info(f"Split the videos into {sizes}, and saved that as {path}.")
     except OSError as error:
-        logger.warning(f"Divided the videos into {sizes}, but cannot save {path}: {error}.")
+        logger.warning(f"Split the videos into {sizes}, but cannot save {path}: {error}.")

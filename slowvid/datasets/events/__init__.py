@@ -1,4 +1,4 @@
-"""Long videos with events in them: from a table, ActivityNet's JSON or THUMOS14's files."""
+"""Reads long videos and their events from a table, ActivityNet's JSON or THUMOS14's files."""
 
 from slowvid.datasets.events.dataset import Events
 

@@ -1,189 +1,237 @@
-"""Splits of whole videos, from annotations that have a row for each event."""
+"""Finds the splits of whole videos in annotations that have a row for each event."""
 
 import functools
 import os
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from slowvid.config import CfgNode
+from slowvid.datasets.catalog.data_folder import list_option
 from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS, find_videos
 from slowvid.datasets.catalog.groups import video_key
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import Listing, resolve
-from slowvid.datasets.catalog.lists.cells import WHOLE
-from slowvid.datasets.events.published import Annotated, PublishedList, is_published_list
+from slowvid.datasets.catalog.lists.base import ListReader
+from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
+from slowvid.datasets.catalog.lists.reader import VideoList
+from slowvid.datasets.events.published import AnnotatedVideo, PublishedList, is_published_list
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import absolute, is_folder
 
-_TABLE = "a table with the header video,start,end,label"
+_EXPECTED_TABLE = "a table with the header video,start,end,label"
+
+#: Maps a video's id in the annotations to its file's relative path, and whether that file exists.
+_FileFinder = Callable[[str], tuple[str, bool]]
 
 
 class Annotations(NamedTuple):
-    #: One for each event, or for a video without any.
+    """The events of one split, or of the one list that is split automatically."""
+
+    #: A row for each event, and one for each video without events.
     rows: Listing
-    #: By the name of its file: a video's rows, and what the annotations call it.
-    of_video: dict[str, list[int]]
+    #: For each video's file, the indices of its rows.
+    rows_of_video: dict[str, list[int]]
+    #: For each video's file, what the annotations call the video.
     ids: dict[str, str]
-    #: By id, unless the rows are of a table.
-    published: dict[str, Annotated]
+    #: The entries of ActivityNet or THUMOS14 annotations by id. Empty for a table.
+    published: dict[str, AnnotatedVideo]
 
     def is_event(self, row: int) -> bool:
+        """Whether a row has a label or times, and does not just name a video."""
         has_label = self.rows.codes[row] != self.rows.label_codes.get("")
-        return has_label or tuple(self.rows.times[2 * row : 2 * row + 2]) != WHOLE
+        return has_label or tuple(self.rows.times[2 * row : 2 * row + 2]) != WHOLE_VIDEO
 
 
 class EventLayout(DatasetLayout):
-    """Its listings have a row for each video, so no division can part a video's events.
+    """A layout whose listings have one row for each video, so a video's events share a split.
 
-    Their label is the video's rarest class, so that each split gets some of every kind.
+    A row's label is the video's rarest class, so that each split gets some of every class.
+    `annotations` gives the events themselves.
     """
+
+    uses_split_folders = False  # Folders cannot give events.
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         self._annotations: dict[str, Annotations] = {}
-        self._published = functools.cache(PublishedList)
-        self._usual_table = self._lookup.first_file(self._folder, ["events.csv"])
-        other = self._found_lists["train"]
-        if self._usual_table and other and cfg.TRAIN.ENABLE and not self._data.TRAIN_LIST:
+        self._events_csv = self.folder.find_file(["events.csv"])
+        train_list = self.folder.found_lists["train"]
+        if self._events_csv and train_list and cfg.TRAIN.ENABLE and not cfg.DATA.TRAIN_LIST:
             raise UserError(
-                f"There are both {self._usual_table} and {other}. Name the one to train on with "
-                "DATA.TRAIN_LIST."
+                f"There are both {self._events_csv} and {train_list}. Name the one to train on "
+                "with DATA.TRAIN_LIST."
             )
-        if not any(self._data[f"{it.upper()}_LIST"] or self._has_list(it) for it in SPLITS):
+        if not any(cfg.DATA[list_option(split)] or self.has_list(split) for split in SPLITS):
             raise UserError(
-                f"Localisation needs {_TABLE}. Put it into DATA.PATH_TO_DATA_DIR as events.csv, "
-                "or name it with DATA.TRAIN_LIST."
+                f"Localisation needs {_EXPECTED_TABLE}. Put it into DATA.PATH_TO_DATA_DIR as "
+                "events.csv, or name it with DATA.TRAIN_LIST."
             )
 
     def annotations(self, split: str) -> Annotations:
-        """Return those that hold a split's videos: all of them, if one list was divided."""
+        """Return the annotations that hold a split's videos, and perhaps other videos too."""
         self.require(split)
-        return self._annotations["train" if self._divided else split]
+        return self._annotations["train" if self.is_auto_split else split]
 
-    @functools.cached_property
-    def _split_folders(self) -> dict[str, str]:
-        return {}  # Folders tell no events.
+    def list_path(self, split: str) -> str:
+        """Also accept events.csv for training, and a folder of THUMOS14's annotation files."""
+        if named := os.path.expanduser(self.cfg.DATA[list_option(split)]):
+            for path in (os.path.join(self.folder.path, named), named):
+                if is_folder(path):
+                    return absolute(path)
+        path = super().list_path(split)
+        if not path and split == "train":
+            return self._events_csv
+        return path
 
-    def _named_file(self, key: str) -> str:
-        if not self._data[key]:
-            is_usual = key == "TRAIN_LIST" and not self._found_lists["train"]
-            return self._usual_table if is_usual else ""
-        folders = (
-            os.path.join(it, os.path.expanduser(self._data[key])) for it in (self._folder, "")
-        )
-        folder = next(filter(is_folder, folders), "") if key.endswith("_LIST") else ""
-        return absolute(folder) or super()._named_file(key)
-
-    def _list(self, split: str) -> Any:
-        if is_published_list(path := self._list_path(split)):
-            return self._published(path)
-        table: Any = super()._list(split)
-        if not ((header := getattr(table, "header", None)) and "start" in header.places):
-            raise UserError(f"{path} has no columns start and end. Localisation needs {_TABLE}.")
-        is_unmarked = self._folders_are_splits(path) and not table.splits
-        if is_unmarked and (held_out := set(table.folder_marks) & {"val", "test"}):
+    def open_list(self, path: str) -> ListReader:
+        if is_published_list(path):
+            return PublishedList(path)
+        folders_are_splits = not self.folder.has_val_or_test_list
+        table = VideoList(path, self.cfg, folders_are_splits)
+        if not table.header or "start" not in table.header.indices:
             raise UserError(
-                f"{path} has videos in a folder for {min(held_out)}, but others in no folder of a "
-                "split. Move those, or give each row its split in a column `split`."
+                f"{path} has no columns start and end. Localisation needs {_EXPECTED_TABLE}."
             )
+        if folders_are_splits and not table.splits:
+            held_out = set(table.splits_by_folder) & {"val", "test"}
+            if held_out:
+                raise UserError(
+                    f"{path} has videos in a folder for {min(held_out)}, but others in no folder "
+                    "of a split. Move those, or give each row its split in a column `split`."
+                )
         return table
 
-    def _folders_are_splits(self, path: str) -> bool:
-        return not self._has_held_out_list
+    def read_list(self, reader: ListReader, split: str, all_rows: bool = False) -> Listing:
+        """Keep the split's events for `annotations`, and return one row for each video."""
+        rows = super().read_list(reader, split, all_rows)
+        if not all_rows:
+            self._refuse_videos_in_two_splits(reader, rows, split)
+        published = reader.videos if isinstance(reader, PublishedList) else {}
+        row_ids = list(rows.names)
+        if self.cfg.LOCALISATION.FEATURE_DIR:
+            feature_folder = self._feature_folder()
+            find_file = functools.partial(_find_feature_file, feature_folder, rows.root)
+            _replace_ids_by_files(rows, feature_folder, find_file)
+        elif published:
+            video_folder = self._video_folder() or rows.root
+            _replace_ids_by_files(rows, video_folder, self._video_finder(video_folder))
 
-    def _read(self, source: Any, split: str, mark: str) -> Listing:
-        rows = super()._read(source, split, mark)
-        if mark:
-            self._refuse_parted_videos(source, rows, mark)
-        published = source.videos if isinstance(source, PublishedList) else {}
-        ids, listed_from = list(rows.names), rows.root
-        rows.root = self._root(rows, bool(published))
-        if published or self._cfg.LOCALISATION.FEATURE_DIR:
-            found = list(map(functools.cache(self._finder(rows.root, listed_from)), ids))
-            rows.names = [name for name, _ in found]
-            rows.missing = array("i", (row for row, it in enumerate(found) if not it[1]))
-        by_file = defaultdict(list)
+        # Two spellings of a path are one video, which is named by its first row.
+        rows_by_file = defaultdict(list)
         for row, name in enumerate(rows.names):
-            by_file[video_key(resolve(rows.root, name))].append(row)
-        of_video = {rows.names[own[0]]: own for own in by_file.values()}
-        own = Annotations(rows, of_video, {n: ids[it[0]] for n, it in of_video.items()}, published)
-        self._annotations[split] = own
-        return _one_row_each(own)
+            rows_by_file[video_key(resolve(rows.root, name))].append(row)
+        rows_of_video = {rows.names[indices[0]]: indices for indices in rows_by_file.values()}
+        ids = {name: row_ids[indices[0]] for name, indices in rows_of_video.items()}
+        self._annotations[split] = Annotations(rows, rows_of_video, ids, published)
+        return _one_row_per_video(self._annotations[split])
 
-    def _root(self, rows: Listing, is_published: bool) -> str:
-        if folder := absolute(self._cfg.LOCALISATION.FEATURE_DIR):
-            if not os.path.isdir(folder):
-                raise UserError(f"LOCALISATION.FEATURE_DIR: {folder} is not a local folder.")
-            return folder
-        if is_published and (prefix := os.path.expanduser(self._data.PATH_PREFIX)):
-            inside = os.path.join(self._folder, prefix)
-            return absolute(inside if is_folder(inside) else prefix)
-        return (is_published and self._folder) or rows.root
+    def _feature_folder(self) -> str:
+        folder = absolute(self.cfg.LOCALISATION.FEATURE_DIR)
+        if not os.path.isdir(folder):
+            raise UserError(f"LOCALISATION.FEATURE_DIR: {folder} is not a local folder.")
+        return folder
 
-    def _finder(self, root: str, listed_from: str) -> Callable[[str], tuple[str, bool]]:
-        """Return what gives an id's file below `root`, and whether there is one."""
-        if self._cfg.LOCALISATION.FEATURE_DIR:
-            return functools.partial(_features_of, root, listed_from)
-        by_stem = defaultdict(list)
-        for name in find_videos(root, self._output_dir):
-            by_stem[_stem(os.path.basename(name))].append(name)
+    def _video_folder(self) -> str:
+        """Return the folder in which to search for the videos of published annotations."""
+        prefix = os.path.expanduser(self.cfg.DATA.PATH_PREFIX)
+        if not prefix:
+            return self.folder.path
+        inside = os.path.join(self.folder.path, prefix)
+        return absolute(inside if is_folder(inside) else prefix)
 
-        def find(name: str) -> tuple[str, bool]:
-            files = by_stem.get(_stem(name)) or by_stem.get(f"v_{name}", [])
+    def _video_finder(self, root: str) -> _FileFinder:
+        """Return a function that finds a video by its id, at any depth below `root`."""
+        files_by_stem = defaultdict(list)
+        for name in find_videos(root, self.cfg.OUTPUT_DIR):
+            files_by_stem[_stem(os.path.basename(name))].append(name)
+
+        def find(video_id: str) -> tuple[str, bool]:
+            # ActivityNet's files have `v_` before the id.
+            files = files_by_stem.get(_stem(video_id)) or files_by_stem.get(f"v_{video_id}", [])
             if len(files) > 1:
-                raise UserError(f"{name} may be {' or '.join(files)} in {root}. Keep one there.")
-            return (files[0], True) if files else (f"{name}.mp4", False)
+                raise UserError(
+                    f"{video_id} may be {' or '.join(files)} in {root}. Keep one there."
+                )
+            return (files[0], True) if files else (f"{video_id}.mp4", False)
 
         return find
 
-    def _refuse_parted_videos(self, source: Any, rows: Listing, mark: str) -> None:
-        def videos(listing: Listing) -> set[str]:
+    def _refuse_videos_in_two_splits(self, reader: ListReader, rows: Listing, split: str) -> None:
+        def videos_in(listing: Listing) -> set[str]:
             return {video_key(resolve(listing.root, name)) for name in set(listing.names)}
 
-        for other in sorted(source.splits - {mark}):
-            if shared := videos(rows) & videos(super()._read(source, other, other)):
+        for other_split in sorted(reader.splits - {split}):
+            other_rows = super().read_list(reader, other_split)
+            if shared := videos_in(rows) & videos_in(other_rows):
                 raise UserError(
                     f"{rows.source} has rows of {some_of(sorted(map(os.path.basename, shared)))} "
-                    f"in both {mark} and {other}. Give all rows of a video one split."
+                    f"in both {split} and {other_split}. Give all rows of a video one split."
                 )
 
 
-def _one_row_each(annotations: Annotations) -> Listing:
-    rows, parts = annotations.rows, annotations.of_video.values()
-    videos = rows.part(own[0] for own in parts)
-    videos.warnings, videos.times, videos.label_codes = rows.warnings, array("d"), {}
-    videos.codes = array("i", map(videos.code, _kinds(annotations)))
-    for first, *others in parts if rows.groups else ():
-        for row in (row for row in others if rows.groups[row] != rows.groups[first]):
-            what = f"{rows.names[row]} is in the groups {rows.groups[first]} and {rows.groups[row]}"
-            videos.row_problems.add(rows.at(row), what, "Give all rows of a video one group.")
+def _replace_ids_by_files(rows: Listing, root: str, find_file: _FileFinder) -> None:
+    """Make each row name its file below `root`, and record which of those files are missing."""
+    found = {video_id: find_file(video_id) for video_id in dict.fromkeys(rows.names)}
+    row_files = [found[video_id] for video_id in rows.names]
+    rows.root = root
+    rows.names = [name for name, _ in row_files]
+    rows.missing = array("i", (row for row, (_, exists) in enumerate(row_files) if not exists))
+
+
+def _one_row_per_video(annotations: Annotations) -> Listing:
+    """Return each video's first row, without times and with the label to stratify it by."""
+    rows = annotations.rows
+    videos = rows.subset(indices[0] for indices in annotations.rows_of_video.values())
+    videos.warnings = rows.warnings
+    videos.times = array("d")
+    videos.label_codes = {}
+    videos.codes = array("i", [videos.code(stratum) for stratum in _strata(annotations)])
+    if rows.groups:
+        for first_row, *other_rows in annotations.rows_of_video.values():
+            group = rows.groups[first_row]
+            for row in other_rows:
+                if rows.groups[row] != group:
+                    problem = f"{rows.names[row]} is in the groups {group} and {rows.groups[row]}"
+                    advice = "Give all rows of a video one group."
+                    videos.row_problems.add(rows.at(row), problem, advice)
     return videos
 
 
-def _kinds(annotations: Annotations) -> list[str]:
-    """Return each video's rarest class. Kinds with too few videos for all splits count as one."""
+def _strata(annotations: Annotations) -> list[str]:
+    """Return each video's rarest class, or "" for a video without events.
+
+    Classes that are the rarest in too few videos to reach every split are pooled.
+    """
     labels, codes = list(annotations.rows.label_codes), annotations.rows.codes
-    classes = [
-        {labels[codes[row]] for row in filter(annotations.is_event, own)}
-        for own in annotations.of_video.values()
+    classes_of_videos = [
+        {labels[codes[row]] for row in rows if annotations.is_event(row)}
+        for rows in annotations.rows_of_video.values()
     ]
-    videos = Counter(name for own in classes for name in own)
-    kinds = [min(own, key=lambda it: (videos[it], it), default="") for own in classes]
-    sizes = Counter(kinds)
-    return [it if sizes[it] >= len(SPLITS) or not it else "videos with events" for it in kinds]
+    num_videos_with = Counter(label for classes in classes_of_videos for label in classes)
+    rarest_classes = [
+        min(classes, key=lambda label: (num_videos_with[label], label), default="")
+        for classes in classes_of_videos
+    ]
+    sizes = Counter(rarest_classes)
+    too_small = {label for label, size in sizes.items() if label and size < len(SPLITS)}
+    return ["videos with events" if label in too_small else label for label in rarest_classes]
 
 
-def _features_of(folder: str, listed_from: str, video: str) -> tuple[str, bool]:
-    stem = _stem(video).removesuffix(".npy")
-    names = [f"{it}.npy" for it in (stem, video, f"v_{stem}")]
-    if video.endswith(".npy"):  # As `predict` names it.
-        names.append(os.path.relpath(resolve(listed_from, video), folder))
-    found = [name for name in names if os.path.isfile(os.path.join(folder, name))]
-    return (found or names)[0], bool(found)
+def _find_feature_file(folder: str, list_root: str, video_id: str) -> tuple[str, bool]:
+    """Return a video's .npy file relative to `folder`, and whether that file exists."""
+    stem = _stem(video_id).removesuffix(".npy")
+    candidates = [f"{stem}.npy", f"{video_id}.npy", f"v_{stem}.npy"]
+    if video_id.endswith(".npy"):  # A table from `predict` gives the path of the feature file.
+        candidates.append(os.path.relpath(resolve(list_root, video_id), folder))
+    for name in candidates:
+        if os.path.isfile(os.path.join(folder, name)):
+            return name, True
+    return candidates[0], False
 
 
 def _stem(name: str) -> str:
+    """Remove a video extension, but keep any other dot in an id."""
     return os.path.splitext(name)[0] if name.lower().endswith(VIDEO_EXTENSIONS) else name

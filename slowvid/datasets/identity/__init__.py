@@ -1,4 +1,4 @@
-"""Knowing videos again, so that trained ones are never scored as unseen."""
+"""Recognises videos by their content, so that training videos never leak into an evaluation."""
 
 from slowvid.datasets.identity.content import identify
 

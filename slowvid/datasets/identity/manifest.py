@@ -1,4 +1,4 @@
-"""A training set as a run began with it, so that a resume can tell what has become of it."""
+"""Records the training set at the start of a run, so that a resume can tell what has changed."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,20 +7,25 @@ import numpy as np
 import torch
 
 from slowvid.datasets.base import Dataset, SampleKey
-from slowvid.datasets.identity.content import digest
+from slowvid.datasets.identity.content import hash64
 from slowvid.utils.errors import DecodeError
 
 
 class DatasetManifest(NamedTuple):
+    """The items of a training set, as hashes that are stored in checkpoints."""
+
     fingerprint: str
-    #: For each item, a digest of its row, and one of its video's content (0 if that is unknown).
+    #: (N,) hashes of each item's row, which holds its name and label.
     rows: np.ndarray
+    #: (N,) hashes of each item's video content, or 0 where the video cannot be read.
     contents: np.ndarray
 
     @classmethod
     def of(cls, dataset: Dataset, identities: np.ndarray) -> "DatasetManifest":
-        rows = (digest(dataset.row(i).encode(errors="replace")) for i in range(len(dataset)))
-        return cls(dataset.fingerprint(), np.fromiter(rows, np.int64), identities[:, 0].copy())
+        """Describe `dataset`, whose videos have these (N, 2) `identities`."""
+        rows = (dataset.row(index).encode(errors="replace") for index in range(len(dataset)))
+        row_hashes = np.fromiter(map(hash64, rows), np.int64)
+        return cls(dataset.fingerprint(), row_hashes, identities[:, 0].copy())
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "DatasetManifest":
@@ -31,20 +36,33 @@ class DatasetManifest(NamedTuple):
         return {"fingerprint": self.fingerprint, **arrays}
 
     def places_in(self, earlier: "DatasetManifest") -> np.ndarray | None:
-        """Return where each item stood then, or None unless items were at most taken away."""
+        """Return each item's index in `earlier`, or None if more changed than items being lost."""
         if len(self.rows) >= len(earlier.rows):
             return np.arange(len(self.rows)) if self.fingerprint == earlier.fingerprint else None
-        rest = enumerate(earlier.rows.tolist())
-        places = [next((n for n, it in rest if it == row), -1) for row in self.rows.tolist()]
-        return None if -1 in places else np.array(places, np.int64)
+        earlier_rows = earlier.rows.tolist()
+        places = []
+        search_from = 0  # The remaining items must be in their old order.
+        for row in self.rows.tolist():
+            try:
+                place = earlier_rows.index(row, search_from)
+            except ValueError:
+                return None
+            places.append(place)
+            search_from = place + 1
+        return np.array(places, np.int64)
 
 
 class WithLostItems(Dataset):
-    """Keeps each item in its place, and so the order of samples. Lost ones are unreadable."""
+    """Gives a dataset that has lost items its earlier length and indices.
+
+    A resumed run then draws its samples in the same order. A lost item raises `DecodeError`, as an
+    unreadable video does. `places` is the result of `DatasetManifest.places_in`.
+    """
 
     def __init__(self, dataset: Dataset, earlier: DatasetManifest, places: np.ndarray) -> None:
         self.dataset, self._fingerprint = dataset, earlier.fingerprint
         self.repeats, self.sample_options = dataset.repeats, dataset.sample_options
+        # For each earlier index, the index in `dataset`, or -1 for a lost item.
         self._indices = np.full(len(earlier.rows), -1)
         self._indices[places] = np.arange(len(places))
 
@@ -52,13 +70,16 @@ class WithLostItems(Dataset):
         return len(self._indices)
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        if (index := int(self._indices[key.index])) < 0:
+        index = int(self._indices[key.index])
+        if index < 0:
             raise DecodeError("It has been lost since the run began.")
         return self.dataset[key._replace(index=index)]
 
     def name(self, index: int) -> str:
-        present = int(self._indices[index])
-        return self.dataset.name(present) if present >= 0 else f"training video {index + 1}"
+        current_index = int(self._indices[index])
+        if current_index >= 0:
+            return self.dataset.name(current_index)
+        return f"training video {index + 1}"
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         return self.dataset.collate(samples)

@@ -1,4 +1,4 @@
-"""Recording the videos and groups of a training set, and finding them again in another set."""
+"""Records the videos and groups of a training set, and finds them again in an evaluation set."""
 
 import dataclasses
 import os
@@ -10,34 +10,38 @@ from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.catalog.groups import cut_source, group_key
-from slowvid.datasets.identity.content import digest, find_known, known_hashes
+from slowvid.datasets.identity.content import find_known, hash64, known_hashes
 from slowvid.datasets.identity.saved_split import training_videos_of
 
 
 def seen_in_training(dataset: Dataset, identities: np.ndarray) -> SeenData:
-    """Return the record of weights that are trained on this data set alone."""
-    named, videos = dataset.named_groups(), known_hashes(identities)
-    # Content under many names is usually a failed download's, but may be a real video's.
-    frequent_contents = np.setdiff1d(identities[:, 0], np.append(videos, 0))
+    """Return what a checkpoint records of `dataset`, whose videos have these (N, 2) identities."""
+    named_groups = dataset.named_groups()
+    video_hashes = known_hashes(identities)
+    # Content under many names is usually a failed download, but may be a real video.
+    frequent_contents = np.setdiff1d(identities[:, 0], np.append(video_hashes, 0))
+    source_hashes = _hashes(_source_tag(path) for path in named_groups.paths)
     return SeenData(
-        videos,
-        groups=np.unique(_hashes(_group_keys(named))),
-        lookalikes=np.union1d(frequent_contents, _hashes(map(_name_as_source, named.paths))),
-        has_all_videos=_tells_its_videos(dataset, range(len(dataset)), identities),
-        group_rules=named.rules,
+        video_hashes,
+        groups=np.unique(_hashes(_group_keys(named_groups))),
+        lookalikes=np.union1d(frequent_contents, source_hashes),
+        has_all_videos=_all_have_media(dataset, range(len(dataset)), identities),
+        group_rules=named_groups.rules,
     )
 
 
-def seen_by(facts: CheckpointMetadata) -> SeenData:
-    """Return a checkpoint's record. If it lists no videos, its run's saved split stands in."""
-    if facts.trained_on is not None:
-        return facts.seen
-    return dataclasses.replace(facts.seen, videos=training_videos_of(facts.run, facts.values))
+def seen_by(metadata: CheckpointMetadata) -> SeenData:
+    """Return the data that a checkpoint has seen. If it lists no videos, use its run's split."""
+    if metadata.trained_on is not None:
+        return metadata.seen
+    videos = training_videos_of(metadata.run, metadata.values)
+    return dataclasses.replace(metadata.seen, videos=videos)
 
 
 def trained_groups(named: NamedGroups, items: Sequence[int], seen: SeenData) -> list[str]:
-    """Return the names of those groups of `items` that the weights were trained on."""
-    names = sorted({group for group, kind in (named.groups[i] for i in items) if kind != "videos"})
+    """Return the names of the groups of `items` that the checkpoint was trained on."""
+    item_groups = (named.groups[index] for index in items)
+    names = sorted({group for group, kind in item_groups if kind != "videos"})
     is_trained = np.isin(_hashes(map(group_key, names)), seen.groups)
     return [names[index] for index in np.flatnonzero(is_trained)]
 
@@ -45,47 +49,61 @@ def trained_groups(named: NamedGroups, items: Sequence[int], seen: SeenData) -> 
 def kept_apart(
     dataset: Dataset, items: Sequence[int], identities: np.ndarray, seen: SeenData
 ) -> str:
-    """Return the most that `items` are known not to share with the weights' training data.
+    """Say at which level `items` are known to be disjoint from a checkpoint's training data.
 
-    That is the kinds of their groups, or "videos", or nothing. `identities` are those of `items`.
+    Args:
+        dataset: The evaluation set.
+        items: The indices of the evaluated items.
+        identities: The identities of `items`, of shape (len(items), 2).
+        seen: The checkpoint's record of its training data.
+
+    Returns:
+        The kinds of group, such as "recordings", if no group is shared. Otherwise "videos" if no
+        video is shared, or an empty string if that is not certain either.
     """
     if seen.group_rules is None or not seen.has_all_videos:
         return ""
-    if not _tells_its_videos(dataset, items, identities):
+    if not _all_have_media(dataset, items, identities):
         return ""
     named = dataset.named_groups()
     paths = [named.paths[index] for index in items] if named.paths else []
-    sources = _hashes(name for path in paths for name in _names_of_related(path))
-    is_in_doubt = (
-        find_known(identities, seen.lookalikes).size or np.isin(sources, seen.lookalikes).any()
-    )
-    if is_in_doubt or find_known(identities, seen.videos).size:
+    related_sources = _hashes(tag for path in paths for tag in _related_source_tags(path))
+    has_lookalike_content = find_known(identities, seen.lookalikes).size > 0
+    has_lookalike_name = np.isin(related_sources, seen.lookalikes).any()
+    if has_lookalike_content or has_lookalike_name or find_known(identities, seen.videos).size:
         return ""
     kinds = {named.groups[index][1] for index in items} - {"videos"}
-    checked = {kind for kind, _ in named.rules.items() & seen.group_rules.items()}
-    if kinds & checked and not trained_groups(named, items, seen):
-        return " and ".join(sorted(kinds & checked))
+    # Groups can be compared only if both sets found them by the same column or pattern.
+    comparable_kinds = {kind for kind, _ in named.rules.items() & seen.group_rules.items()}
+    if kinds & comparable_kinds and not trained_groups(named, items, seen):
+        return " and ".join(sorted(kinds & comparable_kinds))
     return "videos"
 
 
-def _tells_its_videos(dataset: Dataset, items: Sequence[int], identities: np.ndarray) -> bool:
-    """A file that cannot be read has no identity either, but is neither trained on nor scored."""
-    unknown = np.flatnonzero(identities[:, 0] == 0).tolist()
-    return all(dataset.media(items[place]) for place in unknown)
+def _all_have_media(dataset: Dataset, items: Sequence[int], identities: np.ndarray) -> bool:
+    """Whether the dataset names the files of all `items`.
+
+    An unreadable file has no identity, but does no harm: it is neither trained on nor scored.
+    """
+    unidentified = np.flatnonzero(identities[:, 0] == 0).tolist()
+    return all(dataset.media(items[position]) for position in unidentified)
 
 
 def _group_keys(named: NamedGroups) -> set[str]:
     return {group_key(group) for group, kind in set(named.groups) if kind != "videos"}
 
 
-def _name_as_source(path: str) -> str:
-    """A cut clip that was re-encoded has lost its source's identity, but its name recalls it."""
+def _source_tag(path: str) -> str:
+    """Describe a file, by its name, as a whole video or as a clip cut from one.
+
+    A cut clip that was re-encoded has lost its source's identity, but its name still tells it.
+    """
     source = cut_source(path)
     return f"clip of {source}" if source else f"whole {_stem(path)}"
 
 
-def _names_of_related(path: str) -> list[str]:
-    """Return what `_name_as_source` gives for the files that may share frames with this one."""
+def _related_source_tags(path: str) -> list[str]:
+    """Return the `_source_tag` of the files that may share frames with the file at `path`."""
     source = cut_source(path)
     return [f"clip of {source}", f"whole {source}"] if source else [f"clip of {_stem(path)}"]
 
@@ -95,4 +113,4 @@ def _stem(path: str) -> str:
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter((digest(text.encode(errors="replace")) for text in texts), np.int64)
+    return np.fromiter((hash64(text.encode(errors="replace")) for text in texts), np.int64)

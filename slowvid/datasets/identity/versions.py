@@ -1,4 +1,4 @@
-"""Versions of a video and of the code that reads it. Cached features are keyed by both."""
+"""Computes versions of a video and of the code that reads it. Cached features are keyed by both."""
 
 import contextlib
 import functools
@@ -15,12 +15,22 @@ from slowvid.utils.files import handler_of, is_local, is_store, pathmgr
 from slowvid.utils.stores import client
 
 _PACKAGE_FOLDER = Path(__file__).parents[2]
-# The source that lies between a video and its features, the decoder first.
+# The source code that a video passes through on its way to features.
 _FEATURE_SOURCES = (
-    *("datasets/decoder", "datasets/sampling", "datasets/transforms", "datasets/builtin"),
-    *("datasets/pipeline.py", "datasets/video_dataset.py", "models", "inference/windows.py"),
-    *("runtime/reader.py", "runtime/runner.py"),
-    *("tasks/clips.py", "tasks/clip_task.py", "tasks/loaded_model.py", "tasks/probe"),
+    "datasets/decoder",
+    "datasets/sampling",
+    "datasets/transforms",
+    "datasets/builtin",
+    "datasets/pipeline.py",
+    "datasets/video_dataset.py",
+    "models",
+    "inference/windows.py",
+    "runtime/reader.py",
+    "runtime/runner.py",
+    "tasks/clips.py",
+    "tasks/clip_task.py",
+    "tasks/loaded_model.py",
+    "tasks/probe",
     "tasks/localisation/encoder.py",
 )
 _FEATURE_LIBRARIES = ("av", "pillow", "torch", "transformers", "timm")
@@ -31,17 +41,17 @@ def video_version(media: Sequence[str], allow_urls: bool) -> str:
     if all(is_local(path) or is_store(path) for path in media):
         # The content's hash covers only parts of a file, so its size and time count too.
         # Without a hash, only the paths tell two videos apart.
-        content = identify(media, as_original=False)[0]
-        return repr([content or list(media), *map(file_version, media)])
+        content_id, _ = identify(media, as_original=False)
+        return repr([content_id or list(media), *map(file_version, media)])
     return repr([_downloaded_version(url) if allow_urls else url for url in media])
 
 
 def file_version(path: str) -> str:
-    """Return what changes when a file, or a folder of frames, is written to."""
+    """Return a text that changes when a file or a folder of frames is written, or "" on errors."""
     with contextlib.suppress(OSError):
         if is_store(path):
             return client.version(path)
-        # A folder's own time does not change when its frames are written over.
+        # A folder's modification time does not change when its frames are written over.
         frames = sorted(os.listdir(path)) if os.path.isdir(path) else []
         statuses = map(os.stat, [path, *(os.path.join(path, name) for name in frames)])
         return " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in statuses)
@@ -62,23 +72,27 @@ def feature_code_version() -> dict[str, str]:
 
 
 def user_code_version(modules: Iterable[ModuleType]) -> str:
-    """Return a hash of the source of these modules. That of a package includes its submodules."""
+    """Return a hash of the source of these modules, including the submodules of a package."""
     files = [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
     return _source_hash(file.parent if file.name == "__init__.py" else file for file in files)
 
 
 def _source_hash(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
+    hasher = hashlib.sha256()
     for path in paths:
-        for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
+        files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
+        for file in files:
             if file.is_file():
-                digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
+                hasher.update(file.read_bytes())
+    return hasher.hexdigest()[:16]
 
 
 def _downloaded_version(url: str) -> str:
-    with contextlib.suppress(OSError):  # Reading the video will report it.
+    """Return the version of a URL's local copy, or the URL itself if there is no copy."""
+    with contextlib.suppress(OSError):  # Reading the video will report the error.
         if handler_of(url):
             copy = pathmgr.get_local_path(url)
-            return video_version([copy], False) if os.path.isdir(copy) else content_hash(copy)
+            if os.path.isdir(copy):
+                return video_version([copy], allow_urls=False)
+            return content_hash(copy)
     return url

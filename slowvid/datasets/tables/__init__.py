@@ -1,4 +1,4 @@
-"""Reading delimited text files, whatever they list."""
+"""Reads delimited text files, such as CSV, and reports their mistakes by line."""
 
 from slowvid.datasets.tables.columns import read_columns
 from slowvid.datasets.tables.table import (

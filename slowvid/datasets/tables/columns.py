@@ -1,11 +1,11 @@
-"""The columns of a table: named by a header, or in a fixed order."""
+"""Finds the columns of a table, either by the names in its header or by their order."""
 
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slowvid.datasets.tables.table import SEPARATORS, Table, split_cells
+from slowvid.datasets.tables.table import SEPARATORS, Table, cell_at, split_cells
 from slowvid.utils.errors import UserError
 
 _LINES_SAMPLED = 20
@@ -13,13 +13,15 @@ _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 
 class Header(NamedTuple):
+    """The line of a table that names its columns."""
+
     line: int
     text: str
     separator: str
-    #: Of all its columns, in lower case and with `_` between words.
+    #: The names of all columns, in lower case and with `_` between words.
     names: list[str]
-    #: Of the columns that were asked for, and that it has.
-    places: dict[str, int]
+    #: The index of each column that was looked for and found.
+    indices: dict[str, int]
 
 
 def find_header(
@@ -30,7 +32,7 @@ def find_header(
 ) -> Header | None:
     """Return the line near the top that names the `required` columns. A title may stand above it.
 
-    `columns` gives patterns for each one's name, of which the first that matches counts.
+    `columns` maps each column to regular expressions for its name. The first that matches counts.
     """
     candidates = []
     for line, text in itertools.islice(table.lines(), _LINES_SAMPLED):
@@ -38,13 +40,14 @@ def find_header(
             break
         for separator in separators:
             header = _as_header(line, text, separator, columns)
-            if header and header.places.keys() >= set(required):
+            if header and header.indices.keys() >= set(required):
                 candidates.append(header)
     if not candidates:
         return None
-    best = max(candidates, key=lambda h: (len(h.places) > 1, h.separator != " ", len(h.places)))
-    for place in best.places.values():
-        if best.names.count(name := best.names[place]) > 1:
+    best = max(candidates, key=_plausibility)
+    for index in best.indices.values():
+        name = best.names[index]
+        if best.names.count(name) > 1:
             raise UserError(f"{table.at(best.line)}: two columns are named {name}.")
     return best
 
@@ -52,72 +55,130 @@ def find_header(
 def read_columns(
     table: Table, columns: Sequence[str], required: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's line number and cells, in the order of `columns`, less empty last cells.
+    """Read the rows of a table that may or may not have a header.
 
-    A column is given as a pattern for its names. A header counts if it names the first `required`
-    ones. Comments, and lines without a number above the first row, are skipped.
+    Without a header, the columns must be in the given order, and the separator is detected. Lines
+    that start with `#` are skipped, and so are lines without a number above the first row.
+
+    Args:
+        table: The file to read.
+        columns: A regular expression for each column's name, in lower case with `_` between words.
+        required: A line is the header if it names this many of the first `columns`.
+
+    Yields:
+        Each row's line number, and its cells in the order of `columns`. Empty cells at the end
+        are left out.
     """
-    patterns = {column: [column] for column in columns}
-    header = find_header(table, patterns, columns[:required])
-    lines = ((n, line) for n, line in table.lines() if not line.lstrip('" ').startswith("#"))
+    header = find_header(table, {column: [column] for column in columns}, columns[:required])
+    lines = ((number, line) for number, line in table.lines() if not is_comment(line))
     sample = list(itertools.islice(lines, _LINES_SAMPLED))
-    places = None
     if header:
-        separator, first = header.separator, sum(n <= header.line for n, _ in sample)
-        named = [header.places.get(column, -1) for column in columns]
-        # A column of another name stays where it is.
-        places = [own if p < 0 and own not in named else p for own, p in enumerate(named)]
-        places = None if places == list(range(len(header.names))) else places
+        separator = header.separator
+        num_top_lines = sum(number <= header.line for number, _ in sample)
+        order = _column_order(header, columns)
     else:
-        separator = max(
-            SEPARATORS,
-            key=lambda s: sum(len(split_cells(line, s)) >= required for _, line in sample),
-        )
-        heads = (split_cells(line, separator) for _, line in sample)
-        first = next((n for n, cells in enumerate(heads) if any(map(_NUMBER.fullmatch, cells))), 0)
-    headers = {line for _, line in sample[:first]}  # Joined files repeat them.
-    for number, line in itertools.chain(sample[first:], lines):
-        if line in headers:
+        sampled_texts = [line for _, line in sample]
+        separator = _detect_separator(sampled_texts, required)
+        num_top_lines = _first_line_with_a_number(sampled_texts, separator)
+        order = None
+    # Concatenated files repeat their title and header.
+    top_lines = {line for _, line in sample[:num_top_lines]}
+    for number, line in itertools.chain(sample[num_top_lines:], lines):
+        if line in top_lines:
             continue
-        cells = _split(line, separator)
-        if places:
-            cells = [cells[place] if 0 <= place < len(cells) else "" for place in places]
+        cells = _split_fast(line, separator)
+        if order:
+            cells = [cell_at(cells, index) for index in order]
             while cells and not cells[-1]:
                 cells.pop()
         yield number, cells
 
 
+def is_comment(line: str) -> bool:
+    """Whether a line starts with `#`, perhaps inside the quotes that a spreadsheet adds."""
+    return line.lstrip('" ').startswith("#")
+
+
 def column_name(cell: str) -> str:
+    """Normalise a header cell: "Start Time (s)" becomes "start_time_s"."""
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
 
 
-def number(cell: str) -> float:
-    """Read a decimal point or comma. Raises `ValueError`."""
+def parse_number(cell: str) -> float:
+    """Parse a number with a decimal point or a decimal comma. Raises `ValueError`."""
     return float(cell.replace(",", "."))
+
+
+def _plausibility(header: Header) -> tuple[bool, bool, int]:
+    """Rank candidate headers: several known columns first, then a separator other than a space."""
+    return len(header.indices) > 1, header.separator != " ", len(header.indices)
 
 
 def _as_header(
     line: int, text: str, separator: str, columns: Mapping[str, Sequence[str]]
 ) -> Header | None:
+    """Read a line as a header, or return None if it looks like a title, a comment or a row."""
     cells = split_cells(text.removeprefix("#"), separator)
-    names = list(map(column_name, cells))
-    places = {}
+    names = [column_name(cell) for cell in cells]
+    indices = {}
     for column, patterns in columns.items():
-        matches = (n for p in patterns for n, name in enumerate(names) if re.fullmatch(p, name))
-        if (place := next(matches, None)) is not None:
-            places[column] = place
+        index = _first_match(patterns, names)
+        if index is not None:
+            indices[column] = index
     # A title, a comment or a row may have a word that also names a column.
-    is_prose = separator == " " and len(names) > len(places)
-    if len(places) < 2 and (is_prose or any(map(_NUMBER.fullmatch, cells))):
+    is_prose = separator == " " and len(names) > len(indices)
+    if len(indices) < 2 and (is_prose or _has_a_number(cells)):
         return None
-    if text.startswith("#") and separator == " " and (is_prose or len(places) < 2):
+    if text.startswith("#") and separator == " " and (is_prose or len(indices) < 2):
         return None
-    return Header(line, text, separator, names, places)
+    return Header(line, text, separator, names, indices)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    # Frame lists have millions of lines that quote only their last cell.
+def _first_match(patterns: Sequence[str], names: Sequence[str]) -> int | None:
+    """Return the index of the name that matches the earliest of `patterns`."""
+    for pattern in patterns:
+        for index, name in enumerate(names):
+            if re.fullmatch(pattern, name):
+                return index
+    return None
+
+
+def _column_order(header: Header, columns: Sequence[str]) -> list[int] | None:
+    """Return each column's index in the file (-1 if absent), or None if the order is the same."""
+    named_indices = [header.indices.get(column, -1) for column in columns]
+    order = []
+    for position, index in enumerate(named_indices):
+        # A column with an unknown name is taken at its usual position, if that position is free.
+        is_by_position = index < 0 and position not in named_indices
+        order.append(position if is_by_position else index)
+    return None if order == list(range(len(header.names))) else order
+
+
+def _detect_separator(lines: Sequence[str], num_cells: int) -> str:
+    """Return the separator that splits the most lines into at least `num_cells` cells."""
+
+    def count_full_lines(separator: str) -> int:
+        return sum(len(split_cells(line, separator)) >= num_cells for line in lines)
+
+    return max(SEPARATORS, key=count_full_lines)
+
+
+def _first_line_with_a_number(lines: Sequence[str], separator: str) -> int:
+    """Return the index of the first line with a numeric cell, or 0 if there is none."""
+    for index, line in enumerate(lines):
+        if _has_a_number(split_cells(line, separator)):
+            return index
+    return 0
+
+
+def _has_a_number(cells: Sequence[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _split_fast(line: str, separator: str) -> list[str]:
+    """As `split_cells`, with a fast path for frame lists, which quote only their last cell."""
     start, quote, rest = line.partition(' "')
     if separator == " " and quote and '"' not in start and rest.find('"') == len(rest) - 1:
-        return [*start.split(), rest[:-1]] if len(rest) > 1 else start.split()
+        last_cell = rest[:-1]
+        return [*start.split(), last_cell] if last_cell else start.split()
     return split_cells(line, separator)

@@ -158,7 +158,7 @@ def test_any_kinetics_table_serves_as_any_split(data):
 
 def test_a_catalog_takes_only_class_indices():
     for label in (2.5, 3, -2, float("nan"), "walk", None):
-        with pytest.raises(UserError, match="A label is the place of a class"):
+        with pytest.raises(UserError, match="A label is the index of a class"):
             Catalog(["a", "b"], [0, label], ["x", "y", "z"], "")
     with pytest.raises(UserError, match="2 videos, but 1 labels"):
         Catalog(["a", "b"], [0], ["x", "y"], "")

@@ -56,9 +56,9 @@ def test_what_is_a_group_by_default(name, group):
 )
 def test_a_cut_clip_joins_each_video_that_it_may_be_from(clip, sources, others):
     names = [clip, *sources, *others]
-    group = Grouping().among(names, in_class_folders=True)
+    group = Grouping().fitted_to(names, in_class_folders=True)
     assert [name for name in names if group(name)[0] == group(clip)[0]] == [clip, *sources]
-    apart = Grouping(automatic=False).among(names, in_class_folders=True)
+    apart = Grouping(automatic=False).fitted_to(names, in_class_folders=True)
     assert len({apart(name)[0] for name in names}) == len(names)
 
 

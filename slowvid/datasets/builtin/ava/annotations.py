@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowvid.datasets.tables.columns import number, read_columns
+from slowvid.datasets.tables.columns import parse_number, read_columns
 from slowvid.datasets.tables.table import Problems, Table, whole_number
 from slowvid.utils.files import read_text
 
@@ -140,7 +140,7 @@ def _box_row(cells: list[str]) -> list[float]:
 
 def _finite(cell: str) -> float:
     try:
-        if math.isfinite(value := number(cell)):
+        if math.isfinite(value := parse_number(cell)):
             return value
     except ValueError:
         pass

@@ -1,1 +1,1 @@
-"""Reading a user's list of videos."""
+"""Reads and writes the files that list videos and their labels, with one reader for each format."""

@@ -1,14 +1,15 @@
-"""What the columns of a video list are called, and what their cells mean."""
+"""Recognises the columns of a video list by their names, and parses the times in their cells."""
 
 import functools
 import math
 import re
 from collections.abc import Sequence
 
-from slowvid.datasets.tables.columns import Header, find_header, number
+from slowvid.datasets.tables.columns import Header, find_header, parse_number
 from slowvid.datasets.tables.table import Table, split_cells
 from slowvid.utils.errors import UserError
 
+#: What files, folders and cells may call each split.
 SPLIT_NAMES = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validate", "validation"),
@@ -16,134 +17,150 @@ SPLIT_NAMES = {
 }
 _SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names} | {"dev": "val"}
 
-#: Seconds from a video's first frame. A row without times has the whole of it.
-Span = tuple[float, float]
-WHOLE: Span = (0, math.inf)
-#: An empty cell would not do for this, as it may be one that was forgotten.
+#: The start and end, in seconds, of a row that gives no times.
+WHOLE_VIDEO: tuple[float, float] = (0, math.inf)
+#: The `end` cell of a span that lasts to the video's end. An empty cell may have been forgotten.
 TO_THE_END = "end"
 
 
-def _named(words: str) -> list[str]:
-    return [word.replace("_", "_?") for word in words.split()]
+def _name_patterns(names: str) -> list[str]:
+    """Turn space-separated column names into patterns in which each underscore is optional."""
+    return [name.replace("_", "_?") for name in names.split()]
 
 
-def _timed(edge: str) -> list[str]:
-    """A name that says that it is a time comes first, as a bare `start` may count frames."""
-    unit, owner = "_(s|secs?|seconds?)", "((clip|segment|action|event)_)?"
-    timed = f"{owner}{edge}_time(stamp)?({unit})? {owner}{edge}{unit} (t|time|timestamp)_{edge}"
-    return _named(f"{timed} {owner}{edge}")
+def _time_patterns(edge: str) -> list[str]:
+    """Return patterns for the names of a time column. `edge` matches the words for start or end."""
+    unit, prefix = "_(s|secs?|seconds?)", "((clip|segment|action|event)_)?"
+    names = [
+        f"{prefix}{edge}_time(stamp)?({unit})?",
+        f"{prefix}{edge}{unit}",
+        f"(t|time|timestamp)_{edge}",
+        f"{prefix}{edge}",  # This comes last, because a bare `start` may count frames.
+    ]
+    return _name_patterns(" ".join(names))
 
 
 _STARTS, _ENDS = "(start|begin|onset)", "(end|stop|offset)"
-# Of several names, the first here is used.
+# If a header has several names for one column, the first name here is used.
 _COLUMNS = {
-    "path": _named(
+    "path": _name_patterns(
         "path file_path video_path clip_path frame_dir file_name file video_file f_name "
         "video_name clip_name video clip url youtube_id video_id clip_id name id"
     ),
-    "label": _named(
+    "label": _name_patterns(
         "label labels class class_name label_name class_id label_id class_index category target "
         "action tag y"
     ),
-    "start": _timed(_STARTS),
-    "end": _timed(_ENDS),
-    "split": _named("split subset (data|dataset)_split split_name"),
+    "start": _time_patterns(_STARTS),
+    "end": _time_patterns(_ENDS),
+    "split": _name_patterns("split subset (data|dataset)_split split_name"),
 }
-# These have other uses too, so they count only where they hold a split's name.
+# These names have other uses too, so such a column counts only if it holds a split's name.
 _MAYBE_SPLIT = re.compile("set|partition|phase|stage|mode|usage|fold|(data_?)?set(_?type)?|type")
-_EDGE, _COUNT = f"({_STARTS}|{_ENDS}|first|last)", "(frames?|ms|msec|milliseconds|idx|index|pts)"
-_OTHER_TIMES = re.compile(rf"(\w+_)?({_EDGE}_?(time_?)?{_COUNT}|{_COUNT}_?{_EDGE})(_\w+)?")
-_FURTHER_LABEL = re.compile(r"(label|class|action|tag)s?_?\d+")
+_EDGE, _UNIT = f"({_STARTS}|{_ENDS}|first|last)", "(frames?|ms|msec|milliseconds|idx|index|pts)"
+# Time columns in another unit than seconds, such as `start_frame`.
+_OTHER_TIMES = re.compile(rf"(\w+_)?({_EDGE}_?(time_?)?{_UNIT}|{_UNIT}_?{_EDGE})(_\w+)?")
+_NUMBERED_LABEL = re.compile(r"(label|class|action|tag)s?_?\d+")
+# [[hours:]minutes:]seconds
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|\.\d+) ?s?")
-_TIMES = (
+_TIME_ADVICE = (
     "Write `start` and `end` in seconds, as 83.5 or 1:23.5 or 0:01:23.5, with the end after the "
     "start. The word `end` is the video's end. Leave both empty for a whole video."
 )
 
 
 class BadRow(Exception):
-    """Holds what is wrong and how to fix it."""
+    """A row cannot be read. The two arguments are what is wrong and how to fix it."""
 
 
 def list_header(table: Table, separators: Sequence[str]) -> Header | None:
-    """Return a list's header. Refuse one with a column that matters but cannot be read."""
+    """Return a video list's header, or None if the list has none.
+
+    Raises:
+        UserError: A column would change what the rows mean, but cannot be read.
+    """
     line, text = next(table.lines(), (0, ""))
     for separator in separators:
-        # What pandas calls columns that have no names.
+        # pandas writes this header for columns without names, perhaps after its index column.
         cells = split_cells(text, separator)
         if line == 1 and separator != " " and cells in (["0", "1"], ["", "0", "1"]):
             return assumed_header([*cells[:-2], "path", "label"], separator, line, text)
     header = find_header(table, _COLUMNS, ["path"], separators)
     if header is None:
         return None
-    places = header.places
-    if is_kinetics(header):  # Its times tell where its files were cut from.
-        places.pop("start", None)
-        places.pop("end", None)
-    if "split" not in places:
+    if is_kinetics(header):  # Kinetics' files are already cut at the times that its tables give.
+        header.indices.pop("start", None)
+        header.indices.pop("end", None)
+    if "split" not in header.indices:
         first_row = next((text for line, text in table.lines() if line > header.line), "")
         cells = split_cells(first_row, header.separator)
-        for place, (name, cell) in enumerate(zip(header.names, cells, strict=False)):
+        for index, (name, cell) in enumerate(zip(header.names, cells, strict=False)):
             if _MAYBE_SPLIT.fullmatch(name) and split_named(cell):
-                places.setdefault("split", place)
-    if problem := _unread_column(header):
-        raise UserError(f"{table.at(header.line)}: {problem}")
+                header.indices.setdefault("split", index)
+    _check_columns(header, table.at(header.line))
     return header
 
 
 def assumed_header(names: list[str], separator: str, line: int = 0, text: str = "") -> Header:
-    places = {name: place for place, name in enumerate(names) if name in _COLUMNS}
-    return Header(line, text, separator, names, places)
+    """Return a header for a list whose columns are known but are not named in the file."""
+    indices = {name: index for index, name in enumerate(names) if name in _COLUMNS}
+    return Header(line, text, separator, names, indices)
 
 
 def is_kinetics(header: Header) -> bool:
+    """Whether this is the header of Kinetics' published annotation tables."""
     names = {name.replace("_", "") for name in header.names}
     return names >= {"youtubeid", "timestart", "timeend"}
 
 
 def split_named(word: str) -> str:
-    """Return "train", "val", "test" or nothing."""
+    """Return "train", "val" or "test" if `word` names that split, and else an empty string."""
     return _SPLIT_OF.get(word.strip().lower(), "")
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def read_span(start: str, end: str, separator: str) -> Span:
-    if not (start or end):
-        return WHOLE
-    # Semicolons separate the columns where commas mark decimals.
-    for cell in (start, end) if separator != ";" else ():
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-            raise BadRow(f"the comma in {cell} may mark decimals or thousands", _TIMES)
-    span = _seconds(start), WHOLE[1] if end.lower() == TO_THE_END else _seconds(end)
-    if span[0] >= span[1]:
-        raise BadRow(f"the span from {start} to {end} is empty", _TIMES)
-    return span
+def read_span(start: str, end: str, separator: str) -> tuple[float, float]:
+    """Parse a row's start and end cells into seconds. Raises `BadRow`."""
+    if not start and not end:
+        return WHOLE_VIDEO
+    # Where semicolons separate the columns, a comma is a decimal comma.
+    if separator != ";":
+        for cell in (start, end):
+            if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+                raise BadRow(f"the comma in {cell} may mark decimals or thousands", _TIME_ADVICE)
+    start_seconds = _seconds(start)
+    end_seconds = math.inf if end.lower() == TO_THE_END else _seconds(end)
+    if start_seconds >= end_seconds:
+        raise BadRow(f"the span from {start} to {end} is empty", _TIME_ADVICE)
+    return start_seconds, end_seconds
 
 
 def _seconds(cell: str) -> float:
-    match = _TIME.fullmatch(cell)
-    if match:
-        hours, minutes, seconds = (number(part or "0") for part in match.groups())
-    if not match or (match[2] and seconds >= 60) or (match[1] and minutes >= 60):
-        raise BadRow(f"{cell!r} is not a time", _TIMES)
-    return round(3600 * hours + 60 * minutes + seconds, 6)
+    if match := _TIME.fullmatch(cell):
+        hours, minutes, seconds = (parse_number(part or "0") for part in match.groups())
+        has_hours, has_minutes = bool(match[1]), bool(match[2])
+        is_out_of_range = (has_minutes and seconds >= 60) or (has_hours and minutes >= 60)
+        if not is_out_of_range:
+            return round(3600 * hours + 60 * minutes + seconds, 6)
+    raise BadRow(f"{cell!r} is not a time", _TIME_ADVICE)
 
 
-def _unread_column(header: Header) -> str:
-    names, places = header.names, header.places
-    times = [names[places[edge]] for edge in ("start", "end") if edge in places]
-    if len(times) < 2 and not is_kinetics(header):
-        times += filter(_OTHER_TIMES.fullmatch, names)
-        if times:
-            return (
-                f"cannot tell the part of a video from {' and '.join(times)}. A span needs the "
-                "columns `start` and `end`, in seconds. If the files are already cut, remove or "
-                "rename such columns."
+def _check_columns(header: Header, where: str) -> None:
+    """Raise an error for time or label columns that would otherwise be ignored."""
+    names, indices = header.names, header.indices
+    time_columns = [names[indices[edge]] for edge in ("start", "end") if edge in indices]
+    if len(time_columns) < 2 and not is_kinetics(header):
+        time_columns += [name for name in names if _OTHER_TIMES.fullmatch(name)]
+        if time_columns:
+            raise UserError(
+                f"{where}: cannot tell the part of a video from {' and '.join(time_columns)}. A "
+                "span needs the columns `start` and `end`, in seconds. If the files are already "
+                "cut, remove or rename such columns."
             )
-    labels = [names[places["label"]]] if "label" in places else []
-    if len(labels := labels + list(filter(_FURTHER_LABEL.fullmatch, names))) > 1:
-        return (
-            f"the columns {' and '.join(labels)} give a row several labels, and a list has one. "
-            "Name one column `label`, and remove or rename the others."
+    label_columns = [names[indices["label"]]] if "label" in indices else []
+    label_columns += [name for name in names if _NUMBERED_LABEL.fullmatch(name)]
+    if len(label_columns) > 1:
+        raise UserError(
+            f"{where}: the columns {' and '.join(label_columns)} give a row several labels, and a "
+            "list has one. Name one column `label`, and remove or rename the others."
         )
-    return ""

@@ -1,4 +1,4 @@
-"""Telling whether the paths in a list exist."""
+"""Checks that the videos in a list exist, allowing for small differences in their spelling."""
 
 import os
 import unicodedata
@@ -10,54 +10,61 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, list_folder, shares_bucket
 
 
-class Finder:
-    """Lists each folder once, as a lookup for each video takes minutes on a network drive."""
+class VideoFinder:
+    """Finds videos by their paths relative to `root`.
+
+    Each folder is listed once, because a lookup for each video takes minutes on a network drive.
+    """
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self._folders: dict[str, set[str] | None] = {}
-        self._stems: dict[str, dict[str, list[str]]] = {}
+        self._entries_by_folder: dict[str, set[str] | None] = {}
+        self._stems_by_folder: dict[str, dict[str, list[str]]] = {}
 
     def find(self, name: str) -> str | None:
-        """Return the spelling under which `name` exists. URLs are taken on trust."""
+        """Return the spelling under which `name` exists. A web URL is assumed to exist."""
         if self._exists(name):
             return name
-        return next((other for other in _spellings(name) if self._exists(other)), None)
+        return next((spelling for spelling in _spellings(name) if self._exists(spelling)), None)
 
     def find_by_stem(self, name: str) -> str | None:
-        """Return the video that `name` stands for, if it lacks only the extension."""
+        """Return the video that `name` stands for, if `name` lacks only the extension."""
         for spelling in _spellings(name):
-            folder, slash, leaf = spelling.rpartition("/")
-            if (folder := folder + slash) not in self._stems:
-                stems = self._stems.setdefault(folder, {})
-                for entry in sorted(self._entries(folder) or ()):
-                    if entry.lower().endswith(VIDEO_EXTENSIONS):
-                        stems.setdefault(entry.rpartition(".")[0], []).append(entry)
-            entries = self._stems[folder].get(leaf, [])
-            if len(entries) > 1:
+            folder, stem = _split_folder(spelling)
+            files = self._videos_by_stem(folder).get(stem, [])
+            if len(files) > 1:
                 raise UserError(
-                    f"{name} may be {' or '.join(entries)} in {os.path.join(self.root, folder)}. "
+                    f"{name} may be {' or '.join(files)} in {os.path.join(self.root, folder)}. "
                     "Give the extension in the list, or keep one of the files there."
                 )
-            if entries:
-                return folder + entries[0]
+            if files:
+                return folder + files[0]
         return None
 
+    def _videos_by_stem(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._stems_by_folder:
+            by_stem: dict[str, list[str]] = {}
+            for entry in sorted(self._entries(folder) or ()):
+                if entry.lower().endswith(VIDEO_EXTENSIONS):
+                    by_stem.setdefault(entry.rpartition(".")[0], []).append(entry)
+            self._stems_by_folder[folder] = by_stem
+        return self._stems_by_folder[folder]
+
     def _entries(self, folder: str) -> set[str] | None:
-        if folder not in self._folders:
-            self._folders[folder] = self._list(folder)
-        return self._folders[folder]
+        if folder not in self._entries_by_folder:
+            self._entries_by_folder[folder] = self._list(folder)
+        return self._entries_by_folder[folder]
 
     def _exists(self, name: str) -> bool:
-        folder, slash, leaf = name.rstrip("/").rpartition("/")
-        entries = self._entries(folder + slash)
+        folder, file_name = _split_folder(name.rstrip("/"))
+        entries = self._entries(folder)
         if entries is None:
             path = resolve(self.root, name)
             return not is_local(path) or os.path.exists(path)
-        return leaf in entries
+        return file_name in entries
 
     def _list(self, folder: str) -> set[str] | None:
-        """Return None for a folder that may exist but cannot be listed."""
+        """Return the names in a folder, or None if the folder may exist but cannot be listed."""
         path = resolve(self.root, folder)
         # No request goes to a bucket that only the list names.
         if not (is_local(path) or shares_bucket(path, self.root)):
@@ -66,11 +73,21 @@ class Finder:
             if not is_local(path):
                 return set(list_folder(path))
             with os.scandir(path) as entries:
-                return {e.name for e in entries if not e.is_symlink() or os.path.exists(e.path)}
+                return {entry.name for entry in entries if not _is_broken_link(entry)}
         except PermissionError:
             return None
         except (OSError, ValueError):
             return set()
+
+
+def _is_broken_link(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() and not os.path.exists(entry.path)
+
+
+def _split_folder(name: str) -> tuple[str, str]:
+    """Split a path into its folder, with any final slash, and its last part."""
+    folder, slash, last_part = name.rpartition("/")
+    return folder + slash, last_part
 
 
 def _spellings(name: str) -> Iterator[str]:

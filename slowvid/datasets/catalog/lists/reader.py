@@ -1,4 +1,4 @@
-"""Reading a list of videos, or the rows that it marks for one split."""
+"""Reads a list of videos from a delimited text file or JSON Lines, with or without a header."""
 
 import functools
 import itertools
@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from slowvid.config import CfgNode
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
-from slowvid.datasets.catalog.listing import NOT_READ, Listing, tidy
+from slowvid.datasets.catalog.listing import NOT_READ, Listing, normalize_label
+from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
 from slowvid.datasets.catalog.lists.cells import (
-    WHOLE,
+    WHOLE_VIDEO,
     BadRow,
     assumed_header,
     is_kinetics,
@@ -18,213 +20,258 @@ from slowvid.datasets.catalog.lists.cells import (
     split_named,
 )
 from slowvid.datasets.catalog.lists.rows import (
-    TWO_CELLS,
-    RowReader,
-    YoutubeRowReader,
-    cell_at,
+    TWO_CELLS_ADVICE,
+    RowParser,
+    YoutubeRowParser,
     label_after_path,
 )
-from slowvid.datasets.tables.columns import Header, column_name
+from slowvid.datasets.tables.columns import Header, column_name, is_comment
 from slowvid.datasets.tables.table import (
     SEPARATORS,
-    JsonLinesReader,
+    JsonLinesTable,
     Table,
+    cell_at,
     split_cells,
     whole_number,
 )
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_folder, is_local, shares_bucket
 
-MISSING = (
-    "Correct the paths, say where they start with DATA.PATH_PREFIX, or leave these videos out with "
-    "DATA.SKIP_MISSING True."
-)
 _ROWS_TO_CHOOSE_ROOT = 200
-_URL = "Set DATA.ALLOW_URLS True to read videos from URLs."
-_GROUP = "Give each row one. If the column means something else, set DATA.GROUP_COLUMN ''."
-_SPLIT = "Write train, val or test there. If the column means something else, rename it."
+_URL_ADVICE = "Set DATA.ALLOW_URLS True to read videos from URLs."
+_GROUP_ADVICE = "Give each row one. If the column means something else, set DATA.GROUP_COLUMN ''."
+_SPLIT_ADVICE = "Write train, val or test there. If the column means something else, rename it."
 
 
-class VideoList:
-    """With `folders_are_splits`, a row's folder stands in for a column `split`, if it can."""
+class VideoList(ListReader):
+    """A file with one video, or one span of a video, in each row.
 
-    def __init__(
-        self,
-        path: str,
-        separator: str,
-        allow_urls: bool,
-        folders_are_splits: bool = False,
-        group_column: str = "",
-        target_columns: Sequence[str] = (),
-    ) -> None:
-        self.path, self._allow_urls, self._folders_are_splits = path, allow_urls, folders_are_splits
-        self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
+    Args:
+        path: The file.
+        cfg: The config, whose `DATA` options name the separator and the group and target columns.
+        folders_are_splits: If there is no `split` column, take each row's split from a folder in
+            its path, provided that every row has such a folder.
+    """
+
+    def __init__(self, path: str, cfg: CfgNode, folders_are_splits: bool = False) -> None:
+        self.path = path
+        self._allow_urls = cfg.DATA.ALLOW_URLS
+        self._folders_are_splits = folders_are_splits
+        self._table: Table
+        self._separators: tuple[str, ...]
         if path.lower().endswith(".jsonl"):
-            self._table: Table = JsonLinesReader(path, VIDEO_EXTENSION)
+            self._table = JsonLinesTable(path, VIDEO_EXTENSION)
             self._separators = (",",)
         else:
             self._table = Table(path, VIDEO_EXTENSION)
+            separator = cfg.DATA.PATH_LABEL_SEPARATOR
+            # The default, a space, accepts any of the usual separators.
+            self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
         self.header = list_header(self._table, self._separators)
-        self._targets = [f"target {name}" for name in target_columns]
-        for key, name in zip(self._targets, target_columns, strict=True):
-            self._add_column(key, name, "DATA.TARGET_COLUMNS")
-        if group_column:
-            self._add_column("group", group_column, "DATA.GROUP_COLUMN" * (group_column != "group"))
 
-    def _add_column(self, key: str, name: str, required_by: str) -> None:
-        names = self.header.names if self.header else []
-        if self.header and (spelling := column_name(name)) in names:
-            self.header.places[key] = names.index(spelling)
-        elif required_by:
-            has = f"Its columns are {', '.join(names)}" if names else "Give it a header"
-            raise UserError(f"{required_by}: {self.path} has no column {name}. {has}.")
-
-    @functools.cached_property
-    def splits(self) -> set[str]:
-        """Those that it marks rows for."""
-        return set(self._marks or ()) - {""}
+        self._target_keys = []
+        for name in cfg.DATA.TARGET_COLUMNS:
+            self._target_keys.append(f"target {name}")
+            self._add_column(f"target {name}", str(name), required_by="DATA.TARGET_COLUMNS")
+        group_column = cfg.DATA.GROUP_COLUMN
+        if group_column == "group":  # The default column is optional.
+            self._add_column("group", group_column)
+        elif group_column:
+            self._add_column("group", group_column, required_by="DATA.GROUP_COLUMN")
+        self.splits = frozenset(self._row_splits or ()) - {""}
 
     @property
     def is_kinetics(self) -> bool:
         return bool(self.header and is_kinetics(self.header))
 
     def read(self, roots: Sequence[str], split: str = "") -> Listing:
-        """Read the rows marked `split`, or all, from whichever of `roots` holds most of them."""
-        reader, found = self._reader(roots, split)
-        header, at = reader.header, self._table.at
-        advice = MISSING if header or found else f"{reader.form}\n{MISSING}"
-        listing = Listing(self.path, reader.root, missing_advice=advice)
-        has_spans = bool(header and "start" in header.places)
-        listing.blanks_part_labels = self._blanks_part_labels(reader)
-        line_of_width: dict[int, int] = {}
+        parser, num_found = self._choose_parser(roots, split)
+        header, at = parser.header, self._table.at
+        missing_advice = MISSING_VIDEOS_ADVICE
+        if not header and not num_found:  # The rows may have been misread.
+            missing_advice = f"{parser.format_advice}\n{missing_advice}"
+        listing = Listing(self.path, parser.root, missing_advice=missing_advice)
+        listing.spaces_separate_labels = self._spaces_separate_labels(parser)
+        columns = header.indices if header else {}
+        has_spans = "start" in columns
+        # A task that needs no labels ignores label problems, but still needs spans and splits.
+        bad_rows = (
+            listing.row_problems if has_spans or "split" in columns else listing.label_problems
+        )
+        # For a list without a header: the first line that has each number of cells after the path.
+        first_line_with: dict[int, int] = {}
+
         for line, text in self._lines(split):
-            name, rest, exists = reader.path(text)
-            if not exists and text.lstrip('" ').startswith("#"):
+            name, rest, exists = parser.path(text)
+            if not exists and is_comment(text):
                 continue
-            if not self._may_name(name, reader.root):
-                listing.row_problems.add(at(line), f"{name} is a URL", _URL)
+            if not self._is_allowed(name, parser.root):
+                listing.row_problems.add(at(line), f"{name} is a URL", _URL_ADVICE)
                 continue
-            span, cells = WHOLE, {}
+            span, cells = WHOLE_VIDEO, {}
             try:
                 if header:
-                    cells = reader.named_cells(text, rest)
+                    cells = parser.named_cells(text, rest)
                     label = cells.get("label", "")
                     if "split" in cells and not split_named(cells["split"]):
-                        raise BadRow(f"{cells['split']!r} is not a split", _SPLIT)
+                        raise BadRow(f"{cells['split']!r} is not a split", _SPLIT_ADVICE)
                     if has_spans:
                         span = read_span(cells["start"], cells["end"], header.separator)
                 else:
-                    label, width = label_after_path(rest, reader.separators, reader.form)
-                    line_of_width.setdefault(width, line)
+                    label, width = label_after_path(rest, parser.separators, parser.format_advice)
+                    first_line_with.setdefault(width, line)
             except BadRow as error:
-                # A task that needs no labels still needs its spans and splits.
-                is_label = not (has_spans or (header and "split" in header.places))
-                problems = listing.label_problems if is_label else listing.row_problems
-                problems.add(at(line), *error.args)
+                bad_rows.add(at(line), *error.args)
                 label = NOT_READ
-            if exists or listing.names or header or re.search(r"[/.\d]", text):
-                listing.add(name, label, line, exists)
-                if has_spans:
-                    listing.times.extend(span)
-                if header and "group" in header.places:
-                    listing.groups.append(tidy(cells.get("group", "")))
-                    if cells and not listing.groups[-1]:
-                        listing.row_problems.add(at(line), "the row has no group", _GROUP)
-                if self._targets:
-                    listing.targets.append([cells.get(key, "") for key in self._targets])
-            else:
-                what = f"{text.strip()!r} is neither a video that exists nor a known header"
-                listing.row_problems.add(at(line), what, reader.form)
-        if {1, 2} <= line_of_width.keys():
-            what = f"the row has two cells after the path, but line {line_of_width[1]} has one"
-            listing.label_problems.add(at(line_of_width[2]), what, TWO_CELLS)
+            is_above_first_row = not header and not listing.names
+            if is_above_first_row and not exists and not re.search(r"[/.\d]", text):
+                problem = f"{text.strip()!r} is neither a video that exists nor a known header"
+                listing.row_problems.add(at(line), problem, parser.format_advice)
+                continue
+            listing.add(name, label, line, exists)
+            if has_spans:
+                listing.times.extend(span)
+            if "group" in columns:
+                group = normalize_label(cells.get("group", ""))
+                listing.groups.append(group)
+                if cells and not group:
+                    listing.row_problems.add(at(line), "the row has no group", _GROUP_ADVICE)
+            if self._target_keys:
+                listing.targets.append([cells.get(key, "") for key in self._target_keys])
+
+        if 1 in first_line_with and 2 in first_line_with:
+            problem = f"the row has two cells after the path, but line {first_line_with[1]} has one"
+            listing.label_problems.add(at(first_line_with[2]), problem, TWO_CELLS_ADVICE)
         if self.header and self.header.line > next(self._table.lines())[0]:
             listing.warnings.append(
                 f"{at(self.header.line)} is the header. What is above it is ignored."
             )
         return listing
 
-    def _may_name(self, video: str, root: str) -> bool:
+    @functools.cached_property
+    def splits_by_folder(self) -> list[str]:
+        """For each row, the split that a folder in its path is named after, or an empty string.
+
+        The list must have a header.
+        """
+        assert self.header
+        path_index, separator = self.header.indices["path"], self.header.separator
+        paths = [cell_at(split_cells(text, separator), path_index) for _, text in self._lines()]
+        folders_of_rows = [re.split(r"[/\\]", path)[:-1] for path in paths]
+        # Folders that all absolute paths share, as in /home/dev/, say nothing about a split.
+        num_shared = 0
+        if all(os.path.isabs(path) or not is_local(path) for path in paths):
+            for names_at_level in zip(*folders_of_rows, strict=False):
+                if len(set(names_at_level)) > 1:
+                    break
+                num_shared += 1
+        return [_first_split_among(folders[num_shared:]) for folders in folders_of_rows]
+
+    @functools.cached_property
+    def _row_splits(self) -> list[str] | None:
+        """Each row's split (empty if its cell names none), or None if the list assigns none."""
+        header = self.header
+        if header is None:
+            return None
+        if "split" not in header.indices:
+            if not self._folders_are_splits:
+                return None
+            splits = self.splits_by_folder
+            return splits if all(splits) and set(splits) != {"train"} else None
+        splits = []
+        for _, text in self._lines():
+            cells = split_cells(text, header.separator)
+            index = header.indices["split"]
+            if index > header.indices["path"]:
+                # A path may contain the separator, which shifts the cells after it.
+                index += max(len(cells) - len(header.names), 0)
+            splits.append(split_named(cell_at(cells, index)))
+        return splits
+
+    def _add_column(self, key: str, name: str, required_by: str = "") -> None:
+        """Let the header find the column `name` under `key`. `required_by` is a config option."""
+        names = self.header.names if self.header else []
+        if self.header and column_name(name) in names:
+            self.header.indices[key] = names.index(column_name(name))
+        elif required_by:
+            hint = f"Its columns are {', '.join(names)}" if names else "Give it a header"
+            raise UserError(f"{required_by}: {self.path} has no column {name}. {hint}.")
+
+    def _is_allowed(self, video: str, root: str) -> bool:
+        """Without `DATA.ALLOW_URLS`, a row may name only local files and the bucket of `root`."""
         return self._allow_urls or is_local(video) or shares_bucket(video, root)
 
-    def _blanks_part_labels(self, reader: RowReader) -> bool:
-        if header := reader.header:
-            return header.names[header.places.get("label", 0)] == "labels"
-        rest = reader.path(next(self._lines(), (0, ""))[1])[1]
+    def _spaces_separate_labels(self, parser: RowParser) -> bool:
+        """Whether a label such as `run jump` may mean two labels in this list."""
+        if header := parser.header:
+            return header.names[header.indices.get("label", 0)] == "labels"
+        _, rest, _ = parser.path(self._first_row())
         return not re.search('[,;|\t"]', rest)
 
-    def _reader(self, roots: Sequence[str], split: str) -> tuple[RowReader, int]:
-        """Return the reader that finds the most of the first rows, and how many."""
+    def _choose_parser(self, roots: Sequence[str], split: str) -> tuple[RowParser, int]:
+        """Return the parser whose root holds most of the first rows' videos, and their number."""
         header = self.header
-        if header and header.names[header.places["path"]].replace("_", "") == "youtubeid":
-            # Only the first is searched, as the working directory could take hours.
+        if header and header.names[header.indices["path"]].replace("_", "") == "youtubeid":
+            # Only the first folder is searched, as searching the working directory may take hours.
             root = next((root for root in roots if is_folder(root)), roots[0])
-            return YoutubeRowReader(header, self._separators, root), 0
+            return YoutubeRowParser(header, self._separators, root), 0
         sample = [text for _, text in itertools.islice(self._lines(split), _ROWS_TO_CHOOSE_ROOT)]
 
-        def count(reader: RowReader) -> int:
-            found = (name for name, _, exists in map(reader.path, sample) if exists)
-            return sum(self._may_name(name, reader.root) for name in found)
+        def count_found(parser: RowParser) -> int:
+            found = (name for name, _, exists in map(parser.path, sample) if exists)
+            return sum(self._is_allowed(name, parser.root) for name in found)
 
-        def tried(header: Header | None) -> tuple[RowReader, int]:
-            readers = [RowReader(header, self._separators, root) for root in roots]
-            counts = list(map(count, readers))
-            return readers[counts.index(max(counts))], max(counts)
+        def best_parser(header: Header | None) -> tuple[RowParser, int]:
+            parsers = [RowParser(header, self._separators, root) for root in roots]
+            counts = [count_found(parser) for parser in parsers]
+            return parsers[counts.index(max(counts))], max(counts)
 
-        reader, found = tried(header)
-        if not (header or found) and (indexed := self._indexed_header()):
-            return tried(indexed)
-        return reader, found
+        parser, num_found = best_parser(header)
+        if not header and not num_found:
+            indexed_header = self._indexed_header()
+            if indexed_header:
+                return best_parser(indexed_header)
+        return parser, num_found
 
     def _indexed_header(self) -> Header | None:
         """Recognise rows of `index label path`, in which the first number is never repeated."""
-        first = next(self._lines(), (0, ""))[1]
+        first_row = self._first_row()
         for separator in self._separators:
-            cells = split_cells(first, separator)
+            cells = split_cells(first_row, separator)
             if len(cells) < 3 or whole_number(cells[0]) is None:
                 continue
-            rows = [split_cells(text, separator)[:2] for _, text in self._lines()]
-            indices, labels = ([whole_number(cell_at(row, n)) for row in rows] for n in (0, 1))
+            rows = [split_cells(text, separator) for _, text in self._lines()]
+            indices = [whole_number(cell_at(row, 0)) for row in rows]
+            labels = [whole_number(cell_at(row, 1)) for row in rows]
             pairs = zip(indices, labels, strict=True)
-            may_be_times = all((label or 0) > (index or 0) for index, label in pairs)
-            if None not in indices and len(set(indices)) == len(rows) and not may_be_times:
+            may_be_start_and_end = all((label or 0) > (index or 0) for index, label in pairs)
+            if None not in indices and len(set(indices)) == len(rows) and not may_be_start_and_end:
                 return assumed_header(["index", "label", "path"], separator)
         return None
 
+    def _first_row(self) -> str:
+        _, text = next(self._lines(), (0, ""))
+        return text
+
     def _lines(self, split: str = "") -> Iterator[tuple[int, str]]:
-        """Rows whose mark means nothing come with every split, to be reported."""
+        """Return the line number and text of each row of `split`, or of all rows.
+
+        A row whose split cannot be read comes with every split, so that it is reported.
+        """
         lines = self._table.lines()
         if header := self.header:
-            lines = ((n, text) for n, text in lines if n > header.line and text != header.text)
-        if split and self._marks:
-            return itertools.compress(lines, (mark in (split, "") for mark in self._marks))
+            # Concatenated files repeat their header.
+            lines = (
+                (line, text) for line, text in lines if line > header.line and text != header.text
+            )
+        if split and self._row_splits:
+            is_wanted = (row_split in (split, "") for row_split in self._row_splits)
+            return itertools.compress(lines, is_wanted)
         return lines
 
-    @functools.cached_property
-    def folder_marks(self) -> list[str]:
-        """The split that each row's folder is named after, or nothing. It needs a header."""
-        assert self.header
-        place, separator = self.header.places["path"], self.header.separator
-        paths = [cell_at(split_cells(text, separator), place) for _, text in self._lines()]
-        folders = [re.split(r"[/\\]", path)[:-1] for path in paths]
-        # What lies above the videos, as in /home/dev/, says nothing of them.
-        is_rooted = not any(is_local(path) and not os.path.isabs(path) for path in paths)
-        levels = zip(*folders, strict=False) if is_rooted else ()
-        above = len(list(itertools.takewhile(lambda it: len(set(it)) == 1, levels)))
-        return [next(filter(None, map(split_named, parts[above:])), "") for parts in folders]
 
-    @functools.cached_property
-    def _marks(self) -> list[str] | None:
-        """Each row's split, if the list says."""
-        header = self.header
-        if header is None or not ("split" in header.places or self._folders_are_splits):
-            return None
-        path, place = header.places["path"], header.places.get("split")
-        if place is None:
-            marks = self.folder_marks
-            return marks if all(marks) and set(marks) != {"train"} else None
-        rows = (split_cells(text, header.separator) for _, text in self._lines())
-        width = len(header.names)
-        # A path may hold the separator, which moves the cells after it.
-        shifted = ((cells, max(len(cells) - width, 0) * (place > path)) for cells in rows)
-        return [split_named(cell_at(cells, place + shift)) for cells, shift in shifted]
+def _first_split_among(folders: Sequence[str]) -> str:
+    for folder in folders:
+        if split := split_named(folder):
+            return split
+    return ""

@@ -1,4 +1,4 @@
-"""Writing videos of a catalog as a list that reads back the same."""
+"""Writes videos of a catalog as a CSV list that reads back with the same labels and spans."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,30 +9,49 @@ from slowvid.utils.files import FORMULA_STARTS, write_csv
 
 
 class ListRow(NamedTuple):
-    #: What to write as the path.
+    """One row to write. Its label and span are those of video `number` in `catalog`."""
+
+    #: The text of the path cell.
     path: str
     catalog: Catalog
     number: int
-    #: None for no column.
+    #: If this is None in every row, the list has no group column.
     group: str | None = None
 
 
 def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
-    """`names` are those of the classes, or of the targets."""
+    """Write `rows` to `path`. `names` are the class names, or the names of regression targets."""
     has_targets = any(row.catalog.targets is not None for row in rows)
     has_spans = any(row.catalog.span(row.number) for row in rows)
     has_groups = any(row.group is not None for row in rows)
-    cells = [*(_label_cell(label, names) for label in range(len(names))), ""]
+    label_cells = [_label_cell(label, names) for label in range(len(names))]
+
+    header = ["path"]
+    if has_targets:
+        header += names
+    elif names:
+        header.append("label")
+    if has_spans:
+        header += ["start", "end"]
+    if has_groups:
+        header.append("group")
 
     def cells_of(row: ListRow) -> list[Any]:
-        catalog, span = row.catalog, row.catalog.span(row.number)
-        label: list[Any] = [cells[catalog.label(row.number)]] if names else []
-        label = label if catalog.targets is None else list(catalog.targets[row.number])
-        times = (span[0], span[1] or TO_THE_END) if span else ("", "") * has_spans
-        return [row.path, *label, *times, *[row.group] * has_groups]
+        cells: list[Any] = [row.path]
+        if row.catalog.targets is not None:
+            cells.extend(row.catalog.targets[row.number])
+        elif names:
+            label = row.catalog.label(row.number)
+            cells.append(label_cells[label] if label >= 0 else "")
+        if span := row.catalog.span(row.number):
+            start, end = span
+            cells += [start, TO_THE_END if end is None else end]
+        elif has_spans:
+            cells += ["", ""]
+        if has_groups:
+            cells.append(row.group)
+        return cells
 
-    labels = names if has_targets else ["label"] * bool(names)
-    header = ["path", *labels, *["start", "end"] * has_spans, *["group"] * has_groups]
     write_csv(path, header, map(cells_of, rows))
 
 
@@ -41,6 +60,6 @@ def _label_cell(label: int, names: Sequence[str]) -> str:
     if not names[label].startswith(FORMULA_STARTS):
         return names[label]
     cell = str(label)
-    while cell in names:  # As a name, it would mean another class.
+    while cell in names:  # The number would be read as the name of another class.
         cell = f"0{cell}"
     return cell
