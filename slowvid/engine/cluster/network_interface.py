@@ -12,7 +12,9 @@ import psutil
 import torch.distributed as dist
 
 
-def set_gloo_interface(store: dist.Store, host: str, port: int, rank: int, world_size: int) -> None:
+def set_gloo_interface(
+    store: dist.Store, host: str, port: int, rank: int, world_size: int, timeout: float
+) -> None:
     """Set `GLOO_SOCKET_IFNAME` to the interface that reaches the job's other machines.
 
     The variable is left alone if the user has set it, or if all ranks reach the store through
@@ -24,8 +26,9 @@ def set_gloo_interface(store: dist.Store, host: str, port: int, rank: int, world
         port: The store's port.
         rank: This process's rank.
         world_size: The number of ranks.
+        timeout: The longest wait for a connection to the store, in seconds.
     """
-    with socket.create_connection((host, port), store.timeout.total_seconds()) as connection:
+    with socket.create_connection((host, port), timeout) as connection:
         address = connection.getsockname()[0]
     store.set(f"address/{rank}", address)
     if os.environ.get("GLOO_SOCKET_IFNAME"):

@@ -126,7 +126,7 @@ def _join(cfg: CfgNode, rank: int, world_size: int, device: torch.device) -> Ran
     heartbeat = RankHeartbeat(
         store.clone(), rank, world_size, procs_per_machine(cfg), cfg.DIST_TIMEOUT
     )
-    set_gloo_interface(store, host, port, rank, world_size)
+    set_gloo_interface(store, host, port, rank, world_size, cfg.DIST_TIMEOUT)
     backend = cfg.DIST_BACKEND if device.type == "cuda" else "gloo"
     du.init(backend, store, rank, world_size, cfg.DIST_TIMEOUT)
     return heartbeat

@@ -13,7 +13,9 @@ def chosen_interface(other_ranks_address, **variables):
     store = connect("127.0.0.1", 0, timeout=10, serve=True)
     store.set("address/1", other_ranks_address)
     with mock.patch.dict(os.environ, variables, clear=True):
-        network_interface.set_gloo_interface(store, "127.0.0.1", store.port, rank=0, world_size=2)
+        network_interface.set_gloo_interface(
+            store, "127.0.0.1", store.port, rank=0, world_size=2, timeout=10
+        )
         assert store.get("address/0") == b"127.0.0.1"
         return os.environ.get("GLOO_SOCKET_IFNAME")
 
