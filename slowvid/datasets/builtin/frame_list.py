@@ -1,4 +1,4 @@
-"""PySlowFast's frame lists: a line for each image of each video."""
+"""Reading PySlowFast's frame lists, which have a line for each image of each video."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import is_local, is_missing, is_store, pathmgr
 
 _COLUMNS = ("original_vide?o_id", "video_id", "frame_id", "path", "labels?")
-_FORM = (
+_FORMAT_ADVICE = (
     "A frame list has a line for each image: video name, video number, frame number, path and "
     'labels, as in `abc 0 0 abc/0001.jpg "3,7"`. Put a path with spaces in double quotes.'
 )
@@ -24,45 +24,57 @@ _LABEL_SEPARATOR = re.compile(r"[,;\s\[\]']+")
 
 
 class FrameList:
-    """Flat arrays, which forked workers share. Each would copy lists of Python strings.
+    """The videos, image paths and labels in one or more frame lists.
 
-    A video's frames are in the order of their lines. Mistakes go to `problems`.
+    They are kept in flat arrays, which forked workers share. Each worker would end up with its own
+    copy of a list of Python strings. A video's frames are in the order of their lines.
+
+    Args:
+        paths: The frame lists.
+        root: The folder at which the listed paths start.
+        problems: Collects the mistakes in the lists.
     """
 
     def __init__(self, paths: Sequence[str], root: str, problems: Problems) -> None:
         self.root = root
         videos: dict[str, int] = {}
         label_codes: dict[tuple[str, ...], int] = {}
-        #: The distinct lists of labels, each with where it first stands.
+        #: The distinct lists of labels, each with the file and line where it first occurs.
         self.label_sets: list[tuple[list[int], str]] = []
-        images, ends, owners, codes = bytearray(), array("q", [0]), array("i"), array("i")
-        for table in map(Table, paths):
-            earlier = len(videos)
+        # All image paths end to end, and the offset at which each path ends.
+        path_bytes, path_ends = bytearray(), array("q", [0])
+        # For each line, the index of its video, and the index of its labels in `label_sets`.
+        row_videos, row_codes = array("i"), array("i")
+        for path in paths:
+            table = Table(path)
+            num_earlier_videos = len(videos)
             for line, cells in read_columns(table, _COLUMNS, required=4):
                 if len(cells) < 4:
-                    problems.add(table.at(line), f"there are {len(cells)} columns", _FORM)
+                    problems.add(table.at(line), f"there are {len(cells)} columns", _FORMAT_ADVICE)
                     continue
                 video = videos.setdefault(cells[0], len(videos))
-                if video < earlier:
-                    what = f"video {cells[0]} is in an earlier list too"
-                    problems.add(table.at(line), what, "Keep each video in one frame list.")
+                if video < num_earlier_videos:
+                    problem = f"video {cells[0]} is in an earlier list too"
+                    problems.add(table.at(line), problem, "Keep each video in one frame list.")
                     continue
-                if (text := tuple(cells[4:])) not in label_codes:
-                    label_codes[text] = len(self.label_sets)
-                    self.label_sets.append(_read_labels(text, table.at(line), problems))
-                images += os.fsencode(cells[3])
-                ends.append(len(images))
-                owners.append(video)
-                codes.append(label_codes[text])
-        self._images, self._ends = images, np.asarray(ends)
-        self._codes = np.asarray(codes)
+                label_cells = tuple(cells[4:])
+                if label_cells not in label_codes:
+                    label_codes[label_cells] = len(self.label_sets)
+                    self.label_sets.append(_read_labels(label_cells, table.at(line), problems))
+                path_bytes += os.fsencode(cells[3])
+                path_ends.append(len(path_bytes))
+                row_videos.append(video)
+                row_codes.append(label_codes[label_cells])
+        self._path_bytes, self._path_ends = path_bytes, np.asarray(path_ends)
+        self._codes = np.asarray(row_codes)
         self._names = np.array(list(videos), dtype=str)
         #: How many frames each video has.
-        self.lengths = np.bincount(owners, minlength=len(videos))
+        self.lengths = np.bincount(row_videos, minlength=len(videos))
         self._starts = np.cumsum(self.lengths) - self.lengths
-        owner_of = np.asarray(owners)
-        mixed = (owner_of[1:] < owner_of[:-1]).any()
-        self._order = np.argsort(owner_of, kind="stable") if mixed else None
+        video_of_row = np.asarray(row_videos)
+        # The rows need sorting only if the lines of different videos are interleaved.
+        is_interleaved = (video_of_row[1:] < video_of_row[:-1]).any()
+        self._order = np.argsort(video_of_row, kind="stable") if is_interleaved else None
 
     def __len__(self) -> int:
         return len(self._names)
@@ -77,36 +89,46 @@ class FrameList:
     def image(self, video: int, frame: int) -> str:
         """Return an image's path. It is remote only if `root` is: a list cannot name a URL."""
         row = self._rows(video, frame, frame + 1)[0]
-        listed = os.fsdecode(bytes(self._images[self._ends[row] : self._ends[row + 1]]))
+        start, end = self._path_ends[row], self._path_ends[row + 1]
+        listed = os.fsdecode(bytes(self._path_bytes[start:end]))
         return os.path.join(self.root, os.path.normpath(listed.replace("\\", "/")))
 
-    def spread(self, video: int) -> list[str]:
+    def identifying_images(self, video: int) -> list[str]:
         """Return the first, middle and last image, by which a video is recognised."""
         length = int(self.lengths[video])
         return [self.image(video, frame) for frame in (0, length // 2, length - 1)]
 
     def label_codes(self, video: int, start: int, stop: int) -> np.ndarray:
-        """Return where in `label_sets` the labels of these frames are."""
+        """Return the distinct indices in `label_sets` of the frames from `start` to `stop`."""
         return np.unique(self._codes[self._rows(video, start, stop)])
 
     def labels_text(self, video: int) -> str:
-        """Return each frame at which a video's labels change, with the new ones."""
+        """Return, as text, each frame at which a video's labels change, with the new labels."""
         codes = self._codes[self._rows(video, 0, self.lengths[video])]
         changes = np.flatnonzero(np.diff(codes, prepend=-1))
         return " ".join(f"{frame}:{self.label_sets[codes[frame]][0]}" for frame in changes)
 
-    def missing_image(self, video: int, in_stores: bool) -> str | None:
-        """Look for the first and last image only: all would take minutes on a network drive."""
-        ends = (self.image(video, frame) for frame in (0, self.lengths[video] - 1))
-        return next((it for it in ends if (in_stores or is_local(it)) and is_missing(it)), None)
+    def missing_image(self, video: int, check_remote: bool) -> str | None:
+        """Return the path of a video's first or last image if it is missing, or else None.
+
+        Checking every image would take minutes on a network drive. Images in object storage are
+        checked only with `check_remote`.
+        """
+        for frame in (0, self.lengths[video] - 1):
+            path = self.image(video, frame)
+            if (check_remote or is_local(path)) and is_missing(path):
+                return path
+        return None
 
     def fingerprint(self) -> str:
-        """Return a digest of the videos, their lengths and their labels, but not their paths."""
-        digest = hashlib.sha256(repr([self.names, [s for s, _ in self.label_sets]]).encode())
-        digest.update(self.lengths.astype("<i8").tobytes() + self._codes.astype("<i4").tobytes())
-        return digest.hexdigest()
+        """Return a hash of the videos, their lengths and their labels, but not their paths."""
+        label_lists = [labels for labels, _ in self.label_sets]
+        hasher = hashlib.sha256(repr([self.names, label_lists]).encode())
+        hasher.update(self.lengths.astype("<i8").tobytes() + self._codes.astype("<i4").tobytes())
+        return hasher.hexdigest()
 
     def _rows(self, video: int, start: int, stop: int) -> np.ndarray:
+        """Return the rows of the flat arrays that hold a video's frames from `start` to `stop`."""
         rows = self._starts[video] + np.arange(start, stop)
         return rows if self._order is None else self._order[rows]
 
@@ -117,7 +139,7 @@ class ListedVideo(Video):
     def __init__(self, frames: FrameList, video: int, short_side: int, bgr: bool = False) -> None:
         super().__init__(frames.name(video), short_side)
         self.frames, self.video, self.bgr = frames, video, bgr
-        #: From the first to the last frame of the latest read.
+        #: The range from the first to the last frame that the latest read returned.
         self.span_read = range(0)
 
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
@@ -127,13 +149,15 @@ class ListedVideo(Video):
         last = self.timing().num_frames - 1
         indices = [min(index, last) for index in indices]
         self.span_read = range(indices[0], indices[-1] + 1)
+        # A frame folder reads and resizes the images. It is given only the wanted files.
         folder = FrameFolder(self.path, self.short_side)
-        folder.files = [_local(self.frames.image(self.video, index)) for index in indices]
-        pictures = folder.pick(list(range(len(indices))))
-        return (picture[..., ::-1] if self.bgr else picture for picture in pictures)
+        folder.files = [_readable_path(self.frames.image(self.video, index)) for index in indices]
+        images = folder.pick(list(range(len(indices))))
+        return (image[..., ::-1] if self.bgr else image for image in images)
 
 
-def _local(path: str) -> str:
+def _readable_path(path: str) -> str:
+    """Return a path that `read_image` can open. A URL is downloaded first."""
     try:
         return path if is_local(path) or is_store(path) else pathmgr.get_local_path(path)
     except OSError as error:
@@ -141,8 +165,11 @@ def _local(path: str) -> str:
 
 
 def _read_labels(cells: Sequence[str], where: str, problems: Problems) -> tuple[list[int], str]:
+    """Parse the label cells of a line. Returns the labels, and `where` unchanged."""
     numbers = [whole_number(word) for word in _LABEL_SEPARATOR.split(" ".join(cells)) if word]
     labels = [number for number in numbers if number is not None and number >= 0]
     if len(labels) < len(numbers):
-        problems.add(where, f"the labels {' '.join(cells)!r} are not whole numbers from 0", _FORM)
+        problems.add(
+            where, f"the labels {' '.join(cells)!r} are not whole numbers from 0", _FORMAT_ADVICE
+        )
     return labels, where

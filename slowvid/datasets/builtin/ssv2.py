@@ -10,9 +10,9 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
 from slowvid.datasets.base import DATASET_REGISTRY
-from slowvid.datasets.builtin.listed_videos import (
+from slowvid.datasets.builtin.frame_list_dataset import (
     SKIP_MISSING,
-    ListedVideos,
+    FrameListDataset,
     data_file,
 )
 from slowvid.datasets.catalog.classes import Classes, resolve_classes
@@ -27,12 +27,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SegmentSampler(ClipSampler):
-    """A frame from each of `num_frames` equal parts of the video, whatever the sampling rate."""
+    """Takes a frame from each of `num_frames` equal segments, and ignores the sampling rate."""
 
     def random(self, timing: Timing) -> np.ndarray:
         starts, ends = self._segments(timing)
-        shares = torch.rand(self.num_frames, dtype=torch.float64).numpy()
-        return starts + (shares * (ends - starts + 1)).astype(np.int64)
+        fractions = torch.rand(self.num_frames, dtype=torch.float64).numpy()
+        return starts + (fractions * (ends - starts + 1)).astype(np.int64)
 
     def centre(self, timing: Timing) -> np.ndarray:
         starts, ends = self._segments(timing)
@@ -42,22 +42,38 @@ class SegmentSampler(ClipSampler):
         return np.tile(self.centre(timing), (count, 1))
 
     def _segments(self, timing: Timing) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first and the last frame of each segment."""
         length = (timing.num_frames - 1) / self.num_frames
         edges = np.round(length * np.arange(self.num_frames + 1)).astype(np.int64)
         return edges[:-1], edges[1:]
 
 
 @DATASET_REGISTRY.register()
-class Ssv2(ListedVideos):
-    """Samples are as in `VideoDataset`."""
+class Ssv2(FrameListDataset):
+    """Something-Something V2, in PySlowFast's frame lists. Samples are as in `VideoDataset`.
+
+    Args:
+        cfg: The config, whose `DATA.PATH_TO_DATA_DIR` holds the frame lists and the JSON files.
+        split: "train", "val" or "test".
+    """
 
     sampler_class = SegmentSampler
 
     def label_videos(
         self, cfg: CfgNode, split: str, problems: Problems
     ) -> tuple[Sequence[int], Sequence[str]]:
-        own = cfg.DATA.CLASS_FILE
-        class_path = data_file(cfg, own) if own else _label_file(cfg, "labels")
+        """Read the classes and each video's label from the data set's JSON files.
+
+        Args:
+            cfg: The config.
+            split: "train", "val" or "test".
+            problems: Collects the mistakes that are found.
+
+        Returns:
+            The class index of each listed video, and the names of the classes.
+        """
+        class_file = cfg.DATA.CLASS_FILE
+        class_path = data_file(cfg, class_file) if class_file else _label_file(cfg, "labels")
         templates = _read_classes(class_path)
         classes = resolve_classes(cfg, Classes(templates, class_path))
         names = class_names(cfg) or classes.names
@@ -77,10 +93,10 @@ class Ssv2(ListedVideos):
         return [labels.get(name, -1) for name in listed], names
 
 
-def _label_file(cfg: CfgNode, part: str) -> str:
-    """The first release has long names, and today's download unpacks to labels/."""
+def _label_file(cfg: CfgNode, name: str) -> str:
+    """Find a JSON file by its long name in the first release, or its name in today's download."""
     return data_file(
-        cfg, f"something-something-v2-{part}.json", f"labels/{part}.json", f"{part}.json"
+        cfg, f"something-something-v2-{name}.json", f"labels/{name}.json", f"{name}.json"
     )
 
 
@@ -97,26 +113,30 @@ def _read_classes(path: str) -> list[str]:
 
 
 def _read_labels(path: str, classes: Mapping[str, int], problems: Problems) -> dict[str, int]:
-    form = 'It holds a list of the like of {"id": "1", "template": "Holding [something]"}.'
+    """Return the class index of each video id in a JSON file. `classes` maps the templates."""
+    format_advice = (
+        'It must hold a list of entries such as {"id": "1", "template": "Holding [something]"}.'
+    )
     content = read_json(path)
     if not isinstance(content, list):
-        raise UserError(f"{path} is no list of videos. {form}")
-    numbers = {_bare(name): number for name, number in classes.items()}
+        raise UserError(f"{path} is not a list of videos. {format_advice}")
+    numbers = {_without_brackets(name): number for name, number in classes.items()}
     labels: dict[str, int] = {}
-    for place, entry in enumerate(content, 1):
-        where = f"{path}, entry {place}"
+    for position, entry in enumerate(content, 1):
+        where = f"{path}, entry {position}"
         match entry:
             case {"id": str(video) | int(video), "template": str(template)}:
-                label = numbers.get(_bare(template), -1)
+                label = numbers.get(_without_brackets(template), -1)
                 if label < 0:
                     advice = "Use the templates of the labels file."
                     problems.add(where, f"{template!r} is not a class", advice)
                 if labels.setdefault(str(video), label) != label:
                     problems.add(where, f"video {video} has two labels", "Give each video one.")
             case _:
-                problems.add(where, "it lacks an id or a template", form)
+                problems.add(where, "it lacks an id or a template", format_advice)
     return labels
 
 
-def _bare(template: str) -> str:
+def _without_brackets(template: str) -> str:
+    """Normalise a template: the videos' files write "[something]", and the class file does not."""
     return " ".join(template.replace("[", "").replace("]", "").split())

@@ -96,7 +96,7 @@ def test_predicted_training_boxes_bring_their_actions_or_are_negatives(folder):
     (folder / "more.csv").write_text("".join(f"a,0002,{line}\n" for line in lines))
     found = samples(load(folder, "train", "AVA.TRAIN_PREDICT_BOX_LISTS", ["more.csv"]))
     assert found["a,0002"]["labels"].tolist() == [[1, 1, 0], [0, 0, 0]]
-    with pytest.raises(UserError, match=r"For true boxes alone, set it to \[\]"):
+    with pytest.raises(UserError, match=r"ground-truth boxes alone, set it to \[\]"):
         load(folder, "train", "AVA.TRAIN_PREDICT_BOX_LISTS", ["lost.csv"])
 
 

@@ -1,4 +1,4 @@
-"""From a config to a split's frames and key frames, checked against each other."""
+"""Reading the frame lists and annotations of an AVA split, and checking them against each other."""
 
 import dataclasses
 import logging
@@ -16,7 +16,7 @@ from slowvid.datasets.builtin.ava.annotations import (
 )
 from slowvid.datasets.builtin.ava.key_frames import KeyFrames
 from slowvid.datasets.builtin.frame_list import FrameList
-from slowvid.datasets.builtin.listed_videos import SKIP_MISSING
+from slowvid.datasets.builtin.frame_list_dataset import SKIP_MISSING
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
@@ -28,117 +28,143 @@ _OPTIONAL_FILES = ("GROUNDTRUTH_FILE", "LABEL_MAP_FILE", "EXCLUSION_FILE")
 
 
 class AvaSplit:
-    """Training has its own files. Validation and the test share theirs."""
+    """The files of one split. Validation and the test read the same files.
+
+    Mistakes in the files are added to `problems`, so that all of them can be reported together.
+    """
 
     def __init__(self, cfg: CfgNode, split: str, problems: Problems) -> None:
         self._cfg, self._split, self._problems = cfg, split, problems
-        keys, training = cfg.AVA, split == "train"
+        ava, training = cfg.AVA, split == "train"
         label_maps = self._paths("LABEL_MAP_FILE")
-        self._named = read_label_map(label_maps[0], problems) if label_maps else {}
-        lists = self._paths("TRAIN_LISTS" if training else "TEST_LISTS", "FRAME_LIST_DIR")
-        root = os.path.expanduser(keys.FRAME_DIR) or os.path.dirname(lists[0] if lists else "")
-        self.frames = FrameList(lists, root, problems)
+        self._action_names = read_label_map(label_maps[0], problems) if label_maps else {}
+        frame_lists = self._paths("TRAIN_LISTS" if training else "TEST_LISTS", "FRAME_LIST_DIR")
+        root = os.path.expanduser(ava.FRAME_DIR)
+        if not root and frame_lists:
+            root = os.path.dirname(frame_lists[0])
+        self.frames = FrameList(frame_lists, root, problems)
         self._excluded: set[tuple[str, float]] = set()
-        for path in [] if training else self._paths("EXCLUSION_FILE"):
-            self._excluded = read_exclusions(path, problems)
+        if not training:
+            for path in self._paths("EXCLUSION_FILE"):
+                self._excluded = read_exclusions(path, problems)
 
-        true_paths = self._paths("TRAIN_GT_BOX_LISTS" if training else "GROUNDTRUTH_FILE")
-        true = {path: read_boxes(path, problems) for path in true_paths}
-        # In a file of true boxes the last column is a person's id, which is no score.
-        predicted = {
-            path: true.get(path) or read_boxes(path, problems, keys.DETECTION_SCORE_THRESH)
-            for path in self._paths(f"{'TRAIN' if training else 'TEST'}_PREDICT_BOX_LISTS")
-        }
-        files = list((true | predicted).values())
+        truth_paths = self._paths("TRAIN_GT_BOX_LISTS" if training else "GROUNDTRUTH_FILE")
+        ground_truth = {path: read_boxes(path, problems) for path in truth_paths}
+        predicted = {}
+        predicted_option = "TRAIN_PREDICT_BOX_LISTS" if training else "TEST_PREDICT_BOX_LISTS"
+        for path in self._paths(predicted_option):
+            if path in ground_truth:
+                # The last column of ground truth is a person id, so no score threshold applies.
+                predicted[path] = ground_truth[path]
+            else:
+                predicted[path] = read_boxes(path, problems, ava.DETECTION_SCORE_THRESH)
+        files = list((ground_truth | predicted).values())
+        # The boxes that the model classifies, and the boxes against which it is scored.
         self._inputs = files if training else list(predicted.values())
-        self._truths = [] if training else list(true.values())
+        self._truths = [] if training else list(ground_truth.values())
 
         self.class_names = self._find_classes(files)
-        #: Whether each class counts in the mAP.
+        #: Whether each class counts in the mAP. With a label map, only the classes in it do.
         self.scored = [
-            not self._named or c + 1 in self._named for c in range(len(self.class_names))
+            not self._action_names or action in self._action_names
+            for action in range(1, len(self.class_names) + 1)
         ]
-        #: The place in `frames` of each annotated video whose images are there.
-        self.videos = self._find_videos(files) if lists else {}
+        #: The index in `frames` of each annotated video whose images exist.
+        self.videos = self._find_videos(files) if frame_lists else {}
         for file in files:
             self._check_times(file)
         if self._truths and not problems:
             self._compare_videos(self._truths[0])
 
     def key_frames(self) -> KeyFrames:
-        inputs, truths = (
-            [_only(file, np.isin(file.names, list(self.videos))) for file in files]
-            for files in (self._inputs, self._truths)
-        )
-        # True boxes that come with the key frames without people name all that were annotated.
-        annotated = {key for file in self._truths if file.empty for key in file.key_frames()}
+        """Return the key frames to train on or to evaluate."""
+        ava = self._cfg.AVA
+        inputs = [_select_videos(file, list(self.videos)) for file in self._inputs]
+        truths = [_select_videos(file, list(self.videos)) for file in self._truths]
         if not any(len(file.lines) for file in inputs):
-            threshold = self._cfg.AVA.DETECTION_SCORE_THRESH
-            key = "TRAIN_GT_BOX_LISTS" if self._split == "train" else "TEST_PREDICT_BOX_LISTS"
+            option = "TRAIN_GT_BOX_LISTS" if self._split == "train" else "TEST_PREDICT_BOX_LISTS"
             raise UserError(
-                f"AVA.{key} gives no box in a video that is there. A predicted box needs a score "
-                f"of {threshold} (AVA.DETECTION_SCORE_THRESH). Files of true boxes serve too."
+                f"AVA.{option} gives no box in a video that is there. A predicted box needs a "
+                f"score of {ava.DETECTION_SCORE_THRESH} (AVA.DETECTION_SCORE_THRESH). Files of "
+                "ground-truth boxes can be used too."
             )
-        for every in (
-            (4, 0) if self._split == "val" and not self._cfg.AVA.FULL_TEST_ON_VAL else (0,)
-        ):
+        # A ground-truth file that lists key frames without people lists every annotated key frame.
+        annotated = {key for file in self._truths if file.empty for key in file.key_frames()}
 
-            def keep(video: str, second: float, every: int = every) -> bool:
-                if annotated and (video, second) not in annotated:
-                    return False
-                return (video, second) not in self._excluded and not (every and second % every)
+        def is_included(video: str, second: float) -> bool:
+            if annotated and (video, second) not in annotated:
+                return False
+            return (video, second) not in self._excluded
 
-            if len(found := KeyFrames(inputs, truths, keep)):
-                return found
-            if every:
-                logger.warning("No key frame's second divides by 4, so validation takes them all.")
-        raise UserError("AVA.EXCLUSION_FILE excludes every key frame.")
+        def is_in_validation_subset(video: str, second: float) -> bool:
+            return is_included(video, second) and second % 4 == 0
 
-    def _paths(self, key: str, folder_key: str = "ANNOTATION_DIR") -> list[str]:
-        """Return those of a key's files that exist."""
-        keys, paths = self._cfg.AVA, []
-        names = [keys[key]] if key in _OPTIONAL_FILES else keys[key]
-        if not names and folder_key == "FRAME_LIST_DIR":
-            self._problems.add(f"AVA.{key}", "it is empty", "Name at least one frame list.")
-        for name in filter(None, names):
-            path = os.path.join(os.path.expanduser(keys[folder_key]), os.path.expanduser(name))
+        if self._split == "val" and not ava.FULL_TEST_ON_VAL:
+            key_frames = KeyFrames(inputs, truths, is_in_validation_subset)
+            if len(key_frames):
+                return key_frames
+            logger.warning("No key frame's second divides by 4, so validation takes them all.")
+        key_frames = KeyFrames(inputs, truths, is_included)
+        if not len(key_frames):
+            raise UserError("AVA.EXCLUSION_FILE excludes every key frame.")
+        return key_frames
+
+    def _paths(self, option: str, folder_option: str = "ANNOTATION_DIR") -> list[str]:
+        """Return the existing files that an `AVA` option names. A missing file is a problem."""
+        ava, paths = self._cfg.AVA, []
+        names = [ava[option]] if option in _OPTIONAL_FILES else ava[option]
+        if not names and folder_option == "FRAME_LIST_DIR":
+            self._problems.add(f"AVA.{option}", "it is empty", "Name at least one frame list.")
+        for name in names:
+            if not name:
+                continue
+            path = os.path.join(os.path.expanduser(ava[folder_option]), os.path.expanduser(name))
             if not is_missing(path):
                 paths.append(absolute(path))
                 continue
-            advice = f"Set AVA.{folder_key}, or name your own files."
-            advice += ' If you have no such file, set its key to "".' * (key in _OPTIONAL_FILES)
-            advice += " For true boxes alone, set it to []." * (key == "TRAIN_PREDICT_BOX_LISTS")
-            self._problems.add(f"AVA.{key}", f"there is no {absolute(path)}", advice)
+            advice = f"Set AVA.{folder_option}, or name your own files."
+            if option in _OPTIONAL_FILES:
+                advice += ' If you have no such file, set the option to "".'
+            elif option == "TRAIN_PREDICT_BOX_LISTS":
+                advice += " To train on ground-truth boxes alone, set it to []."
+            self._problems.add(f"AVA.{option}", f"there is no {absolute(path)}", advice)
         return paths
 
     def _find_classes(self, files: Sequence[BoxFile]) -> list[str]:
+        """Return the class names, and check that every action id has a class."""
         model = self._cfg.MODEL
-        seen = [int(file.actions.max(initial=0)) for file in files]
-        count = model.NUM_CLASSES or len(model.CLASS_NAMES)
-        count = count or min(max([0, *self._named, *seen]), MAX_CLASSES_FROM_DATA)
-        more = "add to MODEL.CLASS_NAMES" if model.CLASS_NAMES else "raise MODEL.NUM_CLASSES"
-        advice = f"Action ids run from 1 to {count}. For more, {more}."
-        for action in self._named:
-            if action > count:
+        largest_ids = [int(file.actions.max(initial=0)) for file in files]
+        num_classes = model.NUM_CLASSES or len(model.CLASS_NAMES)
+        if not num_classes:
+            num_classes = min(max([0, *self._action_names, *largest_ids]), MAX_CLASSES_FROM_DATA)
+        remedy = "add to MODEL.CLASS_NAMES" if model.CLASS_NAMES else "raise MODEL.NUM_CLASSES"
+        advice = f"Action ids run from 1 to {num_classes}. For more, {remedy}."
+        for action in self._action_names:
+            if action > num_classes:
                 self._problems.add("AVA.LABEL_MAP_FILE", f"it has action {action}", advice)
         for file in files:
-            for row in np.flatnonzero(file.actions > count):
+            for row in np.flatnonzero(file.actions > num_classes):
                 self._problems.add(file.at(row), f"the action is {file.actions[row]}", advice)
-        if self._split == "train" and files and not any(seen):
+        if self._split == "train" and files and not any(largest_ids):
             advice = "Write each box's action, from 1, in the seventh column."
             self._problems.add(files[0].path, "no training box has an action", advice)
-        names = [self._named.get(action, str(action)) for action in range(1, count + 1)]
-        given = [str(name) for name in model.CLASS_NAMES]
+        names = [
+            self._action_names.get(action, str(action)) for action in range(1, num_classes + 1)
+        ]
+        model_names = [str(name) for name in model.CLASS_NAMES]
         # Detections are written by id, so classes in another order cannot simply be matched.
         advice = "Number the actions as the model does, in the label map and the boxes."
-        for action, name in enumerate(given, start=1):
-            ours = self._named.get(action, name)
-            if name != ours and (whole_number(name) is None or ours in given):
-                what = f"action {action} is {ours!r}, but the model's is {name!r}"
-                self._problems.add("AVA.LABEL_MAP_FILE", f"{what} (MODEL.CLASS_NAMES)", advice)
-        return given or names
+        for action, name in enumerate(model_names, start=1):
+            label_map_name = self._action_names.get(action, name)
+            # A model trained without names knows its classes by number, which fits any name.
+            is_number = whole_number(name) is not None
+            if name != label_map_name and (not is_number or label_map_name in model_names):
+                problem = f"action {action} is {label_map_name!r}, but the model's is {name!r}"
+                self._problems.add("AVA.LABEL_MAP_FILE", f"{problem} (MODEL.CLASS_NAMES)", advice)
+        return model_names or names
 
     def _find_videos(self, files: Sequence[BoxFile]) -> dict[str, int]:
+        """Return the index in `frames` of each annotated video, and check that its images exist."""
         listed = {name: video for video, name in enumerate(self.frames.names)}
         found: dict[str, int] = {}
         absent: dict[str, tuple[str, str, str]] = {}
@@ -148,17 +174,20 @@ class AvaSplit:
                 if name in found or name in absent:
                     continue
                 if name not in listed:
+                    problem = f"video {name} is in no frame list"
+                    # Searching for similar names is slow, so only the first few get a hint.
                     hint = did_you_mean(name, listed).strip() if len(absent) < 5 else ""
-                    what = f"video {name} is in no frame list" + f" ({hint})" * bool(hint)
-                    absent[name] = file.at(row), what, f"List its frames. {SKIP_MISSING}"
+                    if hint:
+                        problem += f" ({hint})"
+                    absent[name] = file.at(row), problem, f"List its frames. {SKIP_MISSING}"
                 elif image := self.frames.missing_image(listed[name], self._cfg.DATA.SKIP_MISSING):
                     advice = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_MISSING}"
                     absent[name] = f"Video {name}", f"there is no {absolute(image)}", advice
                 else:
                     found[name] = listed[name]
         if not (self._cfg.DATA.SKIP_MISSING and found):
-            for problem in absent.values():
-                self._problems.add(*problem)
+            for where, problem, advice in absent.values():
+                self._problems.add(where, problem, advice)
         elif absent:
             logger.warning(
                 f"Left out {len(absent)} missing {self._split} videos: {some_of(absent)}."
@@ -166,21 +195,29 @@ class AvaSplit:
         return found
 
     def _compare_videos(self, truth: BoxFile) -> None:
-        """A video on one side only would count as nothing but false, or missed, detections."""
-        annotated, searched = (
-            {name for file in files for name in (*file.names, *(v for v, _ in file.empty))}
-            for files in (self._truths, self._inputs)
-        )
-        for name in [] if truth.empty else sorted(self.videos.keys() - annotated):
+        """Check that the ground truth and the predicted boxes cover the same videos.
+
+        A video in only one of them would give nothing but false detections, or nothing but misses.
+        """
+        annotated, predicted = _video_names(self._truths), _video_names(self._inputs)
+        if not truth.empty:
             advice = "Take out its predicted boxes. If nobody is in it, add `video,second` lines."
-            self._problems.add(truth.path, f"video {name} is not in it", advice)
-        if searched and (missed := sorted((self.videos.keys() & annotated) - searched)):
-            logger.warning(f"No box is predicted in {some_of(missed)}: all true ones are missed.")
+            for name in sorted(self.videos.keys() - annotated):
+                self._problems.add(truth.path, f"video {name} is not in it", advice)
+        missed = sorted((self.videos.keys() & annotated) - predicted)
+        if predicted and missed:
+            logger.warning(
+                f"No box is predicted in {some_of(missed)}, so every box there counts as missed."
+            )
 
     def _check_times(self, file: BoxFile) -> None:
+        """Check that every key frame lies within its video's listed frames."""
         start, fps = self._cfg.AVA.START_SECOND, self._cfg.AVA.FPS
-        known = [self.frames.lengths[self.videos[n]] if n in self.videos else 0 for n in file.names]
-        lengths = np.array(known, np.int64)[file.videos]
+        video_lengths = [
+            self.frames.lengths[self.videos[name]] if name in self.videos else 0
+            for name in file.names
+        ]
+        lengths = np.array(video_lengths, np.int64)[file.videos]
         frames = np.round((file.seconds - start) * fps)
         advice = (
             f"Frames are taken to be {fps:g} a second (AVA.FPS), from second {start:g} "
@@ -188,14 +225,15 @@ class AvaSplit:
         )
         # The moment at which a video ends still belongs to it.
         for row in np.flatnonzero((lengths > 0) & ((frames < 0) | (frames > lengths))):
-            what = (
+            problem = (
                 f"second {file.seconds[row]:g} is outside {file.names[file.videos[row]]}, whose "
                 f"{lengths[row]} frames span seconds {start:g} to {start + lengths[row] / fps:g}"
             )
-            self._problems.add(file.at(row), what, advice)
+            self._problems.add(file.at(row), problem, advice)
 
 
 def load_split(cfg: CfgNode, split: str) -> AvaSplit:
+    """Read a split's files, and raise one `UserError` that lists all the mistakes in them."""
     problems = Problems()
     loaded = AvaSplit(cfg, split, problems)
     if problems and split == "train" and (cfg.TRAIN.EVAL_PERIOD or cfg.TEST.ENABLE):
@@ -206,7 +244,23 @@ def load_split(cfg: CfgNode, split: str) -> AvaSplit:
     return loaded
 
 
-def _only(file: BoxFile, wanted_videos: np.ndarray) -> BoxFile:
-    rows = wanted_videos[file.videos]
-    columns = ("videos", "seconds", "boxes", "actions", "lines")
-    return dataclasses.replace(file, **{name: getattr(file, name)[rows] for name in columns})
+def _video_names(files: Sequence[BoxFile]) -> set[str]:
+    """Return every video that the files mention, with or without a box."""
+    names: set[str] = set()
+    for file in files:
+        names.update(file.names)
+        names.update(video for video, _ in file.empty)
+    return names
+
+
+def _select_videos(file: BoxFile, video_names: Sequence[str]) -> BoxFile:
+    """Return a copy of a box file with only the rows of the given videos."""
+    is_selected = np.isin(file.names, video_names)[file.videos]
+    return dataclasses.replace(
+        file,
+        videos=file.videos[is_selected],
+        seconds=file.seconds[is_selected],
+        boxes=file.boxes[is_selected],
+        actions=file.actions[is_selected],
+        lines=file.lines[is_selected],
+    )

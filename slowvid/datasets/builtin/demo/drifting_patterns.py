@@ -1,7 +1,7 @@
 """Demo videos for pre-training, whose classes survive crops, mirrors and changes of colour.
 
-A class is a pattern and whether it drifts up or down. Colours, size and place are random, and the
-colours also change during a video.
+A class is a pattern and whether it drifts up or down. Colours, size and position are random, and
+the colours also change during a video.
 """
 
 import os
@@ -10,13 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.demo.files import generate_once, write_h264
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.pretraining import PartlyLabelled
 
-# Each maps phases across and down to values from -1 to 1.
+# Each pattern maps horizontal and vertical phases to values from -1 to 1.
 PATTERNS = {
     "stripes": lambda x, y: np.cos(y + 0 * x),
     "checks": lambda x, y: np.cos(x) * np.cos(y),
@@ -33,29 +33,33 @@ class DriftingPatterns(PartlyLabelled):
     """Writes its H.264 files into class folders under OUTPUT_DIR once, then reads them."""
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
-        counts = {s: cfg.DRIFTING_PATTERNS[f"NUM_{s.upper()}"] for s in ("train", "val", "test")}
-        name = "drifting_patterns_{train}_{val}_{test}".format(**counts)
-        own = cfg.clone()
-        own.DATA.PATH_TO_DATA_DIR = generate_once(cfg, name, partial(_write, counts=counts))
-        return super().load_catalog(own, split)
+        demo = cfg.DRIFTING_PATTERNS
+        counts = {"train": demo.NUM_TRAIN, "val": demo.NUM_VAL, "test": demo.NUM_TEST}
+        name = f"drifting_patterns_{demo.NUM_TRAIN}_{demo.NUM_VAL}_{demo.NUM_TEST}"
+        folder = generate_once(cfg, name, partial(_write_videos, counts=counts))
+        return super().load_catalog(with_keys(cfg, {"DATA.PATH_TO_DATA_DIR": folder}), split)
 
 
-def _write(folder: str, counts: Mapping[str, int]) -> None:
+def _write_videos(folder: str, counts: Mapping[str, int]) -> None:
+    """Write `counts[split]` videos for each split, cycling through the classes."""
     for seed, (split, count) in enumerate(counts.items()):
         for number in range(count):
             pattern, direction = CLASSES[number % len(CLASSES)]
-            place = os.path.join(folder, split, f"{pattern}_{direction}")
-            os.makedirs(place, exist_ok=True)
-            frames = _draw(np.random.default_rng([seed, number]), pattern, direction)
-            write_h264(os.path.join(place, f"{number:04d}.mp4"), frames)
+            class_folder = os.path.join(folder, split, f"{pattern}_{direction}")
+            os.makedirs(class_folder, exist_ok=True)
+            frames = _render_video(np.random.default_rng([seed, number]), pattern, direction)
+            write_h264(os.path.join(class_folder, f"{number:04d}.mp4"), frames)
 
 
-def _draw(rng: np.random.Generator, pattern: str, direction: str) -> np.ndarray:
+def _render_video(rng: np.random.Generator, pattern: str, direction: str) -> np.ndarray:
+    """Return the uint8 frames, T x H x W x 3, of a pattern that drifts in a direction."""
     time, down, across = np.ogrid[:NUM_FRAMES, :SIZE, :SIZE]
-    frequency, speed = 2 * np.pi / rng.uniform(10, 13), DIRECTIONS[direction] * rng.uniform(1.5, 2)
-    x, y = across + rng.uniform(0, SIZE), down + speed * time + rng.uniform(0, SIZE)
+    frequency = 2 * np.pi / rng.uniform(10, 13)
+    speed = DIRECTIONS[direction] * rng.uniform(1.5, 2)
+    x = across + rng.uniform(0, SIZE)
+    y = down + speed * time + rng.uniform(0, SIZE)
     ink = np.tanh(3 * PATTERNS[pattern](frequency * x, frequency * y))[..., None]
-    first, last = rng.uniform(95, 160, (2, 3))
-    background = np.linspace(first, last, NUM_FRAMES)[:, None, None]
+    first_colour, last_colour = rng.uniform(95, 160, (2, 3))
+    background = np.linspace(first_colour, last_colour, NUM_FRAMES)[:, None, None]
     contrast = rng.choice([-1, 1]) * rng.uniform(40, 90, 3)
     return (background + ink * contrast).round().astype(np.uint8)

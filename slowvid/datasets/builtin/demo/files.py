@@ -12,12 +12,23 @@ from slowvid.utils.stores.disk_cache import cache_home
 
 
 def generate_once(cfg: CfgNode, name: str, write: Callable[[str], None]) -> str:
-    """Return the folder `name` under `DATA.PATH_TO_DATA_DIR`, or else under `OUTPUT_DIR`."""
+    """Generate a folder of data unless it exists already. Many processes may call this at once.
+
+    Args:
+        cfg: The config. The folder goes under `DATA.PATH_TO_DATA_DIR`, or else under `OUTPUT_DIR`.
+            If that is in object storage, the folder goes into the local cache instead.
+        name: The folder's name. It should include every setting that changes the data.
+        write: Called with the path of an empty folder, which it fills.
+
+    Returns:
+        The local path of the finished folder.
+    """
     parent = cfg.DATA.PATH_TO_DATA_DIR or cfg.OUTPUT_DIR
-    # Each machine can make the same data, so none is sent to a store.
-    parent = (
-        os.path.join(cache_home(), "demos") if is_store(parent) else pathmgr.get_local_path(parent)
-    )
+    if is_store(parent):
+        # Each machine can generate the same data, so nothing is uploaded.
+        parent = os.path.join(cache_home(), "demos")
+    else:
+        parent = pathmgr.get_local_path(parent)
     return build_once(os.path.join(parent, name), write)
 
 
@@ -29,6 +40,6 @@ def write_h264(path: str, frames: np.ndarray, fps: int = 30) -> None:
         stream.height, stream.width = frames.shape[1:3]
         stream.codec_context.thread_count = 1
         for frame in frames:
-            picture = av.VideoFrame.from_ndarray(frame, "rgb24")
-            container.mux(stream.encode(picture.reformat(format="yuv420p", threads=1)))
+            video_frame = av.VideoFrame.from_ndarray(frame, "rgb24")
+            container.mux(stream.encode(video_frame.reformat(format="yuv420p", threads=1)))
         container.mux(stream.encode())
