@@ -1,24 +1,28 @@
-"""Boxes as rows of x1, y1, x2, y2, and the key frames that they are on."""
+"""Helpers for action detection: boxes as rows of x1, y1, x2, y2, and the names of key frames."""
 
 import numpy as np
 
-#: The least intersection over union at which two boxes show the same person.
+#: The minimum intersection over union at which two boxes show the same person.
 MATCHING_IOU = 0.5
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the intersection over union of each pair, A x B. It is 0 for boxes without area."""
-    a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    common = sides.clip(0).prod(2)
-    union = (a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2) - common
-    return np.divide(common, union, out=np.zeros_like(common), where=union > 0)
+    """Return the intersection over union of A x 4 and B x 4 boxes, as A x B. Empty boxes get 0."""
+    first, second = first[:, None], second[None]
+    top_left = np.maximum(first[..., :2], second[..., :2])
+    bottom_right = np.minimum(first[..., 2:], second[..., 2:])
+    intersection = (bottom_right - top_left).clip(0).prod(2)
+    first_area = (first[..., 2:] - first[..., :2]).prod(2)
+    second_area = (second[..., 2:] - second[..., :2]).prod(2)
+    union = first_area + second_area - intersection
+    return np.divide(intersection, union, out=np.zeros_like(intersection), where=union > 0)
 
 
 def key_frame_name(video: str, second: float) -> str:
-    """Return the like of `abc,0902`, as AVA's files spell it."""
+    """Return a key frame's name as AVA's files spell it, such as `abc,0902`."""
     return f"{video},{timestamp(second)}"
 
 
 def timestamp(second: float) -> str:
+    """Format a whole second with four digits, as AVA's files do, and any other second in full."""
     return f"{int(second):04d}" if second == int(second) else repr(second)

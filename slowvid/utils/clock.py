@@ -1,4 +1,4 @@
-"""The optimizer step is the only clock: rates, periods and freezing are functions of it."""
+"""The optimizer step is the only clock: learning rates, periods and freezing follow from it."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,16 @@ __all__ = ["Clock"]
 
 
 class Clock(NamedTuple):
-    """Where one optimizer step lies in the run. Everything counts from 0."""
+    """Where one optimizer step lies in the run. Steps and epochs count from 0.
+
+    Attributes:
+        step: The step's number in the whole run.
+        num_steps: The number of steps in the run.
+        epoch: The epoch that the step is in.
+        num_epochs: The number of epochs in the run.
+        step_in_epoch: The step's number within its epoch.
+        steps_in_epoch: The number of steps in this epoch.
+    """
 
     step: int
     num_steps: int
@@ -17,19 +26,22 @@ class Clock(NamedTuple):
 
     @property
     def fractional_epoch(self) -> float:
+        """The epochs completed before this step, such as 2.5 in the middle of the third epoch."""
         return self.epoch + self.step_in_epoch / self.steps_in_epoch
 
     @property
     def ends_epoch(self) -> bool:
+        """Whether this is the last step of its epoch."""
         return self.step_in_epoch + 1 == self.steps_in_epoch
 
     @property
     def ends_run(self) -> bool:
+        """Whether this is the last step of the run."""
         return self.step + 1 == self.num_steps
 
 
 class Period(NamedTuple):
-    """Every `length` epochs or steps, once `start` of them are done. Length 0 is never."""
+    """A schedule: every `length` epochs or steps, once `start` of them are done. 0 means never."""
 
     length: int
     unit: str = "epoch"

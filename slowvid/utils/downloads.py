@@ -1,7 +1,7 @@
-"""Local copies of the files at URLs.
+"""Downloading the files at URLs into a local cache.
 
-A copy is kept under a hash of its whole URL, so two servers never share one and no token is stored.
-It is used only if it is intact and the server still describes the file in the same way.
+A copy is kept under a hash of its whole URL, so two servers never share a copy and no token is
+stored. A copy is reused only if it is intact and the server's headers for the file are unchanged.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ def download(url: str, folder: str, timeout: float = TIMEOUT_SECONDS) -> str:
 
 
 def copy_path(url: str, folder: str) -> str:
-    """The name ends as the URL's does, because FFmpeg tells some formats by their extension."""
+    """Return where a URL's copy is kept. It keeps the extension, by which FFmpeg tells formats."""
     name = os.path.basename(without_secrets(url).partition("?")[0])
     safe_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-64:]
     return os.path.join(folder, f"{hashlib.sha256(os.fsencode(url)).hexdigest()[:32]}-{safe_name}")
@@ -66,6 +66,7 @@ def is_intact(path: str) -> bool:
 
 
 def escaped(url: str) -> str:
+    """Percent-encode the spaces, quotes and non-ASCII characters of a URL, and nothing else."""
     return urllib.parse.quote(url, safe=string.punctuation.replace('"', ""))
 
 
@@ -77,6 +78,7 @@ def content_hash(path: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _hash_of_version(path: str, *version: int) -> str:
+    """Hash a file. `version` is only part of the cache key."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -91,6 +93,7 @@ def _version_on_server(headers: Message) -> list[str | None] | None:
 
 
 def _record_if_intact(path: str) -> dict[str, Any]:
+    """Return the JSON record beside a copy if its hash still matches the copy, or else {}."""
     with contextlib.suppress(OSError, ValueError), open(f"{path}.json") as file:
         record = json.load(file)
         if isinstance(record, dict) and record.get("sha256") == content_hash(path):
@@ -99,6 +102,7 @@ def _record_if_intact(path: str) -> dict[str, Any]:
 
 
 def _save(response: Any, path: str, version: list[str | None] | None) -> None:
+    """Write a response's body to `path` atomically, and a JSON record of it beside that."""
     partial = f"{path}.partial"
     try:
         with open(partial, "wb") as file:

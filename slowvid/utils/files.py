@@ -1,4 +1,4 @@
-"""File access through iopath, which serves object stores and the handlers that users register."""
+"""File access through iopath: local files, URLs, object storage, and users' own handlers."""
 
 import contextlib
 import csv
@@ -38,6 +38,7 @@ __all__ = [
 
 logger = logging.getLogger(__name__)
 
+#: Opens any kind of path. Register an iopath `PathHandler` with it to add another kind.
 pathmgr = PathManager()
 pathmgr.set_logging(False)
 pathmgr.register_handler(URLHandler())
@@ -45,35 +46,52 @@ pathmgr.register_handler(StoreHandler())
 
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILE = ".lock"
+#: A spreadsheet may run a cell that starts with one of these characters as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-# Those of Windows. Each further one makes short files harder to tell.
+# The Windows code pages. Each further candidate makes a short file's encoding harder to detect.
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "gb18030", "big5", "cp932", "cp949")
+# A long run of ASCII characters, with its first and last 32 as groups.
 _LONG_ASCII = re.compile(rb"([\t-~]{32})[\t-~]+([\t-~]{32})")
 
 
 def is_local(path: str) -> bool:
+    """Tell whether a path is on a local or mounted disk.
+
+    Args:
+        path: Any path. It need not exist.
+
+    Returns:
+        False for a URL or a path in object storage, and otherwise True.
+    """
     return "://" not in path
 
 
 def is_store(path: str) -> bool:
-    """Whether fsspec serves this path. Other URLs can be opened, but not looked into."""
+    """Tell whether a path is in object storage. Other URLs can be opened, but not listed."""
     return not is_local(path) and isinstance(handler_of(path), StoreHandler)
 
 
 def handler_of(url: str) -> PathHandler | None:
-    return next((it for start, it in pathmgr._path_handlers.items() if url.startswith(start)), None)
+    """Return the handler with which `pathmgr` opens a URL, or None if there is none."""
+    for prefix, handler in pathmgr._path_handlers.items():
+        if url.startswith(prefix):
+            return handler
+    return None
 
 
 def shares_bucket(path: str, named: str) -> bool:
-    """Whether `path` is in the bucket of `named`. Who names a place there has named the bucket."""
+    """Tell whether `named` is in object storage, and `path` is in the same bucket."""
     return is_store(named) and client.bucket_of(path) == client.bucket_of(named)
 
 
 def absolute(path: str) -> str:
+    """Return a path in absolute, normalised form. A URL or an empty path is left as it is."""
     if is_store(path):
         return client.normalized(path)
-    return os.path.abspath(os.path.expanduser(path)) if path and is_local(path) else path
+    if path and is_local(path):
+        return os.path.abspath(os.path.expanduser(path))
+    return path
 
 
 def is_file(path: str) -> bool:
@@ -81,7 +99,7 @@ def is_file(path: str) -> bool:
 
 
 def is_missing(path: str) -> bool:
-    """Whether there is surely no such file. A URL is not asked."""
+    """Tell whether there is certainly no such file. A URL is not checked, and so gives False."""
     return (is_local(path) or is_store(path)) and not is_file(path)
 
 
@@ -103,7 +121,17 @@ def list_folder(path: str) -> dict[str, bool]:
 
 @contextlib.contextmanager
 def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
-    """Write a file that is either whole or unchanged, whenever the process dies."""
+    """Open a file for writing, so that it is either complete or unchanged if the process dies.
+
+    The content replaces `path` only when the `with` block ends without an error.
+
+    Args:
+        path: A local or remote path. Missing folders are created.
+        mode: "wb" for bytes, or "w" for UTF-8 text.
+
+    Yields:
+        The file object to write to.
+    """
     text_options: dict[str, Any] = {}
     if "b" not in mode:
         text_options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
@@ -111,13 +139,15 @@ def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
     pathmgr.mkdirs(folder)
     if is_store(path):
         content = io.BytesIO()
-        with content if "b" in mode else io.TextIOWrapper(content, **text_options) as buffer:
+        buffer = content if "b" in mode else io.TextIOWrapper(content, **text_options)
+        with buffer:
             yield buffer
             buffer.flush()
             client.put(path, content.getvalue())
         return
     if not is_local(path):
-        # Object stores cannot rename, but they publish an object only once it is complete.
+        # A user's handler may be unable to rename. Object storage, which such handlers usually
+        # serve, publishes an object only once it is complete.
         with pathmgr.open(path, mode) as file:
             yield file
         return
@@ -139,16 +169,18 @@ def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
 
 
 def move(source: str, target: str) -> None:
+    """Move a file or a folder. In object storage, each object is copied and then deleted."""
     pathmgr.mkdirs(os.path.dirname(target))
     if is_local(source):
         shutil.move(source, target)
         return
     for path in _objects_at(source):
+        new_path = target + path.removeprefix(source)
         if shares_bucket(target, source):
-            client.copy(path, target + path.removeprefix(source))
+            client.copy(path, new_path)
         else:
-            with pathmgr.open(path, "rb") as old, atomic_write(target + path[len(source) :]) as new:
-                shutil.copyfileobj(old, new)
+            with pathmgr.open(path, "rb") as old_file, atomic_write(new_path) as new_file:
+                shutil.copyfileobj(old_file, new_file)
         pathmgr.rm(path)
 
 
@@ -161,9 +193,13 @@ def remove_tree(folder: str) -> None:
 
 
 def _objects_at(path: str) -> list[str]:
+    """Return every object under a remote folder, or the path itself if it is no folder."""
     if not pathmgr.isdir(path):
         return [path]
-    return [it for name in pathmgr.ls(path) for it in _objects_at(os.path.join(path, name))]
+    objects = []
+    for name in pathmgr.ls(path):
+        objects += _objects_at(os.path.join(path, name))
+    return objects
 
 
 def write_csv(
@@ -171,34 +207,44 @@ def write_csv(
 ) -> None:
     """Write a table atomically. Text that a spreadsheet would run as a formula gets a `'`.
 
-    Text that matches the pattern `exempt` is left as it is.
+    Text that matches the pattern `exempt` is left as it is. The default pattern matches nothing.
     """
 
-    def inert(cell: Any) -> Any:
+    def escape_formula(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
         return f"'{cell}" if is_formula and not re.fullmatch(exempt, cell) else cell
 
     with atomic_write(path, "w") as file:
         # csv leaves a lone carriage return unquoted, and a spreadsheet starts a row at it.
-        plain = csv.writer(file, lineterminator="\n")
-        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        plain_writer = csv.writer(file, lineterminator="\n")
+        quoting_writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
         for row in itertools.chain([header] if header else [], rows):
             has_return = any(isinstance(cell, str) and "\r" in cell for cell in row)
-            (quoted if has_return else plain).writerow(map(inert, row))
+            writer = quoting_writer if has_return else plain_writer
+            writer.writerow([escape_formula(cell) for cell in row])
 
 
 def inert_path(path: str) -> str:
-    """With ./ a name such as -abc.mp4 is still the same path, and is no spreadsheet formula."""
+    """Put ./ before a path such as -abc.mp4, so a spreadsheet does not run it as a formula."""
     return f"./{path}" if path.startswith(FORMULA_STARTS) else path
 
 
 def require_writable(folder: str) -> None:
-    """Refuse, before any work, a folder that cannot be made or written to. Makes nothing."""
+    """Check, before any work, that a folder can be created or written to. It is not created.
+
+    Args:
+        folder: A local or remote folder, which need not exist yet.
+
+    Raises:
+        UserError: If a test write fails.
+    """
     if is_store(folder):
-        client.put(path := os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"), b"")
-        client.remove(path)
+        test_path = os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+        client.put(test_path, b"")
+        client.remove(test_path)
     if not is_local(folder):
-        if type(handler_of(folder)) in (type(None), URLHandler):
+        handler = handler_of(folder)
+        if handler is None or type(handler) is URLHandler:
             raise UserError(f"Cannot write to {folder}. Name a folder on a disk or in a store.")
         return
     nearest = os.path.abspath(folder)
@@ -214,9 +260,10 @@ def require_writable(folder: str) -> None:
 
 @contextlib.contextmanager
 def locked(path: str, title: str, wait: bool = False) -> Iterator[bool]:
-    """Hold a lock file, which the system frees however the process ends. `title` says of what.
+    """Hold a lock file, which the operating system frees however the process ends.
 
-    Yields False on a file system without locks.
+    `title` names what is locked, for messages. If another job holds the lock, this waits if `wait`,
+    and otherwise raises `UserError`. Yields False on a file system without locks, and else True.
     """
     # A marker file in place of a real lock would outlive a killed job, and block its resume.
     lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
@@ -240,9 +287,16 @@ def locked(path: str, title: str, wait: bool = False) -> Iterator[bool]:
 
 
 def build_once(folder: str, write: Callable[[str], None]) -> str:
-    """Make a local `folder` with `write(empty_folder)` unless it exists, and return it.
+    """Create and fill a local folder, unless it exists. It appears only once it is complete.
 
     Any number of processes may call this together: one writes and the rest wait.
+
+    Args:
+        folder: The folder to create.
+        write: Called with the path of an empty temporary folder, which it fills.
+
+    Returns:
+        The normalised path of `folder`.
     """
     folder = os.path.normpath(folder)
     os.makedirs(os.path.dirname(folder) or ".", exist_ok=True)
@@ -265,15 +319,27 @@ def build_once(folder: str, write: Callable[[str], None]) -> str:
 
 
 def read_text(path: str) -> str:
-    """Read a text file that a user wrote, whichever common encoding it was saved in."""
+    """Read a text file that a user wrote, in whichever common encoding it was saved.
+
+    Args:
+        path: A local or remote file.
+
+    Returns:
+        The text.
+
+    Raises:
+        UserError: If the file cannot be read or decoded.
+    """
     try:
         with pathmgr.open(path, "rb") as file:
             raw = file.read()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
     # chardet weighs only the start of its input, and a long list may have its first accent late.
-    brief, known = _LONG_ASCII.sub(rb"\1\2", raw), _UNICODE + _CODE_PAGES
-    found = chardet.detect(brief, max_bytes=len(brief) + 1, include_encodings=known)
+    # So long runs of ASCII are shortened, and chardet is given all that remains.
+    sample = _LONG_ASCII.sub(rb"\1\2", raw)
+    candidates = _UNICODE + _CODE_PAGES
+    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=candidates)
     encoding = found["encoding"] or "utf-8"
     try:
         text = raw.decode(encoding)
@@ -292,6 +358,17 @@ def _warn_of_encoding(path: str, encoding: str) -> None:
 
 
 def read_json(path: str) -> Any:
+    """Read a JSON file that a user wrote, in whichever common encoding it was saved.
+
+    Args:
+        path: A local or remote file.
+
+    Returns:
+        The parsed value.
+
+    Raises:
+        UserError: If the file cannot be read, or is not valid JSON.
+    """
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def garbage_frozen() -> Iterator[None]:
-    """A child forked in here never collects our garbage: freeing CUDA tensors would abort it."""
+    """Keep a child that is forked in this block from garbage-collecting its parent's objects.
+
+    Freeing one of the parent's CUDA tensors would abort the child.
+    """
     gc.freeze()
     try:
         yield

@@ -14,36 +14,44 @@ from slowvid.utils.stores.growing_files import GrowingFile
 FILE_ONLY = "file_only"
 
 
-class _Formatter(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
+    """Removes passwords and tokens from the URLs in log lines."""
+
     def format(self, record: logging.LogRecord) -> str:
         hide_secrets = safe_message if record.levelno >= logging.WARNING else without_secrets
         return hide_secrets(super().format(record))
 
 
-_FORMAT = _Formatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")
+_FORMAT = _RedactingFormatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")
 _package_logger = logging.getLogger("slowvid")
 
 
-class _Console(logging.Handler):
+class _ConsoleHandler(logging.Handler):
+    """Prints log lines without breaking a tqdm progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, FILE_ONLY, False):
             with contextlib.suppress(OSError):  # A closed pipe must not end a run.
-                tqdm.write(self.format(record), sys.stdout)  # Keeps a progress bar whole.
+                tqdm.write(self.format(record), sys.stdout)
                 sys.stdout.flush()
 
 
-class _File(logging.Handler):
+class _FileHandler(logging.Handler):
+    """Appends log lines to a file, which may be in object storage."""
+
     def __init__(self, file: GrowingFile) -> None:
         super().__init__()
         self.file = file
 
     def emit(self, record: logging.LogRecord) -> None:
-        # A full disk is reported by the writes that matter.
+        # A full disk must not end the run here. The next checkpoint's write will report it.
         with contextlib.suppress(OSError):
             self.file.append(f"{self.format(record)}\n".encode(errors="backslashreplace"))
 
 
-class _Held(logging.Handler):
+class _BufferHandler(logging.Handler):
+    """Collects log records in a list."""
+
     def __init__(self) -> None:
         super().__init__()
         self.records: list[logging.LogRecord] = []
@@ -53,7 +61,8 @@ class _Held(logging.Handler):
 
 
 @contextlib.contextmanager
-def _handled_by(handler: logging.Handler) -> Iterator[None]:
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Send slowvid's log records to `handler` during the block."""
     handler.setFormatter(_FORMAT)
     _package_logger.setLevel(logging.INFO)
     _package_logger.addHandler(handler)
@@ -65,17 +74,19 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
 
 @contextlib.contextmanager
 def buffered_log_records() -> Iterator[list[logging.LogRecord]]:
-    """Keep lines back until it is known whether, and where, this process should log."""
-    held = _Held()
-    with _handled_by(held):
-        yield held.records
+    """Collect log records until it is known whether, and where, this process should log."""
+    handler = _BufferHandler()
+    with _logging_to(handler):
+        yield handler.records
 
 
 def logging_to_console(level: int = logging.INFO) -> contextlib.AbstractContextManager[None]:
-    return _handled_by(_Console(level))
+    """Print slowvid's log lines of at least `level` during a `with` block."""
+    return _logging_to(_ConsoleHandler(level))
 
 
 @contextlib.contextmanager
 def logging_to_file(path: str) -> Iterator[None]:
-    with contextlib.closing(GrowingFile(path)) as file, _handled_by(_File(file)):
+    """Append slowvid's log lines to a file during a `with` block."""
+    with contextlib.closing(GrowingFile(path)) as file, _logging_to(_FileHandler(file)):
         yield

@@ -1,7 +1,7 @@
 """Reading a pickle of plain data and NumPy arrays, without running any code in it.
 
-A pickle can only call what `find_class` hands it. Even NumPy's own constructors are kept from it,
-as they would build arrays of object pointers from the file's bytes.
+A pickle can call only what `find_class` hands it, and that is one of the stand-ins below. It does
+not even get NumPy's constructors, as they would build arrays of object pointers from its bytes.
 """
 
 import collections
@@ -21,12 +21,20 @@ class UnsafePickle(UserError):
 
 
 def load_plain_pickle(data: bytes, path: str) -> Any:
-    """Return the containers, numbers, texts and arrays in a pickle of Python 2 or 3.
+    """Load a Python 2 or 3 pickle of containers, numbers, strings and NumPy arrays.
 
-    Anything else raises `UnsafePickle`, and damage raises `UserError`. `path` is for messages.
+    Args:
+        data: The pickle's bytes.
+        path: The file that they come from, for error messages.
+
+    Returns:
+        The pickled value.
+
+    Raises:
+        UserError: If the pickle is damaged, or holds any other kind of object.
     """
     try:
-        return _plain(_Unpickler(io.BytesIO(data), encoding="latin1").load())
+        return _without_stand_ins(_RestrictedUnpickler(io.BytesIO(data), encoding="latin1").load())
     except UnsafePickle as error:
         raise UnsafePickle(
             f"{path} holds Python objects ({error}), and reading them could run code. "
@@ -36,7 +44,9 @@ def load_plain_pickle(data: bytes, path: str) -> Any:
         raise UserError(f"{path} is damaged, or is not a pickle.") from None
 
 
-class _DType:
+class _DTypeStandIn:
+    """Stands in for `np.dtype`, and allows only numeric, boolean and string dtypes."""
+
     def __init__(self, code: str, *_: Any) -> None:
         self.dtype = np.dtype(str(code))
         if self.dtype.kind not in "biufcSU":
@@ -46,29 +56,34 @@ class _DType:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-class _Array(np.ndarray):
+class _ArrayStandIn(np.ndarray):
+    """Stands in for `np.ndarray`, and takes its dtype only from a `_DTypeStandIn`."""
+
     def __setstate__(self, state: Any) -> None:
-        *_, shape, kind, is_fortran, data = state
-        super().__setstate__((1, shape, _dtype(kind), is_fortran, data))
+        *_, shape, dtype, is_fortran, data = state
+        super().__setstate__((1, shape, _real_dtype(dtype), is_fortran, data))
 
 
-def _dtype(kind: Any) -> np.dtype:
-    return np.dtype(kind.dtype.str)
+def _real_dtype(stand_in: Any) -> np.dtype:
+    """Return the NumPy dtype that a `_DTypeStandIn` stands for."""
+    return np.dtype(stand_in.dtype.str)
 
 
-def _empty_array(*_: Any) -> _Array:
-    return _Array(0)
+def _empty_array(*_: Any) -> _ArrayStandIn:
+    return _ArrayStandIn(0)
 
 
-def _array_from_buffer(data: Any, kind: Any, shape: Any, order: Any, axes: Any = None) -> _Array:
-    values = np.frombuffer(bytearray(data), _dtype(kind))
+def _array_from_buffer(
+    data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None
+) -> _ArrayStandIn:
+    values = np.frombuffer(bytearray(data), _real_dtype(dtype))
     if axes is not None:
-        return values.reshape(shape).transpose(axes).view(_Array)
-    return values.reshape(shape, order=order).view(_Array)
+        return values.reshape(shape).transpose(axes).view(_ArrayStandIn)
+    return values.reshape(shape, order=order).view(_ArrayStandIn)
 
 
-def _scalar(kind: Any, data: str | bytes) -> Any:
-    return np.frombuffer(_bytes(data), _dtype(kind))[0].item()
+def _scalar(dtype: Any, data: str | bytes) -> Any:
+    return np.frombuffer(_bytes(data), _real_dtype(dtype))[0].item()
 
 
 def _bytes(data: str | bytes = b"", *_: Any) -> bytes:
@@ -84,24 +99,27 @@ _STAND_INS: dict[str, Any] = {
     "numpy.core.multiarray._reconstruct": _empty_array,
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _array_from_buffer,
-    "numpy.dtype": _DType,
+    "numpy.dtype": _DTypeStandIn,
     "numpy.ndarray": None,  # Only ever an argument of `_reconstruct`.
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
-        if known not in _STAND_INS:
+        # NumPy 2 and Python 2 have other names for the same modules.
+        canonical_module = f"{module}.".replace("._core.", ".core.")
+        canonical_name = canonical_module.replace("__builtin__", "builtins") + name
+        if canonical_name not in _STAND_INS:
             raise UnsafePickle(f"{module}.{name}")
-        return _STAND_INS[known]
+        return _STAND_INS[canonical_name]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, _Array):
+def _without_stand_ins(value: Any) -> Any:
+    """Turn every `_ArrayStandIn` in nested containers into a plain array."""
+    if isinstance(value, _ArrayStandIn):
         return value.view(np.ndarray)
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _without_stand_ins(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(_without_stand_ins(item) for item in value)
     return value

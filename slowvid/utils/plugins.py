@@ -1,4 +1,4 @@
-"""Finding users' code by the names that their config gives."""
+"""Finding users' modules, classes and registry entries by the names that a config gives."""
 
 import importlib
 import importlib.util
@@ -18,30 +18,37 @@ class NotRegistered(UserError):
     """A config names a data set, model or task that no imported module has."""
 
 
-class _NamedModules:
-    """Finds the modules that a user named, and those beside them that they import themselves.
+class _UserModuleFinder:
+    """An import finder for the modules that a user named, and the sibling modules they import.
 
-    Their folder never joins `sys.path`. It may be someone else's run, and libraries try to import
-    many optional modules, which a file there could stand in for.
+    Their folder is never added to `sys.path`. It may be someone else's run, and libraries try to
+    import many optional modules, which a file in that folder could impersonate.
     """
 
-    # Each is noted in `sys.path`, which spawned workers inherit, as a place that cannot exist.
-    _MARK = f"{os.devnull}/slowvid:"
+    # Spawned workers inherit `sys.path`, so each allowed module is recorded there, under a prefix
+    # that makes it a path that cannot exist.
+    _PREFIX = f"{os.devnull}/slowvid:"
 
     def allow(self, name: str, folder: str) -> ModuleSpec | None:
-        spec, note = PathFinder.find_spec(name, [folder]), self._MARK + os.path.join(folder, name)
-        if spec and note not in sys.path:
-            sys.path.append(note)
+        """Make the module `name` in `folder` importable. Returns None if it is not there."""
+        spec = PathFinder.find_spec(name, [folder])
+        entry = self._PREFIX + os.path.join(folder, name)
+        if spec and entry not in sys.path:
+            sys.path.append(entry)
         return spec
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        notes = [it for it in map(str, sys.path) if it.startswith(self._MARK)]
-        if path is not None or not notes:
+        """Find a top-level module that is allowed, or that an allowed module beside it imports."""
+        entries = [entry for entry in map(str, sys.path) if entry.startswith(self._PREFIX)]
+        if path is not None or not entries:
             return None
-        trusted = name, _importing_package()
-        for folder, module in (os.path.split(note.removeprefix(self._MARK)) for note in notes):
-            if module in trusted and (spec := self.allow(name, folder)):
-                return spec
+        importer = _importing_package()
+        for entry in entries:
+            folder, allowed_module = os.path.split(entry.removeprefix(self._PREFIX))
+            if allowed_module in (name, importer):
+                spec = self.allow(name, folder)
+                if spec:
+                    return spec
         return None
 
 
@@ -56,58 +63,58 @@ def _importing_package() -> str:
     return ""
 
 
-_NAMED_MODULES = _NamedModules()
-sys.meta_path.append(_NAMED_MODULES)
+_USER_MODULE_FINDER = _UserModuleFinder()
+sys.meta_path.append(_USER_MODULE_FINDER)
 
 
-def import_plugin(name: str, key: str) -> ModuleType:
-    """Import a dotted module name or the path of a `.py` file. `key` is for error messages."""
+def import_plugin(name: str, option: str) -> ModuleType:
+    """Import a dotted module name or the path of a `.py` file. `option` is for error messages."""
     folder = os.getcwd()
     module = name
     if name.endswith(".py"):
         if not os.path.isfile(name):
-            raise UserError(f"{key}: there is no file {os.path.abspath(name)}.")
+            raise UserError(f"{option}: there is no file {os.path.abspath(name)}.")
         folder, module = os.path.split(os.path.abspath(name).removesuffix(".py"))
     package = module.partition(".")[0]
     if package not in sys.modules and not importlib.util.find_spec(package):
-        _NAMED_MODULES.allow(package, folder)
+        _USER_MODULE_FINDER.allow(package, folder)
     try:
         imported = importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"{key}: cannot import {name} ({error}). Install it, or give the path of a .py file."
+            f"{option}: cannot import {name} ({error}). Install it, or give the path of a .py file."
         ) from None
-    found = getattr(imported, "__file__", None)
-    if name.endswith(".py") and not (found and os.path.samefile(found, name)):
-        raise UserError(f"{key}: Python already has a module named {module}. Rename {name}.")
+    imported_file = getattr(imported, "__file__", None)
+    if name.endswith(".py") and not (imported_file and os.path.samefile(imported_file, name)):
+        raise UserError(f"{option}: Python already has a module named {module}. Rename {name}.")
     return imported
 
 
-def import_class(spec: str, key: str) -> Any:
-    """Import `package.module.Class` or `path/to/file.py:Class`."""
+def import_class(spec: str, option: str) -> Any:
+    """Import `package.module.Class` or `path/to/file.py:Class`. `option` is for error messages."""
     module_name, _, class_name = spec.rpartition(":" if ":" in spec else ".")
     if not module_name:
-        raise UserError(f"{key}: write {spec!r} as module.Class or path/to/file.py:Class.")
-    module = import_plugin(module_name, key)
+        raise UserError(f"{option}: write {spec!r} as module.Class or path/to/file.py:Class.")
+    module = import_plugin(module_name, option)
     if not hasattr(module, class_name):
         hint = did_you_mean(class_name, dir(module))
-        raise UserError(f"{key}: {module_name} has no {class_name}.{hint}")
+        raise UserError(f"{option}: {module_name} has no {class_name}.{hint}")
     return getattr(module, class_name)
 
 
-def lookup(registry: Registry, name: str, key: str) -> Any:
-    """Return a registry's entry, ignoring case and underscores as configs spell names freely."""
+def lookup(registry: Registry, name: str, option: str) -> Any:
+    """Return a registry's entry, ignoring case and underscores. `option` is for error messages."""
 
-    def fold(text: str) -> str:
+    def normalize(text: str) -> str:
         return text.replace("_", "").lower()
 
     entries = dict(iter(registry))
     if name in entries:
         return entries[name]
     for known, entry in entries.items():
-        if fold(known) == fold(name):
+        if normalize(known) == normalize(name):
             return entry
     raise NotRegistered(
-        f"{key}: {name!r} is not registered.{did_you_mean(name, entries)} Known: "
+        f"{option}: {name!r} is not registered.{did_you_mean(name, entries)} Known: "
         f"{', '.join(sorted(entries))}. To add your own, list its module in PROJECTS."
     )

@@ -1,4 +1,4 @@
-"""Files that a command takes back if it fails before anything depends on them."""
+"""Removing the files that a command wrote if it fails before anything depends on them."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ from slowvid.utils.files import pathmgr
 def new_files_removed_on_error(
     folders: Sequence[str], unless: Callable[[], bool]
 ) -> Iterator[None]:
-    """After an error, delete the files that the block added to `folders`, unless they are in use.
+    """On an error, delete the files that the block added to `folders`, if `unless()` is false.
 
-    A saved split binds every later command in its folder, so one that was saved by a failed
-    command would stand in the way of the corrected one.
+    For example, every later command in a folder must follow the split that is saved there. A split
+    saved by a failed command would get in the way of the corrected command.
     """
     before = _files_in(folders)
     try:
@@ -24,9 +24,10 @@ def new_files_removed_on_error(
         raise  # Nothing can be deleted from object storage that is down.
     except BaseException:
         with contextlib.suppress(OSError, StoreError):  # The first error is the one to report.
-            for path in set() if unless() else _files_in(folders) - before:
-                with contextlib.suppress(FileNotFoundError):  # Another process was faster.
-                    pathmgr.rm(path)
+            if not unless():
+                for path in _files_in(folders) - before:
+                    with contextlib.suppress(FileNotFoundError):  # Another process was faster.
+                        pathmgr.rm(path)
         raise
 
 

@@ -1,4 +1,4 @@
-"""Random state as a pure function of where we are, so that no generator needs saving."""
+"""Seeds derived from a position in the run, so that no generator's state needs to be saved."""
 
 import hashlib
 import random
@@ -10,9 +10,17 @@ __all__ = ["derive_seed"]
 
 
 def derive_seed(*parts: int | str) -> int:
-    """Return a 63-bit seed that depends on every part, and is the same in every process."""
-    digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
-    return int.from_bytes(digest) >> 1
+    """Derive a seed by hashing. The same arguments give the same seed in every process.
+
+    Args:
+        *parts: What the seed depends on, such as `cfg.RNG_SEED`, a purpose and a step.
+
+    Returns:
+        A non-negative integer of up to 63 bits.
+    """
+    text = "/".join(str(part) for part in parts)
+    hash_bytes = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return int.from_bytes(hash_bytes) >> 1
 
 
 def seed_cpu(*parts: int | str) -> None:

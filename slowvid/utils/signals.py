@@ -8,7 +8,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 class Stopped(Exception):
-    """The job ended in good order, because a signal asked it to."""
+    """Raised when a job ends cleanly because a signal asked it to stop."""
 
     def __init__(self, signal_number: int, outcome: str) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}: {outcome}")
@@ -16,23 +16,29 @@ class Stopped(Exception):
 
 
 class StopRequest:
-    """While it listens, a stop signal only sets `signal`, for the loops to act on between steps."""
+    """Catches the stop signals, so that the loops can save and stop between steps.
+
+    While it listens, a stop signal only sets `signal` to the signal's number. Until then it is 0.
+    """
 
     def __init__(self) -> None:
         self.signal = 0
 
     def listen(self) -> None:
-        self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        """Install the signal handlers. Leaving a `with` block restores the previous handlers."""
+        self._previous_handlers = {
+            number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS
+        }
 
     def __enter__(self) -> "StopRequest":
         self.listen()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._handlers.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
-    def _note(self, number: int, frame: object) -> None:
+    def _on_signal(self, number: int, frame: object) -> None:
         if number == self.signal == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         self.signal = number

@@ -23,26 +23,27 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
 
 
 def to_cpu(value: Any) -> Any:
+    """Detach every tensor in nested containers, and move it to the CPU."""
     return map_tensors(lambda tensor: tensor.detach().cpu(), value)
 
 
 def is_sharded(value: Any) -> bool:
-    """Tell whether it is a `DTensor`, without the slow import that `predict` has no use for."""
+    """Tell whether a value is a `DTensor`, without the slow import of that class."""
     return hasattr(value, "placements")
 
 
 def full_tensor(tensor: Any) -> Tensor:
-    """Of a sharded tensor, this is a collective."""
+    """Return the whole tensor. If it is sharded, all ranks must call this, to all-gather it."""
     return tensor.full_tensor() if is_sharded(tensor) else tensor
 
 
 def local_shard(tensor: Any) -> Tensor:
-    """Return a view of what this rank holds."""
+    """Return a view of this rank's shard, or the tensor itself if it is not sharded."""
     return tensor.to_local() if is_sharded(tensor) else tensor
 
 
 def laid_out_like(parameter: Any, value: Tensor) -> Tensor:
-    """Return a copy with the parameter's device, memory layout and sharding."""
+    """Return a copy of `value` with the parameter's device, dtype, memory format and sharding."""
     if is_sharded(parameter) and not is_sharded(value):
         from torch.distributed.tensor import distribute_tensor
 
@@ -52,7 +53,14 @@ def laid_out_like(parameter: Any, value: Tensor) -> Tensor:
 
 
 class BufferSnapshot:
-    """A copy of modules' buffers. It takes one kernel per dtype, so each step can afford one."""
+    """A copy of modules' buffers, such as batch norm statistics, that can be restored later.
+
+    Taking the copy costs one kernel for each dtype, which is cheap enough for every step.
+
+    Args:
+        modules: The modules whose buffers are copied.
+        recurse: Whether to include the buffers of their submodules.
+    """
 
     def __init__(self, modules: Iterable[nn.Module], recurse: bool = True) -> None:
         by_dtype = defaultdict(list)
@@ -68,6 +76,7 @@ class BufferSnapshot:
 
     @torch.no_grad()
     def restore(self) -> None:
+        """Write the copied values back into the buffers, in place."""
         for buffers, flat in self._copies:
             parts = flat.split([buffer.numel() for buffer in buffers])
             for buffer, part in zip(buffers, parts, strict=True):
@@ -76,5 +85,13 @@ class BufferSnapshot:
 
 @functools.cache
 def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """Return a shared tensor. Copying it to a GPU anew would wait for the GPU at every step."""
+    """Return a cached constant tensor. Copying it to a GPU at every step would force a sync.
+
+    Args:
+        values: The tensor's N values.
+        device: Where the tensor is needed.
+
+    Returns:
+        A float32 tensor of shape (N,). All callers share it, so it must not be changed in place.
+    """
     return torch.tensor(values, dtype=torch.float32, device=device)

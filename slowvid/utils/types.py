@@ -14,21 +14,29 @@ Record = dict[str, Any]
 
 @dataclass
 class Output:
-    """What a task's step returns for a batch of N samples."""
+    """What a task's step returns for a batch of N samples.
 
-    #: Batch means such as `loss`, logged under their names. A non-finite one stops the run.
+    Attributes:
+        scalars: Batch means such as `loss`, logged under their names. A NaN or infinite value
+            stops the run.
+        values: Whatever the task's metrics read, such as `scores` of shape N x classes.
+        pictures: Images or clips for the hooks that save visualisations. They are RGB, in uint8 or
+            from 0 to 1, and N x 3 x H x W or N x T x 3 x H x W.
+    """
+
     scalars: dict[str, Tensor] = field(default_factory=dict)
-    #: Whatever the task's metrics read, such as N x classes `scores`.
     values: dict[str, Any] = field(default_factory=dict)
-    #: RGB, uint8 or from 0 to 1, N x 3 x H x W or N x T x 3 x H x W, for the picture hooks.
     pictures: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Phase:
-    """How a training step draws its samples."""
+    """How a training step draws its samples. Multigrid training, for one, varies this.
 
-    #: Multiplies `TRAIN.BATCH_SIZE`.
+    Attributes:
+        batch_factor: Multiplies `TRAIN.BATCH_SIZE`.
+        options: Reaches the data set as `SampleKey.options`, such as {"crop_size": 112}.
+    """
+
     batch_factor: int = 1
-    #: Reaches the data set as `SampleKey.options`.
     options: Mapping[str, int] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Object stores, through fsspec. docs/stores.md is their manual."""
+"""Object storage, such as S3 and GCS, through fsspec. See docs/stores.md."""
 
-#: Of fsspec's protocols, those that show an object only when it is whole, and need no folders.
+#: The fsspec protocols in which an object appears only once it is complete, and needs no folder.
 PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "oci", "oss")

@@ -1,4 +1,4 @@
-"""The iopath handler that gives `pathmgr` its object stores."""
+"""The iopath handler through which `pathmgr` reaches object storage."""
 
 import contextlib
 import io
@@ -22,11 +22,16 @@ class StoreHandler(PathHandler):
         # The longest prefix wins, so a user's own handler for `s3://` comes before this one.
         return [f"{protocol}:/" for protocol in self._protocols]
 
-    def _open(self, path: str, mode: str = "r", buffering: int = -1, **text: Any) -> IO[Any]:
+    def _open(
+        self, path: str, mode: str = "r", buffering: int = -1, **text_options: Any
+    ) -> IO[Any]:
         if mode.strip("bt") not in ("r", "w", "a"):
             raise ValueError(f"An object cannot be opened with the mode {mode!r}.")
         file = io.BytesIO(client.get(path)) if "r" in mode else _Upload(path, "a" in mode)
-        return file if "b" in mode else io.TextIOWrapper(file, **{"encoding": "utf-8", **text})
+        if "b" in mode:
+            return file
+        text_options.setdefault("encoding", "utf-8")
+        return io.TextIOWrapper(file, **text_options)
 
     def _exists(self, path: str) -> bool:
         return bool(client.kind_of(path))
@@ -41,7 +46,10 @@ class StoreHandler(PathHandler):
         return list(client.entries(path))
 
     def _mkdirs(self, path: str) -> None:
-        """A folder is there once it holds an object. fsspec would make a bucket of a typo."""
+        """Do nothing: a folder exists once it holds an object.
+
+        fsspec's `mkdirs` would create a new bucket if the bucket's name had a typo.
+        """
 
     def _rm(self, path: str) -> None:
         client.remove(path)
@@ -51,10 +59,10 @@ class StoreHandler(PathHandler):
 
 
 class _Upload(io.BytesIO):
-    """Becomes the object when it is closed."""
+    """A buffer that is uploaded when it is closed. With `appends`, it starts as the old object."""
 
     def __init__(self, path: str, appends: bool) -> None:
-        self._path = ""  # Until the old content is here, closing must replace nothing.
+        self._path = ""  # If the download fails, closing must not replace the object.
         with contextlib.suppress(FileNotFoundError):
             self.write(client.get(path) if appends else b"")
         self._path = path
