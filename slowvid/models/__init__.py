@@ -1,4 +1,9 @@
-"""Networks, built from a config by name."""
+"""Video models, which `build_model` builds from a config by their registered name.
+
+To add a model, subclass `VideoModel` and register the subclass in `MODEL_REGISTRY`. In tensor
+shapes, N is the batch size, C the channels, T the frames, H and W the height and width, and D the
+size of a feature vector.
+"""
 
 from slowvid.models import backbones as backbones
 from slowvid.models import contrastive as contrastive

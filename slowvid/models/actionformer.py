@@ -1,6 +1,11 @@
-"""ActionFormer (Zhang, Wu and Li, 2022): from a video's features to a segment at each point.
+"""ActionFormer (Zhang, Wu and Li, 2022): a transformer that localises events in time.
 
-Tensors are N x T x C. Positions count steps: feature i lies at i.
+The network reads a video's sequence of features and builds a pyramid of levels, each half as long
+as the level below. At every point of every level it predicts class logits, and the distances to the
+event's start and end.
+
+Tensors are N x T x C. `valid` is an N x T boolean mask that is False for padding. Time is counted
+in feature steps: feature i lies at time i.
 """
 
 import math
@@ -14,39 +19,42 @@ from torch.nn import functional
 from slowvid.config.defaults.localisation import ATTENTION_HEADS
 from slowvid.models.layers.common import drop_path
 
-_PRIOR = 0.01
+# The probability that the classifier gives each class at first, as is usual with the focal loss.
+_PRIOR_PROBABILITY = 0.01
 
 
 class Points(NamedTuple):
-    """What the network says at the P points of all levels."""
+    """The network's predictions at the P points of all pyramid levels."""
 
-    #: P each: where a point lies, and its level's stride.
+    #: Both have the shape P: each point's time, and the stride of its level.
     times: Tensor
     strides: Tensor
     #: N x P. Padding is False.
     valid: Tensor
     #: N x P x classes.
     logits: Tensor
-    #: N x P x 2: back to the start and on to the end, in strides.
+    #: N x P x 2: the distances back to the event's start and on to its end, in strides.
     distances: Tensor
 
 
-class _Conv(nn.Conv1d):
-    """It sees zeros in place of padding, as it does beyond the ends."""
+class _MaskedConv(nn.Conv1d):
+    """A convolution over time that treats padded steps as zeros, like the steps beyond the ends."""
 
     def __init__(
-        self, inputs: int, outputs: int, stride: int = 1, groups: int = 1, bias: bool = False
+        self, dim_in: int, dim_out: int, stride: int = 1, groups: int = 1, bias: bool = False
     ) -> None:
-        super().__init__(inputs, outputs, 3, stride, padding=1, groups=groups, bias=bias)
+        super().__init__(dim_in, dim_out, 3, stride, padding=1, groups=groups, bias=bias)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward((x * valid[..., None]).mT).mT
 
 
-class _Tower(nn.Module):
-    def __init__(self, inputs: int, width: int) -> None:
+class _ConvTower(nn.Module):
+    """Two layers of convolution, layer norm and ReLU."""
+
+    def __init__(self, dim_in: int, width: int) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(_Conv(count, width) for count in (inputs, width))
+        self.convs = nn.ModuleList(_MaskedConv(channels, width) for channels in (dim_in, width))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
@@ -56,9 +64,14 @@ class _Tower(nn.Module):
 
 
 class _Head(nn.Module):
-    def __init__(self, width: int, outputs: int, bias: float) -> None:
+    """Predicts `dim_out` values at each step. The last layer's bias starts at `bias`."""
+
+    def __init__(self, width: int, dim_out: int, bias: float) -> None:
         super().__init__()
-        self.tower, self.projection = _Tower(width, width), _Conv(width, outputs, bias=True)
+        self.tower, self.projection = (
+            _ConvTower(width, width),
+            _MaskedConv(width, dim_out, bias=True),
+        )
         nn.init.constant_(self.projection.get_parameter("bias"), bias)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
@@ -68,33 +81,50 @@ class _Head(nn.Module):
 def local_attention(
     queries: Tensor, keys: Tensor, values: Tensor, valid: Tensor, radius: int
 ) -> Tensor:
-    """Attend to the steps within `radius`, in N x heads x T x C, at a cost that is linear in T.
+    """Attend only to the steps within `radius`, at a cost that is linear in T.
 
-    Each block of `radius` queries meets the keys of its own block and of the two beside it.
+    The queries are cut into blocks of `radius` steps. Each block is compared with the keys of the
+    same block and of its two neighbours.
+
+    Args:
+        queries: N x heads x T x C.
+        keys: N x heads x T x C.
+        values: N x heads x T x C.
+        valid: N x T, False for padding.
+        radius: The largest distance between a query and a key that it attends to.
+
+    Returns:
+        N x heads x T x C.
     """
     length = queries.shape[2]
-    rest = -length % radius
+    end_padding = -length % radius
 
     def neighbourhoods(x: Tensor) -> Tensor:
-        return functional.pad(x, (0, 0, radius, rest + radius)).unfold(2, 3 * radius, radius)
+        return functional.pad(x, (0, 0, radius, end_padding + radius)).unfold(2, 3 * radius, radius)
 
-    blocks = functional.pad(queries, (0, 0, 0, rest)).unflatten(2, (-1, radius))
+    blocks = functional.pad(queries, (0, 0, 0, end_padding)).unflatten(2, (-1, radius))
     logits = blocks @ neighbourhoods(keys) / math.sqrt(queries.shape[3])
-    places = torch.arange(-radius, 2 * radius, device=queries.device)
-    offsets = (places - places[radius : 2 * radius, None]).abs()
-    # Padding attends to itself, so that no row is empty.
-    seen = (offsets <= radius) & neighbourhoods(valid[:, None, :, None]) | (offsets == 0)
-    weights = logits.masked_fill(~seen, -math.inf).softmax(-1)
+    key_positions = torch.arange(-radius, 2 * radius, device=queries.device)
+    query_positions = key_positions[radius : 2 * radius, None]
+    offsets = (key_positions - query_positions).abs()
+    is_valid_key = neighbourhoods(valid[:, None, :, None])
+    # A padded step attends to itself, so that no row of the softmax is empty.
+    is_attended = ((offsets <= radius) & is_valid_key) | (offsets == 0)
+    weights = logits.masked_fill(~is_attended, -math.inf).softmax(-1)
     return (weights @ neighbourhoods(values).mT).flatten(2, 3)[:, :, :length]
 
 
 class _Block(nn.Module):
+    """A transformer block with local attention. With a stride of 2, it halves the sequence."""
+
     def __init__(self, width: int, radius: int, stride: int, drop_rate: float) -> None:
         super().__init__()
         self.radius, self.stride = radius, stride
         self.norm = nn.LayerNorm(width)
-        # Of the queries, keys and values.
-        self.convs = nn.ModuleList(_Conv(width, width, stride, groups=width) for _ in range(3))
+        # One depthwise convolution and one linear layer each for the queries, keys and values.
+        self.convs = nn.ModuleList(
+            _MaskedConv(width, width, stride, groups=width) for _ in range(3)
+        )
         self.linears = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width)) for _ in range(3)
         )
@@ -113,21 +143,34 @@ class _Block(nn.Module):
             for conv, linear in zip(self.convs, self.linears, strict=True)
         )
         if self.stride > 1:
-            x = functional.max_pool1d(x.where(valid[..., None], -math.inf).mT, 3, self.stride, 1).mT
+            # The shortcut is max-pooled, and padding must never be the maximum.
+            x = x.where(valid[..., None], -math.inf)
+            x = functional.max_pool1d(x.mT, kernel_size=3, stride=self.stride, padding=1).mT
             valid = valid[:, :: self.stride]
             x = x.where(valid[..., None], 0)
-        mixed = local_attention(queries, keys, values, valid, self.radius)
-        x = x + self.drop_path(self.attention_scale * self.output(mixed.transpose(1, 2).flatten(2)))
+        attended = local_attention(queries, keys, values, valid, self.radius)
+        attended = self.output(attended.transpose(1, 2).flatten(2))
+        x = x + self.drop_path(self.attention_scale * attended)
         return x + self.drop_path(self.mlp_scale * self.mlp(x)), valid
 
 
 class ActionFormer(nn.Module):
-    """No output depends on padding, or on steps more than `reach` away."""
+    """The localisation network. No output depends on padding, or on steps beyond `reach`.
 
-    #: What standardises the features.
+    Args:
+        inputs: The size of a feature vector.
+        classes: The number of event classes.
+        width: The number of channels inside the network.
+        levels: The number of pyramid levels.
+        window: The width of the attention window, in steps of a level.
+        dropout: The dropout probability of the input features.
+        drop_rate: The stochastic depth probability of each block.
+    """
+
+    #: The input is standardised as `(features - centre) * scale`.
     centre: Tensor
     scale: Tensor
-    #: How many points of a training crop are positive, on average. 0 until it has seen data.
+    #: The running mean of the number of positive points in a training crop, or 0 before training.
     usual_positives: Tensor
 
     def __init__(
@@ -145,17 +188,22 @@ class ActionFormer(nn.Module):
         self.register_buffer("scale", torch.ones(inputs))
         self.register_buffer("usual_positives", torch.zeros(()))
         self.dropout = nn.Dropout(dropout)
-        self.embedding = _Tower(inputs, width)
+        self.embedding = _ConvTower(inputs, width)
         strides = [1, 1] + [2] * (levels - 1)
-        self.blocks = nn.ModuleList(_Block(width, window // 2, it, drop_rate) for it in strides)
+        self.blocks = nn.ModuleList(
+            _Block(width, window // 2, stride, drop_rate) for stride in strides
+        )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(levels))
-        self.head = _Head(width, classes, bias=math.log(_PRIOR / (1 - _PRIOR)))
-        self.boundaries = _Head(width, 2, bias=1.0)  # Above 0, where ReLU passes a gradient.
+        prior_logit = math.log(_PRIOR_PROBABILITY / (1 - _PRIOR_PROBABILITY))
+        self.head = _Head(width, classes, bias=prior_logit)
+        # The distances start above 0, where their ReLU passes a gradient.
+        self.boundaries = _Head(width, 2, bias=1.0)
         self.level_scales = nn.Parameter(torch.ones(levels))
-        #: A multiple of the top level's stride.
+        #: The receptive field's radius in steps, as a multiple of the top level's stride.
         self.reach = (window + 6) * 2 ** (levels - 1)
 
     def forward(self, features: Tensor, valid: Tensor) -> Points:
+        """Predict at the points of all levels, from N x T x `inputs` features."""
         x = self.embedding(self.dropout((features - self.centre) * self.scale), valid)
         x, valid = self.blocks[0](x, valid)
         levels = []
@@ -164,17 +212,33 @@ class ActionFormer(nn.Module):
             normed, steps = norm(x), torch.arange(x.shape[1], device=x.device)
             distances = (self.level_scales[level] * self.boundaries(normed, valid)).relu()
             strides = torch.full_like(steps, 2**level)
-            levels.append((steps * strides, strides, valid, self.head(normed, valid), distances))
-        parts = zip(*levels, strict=True)
-        return Points(*(torch.cat(part, dim=min(part[0].ndim - 1, 1)) for part in parts))
+            logits = self.head(normed, valid)
+            levels.append(Points(steps * strides, strides, valid, logits, distances))
+        return Points(
+            times=torch.cat([points.times for points in levels]),
+            strides=torch.cat([points.strides for points in levels]),
+            valid=torch.cat([points.valid for points in levels], dim=1),
+            logits=torch.cat([points.logits for points in levels], dim=1),
+            distances=torch.cat([points.distances for points in levels], dim=1),
+        )
 
     def in_stretches(self, features: Tensor) -> Iterator[Points]:
-        """Yield the points of one video, T x C, as one pass would give them, in bounded memory."""
-        span = 4 * self.reach
-        for start in range(0, len(features), span):
-            first = max(start - self.reach, 0)
-            part = features[None, first : start + span + self.reach]
-            times, strides, *rest = self(part, part.new_ones(part.shape[:2], dtype=torch.bool))
-            times = times + first
-            own = (times >= start) & (times < start + span)
-            yield Points(times[own], strides[own], *(it[:, own] for it in rest))
+        """Run over one video's T x C features in overlapping chunks, to bound the memory.
+
+        Together, the yielded points are the same as those of a single `forward` call.
+        """
+        chunk_length = 4 * self.reach
+        for start in range(0, len(features), chunk_length):
+            end = start + chunk_length
+            context_start = max(start - self.reach, 0)
+            chunk = features[None, context_start : end + self.reach]
+            points = self(chunk, chunk.new_ones(chunk.shape[:2], dtype=torch.bool))
+            times = points.times + context_start
+            keep = (times >= start) & (times < end)
+            yield Points(
+                times=times[keep],
+                strides=points.strides[keep],
+                valid=points.valid[:, keep],
+                logits=points.logits[:, keep],
+                distances=points.distances[:, keep],
+            )

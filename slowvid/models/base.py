@@ -1,4 +1,4 @@
-"""What every built-in model offers."""
+"""`VideoModel`, the base class of the built-in models and of most users' models."""
 
 from collections.abc import Sequence
 
@@ -8,35 +8,76 @@ from slowvid.models.heads import Head
 
 
 class VideoModel(nn.Module):
-    """A backbone, and a `head` whose `projection` is the classifier.
+    """A backbone followed by a classification head.
 
-    `pathways` holds an N x C x T x H x W tensor for each pathway, slow first. `boxes`, for an RoI
-    head alone, is K x 5: the clip's index in the batch, then x1, y1, x2, y2 in input pixels.
+    A subclass sets `self.head`, usually with `build_head`, and implements `feature_maps`. The base
+    class then provides `forward` and `features`, and Grad-CAM works on the feature maps.
+
+    A model's input is a list of pathways, which `pack_pathways` makes from a batch of clips. Most
+    models have one pathway. SlowFast has two: the slow pathway, then the fast pathway.
+
+    Attributes:
+        head: Pools the feature maps and classifies them. `head.projection` is the classifier.
+        num_layers: The number of backbone layers. Only layer-wise learning rate decay needs it.
     """
 
     head: Head
     num_layers: int
 
     def layer_id(self, parameter_name: str) -> int:
-        """For layer-wise rate decay: 0 is the stem, and `num_layers` + 1 the head."""
+        """Return a parameter's depth. Implement this to support layer-wise learning rate decay.
+
+        Args:
+            parameter_name: A name from `named_parameters()`.
+
+        Returns:
+            0 for the stem, 1 to `num_layers` for the layers, and `num_layers` + 1 for the head.
+        """
         raise NotImplementedError
 
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
-        """Return the backbone's output, N x C x T x H x W for each pathway."""
+        """Run the backbone. Every subclass implements this.
+
+        Args:
+            pathways: For each pathway, normalised clips of N x C x T x H x W.
+
+        Returns:
+            For each pathway, a feature map of N x C' x T' x H' x W'.
+        """
         raise NotImplementedError
 
     def features(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
-        """Return what the classifier reads, pooled over the clip: N x D, or K x D for boxes."""
+        """Compute the pooled features that the classifier reads.
+
+        Args:
+            pathways: As for `forward`.
+            boxes: As for `forward`.
+
+        Returns:
+            N x D, or K x D if `boxes` is given.
+        """
         return self.head.pool(self.feature_maps(pathways), boxes).mean(1)
 
     def forward(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
-        """Return N (or K) x classes: logits in training mode, probabilities in eval mode."""
+        """Classify a batch of clips, or the boxes in the clips.
+
+        Args:
+            pathways: For each pathway, normalised clips of N x C x T x H x W.
+            boxes: For action detection only, K x 5. Each row is the index of a clip in the batch,
+                then x1, y1, x2, y2 in input pixels.
+
+        Returns:
+            N x classes, or K x classes if `boxes` is given. The values are logits in training mode.
+            In eval mode they have passed through `MODEL.HEAD_ACT`, and so are probabilities.
+        """
         return self.head(self.feature_maps(pathways), boxes)
 
 
 def check_pathways(pathways: Sequence[Tensor], count: int) -> None:
+    """Raise an error unless `pathways` is a list of `count` tensors."""
     if isinstance(pathways, Tensor) or len(pathways) != count:
+        noun = "tensor" if count == 1 else "tensors"
         raise ValueError(
-            f"This model takes a list of {count} N x C x T x H x W tensor{'s' * (count > 1)}. "
+            f"This model takes a list of {count} N x C x T x H x W {noun}. "
             "Make it with pack_pathways(clips, pathway_alpha(cfg))."
         )

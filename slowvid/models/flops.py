@@ -10,10 +10,17 @@ from torch.overrides import TorchFunctionMode
 
 
 def count_flops(model: nn.Module, inputs: Sequence[Any]) -> int:
-    """Return the multiply-adds of one call in eval mode, which papers report as FLOPs.
+    """Count the multiply-adds of one forward pass in eval mode, which papers report as FLOPs.
 
-    `inputs` is the list of pathways, or a tuple of all arguments such as `(pathways, boxes)`.
-    Model and inputs may be on the meta device, where nothing is computed.
+    The model and the inputs may be on the meta device, where nothing is computed.
+
+    Args:
+        model: Any module. Its training mode is restored afterwards.
+        inputs: The list of pathways, each N x C x T x H x W. For a model with more arguments, a
+            tuple of all the arguments, such as `(pathways, boxes)`.
+
+    Returns:
+        The count for the whole batch.
     """
     from fvcore.nn import FlopCountAnalysis
 
@@ -52,7 +59,7 @@ def _convolve(
     return torch.convolution(x, weight, None, stride, padding, dilation, False, [0], groups)
 
 
-# The tracer does not look inside an operator, where torch's checks of meta shapes would trip it.
+# Tracing trips over torch's shape checks of meta tensors, but does not look inside a custom op.
 _opaque_convolution = torch.library.custom_op(
     "slowvid::opaque_convolution", _convolve, mutates_args=()
 )
@@ -60,7 +67,7 @@ _opaque_convolution.register_fake(_convolve)
 
 
 class _TraceableOnMeta(TorchFunctionMode):
-    """Lets fvcore's tracer record a convolution of meta tensors, on which it fails otherwise."""
+    """Routes convolutions of meta tensors to the custom op, so that fvcore can trace them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.conv1d, torch.conv2d, torch.conv3d):

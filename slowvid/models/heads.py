@@ -1,4 +1,4 @@
-"""Heads: pooling of feature maps, then a linear classifier."""
+"""Classification heads, which pool a backbone's feature maps and apply a linear classifier."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from slowvid.models.layers.common import global_average
 
+#: The T x H x W size of an average pooling window.
 Window = tuple[int, int, int]
 
 
@@ -18,16 +19,16 @@ class Classifier:
 
     num_classes: int
     dropout_rate: float = 0.0
-    # "softmax", "sigmoid" or "none". It applies in eval mode alone.
+    # "softmax", "sigmoid" or "none". The activation is applied only in eval mode.
     activation: str = "softmax"
     init_std: float = 0.01
-    # Keep gradients from the backbone, for a linear probe.
+    # Whether to stop gradients from reaching the backbone, as for a linear probe.
     detach: bool = False
 
 
 @dataclass(frozen=True)
 class RoIPooling:
-    """RoIAlign to a square of `resolution`, on maps with one cell to `stride` input pixels."""
+    """Settings of RoIAlign: the side of its output, and the input pixels per feature map cell."""
 
     resolution: int = 7
     stride: int = 16
@@ -35,12 +36,16 @@ class RoIPooling:
 
 
 class Head(nn.Module):
-    """A subclass pools. `projection` may be replaced by any module that maps rows to rows."""
+    """Base class of heads. A subclass implements `pool`, and calls `add_classifier` when built.
+
+    `projection` is the classifier. It may be replaced by any module that takes rows of
+    `num_features` values, such as an MLP.
+    """
 
     projection: nn.Module
 
     def add_classifier(self, num_features: int, classifier: Classifier) -> None:
-        """Call this last in `__init__`, so that the classifier ends the state dict."""
+        """Add the dropout and the classifier. Call this last, so that they end the state dict."""
         self.num_features = num_features
         self.activation = classifier.activation
         self.detach = classifier.detach
@@ -50,10 +55,16 @@ class Head(nn.Module):
         nn.init.zeros_(linear.bias)
 
     def pool(self, maps: Sequence[Tensor], boxes: Tensor | None) -> Tensor:
-        """Return rows x positions x `num_features`."""
+        """Pool the feature maps, N x C x T x H x W for each pathway.
+
+        Returns:
+            N (or K boxes) x positions x `num_features`. There are several positions only when a
+            pooling window slides over a larger map.
+        """
         raise NotImplementedError
 
     def forward(self, maps: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
+        """Return N (or K boxes) x classes, averaged over the positions of `pool`."""
         pooled = self.dropout(self.pool(maps, boxes))
         rows = pooled.flatten(0, 1)
         scores = self.projection(rows.detach() if self.detach else rows)
@@ -66,11 +77,18 @@ class Head(nn.Module):
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if self.activation == "softmax":
             return logits.softmax(1)
-        return logits.sigmoid() if self.activation == "sigmoid" else logits
+        if self.activation == "sigmoid":
+            return logits.sigmoid()
+        return logits
 
 
 class AverageHead(Head):
-    """Average pooling. In eval mode, a window for each pathway slides over a larger map."""
+    """A head with average pooling.
+
+    In eval mode, a window the size of a training crop's feature map slides over any larger map, and
+    the scores of all positions are averaged. `windows` has that size for each pathway, or is None
+    to pool globally.
+    """
 
     def __init__(
         self, num_features: int, classifier: Classifier, windows: Sequence[Window] | None = None
@@ -85,7 +103,7 @@ class AverageHead(Head):
 
 
 class RoIHead(Head):
-    """For each box: the mean over time, RoIAlign, then the maximum over space."""
+    """The action detection head: a mean over time, RoIAlign, then a maximum over space."""
 
     def __init__(self, num_features: int, classifier: Classifier, pooling: RoIPooling) -> None:
         from torchvision.ops import RoIAlign
@@ -99,10 +117,10 @@ class RoIHead(Head):
     def pool(self, maps: Sequence[Tensor], boxes: Tensor | None) -> Tensor:
         if boxes is None:
             raise ValueError("With DETECTION.ENABLE, call the model as model(pathways, boxes).")
-        stills = torch.cat([x.movedim(1, -1).mean(1).movedim(-1, 1) for x in maps], dim=1)
-        # RoIAlign wants one type, and half precision would move the boxes.
-        stills = stills.to(torch.promote_types(stills.dtype, torch.float32))
-        crops = self.align(stills, boxes.to(stills.dtype))
+        time_averaged = torch.cat([x.movedim(1, -1).mean(1).movedim(-1, 1) for x in maps], dim=1)
+        # RoIAlign needs one dtype for both inputs, and half precision would move the boxes.
+        time_averaged = time_averaged.to(torch.promote_types(time_averaged.dtype, torch.float32))
+        crops = self.align(time_averaged, boxes.to(time_averaged.dtype))
         return crops.flatten(2).max(2).values[:, None]
 
 
@@ -112,6 +130,7 @@ def make_head(
     roi: RoIPooling | None,
     windows: Sequence[Window] | None = None,
 ) -> Head:
+    """Return an `RoIHead` if `roi` is given, and otherwise an `AverageHead`."""
     if roi:
         return RoIHead(num_features, classifier, roi)
     return AverageHead(num_features, classifier, windows)
@@ -123,14 +142,18 @@ def refuse_boxes(boxes: Tensor | None) -> None:
 
 
 def average_windows(maps: Sequence[Tensor], windows: Sequence[Window] | None) -> Tensor:
-    """Average each pathway over its sliding window, or whole, and join them: N x C x t x h x w."""
+    """Average each pathway's map over a sliding window, or globally, and join their channels.
+
+    Returns:
+        N x C x T' x H' x W', where T' x H' x W' are the positions of the window.
+    """
     if windows is None:
         return torch.cat([global_average(x) for x in maps], dim=1)
-    # The pathways take the same steps: as many as the one with the least room has.
-    steps = [
-        max(0, min(x.shape[2 + axis] - w[axis] for x, w in zip(maps, windows, strict=True)))
-        for axis in range(3)
-    ]
+    # All pathways must have the same positions, so the least room along an axis sets its steps.
+    steps = []
+    for axis in range(3):
+        room = [x.shape[2 + axis] - size[axis] for x, size in zip(maps, windows, strict=True)]
+        steps.append(max(0, min(room)))
     if max(steps) == 0:
         return average_windows(maps, None)
     pooled = []

@@ -1,4 +1,4 @@
-"""The kNN monitor's memory of the training set."""
+"""The memory bank of the k-nearest-neighbour monitor, which tracks pre-training's progress."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 
 class KnnBank(nn.Module):
-    """Each training video's latest embedding, and its label or -1. It takes a checkpoint's size.
+    """Stores each training video's latest embedding, and the video's label or -1.
 
-    As built it is PySlowFast's, which has no labels. `reset` adds them.
+    A new bank has no labels, like the bank in PySlowFast's checkpoints, until `reset` adds them.
+    Loading a state dict resizes the bank to the saved length.
     """
 
+    #: length x 1 x D.
     memory: Tensor
     labels: Tensor | None
 
@@ -20,28 +22,38 @@ class KnnBank(nn.Module):
         super().__init__()
         self.register_buffer("memory", torch.zeros(length, 1, dim))
         self.register_buffer("labels", None)
-        self.register_load_state_dict_pre_hook(_take_saved_size)
+        self.register_load_state_dict_pre_hook(_resize_to_checkpoint)
 
     def reset(self, length: int) -> None:
+        """Replace the contents by `length` empty, unlabelled rows."""
         self.memory = self.memory.new_zeros(length, *self.memory.shape[1:])
         self.labels = torch.full((length,), -1, device=self.memory.device)
 
     def remember(self, indices: Tensor, embeddings: Tensor, labels: Tensor) -> None:
-        """Store N x D embeddings. Videos beyond the bank's length share its rows."""
+        """Store N x D embeddings and N labels. Indices beyond the bank's length wrap around."""
         assert self.labels is not None
         rows = indices % len(self.labels)
-        # Writes to one row race on a GPU, so all of them carry the last one's values.
-        last = (rows[:, None] == rows).cumsum(1).argmax(1)
-        self.memory[rows, 0] = embeddings[last].to(self.memory.dtype)
-        self.labels[rows] = labels[last]
+        # Duplicate writes to a row race on a GPU, so every duplicate writes the last duplicate's
+        # values.
+        last_duplicate = (rows[:, None] == rows).cumsum(1).argmax(1)
+        self.memory[rows, 0] = embeddings[last_duplicate].to(self.memory.dtype)
+        self.labels[rows] = labels[last_duplicate]
 
     def votes(self, embeddings: Tensor, neighbours: int, temperature: float) -> Tensor:
-        """Return N x classes: the shares of exp(similarity / temperature) among the nearest.
+        """Classify embeddings by a weighted vote of their nearest labelled neighbours.
 
-        There are as many classes as the labels in the bank show, and so none without labels.
+        Args:
+            embeddings: N x D, of unit length.
+            neighbours: How many neighbours vote.
+            temperature: A neighbour's weight is proportional to exp(similarity / temperature).
+
+        Returns:
+            N x classes, where each row sums to 1. The largest label in the bank sets the number of
+            classes, so a bank without labels gives N x 0.
         """
-        if self.labels is None or not (labelled := self.labels >= 0).any():
+        if self.labels is None or not (self.labels >= 0).any():
             return embeddings.new_zeros(len(embeddings), 0)
+        labelled = self.labels >= 0
         with torch.autocast(embeddings.device.type, enabled=False):
             similarities = (embeddings @ self.memory[:, 0].T).masked_fill(~labelled, -torch.inf)
         nearest = similarities.topk(min(neighbours, int(labelled.sum())))
@@ -50,8 +62,9 @@ class KnnBank(nn.Module):
         return shares.scatter_add_(1, self.labels[nearest.indices], weights)
 
 
-def _take_saved_size(bank: KnnBank, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
-    if (memory := state.get(f"{prefix}memory")) is not None and memory.dim() == 3:
+def _resize_to_checkpoint(bank: KnnBank, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    memory = state.get(f"{prefix}memory")
+    if memory is not None and memory.dim() == 3:
         bank.reset(len(memory))
         if f"{prefix}labels" not in state:
             bank.labels = None

@@ -1,4 +1,4 @@
-"""From config keys to the plain settings that several builders pass on."""
+"""Turns config options into the plain settings that several model builders pass to layers."""
 
 import logging
 from collections.abc import Sequence
@@ -24,10 +24,13 @@ def classifier(cfg: CfgNode) -> Classifier:
 
 
 def roi_pooling(cfg: CfgNode) -> RoIPooling | None:
-    keys = cfg.DETECTION
-    if not keys.ENABLE:
+    """Return the RoIAlign settings, or None unless `DETECTION.ENABLE` is set."""
+    detection = cfg.DETECTION
+    if not detection.ENABLE:
         return None
-    return RoIPooling(keys.ROI_XFORM_RESOLUTION, keys.SPATIAL_SCALE_FACTOR, keys.ALIGNED)
+    return RoIPooling(
+        detection.ROI_XFORM_RESOLUTION, detection.SPATIAL_SCALE_FACTOR, detection.ALIGNED
+    )
 
 
 def block_style(cfg: CfgNode) -> BlockStyle:
@@ -42,14 +45,14 @@ def block_style(cfg: CfgNode) -> BlockStyle:
 
 
 def norm_sync(cfg: CfgNode) -> Sync:
-    """Return the ranks that `BN.GLOBAL_SYNC` and `BN.NUM_SYNC_DEVICES` join."""
+    """Return which ranks share batch norm statistics, as the `sync` of `set_norm_mode`."""
     if cfg.BN.GLOBAL_SYNC:
         return "world"
     return cfg.BN.NUM_SYNC_DEVICES if cfg.BN.NUM_SYNC_DEVICES > 0 else "machine"
 
 
 def of_pathway(table: Sequence[Sequence[Any]], stage: int, pathway: int) -> Any:
-    """Read a table of stages by pathways, in which a lone entry stands for every pathway."""
+    """Return `table[stage][pathway]`. A stage with a single entry uses it for every pathway."""
     return table[stage][min(pathway, len(table[stage]) - 1)]
 
 
@@ -63,9 +66,12 @@ def nonlocal_plan(cfg: CfgNode, stage: int, pathway: int) -> dict[str, Any]:
 
 
 def warn_ignored(key: str, model: str) -> None:
-    logger.warning(f"{key} is ignored: PySlowFast's {model} ignores it, and its weights must fit.")
+    """Warn that a config option has no effect on a model, as in PySlowFast."""
+    logger.warning(
+        f"{key} is ignored, as it is by PySlowFast's {model}, so that PySlowFast's checkpoints fit."
+    )
 
 
 def drop_connect_rate(cfg: CfgNode, stage: int) -> float:
-    """The rate grows with depth, and reaches `MODEL.DROPCONNECT_RATE` in the last stage."""
+    """Return a stage's stochastic depth probability. The last has `MODEL.DROPCONNECT_RATE`."""
     return cfg.MODEL.DROPCONNECT_RATE * (stage + 2) / 5

@@ -1,6 +1,7 @@
-"""The built-in architectures. To add one, give it a file that registers it, and import that here.
+"""The architectures that slowvid implements. Pretrained backbones are in `models/pretrained/`.
 
-Keys of its own go into `config/defaults/models.py`. Those of `MODEL.BACKBONE` are in `pretrained/`.
+To add an architecture, write a file that registers it, and import the file here. Its config options
+go into `config/defaults/models.py`.
 """
 
 from slowvid.models.backbones import factorised, mvit, resnet, resnet18, x3d  # noqa: F401

@@ -1,6 +1,6 @@
 """ResNets that factorise a 3x3x3 convolution: CSN by channel, R(2+1)D into time and space.
 
-Both are as in pytorchvideo, and stride in time too.
+Both follow pytorchvideo. Unlike the networks in `resnet.py`, their stages also stride in time.
 """
 
 import math
@@ -19,12 +19,16 @@ from slowvid.models.spec import ModelSpec, register_model
 
 @register_model("CSN", ModelSpec())
 def build_csn(cfg: CfgNode) -> ResNet:
-    return _build(cfg, "channel_separated", 3, stem_pools=True, temporal_strides=(1, 2, 2, 2))
+    return _build(
+        cfg, "channel_separated", stem_frames=3, stem_pools=True, temporal_strides=(1, 2, 2, 2)
+    )
 
 
 @register_model("R2Plus1D", ModelSpec())
 def build_r2plus1d(cfg: CfgNode) -> ResNet:
-    return _build(cfg, "time_then_space", 1, stem_pools=False, temporal_strides=(1, 1, 2, 2))
+    return _build(
+        cfg, "time_then_space", stem_frames=1, stem_pools=False, temporal_strides=(1, 1, 2, 2)
+    )
 
 
 def _build(
@@ -34,20 +38,20 @@ def _build(
     stem_pools: bool,
     temporal_strides: Sequence[int],
 ) -> ResNet:
-    keys = cfg.RESNET
-    dim, stages = keys.WIDTH_PER_GROUP, []
+    resnet = cfg.RESNET
+    dim, stages = resnet.WIDTH_PER_GROUP, []
     stem = Stem(cfg.DATA.INPUT_CHANNEL_NUM[0], dim, stem_frames, stem_pools)
-    for stage, depth in enumerate(STAGE_DEPTHS[keys.DEPTH]):
-        width = keys.WIDTH_PER_GROUP * 2**stage
+    for stage, depth in enumerate(STAGE_DEPTHS[resnet.DEPTH]):
+        width = resnet.WIDTH_PER_GROUP * 2**stage
         # The first stage makes up for a stem that does not pool.
-        more_stride = 2 if stage == 0 and not stem_pools else 1
+        extra_stride = 2 if stage == 0 and not stem_pools else 1
         shape = BlockShape(
             dim_in=dim,
             dim_inner=width,
-            dim_out=width * keys.EXPANSION,
-            stride=options.of_pathway(keys.SPATIAL_STRIDES, stage, 0) * more_stride,
+            dim_out=width * resnet.EXPANSION,
+            stride=options.of_pathway(resnet.SPATIAL_STRIDES, stage, 0) * extra_stride,
             temporal_stride=temporal_strides[stage],
-            dilation=options.of_pathway(keys.SPATIAL_DILATIONS, stage, 0),
+            dilation=options.of_pathway(resnet.SPATIAL_DILATIONS, stage, 0),
         )
         nonlocals = options.nonlocal_plan(cfg, stage, 0)
         drop_rate = options.drop_connect_rate(cfg, stage)

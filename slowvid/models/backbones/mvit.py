@@ -32,7 +32,7 @@ _INIT_STD = 0.02
 
 @dataclass(frozen=True)
 class Embedding:
-    """How patches become tokens."""
+    """The settings of the position embeddings, and of the norm after the patch embedding."""
 
     # "none", "learned", "separable" (a table for time and one for space) or "sinusoids".
     positions: str = "learned"
@@ -42,7 +42,21 @@ class Embedding:
 
 
 class MViT(VideoModel):
-    """Other crop sizes and frame counts than the plans' work too: the tables are interpolated."""
+    """A multiscale vision transformer.
+
+    It accepts other crop sizes and frame counts than it was built for, by interpolating the
+    position embeddings.
+
+    Args:
+        patches: The convolution that embeds patches as tokens.
+        embedding: The settings of the position embeddings.
+        plans: The sizes of each block.
+        style: The attention settings that all blocks share.
+        head: The classification head.
+        mean_pooling: Whether to classify the mean of the patch tokens, and not the class token.
+        head_init_scale: A factor on the classifier's initial weights and bias.
+        recompute: Whether to use activation checkpointing for each block.
+    """
 
     def __init__(
         self,
@@ -58,8 +72,9 @@ class MViT(VideoModel):
         super().__init__()
         self.embedding, self.grid, self.num_layers = embedding, plans[0].grid, len(plans)
         self.class_token, self.mean_pooling = style.class_token, mean_pooling
+        self.num_class_tokens = 1 if style.class_token else 0
         self.recompute = recompute
-        self._add_tables(plans[0].dim_in)
+        self._add_embeddings(plans[0].dim_in)
         self.patch_embed = nn.ModuleDict({"proj": patches})
         self.dropout = nn.Dropout(style.dropout)
         self.norm_stem = layer_norm(plans[0].dim_in) if embedding.norm else nn.Identity()
@@ -73,7 +88,9 @@ class MViT(VideoModel):
             if isinstance(module, nn.Linear | nn.LayerNorm) and module.bias is not None:
                 nn.init.constant_(module.bias, _INIT_STD * scale)
 
-    def _add_tables(self, dim: int) -> None:
+    def _add_embeddings(self, dim: int) -> None:
+        """Create the class token and the absolute position embeddings."""
+
         def table(length: int) -> nn.Parameter:
             return nn.Parameter(torch.randn(1, length, dim) * _INIT_STD)
 
@@ -86,25 +103,28 @@ class MViT(VideoModel):
             if self.class_token:
                 self.pos_embed_class = table(1)
         elif self.embedding.positions != "none":
-            self.pos_embed = table(self.class_token + frames * height * width)
+            self.pos_embed = table(self.num_class_tokens + frames * height * width)
         if self.embedding.positions == "sinusoids":
             self.pos_embed.requires_grad_(False).zero_()
-            self.pos_embed[0, int(self.class_token) :] = sinusoids(self.grid, dim)
+            self.pos_embed[0, self.num_class_tokens :] = sinusoids(self.grid, dim)
 
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
-        """Return the last grid for an RoI head, or else one vector a clip: N x C x 1 x 1 x 1."""
+        """Return the last token grid for an RoI head, or else N x C x 1 x 1 x 1 pooled features."""
         check_pathways(pathways, 1)
         x, grid = self.encode(*self._embed(pathways[0]))
-        patches = x[:, int(self.class_token) :]
+        patches = x[:, self.num_class_tokens :]
         if isinstance(self.head, RoIHead):
             return [self.norm(patches).unflatten(1, grid).movedim(-1, 1)]
         if self.mean_pooling:
             x = self.norm(patches.mean(1))
+        elif self.class_token:
+            x = self.norm(x[:, 0])
         else:
-            x = self.norm(x[:, 0]) if self.class_token else self.norm(patches).mean(1)
+            x = self.norm(patches).mean(1)
         return [x[:, :, None, None, None]]
 
     def encode(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
+        """Run the blocks on N x L x C tokens. Return the new tokens and their pooled grid."""
         for block in self.blocks:
             x, grid = recompute.call(block, x, grid, recompute=self.recompute)
         return x, grid
@@ -115,6 +135,7 @@ class MViT(VideoModel):
         return self._with_positions(as_rows(volume), grid), grid
 
     def _with_positions(self, x: Tensor, grid: Grid) -> Tensor:
+        """Prepend the class token to the patch tokens, and add the position embeddings."""
         if self.class_token:
             x = torch.cat([self.cls_token.expand(x.shape[0], -1, -1), x], dim=1)
         if self.embedding.positions != "none":
@@ -122,22 +143,26 @@ class MViT(VideoModel):
         return self.norm_stem(self.dropout(x))
 
     def _positions(self, grid: Grid) -> Tensor:
+        """Return the position embeddings for `grid`, 1 x L x C, starting with the class token's."""
         if self.embedding.positions == "separable":
             table = self.pos_embed_temporal[:, :, None] + self.pos_embed_spatial[:, None]
             table = table.flatten(1, 2)
-            of_class = self.pos_embed_class if self.class_token else table[:, :0]
+            class_position = self.pos_embed_class if self.class_token else table[:, :0]
         else:
-            # PySlowFast adds fixed sinusoids twice, and its weights have learnt with that.
+            # PySlowFast adds fixed sinusoids twice, and its checkpoints were trained that way.
             table = self.pos_embed * (2 if self.embedding.positions == "sinusoids" else 1)
-            of_class, table = table.split([int(self.class_token), math.prod(self.grid)], dim=1)
-        return torch.cat([of_class, resize_table(table, self.grid, grid)], dim=1)
+            class_position, table = table.split(
+                [self.num_class_tokens, math.prod(self.grid)], dim=1
+            )
+        return torch.cat([class_position, resize_table(table, self.grid, grid)], dim=1)
 
     def no_weight_decay(self) -> set[str]:
-        """Return the names of the parameters that the solver must not decay."""
+        """Return the names of the parameters that get no weight decay."""
         if self.embedding.decays:
             return set()
-        tables = ("cls_token", "pos_embed", "rel_pos")
-        return {n for n, _ in self.named_parameters() if n.rpartition(".")[2].startswith(tables)}
+        prefixes = ("cls_token", "pos_embed", "rel_pos")
+        names = (name for name, _ in self.named_parameters())
+        return {name for name in names if name.split(".")[-1].startswith(prefixes)}
 
     def layer_id(self, parameter_name: str) -> int:
         if parameter_name.startswith(("cls_token", "pos_embed", "patch_embed")):
@@ -149,39 +174,39 @@ class MViT(VideoModel):
 
 @register_model("MViT", ModelSpec())
 def build_mvit(cfg: CfgNode) -> MViT:
-    keys, parts = cfg.MVIT, mvit_parts(cfg)
+    mvit, parts = cfg.MVIT, mvit_parts(cfg)
     head = make_head(parts["plans"][-1].dim_out, options.classifier(cfg), options.roi_pooling(cfg))
     return MViT(
-        **parts, head=head, mean_pooling=keys.USE_MEAN_POOLING, head_init_scale=keys.HEAD_INIT_SCALE
+        **parts, head=head, mean_pooling=mvit.USE_MEAN_POOLING, head_init_scale=mvit.HEAD_INIT_SCALE
     )
 
 
 def mvit_parts(cfg: CfgNode) -> dict[str, Any]:
     """Return the arguments of `MViT` that do not concern its head."""
-    keys = cfg.MVIT
-    if keys.LAYER_SCALE_INIT_VALUE:
+    mvit = cfg.MVIT
+    if mvit.LAYER_SCALE_INIT_VALUE:
         options.warn_ignored("MVIT.LAYER_SCALE_INIT_VALUE", "MViT")
-    geometry = keys.PATCH_KERNEL, keys.PATCH_STRIDE, keys.PATCH_PADDING
-    patches = Conv3d(cfg.DATA.INPUT_CHANNEL_NUM[0], keys.EMBED_DIM, *geometry)
+    geometry = mvit.PATCH_KERNEL, mvit.PATCH_STRIDE, mvit.PATCH_PADDING
+    patches = Conv3d(cfg.DATA.INPUT_CHANNEL_NUM[0], mvit.EMBED_DIM, *geometry)
     style = AttentionStyle(
-        class_token=keys.CLS_EMBED_ON,
-        mode=keys.MODE,
-        pool_first=keys.POOL_FIRST,
-        separate_qkv=keys.SEPARATE_QKV,
-        qkv_bias=keys.QKV_BIAS,
-        relative_space=keys.REL_POS_SPATIAL,
-        relative_time=keys.REL_POS_TEMPORAL,
-        relative_init_std=0.0 if keys.REL_POS_ZERO_INIT else _INIT_STD,
-        residual_pooling=keys.RESIDUAL_POOLING,
-        widen_in_attention=keys.DIM_MUL_IN_ATT,
-        mlp_ratio=keys.MLP_RATIO,
-        dropout=keys.DROPOUT_RATE,
-        pool_norm_eps=keys.POOL_NORM_EPS,
+        class_token=mvit.CLS_EMBED_ON,
+        mode=mvit.MODE,
+        pool_first=mvit.POOL_FIRST,
+        separate_qkv=mvit.SEPARATE_QKV,
+        qkv_bias=mvit.QKV_BIAS,
+        relative_space=mvit.REL_POS_SPATIAL,
+        relative_time=mvit.REL_POS_TEMPORAL,
+        relative_init_std=0.0 if mvit.REL_POS_ZERO_INIT else _INIT_STD,
+        residual_pooling=mvit.RESIDUAL_POOLING,
+        widen_in_attention=mvit.DIM_MUL_IN_ATT,
+        mlp_ratio=mvit.MLP_RATIO,
+        dropout=mvit.DROPOUT_RATE,
+        pool_norm_eps=mvit.POOL_NORM_EPS,
     )
-    decays = not keys.ZERO_DECAY_POS_CLS
+    decays = not mvit.ZERO_DECAY_POS_CLS
     return {
         "patches": patches,
-        "embedding": Embedding(_kind_of_positions(keys), keys.NORM_STEM, decays),
+        "embedding": Embedding(_kind_of_positions(mvit), mvit.NORM_STEM, decays),
         "plans": list(_plans(cfg)),
         "style": style,
         "recompute": cfg.MODEL.ACT_CHECKPOINT,
@@ -189,41 +214,42 @@ def mvit_parts(cfg: CfgNode) -> dict[str, Any]:
 
 
 def output_grid(plan: BlockPlan) -> Grid:
+    """Return the token grid that a block outputs for a training crop."""
     return _divide(plan.grid, plan.queries.stride)
 
 
-def _kind_of_positions(keys: CfgNode) -> str:
-    if not keys.USE_ABS_POS:
+def _kind_of_positions(mvit: CfgNode) -> str:
+    if not mvit.USE_ABS_POS:
         return "none"
-    if keys.USE_FIXED_SINCOS_POS:
+    if mvit.USE_FIXED_SINCOS_POS:
         return "sinusoids"
-    return "separable" if keys.SEP_POS_EMBED else "learned"
+    return "separable" if mvit.SEP_POS_EMBED else "learned"
 
 
 def _plans(cfg: CfgNode) -> Iterator[BlockPlan]:
-    keys, side = cfg.MVIT, cfg.DATA.TRAIN_CROP_SIZE
-    grid = _divide((cfg.DATA.NUM_FRAMES, side, side), keys.PATCH_STRIDE)
-    dim_factors, head_factors = dict(keys.DIM_MUL), dict(keys.HEAD_MUL)
-    kernel = keys.POOL_KVQ_KERNEL and tuple(keys.POOL_KVQ_KERNEL)
-    of_queries, of_keys = (
-        {block: Pooling((t, h, w), kernel) for block, t, h, w in table}
-        for table in (keys.POOL_Q_STRIDE, keys.POOL_KV_STRIDE)
-    )
-    dim, heads, key_stride = keys.EMBED_DIM, keys.NUM_HEADS, keys.POOL_KV_STRIDE_ADAPTIVE
-    for block in range(keys.DEPTH):
-        queries = of_queries.get(block, Pooling())
+    """Yield each block's width, heads, grid and pooling, from the `MVIT` options."""
+    mvit, side = cfg.MVIT, cfg.DATA.TRAIN_CROP_SIZE
+    grid = _divide((cfg.DATA.NUM_FRAMES, side, side), mvit.PATCH_STRIDE)
+    dim_factors, head_factors = dict(mvit.DIM_MUL), dict(mvit.HEAD_MUL)
+    kernel = tuple(mvit.POOL_KVQ_KERNEL) if mvit.POOL_KVQ_KERNEL else None
+    query_poolings = {block: Pooling((t, h, w), kernel) for block, t, h, w in mvit.POOL_Q_STRIDE}
+    key_poolings = {block: Pooling((t, h, w), kernel) for block, t, h, w in mvit.POOL_KV_STRIDE}
+    dim, heads, key_stride = mvit.EMBED_DIM, mvit.NUM_HEADS, mvit.POOL_KV_STRIDE_ADAPTIVE
+    for block in range(mvit.DEPTH):
+        queries = query_poolings.get(block, Pooling())
         if key_stride:
             key_stride = _divide(key_stride, queries.stride)
-            of_keys[block] = Pooling(key_stride, kernel)
+            key_poolings[block] = Pooling(key_stride, kernel)
         heads = round_width(heads * head_factors.get(block, 1))
-        # MViT widens in the MLP of the block before the one that DIM_MUL names.
-        named = block if keys.DIM_MUL_IN_ATT else block + 1
-        divisor = round_width(heads * head_factors.get(named, 1))
-        dim_out = round_width(dim * dim_factors.get(named, 1), divisor)
-        _check_heads(block, dim_out if keys.DIM_MUL_IN_ATT else dim, heads)
-        drop_path = keys.DROPPATH_RATE * block / max(keys.DEPTH - 1, 1)
+        # MViTv2 widens in the attention of the block that DIM_MUL names. MViT widens one block
+        # earlier, in the MLP.
+        factor_block = block if mvit.DIM_MUL_IN_ATT else block + 1
+        divisor = round_width(heads * head_factors.get(factor_block, 1))
+        dim_out = round_width(dim * dim_factors.get(factor_block, 1), divisor)
+        _check_heads(block, dim_out if mvit.DIM_MUL_IN_ATT else dim, heads)
+        drop_path = mvit.DROPPATH_RATE * block / max(mvit.DEPTH - 1, 1)
         yield BlockPlan(
-            dim, dim_out, heads, grid, queries, of_keys.get(block, Pooling()), drop_path
+            dim, dim_out, heads, grid, queries, key_poolings.get(block, Pooling()), drop_path
         )
         dim, grid = dim_out, _divide(grid, queries.stride)
 

@@ -24,7 +24,8 @@ from slowvid.models.layers.stages import (
 )
 from slowvid.models.spec import InputSpec, ModelSpec, register_model
 
-# Temporal kernel sizes of the stem and of each stage. A stage's blocks take its sizes in turn.
+# The temporal kernel sizes of the stem and of the four stages. Within a stage, the blocks cycle
+# through the listed sizes.
 _FLAT = ([1], [1], [1], [1], [1])
 _INFLATED = ([5], [3], [3, 1], [3, 1], [1, 3])
 _SLOW = ([1], [1], [1], [3], [3])
@@ -38,11 +39,13 @@ _TEMPORAL_KERNELS = {
     "slow": [_SLOW],
     "slowfast": [_SLOW, _FAST],
 }
-# These halve the frames after the first residual stage.
+# These architectures halve the number of frames after the first residual stage.
 _TEMPORAL_POOL = {"c2d": 2, "i3d": 2}
 
 
 class Stem(nn.Sequential):
+    """The first layers of a pathway: a T x 7 x 7 convolution, batch norm, max pooling and ReLU."""
+
     def __init__(self, dim_in: int, dim_out: int, temporal_kernel: int, pools: bool = True) -> None:
         super().__init__()
         self.conv = conv(dim_in, dim_out, temporal_kernel, 7, stride=2)
@@ -53,7 +56,11 @@ class Stem(nn.Sequential):
 
 
 class Lateral(nn.Module):
-    """Bring the fast pathway to the slow one's frame rate, and append it to its channels."""
+    """SlowFast's lateral connection, from the fast pathway to the slow pathway.
+
+    A convolution with a temporal stride of `alpha` brings the fast features to the slow frame rate,
+    and the result is concatenated to the slow pathway's channels.
+    """
 
     def __init__(self, dim_fast: int, ratio: int, kernel: int, alpha: int) -> None:
         super().__init__()
@@ -76,7 +83,19 @@ class Lateral(nn.Module):
 
 
 class ResNet(VideoModel):
-    """Stems `s1`, stages `s2` to `s5` and, for SlowFast, laterals `s1_fuse` to `s4_fuse`."""
+    """A 3-D ResNet with one or two pathways. Attribute names match PySlowFast's checkpoints.
+
+    `s1` holds the stems, `s2` to `s5` are the stages, and `s1_fuse` to `s4_fuse` are SlowFast's
+    lateral connections.
+
+    Args:
+        stems: The stem of each pathway.
+        stages: For each stage, a plan for each pathway.
+        style: The settings that all blocks share.
+        head: The classification head.
+        laterals: For SlowFast, the lateral connection before each stage.
+        temporal_pool: The factor by which the frames are max-pooled after `s2`.
+    """
 
     def __init__(
         self,
@@ -99,6 +118,7 @@ class ResNet(VideoModel):
 
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
         check_pathways(pathways, len(self.s1.chains))
+        # The stems, lateral connections and stages were added in the order in which they run.
         for name, module in self.named_children():
             if name.startswith("s"):
                 pathways = module(pathways)
@@ -116,47 +136,54 @@ class ResNet(VideoModel):
 def build_resnet(cfg: CfgNode) -> ResNet:
     """Build the network that `MODEL.ARCH` names, with one pathway or two."""
     kernels = _TEMPORAL_KERNELS[cfg.MODEL.ARCH]
-    fused = len(kernels) == 2
-    if fused and cfg.RESNET.STRIDE_1X1:
+    has_two_pathways = len(kernels) == 2
+    if has_two_pathways and cfg.RESNET.STRIDE_1X1:
         options.warn_ignored("RESNET.STRIDE_1X1", "SlowFast")
-    keys, channels = cfg.SLOWFAST, cfg.DATA.INPUT_CHANNEL_NUM
-    ratio = keys.FUSION_CONV_CHANNEL_RATIO
-    thinning = [1, keys.BETA_INV][: len(kernels)]
-    dims = [cfg.RESNET.WIDTH_PER_GROUP // by for by in thinning]
+    slowfast, channels = cfg.SLOWFAST, cfg.DATA.INPUT_CHANNEL_NUM
+    ratio = slowfast.FUSION_CONV_CHANNEL_RATIO
+    # The fast pathway has BETA_INV times fewer channels.
+    width_divisors = [1, slowfast.BETA_INV] if has_two_pathways else [1]
+    dims = [cfg.RESNET.WIDTH_PER_GROUP // divisor for divisor in width_divisors]
     stems = [
         Stem(channels[min(pathway, len(channels) - 1)], dim, kernels[pathway][0][0])
         for pathway, dim in enumerate(dims)
     ]
     stages, laterals = [], []
     for stage in range(4):
-        if fused:
-            laterals.append(Lateral(dims[1], ratio, keys.FUSION_KERNEL_SZ, keys.ALPHA))
+        if has_two_pathways:
+            laterals.append(Lateral(dims[1], ratio, slowfast.FUSION_KERNEL_SZ, slowfast.ALPHA))
             dims[0] += dims[1] * ratio
-        stages.append([_plan(cfg, stage, p, dims[p], by) for p, by in enumerate(thinning)])
-        dims = [plan.shape.dim_out for plan in stages[-1]]
+        plans = [
+            _stage_plan(cfg, stage, pathway, dims[pathway], divisor)
+            for pathway, divisor in enumerate(width_divisors)
+        ]
+        stages.append(plans)
+        dims = [plan.shape.dim_out for plan in plans]
     pool = _TEMPORAL_POOL.get(cfg.MODEL.ARCH, 1)
-    windows = head_windows(cfg, [keys.ALPHA, 1] if fused else [pool])
+    windows = head_windows(cfg, [slowfast.ALPHA, 1] if has_two_pathways else [pool])
     head = make_head(sum(dims), options.classifier(cfg), options.roi_pooling(cfg), windows)
     return ResNet(stems, stages, options.block_style(cfg), head, laterals, pool)
 
 
-def _plan(cfg: CfgNode, stage: int, pathway: int, dim_in: int, thinning: int) -> StagePlan:
-    keys, arch = cfg.RESNET, cfg.MODEL.ARCH
-    width = keys.WIDTH_PER_GROUP * 2**stage
+def _stage_plan(
+    cfg: CfgNode, stage: int, pathway: int, dim_in: int, width_divisor: int
+) -> StagePlan:
+    resnet, arch = cfg.RESNET, cfg.MODEL.ARCH
+    width = resnet.WIDTH_PER_GROUP * 2**stage
     shape = BlockShape(
         dim_in=dim_in,
-        dim_inner=width * keys.NUM_GROUPS // thinning,
-        dim_out=width * keys.EXPANSION // thinning,
-        stride=options.of_pathway(keys.SPATIAL_STRIDES, stage, pathway),
-        dilation=options.of_pathway(keys.SPATIAL_DILATIONS, stage, pathway),
-        groups=keys.NUM_GROUPS,
-        stride_1x1=keys.STRIDE_1X1 and arch != "slowfast",
+        dim_inner=width * resnet.NUM_GROUPS // width_divisor,
+        dim_out=width * resnet.EXPANSION // width_divisor,
+        stride=options.of_pathway(resnet.SPATIAL_STRIDES, stage, pathway),
+        dilation=options.of_pathway(resnet.SPATIAL_DILATIONS, stage, pathway),
+        groups=resnet.NUM_GROUPS,
+        stride_1x1=resnet.STRIDE_1X1 and arch != "slowfast",
     )
     cycle = _TEMPORAL_KERNELS[arch][pathway][stage + 1]
-    temporal_blocks = options.of_pathway(keys.NUM_BLOCK_TEMP_KERNEL, stage, pathway)
+    temporal_blocks = options.of_pathway(resnet.NUM_BLOCK_TEMP_KERNEL, stage, pathway)
     kernels = [
         cycle[block % len(cycle)] if block < temporal_blocks else 1
-        for block in range(STAGE_DEPTHS[keys.DEPTH][stage])
+        for block in range(STAGE_DEPTHS[resnet.DEPTH][stage])
     ]
     return StagePlan(
         shape,

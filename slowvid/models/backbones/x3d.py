@@ -1,4 +1,4 @@
-"""X3D: a thin network of channelwise convolutions, expanded along width, depth and bottleneck."""
+"""X3D: a small network of depthwise convolutions, scaled in width, depth and bottleneck size."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _DEPTHS = (1, 2, 5, 3)
 
 
 class X3DStem(nn.Sequential):
+    """A spatial 1x3x3 convolution, then a depthwise temporal 5x1x1 convolution."""
+
     def __init__(self, dim_in: int, dim_out: int) -> None:
         super().__init__()
         self.conv_xy = conv(dim_in, dim_out, side=3, stride=2)
@@ -29,7 +31,7 @@ class X3DStem(nn.Sequential):
 
 
 class X3DHead(Head):
-    """A widening layer before the average and another after it."""
+    """X3D's head: a widening 1x1x1 convolution before average pooling, and another after it."""
 
     def __init__(
         self,
@@ -56,26 +58,26 @@ class X3DHead(Head):
 
 @register_model("X3D", ModelSpec())
 def build_x3d(cfg: CfgNode) -> ResNet:
-    keys = cfg.X3D
-    dim = round_width(keys.DIM_C1 * keys.WIDTH_FACTOR)
+    x3d = cfg.X3D
+    dim = round_width(x3d.DIM_C1 * x3d.WIDTH_FACTOR)
     stem = X3DStem(cfg.DATA.INPUT_CHANNEL_NUM[0], dim)
-    base_width, plans = keys.DIM_C1, []
+    base_width, plans = x3d.DIM_C1, []
     for stage, depth in enumerate(_DEPTHS):
-        if stage > 0 or keys.SCALE_RES2:
+        if stage > 0 or x3d.SCALE_RES2:
             base_width = round_width(base_width * 2, divisor=8)
-        dim_out = round_width(base_width * keys.WIDTH_FACTOR)
-        dim_inner = max(int(dim_out * keys.BOTTLENECK_FACTOR), 1)
+        dim_out = round_width(base_width * x3d.WIDTH_FACTOR)
+        dim_inner = max(int(dim_out * x3d.BOTTLENECK_FACTOR), 1)
         shape = BlockShape(
             dim_in=dim,
             dim_inner=dim_inner,
             dim_out=dim_out,
             stride=2,
             dilation=options.of_pathway(cfg.RESNET.SPATIAL_DILATIONS, stage, 0),
-            groups=dim_inner if keys.CHANNELWISE_3x3x3 else cfg.RESNET.NUM_GROUPS,
+            groups=dim_inner if x3d.CHANNELWISE_3x3x3 else cfg.RESNET.NUM_GROUPS,
             stride_1x1=cfg.RESNET.STRIDE_1X1,
-            norm_all_shortcuts=keys.NORM_ALL_SHORTCUTS,
+            norm_all_shortcuts=x3d.NORM_ALL_SHORTCUTS,
         )
-        kernels = [3] * math.ceil(depth * keys.DEPTH_FACTOR)
+        kernels = [3] * math.ceil(depth * x3d.DEPTH_FACTOR)
         # As in PySlowFast, the first row of the NONLOCAL tables serves every stage.
         nonlocals = options.nonlocal_plan(cfg, 0, 0)
         drop_rate = options.drop_connect_rate(cfg, stage)
@@ -83,5 +85,5 @@ def build_x3d(cfg: CfgNode) -> ResNet:
         dim = dim_out
     side = math.ceil(cfg.DATA.TRAIN_CROP_SIZE / 32)
     window = (cfg.DATA.NUM_FRAMES, side, side)
-    head = X3DHead(shape, keys.DIM_C5, options.classifier(cfg), window, keys.BN_LIN5)
+    head = X3DHead(shape, x3d.DIM_C5, options.classifier(cfg), window, x3d.BN_LIN5)
     return ResNet([stem], plans, options.block_style(cfg), head)

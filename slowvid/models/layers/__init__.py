@@ -1,1 +1,1 @@
-"""The parts that architectures are made of."""
+"""The layers and blocks from which the built-in architectures are made."""

@@ -1,4 +1,4 @@
-"""MViT's pooling attention and its block. Attribute names are those of PySlowFast's weights.
+"""MViT's pooling attention and its block. Attribute names match PySlowFast's checkpoints.
 
 Tokens are N x L x C: an optional class token, then a T x H x W grid in row-major order.
 """
@@ -17,14 +17,16 @@ from slowvid.models.layers.positions import Grid, coordinates, one_hot_coordinat
 
 @dataclass(frozen=True)
 class Pooling:
+    """How the token grid of the queries, or of the keys and values, is pooled."""
+
     stride: Grid = (1, 1, 1)
-    # By default one more than the stride, along the axes that are strided.
+    # The default kernel is the stride plus 1 along strided axes, and 1 along the other axes.
     kernel: Grid | None = None
 
     def module(self, mode: str, channels: int = 0) -> nn.Module | None:
         """Return the pooling layer, or None where it would do nothing."""
         t, h, w = self.kernel or [stride + 1 if stride > 1 else 1 for stride in self.stride]
-        if t * h * w * math.prod(self.stride) == 1:
+        if t * h * w == 1 and math.prod(self.stride) == 1:
             return None
         geometry = (t, h, w), self.stride, (t // 2, h // 2, w // 2)
         if mode.startswith("conv"):
@@ -34,10 +36,12 @@ class Pooling:
 
 @dataclass(frozen=True)
 class BlockPlan:
+    """The sizes of one transformer block. `keys` is the pooling of both keys and values."""
+
     dim_in: int
     dim_out: int
     heads: int
-    # The grid that comes in from a training crop. It sizes the tables of relative positions.
+    # The block's input grid for a training crop, which sizes the relative position embeddings.
     grid: Grid
     queries: Pooling = Pooling()
     keys: Pooling = Pooling()
@@ -49,7 +53,7 @@ class AttentionStyle:
     """The settings that all blocks of a network share."""
 
     class_token: bool = True
-    # "conv" (one kernel for all heads), "conv_unshared", "avg" or "max".
+    # The kind of pooling: "conv" (one kernel for all heads), "conv_unshared", "avg" or "max".
     mode: str = "conv"
     pool_first: bool = False
     separate_qkv: bool = False
@@ -70,27 +74,45 @@ def layer_norm(dim: int, eps: float = 1e-6) -> nn.LayerNorm:
 
 
 def pool_tokens(
-    x: Tensor, grid: Grid, pool: nn.Module | None, norm: nn.Module | None = None, parts: int = 1
+    x: Tensor,
+    grid: Grid,
+    pool: nn.Module | None,
+    norm: nn.Module | None = None,
+    channel_groups: int = 1,
 ) -> tuple[Tensor, Grid]:
-    """Pool the grid, and keep the class token. Each of `parts` slices of C is treated alike."""
+    """Pool the tokens of the grid, and pass any class token through.
+
+    Args:
+        x: Tokens, N x L x C.
+        grid: The T x H x W layout of the tokens.
+        pool: A 3-D pooling layer, or None to return the input unchanged.
+        norm: A layer to apply after the pooling.
+        channel_groups: The number of slices of C, such as heads, that share `pool` and `norm`.
+
+    Returns:
+        The pooled tokens, N x L' x C, and their grid.
+    """
     if pool is None:
         return x, grid
-    x = x.unflatten(2, (parts, -1)).transpose(1, 2).flatten(0, 1)
+    x = x.unflatten(2, (channel_groups, -1)).transpose(1, 2).flatten(0, 1)
     # One split has a cheaper backward than two slices.
     class_token, on_grid = x.split([x.shape[1] - math.prod(grid), math.prod(grid)], dim=1)
     volume = pool(on_grid.contiguous().unflatten(1, grid).movedim(-1, 1))
     x = torch.cat([class_token, volume.movedim(1, -1).flatten(1, 3)], dim=1)
     if norm is not None:
         x = norm(x)
-    return x.unflatten(0, (-1, parts)).transpose(1, 2).flatten(2), grid_of(volume)
+    return x.unflatten(0, (-1, channel_groups)).transpose(1, 2).flatten(2), grid_of(volume)
 
 
 def grid_of(volume: Tensor) -> Grid:
+    """Return T, H and W of an N x C x T x H x W tensor."""
     frames, height, width = map(int, volume.shape[2:])
     return frames, height, width
 
 
 class PoolingAttention(nn.Module):
+    """Multi-head self-attention in which the queries, keys and values are pooled first."""
+
     def __init__(self, plan: BlockPlan, dim_out: int, style: AttentionStyle) -> None:
         super().__init__()
         self.heads, self.style = plan.heads, style
@@ -103,8 +125,8 @@ class PoolingAttention(nn.Module):
             self.qkv = nn.Linear(plan.dim_in, 3 * dim_out, style.qkv_bias)
         self.proj = nn.Linear(dim_out, dim_out)
         self.dropout = nn.Dropout(style.dropout)
-        self.parts = plan.heads if style.mode == "conv" else 1
-        channels = (plan.dim_in if style.pool_first else dim_out) // self.parts
+        self.channel_groups = plan.heads if style.mode == "conv" else 1
+        channels = (plan.dim_in if style.pool_first else dim_out) // self.channel_groups
         for name, pooling in zip("qkv", (plan.queries, plan.keys, plan.keys), strict=True):
             pool = pooling.module(style.mode, channels)
             self.add_module(f"pool_{name}", pool)
@@ -113,9 +135,11 @@ class PoolingAttention(nn.Module):
 
     def _add_relative_tables(self, plan: BlockPlan, dim: int) -> None:
         side = max(plan.grid[1] // min(plan.queries.stride[1], plan.keys.stride[1]), 1)
-        tables = (
-            {"rel_pos_h": (1, side), "rel_pos_w": (2, side)} if self.style.relative_space else {}
-        )
+        # Maps each table's parameter name to its grid axis, and to the size of that axis.
+        tables = {}
+        if self.style.relative_space:
+            tables["rel_pos_h"] = (1, side)
+            tables["rel_pos_w"] = (2, side)
         if self.style.relative_time:
             tables["rel_pos_t"] = (0, plan.grid[0])
         self.relative_axes = {name: axis for name, (axis, _) in tables.items()}
@@ -124,20 +148,23 @@ class PoolingAttention(nn.Module):
             self.register_parameter(name, nn.Parameter(table))
 
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
+        """Attend over N x L x C tokens. Return the tokens at the pooled queries, and their grid."""
         inputs = [x] * 3 if self.separate else self.qkv(x).chunk(3, dim=2)
         (q, q_grid), (k, k_grid), (v, _) = (
             self._prepare(name, tokens, grid) for name, tokens in zip("qkv", inputs, strict=True)
         )
-        if not x.is_meta and torch.is_autocast_enabled(device := x.device.type):
-            # Layer norm may give float32, which each of its several readers would cast anew.
-            q, k, v = (it.to(torch.get_autocast_dtype(device)) for it in (q, k, v))
+        if not x.is_meta and torch.is_autocast_enabled(x.device.type):
+            # Layer norm may return float32. Cast once here, and not in every operation below.
+            dtype = torch.get_autocast_dtype(x.device.type)
+            q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
         if self.relative_axes:
             y = self._attend_with_positions(q, k, v, q_grid, k_grid)
         else:
             y = F.scaled_dot_product_attention(q, k, v)
         if self.style.residual_pooling:
-            first = int(self.style.class_token)
-            y = y + F.pad(q[:, :, first:], (0, 0, first, 0))
+            # Add the pooled queries to the output, except at the class token.
+            first_patch = 1 if self.style.class_token else 0
+            y = y + F.pad(q[:, :, first_patch:], (0, 0, first_patch, 0))
         return self.dropout(self.proj(y.transpose(1, 2).flatten(2))), q_grid
 
     def _prepare(self, name: str, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
@@ -145,7 +172,7 @@ class PoolingAttention(nn.Module):
         if self.separate and not self.style.pool_first:
             x = getattr(self, name)(x)
         pool, norm = getattr(self, f"pool_{name}"), getattr(self, f"norm_{name}")
-        x, grid = pool_tokens(x, grid, pool, norm, self.parts)
+        x, grid = pool_tokens(x, grid, pool, norm, self.channel_groups)
         if self.style.pool_first:
             x = getattr(self, name)(x)
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2), grid
@@ -153,8 +180,13 @@ class PoolingAttention(nn.Module):
     def _attend_with_positions(
         self, q: Tensor, k: Tensor, v: Tensor, q_grid: Grid, k_grid: Grid
     ) -> Tensor:
-        """Add to each score a term for the key's frame, row and column. Class tokens get none."""
-        first, dim = int(self.style.class_token), int(q.shape[3])
+        """Attend with MViTv2's decomposed relative position embeddings.
+
+        Each attention score gets an added term for the key's frame, row and column, relative to the
+        query's. Scores that involve the class token get no such term.
+        """
+        first = 1 if self.style.class_token else 0  # The index of the first patch token.
+        dim = int(q.shape[3])
         on_grid = q[:, :, first:].unflatten(2, q_grid)
         terms = {
             axis: relative_terms(on_grid, getattr(self, name), axis, k_grid[axis]).flatten(2, 4)
@@ -162,23 +194,28 @@ class PoolingAttention(nn.Module):
         }
         if torch.jit.is_tracing():
             # FLOPs are counted by tracing, and must not include the channels added below.
-            places = coordinates(k_grid, q.device)
-            bias = torch.stack([term[..., places[:, axis]] for axis, term in terms.items()])
+            key_coordinates = coordinates(k_grid, q.device)
+            bias = torch.stack(
+                [term[..., key_coordinates[:, axis]] for axis, term in terms.items()]
+            )
             return F.scaled_dot_product_attention(q, k, v, F.pad(bias.sum(0), (first, 0, first, 0)))
         # Queries carry their terms as further channels, and keys their one-hot coordinates. The
         # dot product then adds the terms, so a fused kernel applies and no L x L bias is stored.
-        of_queries = torch.cat(list(terms.values()), dim=3)
-        # Fused kernels want one width for queries, keys and values: a multiple of 8.
-        padding = (0, -(dim + sum(k_grid[axis] for axis in terms)) % 8, first, 0)
-        of_keys = one_hot_coordinates(k_grid, tuple(terms), padding, k.dtype, k.device)
-        of_keys = of_keys.expand(*k.shape[:3], -1)
-        q = torch.cat([q * dim**-0.5, F.pad(of_queries, padding)], dim=3)
-        k = torch.cat([k, of_keys], dim=3)
-        v = F.pad(v, (0, of_keys.shape[3]))
+        query_terms = torch.cat(list(terms.values()), dim=3)
+        # Fused kernels need the same width for queries, keys and values, and a multiple of 8.
+        width = dim + sum(k_grid[axis] for axis in terms)
+        padding = (0, -width % 8, first, 0)
+        key_one_hots = one_hot_coordinates(k_grid, tuple(terms), padding, k.dtype, k.device)
+        key_one_hots = key_one_hots.expand(*k.shape[:3], -1)
+        q = torch.cat([q * dim**-0.5, F.pad(query_terms, padding)], dim=3)
+        k = torch.cat([k, key_one_hots], dim=3)
+        v = F.pad(v, (0, key_one_hots.shape[3]))
         return F.scaled_dot_product_attention(q, k, v, scale=1.0)[..., :dim]
 
 
 class Mlp(nn.Sequential):
+    """The two-layer MLP of a transformer block."""
+
     def __init__(self, dim_in: int, dim_hidden: int, dim_out: int, dropout: float) -> None:
         super().__init__()
         self.fc1 = nn.Linear(dim_in, dim_hidden)
@@ -189,7 +226,10 @@ class Mlp(nn.Sequential):
 
 
 class MultiscaleBlock(nn.Module):
-    """Attention, then an MLP. The shortcuts follow their changes of grid and width."""
+    """Pooling attention, then an MLP, each with a residual connection.
+
+    Where the block changes the grid or the width, the residual is pooled or projected to match.
+    """
 
     def __init__(self, plan: BlockPlan, style: AttentionStyle) -> None:
         super().__init__()
@@ -207,8 +247,9 @@ class MultiscaleBlock(nn.Module):
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
         normed = self.norm1(x)
         attended, pooled_grid = self.attn(normed, grid)
-        x, _ = pool_tokens(self.proj(normed) if self.widens_first else x, grid, self.pool_skip)
-        x = x + self.drop_path(attended)
+        shortcut = self.proj(normed) if self.widens_first else x
+        shortcut, _ = pool_tokens(shortcut, grid, self.pool_skip)
+        x = shortcut + self.drop_path(attended)
         normed = self.norm2(x)
         shortcut = self.proj(normed) if self.widens_last else x
         return shortcut + self.drop_path(self.mlp(normed)), pooled_grid

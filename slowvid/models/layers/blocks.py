@@ -1,4 +1,7 @@
-"""Residual and non-local blocks. Attribute names are those of PySlowFast's weights."""
+"""Residual and non-local blocks. Attribute names match PySlowFast's checkpoints.
+
+Inputs and outputs are N x C x T x H x W. Kernel sizes are written as time x height x width.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +18,8 @@ from slowvid.models.layers.norm import BatchNorm
 
 @dataclass(frozen=True)
 class BlockShape:
+    """The channels and geometry of one residual block. `stride` and `dilation` are spatial."""
+
     dim_in: int
     dim_inner: int
     dim_out: int
@@ -24,13 +29,14 @@ class BlockShape:
     groups: int = 1
     # Stride in the first convolution of a bottleneck, not in the second.
     stride_1x1: bool = False
-    # Only the branches of CSN and R(2+1)D take one.
+    # Only the branches of CSN and R(2+1)D support a temporal stride.
     temporal_stride: int = 1
     # Normalise a projected shortcut even if it keeps the number of channels.
     norm_all_shortcuts: bool = True
 
     @property
     def strides(self) -> tuple[int, int]:
+        """The spatial strides of a bottleneck's first and second convolution."""
         return (self.stride, 1) if self.stride_1x1 else (1, self.stride)
 
 
@@ -59,7 +65,7 @@ def conv(
 
 
 class BasicBranch(nn.Sequential):
-    """Tx3x3, then 1x3x3."""
+    """The residual branch of a basic block: convolutions of Tx3x3, then 1x3x3."""
 
     def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
         super().__init__()
@@ -71,15 +77,15 @@ class BasicBranch(nn.Sequential):
 
 
 class BottleneckBranch(nn.Sequential):
-    """Tx1x1, 1x3x3, then 1x1x1."""
+    """The residual branch of a bottleneck block: convolutions of Tx1x1, 1x3x3, then 1x1x1."""
 
     def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
         super().__init__()
-        inner, (first, second) = shape.dim_inner, shape.strides
-        self.a = conv(shape.dim_in, inner, shape.temporal_kernel, 1, first)
+        inner, (first_stride, second_stride) = shape.dim_inner, shape.strides
+        self.a = conv(shape.dim_in, inner, shape.temporal_kernel, 1, first_stride)
         self.a_bn = BatchNorm(inner)
         self.a_relu = nn.ReLU(inplace)
-        self.b = conv(inner, inner, 1, 3, second, shape.dilation, shape.groups)
+        self.b = conv(inner, inner, 1, 3, second_stride, shape.dilation, shape.groups)
         self.b_bn = BatchNorm(inner)
         self.b_relu = nn.ReLU(inplace)
         self.c = conv(inner, shape.dim_out)
@@ -87,15 +93,17 @@ class BottleneckBranch(nn.Sequential):
 
 
 class X3DBranch(nn.Sequential):
-    """1x1x1, Tx3x3 with optional squeeze and excitation, then 1x1x1."""
+    """X3D's residual branch: 1x1x1, Tx3x3 with optional squeeze-and-excitation, then 1x1x1."""
 
     def __init__(self, shape: BlockShape, excite: bool, inplace: bool = True) -> None:
         super().__init__()
-        inner, (first, second) = shape.dim_inner, shape.strides
-        self.a = conv(shape.dim_in, inner, stride=first)
+        inner, (first_stride, second_stride) = shape.dim_inner, shape.strides
+        self.a = conv(shape.dim_in, inner, stride=first_stride)
         self.a_bn = BatchNorm(inner)
         self.a_relu = nn.ReLU(inplace)
-        self.b = conv(inner, inner, shape.temporal_kernel, 3, second, shape.dilation, shape.groups)
+        self.b = conv(
+            inner, inner, shape.temporal_kernel, 3, second_stride, shape.dilation, shape.groups
+        )
         self.b_bn = BatchNorm(inner)
         if excite:
             self.se = SqueezeExcite(inner)
@@ -105,15 +113,24 @@ class X3DBranch(nn.Sequential):
 
 
 class ChannelSeparatedBranch(nn.Sequential):
-    """CSN's: 1x1x1, Tx3x3 on each channel alone, then 1x1x1."""
+    """CSN's residual branch: convolutions of 1x1x1, depthwise Tx3x3, then 1x1x1."""
 
     def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
         super().__init__()
-        inner, space = shape.dim_inner, (3, shape.stride, shape.dilation)
+        inner = shape.dim_inner
         self.a = conv(shape.dim_in, inner)
         self.a_bn = BatchNorm(inner)
         self.a_relu = nn.ReLU(inplace)
-        self.b = conv(inner, inner, shape.temporal_kernel, *space, inner, shape.temporal_stride)
+        self.b = conv(
+            inner,
+            inner,
+            time=shape.temporal_kernel,
+            side=3,
+            stride=shape.stride,
+            dilation=shape.dilation,
+            groups=inner,
+            temporal_stride=shape.temporal_stride,
+        )
         self.b_bn = BatchNorm(inner)
         self.b_relu = nn.ReLU(inplace)
         self.c = conv(inner, shape.dim_out)
@@ -121,7 +138,7 @@ class ChannelSeparatedBranch(nn.Sequential):
 
 
 class TimeThenSpaceBranch(nn.Sequential):
-    """R(2+1)D's: 1x1x1, Tx1x1, 1x3x3, then 1x1x1."""
+    """R(2+1)D's residual branch: convolutions of 1x1x1, Tx1x1, 1x3x3, then 1x1x1."""
 
     def __init__(self, shape: BlockShape, inplace: bool = True) -> None:
         super().__init__()
@@ -140,9 +157,11 @@ class TimeThenSpaceBranch(nn.Sequential):
 
 
 class SqueezeExcite(nn.Module):
+    """Squeeze-and-excitation: scales each channel by a gate computed from the global average."""
+
     def __init__(self, dim: int) -> None:
         super().__init__()
-        hidden = round_width(dim / 16, divisor=8, least=8)
+        hidden = round_width(dim / 16, divisor=8, min_width=8)
         self.fc1 = Conv3d(dim, hidden, 1)
         self.fc2 = Conv3d(hidden, dim, 1)
 
@@ -157,11 +176,11 @@ class ResidualBlock(nn.Module):
         self, shape: BlockShape, branch: nn.Sequential, drop_rate: float = 0.0, inplace: bool = True
     ) -> None:
         super().__init__()
-        widens, in_time = shape.dim_in != shape.dim_out, shape.temporal_stride
-        self.projects = widens or shape.stride != 1 or in_time != 1
+        widens, temporal_stride = shape.dim_in != shape.dim_out, shape.temporal_stride
+        self.projects = widens or shape.stride != 1 or temporal_stride != 1
         if self.projects:
             self.branch1 = conv(
-                shape.dim_in, shape.dim_out, stride=shape.stride, temporal_stride=in_time
+                shape.dim_in, shape.dim_out, stride=shape.stride, temporal_stride=temporal_stride
             )
             has_norm = widens or shape.norm_all_shortcuts
             self.branch1_bn = BatchNorm(shape.dim_out) if has_norm else nn.Identity()
@@ -176,7 +195,11 @@ class ResidualBlock(nn.Module):
 
 
 class NonLocalBlock(nn.Module):
-    """Attention of every position to the pooled positions of its group of consecutive frames."""
+    """A non-local block (Wang et al., 2018): every position attends to all pooled positions.
+
+    With `groups` above 1, the frames are split into groups of consecutive frames, and attention
+    stays within a group.
+    """
 
     def __init__(self, dim: int, pool: Sequence[int], softmax: bool, groups: int = 1) -> None:
         super().__init__()
@@ -189,20 +212,23 @@ class NonLocalBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, frames, height, width = x.shape
-        length = frames if self.groups == 1 else frames // math.gcd(frames, self.groups)
-        grouped = x.movedim(1, -1).reshape(-1, length, height, width, x.shape[1]).movedim(-1, 1)
+        frames_per_group = frames if self.groups == 1 else frames // math.gcd(frames, self.groups)
+        grouped = (
+            x.movedim(1, -1).reshape(-1, frames_per_group, height, width, x.shape[1]).movedim(-1, 1)
+        )
         pooled = downsample(grouped, self.pool)
+        # Each is batch x 1 head x positions x channels.
         query, key, value = (
             y.movedim(1, -1).flatten(1, 3)[:, None]
             for y in (self.conv_theta(grouped), self.conv_phi(pooled), self.conv_g(pooled))
         )
         if self.softmax:
-            mixed = F.scaled_dot_product_attention(query, key, value)
+            attended = F.scaled_dot_product_attention(query, key, value)
         elif not torch.jit.is_tracing() and query.shape[3] < key.shape[2]:
-            # Without a softmax the product is associative, and this order is the cheaper one.
-            # FLOPs, which are counted by tracing, stay those of the published order.
-            mixed = query @ ((key / key.shape[2]).mT @ value)
+            # Without a softmax the matrix product is associative, and this order is cheaper. FLOP
+            # counting, which traces the model, still sees the published order.
+            attended = query @ ((key / key.shape[2]).mT @ value)
         else:
-            mixed = (query @ key.mT / key.shape[2]) @ value
-        mixed = mixed.reshape(batch, frames, height, width, -1).movedim(-1, 1)
-        return x + self.bn(self.conv_out(mixed))
+            attended = (query @ key.mT / key.shape[2]) @ value
+        attended = attended.reshape(batch, frames, height, width, -1).movedim(-1, 1)
+        return x + self.bn(self.conv_out(attended))

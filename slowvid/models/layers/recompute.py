@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def call(module: nn.Module, *inputs: Any, recompute: bool) -> Any:
-    """Return `module(*inputs)`. With `recompute`, backward runs it again to save memory."""
+    """Return `module(*inputs)`, with activation checkpointing if `recompute` is set."""
     if not (recompute and module.training and torch.is_grad_enabled()):
         return module(*inputs)
     if torch.compiler.is_compiling():
@@ -25,11 +25,16 @@ def call(module: nn.Module, *inputs: Any, recompute: bool) -> Any:
 
 @contextlib.contextmanager
 def _scratch_buffers(module: nn.Module) -> Iterator[None]:
-    kept = [(m, name, b) for m in module.modules() for name, b in m.named_buffers(recurse=False)]
-    for owner, name, buffer in kept:
+    """Swap in copies of all buffers, so that the recomputation's updates are thrown away."""
+    originals = [
+        (owner, name, buffer)
+        for owner in module.modules()
+        for name, buffer in owner.named_buffers(recurse=False)
+    ]
+    for owner, name, buffer in originals:
         setattr(owner, name, buffer.clone())
     try:
         yield
     finally:
-        for owner, name, buffer in kept:
+        for owner, name, buffer in originals:
             setattr(owner, name, buffer)

@@ -28,10 +28,10 @@ _BRANCHES = {
 
 @dataclass(frozen=True)
 class StagePlan:
-    """One pathway's part of a stage. `shape` is that of the first block."""
+    """The blocks of one pathway in one stage. `shape` describes the first block."""
 
     shape: BlockShape
-    # One for each block.
+    # The temporal kernel size of each block, which also sets the number of blocks.
     temporal_kernels: Sequence[int]
     # The indices of the blocks that a non-local block follows.
     nonlocal_after: Sequence[int] = ()
@@ -50,7 +50,7 @@ class BlockStyle:
     inplace_relu: bool = True
     zero_final_norm: bool = False
     zero_final_conv: bool = False
-    # Activation checkpointing of each block.
+    # Whether to use activation checkpointing for each block.
     recompute: bool = False
 
 
@@ -60,9 +60,12 @@ class Stage(nn.ModuleDict):
     def __init__(self, chains: Sequence[dict[str, nn.Module]], recompute: bool = False) -> None:
         super().__init__()
         self.recompute = recompute
-        self.chains = [[f"pathway{i}_{name}" for name in chain] for i, chain in enumerate(chains)]
-        for names, chain in zip(self.chains, chains, strict=True):
-            for name, block in zip(names, chain.values(), strict=True):
+        #: For each pathway, the module names of its blocks, in the order in which they run.
+        self.chains: list[list[str]] = []
+        for pathway, chain in enumerate(chains):
+            blocks = {f"pathway{pathway}_{name}": block for name, block in chain.items()}
+            self.chains.append(list(blocks))
+            for name, block in blocks.items():
                 self.add_module(name, block)
 
     def forward(self, pathways: Sequence[Tensor]) -> list[Tensor]:
@@ -75,6 +78,7 @@ class Stage(nn.ModuleDict):
 
 
 def residual_stage(plans: Sequence[StagePlan], style: BlockStyle) -> Stage:
+    """Build a stage from one plan per pathway."""
     return Stage([_chain(plan, style) for plan in plans], style.recompute)
 
 
@@ -93,6 +97,7 @@ def init_residual_network(model: nn.Module, style: BlockStyle) -> None:
 
 
 def _chain(plan: StagePlan, style: BlockStyle) -> dict[str, nn.Module]:
+    """Build one pathway's blocks, by name. Only the first block strides and changes the width."""
     blocks: dict[str, nn.Module] = {}
     shape = plan.shape
     for index, kernel in enumerate(plan.temporal_kernels):

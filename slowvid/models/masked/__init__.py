@@ -1,3 +1,3 @@
-"""Networks that predict the hidden parts of a clip, and what they predict of them."""
+"""Networks for masked pre-training, and the targets that they predict for the masked tokens."""
 
 from slowvid.models.masked import mvit as mvit

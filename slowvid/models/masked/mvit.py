@@ -1,4 +1,4 @@
-"""MAE and MaskFeat on MViT. Attribute names are those of PySlowFast's weights."""
+"""MAE and MaskFeat pre-training of MViT. Attribute names match PySlowFast's checkpoints."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _CHANNELS_PER_HEAD = 64
 
 
 class Decoder(nn.Sequential):
-    """Any number of plain blocks, then a norm."""
+    """`depth` transformer blocks without pooling, and then a layer norm. `depth` may be 0."""
 
     def __init__(self, plan: BlockPlan, style: AttentionStyle, depth: int, recompute: bool) -> None:
         blocks = (MultiscaleBlock(plan, style) for _ in range(depth))
@@ -43,6 +43,8 @@ class Decoder(nn.Sequential):
 
 
 class PredictionHead(nn.Module):
+    """The decoder, and a linear layer that predicts `width` target values for each token."""
+
     def __init__(self, decoder: Decoder, dim: int, width: int) -> None:
         super().__init__()
         self.transforms = nn.ModuleList([decoder])
@@ -53,89 +55,111 @@ class PredictionHead(nn.Module):
 
 
 class MaskMViT(MViT):
-    """The encoder keeps MViT's names, so a classifier takes its weights as they are.
+    """Base class of the masked pre-training networks: an MViT encoder with a prediction head.
 
-    Its feature is the mean of the tokens, as the class token has learnt no task.
+    The encoder keeps MViT's parameter names, so a classifier loads its checkpoint unchanged. A
+    clip's feature is the mean of the tokens, because pre-training gives the class token no task.
+
+    Args:
+        parts: The arguments of `MViT`, from `mvit_parts`.
+        target: What to predict for each masked token.
+        dim: The number of channels of the decoder.
+        depth: The number of decoder blocks.
     """
 
     def __init__(self, parts: dict[str, Any], target: Target, dim: int, depth: int) -> None:
-        """`parts` are arguments of `MViT`. The decoder has `depth` blocks of `dim` channels."""
         head = AverageHead(parts["plans"][-1].dim_out, Classifier(1))
         head.projection = nn.Identity()
         super().__init__(**parts, head=head, mean_pooling=True)
         self.target = target
-        self.add_own_parts(dim)
-        own = parts["style"]
+        self.add_masking_layers(dim)
+        encoder_style = parts["style"]
         style = AttentionStyle(
-            separate_qkv=own.separate_qkv,
-            qkv_bias=own.qkv_bias,
-            mlp_ratio=own.mlp_ratio,
-            dropout=own.dropout,
+            separate_qkv=encoder_style.separate_qkv,
+            qkv_bias=encoder_style.qkv_bias,
+            mlp_ratio=encoder_style.mlp_ratio,
+            dropout=encoder_style.dropout,
         )
         plan = BlockPlan(dim, dim, max(dim // _CHANNELS_PER_HEAD, 1), target.grid)
         decoder = Decoder(plan, style, depth, self.recompute)
         self.pred_head = PredictionHead(decoder, dim, target.width).apply(_initialise)
         self.register_load_state_dict_pre_hook(_drop_sobel_kernels)
 
-    def add_own_parts(self, dim: int) -> None:
+    def add_masking_layers(self, dim: int) -> None:
+        """Add the mask token, and any other layers that the method needs before the decoder."""
         raise NotImplementedError
 
     def decoder_input(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:
+        """Encode the clips, and return a token of `dim` channels for every position."""
         raise NotImplementedError
 
     def forward(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:  # type: ignore[override]
-        """Return N x tokens x `target.width`, of which the hidden tokens' rows count.
+        """Predict the target of every token.
 
-        `hidden` is boolean, N x `target.grid`. `num_visible` spares MAE a count on the device.
+        Args:
+            clips: Normalised clips, N x 3 x T x H x W.
+            hidden: A boolean mask of N x `target.grid`, which is True for the masked tokens.
+            num_visible: The number of unmasked tokens in each clip. Counting them here would wait
+                for the GPU.
+
+        Returns:
+            N x tokens x `target.width`. Only the rows of masked tokens are meant for the loss.
         """
         x = self.pred_head(self.decoder_input(clips, hidden, num_visible))
-        return x[:, int(self.class_token) :]
+        return x[:, self.num_class_tokens :]
 
     def no_weight_decay(self) -> set[str]:
-        return set() if self.embedding.decays else {*super().no_weight_decay(), "decoder_pos_embed"}
+        if self.embedding.decays:
+            return set()
+        return {*super().no_weight_decay(), "decoder_pos_embed"}
 
 
 class Mae(MaskMViT):
-    """Encodes the visible tokens alone."""
+    """MAE: the encoder sees only the visible tokens. Mask tokens fill the gaps for the decoder."""
 
-    def add_own_parts(self, dim: int) -> None:
-        self.decoder_pos_embed = _table(self.class_token + math.prod(self.grid), dim)
-        self.mask_token = _table(1, dim)
+    def add_masking_layers(self, dim: int) -> None:
+        self.decoder_pos_embed = _token_embeddings(
+            self.num_class_tokens + math.prod(self.grid), dim
+        )
+        self.mask_token = _token_embeddings(1, dim)
         self.decoder_embed = nn.Linear(self.head.num_features, dim).apply(_initialise)
 
     def decoder_input(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:
-        first = int(self.class_token)
         x, grid = self._embed(clips)
-        is_hidden = nn.functional.pad(hidden.flatten(1).byte(), (first, 0))
-        kept = is_hidden.argsort(dim=1, stable=True)[:, : first + num_visible, None]
-        x, _ = self.encode(x.take_along_dim(kept, 1), grid)
+        # The class token is always visible.
+        is_hidden = nn.functional.pad(hidden.flatten(1).byte(), (self.num_class_tokens, 0))
+        # A stable sort puts the visible tokens first, in their original order.
+        order = is_hidden.argsort(dim=1, stable=True)
+        visible_indices = order[:, : self.num_class_tokens + num_visible, None]
+        x, _ = self.encode(x.take_along_dim(visible_indices, 1), grid)
         x = self.decoder_embed(self.norm(x))
-        gaps = self.mask_token.to(x.dtype).expand(*is_hidden.shape, -1)
-        return gaps.scatter(1, kept.expand_as(x), x) + self.decoder_pos_embed
+        mask_tokens = self.mask_token.to(x.dtype).expand(*is_hidden.shape, -1)
+        return mask_tokens.scatter(1, visible_indices.expand_as(x), x) + self.decoder_pos_embed
 
 
 class MaskFeat(MaskMViT):
-    """Encodes all tokens, with a learnt one in place of each that is hidden."""
+    """MaskFeat: the encoder sees all tokens, with a learnt mask token for each masked token."""
 
-    def add_own_parts(self, dim: int) -> None:
+    def add_masking_layers(self, dim: int) -> None:
         patches: Any = self.patch_embed["proj"]
-        self.mask_token = _table(1, patches.out_channels)
+        self.mask_token = _token_embeddings(1, patches.out_channels)
         self.norm = nn.Identity()
 
     def decoder_input(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:
         x = as_rows(self.patch_embed["proj"](clips))
-        x = torch.where(enlarged(hidden, self.grid).flatten(1)[..., None], self.mask_token, x)
+        is_hidden = enlarged(hidden, self.grid).flatten(1)
+        x = torch.where(is_hidden[..., None], self.mask_token, x)
         return self.encode(self._with_positions(x, self.grid), self.grid)[0]
 
 
 def enlarged(mask: Tensor, grid: Sequence[int]) -> Tensor:
-    """Repeat each cell of N x T x H x W, for a grid whose sides are multiples of these."""
+    """Upsample an N x T x H x W mask to `grid`, whose sides must be multiples of the mask's."""
     for axis, size in enumerate(grid, 1):
         mask = mask.repeat_interleave(size // mask.shape[axis], axis)
     return mask
 
 
-def _table(length: int, dim: int) -> nn.Parameter:
+def _token_embeddings(length: int, dim: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(1, length, dim) * _INIT_STD)
 
 
@@ -147,33 +171,34 @@ def _initialise(module: nn.Module) -> None:
 
 
 def _drop_sobel_kernels(_: nn.Module, state: dict[str, Any], prefix: str, *__: Any) -> None:
-    """PySlowFast saves these constants."""
+    """Drop the constant Sobel kernels that PySlowFast's MaskFeat checkpoints contain."""
     for axis in "xy":
         state.pop(f"{prefix}hogs.0.weight_{axis}", None)
 
 
 @register_model("MaskMViT", ModelSpec())
 def build_mask_mvit(cfg: CfgNode) -> MaskMViT:
-    keys, parts = cfg.MASK, mvit_parts(cfg)
-    plans = parts["plans"] = parts["plans"][: keys.PRETRAIN_DEPTH[0] + 1]
+    """Build MAE if `MASK.MAE_ON` is set, and otherwise MaskFeat."""
+    mask, parts = cfg.MASK, mvit_parts(cfg)
+    plans = parts["plans"] = parts["plans"][: mask.PRETRAIN_DEPTH[0] + 1]
     grid = output_grid(plans[-1])
     patch = _patch_size(cfg, parts["patches"], plans)
     target: Target = Hog(grid, patch)
-    if not keys.PRED_HOG:
-        options = keys.TIME_STRIDE_LOSS, keys.NORM_PRED_PIXEL, keys.VIDEOMAE_PIXELS
-        target = Pixels(grid, patch, Colours.from_config(cfg), *options)
+    if not mask.PRED_HOG:
+        pixel_options = mask.TIME_STRIDE_LOSS, mask.NORM_PRED_PIXEL, mask.VIDEOMAE_PIXELS
+        target = Pixels(grid, patch, Colours.from_config(cfg), *pixel_options)
     elif patch[1] % CELL or patch[2] % CELL:
         raise UserError(
             f"MASK.PRED_HOG needs tokens of whole {CELL} x {CELL} cells, but MVIT.PATCH_STRIDE and "
             f"MVIT.POOL_Q_STRIDE make them {patch[1]} x {patch[2]} pixels."
         )
-    if keys.MAE_ON:
-        return Mae(parts, target, keys.DECODER_EMBED_DIM, keys.DECODER_DEPTH)
+    if mask.MAE_ON:
+        return Mae(parts, target, mask.DECODER_EMBED_DIM, mask.DECODER_DEPTH)
     return MaskFeat(parts, target, plans[-1].dim_out, 0)
 
 
 def _patch_size(cfg: CfgNode, patches: Conv3d, plans: Sequence[BlockPlan]) -> Grid:
-    """Return the pixels that each of the last tokens stands for. They must tile the clip."""
+    """Return the frames, rows and columns per output token, and check that tokens tile the clip."""
     strides = zip(patches.stride, *(plan.queries.stride for plan in plans), strict=True)
     t, h, w = map(math.prod, strides)
     clip = cfg.DATA.NUM_FRAMES, cfg.DATA.TRAIN_CROP_SIZE, cfg.DATA.TRAIN_CROP_SIZE

@@ -1,4 +1,7 @@
-"""What is predicted of each token. Tokens run in the order time, row, column."""
+"""The regression targets of masked pre-training: pixels, or histograms of oriented gradients.
+
+Tokens are ordered by time, then row, then column.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,31 +15,35 @@ from slowvid.config import CfgNode
 from slowvid.models.layers.positions import Grid
 from slowvid.utils.tensors import constant
 
-#: The side of a histogram's square, in pixels.
+#: The side of the square that one histogram covers, in pixels.
 CELL = 8
 _BINS = 9
 
 
 class Target(Protocol):
-    """`clips` are normalised, N x 3 x T x H x W."""
+    """Computes the values to predict for each token. `clips` are normalised, N x 3 x T x H x W."""
 
     @property
-    def grid(self) -> Grid: ...
+    def grid(self) -> Grid:
+        """The number of tokens along time, height and width."""
 
     @property
     def width(self) -> int:
-        """The number of values of a token."""
+        """The number of target values per token."""
 
     def __call__(self, clips: Tensor) -> Tensor:
         """Return N x tokens x `width`."""
 
     def draw(self, values: Tensor, clips: Tensor) -> Tensor:
-        """Turn such values into N x 3 x T x H x W from 0 to 1, with the predicted frames alone."""
+        """Render N x tokens x `width` values as clips from 0 to 1, N x 3 x T' x H x W.
+
+        The T' frames are only the frames that the target covers.
+        """
 
 
 @dataclass(frozen=True)
 class Colours:
-    """How the clips were normalised."""
+    """The per-channel mean and standard deviation with which the clips were normalised."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -47,7 +54,7 @@ class Colours:
         return cls(tuple(cfg.DATA.MEAN[::order]), tuple(cfg.DATA.STD[::order]))
 
     def undo(self, x: Tensor) -> Tensor:
-        """The colours are the last axis."""
+        """Return un-normalised pixels, from 0 to 1. The colours are the last axis of `x`."""
         return x * constant(self.std, x.device) + constant(self.mean, x.device)
 
 
@@ -60,23 +67,27 @@ class Pixels:
     patch: Grid
     colours: Colours
     first_frame_only: bool = False
+    #: Whether each token's pixels are normalised to a mean of 0 and a standard deviation of 1.
     standardised: bool = True
-    #: From 0 to 1, with each colour standardised on its own.
+    #: Follow VideoMAE: start from un-normalised pixels, and standardise each colour separately.
     as_videomae: bool = False
 
     @property
     def width(self) -> int:
-        return 3 * math.prod(self.patch[self.first_frame_only :])
+        frames, rows, columns = self.patch
+        if self.first_frame_only:
+            frames = 1
+        return 3 * frames * rows * columns
 
     def __call__(self, clips: Tensor) -> Tensor:
         patches = self._patches(clips)
-        mean, deviation = self._moments(patches)
-        return ((patches - mean) / deviation).flatten(2)
+        mean, std = self._moments(patches)
+        return ((patches - mean) / std).flatten(2)
 
     def draw(self, values: Tensor, clips: Tensor) -> Tensor:
-        """The network does not predict a token's mean and deviation, so they are the true ones."""
-        mean, deviation = self._moments(self._patches(clips))
-        patches = values.unflatten(2, (-1, 3)) * deviation + mean
+        """Render with each token's true mean and standard deviation, which are not predicted."""
+        mean, std = self._moments(self._patches(clips))
+        patches = values.unflatten(2, (-1, 3)) * std + mean
         patches = patches if self.as_videomae else self.colours.undo(patches)
         blocks = patches.reshape(len(clips), *self.grid, -1, *self.patch[1:], 3)
         return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(len(clips), 3, -1, *clips.shape[3:])
@@ -90,15 +101,22 @@ class Pixels:
         return self.colours.undo(patches) if self.as_videomae else patches
 
     def _moments(self, patches: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """Return the mean and standard deviation by which each token is standardised."""
         if not self.standardised:
             return 0.0, 1.0
-        variance, mean = torch.var_mean(patches, 2 if self.as_videomae else (2, 3), keepdim=True)
-        return mean, variance.sqrt() + 1e-6 if self.as_videomae else (variance + 1e-6).sqrt()
+        if self.as_videomae:
+            variance, mean = torch.var_mean(patches, 2, keepdim=True)
+            return mean, variance.sqrt() + 1e-6
+        variance, mean = torch.var_mean(patches, (2, 3), keepdim=True)
+        return mean, (variance + 1e-6).sqrt()
 
 
 @dataclass(frozen=True)
 class Hog:
-    """Histograms of oriented gradients in a token's first frame: colour, bin, row, column."""
+    """MaskFeat's target: histograms of oriented gradients (HOG) in a token's first frame.
+
+    A token's values are ordered by colour, orientation bin, cell row and cell column.
+    """
 
     grid: Grid
     patch: Grid
@@ -108,31 +126,35 @@ class Hog:
         return 3 * _BINS * math.prod(self.patch[1:]) // CELL**2
 
     def __call__(self, clips: Tensor) -> Tensor:
-        histograms = _histograms(clips[:, :, :: self.patch[0]].transpose(1, 2).flatten(0, 1))
+        first_frames = clips[:, :, :: self.patch[0]]
+        histograms = _histograms(first_frames.transpose(1, 2).flatten(0, 1))
         cells = histograms.unflatten(4, (self.grid[2], -1)).unflatten(3, (self.grid[1], -1))
         return cells.permute(0, 3, 5, 1, 2, 4, 6).reshape(len(clips), -1, self.width)
 
     def draw(self, values: Tensor, clips: Tensor) -> Tensor:
-        """Each bin is a stroke along its edges, as bright as the bin is full."""
+        """Draw each bin as a stroke in the direction of its edges, brighter for a larger value."""
         angles = (torch.arange(_BINS, device=values.device)[:, None, None] + 0.5) * math.pi / _BINS
         steps = torch.arange(CELL, device=values.device) - (CELL - 1) / 2
         across = steps * angles.sin() + steps[:, None] * angles.cos()
         strokes = (1 - across.abs()).relu()
         sides = (side // CELL for side in self.patch[1:])
         cells = values.reshape(len(clips), *self.grid, 3, _BINS, *sides).relu().square()
-        picture = torch.einsum("nthwcbij,byx->ncthiywjx", cells, strokes)
-        return picture.reshape(len(clips), 3, -1, *clips.shape[3:])
+        image = torch.einsum("nthwcbij,byx->ncthiywjx", cells, strokes)
+        return image.reshape(len(clips), 3, -1, *clips.shape[3:])
 
 
 def _histograms(images: Tensor) -> Tensor:
     """Turn N x 3 x H x W into N x 3 x bins x H / CELL x W / CELL."""
     padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
-    # Sobel's filters by slices: a convolution would leave rounding errors where 0 is due, at the
-    # borders, and their sign would choose the bin.
+    # Apply the Sobel filters by slicing. At the borders, a convolution would give rounding errors
+    # instead of exact zeros, and the sign of those errors would choose the bin.
     dx, dy = padded[..., :-2] - padded[..., 2:], padded[:, :, :-2] - padded[:, :, 2:]
     gx = dx[:, :, :-2] + 2 * dx[:, :, 1:-1] + dx[:, :, 2:]
     gy = dy[..., :-2] + 2 * dy[..., 1:-1] + dy[..., 2:]
     bins = (torch.atan2(gx, gy) / math.pi * _BINS).floor().remainder(_BINS).masked_fill(gx == 0, 0)
-    strength = torch.hypot(gx, gy)
-    sums = [F.avg_pool2d(strength * (bins == n), CELL, divisor_override=1) for n in range(_BINS)]
+    magnitude = torch.hypot(gx, gy)
+    sums = [
+        F.avg_pool2d(magnitude * (bins == index), CELL, divisor_override=1)
+        for index in range(_BINS)
+    ]
     return F.normalize(torch.stack(sums, dim=2), dim=2)
