@@ -1,4 +1,4 @@
-"""A LoRA adapter that PEFT saved, which is merged into its base model when that is loaded."""
+"""Loads a LoRA adapter that PEFT saved, by merging the adapter into its base model."""
 
 from typing import Any
 
@@ -16,18 +16,21 @@ _ADVICE = (
 
 
 def adapted_config(adapter: ModelSource) -> dict[str, Any]:
-    """Return the config of the model that the adapter was trained in.
+    """Return the contents of config.json for the model in which the adapter was trained.
 
     PEFT saves a new classifier's weights, but neither its number of classes nor their names.
     """
     assert adapter.base is not None
     config = adapter.config
-    trained_class = (adapter.adapter_config.get("auto_mapping") or {}).get("base_model_class", "")
-    if (classifier := _read_weights(adapter).get(f"{_PREFIX}classifier.weight")) is None:
+    auto_mapping = adapter.adapter_config.get("auto_mapping") or {}
+    trained_class = auto_mapping.get("base_model_class", "")
+    classifier = _read_weights(adapter).get(f"{_PREFIX}classifier.weight")
+    if classifier is None:
         return config | {"architectures": [trained_class]}
     if adapter.folder_with(["config.json"]) != adapter.path:
-        of_old_classifier = ("id2label", "label2id", "problem_type")
-        config = {key: value for key, value in config.items() if key not in of_old_classifier}
+        # The config is the base model's, so its classes describe the replaced classifier.
+        stale_keys = ("id2label", "label2id", "problem_type")
+        config = {key: value for key, value in config.items() if key not in stale_keys}
         config["num_labels"] = len(classifier)
     return config | {"architectures": [trained_class or f"{adapter.model_type}ForClassification"]}
 
@@ -46,14 +49,14 @@ def merge_adapter(adapter: ModelSource, network: Any) -> Any:
     if settings.get("peft_type") != "LORA" or settings.get("megatron_config"):
         raise UserError(f"{adapter.name} is a PEFT adapter other than plain LoRA. {_ADVICE}")
     config = peft.LoraConfig.from_pretrained(adapter.path)
-    config.base_model_name_or_path = None  # Or PEFT warns that the base model's folder differs.
+    config.base_model_name_or_path = None  # Otherwise PEFT warns that the folder differs.
     adapted = peft.PeftModel(network, config)
     report: Any = peft.set_peft_model_state_dict(adapted, _read_weights(adapter))
     missing = [name for name in report.missing_keys if "lora_" in name]
-    if misfits := sorted([*report.unexpected_keys, *missing]):
+    if mismatched := sorted([*report.unexpected_keys, *missing]):
         raise UserError(
             f"The PEFT adapter {adapter.name} does not fit {type(network).__name__}, in "
-            f"{some_of(misfits, 2)}. {_ADVICE}"
+            f"{some_of(mismatched, 2)}. {_ADVICE}"
         )
     return adapted.merge_and_unload().requires_grad_(True)
 

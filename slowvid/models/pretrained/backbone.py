@@ -1,4 +1,4 @@
-"""What the adapter of a family of pretrained models does."""
+"""`Backbone`, the interface that wraps each family of pretrained models, and its helpers."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,35 +18,44 @@ _FAMILIES: dict[str, type["Backbone"]] = {}
 
 
 class BackboneInfo(NamedTuple):
-    """What is known of a backbone without its weights."""
+    """What can be known about a backbone from its config files, without loading its weights."""
 
     input: InputSpec
     takes_any_frames: bool = False
     takes_any_size: bool = False
-    #: Those of its own classifier, if it has one.
+    #: The classes of the published classifier, if the model has a classifier.
     class_names: Sequence[str] = ()
     multi_label: bool = False
-    #: Whether that classifier normalises the features first. See `Backbone.keep_final_norm`.
+    #: Whether the published classifier starts with a norm. See `Backbone.keep_final_norm`.
     has_final_norm: bool = False
-    #: As in `ModelSpec`.
+    #: The remaining fields are passed on to `ModelSpec`, which describes them.
     defaults: Mapping[str, Any] = MappingProxyType({})
     trained_on: Sequence[int] = ()
     seen_data: SeenData | None = None
 
 
 class Backbone(nn.Module):
-    """The publisher's network. A subclass is the family of the `model_types` that it lists.
+    """Wraps a published network. Defining a subclass registers it for its `model_types`.
 
-    Clips are normalised, N x T x 3 x H x W.
+    In every method, `clips` are normalised, N x T x 3 x H x W. Unlike elsewhere in
+    `slowvid.models`, the frames come before the channels, as `transformers` expects.
+
+    Args:
+        source: Where the model's files are.
+        with_classifier: Whether to load the published classifier too, for `classify`.
     """
 
+    #: The values of `ModelSource.model_type` that this class handles.
     model_types: ClassVar[Sequence[str]] = ()
+    #: The publisher's module.
     network: Any
-    #: Of a feature.
+    #: The size D of a feature vector.
     width: int
 
     def __init_subclass__(cls) -> None:
-        _FAMILIES.update(dict.fromkeys(vars(cls).get("model_types", ()), cls))
+        # `vars` skips an inherited list, so a subclass does not replace its parent by accident.
+        for model_type in vars(cls).get("model_types", ()):
+            _FAMILIES[model_type] = cls
 
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__()
@@ -54,39 +63,43 @@ class Backbone(nn.Module):
 
     @classmethod
     def describe(cls, source: ModelSource) -> BackboneInfo:
+        """Read the model's expected input and its classes, without loading the weights."""
         raise NotImplementedError
 
     def forward(self, clips: Tensor) -> Tensor:
-        """Return N x (1 + K) x `width`: each clip's feature, then those of K steps in time."""
+        """Return N x (1 + K) x `width`: the clip's feature, then a feature per time step."""
         raise NotImplementedError
 
     def classify(self, clips: Tensor) -> Tensor:
-        """Return the logits of its own classifier."""
+        """Return the logits of the published classifier, N x classes."""
         raise NotImplementedError
 
     def embed_text(self, sentences: Sequence[str]) -> Tensor:
-        """Return a row for each, to compare with the features of clips."""
+        """Return an embedding for each sentence, to compare with the features of clips."""
         raise UserError(
-            f"{self.source.name} does not read text. X-CLIP, CLIP, SigLIP and VideoPrism LvT do."
+            f"{self.source.name} has no text encoder. Use X-CLIP, CLIP, SigLIP or VideoPrism LvT."
         )
 
     def match(self, clips: Tensor, texts: Tensor) -> Tensor:
-        """Return N x texts logits, for rows of `embed_text`."""
+        """Return N x sentences similarity logits, where `texts` is a result of `embed_text`."""
         raise NotImplementedError
 
     def drop_text_encoder(self) -> None:
-        """Free what only `embed_text` needs."""
+        """Delete the modules that only `embed_text` needs, to free their memory."""
 
     def for_tuning(self) -> "Backbone":
-        """Return the backbone whose weights are to be trained or adapted."""
+        """Return the backbone to use for fine-tuning or LoRA. Usually that is `self`."""
         return self
 
     def keep_final_norm(self) -> None:
-        """From now on, pass the features through the norm of its own classifier."""
+        """From now on, pass the features through the norm of the published classifier."""
         raise NotImplementedError
 
     def depths(self) -> dict[str, int]:
-        """Number `network`'s parameters: 0 in the stem, then by block. Leave out the rest."""
+        """Map the names of `network`'s parameters to their depth, for layer-wise learning rates.
+
+        The stem has depth 0, and the blocks count from 1. Other parameters are left out.
+        """
         raise NotImplementedError
 
     def recompute_blocks(self) -> None:
@@ -95,18 +108,19 @@ class Backbone(nn.Module):
 
 
 def family_of(source: ModelSource) -> type[Backbone]:
+    """Return the `Backbone` subclass that handles the model's type."""
     if source.model_type not in _FAMILIES:
         known = some_of(sorted(_FAMILIES.keys() - {OWN}), 20)
         raise UserError(
-            f"{source.name} is of the type {source.model_type}, for which slowvid has no adapter, "
-            f"and a model's own code is never run. It has: {known}."
+            f"{source.name} is of the type {source.model_type}, which slowvid does not support, "
+            f"and a model's own code is never run. The supported types are: {known}."
         )
     return _FAMILIES[source.model_type]
 
 
 @contextlib.contextmanager
 def short_model_errors(name: str) -> Iterator[None]:
-    """Turn whatever a library raises over a model's files into a message."""
+    """Turn any exception from loading the model `name` into a `UserError` with a short message."""
     try:
         yield
     except UserError:
@@ -121,19 +135,20 @@ def short_model_errors(name: str) -> Iterator[None]:
 
 
 def with_mean(steps: Tensor) -> Tensor:
-    """Return `Backbone.forward`'s result for a clip whose feature is the mean of N x K x D."""
+    """Return `Backbone.forward`'s result. The clip's feature is the mean of N x K x D `steps`."""
     return with_pooled(steps.mean(1), steps)
 
 
 def with_pooled(pooled: Tensor, steps: Tensor) -> Tensor:
+    """Return `Backbone.forward`'s result, from N x D clip features and N x K x D step features."""
     return torch.cat([pooled[:, None], steps], dim=1)
 
 
 def by_step(tokens: Tensor, steps: int) -> Tensor:
-    """Average N x (steps * places) x D over the places."""
+    """Average N x (steps * patches) x D tokens over each step's patches, to N x steps x D."""
     return tokens.unflatten(1, (steps, -1)).mean(2)
 
 
 def cosines(features: Tensor, texts: Tensor) -> Tensor:
-    """Return N x K, of N x D with K x D, or with N x K x D."""
+    """Return the N x K cosine similarities of N x D features with K x D, or N x K x D, texts."""
     return functional.cosine_similarity(features[:, None], texts, dim=-1)

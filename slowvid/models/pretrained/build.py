@@ -1,4 +1,4 @@
-"""From the `MODEL.BACKBONE` keys to a model's spec and network."""
+"""Builds the model "Pretrained", and its spec, from the `MODEL.BACKBONE` options."""
 
 import functools
 import logging
@@ -20,14 +20,15 @@ from slowvid.models.pretrained.backbone import Backbone, BackboneInfo, family_of
 from slowvid.models.pretrained.head import FeatureHead
 from slowvid.models.pretrained.lora import add_adapters
 from slowvid.models.pretrained.masked import MaskedBackbone
-from slowvid.models.pretrained.networks import BackboneModel, Published, Tuned
+from slowvid.models.pretrained.networks import BackboneModel, PublishedModel, TunedModel
 from slowvid.models.pretrained.source import ModelSource, find_source
 from slowvid.models.spec import ModelSpec, register_model
 from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
-# One view, whose frames are spread over the video and resized once, as publishers' examples do.
+# By default, test as the publishers' examples do: on one view, whose frames are spread over the
+# whole video and resized once.
 _VIEWS = {
     "DATA.SAMPLING_RATE": 0,
     "DATA.USE_OFFSET_SAMPLING": True,
@@ -39,72 +40,78 @@ _MULTI_LABEL = {"DATA.MULTI_LABEL": True, "MODEL.HEAD_ACT": "sigmoid", "MODEL.LO
 
 
 def pretrained_spec(cfg: CfgNode) -> ModelSpec:
+    """Return the backbone's expected input, and the config defaults that suit the backbone."""
     source = source_of(cfg)
-    own = _describe(source)
+    info = _describe(source)
     defaults: dict[str, Any] = {
         **_VIEWS,
-        **own.defaults,
+        **info.defaults,
         "MODEL.BACKBONE_REVISION": source.revision,
     }
     if task_traits(cfg).trains_heads_on_features:
         defaults["DATA.RANDOM_FLIP"] = False
-    if own.has_final_norm and is_fine_tuned(cfg):
+    if info.has_final_norm and is_fine_tuned(cfg):
         defaults["MODEL.FINAL_NORM"] = True
-    if cfg.MODEL.HEAD == "published" and own.class_names:
-        defaults["MODEL.CLASS_NAMES"] = list(own.class_names)
-        defaults |= _MULTI_LABEL if own.multi_label else {}
+    if cfg.MODEL.HEAD == "published" and info.class_names:
+        defaults["MODEL.CLASS_NAMES"] = list(info.class_names)
+        if info.multi_label:
+            defaults |= _MULTI_LABEL
     return ModelSpec(
-        own.input, defaults=defaults, trained_on=own.trained_on, seen_data=own.seen_data
+        info.input, defaults=defaults, trained_on=info.trained_on, seen_data=info.seen_data
     )
 
 
 @register_model("Pretrained", pretrained_spec)
 def build_pretrained(cfg: CfgNode) -> BackboneModel:
-    keys = cfg.MODEL
+    """Build the backbone as published, for masked pre-training, or with a new head to train."""
+    model_cfg = cfg.MODEL
     if is_used_as_published(cfg):
         return _build_published(cfg)
     if cfg.MASK.ENABLE:
         return _build_masked(cfg)
     backbone = build_backbone(cfg)
-    if keys.TUNING != "frozen":
+    if model_cfg.TUNING != "frozen":
         backbone = backbone.for_tuning()
-    if keys.FINAL_NORM:
+    if model_cfg.FINAL_NORM:
         if not _describe(source_of(cfg)).has_final_norm:
             raise UserError(
                 f"MODEL.FINAL_NORM needs a VideoMAE classifier with mean pooling, and "
-                f"{keys.BACKBONE} is none. Leave the option unset."
+                f"{model_cfg.BACKBONE} is not such a model. Leave the option unset."
             )
         backbone.keep_final_norm()
-    # Few videos would spoil the statistics, and checkpoints leave them out.
+    # A small data set would spoil the batch norm statistics, and checkpoints do not store them.
     freeze_norms(backbone)
-    if keys.TUNING == "frozen":
+    if model_cfg.TUNING == "frozen":
         backbone.requires_grad_(False)
-    with short_model_errors(keys.BACKBONE):
-        if keys.ACT_CHECKPOINT and keys.TUNING != "frozen":
+    with short_model_errors(model_cfg.BACKBONE):
+        if model_cfg.ACT_CHECKPOINT and model_cfg.TUNING != "frozen":
             backbone.recompute_blocks()
         backbone.drop_text_encoder()
-        if keys.TUNING == "lora":
-            lora = keys.LORA
+        if model_cfg.TUNING == "lora":
+            lora = model_cfg.LORA
             add_adapters(backbone, lora.RANK, lora.ALPHA, lora.DROPOUT, lora.TARGETS)
-    head = FeatureHead(backbone.width, options.classifier(cfg), keys.HEAD == "attentive")
-    return Tuned(backbone, head)
+    head = FeatureHead(backbone.width, options.classifier(cfg), model_cfg.HEAD == "attentive")
+    return TunedModel(backbone, head)
 
 
 def build_backbone(cfg: CfgNode, with_classifier: bool = False) -> Backbone:
-    """Return it as it was published, in eval mode."""
+    """Return the config's backbone with its published weights, in eval mode."""
     _check_input(cfg)
     return load_backbone(source_of(cfg), with_classifier)
 
 
 def _check_input(cfg: CfgNode) -> None:
-    source, data = source_of(cfg), cfg.DATA
-    own = _describe(source)
-    fixed = {} if own.takes_any_frames else {"NUM_FRAMES": own.input.num_frames}
-    if not own.takes_any_size:
-        fixed |= dict.fromkeys(("TRAIN_CROP_SIZE", "TEST_CROP_SIZE"), own.input.size)
-    for key, value in fixed.items():
-        if data[key] != value:
-            raise UserError(f"DATA.{key} is {data[key]}, but {source.name} takes {value} alone.")
+    """Raise an error if the config's frame count or crop size does not fit the backbone."""
+    source = source_of(cfg)
+    info = _describe(source)
+    required = {}
+    if not info.takes_any_frames:
+        required["NUM_FRAMES"] = info.input.num_frames
+    if not info.takes_any_size:
+        required["TRAIN_CROP_SIZE"] = required["TEST_CROP_SIZE"] = info.input.size
+    for key, value in required.items():
+        if cfg.DATA[key] != value:
+            raise UserError(f"DATA.{key} is {cfg.DATA[key]}, but {source.name} takes only {value}.")
 
 
 def load_backbone(source: ModelSource, with_classifier: bool = False) -> Backbone:
@@ -113,6 +120,7 @@ def load_backbone(source: ModelSource, with_classifier: bool = False) -> Backbon
 
 
 def source_of(cfg: CfgNode) -> ModelSource:
+    """Locate the files of `MODEL.BACKBONE`. For a Hub model, this downloads the config files."""
     with short_model_errors(cfg.MODEL.BACKBONE):
         return find_source(cfg.MODEL.BACKBONE, cfg.MODEL.BACKBONE_REVISION, cfg.PROJECTS)
 
@@ -120,11 +128,13 @@ def source_of(cfg: CfgNode) -> ModelSource:
 @functools.cache
 def _describe(source: ModelSource) -> BackboneInfo:
     with short_model_errors(source.name):
-        found = family_of(source).describe(source)
-    names = list(found.class_names)
-    # ImageNet has two kinds of crane.
-    distinct = [f"{it} ({n})" if names.count(it) > 1 else it for n, it in enumerate(names)]
-    return found._replace(class_names=distinct)
+        info = family_of(source).describe(source)
+    # Class names must be unique, but ImageNet, for example, has two classes named "crane".
+    names = list(info.class_names)
+    unique_names = [
+        f"{name} ({label})" if names.count(name) > 1 else name for label, name in enumerate(names)
+    ]
+    return info._replace(class_names=unique_names)
 
 
 def _build_masked(cfg: CfgNode) -> MaskedBackbone:
@@ -135,41 +145,48 @@ def _build_masked(cfg: CfgNode) -> MaskedBackbone:
     return net
 
 
-def _build_published(cfg: CfgNode) -> Published:
-    keys, names = cfg.MODEL, class_names(cfg)
-    if keys.HEAD == "published":
-        labels = _own_labels(keys.BACKBONE, _describe(source_of(cfg)).class_names, names)
+def _build_published(cfg: CfgNode) -> PublishedModel:
+    """Build a model that needs no training: the published classifier, or zero-shot prompts."""
+    model_cfg, names = cfg.MODEL, class_names(cfg)
+    if model_cfg.HEAD == "published":
+        labels = _published_labels(model_cfg.BACKBONE, _describe(source_of(cfg)).class_names, names)
         backbone, texts = build_backbone(cfg, with_classifier=bool(names)), None
     else:
-        sentences = _prompts(names, keys.PROMPT_TEMPLATE, keys.PROMPTS)
+        sentences = _prompts(names, model_cfg.PROMPT_TEMPLATE, model_cfg.PROMPTS)
         logger.info(f"The prompts are {some_of(map(repr, sentences))}.")
         backbone, labels = build_backbone(cfg), None
-        with short_model_errors(keys.BACKBONE):
+        with short_model_errors(model_cfg.BACKBONE):
             texts = backbone.embed_text(sentences)
     backbone.drop_text_encoder()
-    return Published(backbone, texts, keys.HEAD_ACT, labels)
+    return PublishedModel(backbone, texts, model_cfg.HEAD_ACT, labels)
 
 
-def _own_labels(backbone: str, own: Sequence[str], names: Sequence[str]) -> Tensor | None:
-    """Return the classifier's label for each of `names`, or None if they are in its own order."""
-    if sorted(names) == sorted(own):
-        return None if list(names) == list(own) else torch.tensor([*map(own.index, names)])
-    is_unnamed = list(own) == [str(label) for label in range(len(own))]
-    if is_unnamed and len(names) == len(own):
+def _published_labels(
+    backbone: str, published_names: Sequence[str], names: Sequence[str]
+) -> Tensor | None:
+    """Return the published classifier's label for each of `names`, or None for the same order."""
+    if sorted(names) == sorted(published_names):
+        if list(names) == list(published_names):
+            return None
+        return torch.tensor([published_names.index(name) for name in names])
+    is_unnamed = list(published_names) == [str(label) for label in range(len(published_names))]
+    if is_unnamed and len(names) == len(published_names):
         return None
-    if not own:
+    if not published_names:
         raise UserError(f"{backbone} has no classifier, so it cannot score {some_of(names)}.")
     if is_unnamed:
         raise UserError(
-            f"{backbone} has {len(own)} classes without names, but {len(names)} names were given: "
-            f"{some_of(names)}. Give a name for each of its labels, in their order."
+            f"{backbone} has {len(published_names)} classes without names, but {len(names)} names "
+            f"were given: {some_of(names)}. Give a name for each of its labels, in their order."
         )
     raise UserError(
-        f"{backbone} has the classes {some_of(own)}, so it cannot score {some_of(names)}."
+        f"{backbone} has the classes {some_of(published_names)}, so it cannot score "
+        f"{some_of(names)}."
     )
 
 
 def _prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]) -> list[str]:
+    """Return each class's sentence: from the (name, sentence) `pairs`, or else the template."""
     given = {str(name): sentence for name, sentence in pairs}
     if unknown := sorted(given.keys() - set(names)):
         raise UserError(
@@ -184,5 +201,5 @@ def _prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]
 
 
 def _as_words(name: str) -> str:
-    """ApplyEyeMakeup and brush_hair are names of folders, not text that a model has read."""
+    """Turn a folder-style name, such as ApplyEyeMakeup or brush_hair, into lower-case words."""
     return name if " " in name else re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", name).lower()

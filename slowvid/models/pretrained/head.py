@@ -11,13 +11,19 @@ _QUERIES = 4
 
 
 class FeatureHead(Head):
-    """It takes `Backbone.forward`'s result, as the one entry of a list.
+    """Classifies a backbone's features. Its input is a list with `Backbone.forward`'s result.
 
-    A linear head reads the clip's feature. An attentive one also reads a few weighted means of the
-    steps in time, whose weights depend on what each step shows and on when it is.
+    A linear head reads only the clip's feature. An attentive head also reads a few weighted means
+    of the time steps' features, with weights that depend on each step's content and on its time.
+
+    Args:
+        width: The size D of a feature vector.
+        classifier: The settings of the linear classifier.
+        attentive: Whether to add the weighted means.
     """
 
-    #: 2 x D: what standardises the clip's feature, and what the steps'.
+    #: Features are standardised as `(feature - centre) * scale`. Both are 2 x D: row 0 is for the
+    #: clip's feature, and row 1 for the features of the time steps.
     centre: Tensor
     scale: Tensor
 
@@ -28,14 +34,16 @@ class FeatureHead(Head):
         self.queries = nn.Linear(width, _QUERIES, bias=False) if attentive else None
         if attentive:  # Some queries start on early steps, and some on late ones.
             self.lateness = nn.Parameter(torch.linspace(-3, 3, _QUERIES))
-        self.add_classifier(width * (1 + attentive * _QUERIES), classifier)
+        num_vectors = 1 + _QUERIES if attentive else 1
+        self.add_classifier(width * num_vectors, classifier)
 
     def standardise_by(self, samples: Tensor) -> None:
-        """`samples` are results of `Backbone.forward`."""
-        for row, part in enumerate((samples[:, 0], samples[:, 1:].flatten(0, 1))):
-            deviation, self.centre[row] = torch.std_mean(part, dim=0, correction=0)
-            # A feature that hardly varies here must not be blown up where it does.
-            self.scale[row] = 1 / deviation.clamp_min(0.1 * deviation.mean() + 1e-6)
+        """Fit `centre` and `scale` to results of `Backbone.forward`, N x (1 + K) x D."""
+        for row, features in enumerate((samples[:, 0], samples[:, 1:].flatten(0, 1))):
+            std, self.centre[row] = torch.std_mean(features, dim=0, correction=0)
+            # Limit the scale, or a channel that is almost constant in `samples` would explode on
+            # other videos.
+            self.scale[row] = 1 / std.clamp_min(0.1 * std.mean() + 1e-6)
 
     def pool(self, maps: Sequence[Tensor], boxes: Tensor | None) -> Tensor:
         refuse_boxes(boxes)

@@ -1,4 +1,4 @@
-"""Downloading a model's files from the Hugging Face Hub, into its cache."""
+"""Downloads a model's files from the Hugging Face Hub into the Hugging Face cache."""
 
 import functools
 import glob
@@ -15,20 +15,26 @@ COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def download(name: str, revision: str, *choices: Sequence[str]) -> str:
-    """Get the files of the first choice of patterns that the model has, and return their folder."""
+    """Download some of a model's files, and return their folder in the cache.
+
+    Args:
+        name: The model's name on the Hub.
+        revision: A branch, tag or commit.
+        *choices: Alternative lists of file patterns. The first list that matches a file is used.
+    """
     from huggingface_hub import errors, snapshot_download
 
     hub: Any = hub_name(name)
     fetch = functools.partial(snapshot_download, hub.repository, revision=revision)
     # A commit cannot change, so the network is asked only for what the cache lacks.
-    is_commit = COMMIT.fullmatch(revision)
-    for cached, patterns in itertools.product([True, False] if is_commit else [False], choices):
+    cache_only_attempts = [True, False] if COMMIT.fullmatch(revision) else [False]
+    for cache_only, patterns in itertools.product(cache_only_attempts, choices):
         try:
-            folder = str(fetch(allow_patterns=list(patterns), local_files_only=cached))
+            folder = str(fetch(allow_patterns=list(patterns), local_files_only=cache_only))
         except errors.RevisionNotFoundError:
             raise UserError(f"{hub.repository} has no revision {revision}.") from None
-        except Exception as error:  # Its HTTP library, and so its errors, vary by version.
-            if cached:
+        except Exception as error:  # The types vary with huggingface_hub's HTTP library.
+            if cache_only:
                 continue
             raise UserError(_explain_failure(name, hub.repository, error)) from None
         if has_any(folder, patterns):
@@ -37,14 +43,15 @@ def download(name: str, revision: str, *choices: Sequence[str]) -> str:
 
 
 def has_any(folder: str, patterns: Sequence[str]) -> bool:
+    """Return whether any file in `folder` matches any of the glob patterns."""
     return any(glob.glob(pattern, root_dir=folder) for pattern in patterns)
 
 
 def _explain_failure(name: str, repository: str, error: Exception) -> str:
     from huggingface_hub.errors import GatedRepoError
 
-    # The library reports most answers as the cause of an error about its cache.
-    cause = error.__cause__ if not hasattr(error, "response") else error
+    # huggingface_hub wraps most HTTP errors in an error about its cache.
+    cause = error if hasattr(error, "response") else error.__cause__
     if isinstance(cause, GatedRepoError):
         return (
             f"{name} is a gated model. Accept its licence at https://huggingface.co/{repository}, "

@@ -1,4 +1,4 @@
-"""What the families that `transformers` implements have in common."""
+"""The base class of the backbone families that `transformers` implements."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -9,23 +9,26 @@ from torch import Tensor
 from slowvid.models.pretrained import processors
 from slowvid.models.pretrained.backbone import Backbone, BackboneInfo
 from slowvid.models.pretrained.labels import names_by_label
-from slowvid.models.pretrained.library import config_of, load_network
 from slowvid.models.pretrained.source import ModelSource
+from slowvid.models.pretrained.transformers_loading import config_of, load_network
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
 
 
 class TransformersBackbone(Backbone):
-    """Its attributes name classes of `transformers`, which is imported only once one is built."""
+    """A backbone from `transformers`. A family sets the class attributes and writes `forward`.
+
+    Classes of `transformers` are given by name, so that the library is imported only when needed.
+    """
 
     model_class: ClassVar[str] = "AutoModel"
     model_options: ClassVar[dict[str, Any]] = {}
-    #: Empty if the family's classifiers hold no `model_class`.
+    #: Empty if the family has no classifier that is built around `model_class`.
     classifier_class: ClassVar[str] = "AutoModelForVideoClassification"
     processor_class: ClassVar[str] = "AutoVideoProcessor"
-    #: Whether the model takes only pictures of its config's `image_size`.
+    #: Whether the model accepts only frames of its config's `image_size`.
     has_fixed_size: ClassVar[bool] = True
-    #: Modules of the model: those before the first block, and those that only text needs.
+    #: The names of the modules before the first block, and of the modules that only text needs.
     stem: ClassVar[tuple[str, ...]] = ("embeddings",)
     text_encoder: ClassVar[tuple[str, ...]] = ()
 
@@ -34,7 +37,7 @@ class TransformersBackbone(Backbone):
         if with_classifier:
             self.network = load_network(source, self.classifier_class)
         elif source.base and self.has_classifier(config_of(source)):
-            # An adapter names its layers as the classifier that it was trained in does.
+            # A LoRA adapter's layer names are those of the classifier in which it was trained.
             self.network = load_network(source, self.classifier_class).base_model
         else:
             self.network = load_network(source, self.model_class, **self.model_options)
@@ -64,12 +67,13 @@ class TransformersBackbone(Backbone):
 
     @classmethod
     def has_classifier(cls, config: Any) -> bool:
+        """Return whether the published model, whose `transformers` config is given, classifies."""
         is_classifier = any(name.endswith("Classification") for name in config.architectures or ())
         return is_classifier and bool(cls.classifier_class)
 
     @classmethod
     def describe_input(cls, source: ModelSource, config: Any) -> InputSpec:
-        """Say what the publisher's processor does."""
+        """Return the resizing and normalisation that the publisher's processor applies."""
         processor = processors.load_processor(source, cls.processor_class)
         model_input = processors.describe_processor(source, processor)
         return model_input._replace(num_frames=getattr(config, "num_frames", None))
@@ -81,9 +85,12 @@ class TransformersBackbone(Backbone):
         if not self.text_encoder:
             return super().embed_text(sentences)
         tokens = self.tokenize(processors.load_tokenizer(self.source), sentences)
-        if tokens.input_ids.shape[1] > (most := self.config.text_config.max_position_embeddings):
+        max_tokens = self.config.text_config.max_position_embeddings
+        if tokens.input_ids.shape[1] > max_tokens:
             longest = max(sentences, key=len)
-            raise UserError(f"{self.source.name} reads {most} tokens at most. Shorten {longest!r}.")
+            raise UserError(
+                f"{self.source.name} reads {max_tokens} tokens at most. Shorten {longest!r}."
+            )
         with torch.no_grad():
             return self.model.get_text_features(**tokens).pooler_output
 
@@ -98,16 +105,22 @@ class TransformersBackbone(Backbone):
     def depths(self) -> dict[str, int]:
         from transformers.modeling_layers import GradientCheckpointingLayer
 
-        modules = self.network.named_modules()
-        blocks = [name for name, it in modules if isinstance(it, GradientCheckpointingLayer)]
-        parts = dict.fromkeys(self.stem, 0) | {name: n for n, name in enumerate(blocks, 1)}
-        return {
-            name: depth
-            for part, depth in parts.items()
-            for name, _ in self.network.get_submodule(part).named_parameters(part)
-        }
+        # In transformers, every transformer block derives from this class.
+        blocks = [
+            name
+            for name, module in self.network.named_modules()
+            if isinstance(module, GradientCheckpointingLayer)
+        ]
+        module_depths = dict.fromkeys(self.stem, 0)
+        module_depths |= {name: depth for depth, name in enumerate(blocks, start=1)}
+        parameter_depths = {}
+        for module_name, depth in module_depths.items():
+            module = self.network.get_submodule(module_name)
+            for name, _ in module.named_parameters(prefix=module_name):
+                parameter_depths[name] = depth
+        return parameter_depths
 
     def recompute_blocks(self) -> None:
         self.network.gradient_checkpointing_enable({"use_reentrant": False})
-        # Only the reentrant kind needs these hooks, whose handles can make a deep copy fail.
+        # Only reentrant checkpointing needs these hooks, whose handles can make a deep copy fail.
         self.network.disable_input_require_grads()

@@ -1,4 +1,4 @@
-"""LoRA (Hu et al., 2021) through `peft`."""
+"""Adding LoRA adapters (Hu et al., 2021) to a backbone with `peft`, and merging them again."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from slowvid.utils.errors import UserError, some_of
 def add_adapters(
     backbone: Backbone, rank: int, alpha: int, dropout: float, targets: Sequence[str]
 ) -> None:
-    """Freeze the backbone, and give adapters to the layers whose names end in one of `targets`."""
+    """Freeze the backbone, and add adapters to the layers whose names end in any of `targets`.
+
+    Without `targets`, every linear layer and ungrouped 2-D convolution in the blocks is adapted.
+    """
     import peft
 
     depths = backbone.depths()
@@ -24,13 +27,13 @@ def add_adapters(
         if not any(name.endswith(f".{target}") for name in layers):
             known = some_of(sorted({name.rpartition(".")[2] for name in layers}), 20)
             raise UserError(f"MODEL.LORA.TARGETS: no layer is named {target}. There are: {known}.")
-    names = list(targets) or [name for name in layers if depths.get(f"{name}.weight")]
+    names = list(targets) or [name for name in layers if depths.get(f"{name}.weight", 0) > 0]
     config = peft.LoraConfig(r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules=names)
     peft.inject_adapter_in_model(config, backbone.network)
 
 
 def merge_adapters(net: nn.Module) -> None:
-    """Add each adapter to its layer's weights, and remove it."""
+    """Add each adapter's update to its layer's weights, and remove the adapter."""
     for parent in list(net.modules()):
         for name, child in list(parent.named_children()):
             if hasattr(child, "lora_A"):

@@ -1,4 +1,4 @@
-"""A backbone with a head to train, and one that scores as it was published."""
+"""The `VideoModel`s around a pretrained backbone: with a new head to train, or as published."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -13,13 +13,19 @@ from slowvid.utils.errors import UserError
 
 
 class BackboneModel(VideoModel):
-    """Its state dict leaves out all of a backbone that is frozen when it is built, or adapted."""
+    """Base class of the models around a pretrained backbone.
+
+    To keep checkpoints small, the state dict omits the backbone's buffers and frozen parameters,
+    which still have their published values. So freeze the backbone before passing it in.
+    """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
-        trained = {name for name, it in backbone.named_parameters() if it.requires_grad}
-        #: Whether its features are still the publisher's.
+        trained = {
+            name for name, parameter in backbone.named_parameters() if parameter.requires_grad
+        }
+        #: Whether no parameter of the backbone is trained.
         self.is_frozen = not trained
         self._published = set(backbone.state_dict()) - trained
         self.register_state_dict_post_hook(_leave_out_published)
@@ -32,14 +38,16 @@ class BackboneModel(VideoModel):
         return self
 
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
-        """They are `Backbone.forward`'s, and so have no places in the picture."""
+        """Return `Backbone.forward`'s N x (1 + K) x D features, which have no spatial axes."""
         return [self.backbone(_frames_first(pathways))]
 
     def features(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
         return self.feature_maps(pathways)[0][:, 0]
 
 
-class Tuned(BackboneModel):
+class TunedModel(BackboneModel):
+    """A backbone with a new head. The backbone is frozen, adapted with LoRA, or fine-tuned."""
+
     head: FeatureHead
 
     def __init__(self, backbone: Backbone, head: FeatureHead) -> None:
@@ -49,15 +57,18 @@ class Tuned(BackboneModel):
         self.num_layers = max(self._depths.values(), default=0)
 
     def layer_id(self, parameter_name: str) -> int:
-        return self._depths.get(
-            parameter_name.removeprefix("backbone.network."), self.num_layers + 1
-        )
+        name = parameter_name.removeprefix("backbone.network.")
+        return self._depths.get(name, self.num_layers + 1)
 
 
-class Published(BackboneModel):
-    """Scores by the backbone's own classifier, or else by how well a clip matches `texts`.
+class PublishedModel(BackboneModel):
+    """Classifies without any training: with the published classifier, or zero-shot with text.
 
-    `labels` gives the backbone's own label for each output, if they come in another order.
+    Args:
+        backbone: The pretrained backbone.
+        texts: An embedding of each class's prompt, or None to use the published classifier.
+        activation: "softmax" or "sigmoid". Any other value leaves the logits unchanged.
+        labels: The published classifier's label for each output, or None to keep its order.
     """
 
     texts: Tensor | None
@@ -73,21 +84,22 @@ class Published(BackboneModel):
         super().__init__(backbone.requires_grad_(False))
         self.register_buffer("texts", texts, persistent=False)
         self.register_buffer("labels", labels, persistent=False)
-        self.activation = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid()}.get(
-            activation, nn.Identity()
-        )
+        activations = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid()}
+        self.activation = activations.get(activation, nn.Identity())
 
     def forward(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
-        clips, backbone = _frames_first(pathways), self.backbone
-        logits = (
-            backbone.classify(clips) if self.texts is None else backbone.match(clips, self.texts)
-        )
+        clips = _frames_first(pathways)
+        if self.texts is None:
+            logits = self.backbone.classify(clips)
+        else:
+            logits = self.backbone.match(clips, self.texts)
         if self.labels is not None:
             logits = logits.index_select(1, self.labels)
         return self.activation(logits.to(torch.float32))
 
 
 def _frames_first(pathways: Sequence[Tensor]) -> Tensor:
+    """Turn the single N x C x T x H x W pathway into N x T x C x H x W."""
     check_pathways(pathways, 1)
     return pathways[0].transpose(1, 2)
 
@@ -98,13 +110,17 @@ def _leave_out_published(net: BackboneModel, state: dict[str, Any], prefix: str,
 
 
 def _put_back_published(net: BackboneModel, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """A file with a head alone leaves any backbone as it is, so a probe can start fine-tuning."""
-    if not isinstance(net, Published) and f"{prefix}head.centre" not in state:
-        return  # Some other model's file, which must not seem to fit.
+    """Before loading, fill in the backbone's entries that `_leave_out_published` omitted.
+
+    A checkpoint with only a head leaves the whole backbone unchanged, so a probe's checkpoint can
+    start fine-tuning.
+    """
+    if not isinstance(net, PublishedModel) and f"{prefix}head.centre" not in state:
+        return  # This is another model's checkpoint, whose missing keys must be reported.
     if any(f"{prefix}backbone.{name}" in state for name in net._published):
         raise UserError(
-            "These weights change parts of the backbone that MODEL.TUNING leaves as published, and "
-            "that its checkpoints would lose. Use them with MODEL.TUNING full."
+            "This checkpoint changes parts of the backbone that MODEL.TUNING leaves as published, "
+            "so new checkpoints would lose those changes. Load it with MODEL.TUNING full."
         )
     has_backbone = any(name.startswith(f"{prefix}backbone.") for name in state)
     for name, value in net.backbone.state_dict().items():

@@ -1,12 +1,12 @@
-"""A `transformers` model's processor and tokenizer, and the input that the processor makes."""
+"""Loads a `transformers` model's processor and tokenizer, and reads the processor's settings."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from slowvid.models.pretrained.library import quiet_transformers
 from slowvid.models.pretrained.source import ModelSource
+from slowvid.models.pretrained.transformers_loading import quiet_transformers
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError
 
@@ -16,43 +16,51 @@ _PROCESSOR_FILES = (
     "processor_config.json",
 )
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
-# By Pillow's numbers.
+# Maps Pillow's resampling constants to values of `DATA.INTERPOLATION`.
 _INTERPOLATIONS = {2: "bilinear_antialiased", 3: "bicubic_antialiased"}
 
 
 def load_processor(source: ModelSource, class_name: str) -> Any:
-    # A processor class's own defaults are no substitute: published models depart from them.
-    if not (folder := source.folder_with(_PROCESSOR_FILES)):
+    # The defaults of the processor class are no substitute, since published models depart from
+    # them.
+    folder = source.folder_with(_PROCESSOR_FILES)
+    if not folder:
         raise UserError(
             f"{source.name} was saved without its processor, which says how to resize and "
             "normalise frames. Copy preprocessor_config.json (or video_preprocessor_config.json) "
             "into its folder from the model that it was fine-tuned from, or call "
             "processor.save_pretrained(FOLDER) on the processor that it was trained with."
         )
-    with quiet_transformers() as library:
-        return getattr(library, class_name).from_pretrained(folder, trust_remote_code=False)
+    with quiet_transformers() as transformers:
+        return getattr(transformers, class_name).from_pretrained(folder, trust_remote_code=False)
 
 
 def load_tokenizer(source: ModelSource) -> Any:
     # Without its files, transformers would make a tokenizer to which every word is unknown.
-    if not (folder := source.folder_with(_TOKENIZER_FILES)):
+    folder = source.folder_with(_TOKENIZER_FILES)
+    if not folder:
         raise UserError(
-            f"{source.name} was saved without its tokenizer, so it cannot read text. Call "
+            f"{source.name} was saved without its tokenizer, so it cannot encode text. Call "
             "tokenizer.save_pretrained(FOLDER) on the tokenizer of the model that it came from."
         )
-    with quiet_transformers() as library:
-        return library.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    with quiet_transformers() as transformers:
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def describe_processor(source: ModelSource, processor: Any, offset: float = 0) -> InputSpec:
-    """`offset` is what the processor subtracts between rescaling and normalising."""
+    """Return the `InputSpec` with which slowvid resizes and normalises as `processor` does.
+
+    `offset` is what the processor subtracts between rescaling and normalising.
+    """
     resized = dict(processor.size)
     cropped = dict(processor.crop_size) if processor.do_center_crop else resized
-    is_square = "height" in cropped and len({*resized.values()}) == len({*cropped.values()}) == 1
+    has_equal_sides = len(set(resized.values())) == 1 and len(set(cropped.values())) == 1
+    is_square = "height" in cropped and has_equal_sides
     if not (is_square and processor.do_resize and processor.resample in _INTERPOLATIONS):
         raise UserError(f"slowvid cannot resize as the processor of {source.name} does.")
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
-    # slowvid's mean and deviation are those of pixels that run from 0 to 1.
+    # slowvid's mean and standard deviation are for pixels from 0 to 1. The processor's are for
+    # pixels from 0 to `white`.
     white = 255 * (processor.rescale_factor if processor.do_rescale else 1)
     return InputSpec(
         size=cropped["height"],
@@ -68,7 +76,7 @@ def describe_processor(source: ModelSource, processor: Any, offset: float = 0) -
 def check_size(
     source: ModelSource, model_input: InputSpec, image_size: int | Sequence[int]
 ) -> None:
-    """Refuse a processor that makes frames of another size than the model takes."""
+    """Raise an error if the processor's frame size differs from the size that the model takes."""
     height, width = np.broadcast_to(image_size, 2).tolist()
     if not model_input.size == height == width:
         raise UserError(

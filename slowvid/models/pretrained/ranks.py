@@ -1,4 +1,4 @@
-"""Looking a backbone up on the Hub once for a whole job, and not once on each rank."""
+"""Looks a backbone up on the Hugging Face Hub once per job, instead of once per rank."""
 
 import contextlib
 
@@ -11,10 +11,10 @@ from slowvid.utils.errors import UserError
 
 
 def with_shared_revision(cfg: CfgNode) -> CfgNode:
-    """Return `cfg` with the commit of its backbone that the master finds. A collective.
+    """Return `cfg` with the backbone's commit, as found by rank 0. Every rank must call this.
 
-    The Hub limits the requests from one address, and a rank that knows the commit makes none for
-    the files that are in its cache.
+    The Hub limits the request rate per address. A rank that knows the commit makes no request for
+    files that are already in its cache.
     """
     name = cfg.MODEL.BACKBONE
     if not name or du.get_world_size() == 1:
@@ -24,8 +24,8 @@ def with_shared_revision(cfg: CfgNode) -> CfgNode:
         return cfg
     if not cfg.MODEL.BACKBONE_REVISION:
         cfg = with_values(cfg, {"MODEL.BACKBONE_REVISION": revision}, f"the model {name}")
-    if du.get_local_rank() == 0:  # Each machine may have a cache of its own.
-        with contextlib.suppress(UserError):  # Every rank of the machine will report it.
+    if du.get_local_rank() == 0:  # Each node may have a separate cache to fill.
+        with contextlib.suppress(UserError):  # Every rank of the node reports the error later.
             source_of(cfg)
     du.barrier()
     return cfg

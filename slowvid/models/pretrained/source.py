@@ -1,4 +1,4 @@
-"""Where a backbone's files are, and which version of them it is."""
+"""Locates a backbone's files, on disk or on the Hugging Face Hub, and finds their revision."""
 
 import functools
 import glob
@@ -17,7 +17,7 @@ from slowvid.utils.files import is_store, read_json
 #: The `ModelSource.model_type` of slowvid's own runs and checkpoints.
 OWN = "slowvid"
 _CONFIG_FILE = "config.json"
-# No other file is downloaded, so no code is.
+# Besides the weights, only these files are downloaded. So no code is ever downloaded.
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 # What PEFT saves.
@@ -26,14 +26,17 @@ _ADAPTER_WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class ModelSource(NamedTuple):
-    #: As in `MODEL.BACKBONE`.
+    """The location and revision of a pretrained model's files."""
+
+    #: The value of `MODEL.BACKBONE`.
     name: str
-    #: A commit on the Hub, or else a digest of the files. An adapter's is followed by + and its
-    #: base model's.
+    #: A commit on the Hub, or else a hash of the files. For a PEFT adapter, this is the adapter's
+    #: revision, then "+", then the base model's revision.
     revision: str
-    #: A folder with all but perhaps the weights, or a checkpoint of slowvid.
+    #: A slowvid checkpoint, or the model's folder. A Hub model's folder may lack the weights until
+    #: `with_weights` is called.
     path: str
-    #: The modules that a checkpoint of slowvid may need.
+    #: The `PROJECTS` that may be needed to build the model of a slowvid checkpoint.
     projects: tuple[str, ...] = ()
     #: If this is an adapter that PEFT saved, the model that it adapts.
     base: "ModelSource | None" = None
@@ -54,15 +57,15 @@ class ModelSource(NamedTuple):
         return "timm" if "pretrained_cfg" in config else str(config.get("model_type"))
 
     def folder_with(self, patterns: Sequence[str]) -> str | None:
-        """Return its folder if that has any such file, or else its base model's, or else None."""
+        """Return the model's folder, or else its base model's, if it has a matching file."""
         if has_any(self.path, patterns):
             return self.path
         return self.base.folder_with(patterns) if self.base else None
 
     def with_weights(self) -> str:
-        """Return the folder, once the weights are in it."""
+        """Download the weights if necessary, and return the model's folder."""
         patterns = _ADAPTER_WEIGHT_FILES if self.base else _WEIGHT_FILES
-        if self.path != self.name:
+        if self.path != self.name:  # The model is from the Hub, and `path` is in the cache.
             commit = os.path.basename(self.path)
             download(self.name, commit, *([pattern] for pattern in patterns))
         if not has_any(self.path, patterns):
@@ -77,7 +80,7 @@ class ModelSource(NamedTuple):
 
 
 def is_published(name: str) -> bool:
-    """Tell a model's name or folder from a run or a weights file."""
+    """Return whether `name` is a Hub model or a model's folder, and not a run or a checkpoint."""
     path = os.path.expanduser(name)
     if os.path.exists(path):
         return _has_config(path) and not os.path.isdir(os.path.join(path, "checkpoints"))
@@ -86,9 +89,9 @@ def is_published(name: str) -> bool:
 
 
 def find_source(name: str, revision: str = "", projects: Sequence[str] = ()) -> ModelSource:
-    """With a `revision`, no other version is taken."""
-    own_revision, _, base_revision = revision.partition("+")
-    source = _find_files(name, own_revision, projects)
+    """Locate a model. If `revision` is given, any other revision of the files is an error."""
+    model_revision, _, base_revision = revision.partition("+")
+    source = _find_files(name, model_revision, projects)
     if not _is_adapter(source.path):
         return source
     base = _find_base_model(source, base_revision)
@@ -123,17 +126,19 @@ def _find_files(name: str, revision: str, projects: Sequence[str]) -> ModelSourc
     path = name if is_published(name) else checkpoint_path(name)
     if os.path.isdir(path) and not _has_config(path):
         raise UserError(f"MODEL.BACKBONE: {name} holds neither a {_CONFIG_FILE} nor a run.")
-    found = os.path.basename(path)  # A copy of a folder of the Hub's cache is named by its commit.
-    if not COMMIT.fullmatch(found):
-        found = _digest(_versions(path), is_checkpoint=os.path.isfile(path))
-    if revision not in ("", found):
-        copy = f", or a copy of the Hugging Face cache's folder snapshots/{revision}"
+    # A folder that was copied from the Hugging Face cache is named after its commit.
+    found_revision = os.path.basename(path)
+    if not COMMIT.fullmatch(found_revision):
+        found_revision = _hash_files(_file_stats(path), is_checkpoint=os.path.isfile(path))
+    if revision not in ("", found_revision):
+        advice = "Set MODEL.BACKBONE to the original backbone"
+        if COMMIT.fullmatch(revision):
+            advice += f", or to a copy of the Hugging Face cache's folder snapshots/{revision}"
         raise UserError(
-            f"{name} is not the backbone that these weights were trained on: its revision is "
-            f"{found}, not {revision}. Name that one as MODEL.BACKBONE"
-            f"{copy if COMMIT.fullmatch(revision) else ''}."
+            f"{name} is not the backbone that this checkpoint was trained with: its revision is "
+            f"{found_revision}, not {revision}. {advice}."
         )
-    return ModelSource(name, found, path, tuple(projects))
+    return ModelSource(name, found_revision, path, tuple(projects))
 
 
 def _has_config(folder: str) -> bool:
@@ -144,29 +149,35 @@ def _is_adapter(folder: str) -> bool:
     return has_any(folder, [_ADAPTER_CONFIG_FILE]) and not has_any(folder, _WEIGHT_FILES)
 
 
-def _versions(path: str) -> tuple[tuple[str, int, int], ...]:
-    patterns = ("*config.json", *(_ADAPTER_WEIGHT_FILES if _is_adapter(path) else _WEIGHT_FILES))
-    files = [it for pattern in patterns for it in glob.glob(f"{glob.escape(path)}/{pattern}")]
-    return tuple(
-        (it, os.stat(it).st_size, os.stat(it).st_mtime_ns) for it in sorted(files or [path])
-    )
+def _file_stats(path: str) -> tuple[tuple[str, int, int], ...]:
+    """Return the path, size and modification time of each file that defines the model."""
+    weight_patterns = _ADAPTER_WEIGHT_FILES if _is_adapter(path) else _WEIGHT_FILES
+    files = []
+    for pattern in ("*config.json", *weight_patterns):
+        files += glob.glob(f"{glob.escape(path)}/{pattern}")
+    if not files:  # `path` is a checkpoint, and not a folder.
+        files = [path]
+    return tuple((file, os.stat(file).st_size, os.stat(file).st_mtime_ns) for file in sorted(files))
 
 
 @functools.cache
-def _digest(versions: tuple[tuple[str, int, int], ...], is_checkpoint: bool) -> str:
-    digest = hashlib.sha256()
-    for path, *_ in versions:
+def _hash_files(file_stats: tuple[tuple[str, int, int], ...], is_checkpoint: bool) -> str:
+    """Hash the files' contents. Their sizes and times serve only as the key of this cache."""
+    hasher = hashlib.sha256()
+    for path, *_ in file_stats:
         if is_checkpoint:
-            digest.update(checkpoint_hash(path))
+            hasher.update(checkpoint_hash(path))
         else:
             with open(path, "rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+                hasher.update(hashlib.file_digest(file, "sha256").digest())
+    return hasher.hexdigest()[:16]
 
 
 @functools.cache
 def _on_hub(name: str, revision: str) -> ModelSource:
-    if not (is_published(name) and (hub := hub_name(name))):
+    """Download a Hub model's config files, but not yet its weights."""
+    hub = hub_name(name)
+    if not (is_published(name) and hub):
         raise UserError(
             f"MODEL.BACKBONE: there is no {name}, and that is no Hugging Face name, such as "
             "microsoft/xclip-base-patch32. If it has moved, give MODEL.BACKBONE as an override."

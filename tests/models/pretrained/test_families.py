@@ -103,7 +103,7 @@ def test_recomputing_keeps_the_gradients_and_saves_memory(tiny, name):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["DATA.NUM_FRAMES", 8], "DATA.NUM_FRAMES is 8, but .* takes 4 alone"),
+        (["DATA.NUM_FRAMES", 8], "DATA.NUM_FRAMES is 8, but .* takes only 4"),
         (["DATA.TRAIN_CROP_SIZE", 64], "DATA.TRAIN_CROP_SIZE is 64"),
         (["MODEL.LORA.RANK", 4], "MODEL.LORA.RANK has no effect"),
         (["MODEL.TUNING", "lora", "MODEL.LORA.TARGETS", ["qq"]], "no layer is named qq.*q_proj"),

@@ -107,7 +107,7 @@ def test_starting_weights_that_would_be_misread_or_lost_are_refused(tiny, data, 
     backbone, short = tiny("dinov2").folder, ["SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False]
     weights = run(FULL, tmp_path / "full", backbone, data, *short) / "checkpoints"
     start = ["TRAIN.CHECKPOINT_FILE_PATH", str(weights / "checkpoint_best.pyth")]
-    with pytest.raises(UserError, match="its checkpoints would lose"):
+    with pytest.raises(UserError, match="new checkpoints would lose"):
         run(LORA, tmp_path / "lora", backbone, data, *start)
     with pytest.raises(UserError, match="was trained on the backbone"):
         run(FULL, tmp_path / "other", tiny("xclip").folder, data, *start)

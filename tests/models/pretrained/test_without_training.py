@@ -37,7 +37,7 @@ def test_a_zero_shot_test_and_the_commands_after_it(tiny, data, tmp_path, capsys
     ("name", "words", "message"),
     [
         ("dinov2", [], "has no classes of its own"),
-        ("dinov2", ["--classes", "a", "b"], "does not read text"),
+        ("dinov2", ["--classes", "a", "b"], "has no text encoder"),
         ("xclip", ["--classes", "a"], "two or more classes"),
         ("xclip", ["--classes", "a", "b " * 99], "77 tokens at most"),
         ("vivit", ["--opts", "MODEL.CLASS_NAMES", "[a,b,c]"], "has the classes walk, run, sit"),

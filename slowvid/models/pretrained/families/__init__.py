@@ -1,4 +1,7 @@
-"""An adapter for each family of backbones. To add one, give it a file and import that here."""
+"""A `Backbone` subclass for each family of pretrained models.
+
+To add a family, write a file with its subclass, and import the file here.
+"""
 
 from slowvid.models.pretrained.families import (  # noqa: F401
     clip,

@@ -14,10 +14,12 @@ from slowvid.models.pretrained.source import ModelSource
 
 
 class ClipBackbone(TransformersBackbone):
+    """CLIP's image encoder, and its text encoder for zero-shot classification."""
+
     model_types = ("clip",)
     classifier_class = ""
     processor_class = "AutoImageProcessor"
-    # As transformers spells it.
+    # "layrnorm" is the spelling in transformers.
     stem: ClassVar[tuple[str, ...]] = ("vision_model.embeddings", "vision_model.pre_layrnorm")
     text_encoder: ClassVar[tuple[str, ...]] = ("text_model", "text_projection")
 
@@ -38,6 +40,8 @@ class ClipBackbone(TransformersBackbone):
 
 
 class Siglip(ClipBackbone):
+    """SigLIP and SigLIP 2, which differ from CLIP in their tokenizing and in a logit bias."""
+
     model_types = ("siglip",)
     stem = ("vision_model.embeddings",)
     text_encoder = ("text_model",)
@@ -45,7 +49,7 @@ class Siglip(ClipBackbone):
     def tokenize(self, tokenizer: Any, sentences: Sequence[str]) -> Any:
         # Both versions were trained on lower case, but SigLIP 2's tokenizer keeps capitals.
         lowered = [sentence.lower() for sentence in sentences]
-        # The model reads its last position, whether or not that holds padding.
+        # The text embedding is taken from the last position, even if that position is padding.
         length = self.config.text_config.max_position_embeddings
         return tokenizer(lowered, return_tensors="pt", padding="max_length", max_length=length)
 

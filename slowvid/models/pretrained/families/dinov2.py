@@ -8,6 +8,8 @@ from slowvid.models.pretrained.source import ModelSource
 
 
 class Dinov2(TransformersBackbone):
+    """DINOv2, with or without registers. It accepts any frame count and frame size."""
+
     model_types = ("dinov2", "dinov2_with_registers")
     classifier_class = "AutoModelForImageClassification"
     processor_class = "AutoImageProcessor"

@@ -7,10 +7,13 @@ from slowvid.models.pretrained.huggingface import TransformersBackbone
 
 
 class TimeSformer(TransformersBackbone):
+    """The TimeSformer of `transformers`."""
+
     model_types = ("timesformer",)
     has_fixed_size = False
 
     def forward(self, clips: Tensor) -> Tensor:
         tokens = self.model(clips.contiguous()).last_hidden_state
-        # Its tokens run through time first, and then through space.
-        return with_pooled(tokens[:, 0], tokens[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1))
+        # After the class token, the tokens are ordered by patch, and within a patch by frame.
+        frame_features = tokens[:, 1:].unflatten(1, (-1, clips.shape[1])).mean(1)
+        return with_pooled(tokens[:, 0], frame_features)

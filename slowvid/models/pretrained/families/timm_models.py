@@ -1,4 +1,4 @@
-"""Any image model of timm, frame by frame. Its feature is the mean of what its classifier reads."""
+"""Any image model of timm, applied frame by frame."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,15 @@ from slowvid.utils.errors import UserError
 
 
 class Timm(Backbone):
+    """A clip's feature is the mean, over the frames, of the input of timm's classifier."""
+
     model_types = ("timm",)
 
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         import timm
 
         super().__init__(source)
-        # Asked for other classes than the file's, timm would pass over any missing weights.
+        # Keep the saved classifier: with another `num_classes`, timm would ignore missing weights.
         self.network = timm.create_model(f"local-dir:{source.with_weights()}", pretrained=True)
         self.width = self.network.head_hidden_size
 
@@ -31,12 +33,12 @@ class Timm(Backbone):
         config = source.config
         data = resolve_data_config(pretrained_cfg=config["pretrained_cfg"])
         channels, size, width = data["input_size"]
-        is_known = (
+        is_supported = (
             data["interpolation"] in ("bilinear", "bicubic") and data["crop_mode"] != "border"
         )
-        if not is_known or (channels, width) != (3, size):
+        if not is_supported or (channels, width) != (3, size):
             raise UserError(f"slowvid cannot resize as timm does for {source.name}.")
-        own = InputSpec(
+        model_input = InputSpec(
             size=size,
             short_side=max(math.floor(size / data["crop_pct"]), size),
             mean=data["mean"],
@@ -46,7 +48,12 @@ class Timm(Backbone):
             crop_rounding="even",
         )
         any_size = not config["pretrained_cfg"].get("fixed_input_size")
-        return BackboneInfo(own, True, any_size, _class_names(config))
+        return BackboneInfo(
+            model_input,
+            takes_any_frames=True,
+            takes_any_size=any_size,
+            class_names=_class_names(config),
+        )
 
     def forward(self, clips: Tensor) -> Tensor:
         maps = self.network.forward_features(clips.flatten(0, 1))
@@ -60,6 +67,7 @@ class Timm(Backbone):
         from timm.models import group_parameters
 
         groups: Any = group_parameters(self.network, self.network.group_matcher(), reverse=True)
+        # timm's last group is the head.
         return {name: depth for name, depth in groups.items() if depth < max(groups.values())}
 
     def recompute_blocks(self) -> None:
@@ -71,6 +79,8 @@ def _class_names(config: dict[str, Any]) -> Sequence[str]:
 
     names = config.get("label_names")
     count = config.get("num_classes", config["pretrained_cfg"].get("num_classes", 0))
-    if not names and (subset := infer_imagenet_subset({"num_classes": count})):
-        return list(ImageNetInfo(subset).label_descriptions())
+    if not names:
+        imagenet_subset = infer_imagenet_subset({"num_classes": count})
+        if imagenet_subset:
+            return list(ImageNetInfo(imagenet_subset).label_descriptions())
     return names_by_label(count, names) if count else []

@@ -4,11 +4,13 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import BackboneInfo, by_step, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
-from slowvid.models.pretrained.library import config_of, load_network
 from slowvid.models.pretrained.source import ModelSource
+from slowvid.models.pretrained.transformers_loading import config_of, load_network
 
 
 class VideoMae(TransformersBackbone):
+    """VideoMAE's encoder. A time step is one tubelet of frames."""
+
     model_types = ("videomae",)
 
     @classmethod

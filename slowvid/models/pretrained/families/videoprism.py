@@ -1,4 +1,4 @@
-"""VideoPrism (Zhao et al., 2024): the encoder alone, and LvT, which also reads text."""
+"""VideoPrism (Zhao et al., 2024): the video encoder alone, and LvT, which has a text encoder."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -10,12 +10,12 @@ from slowvid.models.pretrained.huggingface import TransformersBackbone
 from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.spec import InputSpec
 
-# Its files hold none, and at 1 all classes would score nearly alike.
+# The published files contain no temperature, and at 1 all classes would score nearly alike.
 _TEMPERATURE = 0.01
 
 
 class VideoPrism(TransformersBackbone):
-    """Its feature is the mean of the encoder's tokens."""
+    """The video encoder. A clip's feature is the mean of the encoder's tokens."""
 
     model_types = ("videoprism_vision_model",)
     stem: ClassVar[tuple[str, ...]] = ("spatial_embeddings",)
@@ -32,6 +32,8 @@ class VideoPrism(TransformersBackbone):
 
 
 class VideoPrismLvT(VideoPrism):
+    """The video-text model. A clip's feature is its pooled video embedding."""
+
     model_types = ("videoprism",)
     classifier_class = ""
     stem = ("video_model.vision_model.spatial_embeddings",)

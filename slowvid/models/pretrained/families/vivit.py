@@ -13,14 +13,16 @@ from slowvid.models.spec import InputSpec
 
 logger = logging.getLogger(__name__)
 
-# Each is a mean and a deviation. ViViT was trained on pixels from -1 to 1 (`zero_centering` in
-# google-research/scenic). transformers' default processor scales them to that range, and then
-# normalises them again, to between -3 and 1.
+# Each constant is a mean and a standard deviation. ViViT was trained on pixels from -1 to 1
+# (`zero_centering` in google-research/scenic). The default processor of transformers scales pixels
+# to that range, and then normalises them again, to between -3 and 1.
 _AS_TRAINED = [0.5] * 3, [0.5] * 3
 _NORMALISED_TWICE = [0.75] * 3, [0.25] * 3
 
 
 class Vivit(TransformersBackbone):
+    """The ViViT of `transformers`, with the input range that ViViT was trained on."""
+
     model_types = ("vivit",)
     model_options: ClassVar[dict[str, Any]] = {"add_pooling_layer": False}
 

@@ -10,6 +10,8 @@ from slowvid.models.pretrained.source import ModelSource
 
 
 class XClip(TransformersBackbone):
+    """A clip's feature is the mean of the frame embeddings, after attention across the frames."""
+
     model_types = ("xclip",)
     classifier_class = ""
     processor_class = "VideoMAEImageProcessor"
@@ -24,8 +26,9 @@ class XClip(TransformersBackbone):
         return with_mean(self._encode(clips)[0])
 
     def match(self, clips: Tensor, texts: Tensor) -> Tensor:
-        """Each text is first adapted to the clip's patches."""
-        model, (steps, frames) = self.model, self._encode(clips)
+        """Return N x sentences logits. X-CLIP first adapts each text to the clip's patches."""
+        model = self.model
+        steps, frames = self._encode(clips)
         patches = model.prompts_visual_layernorm(frames.last_hidden_state[:, 1:])
         patches = (patches @ model.prompts_visual_projection).unflatten(0, clips.shape[:2]).mean(1)
         texts = texts.expand(clips.shape[0], -1, -1)
@@ -33,6 +36,7 @@ class XClip(TransformersBackbone):
         return model.logit_scale.exp() * cosines(steps.mean(1), texts)
 
     def _encode(self, clips: Tensor) -> tuple[Tensor, Any]:
+        """Return the N x T x D frame embeddings, and the vision model's output for all frames."""
         frames = self.model.vision_model(clips.flatten(0, 1))
         projected = self.model.visual_projection(frames.pooler_output)
         return self.model.mit(projected.unflatten(0, clips.shape[:2])).last_hidden_state, frames

@@ -1,4 +1,4 @@
-"""Loading a model's config and weights with `transformers`, without running any of its code."""
+"""Loads a model's config and weights with `transformers`, without running code from the Hub."""
 
 import contextlib
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ _UNSAFE_ENDINGS = (
 
 def load_network(source: ModelSource, class_name: str, **options: Any) -> Any:
     """Load the weights into a class of `transformers`, without running any code from the Hub."""
-    with quiet_transformers() as library:
-        network, report = getattr(library, class_name).from_pretrained(
+    with quiet_transformers() as transformers:
+        network, report = getattr(transformers, class_name).from_pretrained(
             (source.base or source).with_weights(),
             config=config_of(source),
             dtype=torch.float32,
@@ -31,7 +31,7 @@ def load_network(source: ModelSource, class_name: str, **options: Any) -> Any:
             trust_remote_code=False,
             # By default, a model on a GPU downloads compiled kernels whenever its mode changes.
             use_kernels=False,
-            # An adapter may bring a classifier of another size. Any other misfit is refused below.
+            # An adapter may bring a classifier of another size. Other mismatches are checked below.
             ignore_mismatched_sizes=bool(source.base),
             **options,
         )
@@ -45,21 +45,31 @@ def load_network(source: ModelSource, class_name: str, **options: Any) -> Any:
 
 
 def config_of(source: ModelSource) -> Any:
-    def harmless(value: Any) -> Any:
+    """Return the model's `transformers` config, without the keys that could make it run code."""
+
+    def without_unsafe_keys(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         if value.get("quantization_config"):
             raise UserError(f"{source.name} is quantised. Name the model that it was made from.")
-        return {k: harmless(v) for k, v in value.items() if not k.endswith(_UNSAFE_ENDINGS)}
+        return {
+            key: without_unsafe_keys(entry)
+            for key, entry in value.items()
+            if not key.endswith(_UNSAFE_ENDINGS)
+        }
 
     config = adapters.adapted_config(source) if source.base else source.config
-    with quiet_transformers() as library:
-        return library.CONFIG_MAPPING[source.model_type].from_dict(harmless(config))
+    with quiet_transformers() as transformers:
+        return transformers.CONFIG_MAPPING[source.model_type].from_dict(without_unsafe_keys(config))
 
 
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """It reports each tensor that a file has to spare, such as those of a classifier."""
+    """Import and yield `transformers`, with its warnings and progress bars turned off.
+
+    The library would otherwise report every unused tensor in a file, such as a classifier's
+    weights.
+    """
     import transformers
 
     before = transformers.logging.get_verbosity()
