@@ -121,6 +121,6 @@ class TransformersBackbone(Backbone):
         return parameter_depths
 
     def recompute_blocks(self) -> None:
-        self.network.gradient_checkpointing_enable({"use_reentrant": False})
+        self.network.activation_checkpointing_enable({"use_reentrant": False})
         # Only reentrant checkpointing needs these hooks, whose handles can make a deep copy fail.
         self.network.disable_input_require_grads()
