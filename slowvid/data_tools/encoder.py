@@ -11,7 +11,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.pictures import Geometry, convertible
+from slowvid.datasets.decoder.conversion import Geometry, convertible
 from slowvid.datasets.writing import X264_REPEATABLE
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.decoder.container import has_flag, open_source
+from slowvid.datasets.decoder.conversion import Geometry
 from slowvid.datasets.decoder.frame_rate import TimestampClock
-from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, is_store

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from slowvid.config import CfgNode
 from slowvid.datasets import ClipPipeline
 from slowvid.datasets.decoder import Video, open_video
-from slowvid.datasets.decoder.video import Tick
+from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
@@ -100,7 +100,7 @@ class VideoReader:
         seconds = timing.num_frames / (timing.fps or self.cfg.DATA.TARGET_FPS)
         return WindowViews(0.0, seconds, views, list(range(len(views))))
 
-    def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[Tick]:
+    def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[PlaybackFrame]:
         for tick in video.play(self.cfg.DATA.TARGET_FPS):
             heartbeat()
             yield tick

@@ -8,8 +8,8 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import OpenedVideo, open_source
+from slowvid.datasets.decoder.conversion import Geometry
 from slowvid.datasets.decoder.nal_units import make_frame_test
-from slowvid.datasets.decoder.pictures import Geometry
 from slowvid.utils.stores.ranges import StoredObject
 
 # These containers store when each packet is shown. AVI, for one, does not.

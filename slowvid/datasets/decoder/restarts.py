@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from slowvid.datasets.decoder.container import OpenedVideo
-from slowvid.datasets.decoder.pictures import Geometry
+from slowvid.datasets.decoder.conversion import Geometry
 
 # Other codecs may keep state, such as a palette, across their key frames.
 _RESTARTING_CODECS = {

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from slowvid.datasets.decoder.frame_rate import playing_rate
-from slowvid.datasets.decoder.video import Tick, Timing, Video
+from slowvid.datasets.decoder.video import PlaybackFrame, Timing, Video
 from slowvid.utils.errors import UserError
 
 # Annotation files round the end of a video up to a whole second.
@@ -74,7 +74,7 @@ class Span(Video):
             else:
                 yield from itertools.repeat(pixels, last_repeats)
 
-    def play(self, target_fps: float) -> Iterator[Tick]:
+    def play(self, target_fps: float) -> Iterator[PlaybackFrame]:
         """Yield the span's frames at a constant frame rate. `target_fps` is as in `Video.play`."""
         timing = self.timing()
         native_fps = timing.fps or target_fps
@@ -83,7 +83,7 @@ class Span(Video):
         indices = timing.frames_at(positions * native_fps / fps + 1e-6)
         shown, counts = np.unique(indices, return_counts=True)
         for pixels, count in zip(self.pick(shown.tolist()), counts.tolist(), strict=True):
-            yield from [Tick(fps, functools.partial(np.asarray, pixels))] * count
+            yield from [PlaybackFrame(fps, functools.partial(np.asarray, pixels))] * count
 
     @property
     def _name(self) -> str:

@@ -74,7 +74,7 @@ class Timing(NamedTuple):
         return np.clip(positions, 0, self.num_frames - 1).astype(np.int64)
 
 
-class Tick(NamedTuple):
+class PlaybackFrame(NamedTuple):
     """One frame of a video that is played at the constant frame rate `fps`."""
 
     fps: float
@@ -141,7 +141,7 @@ class Video:
         """
         raise NotImplementedError
 
-    def play(self, target_fps: float) -> Iterator[Tick]:
+    def play(self, target_fps: float) -> Iterator[PlaybackFrame]:
         """Play the video at a constant frame rate, in one pass and without counting frames first.
 
         Args:
@@ -152,7 +152,7 @@ class Video:
             An iterator of frames, each with `fps` and a function `pixels` that gives H x W x 3.
         """
         for number in range(self.timing().num_frames):
-            yield Tick(target_fps, functools.partial(self._frame_at, number))
+            yield PlaybackFrame(target_fps, functools.partial(self._frame_at, number))
 
     def _frame_at(self, index: int) -> np.ndarray:
         return next(self.pick([index]))

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from slowvid.datasets.decoder.container import open_source
+from slowvid.datasets.decoder.conversion import FrameConverter, Geometry
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, VideoIndex, file_version
 from slowvid.datasets.decoder.packet_table import scan_header, scan_packets
-from slowvid.datasets.decoder.pictures import FrameConverter, Geometry
 from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
 from slowvid.datasets.decoder.selective import decode_selected
 from slowvid.datasets.decoder.sequential import decode_in_order
-from slowvid.datasets.decoder.video import Tick, Timing, Video
+from slowvid.datasets.decoder.video import PlaybackFrame, Timing, Video
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.stores.ranges import StoredObject
 
@@ -67,12 +67,12 @@ class VideoFile(Video):
             with open_source(self._file) as source:
                 yield from itertools.islice(decode_in_order(source), first, stop)
 
-    def play(self, target_fps: float) -> Iterator[Tick]:
+    def play(self, target_fps: float) -> Iterator[PlaybackFrame]:
         with open_source(self._file) as source:
             convert = FrameConverter(self.short_side)
             for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
                 convert.geometry = convert.geometry or Geometry.of(frame)
-                yield Tick(fps, functools.partial(convert, frame))
+                yield PlaybackFrame(fps, functools.partial(convert, frame))
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
         num_yielded = 0

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slowvid.datasets.decoder.video import Tick, Timing
+from slowvid.datasets.decoder.video import PlaybackFrame, Timing
 from slowvid.datasets.sampling.view_rule import ViewRule
 
 
@@ -87,7 +87,7 @@ class WindowCutter:
         # Where the latest finished window ends.
         self._covered_until = 0
 
-    def add(self, tick: Tick) -> Iterator[WindowViews]:
+    def add(self, tick: PlaybackFrame) -> Iterator[WindowViews]:
         """Take the next frame, and yield the windows that end with that frame."""
         position, pending = self._ticks_seen, self._pending
         self._ticks_seen += 1
@@ -115,7 +115,7 @@ class WindowCutter:
 
 
 def window_views(
-    ticks: Iterable[Tick], rule: ViewRule, window: float, stride: float
+    ticks: Iterable[PlaybackFrame], rule: ViewRule, window: float, stride: float
 ) -> Iterator[WindowViews]:
     """Yield the windows of a whole video, as `WindowCutter` describes them."""
     cutter = WindowCutter(rule, window, stride)
@@ -129,6 +129,6 @@ def _round_half_up(position: float) -> int:
     return math.floor(position + 0.5 + 1e-6)
 
 
-def _resized_frame(tick: Tick, rule: ViewRule) -> Tensor:
+def _resized_frame(tick: PlaybackFrame, rule: ViewRule) -> Tensor:
     """Return 1 x H x W x 3."""
     return rule.scale(torch.from_numpy(tick.pixels().copy())[None])

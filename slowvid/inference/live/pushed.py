@@ -9,9 +9,9 @@ import av
 import numpy as np
 from torch import Tensor
 
+from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import playing_rate
-from slowvid.datasets.decoder.pictures import FrameConverter
-from slowvid.datasets.decoder.video import Tick
+from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.runtime.reader import Spacing
@@ -24,9 +24,9 @@ class FpsResampler:
     def __init__(self, fps: float) -> None:
         self.fps = fps
         self._frames_emitted = 0
-        self._previous: Tick | None = None
+        self._previous: PlaybackFrame | None = None
 
-    def ticks(self, seconds: float, pixels: Callable[[], np.ndarray]) -> Iterator[Tick]:
+    def ticks(self, seconds: float, pixels: Callable[[], np.ndarray]) -> Iterator[PlaybackFrame]:
         """Take one frame, and return the output frames that are due.
 
         Args:
@@ -34,7 +34,7 @@ class FpsResampler:
             pixels: Returns the frame as H x W x 3. It is called only if the frame is needed.
         """
         position = round(seconds * self.fps)
-        current = Tick(self.fps, pixels)
+        current = PlaybackFrame(self.fps, pixels)
         previous = current if self._previous is None else self._previous
         self._previous = current
         if position < self._frames_emitted:

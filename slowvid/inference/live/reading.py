@@ -15,10 +15,10 @@ from typing import NamedTuple
 import av
 
 from slowvid.datasets.decoder.container import OpenedVideo
+from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
-from slowvid.datasets.decoder.pictures import FrameConverter
 from slowvid.datasets.decoder.sequential import decode_in_order
-from slowvid.datasets.decoder.video import Tick
+from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.live.pushed import FpsResampler
 from slowvid.inference.live.sources import LiveSource, cause_of
@@ -70,7 +70,7 @@ class LiveDecoder:
             raise DecodeError(f"{name}: {self._why_lost}.")
 
     def _windows(
-        self, ticks: Iterator[Tick], is_file: bool, heartbeat: WorkerHeartbeat
+        self, ticks: Iterator[PlaybackFrame], is_file: bool, heartbeat: WorkerHeartbeat
     ) -> Iterator[LiveWindow]:
         """Cut one segment into windows."""
         cutter = WindowCutter(self._reader.pipeline.views, self.window, self.stride)
@@ -116,7 +116,7 @@ class LiveDecoder:
 
     def _ticks(
         self, frames: Iterator[av.VideoFrame], stream: OpenedVideo, is_file: bool
-    ) -> Iterator[Tick]:
+    ) -> Iterator[PlaybackFrame]:
         """Yield a segment's frames at a constant frame rate."""
         convert = FrameConverter(self._reader.pipeline.decoding_short_side)
         target_fps = self._reader.cfg.DATA.TARGET_FPS
@@ -130,4 +130,4 @@ class LiveDecoder:
                 yield from resampler.ticks(seconds, functools.partial(convert, frame))
         else:
             for fps, frame in at_steady_rate(frames, stream, target_fps):
-                yield Tick(fps, functools.partial(convert, frame))
+                yield PlaybackFrame(fps, functools.partial(convert, frame))
