@@ -73,7 +73,7 @@ class Weights(NamedTuple):
     """A checkpoint's state dict, with what the checkpoint records about it."""
 
     tensors: dict[str, Tensor]
-    facts: CheckpointMetadata
+    metadata: CheckpointMetadata
 
     @classmethod
     def of(cls, path: str, content: Mapping[str, Any], clear: Sequence[str] = ()) -> "Weights":
@@ -83,27 +83,27 @@ class Weights(NamedTuple):
 
 def load_trained_weights(module: nn.Module, weights: Weights, class_names: Sequence[Any]) -> None:
     """Load every tensor, with the classifier's rows in the order of `class_names`."""
-    tensors, facts = weights
+    tensors, metadata = weights
     names = [str(name) for name in class_names]
-    if _classes_differ(facts.class_names, names):
-        if sorted(names) != sorted(facts.class_names):
+    if _classes_differ(metadata.class_names, names):
+        if sorted(names) != sorted(metadata.class_names):
             raise UserError(
-                f"{facts.title} has the classes {some_of(facts.class_names)}, not "
+                f"{metadata.title} has the classes {some_of(metadata.class_names)}, not "
                 f"{some_of(names)}. Leave out MODEL.CLASS_NAMES and DATA.CLASS_FILE, or give the "
                 "weights' own names in them."
             )
-        tensors = tensors | _rows_by_name(_tensors_by_class(weights), facts.class_names, names)
-    load_strict(module, tensors, facts.path)
+        tensors = tensors | _rows_by_name(_tensors_by_class(weights), metadata.class_names, names)
+    load_strict(module, tensors, metadata.path)
 
 
 def _tensors_by_class(weights: Weights) -> dict[str, Tensor]:
     """Return all tensors that have a row for each class, if the model is known to have no more."""
-    tensors, facts = weights
+    tensors, metadata = weights
     if "head.projection.weight" not in tensors:
         raise UserError(
-            f"The outputs of {facts.title} cannot be reordered, as its model does not end in a "
+            f"The outputs of {metadata.title} cannot be reordered, as its model does not end in a "
             f"linear `head.projection`. List its classes in its own order: "
-            f"{some_of(facts.class_names)}."
+            f"{some_of(metadata.class_names)}."
         )
     return {name: value for name, value in tensors.items() if name in _BY_CLASS}
 
@@ -116,8 +116,8 @@ def initial_weights(cfg: CfgNode) -> Weights | None:
 
 def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> None:
     """Load the pre-trained tensors that fit or can be adapted, and log what was loaded."""
-    weights, path = dict(start.tensors), start.facts.title
-    old_classes = start.facts.class_names
+    weights, path = dict(start.tensors), start.metadata.title
+    old_classes = start.metadata.class_names
     new_classes = [str(name) for name in cfg.MODEL.CLASS_NAMES]
     if _classes_differ(old_classes, new_classes):
         # The classifier is re-initialised, unless the checkpoint has a row for every new class.

@@ -109,7 +109,7 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
         cfg = stored_config(saved, path, overrides)
     else:
         raise UserError(f"{path} was not written by slowvid. Give its config with --cfg FILE.")
-    facts = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).facts
+    facts = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).metadata
     cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
     if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
         cfg = _with_class_file(cfg)
@@ -156,14 +156,14 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedMode
         ) from None
     weights = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN)
     net, own_keys = next(iter(nets.values())), shaping_keys(task, nets)
-    weights.facts.require_same(cfg, own_keys)
+    weights.metadata.require_same(cfg, own_keys)
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
     mismatch = find_mismatch(task, net)
     if mismatch and _finds_things(task):  # Their commands do not go through `LoadedModel.require`.
         raise UserError(f"{path} cannot be used on a video alone: {mismatch.reason}")
     shaping_values = fingerprint(config_values(cfg), own_keys)
-    return LoadedModel(weights.facts, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
+    return LoadedModel(weights.metadata, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
 
 
 def _finds_things(task: Task) -> bool:

@@ -138,7 +138,7 @@ def _test_after_training(
 ) -> None:
     """Test the checkpoint as it was saved, and not the weights that are still in memory."""
     tested = find_weights_to_test(cfg)
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
     # A named checkpoint may be another run's, and chosen thresholds are not in the config yet. In
     # both cases the config changes, so the test sets are built again.
     if cfg.TEST.CHECKPOINT_FILE_PATH or metadata.values.get("MODEL.THRESHOLDS"):
@@ -153,7 +153,7 @@ def _test_after_training(
 def _test_only(cfg: CfgNode, precision: Precision, run: Run) -> None:
     # Find the checkpoint, and complete the config from it and from the model's input size.
     tested = find_weights_to_test(cfg)
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
     cfg = with_shared_revision(metadata.with_backbone(cfg))
     cfg = metadata.for_scoring(with_model_input(cfg))
     check_same_on_all_ranks(cfg)

@@ -77,9 +77,9 @@ class StartingPoint:
 
     def _read_metadata(self, cfg: CfgNode) -> CheckpointMetadata | None:
         if self.resumed_checkpoint:
-            return Weights.of(*self.resumed_checkpoint).facts
+            return Weights.of(*self.resumed_checkpoint).metadata
         self._initial_weights = initial_weights(cfg)
-        return self._initial_weights.facts if self._initial_weights else None
+        return self._initial_weights.metadata if self._initial_weights else None
 
 
 def _checkpoint_to_resume(cfg: CfgNode) -> Found | None:

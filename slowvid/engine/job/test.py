@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: WeightsToTest) -> None:
     """Write a `test_final` record and a prediction table for each set. Call this on every rank."""
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
     seen = seen_by_checkpoint(metadata)
     check_no_overlap(test_sets, seen, f"{metadata.title} was trained on")
     allows_overlap = all(evaluation.allows_overlap for evaluation in test_sets)

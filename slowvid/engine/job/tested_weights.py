@@ -61,7 +61,7 @@ def build_net_to_test(
     """
     task = build_task(with_read_tracking(cfg))
     nets = task.build_nets()
-    tested.weights.facts.require_same(cfg, shaping_keys(task, nets))
+    tested.weights.metadata.require_same(cfg, shaping_keys(task, nets))
     name, main_net = next(iter(nets.items()))
     load_trained_weights(main_net, tested.weights, cfg.MODEL.CLASS_NAMES)
     for evaluation in sets:
@@ -82,7 +82,7 @@ def _read_weights(cfg: CfgNode) -> WeightsToTest:
         weights = Weights.of(path, checkpoint, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN)
         if not cfg.TRAIN.ENABLE:
             _check_choice_is_unambiguous(cfg, weights)
-        if cfg.TRAIN.BEST_METRIC and not weights.facts.best_by:
+        if cfg.TRAIN.BEST_METRIC and not weights.metadata.best_by:
             logger.warning("The run has kept no best checkpoint, so its newest is tested.")
     else:
         section = cfg.TEST if cfg.TEST.CHECKPOINT_FILE_PATH else cfg.TRAIN
@@ -95,7 +95,7 @@ def _read_weights(cfg: CfgNode) -> WeightsToTest:
         checkpoint = read_checkpoint(path)
         weights = Weights.of(path, checkpoint, section.CHECKPOINT_CLEAR_NAME_PATTERN)
         if not cfg.TRAIN.ENABLE:
-            _check_output_dir_fits(cfg, weights.facts.title, model_folder=weights.facts.run)
+            _check_output_dir_fits(cfg, weights.metadata.title, model_folder=weights.metadata.run)
 
     if not checkpoint.keys() >= {"format_version", "step", "samples_seen", "epoch"}:
         return WeightsToTest(weights, progress=None)
@@ -106,10 +106,10 @@ def _read_weights(cfg: CfgNode) -> WeightsToTest:
 def _check_choice_is_unambiguous(cfg: CfgNode, weights_of_run: Weights) -> None:
     """Raise an error if `TRAIN.CHECKPOINT_FILE_PATH` may be meant, instead of the run's weights."""
     named = without_secrets(cfg.TRAIN.CHECKPOINT_FILE_PATH)
-    started_from = str(weights_of_run.facts.values.get("TRAIN.CHECKPOINT_FILE_PATH", named))
+    started_from = str(weights_of_run.metadata.values.get("TRAIN.CHECKPOINT_FILE_PATH", named))
     if named and os.path.basename(named) != os.path.basename(started_from):
         raise UserError(
-            f"OUTPUT_DIR holds {weights_of_run.facts.path}, of a run that did not start from "
+            f"OUTPUT_DIR holds {weights_of_run.metadata.path}, of a run that did not start from "
             f"{named}. Name the weights to test with TEST.CHECKPOINT_FILE_PATH."
         )
 

@@ -52,7 +52,7 @@ def choose_on_validation(
     evaluation = Evaluation(cfg, "test", set_name, dataset.viewed_as_in_test(cfg), precision)
     # Weights that this job has trained were checked for overlap before their training.
     if not cfg.TRAIN.ENABLE or cfg.TEST.CHECKPOINT_FILE_PATH:
-        metadata = tested.weights.facts
+        metadata = tested.weights.metadata
         reason = f"{metadata.title} was trained on, and that are to choose its threshold"
         check_no_overlap([evaluation], seen_by_checkpoint(metadata), reason)
     run_without_hooks = Run(hooks=(), stop=stop)

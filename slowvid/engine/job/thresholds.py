@@ -74,7 +74,7 @@ def store_after_training(
     cfg = with_keys(cfg, {"TEST.CHECKPOINT_FILE_PATH": ""})
     tested = find_weights_to_test(cfg)
     choice = choose_on_validation(cfg, validation.name, validation.dataset, tested, precision, stop)
-    _store_choice(cfg, tested.weights.facts, choice)
+    _store_choice(cfg, tested.weights.metadata, choice)
 
 
 def store_without_rule(cfg: CfgNode) -> None:
@@ -105,7 +105,7 @@ def for_test(
     Returns:
         The config with the thresholds to use, and `tested` with the videos that chose them.
     """
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
 
     # The user has fixed the thresholds, or has turned them off.
     fixed = _thresholds_fixed_by_user(cfg, metadata)
@@ -167,7 +167,7 @@ def _choose_without_training(
     cfg: CfgNode, tested: WeightsToTest, precision: Precision, stop: StopRequest
 ) -> tuple[CfgNode, ThresholdChoice]:
     """Return the config, with the validation set's classes if it had none, and the thresholds."""
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
     try:
         cfg, datasets = build_sets(cfg, "val", uses_splits_of_run(metadata, cfg))
     except UserError as error:
@@ -259,10 +259,10 @@ def _store_choice(cfg: CfgNode, metadata: CheckpointMetadata, choice: ThresholdC
 
 def _with_choosing_videos(tested: WeightsToTest, choice: ThresholdChoice) -> WeightsToTest:
     """Record which videos chose the thresholds, so that the test can report any overlap."""
-    metadata = tested.weights.facts
+    metadata = tested.weights.metadata
     seen = dataclasses.replace(metadata.seen, chose_thresholds=choice.videos)
     metadata = dataclasses.replace(metadata, seen=seen)
-    return tested._replace(weights=tested.weights._replace(facts=metadata))
+    return tested._replace(weights=tested.weights._replace(metadata=metadata))
 
 
 def _describe(pairs: Sequence[Sequence[Any]]) -> str:

@@ -160,7 +160,7 @@ def test_fine_tuning_takes_the_colours_of_its_weights_and_resumes_with_them():
 def test_published_weights_bring_their_mean_unless_one_is_set(prefix):
     with torch.device("meta"):
         state = torchvision.models.video.r3d_18().state_dict()
-    facts = Weights.of("w.pt", {"state_dict": {prefix + k: v for k, v in state.items()}}).facts
+    facts = Weights.of("w.pt", {"state_dict": {prefix + k: v for k, v in state.items()}}).metadata
     published = torchvision.models.video.R3D_18_Weights.DEFAULT.transforms()
     Path("set.yaml").write_text(f"{CONFIG}DATA.MEAN: [0.45]\n")
     for configure in (facts.for_training, facts.for_scoring):

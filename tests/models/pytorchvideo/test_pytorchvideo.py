@@ -41,7 +41,7 @@ def test_output_is_pytorchvideos(name, recorded, tmp_path):
     path = str(tmp_path / "hub.pyth")
     torch.save({"model_state": weights_of(recorded[name]["shapes"])}, path)
     weights = Weights.of(path, read_checkpoint(path))
-    model = build_model(weights.facts.for_scoring(config_of(name)))
+    model = build_model(weights.metadata.for_scoring(config_of(name)))
     load_strict(model, weights.tensors, path)
     assert_gives(model, name, recorded)
 
@@ -52,7 +52,7 @@ def test_mvit_in_pyslowfasts_wrapper_with_the_second_names_of_later_versions(sep
     for name in list(weights):
         second = re.sub(r"\.(pool|norm)_([qkv])\.", r"._attention_pool_\2.\1.", name)
         weights[second] = weights[name]
-    assert "MVIT.POOL_NORM_EPS" not in Weights.of("a.pyth", weights).facts.values
+    assert "MVIT.POOL_NORM_EPS" not in Weights.of("a.pyth", weights).metadata.values
     keys = {"SEPARATE_QKV": separate, "POOL_NORM_EPS": 1e-5}
     model = build_model(config_of("mvit", "MVIT", keys))
     load_strict(model, {f"model.{name}": value for name, value in weights.items()}, "a.pyth")
@@ -63,8 +63,8 @@ def test_our_x3d_config_drops_the_norm_that_the_weights_lack(recorded):
     cfg = config_of("x3d", "MODEL.MODEL_NAME", "X3D", "TRAIN.CHECKPOINT_FILE_PATH", "hub.pyth")
     start = Weights.of("hub.pyth", weights_of(recorded["x3d"]["shapes"]))
     assert cfg.X3D.NORM_ALL_SHORTCUTS
-    assert not start.facts.for_scoring(cfg).X3D.NORM_ALL_SHORTCUTS
-    training = start.facts.for_training(cfg)
+    assert not start.metadata.for_scoring(cfg).X3D.NORM_ALL_SHORTCUTS
+    training = start.metadata.for_training(cfg)
     model = build_model(training)
     load_initial_weights(model, start, training)
     assert_gives(model, "x3d", recorded)
