@@ -20,6 +20,7 @@ from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
+from slowvid.config.defaults.models import class_names
 from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
 from slowvid.config.loading import with_values
 from slowvid.config.origins import origin_of
@@ -179,7 +180,7 @@ class CheckpointMetadata:
     def with_positive_class(self, cfg: CfgNode) -> CfgNode:
         """Return a training config with the weights' positive class, if it has the same classes."""
         task = keys.select(keys.config_values(cfg), keys.TASK_KEYS)
-        same_classes = set(map(str, cfg.MODEL.CLASS_NAMES)) == set(self.class_names)
+        same_classes = set(class_names(cfg)) == set(self.class_names)
         if same_classes and self._positive_class and not keys.describe_changes(self.values, task):
             return self._adopt(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, required={})
         return cfg
@@ -232,7 +233,7 @@ class CheckpointMetadata:
         """Keep the positive class the same class when the classes are reordered."""
         is_inherited = self.values.get("MODEL.POSITIVE_CLASS") == cfg.MODEL.POSITIVE_CLASS
         is_inherited = is_inherited and origin_of(cfg, "MODEL.POSITIVE_CLASS") != "typed"
-        is_reversed = [str(name) for name in cfg.MODEL.CLASS_NAMES][::-1] == self.class_names
+        is_reversed = class_names(cfg)[::-1] == self.class_names
         if is_inherited and is_reversed and self._positive_class:
             return with_values(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, self.title)
         return cfg

@@ -175,7 +175,7 @@ def _require_two_classes(classes: Classes) -> None:
 
 def _class_warnings(names: Sequence[str], labels: np.ndarray) -> Iterator[str]:
     videos_per_class = np.bincount(labels, minlength=len(names))
-    empty = [names[label] for label in np.flatnonzero(videos_per_class == 0)]
+    empty = [names[label] for label in np.flatnonzero(videos_per_class == 0).tolist()]
     if empty:
         yield f"{len(empty)} of {len(names)} classes have no training video: {some_of(empty)}."
     yield from spelling_warnings(names)
