@@ -161,6 +161,7 @@ def test_activitynets_json(tmp_path):
         ("[1]", 'has no "database"'),
         ('{"database": {"a": {}}}', "video a: 'annotations' is lacking"),
         ('{"database": {"a": [1]}}', "video a: the entry has another form"),
+        (activitynet(a=(None,)), "video a: the entry has another form"),
         (activitynet(a=("other",)), "video a: the subset 'other'"),
         (activitynet(a=("training", (5, 2, "x"))), "video a: the segment from 5 to 2"),
         (activitynet(a=("training", (1, math.nan, "x"))), "video a: nan is not"),
