@@ -36,7 +36,6 @@ def tune(
     Returns:
         The options to change in the config.
     """
-    cfg = load_config(path, overrides)
 
     def throughputs(options: Options, **what_to_time: bool) -> tuple[float, float]:
         # Each trial has a new process: torch's flags, compiled code and GPU memory would persist.
@@ -44,6 +43,16 @@ def tune(
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(_measure, path, all_overrides, steps, what_to_time).result()
 
+    return search_options(load_config(path, overrides), throughputs, cores, say)
+
+
+def search_options(
+    cfg: CfgNode,
+    throughputs: Callable[..., tuple[float, float]],
+    cores: int,
+    say: Callable[[str], None],
+) -> Options:
+    """Do the search of `tune`. `throughputs(options)` times the loader and the step."""
     chosen: Options = {}
     loader_throughput, step_throughput = throughputs(chosen)
     say(f"{step_throughput:9.1f} samples/s through the step, as configured")

@@ -2,14 +2,12 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from slowvid.cli import main
-from slowvid.config import load_config
-from slowvid.engine import tuning
 from slowvid.engine.bench import advise
+from slowvid.engine.tuning import search_options
 from tests.engine.runs import TOY
 from tests.support import make_config
 
@@ -37,22 +35,29 @@ def test_advice(loader, cores, expected, unexpected):
     assert expected in advice and unexpected not in advice
 
 
-def test_tuning_keeps_what_gains_and_passes_over_what_fails(monkeypatch):
-    def measure(path, overrides, steps, sides):
-        cfg = load_config(path, overrides)
-        if cfg.COMPILE:
-            raise RuntimeError("no compiler")
-        step = 100 * (1 + (cfg.TRAIN.AMP_DTYPE == "float16")) * (1 if cfg.CHANNELS_LAST else 1.02)
-        return 30 * (cfg.TRAIN.NUM_WORKERS or 1), step
+def test_tuning_keeps_what_gains_and_passes_over_what_fails():
+    cfg = make_config("NUM_GPUS", 0, "DATA_LOADER.NUM_WORKERS", 1, "TRAIN.MIXED_PRECISION", True)
 
-    monkeypatch.setattr(tuning, "_measure", measure)
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(tuning, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    def machine(options, **what_to_time):
+        """It has no compiler. Its step is twice as fast in float32, and needs 7 workers then."""
+        if options.get("COMPILE"):
+            raise RuntimeError("no compiler")
+        step = 100 if options.get("TRAIN.MIXED_PRECISION", True) else 200
+        return 30 * options.get("TRAIN.NUM_WORKERS", 1), step
+
     lines = []
-    keys = tuning.tune(str(TOY), ["NUM_GPUS", 1, "DATA_LOADER.NUM_WORKERS", 0], 1, 64, lines.append)
-    mixed = {"TRAIN.MIXED_PRECISION": True, "TRAIN.AMP_DTYPE": "float16"}
-    assert keys == {**mixed, "TRAIN.NUM_WORKERS": 8}
+    options = search_options(cfg, machine, 64, lines.append)
+    assert options == {"TRAIN.MIXED_PRECISION": False, "TRAIN.NUM_WORKERS": 8}
     assert any("failed with COMPILE True" in line for line in lines)
+    assert search_options(cfg, machine, 4, lines.append)["TRAIN.NUM_WORKERS"] == 3
+
+
+def test_tuning_ignores_a_gain_within_the_noise():
+    def machine(options, **what_to_time):
+        return 500, 102 if options else 100
+
+    cfg = make_config("NUM_GPUS", 0, "DATA_LOADER.NUM_WORKERS", 1)
+    assert search_options(cfg, machine, 64, lambda line: None) == {}
 
 
 @pytest.mark.slow
