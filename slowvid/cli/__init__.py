@@ -12,13 +12,13 @@ from slowvid.utils.errors import UserError, safe_message
 
 __all__ = ["main", "short_errors"]
 
-# Each is a module here with `main(argv)`.
+# Each command is a module of this package with a function `main(argv)`.
 _COMMANDS = {
     "run": "train and test a model",
     "crossval": "train and test on each of several folds, for a score on all the videos",
     "predict": "classify videos and streams, or find their events",
     "extract": "write the features of videos",
-    "search": "rank extracted videos by a sentence, or by likeness to a video",
+    "search": "rank extracted videos by their similarity to a sentence or a video",
     "export": "write a model as ONNX or for torch.export",
     "average": "average the weights of several fine-tuning runs into one model",
     "report": "write an HTML page about one run or several",
@@ -26,50 +26,62 @@ _COMMANDS = {
     "prepare": "re-encode a data set for fast sampling",
     "bench": "time the loader and the model apart, and say which limits the run",
 }
-_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_WRITE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
-    """Turn a `UserError`, or a file that the system refuses, into a message and exit status 1."""
+    """Within this context, end the program with a short message in place of a traceback.
+
+    A `UserError` or an `OSError` prints its message, and exits with status 1. Ctrl-C exits with
+    130, and a closed output pipe with 141. Any other exception is a bug, and keeps its traceback.
+    """
     try:
         yield
-        print(end="", flush=True)
+        print(end="", flush=True)  # A write that fails must fail here, and not as Python exits.
     except UserError as error:
         sys.exit(safe_message(f"error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
+    except BrokenPipeError:  # The program that reads the output, such as `head`, has exited.
         _discard_output()
         sys.exit(141)
     except Exception as error:
-        if not (refusal := _refusal_behind(error)):
+        message = _describe_os_error(error)
+        if not message:
             raise
         try:
             print(end="", flush=True)
         except OSError:
             _discard_output()
-        sys.exit(safe_message(f"error: {refusal}"))
+        sys.exit(safe_message(f"error: {message}"))
 
 
-def _refusal_behind(error: BaseException) -> str:
-    """Libraries such as torch raise errors of their own over a failed write."""
+def _describe_os_error(error: BaseException) -> str:
+    """Return a message if the error comes from the operating system, or else an empty string."""
+    # Libraries such as torch wrap a failed write in an exception of another type.
     cause: BaseException | None = error
     while cause:
-        if isinstance(cause, OSError) and cause.errno in _CANNOT_WRITE:
+        if isinstance(cause, OSError) and cause.errno in _WRITE_ERRNOS:
             return f"Cannot write {cause.filename or 'the output'}: {cause.strerror}."
         cause = cause.__cause__ or cause.__context__
-    if isinstance(error, OSError) and (file := error.filename2 or error.filename):
-        return f"{file}: {error.strerror}."
-    return str(error) if isinstance(error, OSError) else ""
+    if not isinstance(error, OSError):
+        return ""
+    path = error.filename2 or error.filename
+    return f"{path}: {error.strerror}." if path else str(error)
 
 
 def _discard_output() -> None:
-    """Or Python would try to write it again as it exits."""
+    """Send standard output to the null device, or Python would flush it again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command, as `slowvid` does in a shell. A failure raises `SystemExit`.
+
+    Args:
+        argv: The command's name and then its arguments. By default they come from `sys.argv`.
+    """
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="slowvid", description="Train and use video models.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -84,12 +96,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 @contextlib.contextmanager
 def _safe_path_in_children() -> Iterator[None]:
-    """A spawned Python imports from the working folder first, which may be someone else's run."""
-    before = os.environ.get("PYTHONSAFEPATH")
+    """Keep child processes from importing modules in the working directory.
+
+    Python looks there first by default, and the directory may be someone else's run.
+    """
+    previous = os.environ.get("PYTHONSAFEPATH")
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
         yield
     finally:
         del os.environ["PYTHONSAFEPATH"]
-        if before is not None:
-            os.environ["PYTHONSAFEPATH"] = before
+        if previous is not None:
+            os.environ["PYTHONSAFEPATH"] = previous

@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Command-line arguments that several commands share."""
 
 import argparse
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from slowvid.utils.machine import usable_cores
 
 
 def config_parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    """Return a parser for `--cfg FILE` and overrides."""
     parser = argparse.ArgumentParser(
         prog=f"slowvid {command}", description=description, allow_abbrev=False
     )
@@ -18,7 +19,7 @@ def config_parser(command: str, description: str | None) -> argparse.ArgumentPar
 
 
 def video_parser(command: str, description: str | None) -> argparse.ArgumentParser:
-    """For the commands that go through every video of a data set."""
+    """Return a parser for a command that goes through every video of a data set."""
     parser = config_parser(command, description)
     parser.add_argument("--set", default="", metavar="NAME", help="one of the config's SETS")
     add_worker_arguments(parser, usable_cores())
@@ -26,6 +27,7 @@ def video_parser(command: str, description: str | None) -> argparse.ArgumentPars
 
 
 def config_of(args: argparse.Namespace) -> CfgNode:
+    """Load the config that a `video_parser` names, with its model's input defaults filled in."""
     cfg = load_config(args.cfg, args.overrides)
 
     from slowvid.models.spec import with_model_input
@@ -35,26 +37,33 @@ def config_of(args: argparse.Namespace) -> CfgNode:
 
 def add_worker_arguments(parser: argparse.ArgumentParser, workers: int) -> None:
     add = parser.add_argument
-    add("--workers", type=positive, default=workers, metavar="N", help="default here: %(default)s")
+    add(
+        "--workers",
+        type=positive_int,
+        default=workers,
+        metavar="N",
+        help="default here: %(default)s",
+    )
     add_timeout(parser)
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
-        type=positive,
+        type=positive_int,
         default=120,
         metavar="SECONDS",
         help="give up on a video that yields no frame for this long (default: 120)",
     )
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
+def positive_int(text: str) -> int:
+    """An argparse type for a whole number from 1."""
+    if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
 
 
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+def parse_args(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
     """Parse flags and overrides in any order."""
     return parser.parse_intermixed_args(argv)

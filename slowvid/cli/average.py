@@ -1,15 +1,17 @@
-"""Average the weights of runs that started from the same pretrained ones, into one model."""
+"""Average the weights of runs that were fine-tuned from the same model (a model soup)."""
 
 import argparse
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import parse
+from slowvid.cli.arguments import parse_args
 from slowvid.cli.printing import say
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("slowvid average", None, __doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="slowvid average", description=__doc__, allow_abbrev=False
+    )
     add = parser.add_argument
     add("checkpoints", nargs="+", metavar="CHECKPOINT", help="a run's folder, or one of its files")
     add(
@@ -19,7 +21,7 @@ def main(argv: Sequence[str]) -> None:
         metavar="FILE",
         help="a .pyth file",
     )
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     if len(args.checkpoints) < 2:
         parser.error("name two checkpoints or more")
 
@@ -29,6 +31,6 @@ def main(argv: Sequence[str]) -> None:
     say("\n  ".join([f"Wrote {args.out}, the mean of:", *result.sources]))
     if result.needs_thresholds:
         say(
-            "Their thresholds do not hold for the mean. To choose its own, give a run's command "
+            "Their thresholds do not hold for the mean. To choose new ones, give a run's command "
             f"a new OUTPUT_DIR, and add TRAIN.ENABLE False TEST.CHECKPOINT_FILE_PATH {args.out}."
         )

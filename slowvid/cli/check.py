@@ -1,9 +1,9 @@
-"""Decode every frame of a data set, sum it up, and list what is wrong with it."""
+"""Decode every frame of a data set, summarise it, and list what is wrong with it."""
 
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import config_of, parse, video_parser
+from slowvid.cli.arguments import config_of, parse_args, video_parser
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 
@@ -11,7 +11,7 @@ from slowvid.utils.errors import UserError
 def main(argv: Sequence[str]) -> None:
     parser = video_parser("check", __doc__)
     parser.add_argument("--out", metavar="FOLDER", help="default: OUTPUT_DIR/check")
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     cfg = config_of(args)
 
     from slowvid.data_tools.check import check_dataset

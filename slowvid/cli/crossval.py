@@ -1,10 +1,10 @@
-"""Train a model for each fold, and score every video with the one that did not see it."""
+"""Train a model for each fold, and score every video with the model that did not train on it."""
 
 import os
 from collections.abc import Sequence
 
 from slowvid.cli import run
-from slowvid.cli.arguments import config_parser, parse, positive
+from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
 from slowvid.config import CfgNode, with_classes
 from slowvid.config.tasks import task_traits
@@ -13,9 +13,9 @@ from slowvid.utils.errors import UserError
 
 def main(argv: Sequence[str]) -> None:
     parser = config_parser("crossval", __doc__)
-    parser.add_argument("--folds", type=positive, default=5, metavar="K", help="default: 5")
+    parser.add_argument("--folds", type=positive_int, default=5, metavar="K", help="default: 5")
     parser.add_argument("--final", action="store_true", help="then fit one model on all the videos")
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     if args.folds < 2:
         parser.error("--folds must be at least 2")
 
@@ -29,19 +29,20 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.runs.files import fold_folder
 
     cfg = run.load(args.cfg, args.overrides, {})
-    _refuse_what_cannot_work(cfg)
+    _check_config(cfg)
     folders = [fold_folder(cfg.OUTPUT_DIR, number) for number in range(1, args.folds + 1)]
     with claim(cfg), provisional_lists(cfg.OUTPUT_DIR, folders):
         videos, data = all_videos(cfg), cfg.DATA
-        rule = SplitRule(data.VAL_FRACTION * bool(cfg.TRAIN.EVAL_PERIOD), 0, data.SPLIT_SEED)
+        val_fraction = data.VAL_FRACTION if cfg.TRAIN.EVAL_PERIOD else 0.0
+        rule = SplitRule(val_fraction, 0, data.SPLIT_SEED)
         folds = test_folds(videos.rows, args.folds, data.SPLIT_SEED)
-        runs = [
+        overrides_by_fold = [
             write_fold(folder, videos, tested, rule)
             for folder, tested in zip(folders, folds, strict=True)
         ]
-        for number, keys in enumerate(runs, 1):
-            say(f"Fold {number} of {args.folds}.", aside=True)
-            run.main(["--cfg", args.cfg, *args.overrides, *keys])
+        for number, fold_overrides in enumerate(overrides_by_fold, start=1):
+            say(f"Fold {number} of {args.folds}.", to_stderr=True)
+            run.main(["--cfg", args.cfg, *args.overrides, *fold_overrides])
         if cfg.SHARD_ID == 0:
             record = pool(
                 with_model_input(with_classes(cfg, videos.class_names)), folders, videos.has_groups
@@ -51,14 +52,16 @@ def main(argv: Sequence[str]) -> None:
             say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
     if args.final:
         final = os.path.join(cfg.OUTPUT_DIR, "final")
-        rule = rule if _chooses_on_validation(cfg) else rule._replace(val_fraction=0)
+        if not _chooses_on_validation(cfg):
+            rule = rule._replace(val_fraction=0)
         with provisional_lists(cfg.OUTPUT_DIR, [final]):
-            keys = write_fold(final, videos, set(), rule)
-            keys += [] if rule.val_fraction else ["TRAIN.EVAL_PERIOD", "0"]
-            run.main(["--cfg", args.cfg, *args.overrides, *keys, "TEST.ENABLE", "False"])
+            final_overrides = write_fold(final, videos, set(), rule)
+            if not rule.val_fraction:
+                final_overrides += ["TRAIN.EVAL_PERIOD", "0"]
+            run.main(["--cfg", args.cfg, *args.overrides, *final_overrides, "TEST.ENABLE", "False"])
 
 
-def _refuse_what_cannot_work(cfg: CfgNode) -> None:
+def _check_config(cfg: CfgNode) -> None:
     from slowvid.engine.cluster.environment import is_rank
     from slowvid.tasks.base import task_class
 
@@ -79,5 +82,6 @@ def _refuse_what_cannot_work(cfg: CfgNode) -> None:
 
 
 def _chooses_on_validation(cfg: CfgNode) -> bool:
-    heads = len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS)
-    return bool(cfg.TRAIN.BEST_METRIC or cfg.TRAIN.THRESHOLD_BY or heads > 1)
+    """Tell whether a run needs validation to choose its checkpoint, thresholds or head."""
+    num_heads = len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS)
+    return bool(cfg.TRAIN.BEST_METRIC or cfg.TRAIN.THRESHOLD_BY or num_heads > 1)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import parse
+from slowvid.cli.arguments import parse_args
 from slowvid.cli.model_arguments import model_parser, overrides_of
 from slowvid.cli.printing import say
 
@@ -16,11 +16,11 @@ def main(argv: Sequence[str]) -> None:
         required=True,
         type=os.path.expanduser,
         metavar="FILE",
-        help="a .onnx file, or a .pt2 one for torch.export",
+        help="a .onnx file, or a .pt2 file for torch.export",
     )
     add("--features", action="store_true", help="give features instead of scores")
     add("--pathways", action="store_true", help="take normalised pathways instead of uint8 clips")
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     if not args.out.endswith((".onnx", ".pt2")):
         parser.error("--out must end in .onnx or .pt2")
 
@@ -28,6 +28,6 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.tasks.loaded_model import load_trained
 
     check_export_path(args.out, inputs=[args.checkpoint, args.cfg])
-    trained = load_trained(args.checkpoint, args.cfg, overrides_of(args, views_videos=False))
-    say(f"Using {trained.title}.", aside=True)
+    trained = load_trained(args.checkpoint, args.cfg, overrides_of(args, reads_videos=False))
+    say(f"Using {trained.title}.", to_stderr=True)
     say(export(trained, args.out, args.features, args.pathways))

@@ -3,22 +3,22 @@
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import add_worker_arguments, parse
+from slowvid.cli.arguments import add_worker_arguments, parse_args
 from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import usable_cores
 
-# Each holds a copy of the model.
-_MOST_WORKERS_BY_DEFAULT = 8
+# Each worker holds a copy of the model.
+_MAX_DEFAULT_WORKERS = 8
 
 
 def main(argv: Sequence[str]) -> None:
     parser = model_parser("extract", __doc__)
     add_video_arguments(parser)
     parser.add_argument("--out", required=True, type=os.path.expanduser, metavar="FOLDER")
-    add_worker_arguments(parser, min(usable_cores(), _MOST_WORKERS_BY_DEFAULT))
-    args = parse(parser, argv)
+    add_worker_arguments(parser, min(usable_cores(), _MAX_DEFAULT_WORKERS))
+    args = parse_args(parser, argv)
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos
@@ -26,10 +26,10 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.tasks.loaded_model import load_trained
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
-    model = args.checkpoint, args.cfg, overrides_of(args)
-    trained = load_trained(*model)
-    say(f"Using {trained.title}.", aside=True)
-    extractor = Extractor(*model, args.device, spacing, args.out, args.workers)
+    model_arguments = args.checkpoint, args.cfg, overrides_of(args)
+    trained = load_trained(*model_arguments)
+    say(f"Using {trained.title}.", to_stderr=True)
+    extractor = Extractor(*model_arguments, args.device, spacing, args.out, args.workers)
     outcome = extractor.run(trained, list_videos(args.videos), args.timeout)
     say(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")
     rows, width = outcome.shape

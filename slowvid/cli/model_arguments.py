@@ -3,29 +3,33 @@
 import argparse
 import math
 
-from slowvid.cli.arguments import positive
+from slowvid.cli.arguments import positive_int
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import DEVICE_HELP
 
-# These keys are of a job, so an override of one would do nothing here.
-_OF_A_JOB = (
+# The config options of training and testing, by prefix. Overriding them has no effect here.
+_JOB_OPTIONS = (
     *("SOLVER.", "DATA_LOADER.", "TENSORBOARD.", "TRAIN.", "VAL.", "TEST.", "AUG.", "MIXUP."),
     "PROBE.",
     *("NUM_GPUS", "NUM_PROCS", "NUM_SHARDS", "OUTPUT_DIR", "METRICS", "HOOKS", "COMPILE", "LOG_"),
 )
-_OF_THE_MODEL = (
+# The exceptions: options that describe the model, and options of running it over videos.
+_MODEL_OPTIONS = (
     *("TRAIN.DATASET", "TEST.DATASET", "TEST.CHECKPOINT_CLEAR_NAME_PATTERN"),
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS"),
     *("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP"),
 )
-_OF_VIEWING = ("TEST.BATCH_SIZE", "TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE")
+_INFERENCE_OPTIONS = ("TEST.BATCH_SIZE", "TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE")
 
 
 def model_parser(command: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"slowvid {command}", None, description, allow_abbrev=False)
+    """Return a parser for a checkpoint, `--cfg` and `--opts`."""
+    parser = argparse.ArgumentParser(
+        prog=f"slowvid {command}", description=description, allow_abbrev=False
+    )
     parser.add_argument("checkpoint", help="a run's folder, a weights file, or a published model")
     parser.add_argument(
-        "--cfg", default="", metavar="FILE", help="for weights that carry no config"
+        "--cfg", default="", metavar="FILE", help="for a checkpoint without a config"
     )
     add_overrides(parser)
     return parser
@@ -43,13 +47,14 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 
 
 def add_video_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the input videos, and the options that say how clips are sampled from them."""
     add = parser.add_argument
     add("videos", nargs="+", metavar="video", help="a file, or a folder of videos or of frames")
-    add("--window", type=_seconds, metavar="SECONDS", help="give a result for each such stretch")
+    add("--window", type=_seconds, metavar="SECONDS", help="give a result for each window")
     add("--stride", type=_seconds, metavar="SECONDS", help="between windows (default: a window)")
     add(
         "--clips",
-        type=positive,
+        type=positive_int,
         metavar="N",
         help="from each video or window (default: the test's)",
     )
@@ -57,17 +62,27 @@ def add_video_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help=DEVICE_HELP)
 
 
-def overrides_of(args: argparse.Namespace, views_videos: bool = True) -> list[str]:
-    useful = (*_OF_THE_MODEL, *(_OF_VIEWING if views_videos else ()))
+def overrides_of(args: argparse.Namespace, reads_videos: bool = True) -> list[str]:
+    """Return `--opts`, `--clips` and `--crops` as a flat list of config overrides.
+
+    Args:
+        args: The parsed arguments.
+        reads_videos: Whether the command runs the model over videos, which `export` does not.
+    """
+    allowed = _MODEL_OPTIONS + _INFERENCE_OPTIONS if reads_videos else _MODEL_OPTIONS
     for key in args.opts[::2]:
-        if key.startswith(_OF_A_JOB) and key not in useful:
-            raise UserError(f"--opts: {key} would change nothing here.")
-    flags = {"clips": "TEST.NUM_ENSEMBLE_VIEWS", "crops": "TEST.NUM_SPATIAL_CROPS"}
-    given = {key: value for flag, key in flags.items() if (value := getattr(args, flag, None))}
-    return [*args.opts, *(str(word) for pair in given.items() for word in pair)]
+        if key.startswith(_JOB_OPTIONS) and key not in allowed:
+            raise UserError(f"--opts: {key} has no effect in this command.")
+    overrides = list(args.opts)
+    if getattr(args, "clips", None):
+        overrides += ["TEST.NUM_ENSEMBLE_VIEWS", str(args.clips)]
+    if getattr(args, "crops", None):
+        overrides += ["TEST.NUM_SPATIAL_CROPS", str(args.crops)]
+    return overrides
 
 
 def _seconds(text: str) -> float:
+    """An argparse type for a duration."""
     try:
         if 0 < float(text) < math.inf:
             return float(text)

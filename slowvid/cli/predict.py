@@ -1,4 +1,4 @@
-"""Classify videos or a live stream, find their events, or find who does what in them."""
+"""Classify videos or a live stream, find their events, or detect people's actions in them."""
 
 import argparse
 import contextlib
@@ -7,221 +7,217 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from slowvid.cli.arguments import add_timeout, parse, positive
+from slowvid.cli.arguments import add_timeout, parse_args, positive_int
 from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import StopRequest
 
 if TYPE_CHECKING:
-    from slowvid.inference.events import EventFinder, EventRule
     from slowvid.inference.live.sources import LiveSource
-    from slowvid.inference.prediction.tables import ScoreTable
-    from slowvid.inference.prediction.videos import Method, Prediction
+    from slowvid.inference.prediction.modes import PredictOptions
     from slowvid.tasks.loaded_model import LoadedModel
-
-_OF_MERGING = ("shortest", "gap")
-_OF_EVENTS = ("threshold", "labels", "cut", *_OF_MERGING)
 
 
 def main(argv: Sequence[str]) -> None:
-    args = _arguments(argv)
+    args = _parse_arguments(argv)
 
     from slowvid.inference.inputs import list_videos
-    from slowvid.inference.prediction.copies import Clips, drawing_paths
-    from slowvid.inference.prediction.videos import Prediction
+    from slowvid.inference.prediction.copies import EventClips, drawing_paths
+    from slowvid.inference.prediction.modes import mode_of
+    from slowvid.inference.prediction.videos import PredictionJob
     from slowvid.utils.outputs import check_outputs, set_aside
 
     videos = list_videos(args.videos, skip=args.draw)
-    drawings = drawing_paths(videos, args.draw) if args.draw else {}
-    clips = Clips(args.cut, videos) if args.cut else None
-    if args.kind == "vtt" and len(videos) > 1:
+    if args.format == "vtt" and len(videos) > 1:
         raise UserError(f"A WebVTT file is for one video, and there are {len(videos)}.")
+    drawings = drawing_paths(videos, args.draw) if args.draw else {}
+    clips = EventClips(args.cut, videos) if args.cut else None
+
     inputs = [*videos, args.checkpoint, args.cfg]
     table_files = [args.out] if args.out else []
+    drawing_files = list(drawings.values())
     clip_folders = [args.cut] if args.cut else []
     check_outputs(table_files, inputs)
-    check_outputs(list(drawings.values()), inputs)
+    check_outputs(drawing_files, inputs)
     check_outputs(clip_folders, inputs, are_folders=True)
-    trained = _load(args)
-    if live := _live_source(args, trained):
-        return _follow(args, trained, live)
-    _refuse(args, ["every_window"], "is for live input. No window of a file is skipped")
-    prediction = Prediction(trained, drawings, clips, args.timeout)
-    method, table = _method_and_table(args, trained, prediction)
-    if not (write := getattr(table, f"write_{args.kind}", None)) and args.out:
+    trained = _load_model(args)
+    # Only now is it known which file of a run's folder is read.
+    check_outputs(clip_folders, [trained.path], are_folders=True)
+
+    live_source = _find_live_source(args, trained)
+    if live_source is not None:
+        _predict_live(args, trained, live_source)
+        return
+    _refuse_options(args, ["every_window"], "is for live input. No window of a file is skipped")
+    _refuse_unused_options(args, trained)
+    job = PredictionJob(trained.cfg, drawings, clips, args.timeout)
+    plan = mode_of(trained).plan(trained, _predict_options(args), job)
+    say(f"Using {plan.description}.", to_stderr=True)
+    write_table = getattr(plan.table, f"write_{args.format}", None)
+    if args.out and write_table is None:
         raise UserError("A WebVTT file holds the events that --events finds.")
-    results = prediction.results(method, videos, show_progress=bool(args.out))
+
+    results = job.results(plan.predict, videos, show_progress=bool(args.out))
     with contextlib.ExitStack() as outputs:
-        # The folder goes first, as the other outputs may lie inside it.
-        for paths in (clip_folders, list(drawings.values()), table_files):
+        # The folder of clips is moved first, as the other outputs may lie inside it.
+        for paths in (clip_folders, drawing_files, table_files):
             outputs.enter_context(set_aside(paths))
-        if not write:
-            for line in table.lines(results):
+        if write_table is None:
+            for line in plan.table.lines(results):
                 say(line)
-        elif first := next(results, None):  # Without any result, an earlier file stays.
-            write(args.out, itertools.chain([first], results))
-            say(f"Wrote the results of {prediction.done} of {len(videos)} videos to {args.out}.")
-    return prediction.raise_what_went_wrong()
+        elif first_result := next(results, None):  # Without any result, no file is written.
+            write_table(args.out, itertools.chain([first_result], results))
+            say(f"Wrote the results of {job.num_done} of {len(videos)} videos to {args.out}.")
+    job.raise_errors()
 
 
-def _arguments(argv: Sequence[str]) -> argparse.Namespace:
+def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = model_parser("predict", __doc__)
     add_video_arguments(parser)
-    add, path = parser.add_argument, os.path.expanduser
-    add("--classes", nargs="+", metavar="TEXT", help="for a published model that reads text")
-    add("--top", type=positive, metavar="K", help="how many classes to name (default: 3)")
+    path, seconds = os.path.expanduser, _number_up_to(math.inf)
+    add = parser.add_argument
+    add("--classes", nargs="+", metavar="TEXT", help="for a published model with a text encoder")
+    add("--top", type=positive_int, metavar="K", help="how many classes to name (default: 3)")
     add("--out", type=path, default="", metavar="FILE", help="a .csv, .json or .vtt file to write")
     add("--draw", type=path, default="", metavar="PATH", help="a folder or .mp4 for labelled video")
     add("--detector", metavar="MODEL", help="finds people (default: facebook/detr-resnet-50)")
     add_timeout(parser)
-    add, seconds = parser.add_argument_group("events").add_argument, _number_up_to(math.inf)
+
+    add = parser.add_argument_group("events").add_argument
     add("--events", action="store_true", help="merge windows into events")
     add("--labels", nargs="+", metavar="CLASS", help="default: the positive class, or else all")
     add("--threshold", type=_number_up_to(1), metavar="SCORE", help="default: the model's own")
     add("--shortest", type=seconds, metavar="SECONDS", help="drop shorter events (default: 0)")
     add("--gap", type=seconds, metavar="SECONDS", help="bridge pauses up to this (default: 0)")
     add("--cut", type=path, metavar="FOLDER", help="write a clip of each event")
-    live = "A video may also be - for standard input, a pipe, /dev/video0, or a stream's URL."
-    add = parser.add_argument_group("live input", live).add_argument
+
+    live_help = "A video may also be - for standard input, a pipe, /dev/video0, or a stream's URL."
+    add = parser.add_argument_group("live input", live_help).add_argument
     add("--every-window", action="store_true", help="let the source wait, instead of skipping")
 
-    def fail(message: str, as_usual: Callable[[str], NoReturn] = parser.error) -> NoReturn:
-        for url in (word for word in argv if "://" in word):  # It may hold a password.
-            message = message.replace(url, "URL").replace(repr(url), "URL")
-        as_usual(message)
+    argparse_error = parser.error
 
-    parser.error = fail  # type: ignore[method-assign]
-    args = parse(parser, argv)
-    args.kind = os.path.splitext(args.out)[1].lower().removeprefix(".")
-    if args.out and (args.kind not in ("csv", "json", "vtt") or os.path.isdir(args.out)):
-        fail("--out must be a file that ends in .csv, .json or .vtt")
-    if args.top and (args.kind == "csv" or args.events) and not args.draw:
-        fail("--top would change nothing in events, or in a CSV file, which has every score")
+    def error_without_urls(message: str) -> NoReturn:
+        for word in argv:
+            if "://" in word:  # A URL may hold a password.
+                message = message.replace(word, "URL").replace(repr(word), "URL")
+        argparse_error(message)
+
+    parser.error = error_without_urls  # type: ignore[method-assign]
+    args = parse_args(parser, argv)
+    args.format = os.path.splitext(args.out)[1].lower().removeprefix(".")
+    if args.out and (args.format not in ("csv", "json", "vtt") or os.path.isdir(args.out)):
+        parser.error("--out must be a file that ends in .csv, .json or .vtt")
+    if args.top and (args.format == "csv" or args.events) and not args.draw:
+        parser.error("--top has no effect on events, or on a CSV file, which has every score")
     return args
 
 
-def _number_up_to(most: float) -> Callable[[str], float]:
+def _number_up_to(maximum: float) -> Callable[[str], float]:
+    """Return an argparse type for a number from 0 to `maximum`."""
+
     def number(text: str) -> float:
-        if not 0 <= float(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text} is not from 0 to {most}")
+        if not 0 <= float(text) <= maximum:
+            raise argparse.ArgumentTypeError(f"{text} is not from 0 to {maximum}")
         return float(text)
 
     return number
 
 
-def _refuse(args: argparse.Namespace, options: Sequence[str], reason: str) -> None:
+def _predict_options(args: argparse.Namespace) -> "PredictOptions":
+    from slowvid.inference.events import EventRule
+    from slowvid.inference.prediction.modes import PredictOptions
+
+    return PredictOptions(
+        window=args.window,
+        stride=args.stride,
+        top=args.top,
+        events=args.events,
+        event_rule=EventRule(args.threshold, args.labels or (), args.shortest or 0, args.gap or 0),
+        detector=args.detector,
+        device=args.device,
+    )
+
+
+def _refuse_options(args: argparse.Namespace, options: Sequence[str], reason: str) -> None:
+    """Raise an error if one of the options was given. `reason` follows the option's name."""
     for option in options:
-        if (value := getattr(args, option)) is not False and value not in (None, ""):
+        value = getattr(args, option)
+        is_given = value is not False and value not in (None, "")  # A 0 counts as given.
+        if is_given:
             raise UserError(f"--{option.replace('_', '-')} {reason}.")
 
 
-def _load(args: argparse.Namespace) -> "LoadedModel":
+def _refuse_unused_options(args: argparse.Namespace, trained: "LoadedModel") -> None:
+    from slowvid.inference.prediction.modes import EVENT_OPTIONS, mode_of
+
+    mode = mode_of(trained)
+    _refuse_options(args, mode.unused_options, f"does not apply to {mode.model_kind}")
+    finds_events = args.events or trained.task.predicts == "segments"
+    if not finds_events:
+        _refuse_options(args, EVENT_OPTIONS, "needs --events")
+
+
+def _load_model(args: argparse.Namespace) -> "LoadedModel":
     from slowvid.models.pretrained.source import is_published
     from slowvid.tasks.loaded_model import load_trained
 
     if args.classes and not is_published(args.checkpoint):
         raise UserError("--classes needs a published model, such as microsoft/xclip-base-patch32.")
-    classes = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", args.classes] if args.classes else []
-    return load_trained(args.checkpoint, args.cfg, [*overrides_of(args), *classes])
+    text_head = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", args.classes] if args.classes else []
+    return load_trained(args.checkpoint, args.cfg, [*overrides_of(args), *text_head])
 
 
-def _method_and_table(
-    args: argparse.Namespace, trained: "LoadedModel", prediction: "Prediction"
-) -> tuple["Method[Any]", Any]:
-    from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder
-    from slowvid.inference.events import localised
-    from slowvid.inference.localiser import Localiser
-    from slowvid.inference.prediction.action_tables import ActionTable
-    from slowvid.inference.prediction.event_tables import EventTable
-    from slowvid.inference.windows import WindowPredictor
-    from slowvid.runtime.reader import Spacing
-
-    if trained.task.predicts == "segments":
-        unused = ["window", "stride", "top", "draw", "detector", *_OF_MERGING]
-        _refuse(args, unused, "does not apply to a localisation model")
-        say(f"Using {trained.title}.", aside=True)
-        localiser = prediction.readers.enter_context(Localiser(trained, args.device, args.timeout))
-        find = localised(localiser, trained, _event_rule(args))
-        return prediction.events(find), EventTable(lists_every_video=True)
-    if trained.task.predicts == "boxes":
-        unused = ["window", "clips", "crops", "events", *_OF_EVENTS]
-        _refuse(args, unused, "does not apply to an action detection model")
-        detector, table = args.detector or USUAL_DETECTOR, _score_table(args, trained, timed=False)
-        say(f"Using {trained.title}, on the people that {detector} finds.", aside=True)
-        people = ActionFinder(trained, detector, args.device)
-        return prediction.actions(people, args.stride or USUAL_STRIDE, table), ActionTable(table)
-    is_timed = bool(args.window or args.stride or args.events)
-    table, finder = _classifier(args, trained, is_timed)
-    spacing = Spacing(args.window, args.stride) if is_timed else None
-    windows_of = prediction.windows(WindowPredictor(trained, args.device), spacing, table)
-    if finder:
-        return prediction.events(lambda video: finder.events(windows_of(video))), EventTable()
-    return windows_of, table
-
-
-def _classifier(
-    args: argparse.Namespace, trained: "LoadedModel", timed: bool
-) -> tuple["ScoreTable", "EventFinder | None"]:
-    from slowvid.inference.events import EventFinder
-
-    trained.require("scores")
-    _refuse(args, ["detector"], "is for an action detection model")
-    _refuse(args, () if args.events else _OF_EVENTS, "needs --events")
-    views = f"{trained.views.clips} x {trained.views.crops} views"
-    say(f"Using {trained.title}, with {views}.", aside=True)
-    finder = EventFinder(trained, _event_rule(args)) if args.events else None
-    return _score_table(args, trained, timed), finder
-
-
-def _event_rule(args: argparse.Namespace) -> "EventRule":
-    from slowvid.inference.events import EventRule
-
-    return EventRule(args.threshold, args.labels or (), args.shortest or 0, args.gap or 0)
-
-
-def _score_table(args: argparse.Namespace, trained: "LoadedModel", timed: bool) -> "ScoreTable":
-    from slowvid.inference.prediction.tables import ScoreTable
-
-    if (regression := trained.task.target_kind == "numbers") and args.top:
-        raise UserError("Regression gives every target, so --top would change nothing.")
-    multi_label, top = trained.task.target_kind == "several labels", args.top or 3
-    return ScoreTable(trained.class_names, multi_label, top, timed, trained.thresholds, regression)
-
-
-def _live_source(args: argparse.Namespace, trained: "LoadedModel") -> "LiveSource | None":
+def _find_live_source(args: argparse.Namespace, trained: "LoadedModel") -> "LiveSource | None":
     from slowvid.inference.live.sources import live_source
 
-    sources = (live_source(name, trained.cfg.DATA.ALLOW_URLS) for name in args.videos)
-    live = next(filter(None, sources), None)
-    if live and len(args.videos) > 1:
-        files = " To fetch files by URL, set DATA.ALLOW_URLS True." * live.name.startswith("http")
-        raise UserError(f"{live.name} is live, and so must be the only video.{files}")
-    return live
+    for name in args.videos:
+        source = live_source(name, trained.cfg.DATA.ALLOW_URLS)
+        if source is None:
+            continue
+        if len(args.videos) > 1:
+            message = f"{source.name} is live, and so must be the only video."
+            if source.name.startswith("http"):
+                message += " To fetch files by URL, set DATA.ALLOW_URLS True."
+            raise UserError(message)
+        return source
+    return None
 
 
-def _follow(args: argparse.Namespace, trained: "LoadedModel", live: "LiveSource") -> None:
+def _predict_live(args: argparse.Namespace, trained: "LoadedModel", source: "LiveSource") -> None:
+    """Print a JSON line for each window or event, until the source ends or a signal arrives."""
+    from slowvid.inference.events import EventFinder
     from slowvid.inference.live.following import LivePrediction
     from slowvid.inference.live.reading import LiveDecoder
     from slowvid.inference.live.receiver import Receiver
+    from slowvid.inference.prediction.modes import describe_classifier, mode_of, score_table
     from slowvid.inference.windows import WindowPredictor
     from slowvid.runtime.reader import Spacing
 
-    if trained.task.predicts in ("boxes", "segments"):
-        raise UserError(f"{live.name} is live, which needs a classifier. Record it to a file.")
-    _refuse(args, ("out", "draw", "cut"), f"is for files. {live.name} is live, and prints lines")
-    table, finder = _classifier(args, trained, timed=True)
+    if not mode_of(trained).takes_live_input:
+        raise UserError(f"{source.name} is live, which needs a classifier. Record it to a file.")
+    reason = f"is for files. {source.name} is live, and prints lines"
+    _refuse_options(args, ("out", "draw", "cut"), reason)
+    trained.require("scores")
+    _refuse_unused_options(args, trained)
+    say(f"Using {describe_classifier(trained)}.", to_stderr=True)
+
+    finder = EventFinder(trained, _predict_options(args).event_rule) if args.events else None
+    table = score_table(trained, args.top, timed=True)
     model = WindowPredictor(trained, args.device)
-    decoder = LiveDecoder(live, model.reader, Spacing(args.window, args.stride))
+    decoder = LiveDecoder(source, model.reader, Spacing(args.window, args.stride))
     receiver = Receiver(decoder, args.timeout, may_skip=not args.every_window)
-    following = LivePrediction(receiver, model, table, finder)
+    prediction = LivePrediction(receiver, model, table, finder)
     try:
         with StopRequest() as stop, receiver:
-            for line in following.lines(lambda: stop.signal):
+            for line in prediction.lines(lambda: stop.signal):
                 print(line, flush=True)
     finally:
-        say(f"Scored {following.scored} windows, and skipped {following.skipped}.", aside=True)
+        say(
+            f"Scored {prediction.scored} windows, and skipped {prediction.skipped}.", to_stderr=True
+        )
     if stop.signal:
         sys.exit(128 + stop.signal)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import config_of, parse, video_parser
+from slowvid.cli.arguments import config_of, parse_args, video_parser
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str]) -> None:
         help="shrink larger frames to this; 0 keeps their size (default: what the config needs)",
     )
     parser.add_argument("--crf", type=int, default=23, help="1 to 51; lower is better and larger")
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     if not 1 <= args.crf <= 51 or (args.short_side or 0) < 0:
         parser.error("--crf is from 1 to 51, and --short-side is 0 or more")
     cfg = config_of(args)

@@ -1,14 +1,14 @@
-"""What commands tell their user."""
+"""Printing a command's messages."""
 
 import sys
 
 from slowvid.utils.errors import without_secrets
 
 
-def say(text: str, aside: bool = False) -> None:
-    """Print text that may name files or URLs. An aside goes to the standard error."""
-    stream = sys.stderr if aside else sys.stdout
-    # A file's name need not be valid text, or text that this terminal has.
+def say(text: str, to_stderr: bool = False) -> None:
+    """Print text that may name files or URLs, without the URLs' passwords and tokens."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    # A file name may be invalid Unicode, or have characters that the terminal's encoding lacks.
     encoding = getattr(stream, "encoding", None) or "utf-8"
     printable = without_secrets(text).encode(encoding, "backslashreplace").decode(encoding)
     print(printable, file=stream, flush=True)

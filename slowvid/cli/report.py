@@ -4,21 +4,21 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from slowvid.cli.arguments import parse
+from slowvid.cli.arguments import parse_args
 from slowvid.cli.model_arguments import add_overrides, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.machine import DEVICE_HELP
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("slowvid report", None, __doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="slowvid report", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("runs", nargs="+", metavar="OUTPUT_DIR", help="a run's folder")
-    add("--out", type=os.path.expanduser, metavar="FILE", help="default: the first's report.html")
-    add("--mistakes", type=int, default=6, metavar="N", help="to show of each test (default: 6)")
+    add("--out", type=os.path.expanduser, metavar="FILE", help="default: OUTPUT_DIR/report.html")
+    add("--mistakes", type=int, default=6, metavar="N", help="shown for each test (default: 6)")
     add("--device", help=DEVICE_HELP)
     add_overrides(parser)
-    args = parse(parser, argv)
+    args = parse_args(parser, argv)
     if args.mistakes < 0:
         parser.error("--mistakes must be 0 or more")
     if args.out and not args.out.lower().endswith((".html", ".htm")):

@@ -1,4 +1,4 @@
-"""From a classifier's windows to events: which classes a window shows."""
+"""Turning a model's output into events: spans of time with a class and a score."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.inference.localiser import Localiser
-from slowvid.inference.prediction.tables import deciding_scores
+from slowvid.inference.prediction.tables import predicted_labels
 from slowvid.inference.windows import Window
 from slowvid.meters.positive import positive_label
-from slowvid.meters.thresholds import USUAL
 from slowvid.runtime.reader import Path
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import UserError, did_you_mean, some_of
@@ -17,72 +16,96 @@ from slowvid.utils.events import Event, EventMerger
 
 
 class EventRule(NamedTuple):
-    #: The score from which a window shows a class. By default it shows what the model predicts.
+    """Which windows count towards an event, and how they are merged."""
+
+    #: The score from which a class counts in a window. By default the predicted classes count.
     threshold: float | None = None
-    #: The classes to look for. By default `MODEL.POSITIVE_CLASS`, or else all.
+    #: The names of the classes to look for. By default `MODEL.POSITIVE_CLASS`, or else all.
     labels: Sequence[str] = ()
-    #: In seconds: the shortest event, and the longest pause to bridge.
+    #: In seconds: the shortest event to keep, and the longest pause to bridge.
     shortest: float = 0.0
     gap: float = 0.0
 
 
 class EventFinder:
-    """Takes the scored windows of a video or stream in order, and returns events as they end."""
+    """Merges a classifier's scored windows, given in order, and returns each event as it ends.
+
+    Args:
+        trained: The classifier that scores the windows.
+        rule: Which windows count, and how they are merged.
+    """
 
     def __init__(self, trained: LoadedModel, rule: EventRule) -> None:
         trained.require("scores")
         if trained.task.target_kind == "numbers":
             raise UserError(f"{trained.path} predicts numbers, and events need classes.")
-        self._names, self._thresholds = trained.class_names, trained.thresholds
+        names = self._class_names = trained.class_names
+        self._model_thresholds = trained.thresholds
         self._multi_label = trained.task.target_kind == "several labels"
         self._threshold = rule.threshold
-        positive = "" if self._multi_label else trained.cfg.MODEL.POSITIVE_CLASS
-        usual = [self._names[positive_label(positive, self._names)]] if positive else self._names
-        self._wanted = set(_known(rule.labels, self._names) or usual)
         self._merger = EventMerger(rule.shortest, rule.gap)
 
+        positive_class = trained.cfg.MODEL.POSITIVE_CLASS
+        default_classes = names
+        if positive_class and not self._multi_label:
+            default_classes = [names[positive_label(positive_class, names)]]
+        _require_known_classes(rule.labels, names)
+        self._wanted_classes = set(rule.labels or default_classes)
+
     def add(self, window: Window) -> list[Event]:
+        """Take the next window, and return the events that have ended before it."""
         scores = window.values.numpy()
-        shown = {self._names[c]: float(scores[c]) for c in self._classes_shown(scores)}
-        wanted = {name: score for name, score in shown.items() if name in self._wanted}
-        return self._merger.add(window.start, window.end, wanted)
+        present = {}
+        for label in self._present_labels(scores):
+            if self._class_names[label] in self._wanted_classes:
+                present[self._class_names[label]] = float(scores[label])
+        return self._merger.add(window.start, window.end, present)
 
     def finish(self) -> list[Event]:
         """Return the unfinished events. Windows may then follow, of this video or of another."""
         return self._merger.finish()
 
     def events(self, windows: Iterable[Window | None]) -> Iterator[Event]:
-        """None marks a break. If the windows end early, the events so far come before the error."""
+        """Yield the events of all the windows, among which None marks a break in the video.
+
+        If reading the windows fails, the events so far are yielded before the error is raised.
+        """
         try:
             for window in windows:
-                yield from self.add(window) if window else self.finish()
+                if window is None:
+                    yield from self.finish()
+                else:
+                    yield from self.add(window)
         except (UserError, KeyboardInterrupt):
             yield from self.finish()
             raise
         yield from self.finish()
 
-    def _classes_shown(self, scores: np.ndarray) -> Sequence[int]:
+    def _present_labels(self, scores: np.ndarray) -> Sequence[int]:
         if self._threshold is not None:
             return np.flatnonzero(scores >= self._threshold).tolist()
-        deciding = deciding_scores(scores, self._thresholds)
-        if self._multi_label:
-            return np.flatnonzero(deciding >= USUAL).tolist()
-        return [int(deciding.argmax())]
+        return predicted_labels(scores, self._model_thresholds, self._multi_label)
 
 
-def localised(
+def localised_events(
     localiser: Localiser, trained: LoadedModel, rule: EventRule
 ) -> Callable[[Path], Iterator[Event]]:
-    """Return what finds a video's events with a localisation run, which has no windows to merge."""
+    """Return a function that yields a video's events, for a model that predicts whole segments."""
     if rule.shortest or rule.gap:
         raise UserError("A localisation model finds whole events. Leave out `shortest` and `gap`.")
-    wanted = _known(rule.labels, trained.class_names) or trained.class_names
-    return lambda video: (it for it in localiser.find(video, rule.threshold) if it.label in wanted)
+    _require_known_classes(rule.labels, trained.class_names)
+    wanted_classes = rule.labels or trained.class_names
+
+    def find_events(video: Path) -> Iterator[Event]:
+        for event in localiser.find(video, rule.threshold):
+            if event.label in wanted_classes:
+                yield event
+
+    return find_events
 
 
-def _known(labels: Sequence[str], class_names: Sequence[str]) -> Sequence[str]:
-    for label in labels:
-        if label not in class_names:
-            hint = did_you_mean(label, class_names) or f" It has {some_of(class_names)}."
-            raise UserError(f"The model has no class {label!r}.{hint}")
-    return labels
+def _require_known_classes(names: Sequence[str], class_names: Sequence[str]) -> None:
+    for name in names:
+        if name not in class_names:
+            hint = did_you_mean(name, class_names) or f" It has {some_of(class_names)}."
+            raise UserError(f"The model has no class {name!r}.{hint}")

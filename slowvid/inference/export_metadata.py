@@ -1,4 +1,4 @@
-"""What a user of an exported file needs to feed it as `predict` does, and to read its output."""
+"""An exported model's JSON: how to prepare its input as `predict` does, and read its output."""
 
 import json
 from typing import Any
@@ -15,9 +15,10 @@ METADATA_KEY = "slowvid.json"
 
 
 def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> str:
+    """Return the JSON text. docs/inference.md describes its fields."""
     cfg, views = trained.cfg, trained.views
     takes_maximum = cfg.DATA.ENSEMBLE_METHOD == "max" and output == "scores"
-    facts: dict[str, Any] = {
+    fields: dict[str, Any] = {
         "format_version": 1,
         "class_names": trained.class_names,
         "multi_label": trained.task.target_kind == "several labels",
@@ -33,29 +34,40 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         "keep_aspect": views.resizing.keep_aspect,
         "crop_rounding": views.resizing.rounding,
         "crop_size": views.size,
-        "crop_positions": [0, 0.5, 1] if views.crops == 3 else [0 if views.first_crop else 0.5],
+        "crop_positions": _crop_positions(views),
         "combine_views": "max" if takes_maximum else "mean",
     }
     if trained.thresholds:
-        facts["thresholds"] = trained.thresholds
+        fields["thresholds"] = trained.thresholds
     if trained.task.target_kind == "numbers":
-        facts["regression"] = True
-    if named := cfg.MODEL.POSITIVE_CLASS:
-        facts["positive_class"] = trained.class_names[positive_label(named, trained.class_names)]
+        fields["regression"] = True
+    if cfg.MODEL.POSITIVE_CLASS:
+        label = positive_label(cfg.MODEL.POSITIVE_CLASS, trained.class_names)
+        fields["positive_class"] = trained.class_names[label]
     if takes_pathways:
-        # Both constants are given in the order of the input's own channels.
+        # The mean and the standard deviation are given in the order of the input's channels.
         swapped = cfg.DATA.REVERSE_INPUT_CHANNEL
-        mean, std = (cfg.DATA[key][:: -1 if swapped else 1] for key in ("MEAN", "STD"))
+        mean, std = cfg.DATA.MEAN, cfg.DATA.STD
+        if swapped:
+            mean, std = mean[::-1], std[::-1]
         colours = "bgr" if swapped != views.bgr else "rgb"
-        facts |= {"colours": colours, "mean": mean, "std": std, "alpha": pathway_alpha(cfg)}
-    return json.dumps(facts)
+        fields |= {"colours": colours, "mean": mean, "std": std, "alpha": pathway_alpha(cfg)}
+    return json.dumps(fields)
+
+
+def _crop_positions(views: ViewRule) -> list[float]:
+    """Return where the crops lie along the frame's longer side, from 0 to 1."""
+    if views.crops == 3:
+        return [0, 0.5, 1]
+    return [0] if views.first_crop else [0.5]
 
 
 def _clip_positions(views: ViewRule) -> str:
-    """Name the rule. That of a user's own data set goes by its class's name."""
-    kind = type(views.sampler)
-    if kind is not ClipSampler:
-        return {StrideSampler: "stride", SegmentSampler: "segments"}.get(kind, kind.__name__)
+    """Name the rule that places clips in a video. A user's sampler goes by its class name."""
+    sampler_class = type(views.sampler)
+    if sampler_class is not ClipSampler:
+        names = {StrideSampler: "stride", SegmentSampler: "segments"}
+        return names.get(sampler_class, sampler_class.__name__)
     if views.clips is None or (views.clips == 1 and views.sampler.centres_single_clip):
         return "centre"
     return "both_ends" if views.sampler.cover_both_ends else "spread"

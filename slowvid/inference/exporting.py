@@ -1,4 +1,4 @@
-"""`slowvid export`: a network as an ONNX or torch.export file that is checked before it is kept."""
+"""`slowvid export`: writing a model as ONNX or torch.export, and checking the written file."""
 
 import contextlib
 import importlib.util
@@ -24,21 +24,31 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 from slowvid.utils.outputs import check_outputs, set_aside
 
-#: The most that an output may differ from the eager model's, as a share of the largest.
+#: The most that an output may differ from the eager model's, as a fraction of the largest output.
 TOLERANCE = 1e-4
-# Weights above 1.5 GiB are a second file beside an ONNX graph, with this after its name.
-_SECOND_FILE = ".data"
+# ONNX keeps weights above 1.5 GiB in a second file, named like the graph with this suffix.
+_EXTERNAL_DATA_SUFFIX = ".data"
 _ONNX_PACKAGES = ("onnxscript", "onnxruntime")
-_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
+# The model is traced at one batch size and checked at others, to prove that the size is dynamic.
+_TRACED_BATCH_SIZE = 2
+_CHECKED_BATCH_SIZES = (1, 3)
 
 Inputs = dict[str, Tensor]
-Runner = Callable[[Inputs], Tensor]
+#: Runs a file that has been written and loaded again.
+LoadedExport = Callable[[Inputs], Tensor]
 
 
-class _Exported(nn.Module):
+class _ExportWrapper(nn.Module):
+    """The module that is traced. It gives N x classes scores, or N x D features.
+
+    It takes uint8 RGB clips of N x T x H x W x 3 or, with `pathways`, the network's normalised
+    inputs of N x 3 x T x H x W each.
+    """
+
     def __init__(self, trained: LoadedModel, features: bool, pathways: bool) -> None:
         super().__init__()
-        self.net, self.trained = trained.net, trained
+        self.net = trained.net  # As a submodule, its weights become part of the export.
+        self.trained = trained
         self.output_name: Quantity = "features" if features else "scores"
         self.takes_pathways = pathways
 
@@ -53,17 +63,18 @@ class _Exported(nn.Module):
     def metadata(self) -> str:
         return metadata(self.trained, self.output_name, self.takes_pathways)
 
-    def example(self, batch: int) -> Inputs:
-        """Return noise in blocks: pixel noise would give every clip nearly the same output."""
+    def example(self, batch_size: int) -> Inputs:
+        """Return inputs of coarse noise. With pixel noise, all clips would get similar outputs."""
         cfg, size = self.trained.cfg, self.trained.views.size
-        generator = torch.Generator().manual_seed(batch)
-        blocks = 255 * torch.rand(batch, 3, 4, 4, 4, generator=generator)
+        generator = torch.Generator().manual_seed(batch_size)
+        blocks = 255 * torch.rand(batch_size, 3, 4, 4, 4, generator=generator)
         clips = nn.functional.interpolate(blocks, (cfg.DATA.NUM_FRAMES, size, size))
         if not self.takes_pathways:
             return {"clips": clips.byte().movedim(1, -1).contiguous()}
+        # From -2 to 2, which is about the range of normalised pixels.
         pathways = pack_pathways(clips / 64 - 2, pathway_alpha(cfg))
         names = ("slow", "fast") if len(pathways) == 2 else ("clips",)
-        return {name: x.contiguous() for name, x in zip(names, pathways, strict=True)}
+        return {name: tensor.contiguous() for name, tensor in zip(names, pathways, strict=True)}
 
 
 def check_export_path(path: str, inputs: Sequence[str] = ()) -> None:
@@ -78,7 +89,17 @@ def check_export_path(path: str, inputs: Sequence[str] = ()) -> None:
 
 
 def export(trained: LoadedModel, path: str, features: bool = False, pathways: bool = False) -> str:
-    """Write a .onnx or .pt2 file, or nothing if it differs from the network. Say what it holds."""
+    """Write a .onnx or .pt2 file. It is kept only if its outputs match the eager model's.
+
+    Args:
+        trained: The model.
+        path: The file to write.
+        features: Whether it gives features in place of scores.
+        pathways: Whether it takes normalised pathways in place of uint8 clips.
+
+    Returns:
+        A description of the file's inputs and output, for the user.
+    """
     trained.require("features" if features else "scores")
     if pathways and features and not isinstance(trained.net, VideoModel):
         raise UserError(f"{type(trained.net).__name__} has no features of pathways alone.")
@@ -89,18 +110,21 @@ def export(trained: LoadedModel, path: str, features: bool = False, pathways: bo
             "may give it more input or change its output. Export without --pathways."
         )
     write = _write_onnx if _is_onnx(path) else _write_program
-    model = _Exported(trained, features, pathways).eval()
+    model = _ExportWrapper(trained, features, pathways).eval()
     with torch.no_grad():
-        # Before tracing, which would leave stand-ins in the caches of constants.
-        expected = {batch: model(*model.example(batch).values()) for batch in _CHECKED_BATCHES}
+        # This comes before tracing, which would leave fake tensors in the caches of constants.
+        expected = {size: model(*model.example(size).values()) for size in _CHECKED_BATCH_SIZES}
     merge_adapters(trained.net)
     folder, name = os.path.split(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
-        with _quietly():
-            run = write(_capture(model), model, os.path.join(scratch, name))
-        error = max(_error(run(model.example(n)), output) for n, output in expected.items())
-        if not error <= TOLERANCE:
+        with _warnings_silenced():
+            run_export = write(_capture(model), model, os.path.join(scratch, name))
+        error = max(
+            _relative_error(run_export(model.example(size)), output)
+            for size, output in expected.items()
+        )
+        if not error <= TOLERANCE:  # Also if the error is NaN.
             raise UserError(
                 f"The exported model differs from the eager one by {error:.1e}, and "
                 f"{TOLERANCE:.0e} is allowed. {path} was not written."
@@ -115,7 +139,7 @@ def export(trained: LoadedModel, path: str, features: bool = False, pathways: bo
 
 
 def _output_files(path: str) -> list[str]:
-    return [path, path + _SECOND_FILE] if _is_onnx(path) else [path]
+    return [path, path + _EXTERNAL_DATA_SUFFIX] if _is_onnx(path) else [path]
 
 
 def _is_onnx(path: str) -> bool:
@@ -127,23 +151,30 @@ def _describe(batch: Tensor) -> str:
     return f"{str(batch.dtype).removeprefix('torch.')}, {shape}"
 
 
-def _capture(model: _Exported) -> torch.export.ExportedProgram:
-    inputs = tuple(model.example(_TRACED_BATCH).values())
+def _capture(model: _ExportWrapper) -> torch.export.ExportedProgram:
+    """Trace the model, with a dynamic batch size."""
+    inputs = tuple(model.example(_TRACED_BATCH_SIZE).values())
     batch = torch.export.Dim("batch")
+    dynamic_shapes = tuple({0: batch} for _ in inputs)
     try:
-        program = torch.export.export(model, inputs, dynamic_shapes=(({0: batch},) * len(inputs),))
-    except Exception as error:  # A user's network can defy tracing in any way.
+        program = torch.export.export(model, inputs, dynamic_shapes=(dynamic_shapes,))
+    except Exception as error:  # A user's network can fail to trace with any exception.
         reason = " ".join(str(error).splitlines()[:2])
-        raise UserError(f"torch.export cannot trace this model with any batch: {reason}") from None
+        raise UserError(
+            f"torch.export cannot trace this model with a dynamic batch size: {reason}"
+        ) from None
     program.example_inputs = None
-    for part in program.graph_module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)  # It holds this machine's paths.
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)  # A stack trace holds this machine's paths.
     return program
 
 
-def _write_program(program: torch.export.ExportedProgram, model: _Exported, path: str) -> Runner:
-    # torch's own writing fails on names that are not UTF-8, and aborts on a full disk.
+def _write_program(
+    program: torch.export.ExportedProgram, model: _ExportWrapper, path: str
+) -> LoadedExport:
+    # Given a path, torch fails on names that are not UTF-8, and aborts on a full disk.
     archive = io.BytesIO()
     torch.export.save(program, archive, extra_files={METADATA_KEY: model.metadata()})
     with open(path, "w+b") as file, archive:
@@ -153,16 +184,24 @@ def _write_program(program: torch.export.ExportedProgram, model: _Exported, path
     return lambda inputs: loaded(*inputs.values())
 
 
-def _write_onnx(program: torch.export.ExportedProgram, model: _Exported, path: str) -> Runner:
+def _write_onnx(
+    program: torch.export.ExportedProgram, model: _ExportWrapper, path: str
+) -> LoadedExport:
     import onnxruntime
 
-    inputs, outputs = list(model.example(1)), [model.output_name]
+    input_names, output_names = list(model.example(1)), [model.output_name]
     try:
         converted: Any = torch.onnx.export(
-            program, input_names=inputs, output_names=outputs, verbose=False, optimize=False
+            program,
+            input_names=input_names,
+            output_names=output_names,
+            verbose=False,
+            optimize=False,
         )
     except torch.onnx.OnnxExporterError as error:
-        raise UserError(f"This model has no ONNX form: {error.__cause__ or error}") from None
+        raise UserError(
+            f"This model cannot be converted to ONNX: {error.__cause__ or error}"
+        ) from None
     _optimize(converted)
     converted.rename_axes({converted.model.graph.inputs[0].shape[0].value: "batch"})
     converted.model.metadata_props[METADATA_KEY] = model.metadata()
@@ -171,35 +210,38 @@ def _write_onnx(program: torch.export.ExportedProgram, model: _Exported, path: s
     is_one_file = len(os.listdir(os.path.dirname(path))) == 1
     source = Path(path).read_bytes() if is_one_file else path
     session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
-    return lambda inputs: torch.from_numpy(
-        session.run(None, {name: x.numpy() for name, x in inputs.items()})[0]
-    )
+
+    def run(inputs: Inputs) -> Tensor:
+        arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+        return torch.from_numpy(session.run(None, arrays)[0])
+
+    return run
 
 
 def _optimize(converted: Any) -> None:
     from onnx_ir.passes.common import CommonSubexpressionEliminationPass
     from onnxscript import optimizer
 
-    # The optimizer's time is quadratic in the nodes, and these cheap passes leave MViT a fifth.
+    # `optimize` takes time quadratic in the nodes. These cheap passes remove 80% of MViT's first.
     optimizer.fold_constants(converted.model)
     optimizer.remove_unused_nodes(converted.model)
     CommonSubexpressionEliminationPass()(converted.model)
     converted.optimize()
 
 
-def _error(output: Tensor, expected: Tensor) -> float:
+def _relative_error(output: Tensor, expected: Tensor) -> float:
     if output.shape != expected.shape:
         return torch.inf
     return float((output - expected).abs().max() / expected.abs().max().clamp_min(1e-30))
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporters give advice that is meant for their own developers."""
-    before = logging.root.manager.disable
+def _warnings_silenced() -> Iterator[None]:
+    """Silence the exporters' warnings, which are meant for the exporters' developers."""
+    previous_level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(before)
+        logging.disable(previous_level)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import is_local, move, pathmgr, require_writable
+from slowvid.utils.files import is_file, is_folder, is_local, move, pathmgr, require_writable
 
 __all__ = ["check_outputs", "set_aside"]
 
@@ -33,7 +33,7 @@ def check_outputs(
             raise UserError(f"{path} is an input of this command. Name another output.")
         if are_folders:
             _check_folder(path, real_inputs)
-        elif pathmgr.isdir(path):
+        elif is_folder(path):
             raise UserError(f"{path} is a folder. Name a file as the output.")
     if paths and not are_folders:
         require_writable(_common_folder(paths))
@@ -83,7 +83,7 @@ def _move_back(backups: dict[str, str]) -> None:
 
 
 def _check_folder(folder: str, real_inputs: set[str]) -> None:
-    if pathmgr.isfile(folder):
+    if is_file(folder):
         raise UserError(f"{folder} is a file. Name a folder as the output.")
     require_writable(folder)
     if not _is_taken(folder):

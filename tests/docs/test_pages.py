@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from slowvid.cli.arguments import config_parser, parse
+from slowvid.cli.arguments import config_parser, parse_args
 from slowvid.config import load_config
 from slowvid.config.schema import flatten
 from tests.docs.pages import PAGES, blocks, slowvid_commands
@@ -48,7 +48,7 @@ def test_every_run_of_a_shipped_config_loads():
     ]
     assert len(runs) > 15
     for words in runs:
-        args = parse(config_parser("run", None), words[1:])
+        args = parse_args(config_parser("run", None), words[1:])
         load_config(args.cfg, args.overrides)
 
 

@@ -54,8 +54,6 @@ def test_windows_become_a_table_of_events(checkpoint, long_video, words, expecte
     events = ("--events", "--window", 1, "--out", "events.csv")
     slowvid("predict", checkpoint, long_video, *events, *words.split())
     assert spans("events.csv") == expected
-    with pytest.raises(SystemExit, match="exists"):  # It may have been corrected.
-        slowvid("predict", checkpoint, long_video, *events)
 
 
 def test_python_json_and_clips_have_the_same_events(tmp_path, checkpoint, long_video):
@@ -138,19 +136,20 @@ def test_a_damaged_video_keeps_its_earlier_events(tmp_path, checkpoint, long_vid
     ("words", "message"),
     [
         ("--gap 0", "--gap needs --events"),
-        ("--out a.vtt", "--events"),
+        ("--out a.vtt", "the events that --events finds"),
         ("b.mp4 --events --out a.vtt", "for one video"),
         ("--events --labels f", "no class 'f'"),
-        ("--events --cut .", "new or empty"),
-        ("--events --threshold 50", "2"),
+        ("--events --cut .", "contains the input"),
+        ("--events --threshold 50", "--threshold: 50 is not from 0 to 1"),
         ("--detector mine", "action detection"),
         ("--every-window", "live input"),
     ],
 )
-def test_mistakes_get_a_message(checkpoint, videos, monkeypatch, words, message):
+def test_mistakes_get_a_message(checkpoint, videos, monkeypatch, capsys, words, message):
     monkeypatch.chdir(videos[0].parent)
-    with pytest.raises(SystemExit, match=message):
+    with pytest.raises(SystemExit) as stopped:
         slowvid("predict", checkpoint, "a.mp4", *words.split())
+    assert message in f"{stopped.value} {capsys.readouterr().err}"  # argparse prints its own.
 
 
 @pytest.mark.slow

@@ -184,17 +184,18 @@ def test_code_that_a_checkpoint_names_runs_only_when_asked(tmp_path, checkpoint,
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--opts", "SOLVER.BASE_LR", "1"], "would change nothing"),
+        (["--opts", "SOLVER.BASE_LR", "1"], "has no effect"),
         (["--opts", "RESNET.WIDTH_PER_GROUP", "4"], "does not fit"),
         (["--device", "cuda:99"], "no device"),
         (["--draw", "a.gif"], "name a folder"),
-        (["--out", "a.txt"], "2"),
-        (["--window", "0"], "2"),
+        (["--out", "a.txt"], "--out must be a file that ends in .csv"),
+        (["--window", "0"], "--window: '0' is not a number of seconds"),
     ],
 )
-def test_mistakes_get_a_message(checkpoint, videos, words, message):
-    with pytest.raises(SystemExit, match=message):
+def test_mistakes_get_a_message(checkpoint, videos, capsys, words, message):
+    with pytest.raises(SystemExit) as stopped:
         slowvid("predict", checkpoint, videos[0], *words)
+    assert message in f"{stopped.value} {capsys.readouterr().err}"  # argparse prints its own.
 
 
 @pytest.mark.slow
@@ -220,8 +221,6 @@ def test_labels_are_drawn_on_a_copy_of_every_frame(tmp_path, checkpoint):
     assert (drawn[:, :50, 100:] - 128).abs().max() < 6
     changes = (corner[1:] - corner[:-1]).abs().mean((1, 2, 3))
     assert changes.argmax() == 14
-    with pytest.raises(SystemExit, match="exists"):
-        slowvid(*words)
 
 
 def test_drawn_copies_keep_their_folders_and_sound(tmp_path, checkpoint, videos, caplog):

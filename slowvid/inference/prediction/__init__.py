@@ -1,1 +1,1 @@
-"""What `slowvid predict` works out and writes."""
+"""The parts of `slowvid predict`: the loop over videos, and the tables and videos it writes."""

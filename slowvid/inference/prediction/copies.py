@@ -1,4 +1,4 @@
-"""Videos that `predict` writes: where they go, and the clips of events."""
+"""The videos that `predict` writes: event clips (`--cut`) and labelled copies (`--draw`)."""
 
 import os
 import re
@@ -26,7 +26,19 @@ def write_copy(
     default_fps: float,
     trailer: bytes = b"",
 ) -> str:
-    """Write frames with the sound of `video`. Returns a warning, if the sound is lost."""
+    """Encode frames, together with the audio of the video that they come from.
+
+    Args:
+        path: The file to write.
+        frames: uint8 H x W x 3 each.
+        video: The source video, or a span of it.
+        timing: The times of the frames.
+        default_fps: The frame rate for a folder of frames, which has none.
+        trailer: Bytes to append to the file.
+
+    Returns:
+        A warning if the audio could not be copied, or else an empty string.
+    """
     source = video.path if timing.fps else ""
     timing = timing._replace(fps=timing.fps or default_fps)
     span = (video.start, video.end) if isinstance(video, Span) and video.end else None
@@ -38,69 +50,88 @@ def write_copy(
             write_video(path, frames, timing, source=source, keep_sound=False, trailer=trailer)
             return f"{error} {path} is silent."
     except (OSError, av.FFmpegError) as error:
+        # This runs in a worker, whose failure is listed with its video.
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-class Clips:
-    """A folder for each class, with a clip for each event."""
+class EventClips:
+    """Writes a clip of each event, as FOLDER/CLASS/VIDEO_START-END.mp4.
+
+    Args:
+        folder: The output folder.
+        videos: The paths of all input videos, from which distinct file names are derived.
+    """
 
     def __init__(self, folder: str, videos: Sequence[str]) -> None:
         self.folder = folder
-        self._names = dict(zip(videos, _distinct_names(videos, "--cut"), strict=True))
+        self._stems = dict(zip(videos, _distinct_stems(videos, "--cut"), strict=True))
 
     def write(
         self,
         name: str,
         video: Video,
         events: Sequence[Event],
-        fps: float,
+        default_fps: float,
         heartbeat: WorkerHeartbeat,
     ) -> Iterator[str]:
-        """Yield what `write_copy` returns. `fps` is a frame folder's rate."""
+        """Write the clips of the video at the path `name`, and yield `write_copy`'s warnings."""
 
-        def beating(span: Span) -> Iterator[Tensor]:
+        def frames_of(span: Span) -> Iterator[Tensor]:
             for frame in span:
                 heartbeat()
                 yield frame
 
-        # Weights that are trained on a clip then know its video, as they do that of a span.
-        mark = mark_of([video.path])
+        # The mark names the source video, so a model trained on a clip is never tested on it.
+        source_mark = mark_of([video.path])
         for start, end, label, _ in events:
-            # A class's name comes with the weights, and must not lead out of the folder.
-            own = re.sub(r"[%/\\\0]|^\.", lambda it: f"%{ord(it[0]):02X}", label)
-            path = os.path.join(self.folder, own, f"{self._names[name]}_{start:.3f}-{end:.3f}.mp4")
-            span = Span(video, start, end, fps)
-            yield write_copy(path, beating(span), span, span.timing(heartbeat), fps, mark)
+            file_name = f"{self._stems[name]}_{start:.3f}-{end:.3f}.mp4"
+            path = os.path.join(self.folder, _safe_folder_name(label), file_name)
+            span = Span(video, start, end, default_fps)
+            timing = span.timing(heartbeat)
+            yield write_copy(path, frames_of(span), span, timing, default_fps, source_mark)
 
 
 def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
-    """Return where each labelled copy goes. In a folder they keep their places among themselves."""
+    """Return the path of each video's labelled copy.
+
+    `target` is a video file, for one video, or a folder, which gets the inputs' sub-folders.
+    """
     suffix = "" if is_folder(target) else os.path.splitext(target)[1].lower()
-    if suffix in CONTAINERS and len(videos) == 1:
+    is_one_file = suffix in CONTAINERS and len(videos) == 1
+    if is_one_file:
         paths = [target]
     elif suffix in VIDEO_EXTENSIONS or is_file(target):
         raise UserError(
             f"--draw {target}: name a folder or, for one video, a {', '.join(CONTAINERS)} file."
         )
     else:
-        paths = [os.path.join(target, f"{name}.mp4") for name in _distinct_names(videos, "--draw")]
+        paths = [os.path.join(target, f"{stem}.mp4") for stem in _distinct_stems(videos, "--draw")]
     for video, path in zip(videos, paths, strict=True):
-        folder = os.path.dirname(os.path.realpath(path))
-        beside = suffix not in CONTAINERS and folder == os.path.dirname(os.path.realpath(video))
-        if beside or folder == os.path.realpath(video):
+        folder, real_video = os.path.dirname(os.path.realpath(path)), os.path.realpath(video)
+        is_beside_input = suffix not in CONTAINERS and folder == os.path.dirname(real_video)
+        is_among_frames = folder == real_video
+        if is_beside_input or is_among_frames:
             raise UserError(f"--draw: {path} would lie among the inputs. Name another folder.")
     return dict(zip(videos, paths, strict=True))
 
 
-def _distinct_names(videos: Sequence[str], option: str) -> list[str]:
-    """Return their paths from the folder that holds them all, without extensions."""
-    places = [os.path.abspath(public_name(video)) for video in videos]
-    root = os.path.commonpath([os.path.dirname(place) for place in places])
-    names = [os.path.relpath(place, root) for place in places]
-    stems = Counter(os.path.splitext(name)[0] for name in names)
-    # a.avi and a.mkv must not both become a.mp4.
-    names = [s if stems[s := os.path.splitext(name)[0]] == 1 else name for name in names]
-    if len(set(names)) < len(names):
-        [(shared, _)] = Counter(names).most_common(1)
+def _safe_folder_name(class_name: str) -> str:
+    """Percent-encode what could lead out of a folder, as class names come from a checkpoint."""
+    return re.sub(r"[%/\\\0]|^\.", lambda match: f"%{ord(match[0]):02X}", class_name)
+
+
+def _distinct_stems(videos: Sequence[str], option: str) -> list[str]:
+    """Return the videos' paths relative to the folder that holds them all, without extensions."""
+    full_paths = [os.path.abspath(public_name(video)) for video in videos]
+    root = os.path.commonpath([os.path.dirname(path) for path in full_paths])
+    relative_paths = [os.path.relpath(path, root) for path in full_paths]
+    stem_counts = Counter(os.path.splitext(path)[0] for path in relative_paths)
+    stems = []
+    for path in relative_paths:
+        stem = os.path.splitext(path)[0]
+        # a.avi and a.mkv keep their extensions, or both would become a.mp4.
+        stems.append(stem if stem_counts[stem] == 1 else path)
+    if len(set(stems)) < len(stems):
+        [(shared, _)] = Counter(stems).most_common(1)
         raise UserError(f"{option}: several videos would become {shared}.mp4. Name them apart.")
-    return names
+    return stems

@@ -1,4 +1,4 @@
-"""Scores as lines of text, CSV or JSON. Each is written as it comes, so none is held."""
+"""Writing class scores as lines of text, CSV or JSON. Results are streamed, and never all held."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -13,97 +13,114 @@ from slowvid.inference.windows import Window
 from slowvid.meters.thresholds import USUAL
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 
-#: Each video's path with its one window, or with each of many.
+#: Pairs of a video's path and one of its windows. A video that is scored whole has one window.
 Results = Iterable[tuple[str, Window]]
-# By whether a video may have several labels.
-_CHOSEN = {True: ["predictions"], False: ["prediction", "prediction_name"]}
 
 
 @dataclass(frozen=True)
 class ScoreTable:
+    """Formats the scores of videos or windows. A `scores` argument has one value for each class."""
+
     class_names: list[str]
     multi_label: bool
     #: How many classes to name for each result.
     top: int
-    #: Whether results are windows, and so have times.
+    #: Whether results are windows, and so have a start and an end.
     timed: bool
-    #: By label, if the model has any.
+    #: Each class's decision threshold, if the model has thresholds.
     thresholds: tuple[float, ...] = ()
-    #: Whether scores are the values of targets, which have no order and no prediction.
+    #: Whether the scores are regression outputs, which are not ranked and predict no class.
     regression: bool = False
 
-    def best(self, scores: Tensor) -> list[int]:
-        """Of equal scores the lower class wins, as in the test."""
+    def top_labels(self, scores: Tensor) -> list[int]:
+        """Return the labels to name, best first. In a tie the lower label wins, as in the test."""
         if self.regression:
             return list(range(len(scores)))
-        deciding = torch.from_numpy(deciding_scores(scores.numpy(), self.thresholds))
-        return deciding.argsort(descending=True, stable=True)[: self.top].tolist()
+        shifted = torch.from_numpy(thresholded_scores(scores.numpy(), self.thresholds))
+        return shifted.argsort(descending=True, stable=True)[: self.top].tolist()
 
     def summary(self, scores: Tensor) -> list[str]:
+        """Return a text such as "walk 0.750" for each of the top classes."""
+        digits = ".4g" if self.regression else ".3f"
         return [
-            f"{self.class_names[c]} {scores[c]:{'.4g' if self.regression else '.3f'}}"
-            for c in self.best(scores)
+            f"{self.class_names[label]} {scores[label]:{digits}}"
+            for label in self.top_labels(scores)
         ]
 
     def lines(self, results: Results) -> Iterator[str]:
         for video, (start, end, scores) in results:
-            when = f"  {start:.2f}-{end:.2f} s" if self.timed else ""
-            yield f"{video}{when}  {', '.join(self.summary(scores))}"
+            times = f"  {start:.2f}-{end:.2f} s" if self.timed else ""
+            yield f"{video}{times}  {', '.join(self.summary(scores))}"
 
     def write_csv(self, path: str, results: Results) -> None:
-        """The columns are named as in test_predictions.csv."""
-        chosen = [] if self.regression else _CHOSEN[self.multi_label]
-        header = _header(self.timed, chosen, len(self.class_names), bool(self.thresholds))
-        write_csv(path, header, (self._row(*result) for result in results))
+        """Write a row for each result, with the column names of test_predictions.csv."""
+        write_csv(path, self._header(), (self._row(video, window) for video, window in results))
 
     def write_json(self, path: str, results: Results) -> None:
-        write_json_list(path, (self.as_object(*result) for result in results))
+        write_json_list(path, (self.as_object(video, window) for video, window in results))
 
     def as_object(self, video: str, window: Window) -> dict[str, Any]:
-        return {"video": video, **self._times(window), **self.described(window.values)}
+        """Return one result as a JSON object."""
+        return {"video": video, **self._times(window), **self.score_fields(window.values)}
 
-    def described(self, scores: Tensor) -> dict[str, Any]:
-        # By way of text, which gives a float32 its few digits.
-        short = [float(str(score)) for score in scores.numpy()]
+    def score_fields(self, scores: Tensor) -> dict[str, Any]:
+        """Return the JSON fields "top" and "scores"."""
+        # Going through `str` keeps a float32's short form: 0.1, and not 0.10000000149011612.
+        values = [float(str(score)) for score in scores.numpy()]
         top = [
-            {"label": c, "name": self.class_names[c], "score": short[c]} for c in self.best(scores)
+            {"label": label, "name": self.class_names[label], "score": values[label]}
+            for label in self.top_labels(scores)
         ]
-        return {"top": top, "scores": short}
+        return {"top": top, "scores": values}
 
     def _times(self, window: Window) -> dict[str, float]:
         return {"start": round(window.start, 3), "end": round(window.end, 3)} if self.timed else {}
 
+    def _header(self) -> list[str]:
+        header = ["video", "start", "end"] if self.timed else ["video"]
+        if self.multi_label:
+            header.append("predictions")
+        elif not self.regression:
+            header += ["prediction", "prediction_name"]
+        header += [f"score_{label}" for label in range(len(self.class_names))]
+        header += [f"threshold_{label}" for label in range(len(self.thresholds))]
+        return header
+
     def _row(self, video: str, window: Window) -> list[Any]:
         scores = window.values.numpy()
-        deciding = deciding_scores(scores, self.thresholds)
-        name = [] if self.multi_label else [self.class_names[deciding.argmax()]]
-        chosen = [] if self.regression else [_chosen(deciding, self.multi_label), *name]
-        return [
-            inert_path(video),
-            *self._times(window).values(),
-            *chosen,
-            *scores,
-            *self.thresholds,
-        ]
+        row: list[Any] = [inert_path(video), *self._times(window).values()]
+        if not self.regression:
+            labels = predicted_labels(scores, self.thresholds, self.multi_label)
+            if self.multi_label:
+                row.append(str(labels))
+            else:
+                row += [labels[0], self.class_names[labels[0]]]
+        return [*row, *scores, *self.thresholds]
 
 
 def write_json_list(path: str, objects: Iterable[dict[str, Any]]) -> None:
+    """Write a JSON list with an object on each line, without holding the objects in memory."""
     with atomic_write(path, "w") as file:
         file.write("[")
-        for number, it in enumerate(objects):
-            file.write((",\n" if number else "\n") + json.dumps(it))
+        separator = "\n"
+        for fields in objects:
+            file.write(separator + json.dumps(fields))
+            separator = ",\n"
         file.write("\n]\n")
 
 
-def _header(timed: bool, chosen: list[str], count: int, has_thresholds: bool) -> list[str]:
-    kinds = ("score", "threshold")[: 1 + has_thresholds]
-    numbers = [f"{kind}_{c}" for kind in kinds for c in range(count)]
-    return ["video", *(["start", "end"] if timed else []), *chosen, *numbers]
+def thresholded_scores(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
+    """Shift each class's score so that the class's threshold lies at 0.5."""
+    if not thresholds:
+        return scores
+    return scores - np.array(thresholds, np.float32) + np.float32(USUAL)
 
 
-def deciding_scores(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
-    return scores - np.array(thresholds, np.float32) + np.float32(USUAL) if thresholds else scores
-
-
-def _chosen(scores: np.ndarray, multi_label: bool) -> str:
-    return str(np.flatnonzero(scores >= USUAL).tolist() if multi_label else scores.argmax())
+def predicted_labels(
+    scores: np.ndarray, thresholds: tuple[float, ...], multi_label: bool
+) -> list[int]:
+    """Return the best label or, for a multi-label model, each label that reaches its threshold."""
+    shifted = thresholded_scores(scores, thresholds)
+    if multi_label:
+        return np.flatnonzero(shifted >= USUAL).tolist()
+    return [int(shifted.argmax())]

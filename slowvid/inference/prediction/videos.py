@@ -1,4 +1,4 @@
-"""`slowvid predict`: going through many videos, so that no bad one costs the others' results."""
+"""The loop of `slowvid predict` over videos. A bad video does not cost the others' results."""
 
 import contextlib
 import glob
@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from slowvid.config import CfgNode
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.inference.actions import ActionFinder, KeyFrame
 from slowvid.inference.prediction.captions import Captions
-from slowvid.inference.prediction.copies import Clips
+from slowvid.inference.prediction.copies import EventClips
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.runtime.reader import Spacing
-from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
@@ -25,76 +25,108 @@ from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-#: Takes a video, and yields its results.
-Method = Callable[[str], Iterable[T]]
+#: Takes a video's path, and yields the results for that video.
+VideoFunction = Callable[[str], Iterable[T]]
 
 
-class Prediction:
-    """The networks run here. Whatever decodes runs in a process that may crash or hang.
+class PredictionJob:
+    """Runs a model over videos, and writes the videos of `--draw` and `--cut`.
 
-    `windows`, `events` and `actions` make the method that `results` applies to each video.
+    The networks run in this process. Decoding and encoding run in worker processes, because FFmpeg
+    can crash or hang on a damaged file. `windows`, `events` and `actions` each build a function
+    that `results` applies to every video.
+
+    Args:
+        cfg: The model's config.
+        drawing_paths: By input video, where its copy with drawn labels goes. It may be empty.
+        clips: Writes a clip of each event, if clips are wanted.
+        timeout: The seconds without a new frame after which a video is given up.
     """
 
     def __init__(
-        self, trained: LoadedModel, drawings: Mapping[str, str], clips: Clips | None, timeout: float
+        self,
+        cfg: CfgNode,
+        drawing_paths: Mapping[str, str],
+        clips: EventClips | None,
+        timeout: float,
     ) -> None:
-        self.cfg, self.drawings, self.clips, self.timeout = trained.cfg, drawings, clips, timeout
-        self.done = 0
-        #: What is to be closed after the last video.
-        self.readers = contextlib.ExitStack()
+        self.cfg = cfg
+        self.drawing_paths = drawing_paths
+        self.clips = clips
+        self.timeout = timeout
+        #: The number of videos that were read to their end.
+        self.num_done = 0
+        #: The worker processes, which are closed after the last video.
+        self.resources = contextlib.ExitStack()
         self._failures: list[str] = []
-        self._ending: BaseException | None = None
+        self._fatal_error: BaseException | None = None
 
     def results(
-        self, method: Method[T], videos: Sequence[str], show_progress: bool
+        self, predict: VideoFunction[T], videos: Sequence[str], show_progress: bool
     ) -> Iterator[tuple[str, T]]:
-        """What ends this early is kept back, so that a file of the results so far can be closed."""
-        progress = tqdm(videos, unit="video", leave=False, disable=not show_progress or None)
+        """Yield each result with its video's name.
+
+        Errors and Ctrl-C are kept for `raise_errors`, so that the caller can first finish its file
+        of the results so far.
+        """
+        hide_progress = None if show_progress else True  # With None, tqdm needs a terminal.
+        progress = tqdm(videos, unit="video", leave=False, disable=hide_progress)
         try:
-            with self.readers:
+            with self.resources:
                 for video in progress:
                     try:
-                        yield from ((public_name(video), result) for result in method(video))
-                        self.done += 1
+                        for result in predict(video):
+                            yield public_name(video), result
+                        self.num_done += 1
                     except DecodeError as error:
                         self._failures.append(str(error))
         except (KeyboardInterrupt, Exception) as error:
-            self._ending = error
+            self._fatal_error = error
 
-    def raise_what_went_wrong(self) -> None:
-        causes = "".join(f"\n  {failure}" for failure in self._failures)
-        problems = [f"{len(self._failures)} video(s) went wrong:{causes}"] if causes else []
-        if self._ending and not isinstance(self._ending, UserError):
-            if problems:
-                logger.warning(without_secrets(problems[0]))
-            raise self._ending
-        if problems := problems + ([str(self._ending)] if self._ending else []):
-            raise UserError("\n".join(problems))
+    def raise_errors(self) -> None:
+        """Report the videos that failed, and the error that ended `results` early, if any."""
+        messages = []
+        if self._failures:
+            causes = "".join(f"\n  {failure}" for failure in self._failures)
+            messages.append(f"{len(self._failures)} video(s) went wrong:{causes}")
+        if isinstance(self._fatal_error, UserError):
+            messages.append(str(self._fatal_error))
+        elif self._fatal_error is not None:
+            for message in messages:
+                logger.warning(without_secrets(message))
+            raise self._fatal_error
+        if messages:
+            raise UserError("\n".join(messages))
 
     def windows(
         self, model: WindowPredictor, spacing: Spacing | None, table: ScoreTable
-    ) -> Method[Window]:
+    ) -> VideoFunction[Window]:
+        """Return a function that scores a video's windows, or without a spacing all of it."""
         read = self._in_worker(
             lambda video, heartbeat: model.reader.read(video, spacing, heartbeat)
         )
 
-        def windows_of(video: str) -> Iterator[Window]:
+        def predict_windows(video: str) -> Iterator[Window]:
             captions = Captions()
             for views in read(video):
-                yield (window := model.predict("scores", video, views))
-                if video in self.drawings:
+                window = model.predict("scores", video, views)
+                yield window
+                if video in self.drawing_paths:
                     captions.add((window.start + window.end) / 2, [table.summary(window.values)])
             self._draw(video, captions, self.cfg.DATA.TARGET_FPS)
 
-        return windows_of
+        return predict_windows
 
-    def events(self, find: Method[Event]) -> Method[Event | None]:
-        """Put the events in order, and cut them. A video that has none gives None."""
+    def events(self, find_events: VideoFunction[Event]) -> VideoFunction[Event | None]:
+        """Return a function that yields a video's events by their start, and cuts their clips.
 
-        def events_of(video: str) -> Iterator[Event | None]:
+        For a video without events, the function yields None once.
+        """
+
+        def predict_events(video: str) -> Iterator[Event | None]:
             events: list[Event] = []
             try:
-                for event in find(video):
+                for event in find_events(video):
                     events.append(event)
             except (DecodeError, KeyboardInterrupt):
                 yield from sorted(events)
@@ -104,62 +136,77 @@ class Prediction:
                 yield None
             self._cut(video, events)
 
-        return events_of
+        return predict_events
 
-    def actions(self, finder: ActionFinder, stride: float, table: ScoreTable) -> Method[KeyFrame]:
+    def actions(
+        self, finder: ActionFinder, stride: float, table: ScoreTable
+    ) -> VideoFunction[KeyFrame]:
+        """Return a function that detects actions in a key frame every `stride` seconds."""
         read = self._in_worker(lambda video, heartbeat: finder.read(video, stride, heartbeat))
 
-        def key_frames_of(video: str) -> Iterator[KeyFrame]:
+        def predict_key_frames(video: str) -> Iterator[KeyFrame]:
             captions = Captions()
             for views in read(video):
-                yield (found := finder.evaluate(video, views))
-                if video in self.drawings:
-                    texts = [table.summary(scores) for scores in found.scores]
-                    captions.add(found.second, texts, found.boxes.tolist())
+                key_frame = finder.evaluate(video, views)
+                yield key_frame
+                if video in self.drawing_paths:
+                    texts = [table.summary(scores) for scores in key_frame.scores]
+                    captions.add(key_frame.second, texts, key_frame.boxes.tolist())
             self._draw(video, captions, self.cfg.AVA.FPS)
 
-        return key_frames_of
+        return predict_key_frames
 
-    def _in_worker(self, read: Callable[[str, WorkerHeartbeat], Iterator[T]]) -> Method[T]:
-        return self.readers.enter_context(WorkerPool(read, self.timeout)).stream
+    def _in_worker(self, read: Callable[[str, WorkerHeartbeat], Iterator[T]]) -> VideoFunction[T]:
+        return self.resources.enter_context(WorkerPool(read, self.timeout)).stream
 
-    def _draw(self, name: str, captions: Captions, fps: float) -> None:
+    def _draw(self, name: str, captions: Captions, default_fps: float) -> None:
+        if name not in self.drawing_paths:
+            return
+        path = self.drawing_paths[name]
+
         def write(video: Video, heartbeat: WorkerHeartbeat) -> Iterator[str]:
-            yield captions.write(video, self.drawings[name], fps, heartbeat)
+            yield captions.write(video, path, default_fps, heartbeat)
 
-        if name in self.drawings:
-            self._write(name, write, "drawn", glob.escape(self.drawings[name]))
+        self._write_in_worker(name, write, "drawn", glob.escape(path))
 
     def _cut(self, name: str, events: Sequence[Event]) -> None:
-        if events and (clips := self.clips):
-            fps = self.cfg.DATA.TARGET_FPS
-            self._write(
-                name,
-                lambda video, heartbeat: clips.write(name, video, events, fps, heartbeat),
-                "cut",
-                f"{glob.escape(clips.folder)}/**/*.mp4",
-            )
+        clips = self.clips
+        if clips is None or not events:
+            return
 
-    def _write(
+        def write(video: Video, heartbeat: WorkerHeartbeat) -> Iterator[str]:
+            return clips.write(name, video, events, self.cfg.DATA.TARGET_FPS, heartbeat)
+
+        self._write_in_worker(name, write, "cut", f"{glob.escape(clips.folder)}/**/*.mp4")
+
+    def _write_in_worker(
         self,
         name: str,
         write: Callable[[Video, WorkerHeartbeat], Iterator[str]],
-        done: str,
-        pattern: str,
+        verb: str,
+        output_pattern: str,
     ) -> None:
-        """`write` yields warnings, and makes files that match the `pattern`."""
+        """Open a video in a worker and pass it to `write`. A failure is noted, and not raised.
 
-        def opened(name: str, heartbeat: WorkerHeartbeat) -> Iterator[str]:
-            video = open_video(os.path.expanduser(name), allow_urls=self.cfg.DATA.ALLOW_URLS)
+        Args:
+            name: The input video's path.
+            write: Writes files, and yields a warning or an empty string for each file.
+            verb: Completes the message "VIDEO was not ...".
+            output_pattern: A glob pattern that matches the files that `write` makes.
+        """
+
+        def open_and_write(path: str, heartbeat: WorkerHeartbeat) -> Iterator[str]:
+            video = open_video(os.path.expanduser(path), allow_urls=self.cfg.DATA.ALLOW_URLS)
             return write(video, heartbeat)
 
         try:
-            with WorkerPool(opened, self.timeout) as writer:
-                for warning in filter(None, writer.stream(name)):
-                    logger.warning(without_secrets(warning))
+            with WorkerPool(open_and_write, self.timeout) as writer:
+                for warning in writer.stream(name):
+                    if warning:
+                        logger.warning(without_secrets(warning))
         except Exception as error:
-            self._failures.append(f"{name} was not {done}: {error}")
+            self._failures.append(f"{name} was not {verb}: {error}")
         finally:
-            # A process that is killed leaves its unfinished file.
-            for partial in glob.glob(f"{pattern}.*{PARTIAL_SUFFIX}", recursive=True):
+            # A worker that is killed leaves its unfinished file behind.
+            for partial in glob.glob(f"{output_pattern}.*{PARTIAL_SUFFIX}", recursive=True):
                 os.remove(partial)

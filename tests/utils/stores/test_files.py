@@ -12,11 +12,11 @@ from slowvid.datasets.builtin.charades import Charades
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.identity import identify
-from slowvid.inference.prediction.copies import Clips, drawing_paths
 from slowvid.report.offline import offline
 from slowvid.utils import files
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.files import atomic_write, is_store, move, pathmgr, read_text
+from slowvid.utils.outputs import check_outputs, set_aside
 from slowvid.utils.stores import client
 from slowvid.utils.stores.growing_files import GrowingFile
 from tests.datasets.frame_data import write_frames
@@ -113,15 +113,16 @@ def test_a_local_list_of_whole_paths_is_divided_as_on_a_disk(s3, bucket, tmp_pat
     assert all(distinct) and sum(map(len, distinct)) == 20
 
 
-def test_predict_replaces_no_object(s3, bucket):
+def test_an_existing_object_is_set_aside(s3, bucket):
     s3.pipe_file(video := f"{bucket}/videos/a.mp4", b"precious")
-    with pytest.raises(UserError, match=r"a\.mp4 exists"):
-        drawing_paths(["b.mp4"], video)
-    with pytest.raises(UserError, match="Name a new or empty folder"):
-        Clips(f"{bucket}/videos", [video])
-    with pytest.raises(UserError, match="Cannot write to http"):
-        Clips("http://127.0.0.1:1/clips", [video])
-    assert Clips(f"{bucket}/clips", [video]).folder and s3.cat_file(video) == b"precious"
+    with pytest.raises(UserError, match="contains the input"):
+        check_outputs([f"{bucket}/videos"], [video], are_folders=True)
+    with set_aside([f"{bucket}/videos"]):
+        assert not pathmgr.exists(video)
+    with set_aside([video]), atomic_write(video) as file:
+        file.write(b"new")
+    assert s3.cat_file(video) == b"new"
+    assert s3.cat_file(f"{bucket}/videos/earlier_output_1/a.mp4") == b"precious"
 
 
 def test_a_frame_lists_missing_videos_are_skipped(s3, bucket, tmp_path):
