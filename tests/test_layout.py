@@ -5,6 +5,9 @@ import graphlib
 import importlib
 import re
 
+import pytest
+
+from slowvid.config.tasks import BUILTIN_TASKS
 from tests.support import ROOT
 
 SOURCES = [path for top in ("slowvid", "projects") for path in (ROOT / top).rglob("*.py")]
@@ -47,6 +50,69 @@ def test_projects_use_exported_names_alone():
         if name not in getattr(importlib.import_module(module), "__all__", ())
     ]
     assert not private
+
+
+def task_classes():
+    """Return the names of `Task` and of its subclasses in the package and its projects."""
+    bases = {
+        node.name: set(map(ast.unparse, node.bases))
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ClassDef)
+    }
+    found = {"Task"}
+    while new := {name for name in bases if bases[name] & found} - found:
+        found |= new
+    return found
+
+
+def questions_about_the_task(source, classes):
+    """Yield the line of each test of a task's class, name or module."""
+    names = set(BUILTIN_TASKS) | {name.lower() for name in classes}
+    for node in ast.walk(ast.parse(source)):
+        is_call = isinstance(node, ast.Call)
+        if not (is_call or isinstance(node, ast.Compare | ast.MatchClass)):
+            continue
+        words = set(re.findall(r"\w+", code := ast.unparse(node)))
+        if not is_call:
+            is_test = words & classes or re.search(r"\.TASK_NAME|task_name\(|task\.__\w+__", code)
+        elif ast.unparse(node.func) in ("isinstance", "issubclass"):
+            is_test = words & classes
+        else:
+            is_named = re.search(r"TASK_NAME|task_name|task\.__|is_task\b", ast.unparse(node.func))
+            is_test = is_named and words & (names | {"startswith", "endswith"})
+        if is_test:
+            yield node.lineno
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "isinstance(model.task, Detection | Localisation)",
+        "issubclass(task_class(cfg), tasks.Classification)",
+        "type(task) is Probe",
+        "cfg.TASK_NAME.lower() == 'regression'",
+        "task_name(cfg) in names",
+        "is_task(cfg, 'probe')",
+        "task.__module__.startswith('slowvid.')",
+    ],
+)
+def test_a_question_about_the_task_is_recognised(source):
+    classes = {"Classification", "Detection", "Localisation", "Probe"}
+    assert list(questions_about_the_task(source, classes))
+
+
+def test_only_tasks_test_a_tasks_class_or_name():
+    classes = task_classes()
+    assert {"RegressionProbe", "VideoMoCo"} < classes
+    chooses_the_task = ROOT / "slowvid/config/tasks.py"
+    found = [
+        f"{path.relative_to(ROOT)}:{line}"
+        for path in SOURCES
+        if not path.is_relative_to(ROOT / "slowvid/tasks") and path != chooses_the_task
+        for line in questions_about_the_task(path.read_text(), classes)
+    ]
+    assert not found, "Read the task's `predicts` or `target_kind` instead."
 
 
 def test_the_files_that_the_architecture_names_exist():
