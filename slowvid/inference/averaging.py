@@ -140,7 +140,8 @@ def _decision_options(all_metadata: Sequence[CheckpointMetadata]) -> dict[str, A
         if conflict := fingerprint.describe_changes(options, values):
             raise UserError(
                 f"{metadata.path} turns scores into predictions in another way than the "
-                f"checkpoints before it: {conflict}. Start that finished run again with their values."
+                f"checkpoints before it: {conflict}. Start that finished run again with their "
+                "values."
             )
         options |= values
     if "TRAIN.THRESHOLD_BY" in options:
