@@ -1,4 +1,4 @@
-"""How networks run on their device: layout, number format and kernel choice."""
+"""How networks run on their device: dtype, memory format, compilation and choice of kernels."""
 
 import logging
 import os
@@ -18,32 +18,45 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 @dataclass(frozen=True)
 class Precision:
+    """The settings with which a network runs.
+
+    Args:
+        device: The device of the network and its inputs.
+        dtype: The dtype of autocast. float32 turns autocast off. Parameters keep their dtype.
+        channels_last: Whether convolution weights use the channels-last memory format.
+        compiled: Whether the network is compiled with `torch.compile`.
+    """
+
     device: torch.device
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
     compiled: bool = False
 
     def autocast(self) -> torch.autocast:
-        # No cache: it would serve a cast made without gradient to a pass that needs one.
+        """Return the context manager in which to run the forward pass."""
+        # The cast cache is off, because it would reuse a cast that was made without gradients in a
+        # pass that needs gradients.
         if self.dtype == torch.float32:
             return torch.autocast(self.device.type, enabled=False)
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
 
     def place(self, net: nn.Module) -> nn.Module:
-        """Move a network to the device, keeping its parameter names."""
+        """Apply the device, memory format and compilation in place, keeping parameter names."""
         if self.device.type == "cpu":
             avoid_faulty_kernels(self.dtype)
         net.to(self.device)
-        for parameter in net.parameters() if self.channels_last else []:
-            if parameter.dim() in _CHANNELS_LAST:
-                parameter.data = parameter.data.to(memory_format=_CHANNELS_LAST[parameter.dim()])
+        if self.channels_last:
+            for parameter in net.parameters():
+                if parameter.dim() in _CHANNELS_LAST:
+                    memory_format = _CHANNELS_LAST[parameter.dim()]
+                    parameter.data = parameter.data.to(memory_format=memory_format)
         if self.compiled:
             net.compile()
         return net
 
 
 def configure_device(cfg: CfgNode, device: torch.device) -> Precision:
-    """Set torch's global switches from the config, and return how to train and validate."""
+    """Set torch's global backend flags, and return the precision of training and validation."""
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK and not cfg.DETERMINISTIC
@@ -76,21 +89,22 @@ def _allow_tf32(allowed: bool) -> None:
 
 
 def amp_dtype(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
-    """Return what the `MIXED_PRECISION` of "TRAIN" or "TEST" computes in. A collective.
+    """Return the autocast dtype of `section`, "TRAIN" or "TEST". Every rank must call this.
 
-    All ranks take one format: only float16 scales its gradients, and DDP averages them as they are.
+    All ranks must use the same dtype, because only float16 scales its gradients, and DDP would
+    average scaled gradients with unscaled gradients.
     """
-    own = own_number_format(cfg, section, device)
-    formats = set(du.all_gather_unaligned(own))
-    if len(formats) == 1:
-        return own
-    agreed = torch.float32 if torch.float32 in formats else torch.float16
+    local_dtype = own_number_format(cfg, section, device)
+    dtypes = set(du.all_gather_unaligned(local_dtype))
+    if len(dtypes) == 1:
+        return local_dtype
+    agreed = torch.float32 if torch.float32 in dtypes else torch.float16
     logger.info(f"Not all ranks have bfloat16, so {section}.MIXED_PRECISION takes {agreed}.")
     return agreed
 
 
 def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
-    """As `amp_dtype`, for a process that works alone."""
+    """Return the autocast dtype that suits this process's device, without asking other ranks."""
     if not cfg[section].MIXED_PRECISION:
         return torch.float32
     if cfg.TRAIN.AMP_DTYPE != "auto":
@@ -99,11 +113,12 @@ def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch
         return torch.bfloat16
     if device.type == "cuda":
         return torch.float16
-    logger.warning(f"{section}.MIXED_PRECISION is off: this CPU has no bfloat16 of its own.")
+    logger.warning(f"{section}.MIXED_PRECISION is off: this CPU has no native bfloat16.")
     return torch.float32
 
 
 def has_bfloat16(device: torch.device) -> bool:
+    """Return whether the device computes in bfloat16 natively, and not by emulation."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return _cpu_has_bfloat16()
@@ -113,5 +128,7 @@ def _cpu_has_bfloat16() -> bool:
     if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return False
     # oneDNN also says yes where it emulates bfloat16 with AVX-512, which is slower than float32.
-    has = torch.cpu.get_capabilities()
-    return not has.get("avx512_f") or any(has.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    capabilities = torch.cpu.get_capabilities()
+    if not capabilities.get("avx512_f"):
+        return True
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
