@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> None:
     if args.folds < 2:
         parser.error("--folds must be at least 2")
 
-    from slowvid.datasets.catalog.division import SplitRule
+    from slowvid.datasets.catalog.stratified_split import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
     from slowvid.engine.crossval.output import claim, provisional_lists
     from slowvid.engine.crossval.pooling import pool

@@ -17,9 +17,9 @@ from slowvid.config import CfgNode
 from slowvid.config.tasks import task_traits
 from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.data_tools.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
-from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
+from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.video_dataset import VideoDataset

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 
 from slowvid.config import CfgNode
-from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.folders import class_of, find_videos
 from slowvid.datasets.catalog.lists.cells import SPLIT_NAMES
 from slowvid.datasets.catalog.lists.hmdb import find_hmdb_file
+from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import absolute, is_folder, is_local, is_missing, is_store, pathmgr
 

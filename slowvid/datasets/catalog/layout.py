@@ -10,7 +10,6 @@ from slowvid.config.defaults.models import is_self_supervised_model
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
-from slowvid.datasets.catalog.division import SPLITS, SplitRule
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
 from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.label_files import refuse_label_files
@@ -19,6 +18,7 @@ from slowvid.datasets.catalog.lists.base import ListReader
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
+from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, ignoring_user_errors
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.groups import Grouping, group_key, merge_groups, video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
+from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
 from slowvid.datasets.identity.content import deduplication_keys, identify_many
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import (

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.data_folder import list_option
-from slowvid.datasets.catalog.division import SPLITS
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS, find_videos
 from slowvid.datasets.catalog.groups import video_key
 from slowvid.datasets.catalog.layout import DatasetLayout
@@ -17,6 +16,7 @@ from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.lists.base import ListReader
 from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
 from slowvid.datasets.catalog.lists.reader import VideoList
+from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.datasets.events.published import AnnotatedVideo, PublishedList, is_published_list
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import absolute, is_folder

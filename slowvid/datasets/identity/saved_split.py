@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from slowvid.datasets.catalog.division import SplitRule
 from slowvid.datasets.catalog.splitting import read_split, split_path
+from slowvid.datasets.catalog.stratified_split import SplitRule
 from slowvid.datasets.identity.content import identify_many, known_hashes
 
 

@@ -17,11 +17,11 @@ from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import with_classes_of_run
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
 from slowvid.datasets.catalog.groups import group_key, merge_groups
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
+from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
 from slowvid.runs.files import FOLD_LISTS_FOLDER, fold_folder
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import inert_path, is_local, read_text

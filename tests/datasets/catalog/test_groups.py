@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from slowvid.datasets import build_dataset
-from slowvid.datasets.catalog.division import SPLITS, SplitRule, split_videos
 from slowvid.datasets.catalog.groups import Grouping, group_key
+from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
 from slowvid.engine.crossval.folds import all_videos
 from slowvid.utils.errors import UserError
 from tests.engine.pixel_runs import PIXELS, config, run, write_list
