@@ -14,6 +14,7 @@ from slowvid.checkpoint.partial import require_whole_backbone
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
+from slowvid.config.defaults.models import class_names
 from slowvid.utils.errors import UserError, some_of
 
 __all__ = ["load_strict", "read_weights"]
@@ -118,7 +119,7 @@ def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> Non
     """Load the pre-trained tensors that fit or can be adapted, and log what was loaded."""
     weights, path = dict(start.tensors), start.metadata.title
     old_classes = start.metadata.class_names
-    new_classes = [str(name) for name in cfg.MODEL.CLASS_NAMES]
+    new_classes = class_names(cfg)
     if _classes_differ(old_classes, new_classes):
         # The classifier is re-initialised, unless the checkpoint has a row for every new class.
         by_class = {}
