@@ -70,7 +70,7 @@ def videos_of(trained, split):
 
 
 def by_head(trained, sequences):
-    stretches = (list(trained.net.in_stretches(it.tensor())) for it in sequences)
+    stretches = (list(trained.net.forward_in_chunks(it.tensor())) for it in sequences)
     return list(map(trained.task.ranked_events, stretches, (it.grid for it in sequences)))
 
 

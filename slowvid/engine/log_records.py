@@ -11,7 +11,7 @@ import torch
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.meters.meter import Meter, gather
-from slowvid.meters.per_class import OF_ONE_CLASS
+from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
 from slowvid.meters.state import MeterState
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
@@ -106,7 +106,9 @@ class TrainLog:
     def _warn_of_slow_rank(self, states: Sequence[MeterState]) -> None:
         """`states` has each rank's meter state. Time spent waiting for other ranks is left out."""
         throughputs = {
-            rank: self.meter.own_rate(state) for rank, state in enumerate(states) if state.ids
+            rank: self.meter.rank_throughput(state)
+            for rank, state in enumerate(states)
+            if state.ids
         }
         if len(throughputs) < 2:
             return
@@ -186,7 +188,9 @@ def result_summary(fields: Record, class_names: Sequence[str]) -> str:
         return _format_scores(scores, intervals=fields)
 
     per_class = {
-        name: fields[f"class_{name}"] for name in OF_ONE_CLASS if f"class_{name}" in metric_names
+        name: fields[f"class_{name}"]
+        for name in POSITIVE_CLASS_FIELDS
+        if f"class_{name}" in metric_names
     }
     overall = {name: value for name, value in scores.items() if name not in per_class}
     sections = [_format_scores(overall, intervals=fields)] if overall else []

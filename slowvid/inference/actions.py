@@ -12,7 +12,7 @@ from torch import Tensor
 
 from slowvid.datasets.builtin.ava.transforms import evaluation_view
 from slowvid.datasets.transforms.spatial import resize_short_side
-from slowvid.models.pretrained.people import PersonDetector
+from slowvid.models.pretrained.person_detector import PersonDetector
 from slowvid.runtime.reader import Path, VideoReader, as_decode_error
 from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.loaded_model import LoadedModel

@@ -105,7 +105,7 @@ class Localiser:
 
     def _run_head(self, features: Tensor) -> list[Points]:
         head: Any = self._trained.net
-        return list(head.in_stretches(features))
+        return list(head.forward_in_chunks(features))
 
     def _read_windows(self, path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
         options = self._trained.cfg.LOCALISATION

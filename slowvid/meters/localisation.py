@@ -23,7 +23,7 @@ from slowvid.utils.types import Batch, Output
 logger = logging.getLogger(__name__)
 
 #: The temporal IoU from which a shown event counts as a true positive.
-FOUND = 0.5
+MATCHING_TIOU = 0.5
 # Bounds the memory of the arrays of bootstrap draws x predictions.
 _WEIGHTS_PER_CHUNK = 10**6
 
@@ -199,7 +199,7 @@ class SegmentMap(Metric):
         [precisions] = matches.average_precisions(np.ones((1, len(truths))))
         by_level = zip(self.thresholds, np.nanmean(precisions, 1).tolist(), strict=True)
         shown = [shown_events(events, self.least_score) for events in predictions]
-        shown_hits = Matches(truths, shown, len(self.class_names), [FOUND]).hits
+        shown_hits = Matches(truths, shown, len(self.class_names), [MATCHING_TIOU]).hits
         return {
             "map": np.nanmean(precisions),
             **{f"map_{100 * level:g}": value for level, value in by_level},

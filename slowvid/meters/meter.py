@@ -187,7 +187,9 @@ class Meter:
         """
         steps = max(state.steps, 1)
         throughput = len(state.ids) * self.clips_per_sample / max(state.seconds, 1e-9)
-        rank_throughputs = [self.own_rate(rank_state) for rank_state in state.ranks or [state]]
+        rank_throughputs = [
+            self.rank_throughput(rank_state) for rank_state in state.ranks or [state]
+        ]
         busy_throughputs = [value for value in rank_throughputs if value]
         speeds = {
             "dt": state.seconds / steps,
@@ -202,7 +204,7 @@ class Meter:
             fields["samples_per_sec_by_rank"] = [_rounded(value) for value in rank_throughputs]
         return fields
 
-    def own_rate(self, state: MeterState) -> float:
+    def rank_throughput(self, state: MeterState) -> float:
         """Return one rank's clips per second, not counting the time it waited for other ranks."""
         return len(state.ids) * self.clips_per_sample / max(state.own_seconds, 1e-9)
 

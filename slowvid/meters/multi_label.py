@@ -10,7 +10,7 @@ from torch import Tensor
 from slowvid.meters.classification import PredictionColumns
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.statistics import Statistic, average_precision_of, mean_over
-from slowvid.meters.thresholds import USUAL
+from slowvid.meters.thresholds import DEFAULT_THRESHOLD
 from slowvid.utils.types import Batch, Output
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class MultiLabelPredictions(PredictionColumns):
     """
 
     def predict(self, scores: Tensor) -> Tensor:
-        return scores >= USUAL
+        return scores >= DEFAULT_THRESHOLD
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:
         return {

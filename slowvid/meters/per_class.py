@@ -19,7 +19,7 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
 #: With two classes, these fields describe the positive class and are not means over the classes.
-OF_ONE_CLASS = ("precision", "recall", "f1", "ap")
+POSITIVE_CLASS_FIELDS = ("precision", "recall", "f1", "ap")
 
 
 class _PredictionMetric(Metric):

@@ -12,7 +12,7 @@ from slowvid.utils.tensors import constant
 from slowvid.utils.types import Output
 
 #: The decision threshold of a class that `MODEL.THRESHOLDS` does not list.
-USUAL = 0.5
+DEFAULT_THRESHOLD = 0.5
 
 
 def thresholds_by_label(
@@ -40,7 +40,7 @@ def thresholds_by_label(
         )
     if not multi_label and (len(names) != 2 or len(given) != 1):
         raise UserError("MODEL.THRESHOLDS is for one of two classes, or for a multi-label task.")
-    unlisted = USUAL if multi_label else 1 - sum(given.values())
+    unlisted = DEFAULT_THRESHOLD if multi_label else 1 - sum(given.values())
     return tuple(given.get(name, unlisted) for name in names)
 
 
@@ -49,8 +49,8 @@ def with_thresholds(out: Output, thresholds: tuple[float, ...]) -> Output:
     if not thresholds:
         return out
     scores = out.values["scores"]
-    shifted = scores - constant(thresholds, scores.device) + USUAL
-    return dataclasses.replace(out, values={**out.values, "deciding": shifted})
+    shifted = scores - constant(thresholds, scores.device) + DEFAULT_THRESHOLD
+    return dataclasses.replace(out, values={**out.values, "thresholded_scores": shifted})
 
 
 def thresholded_scores(out: Output) -> Tensor:
@@ -59,7 +59,7 @@ def thresholded_scores(out: Output) -> Tensor:
     Taking the argmax, or for a multi-label task comparing with 0.5, then follows the thresholds.
     Without thresholds, these are the plain scores.
     """
-    return out.values.get("deciding", out.values["scores"])
+    return out.values.get("thresholded_scores", out.values["scores"])
 
 
 def choose_threshold(

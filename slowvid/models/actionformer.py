@@ -222,7 +222,7 @@ class ActionFormer(nn.Module):
             distances=torch.cat([points.distances for points in levels], dim=1),
         )
 
-    def in_stretches(self, features: Tensor) -> Iterator[Points]:
+    def forward_in_chunks(self, features: Tensor) -> Iterator[Points]:
         """Run over one video's T x C features in overlapping chunks, to bound the memory.
 
         Together, the yielded points are the same as those of a single `forward` call.

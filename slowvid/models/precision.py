@@ -79,7 +79,7 @@ def configure_for_inference(
     if on_gpu:
         _allow_tf32(cfg.ALLOW_TF32)
     if dtype is None:
-        dtype = own_number_format(cfg, "TEST", device)
+        dtype = local_amp_dtype(cfg, "TEST", device)
     return Precision(device, dtype, on_gpu and cfg.CHANNELS_LAST, cfg.COMPILE)
 
 
@@ -94,7 +94,7 @@ def amp_dtype(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
     All ranks must use the same dtype, because only float16 scales its gradients, and DDP would
     average scaled gradients with unscaled gradients.
     """
-    local_dtype = own_number_format(cfg, section, device)
+    local_dtype = local_amp_dtype(cfg, section, device)
     dtypes = set(du.all_gather_unaligned(local_dtype))
     if len(dtypes) == 1:
         return local_dtype
@@ -103,7 +103,7 @@ def amp_dtype(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
     return agreed
 
 
-def own_number_format(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
+def local_amp_dtype(cfg: CfgNode, section: str, device: torch.device) -> torch.dtype:
     """Return the autocast dtype that suits this process's device, without asking other ranks."""
     if not cfg[section].MIXED_PRECISION:
         return torch.float32

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from slowvid.meters.per_class import OF_ONE_CLASS
+from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
 from slowvid.report.classification import Curve
 from slowvid.report.runs import SavedRun
 from slowvid.utils.types import Record
@@ -68,7 +68,7 @@ def is_score(name: str, value: Any) -> bool:
 
 def binary_class_values(record: Record, name: str) -> list[Any] | None:
     """Return both classes' values of a field such as `recall`, if the classifier is binary."""
-    values = record.get(f"class_{name}") if name in OF_ONE_CLASS else None
+    values = record.get(f"class_{name}") if name in POSITIVE_CLASS_FIELDS else None
     return values if isinstance(values, list) and len(values) == 2 else None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from slowvid.meters.localisation import FOUND, Matches
+from slowvid.meters.localisation import MATCHING_TIOU, Matches
 from slowvid.report.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
 from slowvid.utils.events import Event
@@ -42,7 +42,9 @@ class Timeline(NamedTuple):
             return np.array(rows).reshape(-1, 4)
 
         truth, predicted = as_array(self.truth), as_array(self.predicted)
-        num_found = int(Matches([truth], [predicted], len(label_numbers), [FOUND]).hits.sum())
+        num_found = int(
+            Matches([truth], [predicted], len(label_numbers), [MATCHING_TIOU]).hits.sum()
+        )
         return len(truth) - num_found, len(predicted) - num_found
 
     def percent(self, seconds: float) -> str:

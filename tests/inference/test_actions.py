@@ -15,7 +15,7 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.tables.table import Problems
 from slowvid.inference import Predictor, actions
 from slowvid.inference.prediction.captions import Captions
-from slowvid.models.pretrained.people import PersonDetector
+from slowvid.models.pretrained.person_detector import PersonDetector
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table

@@ -94,7 +94,7 @@ def _compute_metrics(
     values = {"scores": float_columns("score")}
     if has_class_labels and cfg.MODEL.NUM_CLASSES == 2:
         # Each fold may have a different threshold, so keep the folds' predictions, one-hot.
-        values["deciding"] = torch.eye(2)[int_column("prediction")]
+        values["thresholded_scores"] = torch.eye(2)[int_column("prediction")]
     metrics = task.metrics("test")
     for metric in metrics:
         metric.configure(cfg)

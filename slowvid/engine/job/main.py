@@ -27,7 +27,7 @@ from slowvid.engine.job.test import test
 from slowvid.engine.job.tested_weights import find_weights_to_test
 from slowvid.engine.job.train import train
 from slowvid.models.precision import Precision, configure_device
-from slowvid.models.pretrained.ranks import with_shared_revision
+from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.runs.files import LOG_FILE, SPLITS_FOLDER
 from slowvid.utils import distributed as du

@@ -11,7 +11,7 @@ from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.job.saved_splits import with_splits_of_run
-from slowvid.models.pretrained.ranks import with_shared_revision
+from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
 from slowvid.utils import distributed as du

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from slowvid.inference.windows import Window
-from slowvid.meters.thresholds import USUAL
+from slowvid.meters.thresholds import DEFAULT_THRESHOLD
 from slowvid.utils.files import atomic_write, inert_path, write_csv
 
 #: Pairs of a video's path and one of its windows. A video that is scored whole has one window.
@@ -113,7 +113,7 @@ def thresholded_scores(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.
     """Shift each class's score so that the class's threshold lies at 0.5."""
     if not thresholds:
         return scores
-    return scores - np.array(thresholds, np.float32) + np.float32(USUAL)
+    return scores - np.array(thresholds, np.float32) + np.float32(DEFAULT_THRESHOLD)
 
 
 def predicted_labels(
@@ -122,5 +122,5 @@ def predicted_labels(
     """Return the best label or, for a multi-label model, each label that reaches its threshold."""
     shifted = thresholded_scores(scores, thresholds)
     if multi_label:
-        return np.flatnonzero(shifted >= USUAL).tolist()
+        return np.flatnonzero(shifted >= DEFAULT_THRESHOLD).tolist()
     return [int(shifted.argmax())]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.checkpoint.seen_data import SeenData
-from slowvid.models.pretrained.source import OWN, ModelSource
+from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE, ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError, some_of
 
@@ -110,7 +110,7 @@ class Backbone(nn.Module):
 def family_of(source: ModelSource) -> type[Backbone]:
     """Return the `Backbone` subclass that handles the model's type."""
     if source.model_type not in _FAMILIES:
-        known = some_of(sorted(_FAMILIES.keys() - {OWN}), 20)
+        known = some_of(sorted(_FAMILIES.keys() - {SLOWVID_MODEL_TYPE}), 20)
         raise UserError(
             f"{source.name} is of the type {source.model_type}, which slowvid does not support, "
             f"and a model's own code is never run. The supported types are: {known}."

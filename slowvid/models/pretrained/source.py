@@ -15,7 +15,7 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_store, read_json
 
 #: The `ModelSource.model_type` of slowvid's own runs and checkpoints.
-OWN = "slowvid"
+SLOWVID_MODEL_TYPE = "slowvid"
 _CONFIG_FILE = "config.json"
 # Besides the weights, only these files are downloaded. So no code is ever downloaded.
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
@@ -52,7 +52,7 @@ class ModelSource(NamedTuple):
     @property
     def model_type(self) -> str:
         if os.path.isfile(self.path):
-            return OWN
+            return SLOWVID_MODEL_TYPE
         config = self.config
         return "timm" if "pretrained_cfg" in config else str(config.get("model_type"))
 

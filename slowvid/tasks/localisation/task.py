@@ -160,7 +160,7 @@ class Localisation(Task):
             grid = TimeGrid(
                 batch["window"][index], batch["stride"][index], batch["duration"][index]
             )
-            stretches = list(net.in_stretches(features))
+            stretches = list(net.forward_in_chunks(features))
             found_events.append(torch.from_numpy(self.ranked_events(stretches, grid)))
             stretch_losses = [
                 torch.stack(summed_losses(points, [_events_near(points, events)], options.LEVELS))

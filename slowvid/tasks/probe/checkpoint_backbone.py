@@ -11,7 +11,7 @@ from slowvid.models import InputSpec, VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.backbone import Backbone, BackboneInfo, with_pooled
 from slowvid.models.pretrained.masked import MaskedBackbone
 from slowvid.models.pretrained.networks import BackboneModel
-from slowvid.models.pretrained.source import OWN, ModelSource
+from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE, ModelSource
 from slowvid.tasks.loaded_model import LoadedModel, load_trained
 from slowvid.utils.errors import UserError
 
@@ -21,7 +21,7 @@ _SAMPLING_OPTIONS = ("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.DECODING_SHO
 class CheckpointBackbone(Backbone):
     """A backbone family like those in `models/pretrained`, here because loading needs a task."""
 
-    model_types = (OWN,)
+    model_types = (SLOWVID_MODEL_TYPE,)
 
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)

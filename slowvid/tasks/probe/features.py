@@ -23,7 +23,7 @@ from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.models.precision import amp_dtype
 from slowvid.models.pretrained.backbone import family_of
 from slowvid.models.pretrained.build import build_backbone, source_of
-from slowvid.models.pretrained.source import OWN
+from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE
 from slowvid.runtime.feature_store import preprocessing_version
 from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.probe.cache import FeatureCache
@@ -261,7 +261,7 @@ def _backbone_settings(cfg: CfgNode) -> list[Any]:
         return [cfg.MODEL.MODEL_NAME]
     source = source_of(cfg)
     # A slowvid checkpoint may hold a model that the user's code builds.
-    projects = source.projects if source.model_type == OWN else ()
+    projects = source.projects if source.model_type == SLOWVID_MODEL_TYPE else ()
     return [
         repr(source._replace(name="", path="", projects=())),  # The model may be moved or renamed.
         _class_settings(family_of(source), cfg),

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from slowvid.models.pretrained.build import load_backbone
-from slowvid.models.pretrained.people import PersonDetector
+from slowvid.models.pretrained.person_detector import PersonDetector
 from slowvid.models.pretrained.source import find_source
 from tests.models.pretrained.tiny_models import FAMILIES, tiny_detector
 

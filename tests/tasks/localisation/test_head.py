@@ -51,7 +51,7 @@ def test_stretches_give_what_one_pass_does(net):
         return torch.tensor(sorted(torch.cat(list(map(torch.column_stack, columns))).tolist()))
 
     features = torch.randn(9 * net.reach + 3, 5).double()
-    stretches = list(net.in_stretches(features))
+    stretches = list(net.forward_in_chunks(features))
     assert len(stretches) == 3
     torch.testing.assert_close(in_order(stretches), in_order([whole(net, features)]))
 
@@ -68,7 +68,7 @@ def test_the_cost_grows_in_step_with_the_length(net):
 def test_a_point_takes_the_shortest_event_that_fits_its_level():
     times, strides = torch.tensor([[9, 10, 11, 12, 8, 10, 12, 16], [1, 1, 1, 1, 2, 2, 4, 4]])
     events = torch.tensor([[8, 12, 0], [8, 12, 1], [7, 13.5, 2], [-30, 58, 2]])
-    marks, distances = targets(times, strides, events, classes=3, levels=3)
+    marks, distances = targets(times, strides, events, num_classes=3, levels=3)
     both, last, none = [1, 1, 0], [0, 0, 1], [0, 0, 0]
     assert marks.tolist() == [both, both, both, none, last, none, last, last]
     assert distances[[0, 4, 6]].tolist() == [[1, 3], [0.5, 2.75], [10.5, 11.5]]
