@@ -1,10 +1,20 @@
-"""A key either works or is refused by name."""
-
-import random
+"""A wrong value is an error that names its option, and never a traceback or a finished run."""
 
 import pytest
 
 from tests.config.wrong_values import SETUPS, cases, refusal
+
+# The only options for which -1 or infinity has a meaning.
+MEANINGFUL = [
+    ("RNG_SEED", -1),
+    ("DATA.SPLIT_SEED", -1),
+    ("TEST.NUM_ENSEMBLE_VIEWS", -1),  # PySlowFast's shorthand for several tests.
+    ("BN.NUM_SYNC_DEVICES", -1),  # The whole machine, as in PySlowFast.
+    ("AVA.START_SECOND", -1),
+    ("CONTRASTIVE.SWAV_FREEZE_EPOCHS", "inf"),
+    ("TRAIN.CHECKPOINT_MINUTES", "inf"),
+    ("VIDEOMOCO.ENCODER_ONLY_EPOCHS", "inf"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -13,11 +23,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-def test_a_sample_of_wrong_values_ends_in_no_traceback(setup, folder):
+def test_minus_one_and_infinity_are_refused_unless_they_have_a_meaning(setup, folder):
     assert refusal(setup, folder) == ""
-    for key, value in random.Random(setup).sample(cases(setup), 3):
-        message = refusal(setup, folder, key, value)
-        assert not message or key in message
+    extreme_cases = [(key, value) for key, value in cases(setup) if value in (-1, "inf")]
+    assert extreme_cases
+    for key, value in extreme_cases:
+        if (key, value) not in MEANINGFUL:
+            message = refusal(setup, folder, key, value)
+            assert key in message, f"{key} {value} gave {message or 'no error'}"
 
 
 @pytest.mark.parametrize(
