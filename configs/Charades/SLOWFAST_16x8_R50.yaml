@@ -1,4 +1,4 @@
-# Fine-tunes Kinetics weights (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
+# Fine-tunes a Kinetics checkpoint (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
 _BASE_: ../Kinetics/SLOWFAST_8x8_R50.yaml
 TRAIN: {DATASET: charades, BATCH_SIZE: 16, EVAL_PERIOD: 6}
 TEST: {BATCH_SIZE: 16}
@@ -9,7 +9,7 @@ DATA:
   INV_UNIFORM_SAMPLE: True
   ENSEMBLE_METHOD: max  # An action may be in one clip of a video only.
 MODEL: {NUM_CLASSES: 157, HEAD_ACT: sigmoid, LOSS_FUNC: bce_logit}
-# A GPU has two clips, so four share their statistics.
+# Each GPU has only two clips, so groups of four GPUs share their batch norm statistics.
 BN: {NORM_TYPE: sync_batchnorm, NUM_SYNC_DEVICES: 4}
 SOLVER:
   BASE_LR: 0.0375

@@ -1,4 +1,4 @@
-# A ResNet-101 whose 3x3x3 convolutions take each channel alone (ir-CSN).
+# A ResNet-101 whose 3x3x3 convolutions are depthwise (ir-CSN).
 _BASE_: base/resnet50.yaml
 MODEL: {MODEL_NAME: CSN, ARCH: csn}
 RESNET: {DEPTH: 101}

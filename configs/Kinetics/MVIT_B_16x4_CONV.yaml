@@ -1,4 +1,4 @@
-# Blocks 1, 3 and 14 each start a stage: half the side, twice the channels and heads.
+# Blocks 1, 3 and 14 each start a stage, with half the resolution and twice the channels and heads.
 _BASE_: base/transformer.yaml
 MVIT:
   DEPTH: 16

@@ -1,4 +1,4 @@
-# The name counts slow frames; DATA counts fast ones.
+# The file name counts the slow pathway's frames, and DATA counts the fast pathway's.
 _BASE_: base/resnet50.yaml
 MODEL: {MODEL_NAME: SlowFast, ARCH: slowfast}
 DATA: {NUM_FRAMES: 32, SAMPLING_RATE: 2}

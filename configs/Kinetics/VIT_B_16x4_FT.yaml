@@ -1,4 +1,4 @@
-# Fine-tunes a ViT-B. Give masked pre-training's weights as TRAIN.CHECKPOINT_FILE_PATH.
+# Fine-tunes a ViT-B. Give a masked pre-training checkpoint as TRAIN.CHECKPOINT_FILE_PATH.
 _BASE_: base/transformer.yaml
 MODEL: {DROPOUT_RATE: 0.3}
 MVIT:

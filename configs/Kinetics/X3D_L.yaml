@@ -1,4 +1,4 @@
-# Deeper, on larger crops, with half the batch and half the rate.
+# A deeper X3D-M on larger crops, with half the batch size and half the learning rate.
 _BASE_: X3D_M.yaml
 X3D: {DEPTH_FACTOR: 5.0}
 DATA: {TRAIN_JITTER_SCALES: [356, 446], TRAIN_CROP_SIZE: 312, TEST_CROP_SIZE: 356}

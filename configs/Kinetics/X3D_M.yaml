@@ -1,4 +1,4 @@
-# 128 clips a machine. The rates grow with NUM_SHARDS.
+# A batch has 128 clips on each machine. The learning rates grow with NUM_SHARDS.
 _BASE_: base/kinetics400.yaml
 MODEL: {MODEL_NAME: X3D, ARCH: x3d}
 X3D: {WIDTH_FACTOR: 2.0, DEPTH_FACTOR: 2.2, BOTTLENECK_FACTOR: 2.25}

@@ -1,4 +1,4 @@
-# Fine-tunes Kinetics weights (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
+# Fine-tunes a Kinetics checkpoint (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
 _BASE_: ../Kinetics/MVITv2_S_16x4.yaml
 TRAIN: {DATASET: ssv2, EVAL_PERIOD: 2}
 TEST: {NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 3}

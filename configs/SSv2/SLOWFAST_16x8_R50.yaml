@@ -1,17 +1,17 @@
-# Fine-tunes Kinetics weights (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
+# Fine-tunes a Kinetics checkpoint (TRAIN.CHECKPOINT_FILE_PATH). See docs/frame_datasets.md.
 _BASE_: ../Kinetics/SLOWFAST_8x8_R50.yaml
 TRAIN: {DATASET: ssv2, BATCH_SIZE: 16, EVAL_PERIOD: 2}
 TEST:
   BATCH_SIZE: 16
   NUM_ENSEMBLE_VIEWS: 1
   NUM_SPATIAL_CROPS: 1
-  SINGLE_CROP: left  # As PySlowFast tests this recipe.
+  SINGLE_CROP: left  # As PySlowFast tests this model.
 DATA:
   NUM_FRAMES: 64
   INV_UNIFORM_SAMPLE: True
   RANDOM_FLIP: False  # Some classes differ only in left and right.
 MODEL: {NUM_CLASSES: 174}
-# A GPU has two clips, so four share their statistics.
+# Each GPU has only two clips, so groups of four GPUs share their batch norm statistics.
 BN: {NORM_TYPE: sync_batchnorm, NUM_SYNC_DEVICES: 4}
 SOLVER:
   BASE_LR: 0.03

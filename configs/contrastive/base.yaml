@@ -1,5 +1,5 @@
-# What the four Kinetics-400 recipes share: Slow ResNet-50, 8 x 8 clips, 200 epochs, 8 GPUs.
-# Run one of those, and set DATA.PATH_TO_DATA_DIR.
+# What the four Kinetics-400 configs share: Slow ResNet-50, 8 x 8 clips, 200 epochs, 8 GPUs.
+# Run a config that builds on this file, and set DATA.PATH_TO_DATA_DIR.
 TASK: ssl
 TRAIN: {DATASET: kinetics, BATCH_SIZE: 64, EVAL_PERIOD: 10, CHECKPOINT_PERIOD: 5, MIXED_PRECISION: True}
 TEST: {BATCH_SIZE: 64}

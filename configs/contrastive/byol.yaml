@@ -1,4 +1,4 @@
-# BYOL with two clips a video. For four, double the rate.
+# BYOL with two clips from each video. For four, double the learning rate.
 _BASE_: base.yaml
 CONTRASTIVE:
   TYPE: byol
@@ -11,6 +11,6 @@ CONTRASTIVE:
   BN_SYNC_MLP: True
   MOMENTUM: 0.996
   MOMENTUM_ANNEALING: True
-  QUEUE_LEN: 0  # BYOL never reads it. PySlowFast's checkpoints have 65536.
+  QUEUE_LEN: 0  # BYOL has no queue. PySlowFast's checkpoints have a length of 65536.
 SOLVER: {BASE_LR: 0.6}
 OUTPUT_DIR: output/contrastive/byol

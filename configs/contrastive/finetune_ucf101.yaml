@@ -1,4 +1,4 @@
-# Fine-tuning the whole encoder on UCF101. It finds its first weights as linear_k400.yaml does.
+# Fine-tunes the whole encoder on UCF101. It finds its starting checkpoint as linear_k400.yaml does.
 _BASE_: linear_k400.yaml
 TASK: ssl_eval_ucf
 MODEL: {NUM_CLASSES: 101, DROPOUT_RATE: 0.5, DETACH_FINAL_FC: False}

@@ -1,4 +1,4 @@
-# MoCo with four clips a video.
+# MoCo with four clips from each video.
 _BASE_: base.yaml
 CONTRASTIVE: {TYPE: moco, MOCO_MULTI_VIEW_QUEUE: True, MOMENTUM: 0.994, MOMENTUM_ANNEALING: True}
 DATA: {TRAIN_CROP_NUM_TEMPORAL: 4}

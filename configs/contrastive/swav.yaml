@@ -1,4 +1,4 @@
-# SwAV with two clips a video.
+# SwAV with two clips from each video.
 _BASE_: base.yaml
 CONTRASTIVE: {TYPE: swav, BN_MLP: True, BN_SYNC_MLP: True, SEQUENTIAL: False}
 DATA: {TRAIN_JITTER_SCALES: [224, 224]}

@@ -1,4 +1,4 @@
-# Left or right. With two classes every record also has an AUC.
+# Binary classification: do the digits move left or right? With two classes, the AUC is logged too.
 _BASE_: classify.yaml
 MOVING_DIGITS: {NUM_CLASSES: 2}
 SOLVER: {MAX_EPOCH: 6}

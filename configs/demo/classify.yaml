@@ -1,4 +1,4 @@
-# A small SlowFast learns which way, and how fast, digits move. It writes its own videos.
+# A small SlowFast learns which way, and how fast, digits move. The videos are generated.
 TRAIN: {DATASET: moving_digits, BATCH_SIZE: 16, EVAL_PERIOD: 2, CHECKPOINT_PERIOD: 2}
 TEST: {BATCH_SIZE: 24, NUM_ENSEMBLE_VIEWS: 3, NUM_SPATIAL_CROPS: 1}
 DATA:
@@ -7,7 +7,7 @@ DATA:
   TRAIN_JITTER_SCALES: [32, 36]
   TRAIN_CROP_SIZE: 32
   TEST_CROP_SIZE: 32
-  RANDOM_FLIP: False  # A mirror would turn left into right.
+  RANDOM_FLIP: False  # A horizontal flip would turn left into right.
 DATA_LOADER: {NUM_WORKERS: 0}
 MODEL: {MODEL_NAME: SlowFast, ARCH: slowfast, DROPOUT_RATE: 0.1}
 SLOWFAST: {ALPHA: 4, BETA_INV: 2}

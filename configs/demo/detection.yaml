@@ -1,4 +1,4 @@
-# A small SlowFast learns what each striped tile does. It writes its own AVA-style data.
+# A small SlowFast learns what each striped tile does. Its AVA-style data is generated.
 _BASE_: classify.yaml
 TRAIN: {DATASET: stripe_boxes}
 DETECTION: {ENABLE: True, SPATIAL_SCALE_FACTOR: 4, ROI_XFORM_RESOLUTION: 3}
@@ -12,7 +12,7 @@ AVA:
   EXCLUSION_FILE: ""
   FULL_TEST_ON_VAL: True
 DATA: {NUM_FRAMES: 8}
-# The last feature map keeps a cell for every 4 pixels, so that boxes can be told apart.
+# The total spatial stride is only 4, so that boxes can be told apart.
 RESNET: {WIDTH_PER_GROUP: 4, SPATIAL_STRIDES: [[1, 1], [1, 1], [1, 1], [1, 1]]}
 MODEL: {HEAD_ACT: sigmoid, LOSS_FUNC: bce}
 SOLVER: {MAX_EPOCH: 6}

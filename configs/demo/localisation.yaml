@@ -1,4 +1,4 @@
-# A small ActionFormer learns when digits slide, and which way. It writes its own videos.
+# A small ActionFormer learns when digits slide, and which way. The videos are generated.
 _BASE_: ../localisation/features.yaml
 TRAIN: {DATASET: sliding_digits, EVAL_PERIOD: 100}
 MODEL: {MODEL_NAME: MotionEnergy, DROPOUT_RATE: 0.0}  # A backbone that needs no download.

@@ -1,4 +1,4 @@
-# A small ViT learns without labels, by filling in the hidden patches of videos that it writes itself.
+# A small ViT learns without labels, by filling in the masked patches of generated videos.
 # mae_finetune.yaml then trains a classifier from it.
 TASK: ssl
 DRIFTING_PATTERNS: {NUM_TRAIN: 120, NUM_VAL: 120, NUM_TEST: 240}

@@ -1,4 +1,4 @@
-# A classifier from the weights of mae.yaml, with the labels of a tenth of its training videos.
+# Fine-tunes mae.yaml's checkpoint as a classifier, on a labelled tenth of its training videos.
 # Run that demo first. With TASK "" it starts from random weights.
 TASK: ssl_eval
 DRIFTING_PATTERNS: {NUM_TRAIN: 12, NUM_VAL: 120, NUM_TEST: 240}

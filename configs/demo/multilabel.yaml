@@ -1,4 +1,4 @@
-# A small SlowFast learns all that the striped tiles in a video do. It writes its own frame lists.
+# A small SlowFast learns to list every motion of a video's striped tiles. The data is generated.
 _BASE_: classify.yaml
 TRAIN: {DATASET: stripe_videos}
 TEST: {NUM_ENSEMBLE_VIEWS: 2}

@@ -1,4 +1,4 @@
-# SimCLR learns patterns and their motion without labels. It writes its own videos.
+# SimCLR learns patterns and their motion without labels. The videos are generated.
 # The other pre-training demos build on this file.
 TASK: ssl
 DRIFTING_PATTERNS: {NUM_TRAIN: 384, NUM_VAL: 120, NUM_TEST: 240}

@@ -14,11 +14,11 @@ SOLVER:
   WEIGHT_DECAY: 0.01
   ZERO_WD_1D_PARAM: True
   MAX_EPOCH: 30
-# No BEST_METRIC: among every epoch of every head, a small validation set would pick by luck.
+# No BEST_METRIC: choosing among all epochs of all heads would overfit a small validation set.
 TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 10, KEEP_LAST: 1}
-TEST: {BATCH_SIZE: 4}  # Clips that the backbone takes at once.
+TEST: {BATCH_SIZE: 4}  # The batch size of feature extraction.
 DATA_LOADER: {NUM_WORKERS: 0, DROP_LAST: False}
 LOG_PERIOD: 100
 LOG_MODEL_INFO: False
-NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
+NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.
 OUTPUT_DIR: output/finetune/frozen

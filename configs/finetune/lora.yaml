@@ -17,5 +17,5 @@ TRAIN: {BATCH_SIZE: 8, MIXED_PRECISION: True, EVAL_PERIOD: 1, BEST_METRIC: loss,
 TEST: {BATCH_SIZE: 8}
 DATA_LOADER: {NUM_WORKERS: 2}
 LOG_MODEL_INFO: False
-NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
+NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.
 OUTPUT_DIR: output/finetune/lora

@@ -5,5 +5,5 @@ MODEL:
   HEAD: text
 TRAIN: {ENABLE: False}
 DATA_LOADER: {NUM_WORKERS: 0}
-NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
+NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.
 OUTPUT_DIR: output/finetune/zero_shot

@@ -1,9 +1,9 @@
-# Trains a head to find events in ready-made features. See docs/localisation.md.
+# Trains a head to find events in precomputed features. See docs/localisation.md.
 # Add DATA.TRAIN_LIST, and LOCALISATION.FEATURE_DIR, FEATURE_WIDTH, WINDOW and STRIDE.
 TASK_NAME: localisation
-MODEL: {DROPOUT_RATE: 0.2}  # Of the features.
+MODEL: {DROPOUT_RATE: 0.2}  # Dropout on the input features.
 DATA: {TRAIN_CLIPS_PER_VIDEO: 16, RANDOM_FLIP: False}
-# In steps, since a few videos may hold many hours.
+# The schedule counts steps and not epochs, since a few videos may hold many hours.
 SOLVER:
   OPTIMIZING_METHOD: adamw
   BASE_LR: 0.001

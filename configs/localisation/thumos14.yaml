@@ -21,7 +21,7 @@ SOLVER:
   WARMUP_EPOCHS: 5
   WARMUP_START_LR: 0.0
   COSINE_AFTER_WARMUP: True
-# It trains on the validation videos, so there are none to validate on.
+# THUMOS14 is trained on its validation videos, so no validation split is left.
 TRAIN: {DATASET: events, BATCH_SIZE: 2, EVAL_PERIOD: 0, CHECKPOINT_PERIOD: 5}
 TEST: {BATCH_SIZE: 1}
 DATA_LOADER: {NUM_WORKERS: 4}

@@ -3,5 +3,5 @@
 _BASE_: features.yaml
 MODEL: {BACKBONE: microsoft/xclip-base-patch32, TUNING: frozen}
 LOCALISATION: {WINDOW: 1.0, STRIDE: 0.5}
-TEST: {BATCH_SIZE: 4}  # Clips that the backbone takes at once.
+TEST: {BATCH_SIZE: 4}  # The batch size of feature extraction.
 OUTPUT_DIR: output/localisation/videos

@@ -1,5 +1,6 @@
-# What the Kinetics-400 recipes share: 16 x 4 clips, AdamW, 8 GPUs. The rates grow with NUM_SHARDS.
-# Run one of those, and set DATA.PATH_TO_DATA_DIR.
+# What the Kinetics-400 configs share: 16 x 4 clips, AdamW, 8 GPUs.
+# The learning rates grow with NUM_SHARDS.
+# Run a config that builds on this file, and set DATA.PATH_TO_DATA_DIR.
 TASK: ssl
 MODEL: {MODEL_NAME: MaskMViT}
 MASK: {ENABLE: True}

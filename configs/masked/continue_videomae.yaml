@@ -27,5 +27,5 @@ TRAIN:
   VISUAL_UNIT: epoch
 TEST: {ENABLE: False}
 DATA_LOADER: {NUM_WORKERS: 2}
-NUM_GPUS: auto  # One GPU if there is one, and else the CPU.
+NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.
 OUTPUT_DIR: output/masked/continue_videomae

@@ -1,4 +1,4 @@
-# MAE with a ViT-B, and four clips a video. configs/Kinetics/VIT_B_16x4_FT.yaml fine-tunes it.
+# MAE with a ViT-B, and four clips per video. configs/Kinetics/VIT_B_16x4_FT.yaml fine-tunes it.
 _BASE_: base.yaml
 TRAIN: {BATCH_SIZE: 64}
 DATA: {TRAIN_CROP_NUM_TEMPORAL: 4}

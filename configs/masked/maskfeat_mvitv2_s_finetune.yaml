@@ -1,4 +1,4 @@
-# Fine-tunes maskfeat_mvitv2_s.yaml's encoder, or the one in TRAIN.CHECKPOINT_FILE_PATH.
+# Fine-tunes maskfeat_mvitv2_s.yaml's encoder, or the checkpoint in TRAIN.CHECKPOINT_FILE_PATH.
 _BASE_: ../Kinetics/MVITv2_S_16x4.yaml
 TASK: ssl_eval
 TRAIN: {PRETRAINING_DIR: output/masked/maskfeat_mvitv2_s}

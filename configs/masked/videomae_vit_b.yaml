@@ -1,4 +1,4 @@
-# The MAE recipe with VideoMAE's tubes, target and decoder size. It is fine-tuned as that one is.
+# mae_vit_b.yaml with VideoMAE's tube masks, target and decoder size. Fine-tune it in the same way.
 _BASE_: mae_vit_b.yaml
 MASK: {TIME_STRIDE_LOSS: False, VIDEOMAE_PIXELS: True, DECODER_EMBED_DIM: 384}
 AUG: {MASK_TUBE: True}

@@ -1,4 +1,5 @@
-# AdamW with 16 videos a machine, two clips of each. The rates grow with NUM_SHARDS.
+# AdamW with 16 videos on each machine, and two clips of each video.
+# The learning rates grow with NUM_SHARDS.
 _BASE_: kinetics400.yaml
 MODEL: {MODEL_NAME: MViT, ARCH: mvit, LOSS_FUNC: soft_cross_entropy}
 AUG: {ENABLE: True, NUM_SAMPLE: 2, AA_TYPE: rand-m7-n4-mstd0.5-inc1}
