@@ -1,4 +1,7 @@
-"""Configs: yacs nodes with PySlowFast's keys."""
+"""Loading and reading configs, which are yacs nodes with PySlowFast's options.
+
+Start at `load_config`. The options and their defaults are in `slowvid.config.defaults`.
+"""
 
 from yacs.config import CfgNode
 

@@ -1,4 +1,8 @@
-"""Reading PySlowFast's configs: nothing in them is dropped in silence."""
+"""Reading PySlowFast's configs.
+
+An option or name that slowvid lacks is translated, ignored with a warning, or an error. It is never
+dropped silently. `compat_keys.py` lists the options.
+"""
 
 import copy
 import logging
@@ -17,42 +21,49 @@ from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
-# Key, a pattern of its values, and why they are refused.
+# An option, a pattern of the values that are an error, and the reason.
 _REFUSED_NAMES = [
-    (f"{s}.DATASET", "imagenet", "slowvid has no ImageNet training") for s in ("TRAIN", "TEST")
+    ("TRAIN.DATASET", "imagenet", "slowvid has no ImageNet training"),
+    ("TEST.DATASET", "imagenet", "slowvid has no ImageNet training"),
 ]
-# PySlowFast's wrappers of pytorchvideo, each with our name after the prefix.
+# PySlowFast's wrappers of pytorchvideo. The name after the "ptv" prefix is slowvid's equivalent.
 _WRAPPED_NAMES = {
     "MODEL.MODEL_NAME": "ptv(resnet|slowfast|x3d|csn|r2plus1d|mvit)",
     "TRAIN.DATASET": "ptv(kinetics|charades|ssv2)",
     "TEST.DATASET": "ptv(kinetics|charades|ssv2)",
 }
 _ZERO_INIT = {"RESNET.ZERO_INIT_FINAL_BN": True}
+# The options that make slowvid's models match pytorchvideo's, by the model's name.
 _IMPLIED = {
     **dict.fromkeys(("resnet", "slowfast", "csn", "r2plus1d"), _ZERO_INIT),
     "x3d": {**_ZERO_INIT, "X3D.NORM_ALL_SHORTCUTS": False},
 }
-# A config that PySlowFast dumped sets every key. More than these at their defaults share a notice.
-_FEW = 3
+# A config that PySlowFast saved sets every option. If more ignored options than this are at their
+# defaults, they share one warning.
+_MAX_SEPARATE_WARNINGS = 3
 
 
 def refuse_names(settings: Mapping[str, Setting]) -> None:
-    """Refuse PySlowFast's models and data sets that slowvid lacks, before any lesser mistake."""
-    if "PROJECTS" in settings and settings["PROJECTS"].value:  # They may register these names.
-        return
+    """Raise an error for a PySlowFast data set that slowvid lacks, before any lesser mistake."""
+    if "PROJECTS" in settings and settings["PROJECTS"].value:
+        return  # A project may register these names.
     for key, pattern, reason in _REFUSED_NAMES:
         if key in settings and re.fullmatch(pattern, settings[key].text, re.IGNORECASE):
-            raise _refusal(settings[key], reason)
+            raise _unsupported_error(settings[key], reason)
 
 
 def unwrap_pytorchvideo(settings: Sequence[Setting]) -> list[Setting]:
-    """Give our own names to its models and data sets, and imply what its networks always have."""
+    """Replace names such as PTVSlowFast by slowvid's, and add the options that they imply.
+
+    The implied settings come first, so that the config can override them.
+    """
     implied, renamed = [], []
-    last = {setting.key: setting for setting in settings}
+    last_settings = {setting.key: setting for setting in settings}
     for setting in settings:
-        pattern = _WRAPPED_NAMES.get(re.sub(r"^SETS\.[^.]+\.", "", setting.key))
-        match = pattern and re.fullmatch(pattern, setting.text, re.IGNORECASE)
-        if not match or setting is not last[setting.key]:
+        option = re.sub(r"^SETS\.[^.]+\.", "", setting.key)
+        pattern = _WRAPPED_NAMES.get(option)
+        match = re.fullmatch(pattern, setting.text, re.IGNORECASE) if pattern else None
+        if not match or setting is not last_settings[setting.key]:
             renamed.append(setting)
             continue
         logger.info(f"{setting.origin}: {setting.key} {setting.text} is read as {match[1]}.")
@@ -63,55 +74,57 @@ def unwrap_pytorchvideo(settings: Sequence[Setting]) -> list[Setting]:
 
 
 def has_no_effect(setting: Setting) -> bool:
-    """Tell whether this is a key of PySlowFast's to pass over. Refuse one that would matter."""
+    """Tell whether this is a PySlowFast option to ignore. An unsupported value raises an error."""
     if setting.key in REFUSED and not _is_at_default(setting):
-        raise _refusal(setting, REFUSED[setting.key][1])
+        raise _unsupported_error(setting, REFUSED[setting.key][1])
     return setting.key in IGNORED or setting.key in REFUSED
 
 
-def refuse_other_masked_models(passed_over: Sequence[Setting]) -> None:
-    """With `MASK.ENABLE`, some of the keys that are otherwise ignored would matter."""
-    for setting in passed_over:
+def refuse_other_masked_models(ignored: Sequence[Setting]) -> None:
+    """Raise an error for the ignored options that would matter with `MASK.ENABLE`."""
+    for setting in ignored:
         if setting.key in REFUSED_WITH_MASKS and not _is_at_default(setting):
             why = "MASK.ENABLE has the masks and decoder of PySlowFast's video configs alone"
-            raise _refusal(setting, why)
+            raise _unsupported_error(setting, why)
 
 
 def refuse_ignored_keys(
-    cfg: CfgNode, passed_over: Sequence[Setting], settings: Sequence[Setting]
+    cfg: CfgNode, ignored: Sequence[Setting], settings: Sequence[Setting]
 ) -> None:
-    """Only a config that was written for PySlowFast may ask for what slowvid ignores."""
-    for_pyslowfast = {
+    """Raise an error for an ignored option, unless its config was written for PySlowFast."""
+    exempt_origins = {
         setting.origin
         for layer in split_into_layers(settings)
         if is_pyslowfast_config(layer) or is_saved_config(layer)
         for setting in layer
     }
-    for setting in passed_over:
+    for setting in ignored:
         is_harmless = setting.key in NEEDLESS or _is_at_default(setting)
-        # A stored run does not list these keys, and may have begun with them.
-        if not (is_harmless or setting.origin in for_pyslowfast or stored_run_values(cfg)):
+        # A run in OUTPUT_DIR may have begun with these options, and must be able to resume.
+        if not (is_harmless or setting.origin in exempt_origins or stored_run_values(cfg)):
             raise UserError(
                 f"{setting.origin}: {setting.key} has no effect: "
                 f"{IGNORED[setting.key][1]}. Remove it."
             )
 
 
-def give_notice(passed_over: Sequence[Setting]) -> None:
-    ignored = [setting for setting in passed_over if setting.key in IGNORED]
+def warn_about_ignored(settings: Sequence[Setting]) -> None:
+    """Log a warning, with the reason, for each of these settings that `IGNORED` lists."""
+    ignored = [setting for setting in settings if setting.key in IGNORED]
     at_default = [setting.key for setting in ignored if _is_at_default(setting)]
-    if len(at_default) > _FEW:
+    if len(at_default) > _MAX_SEPARATE_WARNINGS:
         logger.warning(
             f"{len(at_default)} options at PySlowFast's defaults are ignored: "
             f"{some_of(at_default)}. docs/pyslowfast.md gives the reasons."
         )
         ignored = [setting for setting in ignored if setting.key not in at_default]
     for setting in ignored:
-        logger.warning(f"{setting.origin}: {setting.key} is ignored: {IGNORED[setting.key][1]}.")
+        _, reason = IGNORED[setting.key]
+        logger.warning(f"{setting.origin}: {setting.key} is ignored: {reason}.")
 
 
 def translate(cfg: CfgNode) -> None:
-    """Say in slowvid's terms what PySlowFast says otherwise. Doing so twice changes nothing."""
+    """Rewrite PySlowFast's options as slowvid's equivalents, in place. This is idempotent."""
     if cfg.MODEL.MODEL_NAME == "ResNet_nopool" and cfg.MODEL.ARCH in ("c2d", "i3d"):
         cfg.MODEL.MODEL_NAME, cfg.MODEL.ARCH = "ResNet", f"slow_{cfg.MODEL.ARCH}"
         logger.warning(f"ResNet_nopool is read as ResNet with MODEL.ARCH {cfg.MODEL.ARCH}.")
@@ -119,18 +132,22 @@ def translate(cfg: CfgNode) -> None:
 
 
 def unset_unused_masks(cfg: CfgNode) -> None:
-    """Fine-tuning configs are often copies of those that pre-trained."""
+    """Without `MASK.ENABLE`, reset the mask options to their defaults.
+
+    A fine-tuning config is often a copy of the pre-training config, with its mask options.
+    """
     if not cfg.MASK.ENABLE:
         for key, default in flatten(masked.CONFIG_DEFAULTS):
             set_key(cfg, key, copy.deepcopy(default))
 
 
 def _make_a_set_for_each_clip_count(cfg: CfgNode) -> None:
+    """Turn each count in `TEST.NUM_TEMPORAL_CLIPS` into a named data set in `TEST.SETS`."""
     test = cfg.TEST
-    if test.NUM_ENSEMBLE_VIEWS == -1:
+    if test.NUM_ENSEMBLE_VIEWS == -1:  # PySlowFast's shorthand for several tests.
         test.NUM_TEMPORAL_CLIPS = test.NUM_TEMPORAL_CLIPS or [1, 3, 5, 7, 10]
         test.NUM_ENSEMBLE_VIEWS = 10
-    # Those of a saved config, whose counts may since have been overridden.
+    # Remove the sets that a saved config got here earlier, as the counts may have been overridden.
     for name in [name for name in cfg.SETS if re.fullmatch(r"num_temporal_clips_\d+", name)]:
         del cfg.SETS[name]
         test.SETS = [other for other in test.SETS if other != name]
@@ -139,12 +156,15 @@ def _make_a_set_for_each_clip_count(cfg: CfgNode) -> None:
             "TEST.NUM_TEMPORAL_CLIPS does not go with TEST.SETS. Empty it, and give each set its "
             "TEST.NUM_ENSEMBLE_VIEWS."
         )
-    for count in dict.fromkeys(n for n in test.NUM_TEMPORAL_CLIPS if type(n) is int):
-        test.SETS.append(f"num_temporal_clips_{count}")
-        set_key(cfg.SETS, f"{test.SETS[-1]}.TEST.NUM_ENSEMBLE_VIEWS", count)
+    for count in test.NUM_TEMPORAL_CLIPS:
+        name = f"num_temporal_clips_{count}"
+        if type(count) is int and name not in test.SETS:
+            test.SETS.append(name)
+            set_key(cfg.SETS, f"{name}.TEST.NUM_ENSEMBLE_VIEWS", count)
 
 
 def _is_at_default(setting: Setting) -> bool:
+    """Tell whether a PySlowFast option is set to PySlowFast's default."""
     default, _ = IGNORED.get(setting.key) or REFUSED[setting.key]
     schema = Schema()
     schema.add({setting.key: default})
@@ -154,5 +174,5 @@ def _is_at_default(setting: Setting) -> bool:
         return False
 
 
-def _refusal(setting: Setting, reason: str) -> UserError:
+def _unsupported_error(setting: Setting, reason: str) -> UserError:
     return UserError(f"{setting.origin}: {setting.key} {setting.text} is not supported: {reason}.")

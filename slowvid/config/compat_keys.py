@@ -1,7 +1,7 @@
-"""PySlowFast's keys that slowvid does not act on.
+"""PySlowFast's config options that slowvid does not implement.
 
-Each table maps a reason to its keys, with PySlowFast's defaults. A key that a project declares
-never gets here.
+Each table maps a reason, which messages quote, to its options with PySlowFast's defaults. An option
+that a project declares is never looked up here.
 """
 
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 
 from slowvid.config.schema import flatten
 
-_OF_OTHER_MASKED_MODELS = {
+_UNSUPPORTED_MASK_OPTIONS = {
     "MASK": {
         "PER_FRAME_MASKING": False,
         "SCALE_INIT_BY_DEPTH": False,
@@ -19,7 +19,7 @@ _OF_OTHER_MASKED_MODELS = {
     },
 }
 
-# Another value would not change what is learnt or measured.
+# Ignored options: no value of theirs would change what is learnt or measured.
 _IGNORED: dict[str, dict[str, Any]] = {
     "slowvid has one decoder, built on PyAV, with one thread to a loader worker": {
         "DATA.DECODING_BACKEND": "torchvision",
@@ -87,7 +87,7 @@ _IGNORED: dict[str, dict[str, Any]] = {
         },
         "TENSORBOARD.WRONG_PRED_VIS": {"TAG": "Incorrectly classified videos.", "SUBSET_PATH": ""},
     },
-    "it matters only with MASK.ENABLE": _OF_OTHER_MASKED_MODELS,
+    "it matters only with MASK.ENABLE": _UNSUPPORTED_MASK_OPTIONS,
     "it matters only with MVIT.REV.ENABLE": {
         "MVIT.REV": {
             "RESPATH_FUSE": "concat",
@@ -138,7 +138,7 @@ _IGNORED: dict[str, dict[str, Any]] = {
     },
 }
 
-# Another value asks for something that slowvid would not deliver.
+# Unsupported options: any value but the default asks for a missing feature, and is an error.
 _REFUSED: dict[str, dict[str, Any]] = {
     "TRAIN.VISUAL_PERIOD and VAL.NUM_VISUALS draw reconstructions": {"VIS_MASK.ENABLE": False},
     "slowvid has no reversible models": {"MVIT.REV.ENABLE": False},
@@ -168,13 +168,20 @@ _REFUSED: dict[str, dict[str, Any]] = {
 
 
 def _by_key(table: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[Any, str]]:
-    return {key: (value, why) for why, keys in table.items() for key, value in flatten(keys)}
+    """Invert a table, so that each dotted key maps to its default and its reason."""
+    by_key = {}
+    for reason, options in table.items():
+        for key, default in flatten(options):
+            by_key[key] = (default, reason)
+    return by_key
 
 
-#: Key: PySlowFast's default, and the reason.
-IGNORED, REFUSED = _by_key(_IGNORED), _by_key(_REFUSED)
-REFUSED_WITH_MASKS = frozenset(key for key, _ in flatten(_OF_OTHER_MASKED_MODELS))
-#: Ignored keys that PySlowFast's commands need, and whose purpose slowvid meets without them.
+#: By dotted key: PySlowFast's default, and the reason why the option is ignored or unsupported.
+IGNORED = _by_key(_IGNORED)
+REFUSED = _by_key(_REFUSED)
+#: Ignored options that become unsupported with `MASK.ENABLE`.
+REFUSED_WITH_MASKS = frozenset(key for key, _ in flatten(_UNSUPPORTED_MASK_OPTIONS))
+#: Ignored options that any config may set: slowvid does what they ask for without being told.
 NEEDLESS = (
     *("TRAIN.CHECKPOINT_TYPE", "TEST.CHECKPOINT_TYPE", "TRAIN.CHECKPOINT_EPOCH_RESET"),
     *("DATA.DECODING_BACKEND", "AVA.IMG_PROC_BACKEND", "MODEL.SINGLE_PATHWAY_ARCH"),

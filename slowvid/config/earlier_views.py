@@ -14,18 +14,20 @@ SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
 
 
 def earlier_views(values: Mapping[str, Any]) -> dict[str, str]:
-    """Return the options that such a config implies. `values` are its own, by dotted key.
+    """Return the `SINGLE_VIEW_KEYS` values that such a config implies and does not set.
 
-    A config that tests on several clips or crops implies nothing, so that a later override such
-    as `--clips 1` gets the central view.
+    `values` are the config's values by dotted key. A config that tests on several clips or crops
+    implies nothing, so that a later override such as `--clips 1` gets the central view.
     """
 
     def in_any_set(key: str) -> list[Any]:
+        """Return the option's values at the top level of the config and in each of `SETS`."""
         return [value for name, value in values.items() if f".{name}".endswith(f".{key}")]
 
     implied = {}
     clip_counts = in_any_set("TEST.NUM_ENSEMBLE_VIEWS")
-    if isinstance(listed_counts := values.get("TEST.NUM_TEMPORAL_CLIPS"), list):
+    listed_counts = values.get("TEST.NUM_TEMPORAL_CLIPS")
+    if isinstance(listed_counts, list):
         clip_counts += listed_counts
     offset_sampling = in_any_set("DATA.USE_OFFSET_SAMPLING") or [False]
     # A count of -1 stands for several tests, of which the first has one clip.

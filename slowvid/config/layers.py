@@ -1,13 +1,17 @@
-"""A config's layers: each of its `_BASE_` files, then the file itself, then the overrides."""
+"""Splitting a config's settings into layers, and telling who wrote a layer.
+
+A layer is one source of settings: each `_BASE_` file, then the config file itself, then the
+command line's overrides. A later layer overrides an earlier one.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
 
 from slowvid.config.sources import Setting
 
-# A config that slowvid or PySlowFast saved has over 300 options, and a written one under 100.
+# A config that slowvid or PySlowFast saved has over 300 options, a handwritten one under 100.
 _OPTIONS_IN_A_SAVED_CONFIG = 250
-# PySlowFast has no `_BASE_`, so each of its files spells out all of these.
+# PySlowFast has no `_BASE_`, so each of its files sets all of these options.
 _IN_EVERY_PYSLOWFAST_FILE = frozenset(
     (
         *("MODEL.ARCH", "MODEL.LOSS_FUNC", "DATA.INPUT_CHANNEL_NUM"),
@@ -17,7 +21,10 @@ _IN_EVERY_PYSLOWFAST_FILE = frozenset(
 
 
 def split_into_layers(settings: Iterable[Setting]) -> list[list[Setting]]:
-    """An override that repeats an earlier one begins a new layer, as it amends the command."""
+    """Group consecutive settings by their source.
+
+    An override that repeats an earlier override begins a new layer, as it amends the command.
+    """
     layers: list[list[Setting]] = []
     for file, group in itertools.groupby(settings, file_of):
         layers.append([])

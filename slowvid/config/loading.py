@@ -1,4 +1,4 @@
-"""From a YAML file and overrides to a checked config."""
+"""Building a checked config from a YAML file and overrides, and making changed copies of it."""
 
 import copy
 import os
@@ -14,6 +14,7 @@ from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.earlier_views import with_earlier_views
 from slowvid.config.fingerprint import shareable
+from slowvid.config.layers import file_of
 from slowvid.config.no_effect.check import refuse_options_without_effect
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import (
@@ -38,41 +39,63 @@ from slowvid.config.warmup import refuse_warmup_from_above, unset_inherited_warm
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.plugins import import_plugin
 
+# The options that name Python code to import.
 _CODE_KEYS = ("PROJECTS", "METRICS", "HOOKS")
 _SHIPPED_PROJECT = re.compile(r"slowvid\.projects\.[a-z]\w*")
 
 
 def load_config(path: str | os.PathLike[str], overrides: Sequence[Any] = ()) -> CfgNode:
-    """Return the defaults, overridden by the file and then by a flat KEY VALUE list.
+    """Load and check a config, without looking at the hardware or the data.
 
-    It does not look at the hardware or the data. A mistake raises `UserError`.
+    Args:
+        path: A YAML file. The paths of slowvid's configs, such as "configs/demo/classify.yaml",
+            work from any folder.
+        overrides: Dotted keys and values in turn, such as `["SOLVER.MAX_EPOCH", 20]`. A value
+            may be text, as on the command line, or a Python value.
+
+    Returns:
+        The defaults, overridden by the file's `_BASE_` files, the file, and then `overrides`.
+
+    Raises:
+        UserError: An option is unknown, has an invalid value, or has no effect.
     """
     return build_config(file_settings(find_config(os.fspath(path))) + override_settings(overrides))
 
 
 def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
-    """As `load_config`, without a file."""
+    """Build and check a config as `load_config` does, but without a file.
+
+    Args:
+        overrides: Dotted keys and values in turn, such as `["NUM_GPUS", 0]`.
+
+    Returns:
+        The defaults with the overrides applied.
+    """
     return build_config(override_settings(overrides))
 
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
     settings = with_earlier_views(compat.unwrap_pytorchvideo(settings))
-    last = {setting.key: setting for setting in settings}
-    compat.refuse_names(last)
-    schema, modules = _schema(last)
+    last_settings = {setting.key: setting for setting in settings}
+    compat.refuse_names(last_settings)
+    schema, modules = _schema(last_settings)
     cfg = schema.default_config()
-    passed_over = [it for setting in last.values() if (it := _apply(cfg, schema, setting))]
+    ignored = []  # PySlowFast's options that slowvid does not have.
+    for setting in last_settings.values():
+        ignored_setting = _apply(cfg, schema, setting)
+        if ignored_setting is not None:
+            ignored.append(ignored_setting)
     if cfg.MASK.ENABLE:
-        compat.refuse_other_masked_models(passed_over)
-    compat.refuse_ignored_keys(cfg, passed_over, settings)
-    compat.give_notice(passed_over)
+        compat.refuse_other_masked_models(ignored)
+    compat.refuse_ignored_keys(cfg, ignored, settings)
+    compat.warn_about_ignored(ignored)
     compat.translate(cfg)
-    _complete_backbone(cfg.MODEL, is_named="MODEL.MODEL_NAME" in last)
-    if task_traits(cfg).target_kind == "numbers" and "MODEL.HEAD_ACT" not in last:
+    _complete_backbone(cfg.MODEL, has_model_name="MODEL.MODEL_NAME" in last_settings)
+    if task_traits(cfg).target_kind == "numbers" and "MODEL.HEAD_ACT" not in last_settings:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
-    _give_own_model_all_frames(cfg, settings)
+    _reset_inherited_slowfast_arch(cfg, settings)
     unset_inherited_warmup_start(cfg)
     _check(cfg, modules)
     refuse_warmup_from_above(cfg)
@@ -97,7 +120,16 @@ def with_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode
 
 
 def with_keys(cfg: CfgNode, values: Mapping[str, Any]) -> CfgNode:
-    """Return a copy with these values by dotted key. A resolved config is never changed."""
+    """Change options in a copy of a config, because a loaded config is never changed in place.
+
+    Args:
+        cfg: The config to copy.
+        values: The new values by dotted key, such as `{"DATA.NUM_FRAMES": 16}`. They are neither
+            converted nor checked.
+
+    Returns:
+        A deep copy of `cfg` with the new values.
+    """
     result = cfg.clone()
     for key, value in values.items():
         set_key(result, key, copy.deepcopy(value))
@@ -105,52 +137,78 @@ def with_keys(cfg: CfgNode, values: Mapping[str, Any]) -> CfgNode:
 
 
 def with_classes(cfg: CfgNode, names: Sequence[Any]) -> CfgNode:
-    """Return a copy with these classes, unless it names others or has another number of them."""
-    own, count = cfg.MODEL.CLASS_NAMES, cfg.MODEL.NUM_CLASSES
-    if not own and count in (0, len(names)):
-        own = [str(name) for name in names]
-    return with_keys(cfg, {"MODEL.CLASS_NAMES": own, "MODEL.NUM_CLASSES": count or len(own)})
+    """Fill in `MODEL.CLASS_NAMES` and `MODEL.NUM_CLASSES` in a copy of a config.
+
+    Args:
+        cfg: The config to copy.
+        names: The class names that a data set found, in the order of their labels.
+
+    Returns:
+        A copy with these classes. If `cfg` already has class names, or another number of
+        classes, the copy keeps those and `names` is not used.
+    """
+    class_names = cfg.MODEL.CLASS_NAMES
+    num_classes = cfg.MODEL.NUM_CLASSES
+    if not class_names and num_classes in (0, len(names)):
+        class_names = [str(name) for name in names]
+    if not num_classes:
+        num_classes = len(class_names)
+    return with_keys(cfg, {"MODEL.CLASS_NAMES": class_names, "MODEL.NUM_CLASSES": num_classes})
 
 
 def users_keys(cfg: CfgNode) -> set[str]:
-    """Return the keys that the user's own modules declare."""
-    shipped = [name for name in cfg.PROJECTS if _SHIPPED_PROJECT.fullmatch(name)]
-    return _schema_of(cfg.PROJECTS)[0].defaults.keys() - _schema_of(shipped)[0].defaults.keys()
+    """Return the custom options: those that the user's modules declare, and slowvid does not."""
+    shipped_projects = [name for name in cfg.PROJECTS if _SHIPPED_PROJECT.fullmatch(name)]
+    full_schema, _ = _schema_of(cfg.PROJECTS)
+    shipped_schema, _ = _schema_of(shipped_projects)
+    return full_schema.defaults.keys() - shipped_schema.defaults.keys()
 
 
-def _complete_backbone(model: CfgNode, is_named: bool) -> None:
-    if model.BACKBONE and not is_named:
+def _complete_backbone(model: CfgNode, has_model_name: bool) -> None:
+    """With `MODEL.BACKBONE`, default to the Pretrained model and make a local path absolute."""
+    if model.BACKBONE and not has_model_name:
         model.MODEL_NAME = "Pretrained"
-    # Checkpoints name their backbone, and are used from any folder.
-    if os.path.exists(path := os.path.expanduser(model.BACKBONE)):
+    # A checkpoint names its backbone, and may be loaded from any working directory.
+    path = os.path.expanduser(model.BACKBONE)
+    if os.path.exists(path):
         model.BACKBONE = os.path.abspath(path)
 
 
-def _give_own_model_all_frames(cfg: CfgNode, settings: Sequence[Setting]) -> None:
-    """`MODEL.ARCH slowfast` counts for a user's model only if it was written for that model."""
-    sources = [it.origin.rpartition(", line ")[0] for it in settings]
-    last = {it.key: sources.index(source) for it, source in zip(settings, sources, strict=True)}
-    is_inherited = last.get("MODEL.ARCH", -1) < last.get("MODEL.MODEL_NAME", 0)
+def _reset_inherited_slowfast_arch(cfg: CfgNode, settings: Sequence[Setting]) -> None:
+    """Give a custom model one pathway, unless `MODEL.ARCH slowfast` was written for that model.
+
+    "slowfast" is the default, and may also come from a base config that had another model.
+    """
+    files = [file_of(setting) for setting in settings]
+    # For each option, the position at which the file (or command line) that last set it begins.
+    source_position = {setting.key: files.index(file_of(setting)) for setting in settings}
+    arch_position = source_position.get("MODEL.ARCH", -1)
+    is_inherited = arch_position < source_position.get("MODEL.MODEL_NAME", 0)
     if is_inherited and cfg.MODEL.ARCH == "slowfast" and not is_chosen_by_arch(cfg):
         cfg.MODEL.ARCH = "single"
         record_as_default(cfg, ["MODEL.ARCH"])
 
 
 def _check(cfg: CfgNode, modules: Sequence[ModuleType]) -> None:
+    """Run every `check_config` on the config and on each of its `SETS`, and raise their errors."""
     checks = [module.check_config for module in modules if hasattr(module, "check_config")]
     checks.append(check_task_options)
     for name in ["", *cfg.SETS]:
-        variant, where = config_for_set(cfg, name), f"In SETS.{name}: " if name else ""
-        if problems := [where + problem for check in checks for problem in check(variant)]:
+        set_cfg = config_for_set(cfg, name)
+        where = f"In SETS.{name}: " if name else ""
+        problems = [where + problem for check in checks for problem in check(set_cfg)]
+        if problems:
             raise UserError("\n".join(problems))
 
 
 def _configs_of_blocks(cfg: CfgNode) -> dict[str, CfgNode]:
+    """Return the config of each named data set and network, by the key of its block."""
     sets = {f"SETS.{name}": config_for_set(cfg, name) for name in cfg.SETS}
     return sets | {f"SOLVER.NETS.{name}": config_for_net(cfg, name) for name in cfg.SOLVER.NETS}
 
 
 def _project_keys(modules: Sequence[ModuleType]) -> set[str]:
+    """Return the options that the modules in `PROJECTS` declare."""
     projects = (module for module in modules if module not in MODULES)
     declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
     return {key for defaults in declared for key, _ in flatten(defaults)}
@@ -159,35 +217,66 @@ def _project_keys(modules: Sequence[ModuleType]) -> set[str]:
 def stored_config(text: str, path: str, overrides: Sequence[Any] = ()) -> CfgNode:
     """Return a config that was saved with a run, without running or fetching what it names.
 
-    A user's own modules are imported, and their keys read, only if `overrides` has `PROJECTS`.
+    The user's modules are imported, and their options read, only if `overrides` has `PROJECTS`.
     """
-    stored, typed = text_settings(text, path), override_settings(overrides)
-    named: Any = {it.key: it.value for it in stored}.get("PROJECTS") or []
-    shipped = [name for name in named if _SHIPPED_PROJECT.fullmatch(str(name))]
-    sets = [it.key.split(".")[1] for it in stored if it.key.startswith("SETS.")]
-    # A set keeps its name even if none of its keys is kept.
-    first = override_settings(["PROJECTS", shipped, "SETS", {name: {} for name in sets}])
-    stored = [it for it in stored if _inner_key(it.key) not in (*_CODE_KEYS, "DATA.ALLOW_URLS")]
-    if shipped != named:
-        known = _schema({it.key: it for it in first + typed})[0].defaults
-        stored = [it for it in stored if _inner_key(it.key) in known]
-    return build_config(first + stored + typed)
+    stored = text_settings(text, path)
+    typed = override_settings(overrides)
+    projects: Any = {setting.key: setting.value for setting in stored}.get("PROJECTS") or []
+    shipped_projects = [name for name in projects if _SHIPPED_PROJECT.fullmatch(str(name))]
+    # A data set keeps its name even if all of its options are dropped below.
+    set_names = [setting.key.split(".")[1] for setting in stored if setting.key.startswith("SETS.")]
+    empty_sets: dict[str, Any] = {name: {} for name in set_names}
+    initial = override_settings(["PROJECTS", shipped_projects, "SETS", empty_sets])
+    unsafe_keys = (*_CODE_KEYS, "DATA.ALLOW_URLS")
+    stored = [setting for setting in stored if _inner_key(setting.key) not in unsafe_keys]
+    if shipped_projects != projects:
+        # Drop the options that only a module which is not imported could declare.
+        schema, _ = _schema({setting.key: setting for setting in initial + typed})
+        stored = [setting for setting in stored if _inner_key(setting.key) in schema.defaults]
+    return build_config(initial + stored + typed)
 
 
 def config_for_set(cfg: CfgNode, name: str) -> CfgNode:
-    """Return a copy with the keys under `SETS.<name>` applied. The empty name changes nothing."""
+    """Return the config of one named data set.
+
+    Args:
+        cfg: A loaded config.
+        name: A name in `cfg.SETS`, or "" for no overrides.
+
+    Returns:
+        A copy of `cfg` with the options under `SETS.<name>` applied.
+
+    Raises:
+        UserError: `SETS` has no such name.
+    """
     if name and name not in cfg.SETS:
         raise UserError(f"SETS has no set named {name!r}.{did_you_mean(name, cfg.SETS)}")
-    return with_keys(cfg, dict(flatten(cfg.SETS[name] if name else {})))
+    overrides = cfg.SETS[name] if name else {}
+    return with_keys(cfg, dict(flatten(overrides)))
 
 
 def config_for_net(cfg: CfgNode, name: str) -> CfgNode:
-    """Return a copy with the keys under `SOLVER.NETS.<name>` applied to `SOLVER`."""
+    """Return the config from which one network's optimizer and schedule are built.
+
+    Args:
+        cfg: A loaded config.
+        name: The name of one of the task's networks. It need not have a block in `SOLVER.NETS`.
+
+    Returns:
+        A copy of `cfg` with the options under `SOLVER.NETS.<name>` applied to `SOLVER`.
+    """
     return with_keys(cfg, dict(flatten(cfg.SOLVER.NETS.get(name, {}), "SOLVER.")))
 
 
 def dump_config(cfg: CfgNode) -> str:
-    """Return YAML that `load_config` reads back to an equal config."""
+    """Write a config as YAML.
+
+    Args:
+        cfg: The config to write.
+
+    Returns:
+        YAML text with every option, which `load_config` reads back to an equal config.
+    """
     return to_yaml(plain(cfg))
 
 
@@ -197,11 +286,13 @@ def dump_config_without_secrets(cfg: CfgNode) -> str:
 
 
 def _schema_of(projects: Sequence[str]) -> tuple[Schema, list[ModuleType]]:
-    return _schema({it.key: it for it in override_settings(["PROJECTS", list(projects)])})
+    """Return what `_schema` does for a config whose `PROJECTS` lists these modules."""
+    [setting] = override_settings(["PROJECTS", list(projects)])
+    return _schema({"PROJECTS": setting})
 
 
 def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:
-    """Return all keys, and the modules that declare them."""
+    """Import the `PROJECTS` in `settings`. Return all options and the modules that declare them."""
     schema = Schema()
     modules = list(MODULES)
     for module in modules:
@@ -214,12 +305,14 @@ def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:
 
 
 def _inner_key(key: str) -> str:
+    """Return the option that a key in a named block overrides. Any other key is unchanged."""
     return named_block(key)[1]
 
 
 def _apply(cfg: CfgNode, schema: Schema, setting: Setting) -> Setting | None:
-    """Set a key, or return its setting if it is one of PySlowFast's that has no effect here."""
-    key, is_empty = _inner_key(setting.key), setting.value in (None, {})
+    """Set one option in `cfg`. A PySlowFast option that slowvid ignores is returned instead."""
+    key = _inner_key(setting.key)
+    is_empty = setting.value in (None, {})
     for section in NAMED_BLOCKS:
         if setting.key.startswith(f"{section}."):
             name = setting.key.removeprefix(f"{section}.").partition(".")[0]
@@ -235,6 +328,7 @@ def _apply(cfg: CfgNode, schema: Schema, setting: Setting) -> Setting | None:
 
 
 def _convert(schema: Schema, key: str, setting: Setting) -> Any:
+    """Return the setting's value as the option's type, with absolute paths for Python files."""
     if setting.value is None and isinstance(schema.defaults.get(key), list):
         return []  # A list whose entries are all commented out, as in PySlowFast's AVA files.
     value = schema.convert(key, setting)
@@ -248,5 +342,6 @@ def _beside_config(name: str, folder: str) -> str:
     file = name.partition(":")[0]
     if not file.endswith(".py"):
         return name
-    beside = os.path.isfile(os.path.join(folder, file))
-    return os.path.abspath(os.path.join(folder, name) if beside else name)
+    if os.path.isfile(os.path.join(folder, file)):
+        name = os.path.join(folder, name)
+    return os.path.abspath(name)

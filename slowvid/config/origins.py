@@ -1,4 +1,9 @@
-"""Who chose each value of a config, so that weights can fill in what nobody did."""
+"""Recording where each config value came from: a default, a file or the command line.
+
+A checkpoint may fill in the options that nobody set, and error messages name the file and line of
+an option. The records are kept in `vars(cfg)`, so that copies of a config have them and its YAML
+does not.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -16,8 +21,10 @@ from slowvid.config.schema import flatten, get_key
 from slowvid.config.sources import Setting, text_settings
 from slowvid.utils.files import is_file, read_text
 
+#: "typed" is a value from the command line, or one that a program has set.
 Origin = Literal["default", "file", "typed"]
 
+#: The names under which training, and a test, save their configs in `OUTPUT_DIR`.
 CONFIG_FILE = "resolved_config.yaml"
 TEST_CONFIG_FILE = "resolved_test_config.yaml"
 
@@ -27,24 +34,34 @@ class OptionOrigin(NamedTuple):
 
     #: "file, line N" or "command line".
     place: str
-    #: The number of its layer. Later layers override earlier ones.
+    #: The index of the layer that set the option (see `layers.py`). Later layers win.
     layer: int
-    #: Whether it replaces a value that was set before it.
+    #: Whether the value replaces a value that was set earlier.
     is_override: bool
+    #: Whether the layer is a config that a run saved, which lists every option.
     in_saved_config: bool
+    #: Whether the layer is one of PySlowFast's config files, or an edited copy.
     in_pyslowfast_config: bool
 
 
 def record_origins(cfg: CfgNode, settings: Sequence[Setting]) -> None:
-    """Note them beside the keys, where copies keep them and dumps do not."""
+    """Record in `cfg` where each option came from. Later `settings` override earlier ones."""
     given = {setting.key: _origin(setting) for setting in settings}
-    vars(cfg)["origins"] = {k: (given.get(k, "default"), repr(v)) for k, v in flatten(cfg)}
+    # Each value is recorded too, so that `origin_of` notices a later change.
+    vars(cfg)["origins"] = {
+        key: (given.get(key, "default"), repr(value)) for key, value in flatten(cfg)
+    }
     choices: dict[str, OptionOrigin] = {}
-    for number, layer in enumerate(split_into_layers(settings)):
-        kinds = is_saved_config(layer), is_pyslowfast_config(layer)
+    for index, layer in enumerate(split_into_layers(settings)):
+        in_saved_config = is_saved_config(layer)
+        in_pyslowfast_config = is_pyslowfast_config(layer)
         for setting in layer:
             choices[setting.key] = OptionOrigin(
-                setting.origin, number, setting.key in choices, *kinds
+                place=setting.origin,
+                layer=index,
+                is_override=setting.key in choices,
+                in_saved_config=in_saved_config,
+                in_pyslowfast_config=in_pyslowfast_config,
             )
     vars(cfg)["choices"] = choices
     files = [file_of(setting) for setting in settings if file_of(setting)]
@@ -58,20 +75,20 @@ def config_file_name(cfg: CfgNode) -> str:
 
 
 def record_as_default(cfg: CfgNode, keys: Iterable[str]) -> None:
-    """For values that slowvid has filled in."""
+    """Mark options as defaults, because slowvid and not the user filled in their values."""
     origins = vars(cfg).setdefault("origins", {})
     origins.update({key: ("default", repr(get_key(cfg, key))) for key in keys})
 
 
 def origin_of(cfg: CfgNode, key: str) -> Origin:
-    """A value that a program has changed since loading counts as typed."""
+    """Return the kind of source of an option. A value changed since loading counts as "typed"."""
     origins: dict[str, Any] = vars(cfg).get("origins", {})
     origin, value = origins.get(key, ("typed", ""))
     return origin if value == repr(get_key(cfg, key)) else "typed"
 
 
 def choice_of(cfg: CfgNode, key: str) -> OptionOrigin | None:
-    """Return None for an option that no file or override has set."""
+    """Return where the user set an option, or None if no file or override has set it."""
     return vars(cfg).get("choices", {}).get(key)
 
 
@@ -101,6 +118,7 @@ def stored_run_values(cfg: CfgNode) -> dict[str, Any]:
 
 
 def _origin(setting: Setting) -> Origin:
+    """Return the kind of source of one setting."""
     # A test's saved config holds the overrides that it was given.
     file = os.path.basename(file_of(setting))
     return "file" if file not in ("", TEST_CONFIG_FILE) else "typed"

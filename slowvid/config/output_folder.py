@@ -1,4 +1,4 @@
-"""The output folder of a config file that names none."""
+"""The default `OUTPUT_DIR` of a config file that does not set one."""
 
 import importlib.resources
 import os
@@ -13,15 +13,22 @@ def default_output_dir(config_path: str) -> str:
 
     The path keeps its folders, because configs in different folders often share a file name.
     """
-    if not is_local(config_path):
-        name = Path(Path(urlsplit(config_path).path).name)
-    elif shipped := shipped_name(config_path):
-        name = shipped
-    elif (path := Path(os.path.abspath(config_path))).is_relative_to(Path.cwd()):
-        name = path.relative_to(Path.cwd())
-    else:
-        name = Path(path.name)
+    name = _short_name(config_path)
     return str(Path("output", name.parent, name.stem))
+
+
+def _short_name(config_path: str) -> Path:
+    """Return a config's path under slowvid's configs or the working directory, or its file name."""
+    if not is_local(config_path):
+        file_name = Path(urlsplit(config_path).path).name
+        return Path(file_name)
+    shipped = shipped_name(config_path)
+    if shipped is not None:
+        return shipped
+    path = Path(os.path.abspath(config_path))
+    if path.is_relative_to(Path.cwd()):
+        return path.relative_to(Path.cwd())
+    return Path(path.name)
 
 
 def shipped_name(config_path: str) -> Path | None:

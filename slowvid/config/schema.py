@@ -1,4 +1,7 @@
-"""Which keys exist, and how a value that a user wrote becomes a value of a key's type."""
+"""Which config options exist, and how a value that a user wrote is converted to an option's type.
+
+An option's "key" is its dotted name, such as "SOLVER.BASE_LR".
+"""
 
 import ast
 import contextlib
@@ -16,7 +19,8 @@ from yacs.config import CfgNode
 from slowvid.config.sources import Setting, parse_value
 from slowvid.utils.errors import UserError, did_you_mean
 
-#: Under these keys a user names blocks that each override other keys, which start with the prefix.
+#: Sections in which the user names blocks of overrides, each with the prefix of the options that
+#: its blocks override: "SOLVER.NETS.critic.BASE_LR" overrides "SOLVER.BASE_LR" for one network.
 NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
 _TYPE_NAMES = {
     bool: "True or False",
@@ -25,20 +29,35 @@ _TYPE_NAMES = {
     str: "text",
     list: "a list such as [1, 2]",
 }
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
-_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+_BOOL_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOL_WORDS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 @dataclass(frozen=True)
 class optional:
-    """The default of a key that holds a `kind` or None: `optional(int)`, `optional(int, 8)`."""
+    """Declares, in `CONFIG_DEFAULTS`, an option that may also be None.
+
+    For example, `optional(int)` is None by default, and `optional(int, 8)` is 8 by default.
+
+    Args:
+        kind: The type of the option's other values: bool, int, float, str or list.
+        default: The option's default value.
+    """
 
     kind: type
     default: Any = None
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield (dotted key, value) for each leaf. An empty mapping is a leaf."""
+    """Walk through a config, or any nested mapping.
+
+    Args:
+        tree: A mapping whose values may be mappings too.
+        prefix: Text to put before every key, such as "SOLVER.".
+
+    Yields:
+        A (dotted key, value) pair for each leaf. An empty mapping counts as a leaf.
+    """
     for name, value in tree.items():
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{name}.")
@@ -47,12 +66,25 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def get_key(cfg: CfgNode, key: str) -> Any:
+    """Look up an option or a section by its dotted key.
+
+    Args:
+        cfg: The config to read.
+        key: A dotted key, such as "SOLVER.BASE_LR".
+
+    Returns:
+        The option's value or the section's node, not copied.
+
+    Raises:
+        KeyError: The config has no such option.
+    """
     for name in key.split("."):
         cfg = cfg[name]
     return cfg
 
 
 def set_key(cfg: CfgNode, key: str, value: Any) -> None:
+    """Set an option by its dotted key, in place, and create any missing section on the way."""
     *sections, leaf = key.split(".")
     for name in sections:
         cfg = cfg.setdefault(name, CfgNode())
@@ -60,27 +92,31 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
 
 
 def named_block(key: str) -> tuple[str, str]:
-    """Return the block that a key lies in, such as "SETS.night", and the key that it overrides.
+    """Split a key into its named block and the option that it overrides.
 
-    Outside any block, that is "" and the key itself. A block itself counts as its section.
+    "SETS.night.DATA.MEAN" gives ("SETS.night", "DATA.MEAN"), and a key outside any block gives
+    ("", key). The key of a block itself, "SETS.night", gives ("SETS.night", "SETS").
     """
     for section, prefix in NAMED_BLOCKS.items():
         if key.startswith(f"{section}."):
             name, _, inner = key.removeprefix(f"{section}.").partition(".")
-            return f"{section}.{name}", prefix + inner if inner else section
+            option = prefix + inner if inner else section
+            return f"{section}.{name}", option
     return "", key
 
 
 class Schema:
-    """The known keys with their defaults."""
+    """The known options, by dotted key. Each option's default also gives its type."""
 
     def __init__(self) -> None:
         self.defaults: dict[str, Any] = {}
 
     def add(self, defaults: Mapping[str, Any]) -> None:
+        """Declare the options of one module's nested `CONFIG_DEFAULTS`."""
         self.defaults.update(flatten(plain(defaults)))
 
     def default_config(self) -> CfgNode:
+        """Return a new config with every option at its default."""
         cfg = CfgNode()
         for key, default in self.defaults.items():
             value = default.default if isinstance(default, optional) else default
@@ -88,7 +124,7 @@ class Schema:
         return cfg
 
     def convert(self, key: str, setting: Setting) -> Any:
-        """Return the setting's value as the type of `key`."""
+        """Return the setting's value as the type of the option `key`, or raise a `UserError`."""
         if key not in self.defaults:
             raise UserError(f"{setting.origin}: {self._explain_unknown(key)}")
         if key == "NUM_GPUS" and setting.text == "auto":
@@ -102,24 +138,34 @@ class Schema:
             ) from None
 
     def is_section(self, key: str) -> bool:
-        return self.defaults.get(key) == {} or any(k.startswith(f"{key}.") for k in self.defaults)
+        """Tell whether `key` names a group of options, such as "SOLVER", and not an option."""
+        if self.defaults.get(key) == {}:
+            return True
+        return any(known.startswith(f"{key}.") for known in self.defaults)
 
     def _explain_unknown(self, key: str) -> str:
+        """Return the error message for a key that is no option, with the likely mistake."""
         if self.is_section(key):
             return f"{key} is a section. Set the options inside it."
-        leaf = key.rpartition(".")[2]
-        if (parent := key.rpartition(".")[0]) in self.defaults and not self.is_section(parent):
+        parent, _, leaf = key.rpartition(".")
+        if parent in self.defaults and not self.is_section(parent):
             return f"{parent} takes a value, but {leaf} is indented under it."
         same_leaf = [known for known in self.defaults if known.rpartition(".")[2] == leaf]
-        # A key that exists in one other section is more likely misplaced than misspelt.
-        hint = f" Did you mean {same_leaf[0]}?" if len(same_leaf) == 1 else ""
-        hint = hint or did_you_mean(key, same_leaf) or did_you_mean(key, self.defaults)
+        if len(same_leaf) == 1:
+            # An option that exists in one other section is more likely misplaced than misspelt.
+            hint = f" Did you mean {same_leaf[0]}?"
+        else:
+            hint = did_you_mean(key, same_leaf) or did_you_mean(key, self.defaults)
         return f"unknown option {key}.{hint}"
 
 
 def _convert(setting: Setting, default: Any) -> Any:
-    """Raises ValueError with a description of what was expected."""
-    if default is None:  # A project's key that names no type takes any value.
+    """Return the setting's value as the type of `default`.
+
+    Raises:
+        ValueError: The value does not fit. The message describes what was expected.
+    """
+    if default is None:  # An option that a project declares without a type takes any value.
         return _evaluate(setting.value)
     kind = default.kind if isinstance(default, optional) else type(default)
     if isinstance(default, optional) and setting.text in ("None", "null", "~"):
@@ -133,12 +179,14 @@ def _convert(setting: Setting, default: Any) -> Any:
     if value is None and isinstance(default, optional):
         return None
     if kind is list and isinstance(value, list):
-        if isinstance(default, list) and _all_numbers(default) and not _all_numbers(value, True):
+        needs_numbers = isinstance(default, list) and _all_numbers(default)
+        if needs_numbers and not _all_numbers(value, allow_empty=True):
             raise ValueError(f"a list of numbers such as {default}")
         return value
-    if kind is bool and (word := str(value).lower()) in _TRUTHS:
-        return _TRUTHS[word]
+    if kind is bool and str(value).lower() in _BOOL_WORDS:
+        return _BOOL_WORDS[str(value).lower()]
     if kind in (int, float) and type(value) in (int, float):
+        # An int option accepts 3.0 but not 3.5. Converting infinity to an int raises an error.
         with contextlib.suppress(OverflowError, ValueError):
             if not math.isnan(value) and (kind is float or int(value) == value):
                 return kind(value)
@@ -159,7 +207,7 @@ def _evaluate(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Return a copy in the types that YAML has, for tuples, paths, nodes and NumPy's numbers."""
+    """Return a copy with tuples, paths, config nodes and NumPy numbers turned into YAML's types."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -170,6 +218,9 @@ def plain(value: Any) -> Any:
 
 
 def _all_numbers(value: Any, allow_empty: bool = False) -> bool:
-    if isinstance(value, list):
-        return (allow_empty or bool(value)) and all(_all_numbers(v, allow_empty) for v in value)
-    return type(value) in (int, float)
+    """Tell whether `value` is a number, or a list that holds only numbers and such lists."""
+    if not isinstance(value, list):
+        return type(value) in (int, float)
+    if not value:
+        return allow_empty
+    return all(_all_numbers(item, allow_empty) for item in value)

@@ -27,9 +27,9 @@ _TAG = "tag:yaml.org,2002:"
 # Web pages put no-break spaces in indents and after colons, where YAML takes them for text.
 _KEY_AND_ITS_SPACES = re.compile(r"^[ \xa0]*(?:[\w.]+[ \xa0]*:[ \xa0]*)?", re.MULTILINE)
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
-# What the constructors raise for a value that does not fit its tag, too.
-_UNREADABLE = (yaml.YAMLError, ValueError, LookupError, ArithmeticError)
-# By a part of the parser's complaint.
+# Besides YAMLError, PyYAML raises built-in errors for a value that does not fit its tag.
+_PARSE_ERRORS = (yaml.YAMLError, ValueError, LookupError, ArithmeticError)
+# Advice to add to a PyYAML error, by a piece of the error's text.
 _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",
     "'`'": " Remove the code fence.",
@@ -39,24 +39,26 @@ _HINTS = {
 
 
 class Setting(NamedTuple):
-    key: str
-    value: Any
+    """One value for one option, as a file or an override gives it."""
+
+    key: str  # Dotted, as in "SOLVER.BASE_LR".
+    value: Any  # The value as it was parsed, before its conversion to the option's type.
     text: str  # The value as it was written.
     origin: str  # "file, line N" or "command line".
-    folder: str = ""  # Of the file that it came from.
+    folder: str = ""  # The folder of the setting's file, for relative paths.
 
 
-class _OverLimit(UserError):
-    """YAML that would take unreasonable time or memory."""
+class _YamlLimitError(UserError):
+    """Raised for YAML that would take unreasonable time or memory to read."""
 
     def __init__(self, node: yaml.Node, problem: str) -> None:
         super().__init__(f"line {node.start_mark.line + 1}: {problem}.")
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads values as people mean them.
+class _ConfigYamlLoader(yaml.SafeLoader):
+    """A safe YAML loader that reads values as people mean them, and limits their size.
 
-    YAML 1.1 takes 1e-4 for text, 010 for eight, and a class named `no` for False.
+    Plain YAML 1.1 takes 1e-4 for text, 010 for eight, and a class named `no` for False.
     """
 
     depth = 0
@@ -64,7 +66,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise _OverLimit(parent, _TOO_DEEP)
+            raise _YamlLimitError(parent, _TOO_DEEP)
         node = super().compose_node(parent, index)
         self.depth -= 1
         if parent is None and node is not None:
@@ -72,63 +74,76 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number."""
+class _ConfigYamlDumper(yaml.SafeDumper):
+    """Quotes the text that `_ConfigYamlLoader` would take for a number."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 def _limit_aliases(root: yaml.Node) -> None:
-    """Follow every alias, as reading will. Each level of them can multiply a document's size."""
-    seen, repeated, stack = set(), 0, [(root, 1)]
+    """Raise an error if the document would be too large or too deep with its aliases expanded.
+
+    Each level of aliases can multiply a document's size.
+    """
+    seen = set()
+    repeated_chars = 0
+    stack = [(root, 1)]
     while stack:
         node, depth = stack.pop()
-        is_scalar = isinstance(node, yaml.ScalarNode)
         if node in seen:
-            repeated += 1 + is_scalar * len(node.value)
+            repeated_chars += 1
+            if isinstance(node, yaml.ScalarNode):
+                repeated_chars += len(node.value)
         seen.add(node)
-        if repeated > MAX_REPEATED:
-            raise _OverLimit(node, f"aliases repeat more than {MAX_REPEATED:,} characters")
+        if repeated_chars > MAX_REPEATED:
+            raise _YamlLimitError(node, f"aliases repeat more than {MAX_REPEATED:,} characters")
         if depth > MAX_DEPTH:
-            raise _OverLimit(node, _TOO_DEEP)
-        if not is_scalar:
-            is_mapping = isinstance(node, yaml.MappingNode)
-            children = itertools.chain(*node.value) if is_mapping else node.value
-            stack += [(child, depth + 1) for child in children]
+            raise _YamlLimitError(node, _TOO_DEEP)
+        if isinstance(node, yaml.MappingNode):
+            for name_node, value_node in node.value:
+                stack += [(name_node, depth + 1), (value_node, depth + 1)]
+        elif isinstance(node, yaml.SequenceNode):
+            stack += [(child, depth + 1) for child in node.value]
 
 
-def _construct_int(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+def _construct_int(loader: _ConfigYamlLoader, node: yaml.ScalarNode) -> int | str:
+    """Read decimal digits as an integer. YAML's other forms, such as 0x10 or 1:30, stay text."""
     text = loader.construct_scalar(node)
     return int(text) if re.fullmatch(r"[-+]?\d+(_\d+)*", text) else text
 
 
-def _construct_bool(loader: _Loader, node: yaml.ScalarNode) -> bool | str:
+def _construct_bool(loader: _ConfigYamlLoader, node: yaml.ScalarNode) -> bool | str:
+    """Read "true" and "false" as bools. YAML's other words, such as "no" or "on", stay text."""
     word = loader.construct_scalar(node).lower()
     return word == "true" if word in ("true", "false") else node.value
 
 
 _NUMBER_FORMS = {"int": r"[-+]?\d+$", "float": r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"}
 for _kind, _form in _NUMBER_FORMS.items():
-    for _side in (_Loader, _Dumper):
-        _side.add_implicit_resolver(f"{_TAG}{_kind}", re.compile(_form), "-+.0123456789")
-_Loader.add_constructor(f"{_TAG}int", _construct_int)
-_Loader.add_constructor(f"{_TAG}bool", _construct_bool)
+    for _yaml_class in (_ConfigYamlLoader, _ConfigYamlDumper):
+        _yaml_class.add_implicit_resolver(f"{_TAG}{_kind}", re.compile(_form), "-+.0123456789")
+_ConfigYamlLoader.add_constructor(f"{_TAG}int", _construct_int)
+_ConfigYamlLoader.add_constructor(f"{_TAG}bool", _construct_bool)
+# Dates, and a lone "=" (YAML's "value" tag), stay text.
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: node.value)
+    _ConfigYamlLoader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: node.value)
 
 
 def to_yaml(tree: Any) -> str:
-    # Escaped if need be: YAML folds some Unicode line breaks when they are written as they are.
-    text = yaml.dump(tree, Dumper=_Dumper, default_flow_style=None, allow_unicode=True)
-    return text if parse_value(text) == tree else yaml.dump(tree, Dumper=_Dumper)
+    """Return YAML text that `parse_value` reads back as `tree`."""
+    text = yaml.dump(tree, Dumper=_ConfigYamlDumper, default_flow_style=None, allow_unicode=True)
+    if parse_value(text) == tree:
+        return text
+    # YAML folds some Unicode line breaks unless they are escaped.
+    return yaml.dump(tree, Dumper=_ConfigYamlDumper)
 
 
 def parse_value(text: str) -> Any:
-    """Read a YAML value; text that is not one stays text."""
+    """Parse `text` as a YAML value. Text that is not valid YAML is returned unchanged."""
     try:
-        return yaml.load(text, _Loader)
-    except (*_UNREADABLE, _OverLimit):
+        return yaml.load(text, _ConfigYamlLoader)
+    except (*_PARSE_ERRORS, _YamlLimitError):
         return text
 
 
@@ -154,50 +169,67 @@ def file_settings(path: str) -> list[Setting]:
     return settings
 
 
-def _with_bases(path: str, including: Sequence[str], bases: Iterator[int]) -> list[Setting]:
+def _with_bases(path: str, including: Sequence[str], base_counter: Iterator[int]) -> list[Setting]:
+    """Return the settings of a file's `_BASE_` files, recursively, and then of the file itself.
+
+    `including` is the chain of files that led to `path`. `base_counter` counts every base that
+    the whole config reads.
+    """
     path = os.path.normpath(path) if is_local(path) else path
+    chain = [*including, path]
     if path in including:
-        raise UserError(f"_BASE_ goes in a circle: {' -> '.join([*including, path])}.")
+        raise UserError(f"_BASE_ goes in a circle: {' -> '.join(chain)}.")
     settings = text_settings(read_text(path), path)
     if including and shipped_name(path):
-        # A config that builds on a shipped one is another experiment, with a folder of its own.
+        # A config that builds on a shipped config is a new experiment, and needs a new folder.
         settings = [setting for setting in settings if setting.key != "OUTPUT_DIR"]
     inherited = []
     for setting in settings:
-        if setting.key == "_BASE_":
-            named = [] if setting.value is None else [setting.text]
-            for base in setting.value if isinstance(setting.value, list) else named:
-                if next(bases) > MAX_BASES:
-                    raise UserError(
-                        f"{[*including, path][0]} draws on more than {MAX_BASES} _BASE_ files, "
-                        "counting each as often as it is named."
-                    )
-                inherited += _with_bases(_find_base(str(base), setting), [*including, path], bases)
+        if setting.key != "_BASE_":
+            continue
+        for base in _base_names(setting):
+            if next(base_counter) > MAX_BASES:
+                raise UserError(
+                    f"{chain[0]} draws on more than {MAX_BASES} _BASE_ files, "
+                    "counting each as often as it is named."
+                )
+            inherited += _with_bases(_find_base(base, setting), chain, base_counter)
     return inherited + [setting for setting in settings if setting.key != "_BASE_"]
+
+
+def _base_names(setting: Setting) -> list[str]:
+    """Return the files that a `_BASE_` setting names: none, one or a list."""
+    if setting.value is None:
+        return []
+    if isinstance(setting.value, list):
+        return [str(name) for name in setting.value]
+    return [setting.text]
 
 
 def text_settings(text: str, path: str) -> list[Setting]:
     """Return the settings of one YAML document. `path` is for messages and relative paths."""
+    text = _KEY_AND_ITS_SPACES.sub(lambda match: match[0].replace("\xa0", " "), text)
     try:
-        loader = _Loader(_KEY_AND_ITS_SPACES.sub(lambda m: m[0].replace("\xa0", " "), text))
+        loader = _ConfigYamlLoader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{path} holds no settings. A config has lines such as `NUM_GPUS: 1`.")
-        settings = list(_walk(loader, root, "", path))
-    except _OverLimit as error:
+        settings = list(_mapping_settings(loader, root, "", path))
+    except _YamlLimitError as error:
         raise UserError(f"{path}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "".join(hint for part, hint in _HINTS.items() if part in str(error.problem))
+        hint = "".join(advice for part, advice in _HINTS.items() if part in str(error.problem))
         if error.context_mark and error.context_mark.line + 1 < line:
             hint += f" It starts at line {error.context_mark.line + 1}."
         raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.{hint}") from None
-    except _UNREADABLE as error:
+    except _PARSE_ERRORS as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
-    # Not an error, as several of PySlowFast's own files repeat a key.
+    # Repeating an option is not an error, because several of PySlowFast's files do so.
     seen: dict[str, Setting] = {}
     for setting in settings:
-        earlier, seen[setting.key] = seen.get(setting.key), setting
+        earlier = seen.get(setting.key)
+        seen[setting.key] = setting
         if earlier and earlier.value != setting.value:
             logger.warning(
                 f"{setting.origin}: {setting.key} is set again. {setting.text} replaces the "
@@ -219,30 +251,37 @@ def override_settings(overrides: Sequence[Any]) -> list[Setting]:
     settings = []
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):
         if isinstance(value, dict) and value:
-            pairs = [item for name in value for item in (f"{key}.{name}", value[name])]
-            settings += override_settings(pairs)
+            for name, inner_value in value.items():
+                settings += override_settings([f"{key}.{name}", inner_value])
         else:
             settings.append(Setting(str(key), value, str(value), "command line"))
     return settings
 
 
-def _walk(loader: _Loader, mapping: yaml.MappingNode, prefix: str, path: str) -> Iterator[Setting]:
-    own = [pair for pair in mapping.value if pair[0].tag != f"{_TAG}merge"]
-    if odd := next((name for name, _ in own if not isinstance(name, yaml.ScalarNode)), None):
-        raise UserError(
-            f"{path}, line {odd.start_mark.line + 1}: an option name must be plain text."
-        )
-    own_names = [name.value for name, _ in own]
+def _mapping_settings(
+    loader: _ConfigYamlLoader, mapping: yaml.MappingNode, prefix: str, path: str
+) -> Iterator[Setting]:
+    """Yield a setting for each leaf under a YAML mapping, whose keys start with `prefix`."""
+    written = [(name, node) for name, node in mapping.value if name.tag != f"{_TAG}merge"]
+    for name, _ in written:
+        if not isinstance(name, yaml.ScalarNode):
+            raise UserError(
+                f"{path}, line {name.start_mark.line + 1}: an option name must be plain text."
+            )
+    written_names = [name.value for name, _ in written]
+    # This expands YAML's merge keys (`<<: *anchor`). An entry that is written out wins over them.
     loader.flatten_mapping(mapping)
     merged = {
-        name.value: (name, node) for name, node in mapping.value if name.value not in own_names
+        name.value: (name, node) for name, node in mapping.value if name.value not in written_names
     }
-    for name, node in [*merged.values(), *own]:
+    for name, node in [*merged.values(), *written]:
         key = f"{prefix}{name.value}"
         if len(key) > MAX_KEY_LENGTH:
-            raise _OverLimit(name, f"an option name is longer than {MAX_KEY_LENGTH:,} characters")
+            raise _YamlLimitError(
+                name, f"an option name is longer than {MAX_KEY_LENGTH:,} characters"
+            )
         if isinstance(node, yaml.MappingNode) and node.value:
-            yield from _walk(loader, node, f"{key}.", path)
+            yield from _mapping_settings(loader, node, f"{key}.", path)
             continue
         value = loader.construct_object(node, deep=True)
         text = node.value if isinstance(node, yaml.ScalarNode) else str(value)
@@ -251,9 +290,12 @@ def _walk(loader: _Loader, mapping: yaml.MappingNode, prefix: str, path: str) ->
 
 
 def _find_base(base: str, setting: Setting) -> str:
+    """Return a base's path, preferring a file beside the config whose `setting` names it."""
     base = os.path.expanduser(base)
     beside = os.path.join(setting.folder, base) if is_local(base) else base
+    if not is_local(beside) or os.path.isfile(beside):
+        return beside
     try:
-        return beside if not is_local(beside) or os.path.isfile(beside) else find_config(base)
+        return find_config(base)
     except UserError:
         raise UserError(f"{setting.origin}: there is no _BASE_ file {beside}.") from None

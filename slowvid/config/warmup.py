@@ -9,27 +9,33 @@ from slowvid.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_START = "SOLVER.WARMUP_START_LR"
+_START_OPTION = "SOLVER.WARMUP_START_LR"
 
 
 def unset_inherited_warmup_start(cfg: CfgNode) -> None:
-    """Drop a recipe's start of the warm-up when an override lowers the learning rate to it."""
+    """Reset an inherited `WARMUP_START_LR` if an override lowers `BASE_LR` to it or below."""
     solver = cfg.SOLVER
     start = solver.WARMUP_START_LR
     is_too_high = start and _warms_up(cfg, solver) and start >= solver.BASE_LR
-    if is_too_high and is_set_after(cfg, "SOLVER.BASE_LR", _START):
-        logger.info(f"The inherited {_START} {start:g} is unset, as SOLVER.BASE_LR was lowered.")
+    if is_too_high and is_set_after(cfg, "SOLVER.BASE_LR", _START_OPTION):
+        logger.info(
+            f"The inherited {_START_OPTION} {start:g} is unset, as SOLVER.BASE_LR was lowered."
+        )
         solver.WARMUP_START_LR = None
-        record_as_default(cfg, [_START])
+        record_as_default(cfg, [_START_OPTION])
 
 
 def refuse_warmup_from_above(cfg: CfgNode) -> None:
-    for name, own in {"": {}, **cfg.SOLVER.NETS}.items():
-        solver = CfgNode({**cfg.SOLVER, **own})
+    """Raise a `UserError` if any network's warm-up starts above its base learning rate."""
+    # The empty name stands for SOLVER itself, without a network's overrides.
+    for name, overrides in {"": {}, **cfg.SOLVER.NETS}.items():
+        solver = CfgNode({**cfg.SOLVER, **overrides})
         start = solver.WARMUP_START_LR
         if start is None or start <= solver.BASE_LR or not _warms_up(cfg, solver):
             continue
-        key = f"SOLVER.NETS.{name}.WARMUP_START_LR" if "WARMUP_START_LR" in own else _START
+        key = _START_OPTION
+        if "WARMUP_START_LR" in overrides:
+            key = f"SOLVER.NETS.{name}.WARMUP_START_LR"
         if not is_from_stored_run(cfg, key):
             network = f" of the network {name}" if name else ""
             raise UserError(

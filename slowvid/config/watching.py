@@ -1,4 +1,7 @@
-"""Learning which of a user's own keys shape a model, from those that are read as it is built."""
+"""Finding which of a user's custom options define a model, by tracking reads as it is built.
+
+A checkpoint records those options, so that loading it with other values can be caught.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,36 +12,43 @@ from slowvid.config.loading import users_keys
 from slowvid.config.schema import flatten
 
 
-class _Watched(CfgNode):
+class _ReadTrackingNode(CfgNode):
+    """A config section that adds the dotted key of each option that is read to a shared set.
+
+    The set and the section's prefix are kept in `vars(self)`, because yacs would turn ordinary
+    attributes into config options.
+    """
+
     def __getitem__(self, name: str) -> Any:
-        self._note([name])
+        self._record_reads([name])
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
-        return super().__iter__()  # Makes `**node` go through `__getitem__`.
+        return super().__iter__()  # Overriding this makes `**node` go through `__getitem__`.
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
     def items(self) -> Any:
-        self._note(self)
+        self._record_reads(self)
         return super().items()
 
     def values(self) -> Any:
-        self._note(self)
+        self._record_reads(self)
         return super().values()
 
-    def _note(self, names: Iterable[str]) -> None:
-        if "read" in vars(self):  # A copy has its items before it has this.
-            vars(self)["read"].update(vars(self)["prefix"] + name for name in names)
+    def _record_reads(self, names: Iterable[str]) -> None:
+        state = vars(self)
+        if "read" in state:  # A node that is being copied gets its items before its state.
+            state["read"].update(state["prefix"] + name for name in names)
 
 
 def with_read_tracking(cfg: CfgNode) -> CfgNode:
-    """Return a copy that notes what is read of it, if the user has keys of their own."""
+    """Return a copy of `cfg` that records reads, or `cfg` itself if it has no custom options."""
     read: set[str] = set()
 
     def copy(node: CfgNode, prefix: str) -> CfgNode:
-        result = _Watched()
+        result = _ReadTrackingNode()
         for name, value in node.items():
             result[name] = copy(value, f"{prefix}{name}.") if isinstance(value, CfgNode) else value
         result.__dict__.update(vars(node), read=read, prefix=prefix)
@@ -48,10 +58,15 @@ def with_read_tracking(cfg: CfgNode) -> CfgNode:
 
 
 def users_keys_read(cfg: CfgNode, attributes: Iterable[Any]) -> list[str]:
-    """A section among a model's `attributes` counts whole, as the model may read it later."""
-    if not isinstance(cfg, _Watched):
+    """Return the custom options that were read from `cfg`, a result of `with_read_tracking`.
+
+    `attributes` are the values of the model's attributes. If a config section is among them, all
+    of its options count as read, because the model may read them later.
+    """
+    if not isinstance(cfg, _ReadTrackingNode):
         return []
     read = set(vars(cfg)["read"])
-    for node in (it for it in attributes if isinstance(it, _Watched)):
-        read.update(key for key, _ in flatten(node, vars(node)["prefix"]))
+    for attribute in attributes:
+        if isinstance(attribute, _ReadTrackingNode):
+            read.update(key for key, _ in flatten(attribute, vars(attribute)["prefix"]))
     return sorted(read & users_keys(cfg))

@@ -1,8 +1,9 @@
-"""Every key with its default, one module an area.
+"""Every config option with its default, in one module for each area.
 
-Each module has what a project's module has: a nested `CONFIG_DEFAULTS`, and a `check_config(cfg)`
-that yields a message for each mistake. A comment describes the keys below it, up to the next
-comment: `make docs` turns them into docs/config_keys.md.
+Each module has what a project's config module has: a nested `CONFIG_DEFAULTS`, and a
+`check_config(cfg)` that yields an error message for each mistake. A comment in `CONFIG_DEFAULTS`
+describes the options below it, up to the next comment. `make docs` turns these comments into
+docs/config_keys.md, with the start of each module's docstring as a heading.
 """
 
 from types import ModuleType

@@ -1,4 +1,4 @@
-"""Keys for sampling, decoding and cropping clips."""
+"""Clip options: frame sampling, decoding, cropping and normalisation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,58 +9,69 @@ from slowvid.config.rules import at_least, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
-        # A clip lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS seconds. At a SAMPLING_RATE of 0,
-        # its frames are spread over the whole video.
+        # A clip has NUM_FRAMES frames, taken SAMPLING_RATE frames apart at a frame rate of
+        # TARGET_FPS. So it lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS seconds. With
+        # SAMPLING_RATE 0, its frames are spread over the whole video.
         "NUM_FRAMES": 8,
         "SAMPLING_RATE": 8,
         "TARGET_FPS": 30.0,
-        # Training adds up to this much to TARGET_FPS.
+        # Frame rate augmentation: each training clip adds a random amount, up to this much, to
+        # TARGET_FPS.
         "TRAIN_JITTER_FPS": 0.0,
-        # Random clips from each video in an epoch.
+        # The number of random clips taken from each video in an epoch.
         "TRAIN_CLIPS_PER_VIDEO": 1,
-        # Spread test clips from one end of the video to the other.
+        # Spread the test clips so that the first starts with the video and the last ends with it.
         "USE_OFFSET_SAMPLING": False,
-        # Large frames shrink while they are decoded, but never below this or what the crops need.
-        # 0 keeps them whole.
+        # Large frames are downscaled during decoding, but their short side stays at least this many
+        # pixels, and as large as the crops need. 0 decodes at full size.
         "DECODING_SHORT_SIZE": 256,
-        # The side of the square that the model sees. Validation uses the first.
+        # The side, in pixels, of the square crop that the model sees. Validation uses
+        # TRAIN_CROP_SIZE.
         "TRAIN_CROP_SIZE": 224,
         "TEST_CROP_SIZE": 256,
-        # The range of the short side before the training crop.
+        # Before the training crop, the short side is resized to a random length in this [minimum,
+        # maximum] range of pixels.
         "TRAIN_JITTER_SCALES": [256, 320],
-        # "bilinear", "bilinear_antialiased" or "bicubic_antialiased".
+        # How frames are resized: "bilinear", "bilinear_antialiased" or "bicubic_antialiased".
         "INTERPOLATION": "bilinear",
-        # If False, the whole picture is squeezed into a square.
+        # Keep the aspect ratio when resizing. If False, the whole frame is squeezed into a square.
         "KEEP_ASPECT": True,
-        # Of a centre crop's offset: "up" (PySlowFast), "down" (transformers) or "even" (timm).
+        # How a centre crop's offset is rounded to whole pixels: "up" (as in PySlowFast), "down"
+        # (transformers) or "even" (timm).
         "CROP_ROUNDING": "up",
-        # Draw the short side uniformly in its reciprocal.
+        # Sample the reciprocal of the short side uniformly, which favours the small end of
+        # TRAIN_JITTER_SCALES.
         "INV_UNIFORM_SAMPLE": False,
-        # Train on a random share of the area instead, at a random aspect ratio.
+        # Train with a random resized crop instead of TRAIN_JITTER_SCALES. These are the [minimum,
+        # maximum] of its fraction of the frame's area, and of its aspect ratio.
         "TRAIN_JITTER_SCALES_RELATIVE": [],
         "TRAIN_JITTER_ASPECT_RELATIVE": [],
-        # Let that area move during the clip.
+        # Let the random resized crop move during the clip.
         "TRAIN_JITTER_MOTION_SHIFT": False,
-        # Mirror half of the training clips.
+        # Flip each training clip horizontally with probability 0.5.
         "RANDOM_FLIP": True,
-        # Per RGB channel, of values from 0 to 1. If not set, those of the weights that are loaded.
+        # The mean and standard deviation that normalise each RGB channel, for pixel values from 0
+        # to 1. If not set, they come from the checkpoint that is loaded.
         "MEAN": [0.45, 0.45, 0.45],
         "STD": [0.225, 0.225, 0.225],
-        # Swap red and blue after normalising.
+        # Convert RGB to BGR after normalising.
         "REVERSE_INPUT_CHANNEL": False,
-        # How a video's test views are combined: "sum" or "max".
+        # How the scores of a video's test views are combined: "sum" or "max".
         "ENSEMBLE_METHOD": "sum",
     },
-    # Clips from each video: the centre one, or several that are spread as the test's are.
+    # The number of validation clips from each video. A single clip is taken from the centre, and
+    # several are spread as in the test.
     "VAL": {"NUM_ENSEMBLE_VIEWS": 1},
     "TEST": {
-        # Clips from each video, and crops (1 or 3) from each clip.
+        # The number of test clips from each video, and of spatial crops (1 or 3) from each clip.
         "NUM_ENSEMBLE_VIEWS": 10,
         "NUM_SPATIAL_CROPS": 3,
-        # Where a test's only clip lies in the video: "centre", or "start" as in PySlowFast.
+        # Where the clip lies in the video when the test takes only one: "centre", or "start" as in
+        # PySlowFast.
         "SINGLE_CLIP": "centre",
-        # A test's only crop of a frame list, such as Charades or Something-Something: "centre",
-        # or "left" for the left or top one, as in PySlowFast.
+        # Where the crop lies when the test takes only one from a frame-list data set, such as
+        # Charades or Something-Something: "centre", or "left" for the left or top crop, as in
+        # PySlowFast.
         "SINGLE_CROP": "centre",
     },
 }
@@ -69,20 +80,24 @@ INTERPOLATIONS = ("bilinear", "bilinear_antialiased", "bicubic_antialiased")
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid clip option."""
     data = cfg.DATA
     yield from at_least(cfg, 1, "DATA.NUM_FRAMES", "VAL.NUM_ENSEMBLE_VIEWS")
     yield from at_least(cfg, 1, "TEST.NUM_ENSEMBLE_VIEWS")
     yield from at_least(cfg, 1, "DATA.TRAIN_CROP_SIZE", "DATA.TEST_CROP_SIZE")
     yield from at_least(cfg, 1, "DATA.TRAIN_CLIPS_PER_VIDEO")
     yield from at_least(cfg, 0, "DATA.TRAIN_JITTER_FPS", "DATA.DECODING_SHORT_SIZE")
-    yield from at_least(cfg, int(cfg.DETECTION.ENABLE), "DATA.SAMPLING_RATE")
+    # Detection's clips are centred on a key frame, so they cannot span the whole video.
+    min_sampling_rate = 1 if cfg.DETECTION.ENABLE else 0
+    yield from at_least(cfg, min_sampling_rate, "DATA.SAMPLING_RATE")
     if data.TRAIN_JITTER_FPS and not data.SAMPLING_RATE:
         yield "DATA.TRAIN_JITTER_FPS has no effect at a DATA.SAMPLING_RATE of 0."
     yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
     yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
-    for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING") if cfg.DETECTION.ENABLE else ():
-        if data[key] != CONFIG_DEFAULTS["DATA"][key]:
-            yield f"Detection resizes as PySlowFast does. Leave DATA.{key} unset."
+    if cfg.DETECTION.ENABLE:
+        for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING"):
+            if data[key] != CONFIG_DEFAULTS["DATA"][key]:
+                yield f"Detection resizes as PySlowFast does. Leave DATA.{key} unset."
     if not data.KEEP_ASPECT and cfg.TEST.NUM_SPATIAL_CROPS == 3:
         yield "Without DATA.KEEP_ASPECT, all crops are the same. Set TEST.NUM_SPATIAL_CROPS 1."
     yield from one_of(cfg, "DATA.ENSEMBLE_METHOD", ("sum", "max"))
@@ -102,19 +117,20 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_jitter(data: CfgNode) -> Iterator[str]:
+    """Check the ranges of the random training crop. `data` is `cfg.DATA`."""
     scales = data.TRAIN_JITTER_SCALES
     area, aspect = data.TRAIN_JITTER_SCALES_RELATIVE, data.TRAIN_JITTER_ASPECT_RELATIVE
     if not _is_range(scales) or not all(isinstance(side, int) for side in scales):
-        yield f"DATA.TRAIN_JITTER_SCALES is {scales}; write [least, most] in pixels."
+        yield f"DATA.TRAIN_JITTER_SCALES is {scales}; write [min, max] in pixels."
     elif not area and scales[0] < data.TRAIN_CROP_SIZE:
         yield (
             f"DATA.TRAIN_CROP_SIZE ({data.TRAIN_CROP_SIZE}) does not fit in frames scaled to "
             f"DATA.TRAIN_JITTER_SCALES ({scales}). Raise the scales, or lower the crop size."
         )
     if area and not (_is_range(area) and area[1] <= 1):
-        yield f"DATA.TRAIN_JITTER_SCALES_RELATIVE is {area}; write [least, most] within (0, 1]."
+        yield f"DATA.TRAIN_JITTER_SCALES_RELATIVE is {area}; write [min, max] within (0, 1]."
     if aspect and not _is_range(aspect):
-        yield f"DATA.TRAIN_JITTER_ASPECT_RELATIVE is {aspect}; write [least, most] above 0."
+        yield f"DATA.TRAIN_JITTER_ASPECT_RELATIVE is {aspect}; write [min, max] above 0."
     if bool(area) != bool(aspect):
         yield "Set both DATA.TRAIN_JITTER_SCALES_RELATIVE and DATA.TRAIN_JITTER_ASPECT_RELATIVE."
     if data.TRAIN_JITTER_MOTION_SHIFT and not area:
@@ -122,5 +138,6 @@ def _check_jitter(data: CfgNode) -> Iterator[str]:
 
 
 def _is_range(values: list[Any]) -> bool:
+    """Tell whether `values` is a [minimum, maximum] pair of positive numbers."""
     numbers = all(isinstance(value, int | float) for value in values)
     return numbers and len(values) == 2 and 0 < values[0] <= values[1]

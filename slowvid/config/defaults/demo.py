@@ -1,4 +1,4 @@
-"""Keys of the generated demo data."""
+"""Demo data options."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,13 @@ from yacs.config import CfgNode
 from slowvid.config.rules import at_least, between
 
 CONFIG_DEFAULTS: dict[str, Any] = {
-    # How many classes and videos the classification demos make.
+    # The number of classes, and of videos in each split, that the classification demos generate.
     "MOVING_DIGITS": {"NUM_CLASSES": 4, "NUM_TRAIN": 320, "NUM_VAL": 48, "NUM_TEST": 100},
 }
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid option of the demo data."""
     yield from between(cfg, 2, 4, "MOVING_DIGITS.NUM_CLASSES")
     yield from at_least(
         cfg, 1, *(f"MOVING_DIGITS.NUM_{split}" for split in ("TRAIN", "VAL", "TEST"))

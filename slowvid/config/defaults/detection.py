@@ -1,4 +1,4 @@
-"""Keys of action detection and of multi-label classification. docs/detection.md has the files."""
+"""Action detection and multi-label options. docs/detection.md describes the annotation files."""
 
 import math
 from collections.abc import Iterator
@@ -12,43 +12,50 @@ from slowvid.config.tasks import task_name, task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "AVA": {
-        # Where the image paths in the frame lists start.
+        # The folder that the image paths in the frame lists are relative to.
         "FRAME_DIR": "",
-        # The folder of the frame lists, and their names.
+        # The folder of the frame lists, and the file names of the lists for training and for
+        # evaluation.
         "FRAME_LIST_DIR": "",
         "TRAIN_LISTS": ["train.csv"],
         "TEST_LISTS": ["val.csv"],
-        # The rate of the listed frames, and the timestamp of each video's first one.
+        # The frame rate of the listed frames, and the timestamp in seconds of each video's first
+        # frame.
         "FPS": 30.0,
         "START_SECOND": 900.0,
-        # Holds the box files, the label map and the exclusions.
+        # The folder of the box files, the label map and the excluded timestamps.
         "ANNOTATION_DIR": "",
-        # True boxes to train on, and predicted ones to train and to evaluate on.
+        # The files of ground-truth boxes to train on, and of a person detector's boxes to train on
+        # and to evaluate on.
         "TRAIN_GT_BOX_LISTS": ["ava_train_v2.2.csv"],
         "TRAIN_PREDICT_BOX_LISTS": [],
         "TEST_PREDICT_BOX_LISTS": ["ava_val_predicted_boxes.csv"],
-        # Predicted boxes with a lower score are left out.
+        # The detector's boxes with a score below this threshold are left out.
         "DETECTION_SCORE_THRESH": 0.9,
-        # Any of these three may be "": no mAP, every action is scored, no frame is excluded.
+        # The ground-truth boxes for evaluation. If empty, no mAP is computed.
         "GROUNDTRUTH_FILE": "ava_val_v2.2.csv",
+        # The actions that count in the mAP. If empty, all actions count.
         "LABEL_MAP_FILE": "ava_action_list_v2.2_for_activitynet_2019.pbtxt",
+        # The key frames to leave out of the evaluation. If empty, none is left out.
         "EXCLUSION_FILE": "ava_val_excluded_timestamps_v2.2.csv",
-        # Validate on every key frame, not only on seconds that divide by 4.
+        # Validate on every key frame, not only on those whose second is a multiple of 4.
         "FULL_TEST_ON_VAL": False,
-        # Where a test writes its detections, under OUTPUT_DIR.
+        # The file under OUTPUT_DIR to which the test writes its detections.
         "DETECTIONS_FILE": "detections_latest.csv",
-        # Give the model blue first.
+        # Give the model its channels in BGR order.
         "BGR": False,
-        # Jitter the lighting, and unless PCA_JITTER_ONLY, brightness, contrast and saturation too.
+        # Add PCA lighting noise in training. With TRAIN_PCA_JITTER_ONLY False, also jitter the
+        # brightness, contrast and saturation.
         "TRAIN_USE_COLOR_AUGMENTATION": False,
         "TRAIN_PCA_JITTER_ONLY": True,
-        # Evaluate mirrored clips.
+        # Evaluate on horizontally flipped clips.
         "TEST_FORCE_FLIP": False,
     },
     "DATA": {
-        # A video has any number of labels.
+        # Multi-label classification: a video has any number of labels.
         "MULTI_LABEL": False,
-        # The principal components of ImageNet's colours, a row for each of R, G and B.
+        # The eigenvalues and eigenvectors of ImageNet's colours, for the PCA lighting noise. The
+        # eigenvector matrix has a row for each of R, G and B.
         "TRAIN_PCA_EIGVAL": [0.225, 0.224, 0.229],
         "TRAIN_PCA_EIGVEC": [
             [-0.5675, 0.7192, 0.4009],
@@ -56,7 +63,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             [-0.5836, -0.6948, 0.4203],
         ],
     },
-    # The generated demo data: videos for multi-label classification, or key frames for detection.
+    # The number of videos that the multi-label demo generates, or of key frames for the detection
+    # demo.
     "MOVING_STRIPES": {"NUM_TRAIN": 320, "NUM_TEST": 80},
 }
 
@@ -70,6 +78,7 @@ _FILE_LISTS = (
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid detection or multi-label option."""
     yield from at_least(cfg, 1, "MOVING_STRIPES.NUM_TRAIN", "MOVING_STRIPES.NUM_TEST")
     yield from between(cfg, 0, 1, "AVA.DETECTION_SCORE_THRESH")
     if not 0 < cfg.AVA.FPS < math.inf:
@@ -80,7 +89,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         if not all(name and isinstance(name, str) for name in cfg.AVA[key]):
             yield f'AVA.{key} is {cfg.AVA[key]}; write file names, as in ["a.csv", "b.csv"].'
     rows = cfg.DATA.TRAIN_PCA_EIGVEC
-    if len(rows) != 3 or not all(map(_is_triple, [cfg.DATA.TRAIN_PCA_EIGVAL, *rows])):
+    is_3_by_3 = len(rows) == 3 and all(_is_triple(row) for row in rows)
+    if not (is_3_by_3 and _is_triple(cfg.DATA.TRAIN_PCA_EIGVAL)):
         yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
     task = task_traits(cfg)
     needs_sigmoid = task.predicts is not None and task.target_kind == "several labels"
@@ -101,11 +111,12 @@ def _check_detection(cfg: CfgNode) -> Iterator[str]:
     if cfg.TEST.SAVE_RESULTS_PATH:
         yield "TEST.SAVE_RESULTS_PATH does not apply to detection; see AVA.DETECTIONS_FILE."
     sets = [cfg.SETS[name] for name in cfg.TEST.SETS if name in cfg.SETS]
-    own_files = [block.get("AVA", {}).get("DETECTIONS_FILE") for block in sets]
-    if len(set(own_files)) < len(own_files):
+    detection_files = [block.get("AVA", {}).get("DETECTIONS_FILE") for block in sets]
+    if len(set(detection_files)) < len(detection_files):
         yield "Give each set in TEST.SETS its own AVA.DETECTIONS_FILE."
 
 
 def _is_triple(values: Any) -> bool:
+    """Tell whether `values` is a list of three numbers."""
     is_list = isinstance(values, list) and len(values) == 3
     return is_list and all(type(value) in (int, float) for value in values)

@@ -1,4 +1,4 @@
-"""Keys that say where videos and labels are. docs/data.md describes the layouts."""
+"""Video and label file options. docs/data.md describes the folder layouts."""
 
 import re
 from collections import Counter
@@ -14,53 +14,66 @@ from slowvid.utils.errors import some_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
-        # Holds train.csv, val.csv and test.csv, or a folder per class.
+        # The data set's folder. It holds train.csv, val.csv and test.csv, or a folder for each
+        # class.
         "PATH_TO_DATA_DIR": "",
-        # Lists under other names. Relative ones are looked for in PATH_TO_DATA_DIR first.
+        # The list file of each split, if it has another name. A relative path is looked for in
+        # PATH_TO_DATA_DIR first.
         "TRAIN_LIST": "",
         "VAL_LIST": "",
         "TEST_LIST": "",
-        # Class names, as lines or JSON. By default classInd.txt or classes.txt, if there is one.
+        # A file of class names, one on each line or as JSON. By default, classInd.txt or
+        # classes.txt is read if it exists.
         "CLASS_FILE": "",
-        # Where the relative paths in a list start.
+        # The folder that the video paths in a list are relative to.
         "PATH_PREFIX": "",
-        # One space stands for any usual separator: spaces, a tab, a comma, a semicolon or a bar.
+        # The separator between the path and the label in a list. A single space accepts any usual
+        # separator: spaces, a tab, a comma, a semicolon or a bar.
         "PATH_LABEL_SEPARATOR": " ",
-        # Let a list name videos by URL, or in another bucket than the one where its paths start.
+        # Allow a list to name videos by URL, or in another bucket than the one that its paths are
+        # relative to.
         "ALLOW_URLS": False,
         # Leave out listed videos that do not exist, with a warning, instead of stopping.
         "SKIP_MISSING": False,
-        # Take class folders for the labels, whatever lists or label files lie beside them.
+        # Use the names of the class folders as labels, even if lists or label files lie beside
+        # them.
         "LABELS_FROM_FOLDERS": False,
-        # How to divide class folders, or one list, that come without splits.
+        # For data that comes without splits, as class folders or a single list: the fractions held
+        # out for validation and for the test, and the random seed of that split.
         "VAL_FRACTION": 0.1,
         "TEST_FRACTION": 0.1,
         "SPLIT_SEED": 0,
-        # Videos of one group stay in one split. A list's column that names it, if it has that;
-        # or a regular expression whose brackets find it in the path.
+        # Videos of one group, such as one person or recording, stay in the same split to prevent
+        # leakage. GROUP_COLUMN is the list's column that names the group, if the list has it.
+        # Alternatively, GROUP_PATTERN is a regular expression that captures the group from the
+        # path.
         "GROUP_COLUMN": "group",
         "GROUP_PATTERN": "",
-        # Without those, sub-folders of classes tell the groups, and so do the names that UCF101,
-        # Kinetics and `predict --cut` give to clips.
+        # Without a group column or pattern, infer groups from the sub-folders of each class, and
+        # from the names that UCF101, Kinetics and `predict --cut` give to clips.
         "AUTO_GROUPS": True,
-        # The columns that regression predicts. By default, the label.
+        # The columns of the list that regression predicts. By default, it predicts the label
+        # column.
         "TARGET_COLUMNS": [],
-        # A run whose division to keep. By default, the run of the weights that a job loads.
+        # The folder of an earlier run whose split to reuse. By default, this is the run whose
+        # checkpoint the job loads.
         "SPLIT_RUN_DIR": "",
-        # Validate and test even on videos that the weights are trained on.
+        # Allow validating and testing on videos that the model was trained on. This inflates the
+        # scores.
         "ALLOW_OVERLAP": False,
     },
 }
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid option about lists, splits and class names."""
     yield from between(cfg, 0, 1, "DATA.VAL_FRACTION", "DATA.TEST_FRACTION")
     if cfg.DATA.VAL_FRACTION + cfg.DATA.TEST_FRACTION >= 1:
         yield "DATA.VAL_FRACTION and DATA.TEST_FRACTION leave nothing to train on."
     try:
         re.compile(cfg.DATA.GROUP_PATTERN)
     except re.error as error:
-        yield f"DATA.GROUP_PATTERN is no regular expression: {error}."
+        yield f"DATA.GROUP_PATTERN is not a regular expression: {error}."
     if cfg.DATA.GROUP_PATTERN and cfg.DATA.GROUP_COLUMN not in ("", "group"):
         yield "Set DATA.GROUP_COLUMN or DATA.GROUP_PATTERN, not both."
     predicts_numbers = task_traits(cfg).target_kind == "numbers"

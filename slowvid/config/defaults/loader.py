@@ -1,4 +1,4 @@
-"""Keys of the data loaders: shared under DATA_LOADER, and overridden per split."""
+"""Data loader options: shared under DATA_LOADER, and overridden for each split."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,34 +24,41 @@ _EVAL_OVERRIDES = {
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA_LOADER": {
-        # Per rank.
+        # The number of data loader worker processes for each rank. 0 loads data in the main
+        # process.
         "NUM_WORKERS": 8,
-        # Batches that each worker prepares ahead.
+        # The number of batches that each worker prepares in advance.
         "PREFETCH_FACTOR": 2,
-        # Page-lock batches, for a faster copy to a GPU.
+        # Put batches in pinned (page-locked) memory, for a faster copy to the GPU.
         "PIN_MEMORY": True,
-        # Apply the AUG keys to batches on the device, not in workers. None is True with a GPU.
+        # Apply the AUG augmentations to whole batches on the training device, not in the workers.
+        # None means True on a GPU.
         "AUGMENT_ON_DEVICE": optional(bool),
-        # Draw a new order for each epoch.
+        # Shuffle the samples again for each epoch.
         "SHUFFLE": True,
-        # When false, training fills an epoch's last batch from the start of that epoch.
+        # Drop the incomplete last batch of an epoch. If False, training fills that batch with
+        # samples from the start of the epoch.
         "DROP_LAST": True,
-        # Seconds to wait for a worker's batch before naming the file that it hangs on.
+        # How many seconds to wait for a worker's batch before stopping with an error that names the
+        # file being read.
         "TIMEOUT": 300,
-        # Training stops once more than this share of its videos has proved unreadable.
+        # Training stops with an error once more than this fraction of its videos has proved
+        # unreadable.
         "MAX_UNREADABLE": 0.05,
     },
-    # Batch sizes count clips per machine. MAX_SAMPLES caps an epoch or an evaluation; 0 does not.
-    # None stands for the value in DATA_LOADER.
+    # The training split's loader. DATASET is a registered data set's name. BATCH_SIZE counts the
+    # clips of all processes on one machine. MAX_SAMPLES limits the samples in an epoch, and 0 means
+    # no limit. An option that is None takes its value from DATA_LOADER.
     "TRAIN": {"DATASET": "kinetics", "BATCH_SIZE": 64, "MAX_SAMPLES": 0, **_TRAIN_OVERRIDES},
-    # None stands for the value in DATA_LOADER, or else in TRAIN.
+    # The validation split's loader, with the same options as in TRAIN. An option that is None takes
+    # its value from DATA_LOADER, or else from TRAIN.
     "VAL": {
         "DATASET": optional(str),
         "BATCH_SIZE": optional(int),
         "MAX_SAMPLES": 0,
         **_EVAL_OVERRIDES,
     },
-    # As in VAL.
+    # The test split's loader, with the same options and fallbacks as in VAL.
     "TEST": {
         "DATASET": optional(str),
         "BATCH_SIZE": optional(int, 8),
@@ -62,13 +69,14 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 
 def split_option(cfg: CfgNode, split: str, key: str) -> Any:
-    """Return a split's own value for a loader key, or else the shared one."""
-    own = cfg[split.upper()][key]
+    """Return a loader option of "train", "val" or "test", or the shared value if it is None."""
+    split_value = cfg[split.upper()][key]
     shared = cfg.DATA_LOADER if key in cfg.DATA_LOADER else cfg.TRAIN
-    return shared[key] if own is None else own
+    return shared[key] if split_value is None else split_value
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid loader option."""
     for section in ("DATA_LOADER", "TRAIN", "VAL", "TEST"):
         yield from at_least(cfg, 0, f"{section}.NUM_WORKERS")
         yield from at_least(cfg, 1, f"{section}.PREFETCH_FACTOR")
@@ -77,10 +85,14 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield from at_least(cfg, 0, f"{split}.MAX_SAMPLES")
     yield from at_least(cfg, 0, "DATA_LOADER.TIMEOUT")
     yield from between(cfg, 0, 1, "DATA_LOADER.MAX_UNREADABLE")
-    procs, parts = procs_per_machine(cfg), cfg.SOLVER.ACCUM_STEPS
-    if cfg.TRAIN.ENABLE and procs * parts > 0 and cfg.TRAIN.BATCH_SIZE % (procs * parts):
+    procs, micro_batches = procs_per_machine(cfg), cfg.SOLVER.ACCUM_STEPS
+    if (
+        cfg.TRAIN.ENABLE
+        and procs * micro_batches > 0
+        and cfg.TRAIN.BATCH_SIZE % (procs * micro_batches)
+    ):
         key = "NUM_PROCS" if cfg.NUM_GPUS in (0, "auto") else "NUM_GPUS"
-        accumulation = f" times SOLVER.ACCUM_STEPS ({parts})" if parts > 1 else ""
+        accumulation = f" times SOLVER.ACCUM_STEPS ({micro_batches})" if micro_batches > 1 else ""
         yield (
             f"TRAIN.BATCH_SIZE ({cfg.TRAIN.BATCH_SIZE}) is per machine, and must divide by "
             f"{key} ({procs}){accumulation}."

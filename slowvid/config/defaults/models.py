@@ -1,4 +1,4 @@
-"""Keys of the networks, but for MViT's."""
+"""Model options. MViT's options are in mvit.py."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,117 +11,136 @@ from slowvid.config.schema import get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MODEL": {
-        # A name in MODEL_REGISTRY. With MODEL.BACKBONE, the default is Pretrained.
+        # The model's name in MODEL_REGISTRY. With MODEL.BACKBONE, the default is Pretrained.
         "MODEL_NAME": "SlowFast",
-        # Which ResNet. A model of your own gets two pathways if this is in MULTI_PATHWAY_ARCH.
+        # The variant of a ResNet, such as "slow", "c2d" or "i3d", or the encoder of a
+        # ContrastiveModel. A custom model gets two input pathways if its ARCH is listed in
+        # MULTI_PATHWAY_ARCH.
         "ARCH": "slowfast",
         "MULTI_PATHWAY_ARCH": ["slowfast"],
-        # 0 and [] are filled in from the training set, or from the checkpoint under test.
+        # The number of classes and their names. If left at 0 and [], they are filled in from the
+        # training set, or from the checkpoint that is tested.
         "NUM_CLASSES": 0,
         "CLASS_NAMES": [],
-        # Of two classes, the name or label of the one that precision and recall are of. Default: 1.
+        # In binary classification, the name or label of the class whose precision and recall are
+        # reported. By default, it is label 1.
         "POSITIVE_CLASS": "",
-        # [class name, the score from which it is predicted] pairs: one of two classes, or any of
-        # several labels. By default those that the weights hold, or else 0.5.
+        # Decision thresholds, as [class name, score] pairs: the class is predicted from that score
+        # up. Give one class of a binary task, or any classes of a multi-label task. By default, the
+        # checkpoint's thresholds are used, or else 0.5.
         "THRESHOLDS": [],
-        # Dropout before the classifier.
+        # The dropout probability before the classifier.
         "DROPOUT_RATE": 0.5,
-        # Stochastic depth in the last stage of a ResNet, SlowFast or X3D; less in earlier ones.
+        # The stochastic depth rate in the last stage of a ResNet, SlowFast or X3D. Earlier stages
+        # have lower rates.
         "DROPCONNECT_RATE": 0.0,
-        # The deviation of the classifier's initial weights.
+        # The standard deviation of the classifier's initial weights.
         "FC_INIT_STD": 0.01,
-        # What turns logits into scores in eval mode: "softmax", "sigmoid" or "none".
+        # The activation that turns logits into scores in eval mode: "softmax", "sigmoid" or "none".
         "HEAD_ACT": "softmax",
-        # Recompute each block in backward, to save memory.
+        # Activation checkpointing: recompute each block in the backward pass, to save memory.
         "ACT_CHECKPOINT": False,
-        # Keep gradients from the backbone, for a linear probe.
+        # Detach the features before the classifier, so that only the classifier learns (a linear
+        # probe).
         "DETACH_FINAL_FC": False,
         # Keep every batch norm in eval mode while training.
         "FROZEN_BN": False,
     },
-    # Channels of each pathway's input.
+    # The number of input channels of each pathway.
     "DATA": {"INPUT_CHANNEL_NUM": [3, 3]},
-    # The tables here and in NONLOCAL have a row a stage and an entry a pathway (or one for both).
+    # The nested lists here and in NONLOCAL have a row for each of the four stages. A row has an
+    # entry for each pathway, or a single entry for both.
     "RESNET": {
         # The number of layers.
         "DEPTH": 50,
-        # "bottleneck_transform", "basic_transform" or "x3d_transform".
+        # The type of residual block: "bottleneck_transform", "basic_transform" or "x3d_transform".
         "TRANS_FUNC": "bottleneck_transform",
-        # Groups in a bottleneck, and the channels of each in the first stage.
+        # The number of groups in a bottleneck's convolution (above 1 for ResNeXt), and the channels
+        # of each group in the first stage.
         "NUM_GROUPS": 1,
         "WIDTH_PER_GROUP": 64,
-        # A block's output over its stage's width, but for X3D. ImageNet's ResNet-18 and -34 have 1.
+        # A block's output channels divided by its stage's width. ImageNet's ResNet-18 and ResNet-34
+        # have 1. X3D does not use this option.
         "EXPANSION": 4,
-        # Let ReLU overwrite its input, to save memory.
+        # Compute ReLU in place, to save memory.
         "INPLACE_RELU": True,
-        # Stride in a bottleneck's first convolution, not in its second.
+        # Put a bottleneck's stride in its first (1x1) convolution, not in its second.
         "STRIDE_1X1": False,
-        # Start each block as the identity, by zeroing its last norm or its last convolution.
+        # Initialise each residual block as the identity, by zeroing the weight of its last batch
+        # norm or of its last convolution.
         "ZERO_INIT_FINAL_BN": False,
         "ZERO_INIT_FINAL_CONV": False,
-        # How many of a stage's first blocks have temporal kernels.
+        # In each stage, the number of leading blocks that have temporal kernels.
         "NUM_BLOCK_TEMP_KERNEL": [[3], [4], [6], [3]],
-        # Each stage's stride and dilation in space.
+        # The spatial stride and dilation of each stage.
         "SPATIAL_STRIDES": [[1], [2], [2], [2]],
         "SPATIAL_DILATIONS": [[1], [1], [1], [1]],
     },
     "NONLOCAL": {
-        # The blocks, counted from 0, that a non-local block follows.
+        # In each stage, the residual blocks (counted from 0) after which a non-local block is
+        # inserted.
         "LOCATION": [[[]], [[]], [[]], [[]]],
-        # Attend within this many groups of consecutive frames.
+        # Split the frames into this many consecutive groups, and attend only within each group.
         "GROUP": [[1], [1], [1], [1]],
-        # "dot_product" or "softmax".
+        # How attention weights are normalised: "dot_product" or "softmax".
         "INSTANTIATION": "dot_product",
-        # Max pooling of keys and values.
+        # The [time, height, width] size of the max pooling applied to keys and values.
         "POOL": [[[1, 2, 2], [1, 2, 2]] for _ in range(4)],
     },
     "SLOWFAST": {
-        # The fast pathway has ALPHA times the frames and 1 / BETA_INV of the channels.
+        # The fast pathway has ALPHA times the frames, and 1 / BETA_INV of the channels, of the slow
+        # pathway.
         "ALPHA": 8,
         "BETA_INV": 8,
-        # A lateral connection's output over its input channels, and the frames that it spans.
+        # The ratio of output to input channels, and the temporal kernel size, of each lateral
+        # connection from the fast pathway to the slow one.
         "FUSION_CONV_CHANNEL_RATIO": 2,
         "FUSION_KERNEL_SZ": 5,
     },
     "X3D": {
-        # Factors on the channels, the blocks and the inner channels of a block.
+        # The expansion factors for the number of channels, the number of blocks, and the inner
+        # channels of a block.
         "WIDTH_FACTOR": 1.0,
         "DEPTH_FACTOR": 1.0,
         "BOTTLENECK_FACTOR": 1.0,
-        # Channels of the stem, before WIDTH_FACTOR, and of the layer before the classifier.
+        # The channels of the stem (before WIDTH_FACTOR is applied), and of the layer before the
+        # classifier.
         "DIM_C1": 12,
         "DIM_C5": 2048,
         # Double the channels in the first stage too.
         "SCALE_RES2": False,
-        # Batch norm after the layer before the classifier.
+        # Add a batch norm after the layer before the classifier.
         "BN_LIN5": False,
-        # Convolve each channel on its own.
+        # Make the 3x3x3 convolutions depthwise.
         "CHANNELWISE_3x3x3": True,
-        # Batch norm on a strided shortcut that keeps its channels, which pytorchvideo's X3D lacks.
-        # If not set, as in the weights that are loaded.
+        # Add a batch norm to a strided shortcut even if it keeps its number of channels.
+        # pytorchvideo's X3D has none there. If not set, this follows the checkpoint that is loaded.
         "NORM_ALL_SHORTCUTS": True,
     },
     "DETECTION": {
-        # Classify boxes, with an RoI head.
+        # Action detection: classify each box in a clip with an RoI head.
         "ENABLE": False,
         # Shift boxes by half a pixel, as RoIAlign's `aligned` does.
         "ALIGNED": True,
-        # Input pixels to one cell of the last feature map.
+        # The backbone's total spatial stride: the input pixels per cell of the last feature map.
         "SPATIAL_SCALE_FACTOR": 16,
-        # The side of the square that a box is pooled to.
+        # The output size of RoIAlign: each box is pooled to a square with this side.
         "ROI_XFORM_RESOLUTION": 7,
     },
     "BN": {
-        # "batchnorm", "sub_batchnorm" or "sync_batchnorm".
+        # The type of batch norm: "batchnorm", "sub_batchnorm" or "sync_batchnorm".
         "NORM_TYPE": "batchnorm",
-        # sub_batchnorm: the parts of each rank's batch.
+        # With sub_batchnorm, each rank's batch is split into this many parts with separate
+        # statistics.
         "NUM_SPLITS": 1,
-        # sync_batchnorm: the ranks in a group (0 is the whole machine), or all ranks of the job.
+        # With sync_batchnorm, groups of NUM_SYNC_DEVICES ranks share their statistics, and 0 or
+        # less means the whole machine. GLOBAL_SYNC shares them across all ranks of the job.
         "NUM_SYNC_DEVICES": 1,
         "GLOBAL_SYNC": False,
     },
 }
 
+#: The number of residual blocks in each stage, by `RESNET.DEPTH`.
 STAGE_DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 
 _RESNET_ARCHS = {
@@ -133,7 +152,14 @@ _TRANSFORMS = ("bottleneck_transform", "basic_transform", "x3d_transform")
 
 
 def model_name(cfg: CfgNode) -> str:
-    """Return `MODEL.MODEL_NAME` without case or underscores, as the registry compares it."""
+    """Return the model's name in the form in which the registry compares names.
+
+    Args:
+        cfg: A loaded config.
+
+    Returns:
+        `MODEL.MODEL_NAME` in lower case and without underscores, such as "r3d18" for "R3D_18".
+    """
     return cfg.MODEL.MODEL_NAME.replace("_", "").lower()
 
 
@@ -153,16 +179,30 @@ def is_chosen_by_arch(cfg: CfgNode) -> bool:
 
 
 def is_whole(value: Any, least: int = 1) -> bool:
+    """Tell whether `value` is an integer of at least `least`. A bool does not count."""
     return type(value) is int and value >= least
 
 
 def are_whole(values: Any, least: int = 1, length: int | None = None) -> bool:
-    """Tell whether this is a list of whole numbers from `least`, of the given length if any."""
-    is_list = isinstance(values, list) and length in (None, len(values))
-    return is_list and all(is_whole(value, least) for value in values)
+    """Check a config value that should be a list of integers.
+
+    Args:
+        values: The value to check, of any type.
+        least: The smallest integer allowed.
+        length: The length that the list must have, or None for any length.
+
+    Returns:
+        Whether `values` is such a list. Floats and bools do not count as integers.
+    """
+    if not isinstance(values, list):
+        return False
+    if length is not None and len(values) != length:
+        return False
+    return all(is_whole(value, least) for value in values)
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid model option."""
     yield from at_least(cfg, 0, "MODEL.NUM_CLASSES", "MODEL.FC_INIT_STD")
     yield from between(cfg, 0, 1, "MODEL.DROPOUT_RATE", "MODEL.DROPCONNECT_RATE")
     yield from one_of(cfg, "MODEL.HEAD_ACT", ("softmax", "sigmoid", "none"))
@@ -184,14 +224,16 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_norm(cfg: CfgNode) -> Iterator[str]:
+    """Check the type of batch norm, and that its groups of ranks fit on a machine."""
     yield from one_of(cfg, "BN.NORM_TYPE", _NORM_TYPES)
     yield from at_least(cfg, 1, "BN.NUM_SPLITS")
-    keys, procs = cfg.BN, procs_per_machine(cfg)
-    in_groups = keys.NORM_TYPE.startswith("sync") and not keys.GLOBAL_SYNC
-    if in_groups and keys.NUM_SYNC_DEVICES > 0 and procs % keys.NUM_SYNC_DEVICES:
+    procs = procs_per_machine(cfg)
+    group_size = cfg.BN.NUM_SYNC_DEVICES
+    syncs_in_groups = cfg.BN.NORM_TYPE.startswith("sync") and not cfg.BN.GLOBAL_SYNC
+    if syncs_in_groups and group_size > 0 and procs % group_size:
+        procs_option = "NUM_PROCS" if cfg.NUM_GPUS in (0, "auto") else "NUM_GPUS"
         yield (
-            f"BN.NUM_SYNC_DEVICES is {keys.NUM_SYNC_DEVICES}, which does not divide "
-            f"{'NUM_PROCS' if cfg.NUM_GPUS in (0, 'auto') else 'NUM_GPUS'} {procs}. "
+            f"BN.NUM_SYNC_DEVICES is {group_size}, which does not divide {procs_option} {procs}. "
             f"Add BN.NUM_SYNC_DEVICES {procs}."
         )
 
@@ -206,6 +248,7 @@ def _check_resnet(cfg: CfgNode, archs: tuple[str, ...]) -> Iterator[str]:
 
 
 def _check_depth(cfg: CfgNode) -> Iterator[str]:
+    """Check a ResNet's depth and stages, and that its non-local blocks follow blocks that exist."""
     yield from one_of(cfg, "RESNET.DEPTH", STAGE_DEPTHS)
     problems = list(_check_stages(cfg))
     yield from problems
@@ -219,9 +262,10 @@ def _check_depth(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_stages(cfg: CfgNode) -> Iterator[str]:
+    """Check the block types, and the options that have a row for each stage."""
     yield from one_of(cfg, "RESNET.TRANS_FUNC", _TRANSFORMS)
     yield from one_of(cfg, "NONLOCAL.INSTANTIATION", ("dot_product", "softmax"))
-    tables: dict[str, Callable[[Any], bool]] = {
+    entry_checks: dict[str, Callable[[Any], bool]] = {
         "RESNET.NUM_BLOCK_TEMP_KERNEL": lambda entry: is_whole(entry, 0),
         "RESNET.SPATIAL_STRIDES": is_whole,
         "RESNET.SPATIAL_DILATIONS": is_whole,
@@ -229,15 +273,20 @@ def _check_stages(cfg: CfgNode) -> Iterator[str]:
         "NONLOCAL.GROUP": is_whole,
         "NONLOCAL.POOL": lambda entry: are_whole(entry, length=3),
     }
-    for key, is_entry in tables.items():
+    for key, is_valid_entry in entry_checks.items():
         rows = get_key(cfg, key)
-        if len(rows) != 4 or not all(
-            isinstance(row, list) and len(row) in (1, 2) and all(map(is_entry, row)) for row in rows
-        ):
+        if len(rows) != 4 or not all(_is_stage_row(row, is_valid_entry) for row in rows):
             yield (
                 f"{key} is {rows}; it needs four stages with an entry for each pathway, "
                 f"such as {get_key(CONFIG_DEFAULTS, key)}."
             )
+
+
+def _is_stage_row(row: Any, is_valid_entry: Callable[[Any], bool]) -> bool:
+    """Tell whether `row` lists a valid entry for each of one or two pathways."""
+    if not isinstance(row, list) or len(row) not in (1, 2):
+        return False
+    return all(is_valid_entry(entry) for entry in row)
 
 
 def _check_slowfast(cfg: CfgNode) -> Iterator[str]:

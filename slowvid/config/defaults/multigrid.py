@@ -1,4 +1,4 @@
-"""Keys of multigrid training, which trades the size of clips for their number."""
+"""Multigrid training options: smaller clips in larger batches, for part of the run."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,44 +10,49 @@ from slowvid.config.rules import at_least
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MULTIGRID": {
-        # Change the clips' frames and size between epochs, through [time, space] factors.
+        # Turn on the long cycle, which changes the number of frames and the crop size between
+        # epochs. It goes through these [time, space] factors.
         "LONG_CYCLE": False,
         "LONG_CYCLE_FACTORS": [[0.25, 0.5**0.5], [0.5, 0.5**0.5], [0.5, 1], [1, 1]],
-        # Change their size between steps: these factors, then the long cycle's own size.
+        # Turn on the short cycle, which changes the crop size at each step. It goes through these
+        # factors, and then the long cycle's current size.
         "SHORT_CYCLE": False,
         "SHORT_CYCLE_FACTORS": [0.5, 0.5**0.5],
-        # Train for this many times SOLVER.MAX_EPOCH.
+        # Multigrid training lasts this many times SOLVER.MAX_EPOCH epochs.
         "EPOCH_FACTOR": 1.5,
-        # In a long cycle, batch norm takes its statistics over this many clips.
+        # With the long cycle, batch norm computes its statistics over this many clips.
         "BN_BASE_SIZE": 8,
     },
-    # In a long cycle, the factor on the rate at each of SOLVER.STEPS.
+    # With the long cycle, the learning rate is multiplied by this factor at each of SOLVER.STEPS.
     "SOLVER": {"GAMMA": 0.1},
 }
 
 
 def uses_multigrid(cfg: CfgNode) -> bool:
+    """Tell whether the long or the short cycle is on."""
     return cfg.MULTIGRID.LONG_CYCLE or cfg.MULTIGRID.SHORT_CYCLE
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each option that multigrid training cannot work with."""
     if not (uses_multigrid(cfg) and cfg.TRAIN.ENABLE):
         return
-    keys = cfg.MULTIGRID
+    multigrid = cfg.MULTIGRID
     yield from at_least(cfg, 1, "MULTIGRID.BN_BASE_SIZE")
-    if not 1 <= cfg.SOLVER.MAX_EPOCH * keys.EPOCH_FACTOR < float("inf"):
+    if not 1 <= cfg.SOLVER.MAX_EPOCH * multigrid.EPOCH_FACTOR < float("inf"):
         yield "SOLVER.MAX_EPOCH times MULTIGRID.EPOCH_FACTOR must be a number from 1."
     if cfg.SOLVER.MAX_ITER or cfg.TRAIN.WORKFLOW:
         yield "MULTIGRID counts epochs of one set. Unset SOLVER.MAX_ITER and TRAIN.WORKFLOW."
     if model_name(cfg) == "mvit":
         yield "MULTIGRID changes the size of clips, but MViT is built for one size. Turn it off."
-    if keys.SHORT_CYCLE and not _are_factors(keys.SHORT_CYCLE_FACTORS):
+    if multigrid.SHORT_CYCLE and not _are_factors(multigrid.SHORT_CYCLE_FACTORS):
         yield "MULTIGRID.SHORT_CYCLE_FACTORS must list numbers above 0 and up to 1."
-    if keys.LONG_CYCLE:
+    if multigrid.LONG_CYCLE:
         yield from _check_long_cycle(cfg)
 
 
 def _check_long_cycle(cfg: CfgNode) -> Iterator[str]:
+    """Check that the long cycle has a step schedule, and leaves the model enough frames."""
     solver, factors = cfg.SOLVER, cfg.MULTIGRID.LONG_CYCLE_FACTORS
     yield from at_least(cfg, 0, "SOLVER.GAMMA")
     steps = [step for step in solver.STEPS if type(step) in (int, float)]
@@ -75,5 +80,7 @@ def _check_long_cycle(cfg: CfgNode) -> Iterator[str]:
 
 
 def _are_factors(values: Any) -> bool:
-    is_list = isinstance(values, list) and bool(values)
-    return is_list and all(type(value) in (int, float) and 0 < value <= 1 for value in values)
+    """Tell whether `values` is a non-empty list of numbers above 0 and up to 1."""
+    if not isinstance(values, list) or not values:
+        return False
+    return all(type(value) in (int, float) and 0 < value <= 1 for value in values)

@@ -1,4 +1,4 @@
-"""Keys of MViT, MViTv2 and the video ViT."""
+"""MViT options, which also build MViTv2 and the video ViT."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,82 +11,99 @@ from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MVIT": {
-        # Triples are time, height, width.
+        # The kernel size, stride and padding of the patch embedding, each as [time, height, width].
         "PATCH_KERNEL": [3, 7, 7],
         "PATCH_STRIDE": [2, 4, 4],
         "PATCH_PADDING": [2, 4, 4],
-        # Channels and heads of the first block. [block, factor] pairs multiply them from there on.
+        # The number of channels and of attention heads in the first block.
         "EMBED_DIM": 96,
         "NUM_HEADS": 1,
+        # [block, factor] pairs that multiply the number of channels, and of heads, from that block
+        # on.
         "DIM_MUL": [],
         "HEAD_MUL": [],
-        # Widen in that block's attention (MViTv2), not in the MLP before it.
+        # Increase the channels in that block's attention, as MViTv2 does, and not in the MLP before
+        # the block.
         "DIM_MUL_IN_ATT": False,
-        # The number of blocks.
+        # The number of transformer blocks.
         "DEPTH": 16,
-        # An MLP's hidden width over its block's.
+        # An MLP's hidden channels divided by its block's channels.
         "MLP_RATIO": 4.0,
-        # Give the projections of attention a bias, and keep them as three layers.
+        # Give the query, key and value projections a bias.
         "QKV_BIAS": True,
+        # Use three linear layers for the queries, keys and values, instead of one fused layer.
         "SEPARATE_QKV": False,
-        # The kind of norm, and whether one follows the patch embedding.
+        # The type of normalisation (only "layernorm"), and whether to normalise after the patch
+        # embedding.
         "NORM": "layernorm",
         "NORM_STEM": False,
-        # How attention pools: "conv", "conv_unshared" (a kernel for each head), "avg" or "max".
+        # How queries, keys and values are pooled: "conv", "conv_unshared" (a kernel for each head),
+        # "avg" or "max".
         "MODE": "conv",
-        # Of the norm after pooling. If not set, that of the weights: 1e-5 in pytorchvideo 0.1.5.
+        # The epsilon of the layer norm after pooling. If not set, it follows the checkpoint that is
+        # loaded: pytorchvideo 0.1.5 uses 1e-5.
         "POOL_NORM_EPS": 1e-6,
-        # Pool before the projections.
+        # Pool before the query, key and value projections, not after them.
         "POOL_FIRST": False,
-        # Lists of [block, time, height, width].
+        # The pooling strides of the queries, and of the keys and values. Each entry is [block,
+        # time, height, width].
         "POOL_Q_STRIDE": [],
         "POOL_KV_STRIDE": [],
-        # Overrides POOL_KV_STRIDE: a first stride, which shrinks as the queries are pooled.
+        # Replaces POOL_KV_STRIDE with one [time, height, width] stride for the first block. The
+        # stride shrinks each time the queries are pooled.
         "POOL_KV_STRIDE_ADAPTIVE": optional(list),
-        # None is one more than the stride.
+        # The [time, height, width] kernel size of the pooling. None means the stride plus 1, or 1
+        # for a stride of 1.
         "POOL_KVQ_KERNEL": optional(list),
         # Add the pooled queries to attention's output.
         "RESIDUAL_POOLING": False,
         # Add a class token.
         "CLS_EMBED_ON": True,
-        # Classify the mean of the patches, not the class token.
+        # Classify the mean of the patch tokens, not the class token.
         "USE_MEAN_POOLING": False,
-        # Absolute positions: one learnt table, one each for time and space, or fixed sinusoids.
+        # Add absolute position embeddings. They are one learnt table, or separate tables for time
+        # and space with SEP_POS_EMBED, or fixed sinusoids with USE_FIXED_SINCOS_POS.
         "USE_ABS_POS": True,
         "SEP_POS_EMBED": False,
         "USE_FIXED_SINCOS_POS": False,
-        # Relative positions in space and in time, and whether their tables start at zero.
+        # Add relative position embeddings in space and in time, and initialise them to zero with
+        # REL_POS_ZERO_INIT.
         "REL_POS_SPATIAL": False,
         "REL_POS_TEMPORAL": False,
         "REL_POS_ZERO_INIT": False,
-        # No weight decay on the class token and the position tables.
+        # Exempt the class token and the position embeddings from weight decay.
         "ZERO_DECAY_POS_CLS": True,
-        # Dropout inside the network.
+        # The dropout probability inside the network. MODEL.DROPOUT_RATE applies before the
+        # classifier.
         "DROPOUT_RATE": 0.0,
-        # Stochastic depth of the last block. It grows from 0 in the first.
+        # The stochastic depth rate of the last block. The rate grows from 0 in the first block.
         "DROPPATH_RATE": 0.1,
-        # A factor on the classifier's initial weights.
+        # The classifier's initial weights are multiplied by this factor.
         "HEAD_INIT_SCALE": 1.0,
-        # Without effect, as in PySlowFast. Any value but 0 is an error.
+        # This option has no effect, as in PySlowFast. Any value but 0 is an error.
         "LAYER_SCALE_INIT_VALUE": 0.0,
     },
 }
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid MViT option, if the model is an MViT."""
     if model_name(cfg) not in ("mvit", "maskmvit"):
         return
-    keys = cfg.MVIT
+    mvit = cfg.MVIT
     yield from at_least(cfg, 1, "MVIT.EMBED_DIM", "MVIT.NUM_HEADS", "MVIT.DEPTH")
     yield from at_least(cfg, 0, "MVIT.MLP_RATIO", "MVIT.HEAD_INIT_SCALE", "MVIT.POOL_NORM_EPS")
     yield from between(cfg, 0, 1, "MVIT.DROPOUT_RATE", "MVIT.DROPPATH_RATE")
     yield from one_of(cfg, "MVIT.MODE", ("conv", "conv_unshared", "avg", "max"))
     yield from one_of(cfg, "MVIT.NORM", ("layernorm",))
-    yield from list(_check_lists(keys)) or _check_sizes(cfg)
-    if keys.MODE == "conv_unshared" and not keys.POOL_FIRST:
+    malformed_lists = list(_check_lists(mvit))
+    yield from malformed_lists
+    if not malformed_lists:
+        yield from _check_sizes(cfg)
+    if mvit.MODE == "conv_unshared" and not mvit.POOL_FIRST:
         yield "MVIT.MODE conv_unshared needs MVIT.POOL_FIRST True."
-    if keys.USE_FIXED_SINCOS_POS and (
-        keys.SEP_POS_EMBED or not keys.USE_ABS_POS or keys.EMBED_DIM % 16
+    if mvit.USE_FIXED_SINCOS_POS and (
+        mvit.SEP_POS_EMBED or not mvit.USE_ABS_POS or mvit.EMBED_DIM % 16
     ):
         yield (
             "MVIT.USE_FIXED_SINCOS_POS needs MVIT.USE_ABS_POS True, MVIT.SEP_POS_EMBED False "
@@ -94,50 +111,60 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         )
 
 
-def _check_lists(keys: CfgNode) -> Iterator[str]:
+def _check_lists(mvit: CfgNode) -> Iterator[str]:
+    """Check the form of the options that hold lists. `mvit` is `cfg.MVIT`."""
     triples = ("PATCH_KERNEL", "PATCH_STRIDE", "POOL_KV_STRIDE_ADAPTIVE", "POOL_KVQ_KERNEL")
-    for name, least in {**dict.fromkeys(triples, 1), "PATCH_PADDING": 0}.items():
-        if keys[name] is not None and not are_whole(keys[name], least, length=3):
-            yield f"MVIT.{name} is {keys[name]}; give three whole numbers: time, height, width."
+    for name in (*triples, "PATCH_PADDING"):
+        least = 0 if name == "PATCH_PADDING" else 1
+        if mvit[name] is not None and not are_whole(mvit[name], least, length=3):
+            yield f"MVIT.{name} is {mvit[name]}; give three whole numbers: time, height, width."
     for name in ("POOL_Q_STRIDE", "POOL_KV_STRIDE"):
-        for row in keys[name]:
-            if not (are_whole(row, 0, length=4) and row[0] < keys.DEPTH and min(row[1:]) > 0):
+        for row in mvit[name]:
+            if not (are_whole(row, 0, length=4) and row[0] < mvit.DEPTH and min(row[1:]) > 0):
                 yield (
                     f"MVIT.{name} holds {row}; each entry is [block, time, height, width], "
-                    f"with a block below MVIT.DEPTH {keys.DEPTH}."
+                    f"with a block below MVIT.DEPTH {mvit.DEPTH}."
                 )
     for name in ("DIM_MUL", "HEAD_MUL"):
-        for row in keys[name]:
+        for row in mvit[name]:
             match row:
                 case [block, int(factor) | float(factor)] if (
-                    is_whole(block, 0) and block <= keys.DEPTH and factor > 0
+                    is_whole(block, 0) and block <= mvit.DEPTH and factor > 0
                 ):
                     pass
                 case _:
                     yield (
                         f"MVIT.{name} holds {row}; each entry is [block, factor], "
-                        f"with a block up to MVIT.DEPTH {keys.DEPTH}."
+                        f"with a block up to MVIT.DEPTH {mvit.DEPTH}."
                     )
 
 
 def _check_sizes(cfg: CfgNode) -> Iterator[str]:
-    """Follow each axis of a clip through the patches and the pooling of the queries."""
-    keys = cfg.MVIT
-    for key in ("NUM_FRAMES", "TRAIN_CROP_SIZE", "TEST_CROP_SIZE"):
-        for axis in (0,) if key == "NUM_FRAMES" else (1, 2):
-            room = cfg.DATA[key] + 2 * keys.PATCH_PADDING[axis] - keys.PATCH_KERNEL[axis]
-            if room < 0:
-                yield f"MVIT.PATCH_KERNEL {keys.PATCH_KERNEL} is too large for DATA.{key}."
+    """Check that a patch fits in a clip, and that pooled queries keep their shortcut's size."""
+    mvit = cfg.MVIT
+    # The axes of [time, height, width] whose length each DATA option gives.
+    axes_by_option = {"NUM_FRAMES": (0,), "TRAIN_CROP_SIZE": (1, 2), "TEST_CROP_SIZE": (1, 2)}
+    for key, axes in axes_by_option.items():
+        for axis in axes:
+            padded_size = cfg.DATA[key] + 2 * mvit.PATCH_PADDING[axis]
+            if padded_size < mvit.PATCH_KERNEL[axis]:
+                yield f"MVIT.PATCH_KERNEL {mvit.PATCH_KERNEL} is too large for DATA.{key}."
                 return
-            size = room // keys.PATCH_STRIDE[axis] + 1
-            for block, *strides in sorted(keys.POOL_Q_STRIDE):
+            size = (padded_size - mvit.PATCH_KERNEL[axis]) // mvit.PATCH_STRIDE[axis] + 1
+            for block, *strides in sorted(mvit.POOL_Q_STRIDE):
                 stride = strides[axis]
-                of_shortcut = stride + 1 if stride > 1 else 1
-                kernel = keys.POOL_KVQ_KERNEL[axis] if keys.POOL_KVQ_KERNEL else of_shortcut
-                size, other = ((size - k % 2) // stride + 1 for k in (kernel, of_shortcut))
-                if size != other:
+                shortcut_kernel = stride + 1 if stride > 1 else 1
+                kernel = mvit.POOL_KVQ_KERNEL[axis] if mvit.POOL_KVQ_KERNEL else shortcut_kernel
+                shortcut_size = _pooled_size(size, shortcut_kernel, stride)
+                size = _pooled_size(size, kernel, stride)
+                if size != shortcut_size:
                     yield (
-                        f"MVIT.POOL_KVQ_KERNEL {keys.POOL_KVQ_KERNEL} gives block {block} another "
+                        f"MVIT.POOL_KVQ_KERNEL {mvit.POOL_KVQ_KERNEL} gives block {block} another "
                         "size than its shortcut. Use odd kernels, and MVIT.POOL_Q_STRIDE 1 or even."
                     )
                     return
+
+
+def _pooled_size(size: int, kernel: int, stride: int) -> int:
+    """Return the length of an axis after pooling with a padding of `kernel // 2`."""
+    return (size + 2 * (kernel // 2) - kernel) // stride + 1

@@ -1,4 +1,4 @@
-"""Keys of the loss, and of the augmentations that go beyond cropping."""
+"""Loss and augmentation options. The options of the random crop are in clips.py."""
 
 import math
 import re
@@ -13,70 +13,86 @@ from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MODEL": {
-        # The training loss: one of docs/recipes.md that fits the task, or your own.
+        # The name of the training loss: a loss from docs/recipes.md that fits the task, or one that
+        # you registered.
         "LOSS_FUNC": "cross_entropy",
         "FOCAL": {
-            # Each term of the focal loss is scaled by its error to this power.
+            # The focal loss scales each term by (1 - p) to this power, where p is the probability
+            # given to the right answer.
             "GAMMA": 2.0,
-            # With several labels: the weight of present labels. Absent ones get 1 minus it.
+            # In multi-label classification, the focal loss's weight for positive labels. Negative
+            # labels get 1 - ALPHA.
             "ALPHA": optional(float),
         },
-        # This share of each training target is spread evenly over all classes.
+        # Label smoothing: this fraction of each training target is spread evenly over all classes.
         "LABEL_SMOOTHING": 0.0,
-        # A factor on each class's training loss.
+        # A weight for each class in the training loss. If empty, all classes count equally.
         "CLASS_WEIGHTS": [],
     },
     "AUG": {
-        # Turns on the whole section.
+        # Turn on repeated augmentation, RandAugment and random erasing, as the options below
+        # describe them.
         "ENABLE": False,
-        # Each clip of a batch is cropped and augmented this many times.
+        # Repeated augmentation: each clip of a batch is cropped and augmented this many times.
         "NUM_SAMPLE": 1,
-        # RandAugment, as in docs/recipes.md. Empty turns it off.
+        # The RandAugment policy, in the notation of docs/recipes.md. An empty string turns
+        # RandAugment off.
         "AA_TYPE": optional(str, "rand-m9-mstd0.5-inc1"),
-        # For its geometric operations: "nearest", "bilinear", "bicubic" or "random".
+        # The interpolation of RandAugment's geometric operations: "nearest", "bilinear", "bicubic"
+        # or "random".
         "INTERPOLATION": "bicubic",
-        # Random erasing: its chance, its fill ("pixel", "rand" or "const") and the most boxes.
+        # Random erasing: its probability, what it fills a box with ("pixel", "rand" or "const"),
+        # and the largest number of boxes.
         "RE_PROB": 0.25,
         "RE_MODE": "pixel",
         "RE_COUNT": 1,
     },
     "MIXUP": {
-        # Turns on the whole section.
+        # Turn on mixup and CutMix.
         "ENABLE": False,
-        # The Beta distributions of mixup and cutmix. 0 turns one off.
+        # The parameter of the Beta distribution from which mixup, and CutMix, draw the mixing
+        # ratio. 0 turns that method off.
         "ALPHA": 0.8,
         "CUTMIX_ALPHA": 1.0,
-        # The chance that a batch is mixed, and that it is then by cutmix.
+        # The probability that a batch is mixed, and the probability that a mixed batch uses CutMix
+        # and not mixup.
         "PROB": 1.0,
         "SWITCH_PROB": 0.5,
-        # Takes the place of MODEL.LABEL_SMOOTHING.
+        # The label smoothing with MIXUP.ENABLE. It replaces MODEL.LABEL_SMOOTHING.
         "LABEL_SMOOTH_VALUE": 0.1,
     },
-    # Test once with each of these values of NUM_ENSEMBLE_VIEWS.
+    # Run one test for each of these numbers of clips, in place of TEST.NUM_ENSEMBLE_VIEWS.
     "TEST": {"NUM_TEMPORAL_CLIPS": []},
 }
 
-# By their letters in AUG.AA_TYPE.
+# RandAugment's arguments, by their abbreviations in AUG.AA_TYPE.
 _RAND_AUGMENT_OPTIONS = {"m": "magnitude", "mstd": "spread", "n": "count", "inc": "increasing"}
 
 
 def rand_augment_options(text: str) -> dict[str, Any]:
-    """Read the like of "rand-m7-n4-mstd0.5-inc1". Raises `ValueError`."""
+    """Return RandAugment's keyword arguments for a policy such as "rand-m7-n4-mstd0.5-inc1".
+
+    Raises:
+        ValueError: The policy is malformed. The message says how to write one.
+    """
+    advice = "write rand, then any of -m7, -mstd0.5, -n4 and -inc1"
     kind, *parts = text.split("-")
-    matches = [re.fullmatch(r"(m|mstd)(\d+\.?\d*)|(n)(\d+)|(inc)([01])", part) for part in parts]
-    if kind != "rand" or not all(matches):
-        raise ValueError("write rand, then any of -m7, -mstd0.5, -n4 and -inc1")
-    pairs = [filter(None, match.groups()) for match in matches if match]
-    options = {
-        _RAND_AUGMENT_OPTIONS[letters]: float(number) if "." in number else int(number)
-        for letters, number in pairs
-    }
+    if kind != "rand":
+        raise ValueError(advice)
+    options: dict[str, Any] = {}
+    for part in parts:
+        match = re.fullmatch(r"(m|mstd)(\d+\.?\d*)|(n)(\d+)|(inc)([01])", part)
+        if match is None:
+            raise ValueError(advice)
+        letters, number = (group for group in match.groups() if group is not None)
+        options[_RAND_AUGMENT_OPTIONS[letters]] = float(number) if "." in number else int(number)
     if options.get("magnitude", 0) > 10:
         raise ValueError("its magnitude m goes up to 10")
     return options
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid loss or augmentation option."""
     yield from between(cfg, 0, 1, "MODEL.LABEL_SMOOTHING", "AUG.RE_PROB")
     yield from between(cfg, 0, 1, "MIXUP.PROB", "MIXUP.SWITCH_PROB", "MIXUP.LABEL_SMOOTH_VALUE")
     yield from at_least(cfg, 0, "MIXUP.ALPHA", "MIXUP.CUTMIX_ALPHA")

@@ -1,4 +1,4 @@
-"""Keys of the job: processes, periods, precision and what is written."""
+"""Job options: processes, logging and checkpoint periods, precision and output files."""
 
 import re
 from collections.abc import Iterator
@@ -11,136 +11,159 @@ from slowvid.config.rules import at_least, between, one_of
 from slowvid.config.schema import flatten
 
 CONFIG_DEFAULTS: dict[str, Any] = {
-    # Modules or .py files that register datasets, models and tasks, and add keys.
+    # Modules or .py files to import first. They may register data sets, models and tasks, and
+    # declare config options.
     "PROJECTS": [],
-    # The registered Task to run. Empty, it follows from the model and data keys.
+    # The name of the registered Task to run. If empty, the task follows from the model and data
+    # options.
     "TASK_NAME": "",
-    # PySlowFast's prefix for checkpoint names.
+    # A prefix for the file names of checkpoints, as in PySlowFast. With "ssl_eval" in it, training
+    # starts from the checkpoint of a pre-training run.
     "TASK": "",
-    # Further Metric and Hook classes, each as module.Class or file.py:Class.
+    # Additional Metric and Hook classes, each written as module.Class or file.py:Class.
     "METRICS": [],
     "HOOKS": [],
-    # Named data sets. Each holds the keys in which it differs from the rest of the config.
+    # Named data sets. Under each name go the options in which that data set differs from the rest
+    # of the config.
     "SETS": {},
-    # Where logs, checkpoints and predictions go. A config file that does not set it gets
-    # output/CONFIG_NAME, also when its _BASE_ is a shipped config.
+    # The folder for logs, checkpoints and predictions. A config file that does not set it gets
+    # output/CONFIG_NAME, even if its _BASE_ is one of slowvid's configs and sets it.
     "OUTPUT_DIR": ".",
-    # Of the initial weights, the order of the data and its augmentation.
+    # The random seed for the initial weights, the order of the data and the augmentations.
     "RNG_SEED": 1,
-    # Processes per machine: one per GPU, or NUM_PROCS on the CPU when NUM_GPUS is 0.
-    # NUM_GPUS "auto" is 1 if the machine has a GPU and NUM_PROCS is 1, and otherwise 0.
+    # The number of GPUs on each machine, with one process for each. 0 runs on the CPU. "auto" is 1
+    # if the machine has a GPU and NUM_PROCS is 1, and otherwise 0.
     "NUM_GPUS": 1,
+    # The number of CPU processes on each machine, when NUM_GPUS is 0.
     "NUM_PROCS": 1,
-    # Machines, this machine's index, and where shard 0 listens.
+    # The number of machines (nodes) in the job, and the index of this machine, from 0.
     "NUM_SHARDS": 1,
     "SHARD_ID": 0,
+    # The address of machine 0, at which all processes meet.
     "INIT_METHOD": "tcp://localhost:9999",
-    # The backend between GPUs. CPU processes always use gloo.
+    # The torch.distributed backend for GPUs: "nccl" or "gloo". CPU processes always use gloo.
     "DIST_BACKEND": "nccl",
-    # "ddp": each rank holds all weights. "fsdp" divides weights, gradients and optimizer state
-    # among all ranks, and "hsdp" among those of each machine.
+    # With "ddp", each rank holds all the weights. "fsdp" shards the weights, gradients and
+    # optimizer state across all ranks, and "hsdp" across the ranks of each machine.
     "DIST_STRATEGY": "ddp",
-    # Seconds to wait for other ranks: to join, and in any collective.
+    # How many seconds a rank waits for the others, at the start and in each collective operation.
     "DIST_TIMEOUT": 900,
-    # Let DDP look for parameters that a step did not use.
+    # Let DistributedDataParallel look for parameters that a step did not use.
     "FIND_UNUSED_PARAMETERS": False,
-    # Use deterministic GPU kernels, and warn where there is none.
+    # Use deterministic GPU kernels, and warn about an operation that has none.
     "DETERMINISTIC": False,
-    # Let cuDNN time its kernels. DETERMINISTIC turns this off.
+    # Let cuDNN time its kernels and pick the fastest. DETERMINISTIC turns this off.
     "CUDNN_BENCHMARK": True,
-    # Keep convolution weights channels-last on a GPU. Only whole weights, as under DDP, can be.
+    # Use the channels-last memory format for convolution weights on a GPU. Sharded weights, as
+    # under FSDP, keep the usual format.
     "CHANNELS_LAST": True,
     # Allow TF32 in float32 convolutions and matrix products on a GPU.
     "ALLOW_TF32": True,
-    # Run the networks through torch.compile.
+    # Compile the networks with torch.compile.
     "COMPILE": False,
-    # Periods count "epoch" or "step", as their _UNIT says. A period of 0 is never.
+    # Log every LOG_PERIOD steps or epochs, as LOG_UNIT says: "step" or "epoch". Here and in the
+    # other _PERIOD options, 0 means never.
     "LOG_PERIOD": 10,
     "LOG_UNIT": "step",
-    # Log parameter and FLOP counts at the start.
+    # Log the number of parameters and FLOPs at the start.
     "LOG_MODEL_INFO": True,
-    # The k of each top-k error. Those above the class count are left out.
+    # The values of k for the top-k errors. A k above the number of classes is left out.
     "TOP_K": [1, 5],
     "TRAIN": {
-        # Train, before any test.
+        # Train the model. Training comes before the test.
         "ENABLE": True,
-        # A repeating list of [name in SETS, steps], to train on several sets.
+        # To train on several data sets in turn, list [name in SETS, number of steps] pairs. The
+        # list repeats until training ends.
         "WORKFLOW": [],
-        # Go on from the newest checkpoint in OUTPUT_DIR.
+        # Resume from the latest checkpoint in OUTPUT_DIR.
         "AUTO_RESUME": True,
         # Accept a finished run although its PROJECTS, HOOKS or METRICS code has been edited since.
         "ALLOW_CHANGED_CODE": False,
-        # How often to validate.
+        # Validate every EVAL_PERIOD epochs or steps, as EVAL_UNIT says.
         "EVAL_PERIOD": 10,
         "EVAL_UNIT": "epoch",
-        # No validation before this many EVAL_UNITs are done.
+        # Skip validation until this many epochs or steps (see EVAL_UNIT) are done.
         "EVAL_START": 0,
-        # How often to save.
+        # Save a checkpoint every CHECKPOINT_PERIOD epochs or steps, as CHECKPOINT_UNIT says.
         "CHECKPOINT_PERIOD": 10,
         "CHECKPOINT_UNIT": "epoch",
-        # Also save a checkpoint to resume from after this many minutes without one. 0 is never.
+        # Also save a checkpoint to resume from when this many minutes have passed since the last
+        # save. 0 turns this off.
         "CHECKPOINT_MINUTES": 15.0,
         # Keep only this many periodic checkpoints. 0 keeps all.
         "KEEP_LAST": 0,
-        # Keep checkpoint_best.pyth by this validation field ("field" or "set/field").
-        # The test and the other commands then take it.
+        # The validation metric that selects checkpoint_best.pyth, written as in the log: "field" or
+        # "set/field". The test and the other commands then load that checkpoint.
         "BEST_METRIC": "",
-        # "min", "max", or "auto": as the field's metric, or else its name, says.
+        # Whether BEST_METRIC is best at its "min" or its "max". "auto" asks the metric's class, or
+        # else goes by the metric's name.
         "BEST_MODE": "auto",
-        # End training once this many validations in a row have not improved it. 0 never does.
+        # Early stopping: end training when this many validations in a row have not improved
+        # BEST_METRIC. 0 turns this off.
         "PATIENCE": 0,
-        # After training, choose MODEL.THRESHOLDS on validation: for the best "f1", or to reach
-        # THRESHOLD_TARGET (0 to 1) in "precision", "recall" or "false_alarms".
+        # After training, choose the decision thresholds (MODEL.THRESHOLDS) on the validation split.
+        # "f1" maximises F1. "precision", "recall" and "false_alarms" aim at THRESHOLD_TARGET, from
+        # 0 to 1.
         "THRESHOLD_BY": "",
         "THRESHOLD_TARGET": 0.0,
-        # Write the task's training pictures under visuals/.
+        # Save the task's visualisations of a training batch under visuals/, every VISUAL_PERIOD
+        # steps or epochs, as VISUAL_UNIT says.
         "VISUAL_PERIOD": 0,
         "VISUAL_UNIT": "step",
-        # Train and validate under autocast.
+        # Train and validate with automatic mixed precision (torch.autocast).
         "MIXED_PRECISION": False,
-        # "bfloat16", "float16", or "auto": bfloat16 where the device has it.
+        # The dtype of mixed precision: "bfloat16", "float16", or "auto" for bfloat16 on devices
+        # that support it.
         "AMP_DTYPE": "auto",
     },
     "VAL": {
-        # Names in SETS to validate on, each with its own records.
+        # The names of the data sets in SETS to validate on. Each is scored and logged separately.
         "SETS": [],
-        # Write the task's pictures of this many videos under val_visuals/.
+        # Save the task's visualisations of this many validation videos under val_visuals/.
         "NUM_VISUALS": 0,
     },
     "TEST": {
-        # Test, after any training.
+        # Test the model, after training if TRAIN.ENABLE is set too.
         "ENABLE": True,
-        # Names in SETS to test on.
+        # The names of the data sets in SETS to test on.
         "SETS": [],
-        # Test, predict and extract under autocast. Scores then move with the batch size.
+        # Use automatic mixed precision in the test, `predict` and `extract`. Scores then vary
+        # slightly with the batch size.
         "MIXED_PRECISION": False,
-        # Exit with 0 even if some videos could not be read.
+        # Exit with status 0 even if some test videos could not be read.
         "ALLOW_SKIPPED": False,
-        # PySlowFast's pickle of scores and labels, under OUTPUT_DIR.
+        # A file under OUTPUT_DIR to pickle the test's scores and labels into, as PySlowFast does.
+        # If empty, no pickle is written.
         "SAVE_RESULTS_PATH": "",
     },
     "BN": {
-        # Recompute batch norm statistics over all ranks before saving or validating.
+        # Precise batch norm: before saving or validating, recompute the statistics on
+        # NUM_BATCHES_PRECISE training batches, over all ranks.
         "USE_PRECISE_STATS": False,
         "NUM_BATCHES_PRECISE": 200,
     },
-    # LOG_DIR is under OUTPUT_DIR, and defaults to "tensorboard".
+    # Write TensorBoard logs into LOG_DIR, a folder under OUTPUT_DIR. If empty, the folder is
+    # "tensorboard".
     "TENSORBOARD": {"ENABLE": True, "LOG_DIR": ""},
 }
 
-_SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "TOP_K")
-_SPLIT_KEYS_OF_THE_JOB = {key for key, _ in flatten(CONFIG_DEFAULTS)} - {"TEST.SAVE_RESULTS_PATH"}
-_SECTIONS_OF_THE_JOB = (
+# All data sets of a job share one model, optimizer and schedule, so a block in SETS may not
+# override the job-wide options and sections below. It may override the _PER_SET_SECTIONS.
+_PER_SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "TOP_K")
+_JOB_WIDE_OPTIONS = {key for key, _ in flatten(CONFIG_DEFAULTS)} - {"TEST.SAVE_RESULTS_PATH"}
+_JOB_WIDE_SECTIONS = (
     *("SOLVER", "PROBE", "MODEL", "BN"),
     *("RESNET", "SLOWFAST", "NONLOCAL", "X3D", "MVIT", "MASK"),
 )
 
 
 def procs_per_machine(cfg: CfgNode) -> int:
+    """Return the number of processes on each machine: one for each GPU, or `NUM_PROCS`."""
     return cfg.NUM_PROCS if cfg.NUM_GPUS in (0, "auto") else cfg.NUM_GPUS
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid job option."""
     yield from at_least(cfg, 1, "NUM_PROCS", "NUM_SHARDS", "DIST_TIMEOUT", "BN.NUM_BATCHES_PRECISE")
     yield from at_least(cfg, 0, "SHARD_ID", "VAL.NUM_VISUALS")
     if cfg.NUM_GPUS != "auto":
@@ -151,9 +174,11 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield from one_of(cfg, f"{period}_UNIT", ("epoch", "step"))
     yield from one_of(cfg, "DIST_BACKEND", ("nccl", "gloo"))
     yield from one_of(cfg, "DIST_STRATEGY", ("ddp", "fsdp", "hsdp"))
-    for key in ("COMPILE", "FIND_UNUSED_PARAMETERS") if cfg.DIST_STRATEGY != "ddp" else ():
-        if cfg[key] and cfg.TRAIN.ENABLE:
-            yield f"{key} does not work with DIST_STRATEGY {cfg.DIST_STRATEGY}. Set it to False."
+    strategy = cfg.DIST_STRATEGY
+    if strategy != "ddp" and cfg.TRAIN.ENABLE:
+        for key in ("COMPILE", "FIND_UNUSED_PARAMETERS"):
+            if cfg[key]:
+                yield f"{key} does not work with DIST_STRATEGY {strategy}. Set it to False."
     yield from one_of(cfg, "TRAIN.BEST_MODE", ("auto", "min", "max"))
     yield from one_of(cfg, "TRAIN.AMP_DTYPE", ("auto", "bfloat16", "float16"))
     if not (cfg.TRAIN.ENABLE or cfg.TEST.ENABLE):
@@ -176,15 +201,17 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_threshold(cfg: CfgNode) -> Iterator[str]:
-    keys, with_target = cfg.TRAIN, ("precision", "recall", "false_alarms")
+    """Check the options that give or choose decision thresholds."""
+    train = cfg.TRAIN
+    with_target = ("precision", "recall", "false_alarms")
     yield from one_of(cfg, "TRAIN.THRESHOLD_BY", ("", "f1", *with_target))
     yield from between(cfg, 0, 1, "TRAIN.THRESHOLD_TARGET")
-    if (keys.THRESHOLD_BY in with_target) != bool(keys.THRESHOLD_TARGET):
+    if (train.THRESHOLD_BY in with_target) != bool(train.THRESHOLD_TARGET):
         yield f"TRAIN.THRESHOLD_TARGET goes with a TRAIN.THRESHOLD_BY of {', '.join(with_target)}."
-    if keys.THRESHOLD_BY and not keys.EVAL_PERIOD:
+    if train.THRESHOLD_BY and not train.EVAL_PERIOD:
         yield "TRAIN.THRESHOLD_BY needs validation, but TRAIN.EVAL_PERIOD is 0."
     is_given = cfg.MODEL.THRESHOLDS and origin_of(cfg, "MODEL.THRESHOLDS") != "default"
-    if keys.THRESHOLD_BY and is_given and keys.ENABLE:
+    if train.THRESHOLD_BY and is_given and train.ENABLE:
         yield "Set TRAIN.THRESHOLD_BY or MODEL.THRESHOLDS, not both."
     for entry in cfg.MODEL.THRESHOLDS:
         if not (isinstance(entry, list) and len(entry) == 2 and type(entry[1]) in (int, float)):
@@ -192,6 +219,7 @@ def _check_threshold(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_sets(cfg: CfgNode) -> Iterator[str]:
+    """Check that each data set in use is in `SETS`, and overrides only what a data set may."""
     training_sets = []
     for entry in cfg.TRAIN.WORKFLOW:
         match entry:
@@ -199,15 +227,19 @@ def _check_sets(cfg: CfgNode) -> Iterator[str]:
                 training_sets.append(name)
             case _:
                 yield f"TRAIN.WORKFLOW holds {entry!r}; each entry is [set name, steps]."
-    users = {"TRAIN.WORKFLOW": training_sets, "VAL.SETS": cfg.VAL.SETS, "TEST.SETS": cfg.TEST.SETS}
-    for key, names in users.items():
+    set_names_by_option = {
+        "TRAIN.WORKFLOW": training_sets,
+        "VAL.SETS": cfg.VAL.SETS,
+        "TEST.SETS": cfg.TEST.SETS,
+    }
+    for key, names in set_names_by_option.items():
         for name in names:
             if name not in list(cfg.SETS):
                 yield f"{key} names {name!r}, which is not in SETS ({', '.join(cfg.SETS)})."
     for name, block in cfg.SETS.items():
         for key, _ in flatten(block):
             section = key.partition(".")[0]
-            of_the_job = key in _SPLIT_KEYS_OF_THE_JOB or section in _SECTIONS_OF_THE_JOB
-            of_the_loader = section == "TRAIN" and key != "TRAIN.DATASET"
-            if (of_the_job and section not in _SET_SECTIONS) or of_the_loader:
+            is_job_wide = key in _JOB_WIDE_OPTIONS or section in _JOB_WIDE_SECTIONS
+            is_training_option = section == "TRAIN" and key != "TRAIN.DATASET"
+            if (is_job_wide and section not in _PER_SET_SECTIONS) or is_training_option:
                 yield f"SETS.{name} sets {key}, which belongs to the whole job. Move it out."

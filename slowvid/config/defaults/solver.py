@@ -1,4 +1,4 @@
-"""Keys of optimizers and schedules."""
+"""Optimizer and learning rate schedule options."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,91 +10,105 @@ from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "SOLVER": {
-        # The length of the run.
+        # The number of epochs to train for.
         "MAX_EPOCH": 300,
-        # Above 0, the run lasts this many steps instead, and STEPS counts steps too.
+        # If above 0, train for this many steps instead of MAX_EPOCH. STEPS then counts steps too.
         "MAX_ITER": 0,
-        # Take each rank's batch in this many parts, to save memory. Batch norm, mixup and
-        # contrastive negatives then see one part at a time.
+        # Gradient accumulation: split each rank's batch into this many micro-batches, to save
+        # memory. Batch norm, mixup and contrastive negatives then see one micro-batch at a time.
         "ACCUM_STEPS": 1,
-        # Above 0, evaluate and save a moving average of the main network.
+        # If above 0, keep an exponential moving average of the main network's weights with this
+        # decay. The average is evaluated and saved.
         "EMA_DECAY": 0.0,
-        # For tasks with several networks: name, then the keys below in which it differs.
+        # For a task with several networks, such as a GAN: under each network's name go the SOLVER
+        # options in which it differs.
         "NETS": {},
-        # "sgd", "adam" or "adamw".
+        # The optimizer: "sgd", "adam" or "adamw".
         "OPTIMIZING_METHOD": "sgd",
-        # SGD's.
+        # The momentum, dampening and Nesterov arguments of torch.optim.SGD.
         "MOMENTUM": 0.9,
         "DAMPENING": 0.0,
         "NESTEROV": True,
-        # Adam's and AdamW's.
+        # The betas of Adam and AdamW.
         "BETAS": [0.9, 0.999],
-        # Weight decay, and whether biases and other vectors go without it.
+        # The weight decay. ZERO_WD_1D_PARAM exempts biases and other one-dimensional parameters
+        # from it.
         "WEIGHT_DECAY": 1e-4,
         "ZERO_WD_1D_PARAM": False,
-        # Scale SGD's step for each kernel to the kernel's size.
+        # Use LARS with SGD: scale each weight tensor's update by the ratio of its norm to its
+        # gradient's norm.
         "LARS_ON": False,
-        # Clip each value of the gradient, or else its norm.
+        # Gradient clipping, by value or by L2 norm. Set at most one of the two.
         "CLIP_GRAD_VAL": optional(float),
         "CLIP_GRAD_L2NORM": optional(float),
-        # The learning rate.
+        # The base learning rate, which the schedule scales.
         "BASE_LR": 0.1,
-        # Multiply all rates by the number of machines.
+        # Multiply all learning rates by the number of machines.
         "BASE_LR_SCALE_NUM_SHARDS": False,
-        # "cosine", "steps_with_relative_lrs" or "constant".
+        # The learning rate schedule: "cosine", "steps_with_relative_lrs" or "constant".
         "LR_POLICY": "cosine",
-        # Where the cosine ends, and whether it starts only after the warm-up.
+        # The final learning rate of the cosine schedule, and whether the cosine starts only after
+        # the warm-up.
         "COSINE_END_LR": 0.0,
         "COSINE_AFTER_WARMUP": False,
-        # From STEPS[i] on, the rate is BASE_LR times LRS[i].
+        # The step schedule: from epoch STEPS[i] on, the learning rate is BASE_LR times LRS[i].
         "STEPS": [],
         "LRS": [],
-        # The learning rate rises linearly for this many epochs or steps.
+        # The length of the linear learning rate warm-up: in epochs, or with MAX_ITER in steps.
         "WARMUP_EPOCHS": 0.0,
         "WARMUP_ITERS": 0,
-        # Where it starts. None is 0.01 if BASE_LR is above that, and else a tenth of BASE_LR.
+        # The learning rate at the start of the warm-up. None means 0.01 if BASE_LR is above 0.01,
+        # and otherwise a tenth of BASE_LR.
         "WARMUP_START_LR": optional(float),
-        # Each layer's rate is this share of the next one's, down from the head.
+        # Layer-wise learning rate decay: going down from the head, each layer's learning rate is
+        # this fraction of the one above it.
         "LAYER_DECAY": 1.0,
-        # [module name, factor] pairs. Names may hold shell wildcards; the first match counts.
+        # [module name, factor] pairs that multiply the learning rate of those modules. Names may
+        # hold shell wildcards, and the first match counts.
         "LR_MULTIPLIERS": [],
-        # [module name, steps] pairs: frozen for that many steps, or throughout for -1.
+        # [module name, steps] pairs. Each module is frozen for that many steps at the start, or for
+        # the whole run with -1.
         "FREEZE": [],
-        # Keep what is frozen in eval mode: the batch norms that FREEZE covers, and any module that
-        # a task builds in eval mode without trainable parameters. False lets statistics adapt.
+        # Keep frozen layers in eval mode: the batch norms that FREEZE covers, and any module that a
+        # task builds in eval mode without trainable parameters. False lets their batch norm
+        # statistics adapt.
         "FROZEN_LAYERS_EVAL": True,
     },
-    # Weight decay of batch norm's parameters.
+    # The weight decay of the batch norm parameters.
     "BN": {"WEIGHT_DECAY": 0.0},
 }
 
-_KEYS_OF_THE_JOB = ("MAX_EPOCH", "MAX_ITER", "ACCUM_STEPS", "EMA_DECAY", "NETS")
+_JOB_WIDE_OPTIONS = ("MAX_EPOCH", "MAX_ITER", "ACCUM_STEPS", "EMA_DECAY", "NETS")
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid option in `SOLVER` and its per-network blocks."""
     yield from at_least(cfg, 1, "SOLVER.MAX_EPOCH", "SOLVER.ACCUM_STEPS")
     yield from at_least(cfg, 0, "SOLVER.MAX_ITER", "BN.WEIGHT_DECAY")
     yield from between(cfg, 0, 1, "SOLVER.EMA_DECAY")
-    shared = list(_check_optimizer(cfg))
-    yield from shared
+    shared_problems = list(_check_optimizer(cfg))
+    yield from shared_problems
     for name, block in cfg.SOLVER.NETS.items():
-        for key in set(block) & set(_KEYS_OF_THE_JOB):
+        for key in set(block) & set(_JOB_WIDE_OPTIONS):
             yield f"SOLVER.NETS.{name} sets {key}, which belongs to the whole job. Move it out."
-        own = CfgNode({"SOLVER": {**cfg.SOLVER, **block}})
-        yield from (f"For {name}: {text}" for text in _check_optimizer(own) if text not in shared)
+        network_cfg = CfgNode({"SOLVER": {**cfg.SOLVER, **block}})
+        for problem in _check_optimizer(network_cfg):
+            if problem not in shared_problems:
+                yield f"For {name}: {problem}"
 
 
 def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
+    """Check the options of one network's optimizer and schedule."""
     solver = cfg.SOLVER
     yield from one_of(cfg, "SOLVER.OPTIMIZING_METHOD", ("sgd", "adam", "adamw"))
     yield from one_of(cfg, "SOLVER.LR_POLICY", ("cosine", "steps_with_relative_lrs", "constant"))
-    amounts = ("BASE_LR", "COSINE_END_LR", "WARMUP_START_LR", "WARMUP_EPOCHS", "WARMUP_ITERS")
-    amounts_too = ("MOMENTUM", "WEIGHT_DECAY", "CLIP_GRAD_VAL", "CLIP_GRAD_L2NORM")
-    yield from at_least(cfg, 0, *(f"SOLVER.{key}" for key in (*amounts, *amounts_too)))
-    factors = ("MOMENTUM", "WEIGHT_DECAY", "GAMMA", "LRS", "LR_MULTIPLIERS")
-    yield from finite(cfg, *(f"SOLVER.{key}" for key in (*amounts, *factors)))
-    betas = [beta for beta in solver.BETAS if not isinstance(beta, list) and 0 <= beta < 1]
-    if not len(solver.BETAS) == len(betas) == 2:
+    schedule_keys = ("BASE_LR", "COSINE_END_LR", "WARMUP_START_LR", "WARMUP_EPOCHS", "WARMUP_ITERS")
+    optimizer_keys = ("MOMENTUM", "WEIGHT_DECAY", "CLIP_GRAD_VAL", "CLIP_GRAD_L2NORM")
+    yield from at_least(cfg, 0, *(f"SOLVER.{key}" for key in (*schedule_keys, *optimizer_keys)))
+    factor_keys = ("MOMENTUM", "WEIGHT_DECAY", "GAMMA", "LRS", "LR_MULTIPLIERS")
+    yield from finite(cfg, *(f"SOLVER.{key}" for key in (*schedule_keys, *factor_keys)))
+    valid_betas = [beta for beta in solver.BETAS if not isinstance(beta, list) and 0 <= beta < 1]
+    if not len(solver.BETAS) == len(valid_betas) == 2:
         yield f"SOLVER.BETAS is {solver.BETAS}; it must be two numbers from 0 to below 1."
     if solver.OPTIMIZING_METHOD == "sgd" and solver.NESTEROV and solver.DAMPENING:
         yield "SOLVER.DAMPENING needs SOLVER.NESTEROV False."
@@ -110,19 +124,20 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
     if solver.LR_POLICY == "cosine" and solver.COSINE_END_LR > solver.BASE_LR:
         yield "SOLVER.COSINE_END_LR must not be above SOLVER.BASE_LR."
     if solver.LR_POLICY == "steps_with_relative_lrs":
+        run_length = solver.MAX_ITER or solver.MAX_EPOCH
         if not all(type(value) in (int, float) for value in solver.STEPS + solver.LRS):
             yield "SOLVER.STEPS and SOLVER.LRS must be lists of numbers."
         elif min(solver.LRS, default=0) < 0:
-            yield f"SOLVER.LRS is {solver.LRS}; a rate cannot be below 0."
+            yield f"SOLVER.LRS is {solver.LRS}; a learning rate cannot be below 0."
         elif solver.STEPS[:1] != [0] or sorted(solver.STEPS) != solver.STEPS:
             yield f"SOLVER.STEPS is {solver.STEPS}; it must start with 0 and rise."
-        elif len(solver.LRS) < sum(s < (solver.MAX_ITER or solver.MAX_EPOCH) for s in solver.STEPS):
+        elif len(solver.LRS) < len([step for step in solver.STEPS if step < run_length]):
             yield "SOLVER.LRS needs a factor for each entry of SOLVER.STEPS that the run reaches."
-    for key, second, least in (("LR_MULTIPLIERS", "factor", 0), ("FREEZE", "steps", -1)):
+    for key, amount_name, least in (("LR_MULTIPLIERS", "factor", 0), ("FREEZE", "steps", -1)):
         for entry in solver[key]:
             match entry:
                 case [str(), int() | float() as amount] if amount >= least:
                     pass
                 case _:
-                    form = f"[module name, {second} from {least}]"
+                    form = f"[module name, {amount_name} from {least}]"
                     yield f"SOLVER.{key} holds {entry!r}; each entry is {form}."

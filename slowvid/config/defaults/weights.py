@@ -1,4 +1,4 @@
-"""Keys of pretrained weights and backbones."""
+"""Pretrained checkpoint and backbone options."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,59 +11,72 @@ from slowvid.config.schema import get_key
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "TRAIN": {
-        # Weights to start from, at step 0: a path, a URL or a Hugging Face name.
-        # The run resumes only with the same weights named here.
+        # A checkpoint to initialise the model from, at step 0: a path, a URL or a Hugging Face
+        # name. A run resumes only if the same checkpoint is named here.
         "CHECKPOINT_FILE_PATH": "",
-        # The pre-training run that TASK ssl_eval starts from, if OUTPUT_DIR holds none.
+        # The folder of the pre-training run that TASK ssl_eval starts from, if OUTPUT_DIR holds no
+        # such run.
         "PRETRAINING_DIR": "",
-        # Texts to delete, once each, from every name in that file.
+        # Strings, such as "backbone.", to delete once from every parameter name in the checkpoint.
         "CHECKPOINT_CLEAR_NAME_PATTERN": [],
-        # 2-D kernels are always inflated. This inflates 3-D kernels of one frame too.
+        # A checkpoint's 2-D kernels are always inflated in time. This option also inflates 3-D
+        # kernels that span one frame.
         "CHECKPOINT_INFLATE": False,
-        # Multiples of the stem's 2-D kernel for neighbouring frames, in place of their mean.
-        # [-1, 1, 0] makes the stem see the change since the frame before.
+        # When the stem's 2-D kernel is inflated, give it these factors for neighbouring frames,
+        # instead of averaging the frames. [-1, 1, 0] makes the stem see the difference from the
+        # previous frame.
         "CHECKPOINT_STEM_TAPS": [],
-        # The file is an image MViT, whose kernels are repeated in time without dividing.
+        # Set this if the checkpoint is of an image MViT. Its kernels are then repeated in time
+        # without being rescaled.
         "CHECKPOINT_IN_INIT": False,
-        # Start even if the file lacks layers of the backbone, which then keep random weights.
+        # Start even if the checkpoint lacks layers of the backbone. Those layers keep their random
+        # initial weights.
         "CHECKPOINT_ALLOW_PARTIAL": False,
     },
-    # By default the best checkpoint in OUTPUT_DIR is tested, or without one the newest.
+    # The checkpoint to test, and the strings to delete from its parameter names. By default, the
+    # best checkpoint in OUTPUT_DIR is tested, or else the latest.
     "TEST": {"CHECKPOINT_FILE_PATH": "", "CHECKPOINT_CLEAR_NAME_PATTERN": []},
     "MODEL": {
-        # A pretrained model: a Hugging Face name, perhaps with @REVISION, a folder of its files,
-        # or a run or checkpoint of slowvid. It fills in the DATA keys that are not set.
+        # A pretrained model: a Hugging Face name with an optional @REVISION, a folder of its files,
+        # or a slowvid run or checkpoint. The backbone fills in the DATA options that are not set.
         "BACKBONE": "",
-        # Filled in: the backbone's commit, or a digest of its files. No other weights are taken.
+        # slowvid fills this in with the backbone's commit, or a hash of its files. A backbone that
+        # does not match it is an error.
         "BACKBONE_REVISION": "",
-        # What learns beside the head: "full", "lora", or nothing for "frozen".
+        # How the backbone is trained: "full" fine-tunes all of it, "lora" trains low-rank adapters,
+        # and "frozen" trains only the head.
         "TUNING": "full",
-        # Filled in: whether fine-tuning keeps the layer norm that a VideoMAE classifier applies to
-        # its features. It does, unless it starts from weights that were trained without it.
+        # slowvid fills this in: whether fine-tuning keeps the layer norm that a VideoMAE classifier
+        # applies to its features. The layer norm is kept, unless the starting checkpoint was
+        # trained without it.
         "FINAL_NORM": False,
-        # A new "linear" or "attentive" one; or, without training, "text" to match class names
-        # with the video, or "published" for the backbone's own classifier.
+        # The head on the backbone. "linear" and "attentive" are new heads to train. Two need no
+        # training: "text" compares the video with class names (zero-shot), and "published" is the
+        # backbone's original classifier.
         "HEAD": "linear",
-        # The text head's sentence for a class, with {} for its name.
+        # The text head's prompt for each class, with {} in place of the class name.
         "PROMPT_TEMPLATE": "{}",
-        # [class name, sentence] pairs, in place of the template.
+        # [class name, prompt] pairs, which replace the template for those classes.
         "PROMPTS": [],
         "LORA": {
-            # An adapter adds ALPHA / RANK times a matrix of this rank to its layer.
+            # Each LoRA adapter adds a matrix of rank RANK, scaled by ALPHA / RANK, to its layer's
+            # weight.
             "RANK": 8,
             "ALPHA": 16,
-            # Of an adapter's input.
+            # The dropout probability on an adapter's input.
             "DROPOUT": 0.0,
-            # The ends of the names of the layers to adapt. By default all in the blocks.
+            # The layers to adapt, each given by the end of its name. By default, the layers in all
+            # of the backbone's blocks are adapted.
             "TARGETS": [],
         },
     },
     "PROBE": {
-        # On a frozen backbone, a head is trained for each pair of these multiples of
-        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. That with the least validation loss is kept.
+        # On a frozen backbone, one head is trained for each combination of these multiples of
+        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. The head with the lowest validation loss is kept.
         "LR_FACTORS": [1.0],
         "DECAY_FACTORS": [1.0],
-        # Where features are kept. By default slowvid/features in the user's cache folder.
+        # The folder of the feature cache. By default, it is slowvid/features in the user's cache
+        # folder.
         "CACHE_DIR": "",
     },
 }
@@ -72,7 +85,7 @@ _UNTRAINED_HEADS = ("text", "published")
 
 
 def is_used_as_published(cfg: CfgNode) -> bool:
-    """Tell whether the model is whole without a checkpoint."""
+    """Tell whether the backbone predicts without a trained head, and so needs no checkpoint."""
     return cfg.MODEL.HEAD in _UNTRAINED_HEADS
 
 
@@ -83,12 +96,13 @@ def is_fine_tuned(cfg: CfgNode) -> bool:
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
-    yield from _check_files(cfg)
+    """Yield an error message for each invalid checkpoint or backbone option."""
+    yield from _check_checkpoint_options(cfg)
     if cfg.MODEL.BACKBONE or model_name(cfg) == "pretrained":
         yield from _check_backbone(cfg)
 
 
-def _check_files(cfg: CfgNode) -> Iterator[str]:
+def _check_checkpoint_options(cfg: CfgNode) -> Iterator[str]:
     taps = cfg.TRAIN.CHECKPOINT_STEM_TAPS
     if taps and not (len(taps) % 2 and all(type(tap) in (int, float) for tap in taps)):
         yield (
@@ -100,7 +114,7 @@ def _check_files(cfg: CfgNode) -> Iterator[str]:
         if not all(isinstance(pattern, str) for pattern in patterns):
             yield (
                 f"{section}.CHECKPOINT_CLEAR_NAME_PATTERN is {patterns}; "
-                'it must list texts, as in ["backbone."].'
+                'it must list strings, as in ["backbone."].'
             )
 
 
@@ -116,11 +130,12 @@ def _check_backbone(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 1, "MODEL.LORA.DROPOUT")
     for key in ("PROBE.LR_FACTORS", "PROBE.DECAY_FACTORS"):
         factors = get_key(cfg, key)
-        if not (factors and all(type(it) in (int, float) and 0 <= it < 1e30 for it in factors)):
+        are_valid = all(type(factor) in (int, float) and 0 <= factor < 1e30 for factor in factors)
+        if not (factors and are_valid):
             yield f"{key} is {factors}; it must list numbers from 0."
     if is_used_as_published(cfg):
-        files = cfg.TRAIN.CHECKPOINT_FILE_PATH or cfg.TEST.CHECKPOINT_FILE_PATH
-        if cfg.TRAIN.ENABLE or files or model.TUNING != "full":
+        checkpoint_path = cfg.TRAIN.CHECKPOINT_FILE_PATH or cfg.TEST.CHECKPOINT_FILE_PATH
+        if cfg.TRAIN.ENABLE or checkpoint_path or model.TUNING != "full":
             yield (
                 f"MODEL.HEAD {model.HEAD} is used as it was published. Set TRAIN.ENABLE False, "
                 "and leave MODEL.TUNING and the CHECKPOINT_FILE_PATH options unset."

@@ -1,4 +1,4 @@
-"""Finding the options that a user set in vain, by the rules of the table."""
+"""Finding the options that a user set and that have no effect, by the rules in `table.py`."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def _builtin_defaults() -> dict[str, Any]:
+    """Return the default of each of slowvid's options, by dotted key."""
     schema = Schema()
     for module in MODULES:
         schema.add(module.CONFIG_DEFAULTS)
@@ -39,9 +40,11 @@ def refuse_options_without_effect(
     """Raise a `UserError` that lists each option that was set and has no effect.
 
     `variants` holds the config of each named set or network, by the name of its block, such
-    as "SETS.night". Options that a project declares, the `project_keys`, are its own to judge.
+    as "SETS.night". The `project_keys`, which a project declares, are not checked.
     """
-    rules = (*table.RULES, *(table.TRAINING_RULES if cfg.TRAIN.ENABLE else ()))
+    rules = list(table.RULES)
+    if cfg.TRAIN.ENABLE:
+        rules += table.TRAINING_RULES
     problems = []
     for key, _ in flatten(cfg):
         choice = choice_of(cfg, key)
@@ -50,9 +53,10 @@ def refuse_options_without_effect(
             continue
         # An option outside any block has an effect if it has one in any set or network.
         configs = [variants[block]] if block else [cfg, *variants.values()]
-        own_rules = (rule for rule in rules if matches_any(option, rule.options))
-        for rule in own_rules:
-            if _is_accepted(rule, cfg, key, choice) or not all(map(rule.applies, configs)):
+        for rule in rules:
+            if not matches_any(option, rule.options) or _is_accepted(rule, cfg, key, choice):
+                continue
+            if not all(rule.applies(config) for config in configs):
                 continue
             if rule.switches and (_is_shipped(choice) or is_from_stored_run(cfg, key)):
                 continue
@@ -67,16 +71,19 @@ def refuse_options_without_effect(
 
 
 def switched_on(cfg: CfgNode, options: Iterable[str]) -> list[str]:
-    """Return those of the options, which may hold wildcards, that are not at their off value."""
+    """Return the options that match a pattern in `options` and are not at their "off" value.
+
+    That value is the option's default, unless `OFF_VALUES` in the table gives another.
+    """
     patterns = tuple(options)
     keys = (key for key in _DEFAULTS if matches_any(key, patterns))
     return [key for key in keys if get_key(cfg, key) != table.OFF_VALUES.get(key, _DEFAULTS[key])]
 
 
 def set_by_user(cfg: CfgNode, options: Iterable[str]) -> list[str]:
-    """Like `switched_on`, without values that slowvid filled in, or that a stored run has.
+    """Like `switched_on`, but without values that slowvid filled in or that a stored run has.
 
-    It also leaves out the values of a recipe whose `TASK_NAME` a later layer has changed.
+    Values inherited from a config whose `TASK_NAME` a later layer has changed are left out too.
     """
     return [
         key
@@ -87,22 +94,29 @@ def set_by_user(cfg: CfgNode, options: Iterable[str]) -> list[str]:
 
 
 def _is_accepted(rule: Rule, cfg: CfgNode, key: str, choice: OptionOrigin) -> bool:
-    """Tell whether the option asks for nothing, or was switched off by a later layer."""
+    """Tell whether an option may stay set although the rule says that it has no effect.
+
+    It may if its value asks for nothing, or if a later layer has switched its feature off.
+    """
     block, option = named_block(key)
     value = get_key(cfg, key)
     is_default = value == _DEFAULTS[option]
     if not rule.switches:
         return is_default
     undoes_earlier_value = choice.is_override or bool(block)
-    if is_default and (not value or undoes_earlier_value or choice.in_pyslowfast_config):
+    is_off = not value
+    if undoes_earlier_value and (is_default or is_off):
         return True
-    if not value and undoes_earlier_value:
+    if is_default and (is_off or choice.in_pyslowfast_config):
         return True
     return any(is_set_after(cfg, switch, key) for switch in rule.switches)
 
 
 def _is_shipped(choice: OptionOrigin) -> bool:
-    """A shipped base config may prepare for a feature that only some of its recipes turn on."""
+    """Tell whether an option was set in one of slowvid's config files.
+
+    Such a base config may prepare for a feature that only some of the configs built on it turn on.
+    """
     file = choice.place.rpartition(", line ")[0]
     return bool(file) and shipped_name(file) is not None
 

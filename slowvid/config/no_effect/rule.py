@@ -1,4 +1,4 @@
-"""A row of the table of options without effect, and the usual kinds of row."""
+"""`Rule`, a row of the table of options without effect, and builders for the usual rows."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -28,57 +28,65 @@ _BUILTIN_DATASETS = (
 
 @dataclass(frozen=True)
 class Rule:
+    """Says under which condition some options have no effect."""
+
     #: Names of options, which may hold shell wildcards.
     options: Sequence[str]
-    #: It completes the sentence "OPTION has no effect ...".
+    #: The reason completes the sentence "OPTION has no effect ...".
     reason: str
     #: Whether the options have no effect under a config.
     applies: Callable[[CfgNode], bool]
-    #: The options that `applies` reads. A value is accepted if a later layer sets one of them, so
-    #: that an override can switch off what a recipe configures. Without any, it never is.
+    #: The options that `applies` reads. If a later layer sets one of these switches, the rule's
+    #: options are accepted, so that an override can turn off a feature that a file configures.
+    #: A rule without switches accepts only default values.
     switches: Sequence[str] = ()
 
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
+    """Tell whether a dotted key matches one of the shell-style patterns, such as "MVIT.*"."""
     return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
 def needs(switch: str, *options: str) -> Rule:
-    """The options act only if `switch` is True, not empty or above 0."""
+    """Return a rule: the options have an effect only if `switch` is True, not empty or not 0."""
     return Rule(options, f"without {switch}", lambda cfg: not get_key(cfg, switch), [switch])
 
 
 def needs_value(switch: str, values: Sequence[str], *options: str) -> Rule:
-    """The options act only if `switch` has one of these values."""
+    """Return a rule: the options have an effect only if `switch` has one of these values."""
     reason = f"unless {switch} is {' or '.join(values)}"
     return Rule(options, reason, lambda cfg: get_key(cfg, switch) not in values, [switch])
 
 
 def replaced_by(switch: str, *options: str) -> Rule:
-    """The options act only if `switch` is False, empty or 0."""
+    """Return a rule: the options have an effect only if `switch` is False, empty or 0."""
     return Rule(options, f"with {switch}", lambda cfg: bool(get_key(cfg, switch)), [switch])
 
 
 def only_in_models(names: Sequence[str], *options: str) -> Rule:
-    others = set(_BUILTIN_MODELS) - set(map(_simplified, names))
+    """Return a rule: the options have no effect in any built-in model but those in `names`."""
+    others = set(_BUILTIN_MODELS) - {_registry_name(name) for name in names}
     reason = f"in this model; it is an option of {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _network_name(cfg) in others, MODEL_SWITCHES)
 
 
 def not_in_models(names: Sequence[str], *options: str) -> Rule:
-    models = set(map(_simplified, names))
+    """Return a rule: the options have no effect in the models in `names`."""
+    models = {_registry_name(name) for name in names}
     reason = f"in {' or '.join(names)}"
     return Rule(options, reason, lambda cfg: _network_name(cfg) in models, MODEL_SWITCHES)
 
 
 def only_in_datasets(names: Sequence[str], *options: str) -> Rule:
-    others = set(_BUILTIN_DATASETS) - set(map(_simplified, names))
+    """Return a rule: the options have no effect with any built-in data set but those in `names`."""
+    others = set(_BUILTIN_DATASETS) - {_registry_name(name) for name in names}
     reason = f"with this data set; it is an option of {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, others), DATASET_SWITCHES)
 
 
 def not_in_datasets(names: Sequence[str], *options: str) -> Rule:
-    datasets = set(map(_simplified, names))
+    """Return a rule: the options have no effect with the data sets in `names`."""
+    datasets = {_registry_name(name) for name in names}
     reason = f"with the data sets {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, datasets), DATASET_SWITCHES)
 
@@ -88,16 +96,19 @@ def _network_name(cfg: CfgNode) -> str:
     is_named = cfg.MODEL.BACKBONE or choice_of(cfg, "MODEL.MODEL_NAME")
     if cfg.TASK_NAME and not is_named:
         return ""  # A task may build its networks without the model registry.
-    return model_name(encoder_config(cfg) if model_name(cfg) == "contrastivemodel" else cfg)
+    if model_name(cfg) == "contrastivemodel":
+        return model_name(encoder_config(cfg))
+    return model_name(cfg)
 
 
 def _all_datasets_in(cfg: CfgNode, names: Collection[str]) -> bool:
+    """Tell whether the data set of every split is one of `names`."""
     if cfg.TASK_NAME and not choice_of(cfg, "TRAIN.DATASET"):
         return False  # A task may build its own data sets.
-    named = filter(None, (get_key(cfg, key) for key in DATASET_SWITCHES))
-    return all(_simplified(name) in names for name in named)
+    datasets = [get_key(cfg, key) for key in DATASET_SWITCHES]
+    return all(_registry_name(dataset) in names for dataset in datasets if dataset)
 
 
-def _simplified(name: str) -> str:
+def _registry_name(name: str) -> str:
     """Return a name as the registries compare it."""
     return name.replace("_", "").lower()

@@ -1,6 +1,6 @@
-"""The table of options that have no effect under some configs.
+"""The table of options that have no effect under some configs. `rule.py` explains its rows.
 
-Options that only a task or a data set class can know of are named by the class: see
+If only a task or a data set class can know that an option has no effect, the class says so: see
 `Task.unused_keys`, and `RECIPE_SWITCHES` below.
 """
 
@@ -23,13 +23,15 @@ from slowvid.config.no_effect.rule import (
 )
 from slowvid.config.tasks import task_traits
 
-#: Each turns on a technique that only tasks and data sets with it in their `recipe_keys` apply.
+#: Options that turn on a training technique. A task or data set that implements the technique
+#: lists the option in its `recipe_keys`.
 RECIPE_SWITCHES = (
     *("AUG.ENABLE", "MIXUP.ENABLE", "DATA.COLOR_RND_GRAYSCALE", "DATA.SSL_COLOR_JITTER"),
     *("MODEL.CLASS_WEIGHTS", "MODEL.LABEL_SMOOTHING", "MODEL.LOSS_FUNC"),
     *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE"),
 )
-#: Of slowvid's own clips and models: the `unused_keys` of a task that has neither.
+#: The options of slowvid's clip pipeline and built-in models, as shell-style patterns. A task that
+#: uses neither sets its `unused_keys` to this tuple.
 CLIP_AND_MODEL_OPTIONS = (
     *("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.*_CROP_SIZE", "DATA.TRAIN_JITTER_*"),
     *("DATA.TRAIN_CLIPS_PER_VIDEO", "DATA.RANDOM_FLIP", "DATA.MEAN", "DATA.STD"),
@@ -42,9 +44,10 @@ TRAINING_ONLY_OPTIONS = (
     *("TRAIN.*", "VAL.*", "DATA.TRAIN_*", "DATA.RANDOM_FLIP", "DATA.INV_UNIFORM_SAMPLE"),
     *("MODEL.ACT_CHECKPOINT", "MODEL.DETACH_FINAL_FC", "MODEL.DROPOUT_RATE"),
 )
-#: The values of options that are on by default, when they are off.
+#: For each option that is on by default, the value that turns it off.
 OFF_VALUES = {"DATA.RANDOM_FLIP": False}
-#: PySlowFast's own files set these where they have no effect. There, they give only a notice.
+#: PySlowFast's files set these options where they have no effect. In such a file, that is only a
+#: warning.
 SET_IN_VAIN_BY_PYSLOWFAST = (
     *("BN.NUM_BATCHES_PRECISE", "CONTRASTIVE.BN_SYNC_MLP", "MVIT.SEP_POS_EMBED"),
     *("NONLOCAL.INSTANTIATION", "SOLVER.WARMUP_START_LR"),
@@ -57,7 +60,7 @@ _CYCLES = ("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE")
 _RESNETS = ("ResNet", "SlowFast", "X3D", "CSN", "R2Plus1D")
 _FRAME_LISTS = ("charades", "ssv2", "stripe_videos")
 _BOX_LISTS = ("ava", "stripe_boxes")
-_MASK_TARGET = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
+_PIXEL_TARGET_OPTIONS = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
 
 
 def _has_no_warmup(cfg: CfgNode) -> bool:
@@ -65,7 +68,10 @@ def _has_no_warmup(cfg: CfgNode) -> bool:
 
 
 def _long_cycle_overrules_lrs(cfg: CfgNode) -> bool:
-    """PySlowFast's multigrid configs list the factors that `SOLVER.GAMMA` gives anyway."""
+    """Tell whether a long cycle would use other learning rate factors than `SOLVER.LRS` lists.
+
+    PySlowFast's multigrid configs list the powers of `SOLVER.GAMMA`, which the cycle uses anyway.
+    """
     solver = cfg.SOLVER
     return cfg.MULTIGRID.LONG_CYCLE and not all(
         math.isclose(factor, solver.GAMMA**drops) for drops, factor in enumerate(solver.LRS)
@@ -73,12 +79,14 @@ def _long_cycle_overrules_lrs(cfg: CfgNode) -> bool:
 
 
 def _synchronises_no_norms(cfg: CfgNode) -> bool:
-    is_contrastive = model_name(cfg) == "contrastivemodel"  # Its heads may synchronise theirs.
+    """Tell whether groups of ranks are configured although no batch norm is synchronised."""
+    # A contrastive model's heads may synchronise their batch norms under any BN.NORM_TYPE.
+    is_contrastive = model_name(cfg) == "contrastivemodel"
     asks_for_groups = cfg.BN.GLOBAL_SYNC or cfg.BN.NUM_SYNC_DEVICES != 1
     return asks_for_groups and not (cfg.BN.NORM_TYPE.startswith("sync") or is_contrastive)
 
 
-#: These are checked only with `TRAIN.ENABLE`, so that a training config can test and predict too.
+#: Rules that hold only with `TRAIN.ENABLE`, so that a training config can test and predict too.
 TRAINING_RULES = (
     # The schedule.
     replaced_by("SOLVER.MAX_ITER", "SOLVER.MAX_EPOCH"),
@@ -202,6 +210,7 @@ TRAINING_RULES = (
     needs("CONTRASTIVE.BN_MLP", "CONTRASTIVE.BN_SYNC_MLP"),
 )
 
+#: Rules that hold for every job.
 RULES = (
     needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
     # Model families.
@@ -301,14 +310,14 @@ RULES = (
     Rule(
         [
             *("MASK.MAE_ON", "MASK.PRETRAIN_DEPTH", "MASK.HEAD_TYPE", "MASK.DECODER_*"),
-            *("MASK.PRED_HOG", *_MASK_TARGET),
+            *("MASK.PRED_HOG", *_PIXEL_TARGET_OPTIONS),
         ],
         "with MODEL.BACKBONE, which has its own decoder and target",
         lambda cfg: bool(cfg.MASK.ENABLE and cfg.MODEL.BACKBONE),
     ),
     needs("AUG.GEN_MASK_LOADER", "AUG.MASK_WINDOW_SIZE"),
     needs("MASK.MAE_ON", "MASK.DECODER_*"),
-    replaced_by("MASK.PRED_HOG", *_MASK_TARGET),
+    replaced_by("MASK.PRED_HOG", *_PIXEL_TARGET_OPTIONS),
     Rule(
         [
             *("DETECTION.ENABLE", "DATA.MULTI_LABEL", "DATA.ENSEMBLE_METHOD", "MODEL.HEAD"),

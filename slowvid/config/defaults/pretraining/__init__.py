@@ -1,1 +1,1 @@
-"""Keys of the methods that learn without labels."""
+"""Options of the self-supervised methods, which learn without labels."""

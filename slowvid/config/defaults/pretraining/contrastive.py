@@ -1,4 +1,4 @@
-"""Keys of self-supervised pre-training. docs/contrastive.md describes the methods."""
+"""Contrastive pre-training options. docs/contrastive.md describes the methods."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,62 +10,75 @@ from slowvid.config.rules import at_least, between, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "CONTRASTIVE": {
-        # "moco", "simclr", "byol" or "swav". PySlowFast's default is not among them: choose one.
+        # The method: "moco", "simclr", "byol" or "swav". You must set it, because slowvid lacks
+        # PySlowFast's default, "mem".
         "TYPE": "mem",
         # The temperature of the loss, and of the kNN monitor's votes.
         "T": 0.07,
-        # The projection head: its output width, layers, hidden width and hidden batch norm.
+        # The projection head's output dimension, number of layers and hidden dimension, and whether
+        # its hidden layers have batch norm.
         "DIM": 128,
         "NUM_MLP_LAYERS": 1,
         "MLP_DIM": 2048,
         "BN_MLP": False,
-        # Join that batch norm over the ranks of BN.NUM_SYNC_DEVICES or BN.GLOBAL_SYNC.
+        # Synchronise the projection head's batch norm across the ranks that BN.NUM_SYNC_DEVICES or
+        # BN.GLOBAL_SYNC selects.
         "BN_SYNC_MLP": False,
         # Back-propagate one view, or one pair of views, at a time, to save memory.
         "SEQUENTIAL": False,
-        # MoCo and BYOL: the key encoder's momentum, and whether it rises to 1 along a cosine.
+        # For MoCo and BYOL, the momentum of the key (target) encoder, and whether the momentum
+        # rises to 1 on a cosine schedule.
         "MOMENTUM": 0.5,
         "MOMENTUM_ANNEALING": False,
-        # MoCo: the number of negatives, and whether they come from every view or from the first.
+        # For MoCo, the number of negatives in the queue, and whether every view is enqueued or only
+        # the first.
         "QUEUE_LEN": 65536,
         "MOCO_MULTI_VIEW_QUEUE": False,
-        # MoCo: shuffle key clips within a machine, not across all of them.
+        # For MoCo's shuffled batch norm, shuffle the key clips within each machine, not across all
+        # machines.
         "LOCAL_SHUFFLE_BN": True,
-        # BYOL: the layers of its one predictor, such as [2].
+        # For BYOL, a list with the number of layers in the predictor, such as [2].
         "PREDICTOR_DEPTHS": [],
-        # SimCLR: take negatives from other ranks, and if so from this machine's alone.
+        # For SimCLR, gather negatives from the other ranks. SIMCLR_LOCAL limits that to the ranks
+        # of the same machine.
         "SIMCLR_DIST_ON": True,
         "SIMCLR_LOCAL": False,
-        # SwAV: the number of prototypes, and how long they stay fixed at the start.
+        # For SwAV, the number of prototypes, and the number of epochs for which they are frozen at
+        # the start.
         "SWAV_PROTOTYPES": 1000,
         "SWAV_FREEZE_EPOCHS": 1.0,
-        # SwAV: earlier embeddings, of all ranks together, that join Sinkhorn's batch. (Sic.)
+        # For SwAV, the number of earlier embeddings (over all ranks) that join the batch in the
+        # Sinkhorn step, and the epoch from which they do. "QEUE" is PySlowFast's spelling.
         "SWAV_QEUE_LEN": 0,
         "SWAV_QUEUE_START_EPOCH": 15.0,
-        # The kNN monitor: its neighbours, and the most training videos that it remembers.
+        # Evaluate with a k-nearest-neighbour classifier (the kNN monitor). KNN_K neighbours vote,
+        # out of at most LENGTH training videos.
         "KNN_ON": True,
         "KNN_K": 200,
         "LENGTH": 239975,
     },
     "DATA": {
-        # A training video's views: this many random clips, and this many random crops of each.
+        # The views of each training video: the number of random clips, and the number of random
+        # crops of each clip.
         "TRAIN_CROP_NUM_TEMPORAL": 1,
         "TRAIN_CROP_NUM_SPATIAL": 1,
-        # Change each training clip's brightness, contrast, saturation and hue by up to this much.
+        # Turn on colour jitter, which changes each training clip's [brightness, contrast,
+        # saturation] and hue by up to these amounts.
         "SSL_COLOR_JITTER": False,
         "SSL_COLOR_BRI_CON_SAT": [0.4, 0.4, 0.4],
         "SSL_COLOR_HUE": 0.1,
-        # The share of training clips that turn grey.
+        # The probability that a training clip is converted to greyscale.
         "COLOR_RND_GRAYSCALE": 0.0,
-        # Jitter four clips in five, and blur one in two.
+        # Use MoCo v2's augmentation: colour jitter with probability 0.8, and Gaussian blur with
+        # probability 0.5.
         "SSL_MOCOV2_AUG": False,
-        # The blur's deviation: [in frames, in pixels].
+        # The range of the blur's standard deviation. Each bound is [in frames, in pixels].
         "SSL_BLUR_SIGMA_MIN": [0.0, 0.1],
         "SSL_BLUR_SIGMA_MAX": [0.0, 2.0],
-        # The odd width at which its kernel is cut off. 0 leaves it whole.
+        # The size, an odd number, at which the blur kernel is truncated. 0 does not truncate it.
         "SSL_BLUR_TAPS": 0,
     },
-    # The generated videos of the demos.
+    # The number of videos that the pre-training demos generate for each split.
     "DRIFTING_PATTERNS": {"NUM_TRAIN": 384, "NUM_VAL": 120, "NUM_TEST": 240},
 }
 
@@ -74,11 +87,12 @@ _RESNET_ARCHS = ("slow", "c2d", "i3d", "slow_c2d", "slow_i3d", "2d")
 
 
 def num_views(cfg: CfgNode) -> int:
+    """Return the number of augmented views of each training video."""
     return cfg.DATA.TRAIN_CROP_NUM_TEMPORAL * cfg.DATA.TRAIN_CROP_NUM_SPATIAL
 
 
 def encoder_config(cfg: CfgNode) -> CfgNode:
-    """Return the config of the model that `MODEL.ARCH` names, with an embedding for its scores."""
+    """Return a config for the encoder that `MODEL.ARCH` names. Its outputs are the embedding."""
     encoder = cfg.clone()
     encoder.MODEL.MODEL_NAME = "ResNet" if cfg.MODEL.ARCH in _RESNET_ARCHS else cfg.MODEL.ARCH
     encoder.MODEL.NUM_CLASSES, encoder.MODEL.CLASS_NAMES = cfg.CONTRASTIVE.DIM, []
@@ -86,6 +100,7 @@ def encoder_config(cfg: CfgNode) -> CfgNode:
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
+    """Yield an error message for each invalid option of contrastive pre-training."""
     yield from at_least(cfg, 1, "DATA.TRAIN_CROP_NUM_TEMPORAL", "DATA.TRAIN_CROP_NUM_SPATIAL")
     yield from at_least(cfg, 1, *(f"DRIFTING_PATTERNS.{key}" for key in cfg.DRIFTING_PATTERNS))
     yield from _check_colours(cfg)
@@ -105,10 +120,12 @@ def _check_colours(cfg: CfgNode) -> Iterator[str]:
     yield from between(cfg, 0, 0.5, "DATA.SSL_COLOR_HUE")
     for key, length in (("COLOR_BRI_CON_SAT", 3), ("BLUR_SIGMA_MIN", 2), ("BLUR_SIGMA_MAX", 2)):
         values = data[f"SSL_{key}"]
-        if len(values) != length or not all(type(v) in (int, float) and v >= 0 for v in values):
+        are_valid = all(type(value) in (int, float) and value >= 0 for value in values)
+        if len(values) != length or not are_valid:
             yield f"DATA.SSL_{key} is {values}; it must be {length} numbers from 0."
             return
-    if any(a > b for a, b in zip(data.SSL_BLUR_SIGMA_MIN, data.SSL_BLUR_SIGMA_MAX, strict=True)):
+    sigma_ranges = zip(data.SSL_BLUR_SIGMA_MIN, data.SSL_BLUR_SIGMA_MAX, strict=True)
+    if any(low > high for low, high in sigma_ranges):
         yield "DATA.SSL_BLUR_SIGMA_MIN must not be above DATA.SSL_BLUR_SIGMA_MAX."
     if data.SSL_BLUR_TAPS and (data.SSL_BLUR_TAPS < 0 or data.SSL_BLUR_TAPS % 2 == 0):
         yield f"DATA.SSL_BLUR_TAPS is {data.SSL_BLUR_TAPS}; it must be odd, or 0."
@@ -117,6 +134,7 @@ def _check_colours(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_encoder(cfg: CfgNode) -> Iterator[str]:
+    """Run the model checks on the encoder, without repeating what they report for `cfg` itself."""
     encoder = encoder_config(cfg)
     if models.model_name(encoder) in ("contrastivemodel", "maskmvit"):
         yield "MODEL.ARCH names the encoder, such as slow, slowfast, x3d or r3d_18."
@@ -128,25 +146,26 @@ def _check_encoder(cfg: CfgNode) -> Iterator[str]:
 
 
 def _check_objective(cfg: CfgNode) -> Iterator[str]:
-    keys = cfg.CONTRASTIVE
+    contrastive = cfg.CONTRASTIVE
     yield from one_of(cfg, "CONTRASTIVE.TYPE", TYPES)
     counts = ("DIM", "NUM_MLP_LAYERS", "MLP_DIM", "SWAV_PROTOTYPES", "KNN_K", "LENGTH")
     yield from at_least(cfg, 1, *(f"CONTRASTIVE.{key}" for key in counts))
     amounts = ("SWAV_QEUE_LEN", "SWAV_FREEZE_EPOCHS", "SWAV_QUEUE_START_EPOCH")
     yield from at_least(cfg, 0, *(f"CONTRASTIVE.{key}" for key in amounts))
-    yield from at_least(cfg, int(keys.TYPE == "moco"), "CONTRASTIVE.QUEUE_LEN")
+    min_queue_length = 1 if contrastive.TYPE == "moco" else 0
+    yield from at_least(cfg, min_queue_length, "CONTRASTIVE.QUEUE_LEN")
     yield from between(cfg, 0, 1, "CONTRASTIVE.MOMENTUM")
-    if not keys.T > 0:
-        yield f"CONTRASTIVE.T is {keys.T}; it must be above 0."
-    if keys.TYPE == "byol" and not models.are_whole(keys.PREDICTOR_DEPTHS, length=1):
+    if not contrastive.T > 0:
+        yield f"CONTRASTIVE.T is {contrastive.T}; it must be above 0."
+    if contrastive.TYPE == "byol" and not models.are_whole(contrastive.PREDICTOR_DEPTHS, length=1):
         yield "BYOL needs one predictor: set CONTRASTIVE.PREDICTOR_DEPTHS to [2]."
-    if keys.TYPE != "byol" and keys.PREDICTOR_DEPTHS:
+    if contrastive.TYPE != "byol" and contrastive.PREDICTOR_DEPTHS:
         yield "Only BYOL has a predictor: set CONTRASTIVE.PREDICTOR_DEPTHS to []."
-    if keys.SIMCLR_LOCAL and not keys.SIMCLR_DIST_ON:
+    if contrastive.SIMCLR_LOCAL and not contrastive.SIMCLR_DIST_ON:
         yield "CONTRASTIVE.SIMCLR_LOCAL needs CONTRASTIVE.SIMCLR_DIST_ON True."
     if cfg.TRAIN.ENABLE and num_views(cfg) == 1:
         yield "Pre-training compares views of a video: set DATA.TRAIN_CROP_NUM_TEMPORAL 2."
     if cfg.TEST.SAVE_RESULTS_PATH or cfg.DATA.ENSEMBLE_METHOD != "sum":
         yield "TEST.SAVE_RESULTS_PATH and DATA.ENSEMBLE_METHOD are for classifiers. Unset them."
-    if keys.KNN_ON and len(cfg.TRAIN.WORKFLOW) > 1:
+    if contrastive.KNN_ON and len(cfg.TRAIN.WORKFLOW) > 1:
         yield "The kNN monitor remembers one training set. Set CONTRASTIVE.KNN_ON False."
