@@ -12,6 +12,7 @@ MEANINGFUL = [
     ("BN.NUM_SYNC_DEVICES", -1),  # The whole machine, as in PySlowFast.
     ("AVA.START_SECOND", -1),
     ("CONTRASTIVE.SWAV_FREEZE_EPOCHS", "inf"),
+    ("CONTRASTIVE.SWAV_QUEUE_START_EPOCH", "inf"),
     ("TRAIN.CHECKPOINT_MINUTES", "inf"),
     ("VIDEOMOCO.ENCODER_ONLY_EPOCHS", "inf"),
 ]
