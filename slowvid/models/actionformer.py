@@ -170,7 +170,8 @@ class ActionFormer(nn.Module):
     #: The input is standardised as `(features - centre) * scale`.
     centre: Tensor
     scale: Tensor
-    #: The running mean of the number of positive points in a training crop, or 0 before training.
+    #: The mean number of positive points in a training crop. It is 0 until the task has measured
+    #: it.
     usual_positives: Tensor
 
     def __init__(
