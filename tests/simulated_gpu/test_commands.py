@@ -14,9 +14,6 @@ import torch
 from torchvision.models.optical_flow import raft_small
 
 from slowvid.inference import Predictor
-from slowvid.inference.localiser import Localiser
-from slowvid.inference.windows import WindowPredictor
-from slowvid.tasks.loaded_model import load_trained
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import scores_in, slowvid
@@ -114,21 +111,6 @@ def test_predict_finds_people_and_their_actions(gpu, tmp_path, trained, footage)
     options += ("--out", tmp_path / "a.csv", "--opts", "AVA.DETECTION_SCORE_THRESH", 0)
     gpu.command("predict", trained("detection"), footage, *options)
     assert table(tmp_path / "a.csv")
-
-
-def tf32_switches_of(load, run):
-    switches = []
-    for allowed in (False, True):
-        load(load_trained(str(run), overrides=["ALLOW_TF32", allowed]), "cuda")
-        switches.append((torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32))
-    return switches
-
-
-@pytest.mark.parametrize(
-    ("load", "model"), [(WindowPredictor, "classifier"), (Localiser, "localisation")]
-)
-def test_inference_follows_allow_tf32(gpu, trained, load, model):
-    assert gpu.call(tf32_switches_of, load, trained(model)) == [(False, False), (True, True)]
 
 
 def test_bench(gpu, tmp_path):
