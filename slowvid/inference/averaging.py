@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from slowvid.checkpoint.files import FACTS, write_checkpoint
+from slowvid.checkpoint.files import METADATA_ENTRIES, write_checkpoint
 from slowvid.checkpoint.finding import find_checkpoint
 from slowvid.checkpoint.loading import TARGET_SCALE
 from slowvid.checkpoint.metadata import CheckpointMetadata
@@ -110,7 +110,7 @@ def _read(source: str) -> tuple[CheckpointMetadata, dict[str, Any]]:
     path, content = find_checkpoint(source)
     if not content.keys() >= {"format_version", "model_state", "cfg", "class_names"}:
         raise UserError(f"{path} was not written by slowvid, so its classes cannot be checked.")
-    kept = {key: content[key] for key in ("model_state", *FACTS) if key in content}
+    kept = {key: content[key] for key in ("model_state", *METADATA_ENTRIES) if key in content}
     return CheckpointMetadata.of(path, content, {}), kept
 
 
