@@ -4,12 +4,12 @@ from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task, Turns, build_tas
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
+from slowvid.tasks.cross_entropy import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.detection import Detection
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
 from slowvid.tasks.masked import Masked
 from slowvid.tasks.multi_label import MultiLabel
-from slowvid.tasks.objective import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.probe import MultiLabelProbe, Probe
 from slowvid.tasks.regression import Regression
 from slowvid.utils.clock import Clock

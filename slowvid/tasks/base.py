@@ -1,4 +1,4 @@
-"""What a task is: everything that differs between methods, and nothing else."""
+"""The `Task` base class. A task holds everything that differs between training methods."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -19,28 +19,42 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 from slowvid.utils.types import Batch, Output, Phase
 
+#: A task's networks by name. The first is the main network.
 Nets = Mapping[str, nn.Module]
-#: What a `train_step` with a `yield` returns.
+#: The result of a `train_step` that has a `yield`: a generator that returns the step's `Output`.
 Turns = Generator[None, None, Output]
 
 
 class Step(Protocol):
-    """The engine's side of `Task.train_step`."""
+    """The engine's side of `Task.train_step`.
+
+    Attributes:
+        clock: The position of this optimizer step in the run.
+    """
 
     clock: Clock
 
     def backward(self, loss: Tensor, net: str | None = None) -> None:
-        """Add the gradient of a batch-mean loss to one network (default: the main one) only.
+        """Back-propagate a loss into one network, and into no other.
 
-        Each call needs a new forward pass through that network. Once the whole batch is done,
-        the engine steps the optimizer of every network that got a gradient.
+        Each call needs a new forward pass through that network. After the last micro-batch, the
+        engine steps the optimizer of every network that got a gradient.
+
+        Args:
+            loss: A scalar, the mean over the micro-batch.
+            net: The network's name. By default it is the main network.
         """
 
 
 class Task:
-    """A training method. It holds no modules and no state, so it cannot bypass DDP or a resume.
+    """A training method: its networks, its training and evaluation steps, and its metrics.
 
-    A named evaluation set gets its own instance, built from that set's config.
+    A task holds no modules and no state. Whatever must be synchronised between ranks or saved in a
+    checkpoint belongs in its networks. Each named evaluation set gets an instance of its own, which
+    is built from that set's config.
+
+    Args:
+        cfg: The run's config, in which the classes are known.
     """
 
     #: What the trained model gives for a video: "scores", "boxes" or "segments". It decides how
@@ -51,15 +65,16 @@ class Task:
     target_kind: TargetKind | None = None
     #: Whether the task trains on a frozen backbone's features, which it computes once.
     caches_features = False
-    #: Config keys or sections that must not change on a resume, beside those of the engine.
+    #: Config options or sections that must not change on a resume, beside the engine's.
     fixed_keys: Sequence[str] = ()
-    #: The keys of docs/recipes.md that it acts on, such as "MIXUP.ENABLE". Others are refused.
+    #: The options of docs/recipes.md that the task supports, such as "MIXUP.ENABLE". Turning on
+    #: any other option of that page is an error.
     recipe_keys: Sequence[str] = ()
-    #: Options of slowvid that it never reads, perhaps with wildcards. Setting one is an error.
+    #: Options that the task never reads, perhaps with wildcards. Setting one is an error.
     unused_keys: Sequence[str] = ()
-    #: What that error advises, in place of removing the option.
+    #: The advice in the error about `unused_keys`. By default it is to remove the option.
     unused_keys_advice = ""
-    #: Whether FSDP can run it: its steps use weights only by calling the main network as a whole.
+    #: Whether FSDP can run the task: its steps use weights only through the main `forward`.
     can_shard = True
     #: `predict` refuses a task whose `eval_step` reads more of a batch than frames and labels. Set
     #: this if the other fields do not change its scores, as a sample's weight in the loss does not.
@@ -82,55 +97,105 @@ class Task:
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> Dataset:
-        """Return a split in the form that this method needs. The classes are not known yet."""
+        """Build a split in the form that this method needs.
+
+        Args:
+            cfg: The config. Its classes may not be known yet.
+            split: "train", "val" or "test".
+
+        Returns:
+            The data set.
+        """
         return build_dataset(cfg, split)
 
     def build_nets(self) -> dict[str, nn.Module]:
-        """Return the networks by name, on the CPU. The first is the main one.
+        """Build the networks, on the CPU.
 
-        Each that has trainable parameters gets its own DDP wrapper, optimizer and schedule.
+        Each network with trainable parameters gets its own DDP wrapper, optimizer and schedule.
+
+        Returns:
+            The networks by name. The first is the main network.
         """
         raise NotImplementedError
 
     def load_pretrained(self, nets: Nets) -> None:
-        """Load further weights files. It is called on the master, and only at a fresh start."""
+        """Load further checkpoints. This is called on rank 0, and not when a run resumes.
+
+        Args:
+            nets: The unwrapped networks.
+        """
 
     def use_validation_sets(self, validation_sets: Sequence[Dataset]) -> None:
-        """Receive the job's validation sets, in the order of `VAL.SETS`, with their caches filled.
+        """Receive the validation sets. This is called on every rank, before training or a resume.
 
-        It is called on every rank before training starts or resumes.
+        Args:
+            validation_sets: In the order of `VAL.SETS`, with their caches filled.
         """
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
-        """Fit the networks to the data. It is called on every rank, once weights are loaded.
+        """Adapt the networks to the training data, for example by computing its mean.
 
-        A resumed run has been through it already, and is not again.
+        This is called on every rank once the weights are loaded, and not when a run resumes.
+
+        Args:
+            nets: The unwrapped networks.
+            training_sets: The training sets by name.
         """
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output | Turns:
-        """Run the wrapped networks under autocast, and call `step.backward` on each loss.
+        """Run the forward pass, and call `step.backward` on each loss.
 
-        With gradient accumulation it is called once for each part of the batch. It may change
-        buffers, but no parameters.
+        This runs under autocast, once for each micro-batch. It may change buffers, but no
+        parameters.
 
-        At a `yield`, the networks that have a gradient are updated, once all parts have got there.
-        What follows sees their new weights. Never yield in a `with`: other parts run meanwhile.
+        To update one network before another runs, as a GAN does, `yield`. Once every micro-batch
+        has reached the `yield`, the networks with a gradient are updated, and the code after it
+        sees their new weights. Never yield inside a `with`, as other micro-batches run meanwhile.
+
+        Args:
+            nets: The networks, wrapped for distributed training.
+            batch: A micro-batch, on the device.
+            step: Takes the losses, and tells the position in the run.
+
+        Returns:
+            The scalars to log, the values that the metrics read, and any images.
         """
         raise NotImplementedError
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        """Run the unwrapped networks in eval mode. Ranks take unequal steps: use no collectives.
+        """Evaluate a batch. Ranks take different numbers of steps, so use no collectives.
 
-        A test on its own has the main network only.
+        Args:
+            nets: The unwrapped networks, in eval mode. A test has the main network only.
+            batch: A batch, on the device.
+
+        Returns:
+            The scalars to log, the values that the metrics read, and any images.
         """
         raise NotImplementedError
 
     def clip_scores(self, net: nn.Module, clips: Tensor) -> Tensor:
-        """Return N x classes for uint8 N x T x H x W x 3. `predict` and `export` call this."""
+        """Score clips. `predict` and `export` call this.
+
+        Args:
+            net: The main network, in eval mode.
+            clips: uint8 N x T x H x W x 3.
+
+        Returns:
+            N x classes.
+        """
         raise NotImplementedError
 
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
-        """Return N x D for uint8 N x T x H x W x 3. `extract` calls this."""
+        """Compute the features of clips. `extract` and `export --features` call this.
+
+        Args:
+            net: The main network, in eval mode.
+            clips: uint8 N x T x H x W x 3.
+
+        Returns:
+            N x D.
+        """
         raise NotImplementedError
 
     def grad_cam_inputs(self, clips: Tensor) -> list[Tensor] | None:
@@ -145,36 +210,70 @@ class Task:
         return None
 
     def uses_all_parameters(self) -> bool:
-        """Tell whether each backward reaches all of its network, so that DDP need not check."""
+        """Tell whether every parameter gets a gradient, so DDP need not find unused ones."""
         return True
 
     def metrics(self, split: str) -> list[Metric]:
-        """Return the metrics of "train", "val" or "test"."""
+        """Build the metrics of a split.
+
+        Args:
+            split: "train", "val" or "test".
+
+        Returns:
+            The metrics, which read the outputs of `train_step` or `eval_step`.
+        """
         return []
 
     def phases(self, epoch: int, num_epochs: int) -> Sequence[Phase]:
-        """Return the phases that an epoch's steps take in turn. It must be a pure function."""
+        """Choose the batch sizes and clip shapes of an epoch, as multigrid training does.
+
+        Args:
+            epoch: The epoch's number, from 0.
+            num_epochs: The number of epochs in the run.
+
+        Returns:
+            The phases that the epoch's steps take in turn. They must depend only on the arguments
+            and the config.
+        """
         return [Phase()]
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
-        """Set modes or buffers of the unwrapped networks, once before each optimizer step."""
+        """Set modes or buffers of the networks, once before each optimizer step.
+
+        Args:
+            nets: The unwrapped networks.
+            clock: The position of the step in the run.
+        """
 
     def after_step(self, nets: Nets, clock: Clock) -> None:
-        """Change the unwrapped networks outside their optimizers, once after each step."""
+        """Change the networks outside their optimizers, once after each optimizer step.
+
+        Args:
+            nets: The unwrapped networks.
+            clock: The position of the step in the run.
+        """
 
     def describe(self, nets: Nets) -> str:
-        """Return what `LOG_MODEL_INFO` logs."""
+        """Describe the networks, for `LOG_MODEL_INFO`.
+
+        Args:
+            nets: The unwrapped networks.
+
+        Returns:
+            The text to log.
+        """
         counts = {name: sum(p.numel() for p in net.parameters()) for name, net in nets.items()}
         return "; ".join(f"{name}: {count:,} parameters" for name, count in counts.items())
 
 
 def turns_of(task: Task, nets: Nets, batch: Batch, step: Step) -> Turns:
-    """Run a `train_step` a turn at a time. One without a `yield` is a single turn."""
+    """Run `train_step` as a generator, which pauses at each `yield` that the step may have."""
     result = task.train_step(nets, batch, step)
     return (yield from result) if isinstance(result, Generator) else result
 
 
 def task_class(cfg: CfgNode) -> type[Task]:
+    """Return the registered class of the config's task."""
     return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
 
 
@@ -189,7 +288,7 @@ def is_multi_label(task: Task) -> bool:
 
 
 def thresholds_of(task: Task) -> tuple[float, ...]:
-    """Return each label's threshold, or nothing if `MODEL.THRESHOLDS` is empty."""
+    """Return each class's decision threshold, or nothing if `MODEL.THRESHOLDS` is empty."""
     model = task.cfg.MODEL
     if not model.THRESHOLDS:
         return ()
@@ -198,20 +297,40 @@ def thresholds_of(task: Task) -> tuple[float, ...]:
 
 
 def build_task(cfg: CfgNode) -> Task:
+    """Build the task that a config names, and check that the task can use the class options.
+
+    Args:
+        cfg: A config in which the classes are known.
+
+    Returns:
+        An instance of the registered task.
+    """
     task = task_class(cfg)(cfg)
     if cfg.MODEL.POSITIVE_CLASS:
-        WithPositiveClass().configure(cfg)  # Refuses a class that there is not.
-        if not (cfg.METRICS or any(isinstance(m, WithPositiveClass) for m in task.metrics("test"))):
-            raise UserError(
-                f"No metric of the task {type(task).__name__} reads MODEL.POSITIVE_CLASS. "
-                "Leave it unset."
-            )
+        _check_positive_class(task, cfg)
     if (cfg.MODEL.THRESHOLDS or cfg.TRAIN.THRESHOLD_BY) and cfg.MODEL.CLASS_NAMES:
-        tables = [type(it) for it in task.metrics("test") if isinstance(it, PredictionColumns)]
-        if not (MultiLabelPredictions in tables or (tables and len(cfg.MODEL.CLASS_NAMES) == 2)):
-            raise UserError(
-                "TRAIN.THRESHOLD_BY and MODEL.THRESHOLDS are for two classes, or for several "
-                "labels to a video. Leave them unset."
-            )
-        thresholds_of(task)  # Refuses a class that there is not.
+        _check_thresholds(task, cfg)
     return task
+
+
+def _check_positive_class(task: Task, cfg: CfgNode) -> None:
+    WithPositiveClass().configure(cfg)  # Raises an error if there is no such class.
+    if cfg.METRICS:  # A user's metric may read the option.
+        return
+    if not any(isinstance(metric, WithPositiveClass) for metric in task.metrics("test")):
+        raise UserError(
+            f"No metric of the task {type(task).__name__} reads MODEL.POSITIVE_CLASS. "
+            "Leave it unset."
+        )
+
+
+def _check_thresholds(task: Task, cfg: CfgNode) -> None:
+    tables = [metric for metric in task.metrics("test") if isinstance(metric, PredictionColumns)]
+    has_multi_label_table = any(isinstance(table, MultiLabelPredictions) for table in tables)
+    is_binary = bool(tables) and len(cfg.MODEL.CLASS_NAMES) == 2
+    if not (has_multi_label_table or is_binary):
+        raise UserError(
+            "TRAIN.THRESHOLD_BY and MODEL.THRESHOLDS are for two classes, or for multi-label "
+            "classification. Leave them unset."
+        )
+    thresholds_of(task)  # Raises an error if a threshold names an unknown class.

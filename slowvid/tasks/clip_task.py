@@ -1,4 +1,4 @@
-"""What the tasks that train one registered model on uint8 clips have in common."""
+"""The base class of the tasks that train one registered model on uint8 clips."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,16 @@ from slowvid.utils.types import Batch
 
 
 class ClipTask(Task):
-    """A subclass's `train_step` gives the model `pathways(pipeline.on_device(clips))`."""
+    """A task with one network, "model", which `MODEL.MODEL_NAME` names.
+
+    A subclass's `train_step` gives the network `self.pathways(self.pipeline.on_device(clips))`.
+
+    Args:
+        cfg: The run's config.
+
+    Attributes:
+        pipeline: Augments and normalises clips on the device.
+    """
 
     recipe_keys: Sequence[str] = DEVICE_KEYS
 
@@ -30,6 +39,8 @@ class ClipTask(Task):
         return {"model": build_model(self.cfg)}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        """Check on random clips that a user's model gives probabilities in eval mode."""
+
         def evaluate(net: nn.Module) -> None:
             size = self.cfg.DATA.TRAIN_CROP_SIZE
             shape = (2, self.cfg.DATA.NUM_FRAMES, size, size, 3)
@@ -39,7 +50,7 @@ class ClipTask(Task):
         try_on_a_copy(evaluate, next(iter(nets.values())), self.cfg, self._device())
 
     def uses_all_parameters(self) -> bool:
-        # Published networks keep parameters of their pre-training.
+        # A published backbone may keep parameters that only its pre-training used.
         return not (self.cfg.MODEL.DETACH_FINAL_FC or self.cfg.MODEL.BACKBONE)
 
     def describe(self, nets: Nets) -> str:
@@ -51,18 +62,39 @@ class ClipTask(Task):
         return f"{super().describe(nets)}. One test view of {frames}x{size}x{size}: {cost}."
 
     def example_inputs(self, clip: Tensor) -> tuple[Any, ...]:
-        """Return the main network's arguments for a batch of one clip, to count its FLOPs."""
+        """Build the main network's arguments, to count its FLOPs.
+
+        Args:
+            clip: uint8 1 x T x H x W x 3.
+
+        Returns:
+            The positional arguments of the network's `forward`.
+        """
         return (self.pathways(clip),)
 
     def example_batch(self, clips: Tensor) -> Batch:
-        """Return a batch for `eval_step`, to try a user's model on before training."""
+        """Build a batch with made-up labels, to try a user's model before training.
+
+        Args:
+            clips: uint8 N x T x H x W x 3.
+
+        Returns:
+            A batch for `eval_step`.
+        """
         return {"frames": clips[:, None], "label": clips.new_zeros(len(clips), dtype=torch.long)}
 
     def grad_cam_inputs(self, clips: Tensor) -> list[Tensor] | None:
         return self.pathways(clips)
 
     def pathways(self, frames: Tensor) -> list[Tensor]:
-        """Turn uint8 N x T x H x W x 3 into the model's input."""
+        """Normalise clips, and pack them as the model's input.
+
+        Args:
+            frames: N x T x H x W x 3, from 0 to 255.
+
+        Returns:
+            N x 3 x T x H x W for each pathway. SlowFast has two, and its slow one has fewer frames.
+        """
         return pack_pathways(self.pipeline.normalize(frames), self._alpha)
 
     def _device(self) -> torch.device:

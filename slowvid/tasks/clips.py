@@ -1,4 +1,4 @@
-"""From a batch's views back to its videos."""
+"""Helpers for batches in which each of N videos has V views. A view is one crop of one clip."""
 
 from collections.abc import Callable
 
@@ -11,18 +11,26 @@ from slowvid.config.defaults.run import procs_per_machine
 
 
 def over_views(function: Callable[[Tensor], Tensor], frames: Tensor, cfg: CfgNode) -> Tensor:
-    """Apply a function of clips to N x V x T x H x W x 3, and return N x V x what it gives."""
-    # One video's views may be more than a batch.
-    at_once = max(split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg), len(frames))
-    results = torch.cat([function(chunk) for chunk in frames.flatten(0, 1).split(at_once)])
+    """Apply a function of clips to N x V x T x H x W x 3, and return its rows as N x V x ..."""
+    # The views go through in chunks, as even one video's views may be more than a batch.
+    batch_size = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
+    chunk_size = max(batch_size, len(frames))
+    results = torch.cat([function(chunk) for chunk in frames.flatten(0, 1).split(chunk_size)])
     return results.unflatten(0, frames.shape[:2])
 
 
 def combine_scores(views: Tensor, cfg: CfgNode) -> Tensor:
-    """Turn N x V x classes into N x classes."""
+    """Reduce N x V x classes to N x classes, by the mean or the maximum over the views."""
     return views.amax(1) if cfg.DATA.ENSEMBLE_METHOD == "max" else views.mean(1)
 
 
+def saved_score_scale(cfg: CfgNode) -> int:
+    """Return the factor on the scores in `TEST.SAVE_RESULTS_PATH`, as PySlowFast sums the views."""
+    if cfg.DATA.ENSEMBLE_METHOD == "sum":
+        return cfg.TEST.NUM_ENSEMBLE_VIEWS * cfg.TEST.NUM_SPATIAL_CROPS
+    return 1
+
+
 def first_views(frames: Tensor) -> dict[str, Tensor]:
-    """Return `Output.pictures` of N x V x T x H x W x 3 from 0 to 255, as the network got them."""
+    """Return the first view in N x V x T x H x W x 3 as `Output.pictures`: N x T x 3 x H x W."""
     return {"clip": frames[:, 0].to(torch.uint8).permute(0, 1, 4, 2, 3)}

@@ -1,4 +1,4 @@
-"""Action detection: what each person in a key frame does, given their boxes."""
+"""Action detection: scoring the actions of each person in a key frame, given their boxes."""
 
 import functools
 from collections import defaultdict
@@ -23,13 +23,22 @@ from slowvid.utils.types import Batch, Output
 
 @TASK_REGISTRY.register()
 class Detection(ClipTask):
-    """A batch of N key frames with K boxes in all holds:
+    """Trains a model with an RoI head to score the actions in each box, as on AVA.
 
-    - `frames`: N uint8 clips of T x H x W x 3; in evaluation a list, as their sizes may differ.
-    - `boxes`, K x 4 in pixels, and `labels`, K x classes, with `num_boxes`: a list of N counts.
-    - `mean_boxes`: the data set's mean count.
-    - In evaluation, `scored`, a flag for each class, and `key_frame`: N dicts of `video`, `second`,
-      `boxes` as shares of the frame, and `truths`, each of them a box and then a class from 0.
+    A batch of N key frames, with K boxes in all, holds:
+
+    - `frames`: N uint8 clips of T x H x W x 3. In evaluation it is a list, as sizes may differ.
+    - `boxes`: K x 4, in pixels. `num_boxes` is a list of each key frame's number of boxes.
+    - `labels`: K x classes, 0 or 1.
+    - `mean_boxes`: the data set's mean number of boxes in a key frame.
+    - `scored`, in evaluation: for each class, whether it counts in the mAP.
+    - `key_frame`, in evaluation: N dicts of `video`, `second`, `boxes` as fractions of the frame,
+      and `truths`, each of which is a box followed by a class number from 0.
+
+    A step's output holds `scores`, K x classes.
+
+    Args:
+        cfg: The run's config.
     """
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
@@ -41,29 +50,30 @@ class Detection(ClipTask):
         boxes = _boxes_by_clip(batch)
         clips = self.pipeline.on_device(batch["frames"])
         logits = self._classify(nets["model"], clips, boxes)
-        loss = _over_boxes(self._named_loss, logits, batch)
+        loss = _mean_box_loss(self._named_loss, logits, batch)
         step.backward(loss)
         pictures = self._pictures(list(clips.byte()), boxes) if self.cfg.TRAIN.VISUAL_PERIOD else {}
         return Output({"loss": loss}, {"scores": logits.detach().sigmoid()}, pictures)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         clips, boxes = batch["frames"], _boxes_by_clip(batch)
-        scores_by_clip = [batch["labels"][:0].float()] * len(clips)
+        no_scores = batch["labels"][:0].float()  # 0 x classes, for a clip without boxes.
+        scores_by_clip = [no_scores for _ in clips]
         # Padding clips to one size would make a score depend on the rest of its batch.
         by_size = defaultdict(list)
-        for number, clip in enumerate(clips):
-            if len(boxes[number]):
-                by_size[clip.shape].append(number)
-        for group in by_size.values():
-            own_clips, own_boxes = torch.stack([clips[n] for n in group]), [boxes[n] for n in group]
-            parts = self._classify(nets["model"], own_clips, own_boxes).split(
-                [len(part) for part in own_boxes]
-            )
-            for number, part in zip(group, parts, strict=True):
-                scores_by_clip[number] = part
+        for index, clip in enumerate(clips):
+            if len(boxes[index]):
+                by_size[clip.shape].append(index)
+        for indices in by_size.values():
+            group_clips = torch.stack([clips[index] for index in indices])
+            group_boxes = [boxes[index] for index in indices]
+            group_scores = self._classify(nets["model"], group_clips, group_boxes)
+            box_counts = [len(clip_boxes) for clip_boxes in group_boxes]
+            for index, clip_scores in zip(indices, group_scores.split(box_counts), strict=True):
+                scores_by_clip[index] = clip_scores
         scores = checked_scores(torch.cat(scores_by_clip), nets["model"], self.cfg)
         pictures = self._pictures(clips, boxes) if self.cfg.VAL.NUM_VISUALS else {}
-        loss = _over_boxes(BceLogit(self.cfg, self.target_kind), to_logits(scores), batch)
+        loss = _mean_box_loss(BceLogit(self.cfg, self.target_kind), to_logits(scores), batch)
         return Output({"loss": loss}, {"scores": scores}, pictures)
 
     def metrics(self, split: str) -> list[Metric]:
@@ -86,16 +96,18 @@ class Detection(ClipTask):
         return build_loss(self.cfg, self.target_kind)
 
     def _classify(self, net: nn.Module, clips: Tensor, boxes: Sequence[Tensor]) -> Tensor:
-        numbered = [functional.pad(own, (1, 0), value=number) for number, own in enumerate(boxes)]
-        return net(self.pathways(clips), torch.cat(numbered)).float()
+        """Return K x classes for N clips, given each clip's boxes."""
+        # RoIAlign takes K x 5: the index of the box's clip, and then its corners.
+        rois = [functional.pad(corners, (1, 0), value=index) for index, corners in enumerate(boxes)]
+        return net(self.pathways(clips), torch.cat(rois)).float()
 
     def _pictures(self, clips: Sequence[Tensor], boxes: Sequence[Tensor]) -> dict[str, Tensor]:
-        """Return each key frame with its boxes outlined, as a square; black if it has none."""
+        """Return each key frame as a square image with its boxes drawn, or black without boxes."""
         size = self.cfg.DATA.TRAIN_CROP_SIZE
         pictures = clips[0].new_zeros(len(clips), 3, size, size)
-        for picture, clip, own in zip(pictures, clips, boxes, strict=True):
-            if len(own):
-                frame = _outlined(clip[len(clip) // 2].permute(2, 0, 1), own)
+        for picture, clip, clip_boxes in zip(pictures, clips, boxes, strict=True):
+            if len(clip_boxes):
+                frame = _outlined(clip[len(clip) // 2].permute(2, 0, 1), clip_boxes)
                 picture.copy_(functional.interpolate(frame[None].float(), (size, size))[0])
         return {"key_frame": pictures}
 
@@ -108,19 +120,20 @@ def _boxes_by_clip(batch: Batch) -> Sequence[Tensor]:
     return batch["boxes"].split(batch["num_boxes"])
 
 
-def _over_boxes(loss: Loss, logits: Tensor, batch: Batch) -> Tensor:
-    """Divide by the boxes that such a batch has on average, not by those that this one has.
+def _mean_box_loss(loss: Loss, logits: Tensor, batch: Batch) -> Tensor:
+    """Sum the boxes' losses, and divide by the average number of boxes in a batch of this size.
 
-    Every box then weighs the same, however a batch is split over ranks or accumulation steps.
+    Every box then weighs the same, however a batch is split over ranks or micro-batches.
     """
     losses = loss(logits, batch["labels"].float())
     return losses.sum() / (len(batch["num_boxes"]) * (batch["mean_boxes"] or 1))
 
 
 def _outlined(frame: Tensor, boxes: Tensor) -> Tensor:
-    """Paint the edges of K x 4 boxes white on a picture of 3 x H x W."""
+    """Paint the edges of K x 4 boxes white on an image of 3 x H x W."""
     x1, y1, x2, y2 = boxes.round().T[..., None, None]
     y, x = (torch.arange(size, device=frame.device) for size in frame.shape[1:])
+    # Each pixel's distance to a box's nearest edge, which is negative outside the box.
     depth = torch.minimum(
         torch.minimum(x - x1, x2 - x), torch.minimum(y[:, None] - y1, y2 - y[:, None])
     )

@@ -1,6 +1,6 @@
 """Checking that a task scores a video from its frames alone, which is all that `predict` has.
 
-A user's `eval_step` may read more from the batch, such as sound or poses. It is run once on a batch
+A user's `eval_step` may read more from the batch, such as audio or poses. It is run once on a batch
 that holds only what `predict` can supply, to see what it asks for and what it returns.
 """
 
@@ -33,12 +33,17 @@ class Mismatch(NamedTuple):
 
 @torch.no_grad()
 def find_mismatch(task: Task, net: nn.Module) -> Mismatch | None:
-    """`net` is the task's main network, on the CPU and in eval mode."""
-    is_ours = not any(is_overridden(type(task), name) for name in ("eval_step", "score_videos"))
-    if is_ours or task.needs_only_frames:
+    """Return why `predict` would differ from the test for this task, or None if it would not.
+
+    `net` is the task's main network, on the CPU and in eval mode.
+    """
+    is_custom = any(is_overridden(type(task), name) for name in ("eval_step", "score_videos"))
+    if not is_custom or task.needs_only_frames:
         return None
-    clips, step = _example_clips(task), f"{type(task).__name__}.eval_step"
-    if (example := _example_batch(task, net, clips)) is None:
+    method = f"{type(task).__name__}.eval_step"
+    clips = _example_clips(task)
+    example = _example_batch(task, net, clips)
+    if example is None:
         return None
     batch, failure = _WatchedBatch(example), ""
     try:
@@ -51,15 +56,15 @@ def find_mismatch(task: Task, net: nn.Module) -> Mismatch | None:
         failure = f"reads {some_of(sorted(batch.missing))} from the batch"
     if failure:
         return Mismatch(
-            f"{step} {failure}, and only a test has more than a video's frames. Score the videos "
+            f"{method} {failure}, and only a test has more than a video's frames. Score the videos "
             f"with `slowvid run ... TRAIN.ENABLE False`. {_IF_FRAMES_SUFFICE}",
             lacks_input=True,
         )
     if isinstance(task, Classification) and "scores" in out.values:
         tested, predicted = out.values["scores"].float(), task.clip_scores(net, clips).float()
-        if tested.shape != predicted.shape or not tested.allclose(predicted, 1e-3, 1e-5):
+        if tested.shape != predicted.shape or not tested.allclose(predicted, rtol=1e-3, atol=1e-5):
             return Mismatch(
-                f"{step} gives other scores than `clip_scores`, which all other commands call. "
+                f"{method} gives other scores than `clip_scores`, which all other commands call. "
                 "Write a `clip_scores` that computes them in the same way.",
                 lacks_input=False,
             )
@@ -67,7 +72,7 @@ def find_mismatch(task: Task, net: nn.Module) -> Mismatch | None:
 
 
 class _WatchedBatch(UserDict[str, Any]):
-    """A batch that notes which fields are looked for in vain."""
+    """A batch that records which missing fields are asked for."""
 
     def __init__(self, fields: Batch) -> None:
         self.data = fields
@@ -88,16 +93,17 @@ class _WatchedBatch(UserDict[str, Any]):
 
 
 def _example_clips(task: Task) -> Tensor:
-    """Return two clips of noise in blocks: pixel noise would give every clip the same scores."""
+    """Return two clips of coarse noise. With pixel noise, all clips would get similar scores."""
     frames, size = task.cfg.DATA.NUM_FRAMES, task.cfg.DATA.TEST_CROP_SIZE
     blocks = 255 * torch.rand(2, 3, 4, 4, 4, generator=torch.Generator().manual_seed(0))
     return nn.functional.interpolate(blocks, (frames, size, size)).byte().movedim(1, -1)
 
 
 def _example_batch(task: Task, net: Any, clips: Tensor) -> Batch | None:
-    """Return None for a task with batches of its own, whose author has written `clip_scores`."""
+    """Return what `predict` can supply as a batch, or None if the task's batches are unknown."""
     if isinstance(task, Detection):
-        return Detection.example_batch(task, clips)  # A subclass's may make up further inputs.
+        # A subclass's `example_batch` may add inputs that `predict` does not have.
+        return Detection.example_batch(task, clips)
     if not isinstance(task, Classification):
         return None
     labels = torch.zeros(len(clips), dtype=torch.long)

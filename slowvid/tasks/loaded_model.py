@@ -1,4 +1,4 @@
-"""From what a user names to a network with its weights, its config and its task."""
+"""Loading a trained model, with its config and its task, for every command that uses one."""
 
 import logging
 import os
@@ -39,29 +39,33 @@ Quantity = Literal["scores", "features"]
 
 
 class LoadedModel(NamedTuple):
-    facts: CheckpointMetadata
+    """A trained network, with everything that is needed to run it as its test did."""
+
+    metadata: CheckpointMetadata
     cfg: CfgNode
     task: Task
     #: On the CPU, in eval mode.
     net: nn.Module
-    #: That of its test set.
+    #: How the test set turns a video into the network's input.
     pipeline: ClipPipeline
-    #: The values of the keys that shape the network and its input.
+    #: The values of the config options that shape the network and its input.
     fingerprint: dict[str, Any]
     #: Why a video alone would not be scored as in the test, if it would not.
     mismatch: Mismatch | None = None
 
     @property
     def path(self) -> str:
-        return self.facts.path
+        return self.metadata.path
 
     @property
     def views(self) -> ViewRule:
+        """The rule by which the test samples clips and crops from a video."""
         return self.pipeline.views
 
     @property
     def title(self) -> str:
-        return self.facts.title
+        """The checkpoint's name for messages."""
+        return self.metadata.title
 
     @property
     def class_names(self) -> list[str]:
@@ -69,56 +73,65 @@ class LoadedModel(NamedTuple):
 
     @property
     def thresholds(self) -> tuple[float, ...]:
-        """By label, if it has any."""
+        """Each class's decision threshold, or nothing if the model has none."""
         return thresholds_of(self.task)
 
     def of_rgb(self, quantity: Quantity, clips: Tensor) -> Tensor:
-        """Return a row for each RGB clip, whatever order of colours the data set had."""
+        """Return N x classes scores or N x D features for RGB clips of N x T x H x W x 3."""
+        if self.views.bgr:  # The model was trained on BGR frames.
+            clips = clips.flip(-1)
         compute = self.task.clip_scores if quantity == "scores" else self.task.clip_features
-        rows = compute(self.net, clips.flip(-1) if self.views.bgr else clips)
+        rows = compute(self.net, clips)
         return checked_scores(rows, self.net, self.cfg) if quantity == "scores" else rows
 
     def require(self, quantity: Quantity) -> None:
+        """Raise an error unless the model can compute scores, or features, from a video alone."""
         _require(self.task, [quantity], self.path)
         if self.mismatch and (quantity == "scores" or self.mismatch.lacks_input):
             raise UserError(f"{self.path} cannot be used on a video alone: {self.mismatch.reason}")
         if quantity == "scores":
-            self.facts.require_thresholds(self.cfg)
+            self.metadata.require_thresholds(self.cfg)
         if quantity == "scores" and not self.class_names:
             raise UserError(
-                f"{self.path} has no classes of its own. If it reads text, give `predict` "
-                "--classes. Else train a head on it, with configs/finetune/frozen.yaml."
+                f"{self.path} has no classes of its own. If it has a text encoder, give "
+                "`predict` --classes. Or train a head on it, with configs/finetune/frozen.yaml."
             )
 
 
 def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] = ()) -> LoadedModel:
-    """`checkpoint` is a weights file, a run's folder, or a published model's name or folder.
+    """Load a model onto the CPU, in eval mode.
 
-    `cfg_path` gives what it leaves open.
+    Args:
+        checkpoint: A checkpoint file, a run's folder, or a published model's name or folder.
+        cfg_path: A config file, for a checkpoint that holds no config.
+        overrides: Config overrides, as a flat KEY VALUE list.
     """
-    override_settings(overrides)  # A mistake in them is reported before ours are added.
-    # Without training, no rule about its batches applies.
+    override_settings(overrides)  # Reports a mistake before more overrides are added.
+    # With training off, the checks of the training options do not apply.
     overrides = [*overrides, "TRAIN.ENABLE", False, "TEST.ENABLE", True]
     if cfg := _published_config(checkpoint, cfg_path, overrides):
         return with_weights(cfg.MODEL.BACKBONE, {}, with_model_input(cfg))
     path, content = find_checkpoint(checkpoint)
-    saved = content.get("cfg") if "format_version" in content else None
+    saved_config = content.get("cfg") if "format_version" in content else None
     if cfg_path:
         cfg = _read_config(cfg_path, overrides)
-    elif isinstance(saved, str):
-        cfg = stored_config(saved, path, overrides)
+    elif isinstance(saved_config, str):
+        cfg = stored_config(saved_config, path, overrides)
     else:
         raise UserError(f"{path} was not written by slowvid. Give its config with --cfg FILE.")
-    facts = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).metadata
-    cfg = facts.for_scoring(with_model_input(facts.with_backbone(cfg)))
-    if cfg.DATA.CLASS_FILE and (cfg_path or "DATA.CLASS_FILE" in overrides[::2]):
+    metadata = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN).metadata
+    cfg = metadata.for_scoring(with_model_input(metadata.with_backbone(cfg)))
+    # The class file that a run was trained with may be gone, and the checkpoint has its names.
+    is_class_file_new = cfg_path or "DATA.CLASS_FILE" in overrides[::2]
+    if cfg.DATA.CLASS_FILE and is_class_file_new:
         cfg = _with_class_file(cfg)
-    facts.warn_of_other_views(cfg)
+    metadata.warn_of_other_views(cfg)
     return with_weights(path, content, cfg)
 
 
 def _read_config(path: str, overrides: Sequence[Any]) -> CfgNode:
-    if os.path.basename(path) in (CONFIG_FILE, TEST_CONFIG_FILE):  # A run's files are data.
+    if os.path.basename(path) in (CONFIG_FILE, TEST_CONFIG_FILE):
+        # A run may be someone else's, so the modules that its config names are not imported.
         return stored_config(read_text(os.path.expanduser(path)), path, overrides)
     return load_config(path, overrides)
 
@@ -126,15 +139,16 @@ def _read_config(path: str, overrides: Sequence[Any]) -> CfgNode:
 def _published_config(source: str, cfg_path: str, overrides: Sequence[Any]) -> CfgNode | None:
     """Return the config of a model that needs no checkpoint, if `source` stands for one."""
     run = os.path.expanduser(source)
-    tested = os.path.join(run, TEST_CONFIG_FILE)
+    test_config = os.path.join(run, TEST_CONFIG_FILE)
     if is_published(source) and not cfg_path:
         cfg = default_config(["MODEL.BACKBONE", source, "MODEL.HEAD", "published", *overrides])
         if not is_used_as_published(cfg):
             raise UserError(f"{source} has no trained {cfg.MODEL.HEAD} head. Name a run's folder.")
     elif is_published(source) and _read_config(cfg_path, overrides).MODEL.BACKBONE:
         cfg = _read_config(cfg_path, ["MODEL.BACKBONE", source, *overrides])
-    elif is_file(tested) and not is_folder(os.path.join(run, "checkpoints")):
-        cfg = _read_config(cfg_path or tested, overrides)
+    elif is_file(test_config) and not is_folder(os.path.join(run, "checkpoints")):
+        # This is the folder of a test of a published model.
+        cfg = _read_config(cfg_path or test_config, overrides)
     else:
         return None
     if cfg.DATA.CLASS_FILE and not cfg.MODEL.CLASS_NAMES:
@@ -143,10 +157,11 @@ def _published_config(source: str, cfg_path: str, overrides: Sequence[Any]) -> C
 
 
 def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedModel:
+    """Build the config's task and main network, and load the checkpoint `content` from `path`."""
     cfg = with_classes(cfg, numbers_as_names(cfg.MODEL.NUM_CLASSES))
     try:
         task = build_task(with_read_tracking(cfg))
-        if not _finds_things(task):
+        if not _predicts_boxes_or_segments(task):
             _require(task, ["scores", "features"], path)
         nets = task.build_nets()
     except NotRegistered as error:
@@ -160,47 +175,57 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedMode
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
     mismatch = find_mismatch(task, net)
-    if mismatch and _finds_things(task):  # Their commands do not go through `LoadedModel.require`.
+    if mismatch and _predicts_boxes_or_segments(task):
+        # These models are not run through `LoadedModel.require`, which would raise this later.
         raise UserError(f"{path} cannot be used on a video alone: {mismatch.reason}")
     shaping_values = fingerprint(config_values(cfg), own_keys)
     return LoadedModel(weights.metadata, cfg, task, net, _pipeline(cfg), shaping_values, mismatch)
 
 
-def _finds_things(task: Task) -> bool:
+def _predicts_boxes_or_segments(task: Task) -> bool:
     """Tell whether `predict` gives boxes or events, in place of scores for a whole video."""
     return task.predicts in ("boxes", "segments")
 
 
 def _require(task: Task, wanted: Sequence[Quantity], path: str) -> None:
-    """Refuse a task that gives none of these."""
+    """Raise an error if the task computes none of the `wanted` quantities."""
 
-    def gives(quantity: Quantity) -> bool:
-        return getattr(type(task), f"clip_{quantity}") is not getattr(Task, f"clip_{quantity}")
-
-    if not any(map(gives, wanted)):
-        instead = "It gives features." if gives("features") else "`slowvid run` tests it."
-        instead = "`slowvid predict` takes it." if _finds_things(task) else instead
-        raise UserError(
-            f"{path} is of the task {type(task).__name__}, which gives no {' or '.join(wanted)} "
-            f"to a video alone. {instead}"
-        )
+    is_implemented = {
+        "scores": type(task).clip_scores is not Task.clip_scores,
+        "features": type(task).clip_features is not Task.clip_features,
+    }
+    if any(is_implemented[quantity] for quantity in wanted):
+        return
+    if _predicts_boxes_or_segments(task):
+        advice = "`slowvid predict` takes it."
+    elif is_implemented["features"]:
+        advice = "It gives features."
+    else:
+        advice = "`slowvid run` tests it."
+    raise UserError(
+        f"{path} is of the task {type(task).__name__}, which gives no {' or '.join(wanted)} "
+        f"to a video alone. {advice}"
+    )
 
 
 def _with_class_file(cfg: CfgNode) -> CfgNode:
-    inside = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
-    path = os.path.expanduser(inside if is_file(inside) else cfg.DATA.CLASS_FILE)
+    """Return the config with the class names of `DATA.CLASS_FILE`."""
+    in_data_dir = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, cfg.DATA.CLASS_FILE)
+    path = os.path.expanduser(in_data_dir if is_file(in_data_dir) else cfg.DATA.CLASS_FILE)
     names = resolve_classes(cfg, read_class_file(path, cfg.MODEL.NUM_CLASSES)).names
     return with_keys(cfg, {"MODEL.CLASS_NAMES": names, "MODEL.NUM_CLASSES": len(names)})
 
 
 def _pipeline(cfg: CfgNode) -> ClipPipeline:
+    """Return the pipeline of the config's test set, without building the data set."""
     name = split_option(cfg, "test", "DATASET")
     try:
-        kind = dataset_class(cfg, "test")
+        dataset_type = dataset_class(cfg, "test")
     except NotRegistered:
         logger.warning(
             f"The data set {name!r} is not loaded, so clips and crops are chosen as for kinetics. "
             "If it chooses them otherwise, name its module in PROJECTS."
         )
-        kind = VideoDataset
-    return getattr(kind, "build_pipeline", VideoDataset.build_pipeline)(cfg, "test")
+        dataset_type = VideoDataset
+    build_pipeline = getattr(dataset_type, "build_pipeline", VideoDataset.build_pipeline)
+    return build_pipeline(cfg, "test")

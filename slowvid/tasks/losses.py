@@ -18,22 +18,36 @@ LOSS_REGISTRY = Registry("LOSS")
 
 
 class Loss:
-    """Has no state and knows nothing of batches, so results are alike on any number of ranks."""
+    """A loss function that `MODEL.LOSS_FUNC` can name, once it is in `LOSS_REGISTRY`.
 
-    #: The kinds of target that it is for. A task of another kind refuses it.
+    A subclass sets `fits` and writes `of_samples`. A loss has no state and treats each sample
+    separately, so the result is the same on any number of ranks.
+
+    Args:
+        cfg: The run's config.
+        kind: The task's `target_kind`.
+    """
+
+    #: The values of `target_kind` that the loss is for. In any other task it is an error.
     fits: Sequence[TargetKind] = ()
 
     def __init__(self, cfg: CfgNode, kind: TargetKind) -> None:
         self.cfg, self.kind = cfg, kind
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return N losses for two float tensors of N x classes.
+        """Compute each sample's loss.
 
-        They are logits and each class's true probability, or else standardised numbers.
+        Args:
+            outputs: Float N x classes: logits, or in regression standardised predictions.
+            targets: Float N x classes: each class's true probability, or standardised targets.
+
+        Returns:
+            N losses.
         """
         raise NotImplementedError
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Call `of_samples`, and check the shape of its result."""
         losses = self.of_samples(outputs, targets)
         if losses.shape != outputs.shape[:1]:
             raise UserError(
@@ -44,6 +58,8 @@ class Loss:
 
 
 class SoftCrossEntropy(Loss):
+    """Cross-entropy with class probabilities as targets."""
+
     fits = ("one label",)
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -51,6 +67,8 @@ class SoftCrossEntropy(Loss):
 
 
 class BceLogit(Loss):
+    """Binary cross-entropy of logits, averaged over the classes."""
+
     fits = ("several labels",)
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -58,7 +76,7 @@ class BceLogit(Loss):
 
 
 class Focal(Loss):
-    """Cross-entropy that plays down what is already predicted well (Lin et al., 2017)."""
+    """Cross-entropy that down-weights what is already predicted well (Lin et al., 2017)."""
 
     fits = ("one label", "several labels")
 
@@ -67,25 +85,28 @@ class Focal(Loss):
         self.gamma, self.alpha = cfg.MODEL.FOCAL.GAMMA, cfg.MODEL.FOCAL.ALPHA
         if self.alpha is not None and kind == "one label":
             raise UserError(
-                "MODEL.FOCAL.ALPHA is for several labels. With one, set MODEL.CLASS_WEIGHTS."
+                "MODEL.FOCAL.ALPHA is for multi-label tasks. Set MODEL.CLASS_WEIGHTS instead."
             )
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.kind == "one label":
-            logs = outputs.log_softmax(1)
-            return -(self._focus(-logs.expm1()) * targets * logs).sum(1)
-        missed = torch.lerp(outputs.sigmoid(), (-outputs).sigmoid(), targets)
-        terms = self._focus(missed) * _binary_cross_entropies(outputs, targets)
+            log_probs = outputs.log_softmax(1)
+            return -(self._focus(-log_probs.expm1()) * targets * log_probs).sum(1)
+        miss_probability = torch.lerp(outputs.sigmoid(), (-outputs).sigmoid(), targets)
+        terms = self._focus(miss_probability) * _binary_cross_entropies(outputs, targets)
         if self.alpha is not None:
             terms = terms * (self.alpha * targets + (1 - self.alpha) * (1 - targets))
         return terms.mean(1)
 
-    def _focus(self, missed: Tensor) -> Tensor:
-        # A power below 1 has no finite slope at 0.
-        return missed.clamp_min(1e-20) ** self.gamma
+    def _focus(self, miss_probability: Tensor) -> Tensor:
+        """Return the weight (1 - p) ** gamma, given 1 - p."""
+        # With gamma below 1, the gradient at 0 would be infinite.
+        return miss_probability.clamp_min(1e-20) ** self.gamma
 
 
 class Mse(Loss):
+    """Mean squared error."""
+
     fits = ("numbers",)
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -93,6 +114,8 @@ class Mse(Loss):
 
 
 class L1(Loss):
+    """Mean absolute error."""
+
     fits = ("numbers",)
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -100,44 +123,62 @@ class L1(Loss):
 
 
 class Huber(Loss):
+    """Squared error up to 1, and absolute error beyond."""
+
     fits = ("numbers",)
 
     def of_samples(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.huber_loss(outputs, targets, reduction="none").mean(1)
 
 
-# PySlowFast's two pairs differ in the form of their inputs, which is always the same here.
-for _name, _loss in {
-    **dict.fromkeys(("cross_entropy", "soft_cross_entropy"), SoftCrossEntropy),
-    **dict.fromkeys(("bce", "bce_logit"), BceLogit),
+# In PySlowFast, the two names of a loss take inputs of different forms. Here the form is fixed.
+_BUILTIN_LOSSES = {
+    "cross_entropy": SoftCrossEntropy,
+    "soft_cross_entropy": SoftCrossEntropy,
+    "bce": BceLogit,
+    "bce_logit": BceLogit,
     "focal": Focal,
     "mse": Mse,
     "l1": L1,
     "huber": Huber,
-}.items():
+}
+for _name, _loss in _BUILTIN_LOSSES.items():
+    # The registry goes by class names, so each name gets an empty subclass.
     LOSS_REGISTRY.register(type(_name, (_loss,), {}))
 
 
 def build_loss(cfg: CfgNode, kind: TargetKind) -> Loss:
+    """Build the loss that `MODEL.LOSS_FUNC` names, or raise an error if it does not fit the task.
+
+    Args:
+        cfg: The run's config.
+        kind: The task's `target_kind`.
+
+    Returns:
+        A loss that maps outputs and targets, both N x classes, to N losses.
+    """
     name = cfg.MODEL.LOSS_FUNC
-    if name == "cross_entropy":  # The key's default stands for each kind's usual loss.
+    if name == "cross_entropy":  # The option's default stands for the task's usual loss.
         name = {"numbers": "mse", "several labels": "bce"}.get(kind, name)
-    found = lookup(LOSS_REGISTRY, name, "MODEL.LOSS_FUNC")
-    is_loss = isinstance(found, type) and issubclass(found, Loss)
-    if not (is_loss and found.fits and set(found.fits) <= set(get_args(TargetKind))):
+    loss_class = lookup(LOSS_REGISTRY, name, "MODEL.LOSS_FUNC")
+    is_loss = isinstance(loss_class, type) and issubclass(loss_class, Loss)
+    if not (is_loss and loss_class.fits and set(loss_class.fits) <= set(get_args(TargetKind))):
         raise UserError(
             f"MODEL.LOSS_FUNC: {name} must be a subclass of slowvid.tasks.Loss, whose `fits` lists "
             f"some of {list(get_args(TargetKind))}."
         )
-    if kind not in found.fits:
-        fitting = sorted(it for it, loss in LOSS_REGISTRY if kind in getattr(loss, "fits", ()))
-        is_multi_label = kind == "one label" and "several labels" in found.fits
-        hint = " For several labels to a video, set DATA.MULTI_LABEL True." * is_multi_label
-        raise UserError(
-            f"MODEL.LOSS_FUNC is {name!r}, a loss for {' or '.join(found.fits)}, but this task's "
-            f"samples have {kind}. Choose from {', '.join(fitting)}.{hint}"
+    if kind not in loss_class.fits:
+        fitting = sorted(
+            other_name for other_name, other in LOSS_REGISTRY if kind in getattr(other, "fits", ())
         )
-    return found(cfg, kind)
+        hint = ""
+        if kind == "one label" and "several labels" in loss_class.fits:
+            hint = " For multi-label classification, set DATA.MULTI_LABEL True."
+        raise UserError(
+            f"MODEL.LOSS_FUNC is {name!r}, a loss for {' or '.join(loss_class.fits)}, but this "
+            f"task's samples have {kind}. Choose from {', '.join(fitting)}.{hint}"
+        )
+    return loss_class(cfg, kind)
 
 
 def check_loss_option(cfg: CfgNode, task_class: type[Task]) -> None:

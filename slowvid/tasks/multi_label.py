@@ -1,4 +1,4 @@
-"""Classification of clips that have any number of labels."""
+"""Multi-label classification, in which a video may have any number of classes."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,20 @@ from slowvid.solver.multigrid import MULTIGRID_KEYS
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clip_task import ClipTask
+from slowvid.tasks.clips import saved_score_scale
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
 
 
 @TASK_REGISTRY.register()
 class MultiLabel(Classification):
-    """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes (0, 1)."""
+    """Trains a model to score each class independently, with a sigmoid.
+
+    A batch holds `frames`, uint8 N x views x T x H x W x 3, and `label`, N x classes of 0 or 1.
+
+    Args:
+        cfg: The run's config.
+    """
 
     recipe_keys = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC", *MULTIGRID_KEYS)
     unused_keys: Sequence[str] = ("TOP_K",)
@@ -38,18 +45,18 @@ class MultiLabel(Classification):
 
     def metrics(self, split: str) -> list[Metric]:
         cfg = self.cfg
+        if split == "val":
+            return [MultiLabelMap()]
         if split != "test":
-            return [MultiLabelMap()] if split == "val" else []
-        views = cfg.TEST.NUM_ENSEMBLE_VIEWS * cfg.TEST.NUM_SPATIAL_CROPS
-        scale = views if cfg.DATA.ENSEMBLE_METHOD == "sum" else 1
+            return []
         predictions = MultiLabelPredictions(
-            cfg.MODEL.CLASS_NAMES, cfg.TEST.SAVE_RESULTS_PATH, scale
+            cfg.MODEL.CLASS_NAMES, cfg.TEST.SAVE_RESULTS_PATH, saved_score_scale(cfg)
         )
         return [MultiLabelMap(), predictions]
 
 
 def to_logits(probabilities: Tensor) -> Tensor:
-    """For a loss: the cross-entropy of probabilities is refused under autocast."""
+    """Undo a sigmoid. `binary_cross_entropy` on probabilities is not allowed under autocast."""
     return probabilities.float().logit(eps=1e-7)
 
 

@@ -1,4 +1,4 @@
-"""Refusing a user's model whose scores in eval mode are no probabilities."""
+"""Checking that a user's model gives probabilities in eval mode, and not logits."""
 
 import copy
 from collections.abc import Callable
@@ -16,20 +16,25 @@ _TOLERANCE = 0.02
 
 
 class NotProbabilities(UserError):
-    pass
+    """A model's scores lie outside 0 to 1, or do not add up to 1 where they should."""
 
 
 def checked_scores(scores: Tensor, net: nn.Module, cfg: CfgNode) -> Tensor:
-    """Return the ... x classes that `net` gave. NaN is left to the checks for divergence."""
+    """Return `net`'s scores, ... x classes, or raise an error if they are not probabilities.
+
+    NaN passes, as other checks report divergence.
+    """
     is_captured = torch.compiler.is_compiling() or torch.jit.is_tracing()
     if is_captured or net.training or not _needs_check(net, cfg):
         return scores
     activation, values = cfg.MODEL.HEAD_ACT, scores.detach().float()
     sums = values.sum(-1)
-    if len(outside := values[(values < 0) | (values > 1 + _TOLERANCE)]):
+    outside = values[(values < 0) | (values > 1 + _TOLERANCE)]
+    wrong_sums = sums[(sums - 1).abs() > _TOLERANCE]
+    if len(outside):
         found = f"a score of {float(outside[0]):.3g}"
-    elif activation == "softmax" and len(wrong := sums[(sums - 1).abs() > _TOLERANCE]):
-        found = f"scores that add up to {float(wrong[0]):.3g}"
+    elif activation == "softmax" and len(wrong_sums):
+        found = f"scores that add up to {float(wrong_sums[0]):.3g}"
     else:
         return scores
     raise NotProbabilities(
@@ -43,7 +48,7 @@ def checked_scores(scores: Tensor, net: nn.Module, cfg: CfgNode) -> Tensor:
 def try_on_a_copy(
     evaluate: Callable[[nn.Module], object], net: nn.Module, cfg: CfgNode, device: torch.device
 ) -> None:
-    """Find the fault before training, and not in the first validation."""
+    """Evaluate a copy of `net`, to raise `NotProbabilities` before training and not after it."""
     if not _needs_check(net, cfg):
         return
     try:
@@ -51,12 +56,16 @@ def try_on_a_copy(
             evaluate(copy.deepcopy(net).to(device).eval())
     except NotProbabilities:
         raise
-    except Exception:  # A user's task may take other batches. Its real ones are checked later.
+    except Exception:  # A user's task may take other batches. Real batches are checked later.
         return
 
 
 def _needs_check(net: nn.Module, cfg: CfgNode) -> bool:
-    """Our head applies the activation itself, and a check would make the host wait for the GPU."""
-    forwards = [getattr(type(part), "forward", None) for part in (net, getattr(net, "head", None))]
-    is_ours = forwards == [VideoModel.forward, Head.forward]
-    return not (is_ours or cfg.MODEL.HEAD_ACT == "none")
+    """Tell whether the network might leave out the activation.
+
+    The built-in head applies it. There the check is skipped, as it makes the host wait for the GPU.
+    """
+    head_forward = getattr(type(getattr(net, "head", None)), "forward", None)
+    net_forward = getattr(type(net), "forward", None)
+    is_builtin = net_forward is VideoModel.forward and head_forward is Head.forward
+    return not (is_builtin or cfg.MODEL.HEAD_ACT == "none")

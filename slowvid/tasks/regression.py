@@ -1,4 +1,4 @@
-"""Predicting numbers from clips."""
+"""Regression: predicting one or more numbers for each video."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -20,15 +20,20 @@ from slowvid.utils.types import Batch, Output
 
 logger = logging.getLogger(__name__)
 
-# Targets that are further than this from the starting weights' scale could hardly be learnt in it.
+# The starting weights' scale is given up if the new targets differ from it by a larger factor.
 _MAX_SCALE_RATIO = 10
 
 
 @TASK_REGISTRY.register()
 class Regression(Classification):
-    """`label` is N x targets. The network learns them standardised, and gives their own units.
+    """Trains a model to predict numbers. Each target takes the place of a class.
 
-    The evaluation loss is the mean square of the standardised errors.
+    A batch holds `frames`, uint8 N x views x T x H x W x 3, and `label`, N x targets. The network
+    learns standardised targets, and a forward hook converts its output back to their units. The
+    evaluation loss is the mean squared error of the standardised targets.
+
+    Args:
+        cfg: The run's config.
     """
 
     recipe_keys: Sequence[str] = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
@@ -46,28 +51,32 @@ class Regression(Classification):
 
     def build_nets(self) -> dict[str, nn.Module]:
         nets = super().build_nets()
-        last: Any = getattr(nets["model"], "head", nets["model"])
-        last.register_buffer("target_mean", torch.zeros(self.cfg.MODEL.NUM_CLASSES))
-        last.register_buffer("target_std", torch.ones(self.cfg.MODEL.NUM_CLASSES))
-        last.register_forward_hook(_in_own_units)
+        head: Any = getattr(nets["model"], "head", nets["model"])
+        head.register_buffer("target_mean", torch.zeros(self.cfg.MODEL.NUM_CLASSES))
+        head.register_buffer("target_std", torch.ones(self.cfg.MODEL.NUM_CLASSES))
+        head.register_forward_hook(_unstandardise)
         return nets
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
-        sets: list[Any] = [getattr(it, "videos", it) for it in training_sets.values()]
-        targets = np.concatenate([it.catalog.targets for it in sets]).astype(np.float64)
+        """Store the mean and the standard deviation of the training targets in the head."""
+        # A data set of cached features keeps the data set of its videos as `videos`.
+        video_sets: list[Any] = [
+            getattr(dataset, "videos", dataset) for dataset in training_sets.values()
+        ]
+        targets = np.concatenate([videos.catalog.targets for videos in video_sets])
+        targets = targets.astype(np.float64)
         for name, deviation in zip(self.cfg.MODEL.CLASS_NAMES, targets.std(0), strict=True):
-            if not deviation:
+            if deviation == 0:
                 raise UserError(
                     f"{name} is the same for all training videos, so there is nothing to learn."
                 )
-        mean, std = (
-            torch.from_numpy(values).float() for values in (targets.mean(0), targets.std(0))
-        )
+        mean = torch.from_numpy(targets.mean(0)).float()
+        std = torch.from_numpy(targets.std(0)).float()
         for net in nets.values():
-            for last in _scaled_parts(net):
-                if not _keeps_trained_scale(last, mean, std):
-                    last.target_mean.copy_(mean)
-                    last.target_std.copy_(std)
+            for head in _scaled_heads(net):
+                if not _keeps_trained_scale(head, mean, std):
+                    head.target_mean.copy_(mean)
+                    head.target_std.copy_(std)
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         return self.train_unmixed(nets, batch, step)
@@ -76,26 +85,27 @@ class Regression(Classification):
         return logits
 
     def loss_of_logits(self, logits: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
-        last = _scaled_parts(net)[0]
-        outputs, targets = (
-            ((it - last.target_mean) / last.target_std).flatten(0, 1)
-            for it in (logits, labels[:, None].expand_as(logits))
-        )
+        head = _scaled_heads(net)[0]
+
+        def standardised(values: Tensor) -> Tensor:
+            return ((values - head.target_mean) / head.target_std).flatten(0, 1)
+
+        outputs, targets = standardised(logits), standardised(labels[:, None].expand_as(logits))
         return self._named_loss(outputs, targets).mean()
 
     def loss_of_scores(self, scores: Tensor, labels: Tensor, net: nn.Module) -> Tensor:
-        return ((scores - labels) / _scaled_parts(net)[0].target_std).square().mean()
+        return ((scores - labels) / _scaled_heads(net)[0].target_std).square().mean()
 
     def metrics(self, split: str) -> list[Metric]:
         return [RegressionErrors()]
 
 
-def _keeps_trained_scale(last: Any, mean: Tensor, std: Tensor) -> bool:
-    """Tell whether starting weights gave this head a scale, and it suits the training targets.
+def _keeps_trained_scale(head: Any, mean: Tensor, std: Tensor) -> bool:
+    """Tell whether the head has a scale from its starting weights that suits the new targets.
 
-    With another scale, a trained head would start out predicting other numbers.
+    Such a scale is kept, because changing it would change what the trained head predicts.
     """
-    old_mean, old_std = last.target_mean.cpu(), last.target_std.cpu()
+    old_mean, old_std = head.target_mean.cpu(), head.target_std.cpu()
     if not old_mean.any() and (old_std == 1).all():  # As `build_nets` left them.
         return False
     ratios = torch.stack([std / old_std, old_std / std, (mean - old_mean).abs() / old_std])
@@ -109,9 +119,11 @@ def _keeps_trained_scale(last: Any, mean: Tensor, std: Tensor) -> bool:
     return False
 
 
-def _in_own_units(last: Any, inputs: Any, output: Tensor) -> Tensor:
-    return output.float() * last.target_std + last.target_mean
+def _unstandardise(head: Any, inputs: Any, output: Tensor) -> Tensor:
+    """A forward hook that converts standardised outputs to the targets' units."""
+    return output.float() * head.target_std + head.target_mean
 
 
-def _scaled_parts(net: nn.Module) -> list[Any]:
+def _scaled_heads(net: nn.Module) -> list[Any]:
+    """Return the modules that hold the targets' mean and standard deviation."""
     return [module for module in net.modules() if "target_std" in module._buffers]

@@ -12,7 +12,7 @@ from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.engine.hooks import Hook
 from slowvid.models import BatchNorm
 from slowvid.tasks import Classification, build_task
-from slowvid.tasks.objective import CrossEntropy
+from slowvid.tasks.cross_entropy import CrossEntropy
 from slowvid.utils.errors import UserError
 from tests.support import make_config, records, run_here
 

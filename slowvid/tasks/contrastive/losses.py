@@ -1,4 +1,4 @@
-"""The four losses, as functions of V views of N videos. Embeddings have unit length."""
+"""The losses of MoCo, BYOL, SimCLR and SwAV, for V views of N videos. Embeddings have norm 1."""
 
 from typing import NamedTuple
 
@@ -9,20 +9,40 @@ from slowvid.utils import distributed as du
 
 
 class Term(NamedTuple):
+    """One term of a contrastive loss.
+
+    Attributes:
+        loss: A scalar.
+        accuracy: The fraction of positives that are nearer than every negative, or None for a
+            method without negatives.
+    """
+
     loss: Tensor
-    #: The share of positives that are nearer than every negative, where there are negatives.
     accuracy: Tensor | None = None
 
 
 def info_nce(positives: Tensor, negatives: Tensor) -> Term:
-    """Average -log(pos / (pos + all neg)) over ... x P positive logits, given ... x K negative."""
-    against = negatives.logsumexp(-1, keepdim=True)
-    wins = positives > negatives.amax(-1, keepdim=True)
-    return Term((torch.logaddexp(positives, against) - positives).mean(), wins.float().mean())
+    """Average -log(pos / (pos + sum of neg)), for ... x P positive and ... x K negative logits."""
+    negative_logsumexp = negatives.logsumexp(-1, keepdim=True)
+    is_correct = positives > negatives.amax(-1, keepdim=True)
+    return Term(
+        (torch.logaddexp(positives, negative_logsumexp) - positives).mean(),
+        is_correct.float().mean(),
+    )
 
 
 def moco_loss(query: Tensor, keys: Tensor, queue: Tensor, temperature: float) -> Term:
-    """`query` is N x D, the other views' `keys` V x N x D, and `queue` L x D."""
+    """Compute MoCo's InfoNCE loss for one view.
+
+    Args:
+        query: N x D, the view's embeddings.
+        keys: V x N x D, the key encoder's embeddings of the other views, which are the positives.
+        queue: L x D, keys of earlier batches, which are the negatives.
+        temperature: The divisor of the similarities.
+
+    Returns:
+        The mean loss and the accuracy.
+    """
     scaled = query / temperature
     return info_nce((scaled * keys).sum(-1).T, scaled @ queue.T)
 
@@ -33,15 +53,19 @@ def byol_loss(prediction: Tensor, keys: Tensor, temperature: float) -> Term:
 
 
 def simclr_masks(videos: int, views: int, rank: int, ranks: int) -> tuple[Tensor, Tensor]:
-    """Return where the positives and the negatives are, for rows that go view by view.
+    """Locate the positives and the negatives in SimCLR's matrix of similarities.
 
-    Rows are this rank's VN embeddings, and columns those of every rank in turn. The first result
-    holds each row's V - 1 positive columns, and the second is a mask.
+    The rows are this rank's V * N embeddings, view by view. The columns are every rank's rows.
+
+    Returns:
+        The columns of each row's V - 1 positives, and a boolean mask of the negatives.
     """
     count = videos * views
     rows, columns = torch.arange(count)[:, None], torch.arange(count * ranks)
     positives = rank * count + (rows + videos * torch.arange(1, views)) % count
-    return positives, (columns // count != rank) | (columns % videos != rows % videos)
+    is_other_rank = columns // count != rank
+    is_other_video = columns % videos != rows % videos
+    return positives, is_other_rank | is_other_video
 
 
 def simclr_loss(embeddings: Tensor, temperature: float, gather: bool, group: du.Group) -> Term:
@@ -74,6 +98,7 @@ def swav_loss(scores: Tensor, temperature: float, queued: Tensor | None = None) 
     """
     views, videos, _ = scores.shape
     batch = scores[:2] if queued is None else torch.cat([scores[:2], queued], 1)
-    codes, logs = sinkhorn(batch)[:, :videos], (scores / temperature).log_softmax(-1)
-    of_other_views = (logs.sum(0) - logs[:2]) / (views - 1)
-    return Term(-(codes * of_other_views).sum(-1).mean())
+    codes = sinkhorn(batch)[:, :videos]
+    log_probs = (scores / temperature).log_softmax(-1)
+    other_views_log_probs = (log_probs.sum(0) - log_probs[:2]) / (views - 1)
+    return Term(-(codes * other_views_log_probs).sum(-1).mean())

@@ -1,4 +1,4 @@
-"""The task that all four objectives share."""
+"""The task of contrastive pre-training. What differs between methods is in `objectives.py`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,7 +29,18 @@ _MEMORY_KEYS = ("QUEUE_LEN", "SWAV_QEUE_LEN", "SWAV_PROTOTYPES", "LENGTH")
 
 @TASK_REGISTRY.register()
 class Contrastive(Task):
-    """Batches hold `frames`, uint8 N x views x T x H x W x 3, and `label`, -1 if there is none."""
+    """Trains an encoder without labels, with MoCo, SimCLR, BYOL or SwAV.
+
+    A batch holds `frames`, uint8 N x views x T x H x W x 3, and `label`, which is -1 for a video
+    without one. Labels are used only by the kNN monitor.
+
+    Args:
+        cfg: The run's config.
+
+    Attributes:
+        objective: The method that `CONTRASTIVE.TYPE` names.
+        pipeline: Augments and normalises clips on the device.
+    """
 
     fixed_keys: Sequence[str] = tuple(f"CONTRASTIVE.{key}" for key in _SHAPE_KEYS + _MEMORY_KEYS)
     recipe_keys = ("MODEL.LOSS_FUNC", *DEVICE_KEYS)
@@ -46,6 +57,7 @@ class Contrastive(Task):
         self._alpha = pathway_alpha(cfg)
 
     def build_objective(self) -> Objective:
+        """Return the objective that `CONTRASTIVE.TYPE` names. A subclass may return another."""
         return OBJECTIVES[self.cfg.CONTRASTIVE.TYPE](self.cfg)
 
     @staticmethod
@@ -59,8 +71,9 @@ class Contrastive(Task):
         return {"model": model}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
-        if bank := unwrapped(nets).knn_mem:
-            bank.reset(min(*map(len, training_sets.values()), self.cfg.CONTRASTIVE.LENGTH))
+        if knn_memory := unwrapped(nets).knn_mem:
+            set_sizes = [len(dataset) for dataset in training_sets.values()]
+            knn_memory.reset(min(*set_sizes, self.cfg.CONTRASTIVE.LENGTH))
 
     def before_step(self, nets: Nets, clock: Clock) -> None:
         self.objective.before_step(unwrapped(nets), clock)
@@ -76,15 +89,19 @@ class Contrastive(Task):
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
         cfg, model, frames = self.cfg, unwrapped(nets), batch["frames"]
-        views = over_views(lambda x: model(self.pathways(self.pipeline.normalize(x))), frames, cfg)
+
+        def embed(clips: Tensor) -> Tensor:
+            return model(self.pathways(self.pipeline.normalize(clips)))
+
+        views = over_views(embed, frames, cfg)
         values = {"embeddings": l2_normalize(views.mean(1))}
         if model.knn_mem:
-            keys = cfg.CONTRASTIVE
-            values["votes"] = model.knn_mem.votes(values["embeddings"], keys.KNN_K, keys.T)
+            options = cfg.CONTRASTIVE
+            values["votes"] = model.knn_mem.votes(values["embeddings"], options.KNN_K, options.T)
         return Output(values=values, pictures={"clip": frames[:, 0].movedim(-1, 2)})
 
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
-        """The encoder's features, which transfer better than those of its projection head."""
+        """Return the encoder's N x D features, which transfer better than the projection head's."""
         pathways = self.pathways(self.pipeline.normalize(clips))
         return unwrapped({"model": net}).backbone.features(pathways).float()
 
@@ -95,17 +112,33 @@ class Contrastive(Task):
         return [knn, EmbeddingSpread()] if self.cfg.CONTRASTIVE.KNN_ON else [EmbeddingSpread()]
 
     def augmented_views(self, batch: Batch) -> tuple[list[Tensor], dict[str, Tensor]]:
-        """Return each view as normalised N x 3 x T x H x W, and pictures if they are wanted."""
+        """Finish the augmentation of a training batch, on its device.
+
+        Args:
+            batch: A training batch with at least two views of each video.
+
+        Returns:
+            Each view, normalised, as N x 3 x T x H x W; and images to log, if any are wanted.
+        """
         if batch["frames"].shape[1] < 2:
             raise UserError("For pre-training, TRAIN.DATASET must give two or more views a sample.")
         views, pictures = [], {}
-        for number, frames in enumerate(map(self.pipeline.on_device, batch["frames"].unbind(1))):
+        for number, frames in enumerate(batch["frames"].unbind(1)):
+            frames = self.pipeline.on_device(frames)
             views.append(self.pipeline.normalize(frames))
             if self.cfg.TRAIN.VISUAL_PERIOD:
                 pictures[f"view_{number}"] = frames.movedim(-1, 2).to(torch.uint8)
         return views, pictures
 
     def pathways(self, clips: Tensor) -> list[Tensor]:
+        """Pack clips as the encoder's input.
+
+        Args:
+            clips: Normalised N x 3 x T x H x W.
+
+        Returns:
+            N x 3 x T x H x W for each pathway. SlowFast has two, and its slow one has fewer frames.
+        """
         return pack_pathways(clips, self._alpha)
 
     def learn(
@@ -116,26 +149,37 @@ class Contrastive(Task):
         views: Sequence[Sequence[Tensor]],
         passes: Sequence[Sequence[int]],
     ) -> dict[str, Tensor]:
-        """Back-propagate each pass over some of the views, update the memories, return scalars."""
+        """Run the forward and backward passes, and then update the queue and the kNN memory.
+
+        Args:
+            nets: The wrapped networks.
+            batch: The training batch.
+            step: Takes the losses.
+            views: For each view, the result of `pathways`.
+            passes: For each forward and backward pass, the indices of the views that it encodes.
+
+        Returns:
+            The scalars to log: `loss`, and `pretext_acc` if the method has negatives.
+        """
         model, objective = unwrapped(nets), self.objective
         learns = torch.is_grad_enabled() and objective.learns(step.clock)
         learns = learns and any(parameter.requires_grad for parameter in model.parameters())
         keys = objective.keys(model, views)
-        done: list[Pass] = []
+        finished_passes: list[Pass] = []
         terms: list[Term] = []
-        for numbers in passes:
+        for view_indices in passes:
             with torch.set_grad_enabled(learns):
-                encoded = nets["model"](*(views[number] for number in numbers))
-                done.append(Pass(numbers, encoded, keys, step.clock))
+                encoded = nets["model"](*(views[index] for index in view_indices))
+                finished_passes.append(Pass(view_indices, encoded, keys, step.clock))
                 with torch.autocast(batch["frames"].device.type, enabled=False):
-                    new = objective.terms(model, done[-1])
+                    new_terms = objective.terms(model, finished_passes[-1])
             if learns:
-                step.backward(torch.stack([term.loss for term in new]).sum())
-            terms += new
-        objective.remember(model, done[0])
+                step.backward(torch.stack([term.loss for term in new_terms]).sum())
+            terms += new_terms
+        objective.remember(model, finished_passes[0])
         if model.knn_mem:
-            latest = [batch["index"], done[0].encoded.embeddings[0], batch["label"]]
-            model.knn_mem.remember(*du.all_gather(latest))
+            entries = [batch["index"], finished_passes[0].encoded.embeddings[0], batch["label"]]
+            model.knn_mem.remember(*du.all_gather(entries))
         scalars = {"loss": torch.stack([term.loss.detach() for term in terms]).mean()}
         if accuracies := [term.accuracy for term in terms if term.accuracy is not None]:
             scalars["pretext_acc"] = 100 * torch.stack(accuracies).mean()
@@ -143,5 +187,12 @@ class Contrastive(Task):
 
 
 def unwrapped(nets: Nets) -> Embedder:
-    """Return the main network without its wrappers, for its buffers and its key encoder."""
+    """Find the main network inside its DDP or compilation wrappers.
+
+    Args:
+        nets: The networks, wrapped or not.
+
+    Returns:
+        The module that holds the encoder, the queue and the key encoder.
+    """
     return next(module for module in nets["model"].modules() if isinstance(module, Embedder))

@@ -40,7 +40,7 @@ class CheckpointBackbone(Backbone):
     def describe(cls, source: ModelSource) -> BackboneInfo:
         """Return the input that the checkpoint was trained on, and the videos that it has seen."""
         trained = _load(source)
-        metadata, data, views = trained.facts, trained.cfg.DATA, trained.views
+        metadata, data, views = trained.metadata, trained.cfg.DATA, trained.views
         # The training set may have had BGR frames, but a backbone is given RGB frames.
         mean, std = (data.MEAN[::-1], data.STD[::-1]) if views.bgr else (data.MEAN[:], data.STD[:])
         input_spec = InputSpec(

@@ -16,8 +16,8 @@ from slowvid.models.pretrained.head import FeatureHead
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clips import combine_scores
+from slowvid.tasks.cross_entropy import CROSS_ENTROPY_KEYS
 from slowvid.tasks.multi_label import MultiLabel
-from slowvid.tasks.objective import CROSS_ENTROPY_KEYS
 from slowvid.tasks.probe.features import WITHOUT_CACHE, CachedFeatures
 from slowvid.tasks.regression import Regression
 from slowvid.utils import distributed as du
