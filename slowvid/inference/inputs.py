@@ -15,7 +15,7 @@ def list_videos(inputs: Sequence[str], skip: str = "") -> list[str]:
     """
     videos = []
     for path in map(os.path.expanduser, inputs):
-        found = find_videos(path, skip, strict=False) if is_folder(path) else ()
+        found = list(find_videos(path, skip, strict=False)) if is_folder(path) else []
         if found:
             videos += [os.path.join(path, name) for name in found]
         else:
