@@ -151,11 +151,7 @@ class Extractor:
             "start": np.array([window.start for window in windows]),
             "end": np.array([window.end for window in windows]),
         }
-        store = FeatureStore(self.folder)
-        try:
-            store.write(key, arrays)
-        except OSError as error:
-            raise UserError(f"Cannot write {store.path(key)}: {error.strerror}.") from None
+        FeatureStore(self.folder).write(key, arrays)
         return key
 
     @cached_property
