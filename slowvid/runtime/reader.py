@@ -74,8 +74,8 @@ class VideoReader:
             yield self._whole_video(video, heartbeat)
         else:
             window, stride = self.window_and_stride(spacing)
-            ticks = self._play(video, heartbeat)
-            yield from window_views(ticks, self.pipeline.views, window, stride)
+            played_frames = self._play(video, heartbeat)
+            yield from window_views(played_frames, self.pipeline.views, window, stride)
 
     def window_and_stride(self, spacing: Spacing) -> tuple[float, float]:
         """Return the window's length and the stride in seconds, with their defaults filled in."""
@@ -101,9 +101,9 @@ class VideoReader:
         return WindowViews(0.0, seconds, views, list(range(len(views))))
 
     def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[PlaybackFrame]:
-        for tick in video.play(self.cfg.DATA.TARGET_FPS):
+        for played in video.play(self.cfg.DATA.TARGET_FPS):
             heartbeat()
-            yield tick
+            yield played
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Cutting a video into windows as it plays, holding only the frames that windows still need.
 
-A tick is one frame of the video played at a constant frame rate. Positions count ticks from 0.
+The video is played at a constant frame rate, and positions count its frames from 0.
 """
 
 import functools
@@ -82,45 +82,45 @@ class WindowCutter:
         self.stride = stride
         self._clip_indices = functools.cache(lambda length, fps: rule.indices(Timing(length, fps)))
         self._pending: deque[_PendingWindow] = deque()
-        self._ticks_seen = 0
+        self._frames_seen = 0
         self._windows_started = 0
         # Where the latest finished window ends.
         self._covered_until = 0
 
-    def add(self, tick: PlaybackFrame) -> Iterator[WindowViews]:
+    def add(self, played: PlaybackFrame) -> Iterator[WindowViews]:
         """Take the next frame, and yield the windows that end with that frame."""
-        position, pending = self._ticks_seen, self._pending
-        self._ticks_seen += 1
-        self._last_tick = tick
-        next_start = self._windows_started * max(self.stride * tick.fps, 1)
+        position, pending = self._frames_seen, self._pending
+        self._frames_seen += 1
+        self._last_played = played
+        next_start = self._windows_started * max(self.stride * played.fps, 1)
         if position == _round_half_up(next_start):
-            length = max(_round_half_up(next_start + self.window * tick.fps) - position, 1)
-            pending.append(_PendingWindow(position, length, self._clip_indices(length, tick.fps)))
+            length = max(_round_half_up(next_start + self.window * played.fps) - position, 1)
+            pending.append(_PendingWindow(position, length, self._clip_indices(length, played.fps)))
             self._windows_started += 1
         needed_by = [window for window in pending if position in window.frames]
         if needed_by:
-            frame = _resized_frame(tick, self.rule)
+            frame = _resized_frame(played, self.rule)
             for window in needed_by:
                 window.frames[position] = frame
         while pending and pending[0].end == position + 1:
             self._covered_until = position + 1
-            yield pending.popleft().to_views(self.rule, tick.fps)
+            yield pending.popleft().to_views(self.rule, played.fps)
 
     def finish(self) -> Iterator[WindowViews]:
         """Yield a window that is cut short, unless a complete window ended with the last frame."""
-        if self._pending and self._covered_until < self._ticks_seen:
+        if self._pending and self._covered_until < self._frames_seen:
             window = self._pending[0]
-            window.cut_short(self._ticks_seen - 1, _resized_frame(self._last_tick, self.rule))
-            yield window.to_views(self.rule, self._last_tick.fps)
+            window.cut_short(self._frames_seen - 1, _resized_frame(self._last_played, self.rule))
+            yield window.to_views(self.rule, self._last_played.fps)
 
 
 def window_views(
-    ticks: Iterable[PlaybackFrame], rule: ViewRule, window: float, stride: float
+    played_frames: Iterable[PlaybackFrame], rule: ViewRule, window: float, stride: float
 ) -> Iterator[WindowViews]:
     """Yield the windows of a whole video, as `WindowCutter` describes them."""
     cutter = WindowCutter(rule, window, stride)
-    for tick in ticks:
-        yield from cutter.add(tick)
+    for played in played_frames:
+        yield from cutter.add(played)
     yield from cutter.finish()
 
 
@@ -129,6 +129,6 @@ def _round_half_up(position: float) -> int:
     return math.floor(position + 0.5 + 1e-6)
 
 
-def _resized_frame(tick: PlaybackFrame, rule: ViewRule) -> Tensor:
+def _resized_frame(played: PlaybackFrame, rule: ViewRule) -> Tensor:
     """Return 1 x H x W x 3."""
-    return rule.scale(torch.from_numpy(tick.pixels().copy())[None])
+    return rule.scale(torch.from_numpy(played.pixels().copy())[None])

@@ -26,7 +26,7 @@ class FpsResampler:
         self._frames_emitted = 0
         self._previous: PlaybackFrame | None = None
 
-    def ticks(self, seconds: float, pixels: Callable[[], np.ndarray]) -> Iterator[PlaybackFrame]:
+    def resample(self, seconds: float, pixels: Callable[[], np.ndarray]) -> Iterator[PlaybackFrame]:
         """Take one frame, and return the output frames that are due.
 
         Args:
@@ -88,8 +88,10 @@ class FrameStream:
             self._first_time = seconds
         self._latest_time = seconds
         get_pixels = functools.partial(self._convert, av.VideoFrame.from_ndarray(pixels, "rgb24"))
-        ticks = self._resampler.ticks(seconds - self._first_time, get_pixels)
-        return self._score(window for tick in ticks for window in self._cutter.add(tick))
+        played_frames = self._resampler.resample(seconds - self._first_time, get_pixels)
+        return self._score(
+            window for played in played_frames for window in self._cutter.add(played)
+        )
 
     def finish(self) -> list[Window]:
         """End the video. Frames that are pushed afterwards start a new video.

@@ -61,7 +61,7 @@ class LiveDecoder:
             is_file = bool(stream.container.size)
             segments = [decode_in_order(stream)] if is_file else self._segments(stream)
             for frames in segments:
-                yield from self._windows(self._ticks(frames, stream, is_file), is_file, heartbeat)
+                yield from self._windows(self._play(frames, stream, is_file), is_file, heartbeat)
                 yield None
                 has_frames = True
         if not has_frames:
@@ -70,17 +70,17 @@ class LiveDecoder:
             raise DecodeError(f"{name}: {self._why_lost}.")
 
     def _windows(
-        self, ticks: Iterator[PlaybackFrame], is_file: bool, heartbeat: WorkerHeartbeat
+        self, played_frames: Iterator[PlaybackFrame], is_file: bool, heartbeat: WorkerHeartbeat
     ) -> Iterator[LiveWindow]:
         """Cut one segment into windows."""
         cutter = WindowCutter(self._reader.pipeline.views, self.window, self.stride)
         segment_began = math.inf
-        for frame_number, tick in enumerate(ticks):
+        for frame_number, played in enumerate(played_frames):
             heartbeat()
             # A frame's arrival time minus its time in the video is the segment's start time plus
             # the frame's delay. The minimum over all frames is the best estimate of the start time.
-            segment_began = min(segment_began, time.monotonic() - frame_number / tick.fps)
-            for views in cutter.add(tick):
+            segment_began = min(segment_began, time.monotonic() - frame_number / played.fps)
+            for views in cutter.add(played):
                 yield LiveWindow(views, segment_began, is_file)
         for views in cutter.finish():
             yield LiveWindow(views, segment_began, is_file)
@@ -114,7 +114,7 @@ class LiveDecoder:
         with contextlib.suppress(av.FFmpegError):
             yield from decoder.decode(None)  # Flushes the frames that the decoder still holds.
 
-    def _ticks(
+    def _play(
         self, frames: Iterator[av.VideoFrame], stream: OpenedVideo, is_file: bool
     ) -> Iterator[PlaybackFrame]:
         """Yield a segment's frames at a constant frame rate."""
@@ -127,7 +127,7 @@ class LiveDecoder:
                 if first_arrival is None:
                     first_arrival = time.monotonic()
                 seconds = time.monotonic() - first_arrival
-                yield from resampler.ticks(seconds, functools.partial(convert, frame))
+                yield from resampler.resample(seconds, functools.partial(convert, frame))
         else:
             for fps, frame in at_steady_rate(frames, stream, target_fps):
                 yield PlaybackFrame(fps, functools.partial(convert, frame))
