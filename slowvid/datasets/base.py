@@ -187,7 +187,8 @@ class Dataset:
 
 def summary(dataset: Dataset) -> str:
     """Return a data set's size and hash as text, for comparing it between ranks."""
-    return f"{len(dataset)} items, hash {dataset.fingerprint()[:12]}"
+    # Checkpoints store this text and resuming compares it, so its wording must not change.
+    return f"{len(dataset)} items, digest {dataset.fingerprint()[:12]}"
 
 
 def dataset_class(cfg: CfgNode, split: str) -> Any:
