@@ -147,12 +147,12 @@ class MaskFeat(MaskMViT):
 
     def decoder_input(self, clips: Tensor, hidden: Tensor, num_visible: int) -> Tensor:
         x = as_rows(self.patch_embed["proj"](clips))
-        is_hidden = enlarged(hidden, self.grid).flatten(1)
+        is_hidden = upsample_mask(hidden, self.grid).flatten(1)
         x = torch.where(is_hidden[..., None], self.mask_token, x)
         return self.encode(self._with_positions(x, self.grid), self.grid)[0]
 
 
-def enlarged(mask: Tensor, grid: Sequence[int]) -> Tensor:
+def upsample_mask(mask: Tensor, grid: Sequence[int]) -> Tensor:
     """Upsample an N x T x H x W mask to `grid`, whose sides must be multiples of the mask's."""
     for axis, size in enumerate(grid, 1):
         mask = mask.repeat_interleave(size // mask.shape[axis], axis)

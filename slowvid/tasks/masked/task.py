@@ -13,7 +13,7 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.pipeline import DEVICE_KEYS, ClipPipeline
 from slowvid.datasets.pretraining import build_unlabelled
 from slowvid.models import VideoModel, build_model
-from slowvid.models.masked.mvit import enlarged
+from slowvid.models.masked.mvit import upsample_mask
 from slowvid.models.masked.targets import Target
 from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
 from slowvid.tasks.masked.masks import Masking
@@ -134,7 +134,7 @@ class Masked(Task):
         """
         masking = Masking.from_config(self.cfg, target.grid)
         windows = np.stack([masking(np.random.default_rng(seed)) for seed in seeds])
-        return enlarged(torch.from_numpy(windows), target.grid)
+        return upsample_mask(torch.from_numpy(windows), target.grid)
 
     @torch.no_grad()
     def _pictures(self, nets: Nets, frames: Tensor, guess: Reconstruction) -> dict[str, Tensor]:
@@ -145,7 +145,7 @@ class Masked(Task):
         filled = target.draw(filled, clips).transpose(1, 2)
         if self.cfg.DATA.REVERSE_INPUT_CHANNEL:
             truth, filled = truth.flip(2), filled.flip(2)
-        covered = enlarged(guess.hidden, frames.shape[1:4])[..., None]
+        covered = upsample_mask(guess.hidden, frames.shape[1:4])[..., None]
         seen = frames.to(torch.uint8).masked_fill(covered, _GREY).movedim(-1, 2)
         predicted_frames = slice(None, None, frames.shape[1] // truth.shape[1])
         return {"input": seen[:, predicted_frames], "reconstruction": filled, "target": truth}

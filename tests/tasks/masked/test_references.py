@@ -14,7 +14,7 @@ from slowvid.checkpoint.shapes import Adaptation
 from slowvid.config import load_config
 from slowvid.config.schema import flatten
 from slowvid.models import build_model
-from slowvid.models.masked.mvit import enlarged
+from slowvid.models.masked.mvit import upsample_mask
 from tests.models.fill import clip, fill
 from tests.models.support import flat
 from tests.support import ROOT
@@ -39,7 +39,7 @@ def test_prediction_target_and_loss_are_pyslowfasts(name):
     load_strict(net, {key: fill(key, shape) for key, shape in case["state_dict"]}, name)
 
     [clips] = clip(case["input_shapes"])
-    hidden = enlarged(torch.tensor(case["mask"], dtype=torch.bool), net.target.grid)
+    hidden = upsample_mask(torch.tensor(case["mask"], dtype=torch.bool), net.target.grid)
     guess, out = step_with_mask(cfg, net, clips.movedim(1, -1), hidden)
     rows = hidden.flatten(1)
     found = {"output": guess.prediction[rows], "target": guess.truth[rows], **out.scalars}
