@@ -10,7 +10,7 @@ from slowvid.config import load_config
 from slowvid.datasets import build_dataset, iter_frames
 from slowvid.datasets.decoder import open_video
 from slowvid.inference import Event, Predictor, Window
-from slowvid.inference.prediction.copies import Clips
+from slowvid.inference.prediction.copies import EventClips
 from slowvid.inference.prediction.event_tables import EventTable
 from slowvid.inference.windows import WindowPredictor
 from tests.datasets.videos import numbered_frames, numbers_of, sound_packets, write_video
@@ -112,7 +112,7 @@ def test_ffmpeg_reads_the_subtitles_and_a_label_stays_text(tmp_path):
 def test_a_clip_has_the_sound_of_its_time_and_stays_in_its_folder(tmp_path, name):
     inputs = "-f lavfi -i testsrc=s=32x32:r=10:d=9 -f lavfi -i anoisesrc=r=8000:d=9 -g 10 -c:a aac"
     subprocess.run(["ffmpeg", "-v", "error", *inputs.split(), tmp_path / name], check=True)
-    video, clips = open_video(tmp_path / name), Clips(str(tmp_path / "clips"), [name])
+    video, clips = open_video(tmp_path / name), EventClips(str(tmp_path / "clips"), [name])
     assert list(clips.write(name, video, [Event(5, 7, "../b", 1)], 30, lambda: None)) == [""]
     [clip] = (tmp_path / "clips/%2E.%2Fb").iterdir()
     with av.open(str(tmp_path / name)) as file:
