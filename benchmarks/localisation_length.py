@@ -16,9 +16,9 @@ import torch
 from timeline_memory import repeat
 
 from slowvid.config import load_config
-from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine import run_job
 from slowvid.inference.localiser import Localiser
+from slowvid.runs.files import CONFIG_FILE
 from slowvid.tasks.loaded_model import load_trained
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
-from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
+from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_file, is_folder, list_folder, read_text
 

@@ -19,14 +19,11 @@ from slowvid.config.layers import (
 )
 from slowvid.config.schema import flatten, get_key
 from slowvid.config.sources import Setting, text_settings
+from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.utils.files import is_file, read_text
 
 #: "typed" is a value from the command line, or one that a program has set.
 Origin = Literal["default", "file", "typed"]
-
-#: The names under which training, and a test, save their configs in `OUTPUT_DIR`.
-CONFIG_FILE = "resolved_config.yaml"
-TEST_CONFIG_FILE = "resolved_test_config.yaml"
 
 
 class OptionOrigin(NamedTuple):

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import text_settings
-from slowvid.runs.files import METRICS_FILE
+from slowvid.runs.files import CONFIG_FILE, METRICS_FILE, TEST_CONFIG_FILE
 from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import is_file, read_text

@@ -6,6 +6,9 @@ import os
 from slowvid.utils.files import pathmgr
 from slowvid.utils.provisional import new_files_removed_on_error
 
+#: The config of the latest training job, and that of a later job which only tested.
+CONFIG_FILE = "resolved_config.yaml"
+TEST_CONFIG_FILE = "resolved_test_config.yaml"
 LOG_FILE = "stdout.log"
 METRICS_FILE = "metrics.jsonl"
 EVALUATIONS_FILE = "evaluations.csv"

@@ -16,7 +16,6 @@ from slowvid.config.defaults.models import class_names
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import config_values, fingerprint
 from slowvid.config.loading import stored_config
-from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.config.sources import override_settings
 from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import ClipPipeline, VideoDataset
@@ -25,6 +24,7 @@ from slowvid.datasets.catalog.classes import numbers_as_names, read_class_file, 
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
+from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.tasks.base import Task, build_task, thresholds_of
 from slowvid.tasks.frames_only import Mismatch, find_mismatch
 from slowvid.tasks.probabilities import checked_scores

@@ -9,9 +9,9 @@ from slowvid.projects.vsr.task import SuperResolution
 from slowvid.config import default_config, dump_config, flatten, load_config, with_keys
 from slowvid.config.no_effect import table
 from slowvid.config.no_effect.rule import matches_any
-from slowvid.config.origins import CONFIG_FILE
 from slowvid.datasets import Dataset
 from slowvid.engine.job.unused_options import check_training_options
+from slowvid.runs.files import CONFIG_FILE
 from slowvid.utils.errors import UserError
 from tests.support import ROOT
 

@@ -4,7 +4,7 @@ import pytest
 
 from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.config import config_for_net, default_config, dump_config, load_config, with_keys
-from slowvid.config.origins import CONFIG_FILE
+from slowvid.runs.files import CONFIG_FILE
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import values_in
-from slowvid.config.origins import CONFIG_FILE
 from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
@@ -22,7 +21,7 @@ from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
-from slowvid.runs.files import FOLD_LISTS_FOLDER, fold_folder
+from slowvid.runs.files import CONFIG_FILE, FOLD_LISTS_FOLDER, fold_folder
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import inert_path, is_local, read_text
 

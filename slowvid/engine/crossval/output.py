@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from slowvid.config import CfgNode
-from slowvid.config.origins import TEST_CONFIG_FILE
-from slowvid.runs.files import FOLD_LISTS_FOLDER, SPLITS_FOLDER, holds_checkpoints
+from slowvid.runs.files import FOLD_LISTS_FOLDER, SPLITS_FOLDER, TEST_CONFIG_FILE, holds_checkpoints
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import LOCK_FILE, is_local, locked
 from slowvid.utils.provisional import new_files_removed_on_error

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.records import to_json
 from slowvid.engine.job.claims import pooled_claims
 from slowvid.engine.job.result_files import ResultFiles, SetToTest
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE
 from slowvid.meters.meter import Meter
-from slowvid.runs.files import METRICS_FILE, predictions_path
+from slowvid.runs.files import CONFIG_FILE, METRICS_FILE, predictions_path
 from slowvid.runs.folder import RunFolder, UnreadableTable
 from slowvid.tasks import Task, build_task
 from slowvid.utils.errors import UserError

@@ -10,11 +10,11 @@ import re
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.config.origins import CONFIG_FILE
 from slowvid.engine.hooks.tensorboard import tensorboard_folder, val_iter_folder
 from slowvid.engine.job.moving import move_into, unused_folder
 from slowvid.engine.job.result_files import ResultFiles
 from slowvid.runs.files import (
+    CONFIG_FILE,
     EVALUATIONS_FILE,
     METRICS_FILE,
     TEST_MANIFEST_FILE,

@@ -8,8 +8,7 @@ from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import dump_config_without_secrets
-from slowvid.config.origins import CONFIG_FILE, TEST_CONFIG_FILE
-from slowvid.runs.files import FOLD_LISTS_FOLDER, fold_folder
+from slowvid.runs.files import CONFIG_FILE, FOLD_LISTS_FOLDER, TEST_CONFIG_FILE, fold_folder
 from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import (

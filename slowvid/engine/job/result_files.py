@@ -15,9 +15,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from slowvid.config.origins import TEST_CONFIG_FILE
 from slowvid.engine.job.moving import move_into, unused_folder
-from slowvid.runs.files import REPORT_FILE, TEST_MANIFEST_FILE, predictions_path
+from slowvid.runs.files import REPORT_FILE, TEST_CONFIG_FILE, TEST_MANIFEST_FILE, predictions_path
 from slowvid.runs.folder import LogLine, RunFolder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import absolute, atomic_write, pathmgr, read_json

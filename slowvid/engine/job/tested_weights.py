@@ -10,11 +10,11 @@ from slowvid.checkpoint.store import CheckpointStore
 from slowvid.checkpoint.weights import Weights, load_trained_weights
 from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_used_as_published
-from slowvid.config.origins import CONFIG_FILE, origin_of
+from slowvid.config.origins import origin_of
 from slowvid.config.watching import with_read_tracking
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
-from slowvid.runs.files import holds_checkpoints
+from slowvid.runs.files import CONFIG_FILE, holds_checkpoints
 from slowvid.tasks import Nets, build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
