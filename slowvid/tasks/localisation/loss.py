@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from slowvid.models.actionformer import Points
 
@@ -59,8 +60,6 @@ def summed_losses(points: Points, events: list[Tensor], levels: int) -> tuple[Te
         events: For each crop, rows of start, end and label.
         levels: The number of levels in the feature pyramid.
     """
-    from torchvision.ops import sigmoid_focal_loss  # Here, as torchvision is slow to import.
-
     num_classes = points.logits.shape[2]
     targets_by_crop = [
         targets(points.times, points.strides, crop_events, num_classes, levels)
@@ -72,10 +71,14 @@ def summed_losses(points: Points, events: list[Tensor], levels: int) -> tuple[Te
     # Negative points get a target that gives a finite loss, which the mask then drops.
     distances = distances.where(is_positive[..., None], 1)
     boundary_losses = _distance_iou_loss(points.distances, distances)
-    class_losses = sigmoid_focal_loss(points.logits, class_targets, _FOCAL_ALPHA, _FOCAL_GAMMA).sum(
-        2
-    )
+    class_losses = _focal(points.logits, class_targets).sum(2)
     return (class_losses * points.valid).sum(), (boundary_losses * is_positive).sum()
+
+
+def _focal(logits: Tensor, labels: Tensor) -> Tensor:
+    entropy = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    weights = _FOCAL_ALPHA * labels + (1 - _FOCAL_ALPHA) * (1 - labels)
+    return weights * (labels - logits.sigmoid()).abs() ** _FOCAL_GAMMA * entropy
 
 
 def _distance_iou_loss(predicted: Tensor, target: Tensor) -> Tensor:
