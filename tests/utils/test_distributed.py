@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -51,3 +53,17 @@ def test_collectives(size, local_size):
             "local_rank": rank % local_size,
             "master": 0,
         }
+
+
+def _join_through_a_missing_interface():
+    du.destroy()
+    os.environ["GLOO_SOCKET_IFNAME"] = "no_such_card"
+    with pytest.raises(UserError, match="set GLOO_SOCKET_IFNAME"):
+        du.init("gloo", torch.distributed.HashStore(), 0, 1, seconds=5)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    du.init("gloo", torch.distributed.HashStore(), 0, 1, seconds=5)
+    return torch.distributed.is_initialized()
+
+
+def test_a_failed_gloo_connection_names_the_setting_that_fixes_it():
+    assert on_ranks(_join_through_a_missing_interface, 1) == [True]

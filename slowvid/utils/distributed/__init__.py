@@ -47,12 +47,14 @@ def init(backend: str, store: dist.Store, rank: int, world_size: int, seconds: f
     """Create the job's process groups. Every collective will time out after `seconds`."""
     global _timeout, _monitor
     _timeout = timedelta(seconds=seconds)
-    dist.init_process_group(
-        backend, store=store, rank=rank, world_size=world_size, timeout=_timeout
-    )
     try:
+        dist.init_process_group(
+            backend, store=store, rank=rank, world_size=world_size, timeout=_timeout
+        )
         host_group: Any = dist.new_group(backend="gloo", timeout=_timeout)
     except RuntimeError as error:
+        if "gloo" not in str(error).lower():
+            raise
         raise UserError(
             f"The ranks cannot connect over gloo: {str(error).splitlines()[0]}\nOn each machine, "
             "set GLOO_SOCKET_IFNAME to the network interface that reaches the others, such as eth0."
