@@ -80,7 +80,7 @@ class SuperResolution(Task):
         for position, low in enumerate(batch["low"]):
             output = nets["generator"](low[None] / 255)[0]
             if "scored" in batch:
-                # A mirrored clip shows its middle frame twice. The mean of both outputs is scored.
+                # A clip with its reverse appended has two outputs for its middle frame.
                 middle_indices = batch["scored"][position]
                 output = output[middle_indices].mean(0, keepdim=True)
                 low = low[middle_indices[:1]]

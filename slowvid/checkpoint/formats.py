@@ -159,5 +159,5 @@ def _verify_checksums(data: bytes) -> None:
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             for member in archive.infolist():
-                if member.CRC:  # torch can be told to write none.
+                if member.CRC:  # 0 means that torch saved no checksum.
                     archive.read(member)

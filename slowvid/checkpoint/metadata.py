@@ -21,8 +21,8 @@ from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.defaults.models import class_names
-from slowvid.config.earlier_views import SINGLE_VIEW_KEYS, earlier_views
-from slowvid.config.loading import with_values
+from slowvid.config.legacy_test_views import SINGLE_VIEW_KEYS, legacy_test_views
+from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
 from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError, some_of, without_secrets
@@ -74,7 +74,7 @@ class CheckpointMetadata:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):  # slowvid wrote this file.
             values, videos = keys.values_in(text, path), content.get("trained_on")
-            values |= earlier_views(values)
+            values |= legacy_test_views(values)
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             if thresholds := content.get("thresholds"):
@@ -122,7 +122,7 @@ class CheckpointMetadata:
                 cfg  # Another name may be a copy of the same backbone, as its revision will show.
             )
         saved = keys.select(self.values, ["MODEL.MODEL_NAME", "MODEL.BACKBONE_REVISION"])
-        return with_values(cfg, {"MODEL.BACKBONE": name, **saved}, self.title)
+        return with_derived_values(cfg, {"MODEL.BACKBONE": name, **saved}, self.title)
 
     def for_training(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the options that fine-tuning inherits, such as `DATA.MEAN`."""
@@ -235,7 +235,9 @@ class CheckpointMetadata:
         is_inherited = is_inherited and origin_of(cfg, "MODEL.POSITIVE_CLASS") != "typed"
         is_reversed = class_names(cfg)[::-1] == self.class_names
         if is_inherited and is_reversed and self._positive_class:
-            return with_values(cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, self.title)
+            return with_derived_values(
+                cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, self.title
+            )
         return cfg
 
     def _with_adapters(self, cfg: CfgNode) -> CfgNode:
@@ -295,4 +297,4 @@ class CheckpointMetadata:
             )
         if changes := keys.describe_changes(differing, kept):
             logger.warning(f"{self.title} is not used as it was trained: {changes}.")
-        return with_values(cfg, adopted, self.title)
+        return with_derived_values(cfg, adopted, self.title)

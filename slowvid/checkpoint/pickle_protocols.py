@@ -35,7 +35,8 @@ def in_protocol_2(data: bytes) -> bytes:
     with zipfile.ZipFile(file) as old:
         members = old.infolist()
         for member in members:
-            member.CRC = member.CRC or None  # type: ignore[assignment]  # torch may write none.
+            # torch can save without checksums, storing 0. None makes zipfile skip the check.
+            member.CRC = member.CRC or None  # type: ignore[assignment]
         main = next(member for member in members if member.filename.partition("/")[2] == "data.pkl")
         content = old.read(main)
         if not content.startswith(_NEWER):

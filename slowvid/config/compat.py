@@ -43,7 +43,7 @@ _IMPLIED = {
 _MAX_SEPARATE_WARNINGS = 3
 
 
-def refuse_names(settings: Mapping[str, Setting]) -> None:
+def refuse_unsupported_datasets(settings: Mapping[str, Setting]) -> None:
     """Raise an error for a PySlowFast data set that slowvid lacks, before any lesser mistake."""
     if "PROJECTS" in settings and settings["PROJECTS"].value:
         return  # A project may register these names.

@@ -12,9 +12,9 @@ from yacs.config import CfgNode
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.models import is_chosen_by_arch
-from slowvid.config.earlier_views import with_earlier_views
 from slowvid.config.fingerprint import shareable
 from slowvid.config.layers import file_of
+from slowvid.config.legacy_test_views import with_legacy_test_views
 from slowvid.config.no_effect.check import refuse_options_without_effect
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import (
@@ -76,9 +76,9 @@ def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
-    settings = with_earlier_views(compat.unwrap_pytorchvideo(settings))
+    settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
     last_settings = {setting.key: setting for setting in settings}
-    compat.refuse_names(last_settings)
+    compat.refuse_unsupported_datasets(last_settings)
     schema, modules = _schema(last_settings)
     cfg = schema.default_config()
     ignored = []  # PySlowFast's options that slowvid does not have.
@@ -104,8 +104,12 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     return cfg
 
 
-def with_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode:
-    """Return a checked copy with these values by dotted key. `origin` names them in messages."""
+def with_derived_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode:
+    """Return a checked copy with values that slowvid worked out, such as a checkpoint's.
+
+    The values are given by dotted key. They count as defaults, and not as the user's choices.
+    `origin` says in error messages where they come from.
+    """
     cfg = cfg.clone()
     if values:
         schema, modules = _schema_of(cfg.PROJECTS)
@@ -305,7 +309,11 @@ def _schema(settings: Mapping[str, Setting]) -> tuple[Schema, list[ModuleType]]:
 
 
 def _inner_key(key: str) -> str:
-    """Return the option that a key in a named block overrides. Any other key is unchanged."""
+    """Return the option that a key overrides.
+
+    SETS.night.DATA.MEAN gives DATA.MEAN, and SETS.night gives SETS. Keys outside SETS and
+    SOLVER.NETS are unchanged.
+    """
     return named_block(key)[1]
 
 

@@ -71,10 +71,11 @@ def train_epoch(
         outputs = engine.forward_backward(batch.micro_batches, clock)
 
         # All-reduce the stop and save flags, so that all ranks stop or save after the same step.
-        # This also raises, before any weight changes, if another rank's passes have failed.
+        # This also raises, before the optimizer step below, if another rank's passes have failed.
         flags = StepFlags(*du.all_reduce_flags(trainer.local_flags()))
 
-        # Clip the gradients and update the parameters. Raises if a loss or gradient is NaN or inf.
+        # Clip the gradients and update the parameters. A NaN or inf in a loss or gradient raises
+        # here, or on a GPU at the next check, which then undoes the update.
         grad_norms = engine.optimizer_step()
         trainer.update_progress(clock)
 

@@ -9,7 +9,7 @@ from fvcore.common.registry import Registry
 
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode
-from slowvid.config.loading import with_values
+from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
 from slowvid.utils.plugins import NotRegistered, lookup
 
@@ -117,4 +117,6 @@ def with_model_input(cfg: CfgNode) -> CfgNode:
         values |= {"DATA.TRAIN_CROP_SIZE": size, "DATA.TEST_CROP_SIZE": size}
         values["DATA.TRAIN_JITTER_SCALES"] = [short_side, short_side * 5 // 4]
     unset = {key: value for key, value in values.items() if origin_of(cfg, key) == "default"}
-    return with_values(cfg, unset, f"the model {cfg.MODEL.BACKBONE or cfg.MODEL.MODEL_NAME}")
+    return with_derived_values(
+        cfg, unset, f"the model {cfg.MODEL.BACKBONE or cfg.MODEL.MODEL_NAME}"
+    )

@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from slowvid.config import load_config
-from slowvid.config.loading import with_values
+from slowvid.config.loading import with_derived_values
 from slowvid.config.schema import flatten
 from slowvid.models import build_model, count_flops, pack_pathways, pathway_alpha
 from tests.models.fill import clip, fill
@@ -27,7 +27,9 @@ def build_on_meta(case):
     cfg = load_config(RECIPES / case["recipe"]) if "recipe" in case else make_config()
     # The head alone is under test, not the detection task's rules for its loss. As in
     # PySlowFast's files, some of the values have no effect, so they cannot be overrides.
-    cfg = with_values(cfg, {**case["overrides"], "DETECTION.ENABLE": False}, "the reference")
+    cfg = with_derived_values(
+        cfg, {**case["overrides"], "DETECTION.ENABLE": False}, "the reference"
+    )
     cfg.DETECTION.ENABLE = case["overrides"].get("DETECTION.ENABLE", False)
     with torch.device("meta"):
         return build_model(cfg)

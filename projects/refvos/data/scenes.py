@@ -48,7 +48,10 @@ class SceneObject(NamedTuple):
 
 
 class ShapeScene(FlowClip):
-    """A clip that is drawn on demand, with exact flow. No shapes overlap in its middle frame."""
+    """A clip that is drawn on demand, with its exact optical flow as RGB images.
+
+    No shapes overlap in its middle frame.
+    """
 
     def __init__(self, name: str, side: int, frame_names: Sequence[str]) -> None:
         self.name, self.side, self.frame_names = name, side, frame_names

@@ -31,7 +31,7 @@ class PairedClips(Dataset):
     """
 
     #: Append each sample's reversal, and score only the middle frame, as for Vimeo-90K.
-    mirrored = False
+    appends_reversed_frames = False
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
         self.split = split
@@ -68,12 +68,12 @@ class PairedClips(Dataset):
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         pair = self._pair(key.index)
         low, high = self._training_sample(pair) if self.training else self._evaluation_sample(pair)
-        if not self.mirrored:
+        if not self.appends_reversed_frames:
             return {"low": low, "high": high}
         if self.training:
             return {"low": _with_reversal(low), "high": _with_reversal(high)}
         middle = len(high) // 2
-        # The middle frame appears twice in the mirrored clip. Both outputs' mean is scored.
+        # The middle frame appears again among the reversed frames. Both outputs' mean is scored.
         scored = torch.tensor([middle, 2 * len(high) - 1 - middle])
         return {"low": _with_reversal(low), "high": high[middle, None], "scored": scored}
 

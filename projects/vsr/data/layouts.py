@@ -57,8 +57,9 @@ class Reds(PairedClips):
 def _reds_clips_in(cfg: CfgNode, high: str, first_number: int = 0) -> dict[str, ClipEntry]:
     """Return the clips in one of REDS's high-resolution folders, by name.
 
-    Clips that are numbered below `first_number` are renumbered from there. The lists know the
-    official validation clips, 000 to 029, as 240 to 269, and so must `VSR.DATA.LOW_DIR`.
+    `first_number` is added to clip numbers below it. So the official validation clips 000 to 029
+    become 240 to 269, as in the meta_info files. Folders in `VSR.DATA.LOW_DIR` must use the new
+    numbers.
     """
     standard_low = ""
     if cfg.VSR.DATA.DEGRADATION == "BI":
@@ -92,7 +93,7 @@ class Vid4(PairedClips):
 class Vimeo90k(PairedClips):
     """The Vimeo-90K septuplets. Both validation and test use the official test list."""
 
-    mirrored = True
+    appends_reversed_frames = True
 
     def find_clips(self, cfg: CfgNode) -> list[ClipEntry]:
         root = _data_root(cfg)

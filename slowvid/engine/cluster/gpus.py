@@ -5,7 +5,7 @@ import logging
 import torch
 
 from slowvid.config import CfgNode
-from slowvid.config.loading import with_values
+from slowvid.config.loading import with_derived_values
 
 logger = logging.getLogger(__name__)
 
@@ -28,4 +28,4 @@ def with_gpu_count(cfg: CfgNode) -> CfgNode:
         )
     elif cfg.NUM_PROCS == 1:
         logger.info("NUM_GPUS is auto: PyTorch finds no CUDA GPU, so this runs on the CPU.")
-    return with_values(cfg, {"NUM_GPUS": count}, "NUM_GPUS auto")
+    return with_derived_values(cfg, {"NUM_GPUS": count}, "NUM_GPUS auto")

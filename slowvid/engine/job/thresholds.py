@@ -20,7 +20,7 @@ from slowvid.checkpoint.thresholds import (
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import Values, config_values, describe_changes, select
-from slowvid.config.loading import with_values
+from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of, stored_run_values
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.saved_splits import uses_splits_of_run
@@ -110,14 +110,14 @@ def for_test(
     # The user has fixed the thresholds, or has turned them off.
     fixed = _thresholds_fixed_by_user(cfg, metadata)
     if fixed is not None:
-        cfg = with_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": fixed}, metadata.title)
+        cfg = with_derived_values(cfg, {**_NO_RULE, "MODEL.THRESHOLDS": fixed}, metadata.title)
         if fixed != metadata.thresholds:
             tested = _with_choosing_videos(tested, ThresholdChoice())
         return cfg, tested
 
     # The checkpoint's run had a rule, but did not choose thresholds for this file.
     if metadata.needs_thresholds and not cfg.TRAIN.THRESHOLD_BY:
-        cfg = with_values(cfg, select(metadata.values, RULE_KEYS), metadata.title)
+        cfg = with_derived_values(cfg, select(metadata.values, RULE_KEYS), metadata.title)
 
     # Without a rule, or with the same rule and views as before, the stored thresholds hold.
     if not cfg.TRAIN.THRESHOLD_BY:
@@ -144,7 +144,9 @@ def for_test(
             f"{_describe(choice.pairs)}. The test's config keeps them as MODEL.THRESHOLDS, and "
             f"{metadata.title} is not changed."
         )
-    return with_values(cfg, new_options, metadata.title), _with_choosing_videos(tested, choice)
+    return with_derived_values(cfg, new_options, metadata.title), _with_choosing_videos(
+        tested, choice
+    )
 
 
 def _thresholds_fixed_by_user(cfg: CfgNode, metadata: CheckpointMetadata) -> list[Any] | None:
@@ -179,7 +181,7 @@ def _choose_without_training(
     if metadata.thresholds and _lacks_positive_class(cfg):
         # A checkpoint of an earlier release names its positive class only in its threshold.
         positive_class = metadata.thresholds[0][0]
-        cfg = with_values(cfg, {"MODEL.POSITIVE_CLASS": positive_class}, metadata.title)
+        cfg = with_derived_values(cfg, {"MODEL.POSITIVE_CLASS": positive_class}, metadata.title)
     _require_positive_class(cfg, earlier_options=metadata.values)
     set_name, dataset = next(iter(datasets.items()))
     return cfg, choose_on_validation(cfg, set_name, dataset, tested, precision, stop)

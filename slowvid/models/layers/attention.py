@@ -204,6 +204,7 @@ class PoolingAttention(nn.Module):
         query_terms = torch.cat(list(terms.values()), dim=3)
         # Fused kernels need the same width for queries, keys and values, and a multiple of 8.
         width = dim + sum(k_grid[axis] for axis in terms)
+        # Pad the channels to that multiple, and prepend a row of zeros for any class token.
         padding = (0, -width % 8, first, 0)
         key_one_hots = one_hot_coordinates(k_grid, tuple(terms), padding, k.dtype, k.device)
         key_one_hots = key_one_hots.expand(*k.shape[:3], -1)

@@ -4,7 +4,7 @@ import contextlib
 
 from slowvid.checkpoint.sources import is_on_hub
 from slowvid.config import CfgNode
-from slowvid.config.loading import with_values
+from slowvid.config.loading import with_derived_values
 from slowvid.models.pretrained.build import source_of
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
@@ -23,7 +23,7 @@ def with_shared_revision(cfg: CfgNode) -> CfgNode:
     if not revision:
         return cfg
     if not cfg.MODEL.BACKBONE_REVISION:
-        cfg = with_values(cfg, {"MODEL.BACKBONE_REVISION": revision}, f"the model {name}")
+        cfg = with_derived_values(cfg, {"MODEL.BACKBONE_REVISION": revision}, f"the model {name}")
     if du.get_local_rank() == 0:  # Each node may have a separate cache to fill.
         with contextlib.suppress(UserError):  # Every rank of the node reports the error later.
             source_of(cfg)

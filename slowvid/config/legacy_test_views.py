@@ -13,7 +13,7 @@ from slowvid.config.sources import Setting
 SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
 
 
-def earlier_views(values: Mapping[str, Any]) -> dict[str, str]:
+def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:
     """Return the `SINGLE_VIEW_KEYS` values that such a config implies and does not set.
 
     `values` are the config's values by dotted key. A config that tests on several clips or crops
@@ -41,12 +41,12 @@ def earlier_views(values: Mapping[str, Any]) -> dict[str, str]:
     return {key: value for key, value in implied.items() if key not in values}
 
 
-def with_earlier_views(settings: Sequence[Setting]) -> list[Setting]:
+def with_legacy_test_views(settings: Sequence[Setting]) -> list[Setting]:
     """Return the settings, with the options that each PySlowFast file or saved config implies."""
     result = []
     for layer in split_into_layers(settings):
         if is_pyslowfast_config(layer) or is_saved_config(layer):
-            implied = earlier_views({setting.key: setting.value for setting in layer})
+            implied = legacy_test_views({setting.key: setting.value for setting in layer})
             for key, value in implied.items():
                 result.append(layer[0]._replace(key=key, value=value, text=value))
         result += layer
