@@ -13,7 +13,7 @@ from tests.models.support import small_model
 from tests.support import on_ranks
 
 
-def with_derived_values(norm):
+def with_values(norm):
     generator = torch.Generator().manual_seed(0)
     for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
         tensor.data.uniform_(0.5, 1.5, generator=generator)
@@ -21,13 +21,11 @@ def with_derived_values(norm):
 
 
 def torchs(channels, dims=5, **options):
-    return with_derived_values(
-        (nn.BatchNorm3d if dims == 5 else nn.BatchNorm1d)(channels, **options)
-    )
+    return with_values((nn.BatchNorm3d if dims == 5 else nn.BatchNorm1d)(channels, **options))
 
 
 def ours(channels, momentum=0.1, **mode):
-    norm = with_derived_values(BatchNorm(channels, momentum=momentum))
+    norm = with_values(BatchNorm(channels, momentum=momentum))
     set_norm_mode(norm, **mode)
     return norm
 
