@@ -1,4 +1,4 @@
-"""Running a trained network. Everything outside `eval_epoch` goes through `Runner`."""
+"""Running a trained video model. Outside `eval_epoch`, all scores and features come from here."""
 
 import inspect
 import logging
