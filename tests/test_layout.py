@@ -53,7 +53,7 @@ def test_projects_use_exported_names_alone():
 
 
 def task_classes():
-    """Return the names of `Task` and of its subclasses in the package and its projects."""
+    """Return the names of the subclasses of `Task` in the package and its projects."""
     bases = {
         node.name: set(map(ast.unparse, node.bases))
         for path in SOURCES
@@ -63,7 +63,7 @@ def task_classes():
     found = {"Task"}
     while new := {name for name in bases if bases[name] & found} - found:
         found |= new
-    return found
+    return found - {"Task"}
 
 
 def questions_about_the_task(source, classes):

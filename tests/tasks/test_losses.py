@@ -135,7 +135,7 @@ def test_the_default_is_binary_for_several_labels():
         (Detection, ["l1"], "'l1', a loss for numbers"),
         (Regression, ["focal"], "'focal', a loss for one label or several.* huber, l1, mse"),
         (Classification, ["focall"], "'focall' is not registered. Did you mean.*PROJECTS"),
-        (Classification, ["focal", "MODEL.FOCAL.ALPHA", 0.5], "set MODEL.CLASS_WEIGHTS"),
+        (Classification, ["focal", "MODEL.FOCAL.ALPHA", 0.5], "Set MODEL.CLASS_WEIGHTS"),
         (Classification, ["focal", "MODEL.FOCAL.GAMMA", -1], "GAMMA is -1"),
         (MultiLabel, ["focal", "MODEL.FOCAL.ALPHA", 2], "ALPHA is 2"),
         (MultiLabel, ["bce", "MODEL.FOCAL.GAMMA", 1], "GAMMA has no effect"),

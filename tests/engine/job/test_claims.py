@@ -12,7 +12,7 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity import identify
 from slowvid.datasets.identity.content import mark_as_copy
 from slowvid.datasets.identity.versions import video_version
-from slowvid.inference.prediction.copies import Clips
+from slowvid.inference.prediction.copies import EventClips
 from tests.engine.job.support import TEST_ONLY, run, slowvid, write_videos
 
 FIRST = "first/checkpoints/checkpoint_epoch_00002.pyth"
@@ -109,7 +109,9 @@ def test_a_cut_clip_is_known_as_its_video_under_any_name():
     sources = sorted(map(str, Path("long").rglob("*.mp4")))
     for number, source in enumerate(sources):
         event = (0.0, 0.1, Path(source).parent.name, 1.0)
-        list(Clips(f"cut{number}", [source]).write(source, open_video(source), [event], 30, int))
+        list(
+            EventClips(f"cut{number}", [source]).write(source, open_video(source), [event], 30, int)
+        )
         [clip] = Path(f"cut{number}").rglob("*.mp4")
         assert identify([str(clip)]) == identify([source]) and len(open_video(str(clip)).read([0]))
         Path("clips", event[2]).mkdir(parents=True, exist_ok=True)
