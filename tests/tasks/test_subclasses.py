@@ -53,7 +53,7 @@ CASES = {
     ),
     "Localisation": Case(
         ROOT / "tests/tasks/localisation/tiny_localisation.yaml",
-        "SOLVER.MAX_ITER 3 SLIDING_DIGITS.NUM_VIDEOS 10 SLIDING_DIGITS.SECONDS 8",
+        "SOLVER.MAX_ITER 3 SLIDING_DIGITS.NUM_VIDEOS 10 SLIDING_DIGITS.SECONDS 12",
         "prepare crossval extract export",
     ),
     "Contrastive": Case(
