@@ -107,6 +107,15 @@ def is_from_stored_run(cfg: CfgNode, key: str) -> bool:
     return key in stored and stored[key] == get_key(cfg, key)
 
 
+def is_task_of_stored_run(cfg: CfgNode) -> bool:
+    """Tell whether `TASK_NAME` names the task that a stored run was trained with.
+
+    A user's task may do what its parent class cannot, so the checks that it inherits from that
+    class must not keep its run from opening.
+    """
+    return bool(cfg.TASK_NAME) and is_from_stored_run(cfg, "TASK_NAME")
+
+
 def stored_run_values(cfg: CfgNode) -> dict[str, Any]:
     """Return the options of the run in `OUTPUT_DIR` by dotted key, or none if it holds no run."""
     path = os.path.join(os.path.expanduser(cfg.OUTPUT_DIR), CONFIG_FILE)

@@ -159,7 +159,9 @@ def test_the_record_says_what_kind_of_table_it_is(tmp_path):
     ],
 )
 def test_every_kind_of_task_has_a_report(tmp_path, config, caplog):
-    run_here(ROOT / f"tests/{config}.yaml", tmp_path, *QUIET)
+    no_logging = ("TENSORBOARD.ENABLE", False, "LOG_MODEL_INFO", False)
+    options = no_logging if "vsr" in config else QUIET  # vsr's length is in steps, not in epochs.
+    run_here(ROOT / f"tests/{config}.yaml", tmp_path, *options)
     caplog.clear()
     slowvid("report", tmp_path)
     page = (tmp_path / "report.html").read_text()

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from slowvid import tasks
-from slowvid.config import default_config, flatten, load_config
+from slowvid.config import default_config, dump_config, flatten, load_config
 from slowvid.config.tasks import BUILTIN_TASKS, task_traits
 from slowvid.inference import actions, extraction
 from slowvid.models.spec import with_model_input
@@ -168,6 +168,17 @@ def test_a_subclass_gets_its_parents_defaults_and_checks():
         default_config([*PROJECTS, "TASK_NAME", "my_localisation"])
     with pytest.raises(UserError, match="HEAD_ACT sigmoid"):
         default_config([*PROJECTS, "TASK_NAME", "my_multi_label"])
+
+
+def test_a_stored_run_of_a_subclass_keeps_options_that_its_parent_refuses(tmp_path):
+    options = [*PROJECTS, "TASK_NAME", "my_regression", "OUTPUT_DIR", str(tmp_path)]
+    stored = default_config(options)
+    stored.DATA.ENSEMBLE_METHOD = "max"
+    options += ["DATA.ENSEMBLE_METHOD", "max"]
+    with pytest.raises(UserError, match="For regression"):
+        default_config(options)
+    (tmp_path / "resolved_config.yaml").write_text(dump_config(stored))
+    assert default_config(options).DATA.ENSEMBLE_METHOD == "max"
 
 
 def test_loading_a_built_in_tasks_config_does_not_import_torch():

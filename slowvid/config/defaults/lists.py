@@ -8,6 +8,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import class_names
+from slowvid.config.origins import is_from_stored_run
 from slowvid.config.rules import between
 from slowvid.config.tasks import is_task_known, task_traits
 from slowvid.utils.errors import some_of
@@ -79,7 +80,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     predicts_numbers = task_traits(cfg).target_kind == "numbers"
     if cfg.DATA.TARGET_COLUMNS and is_task_known(cfg) and not predicts_numbers:
         yield "DATA.TARGET_COLUMNS needs TASK_NAME regression."
-    if predicts_numbers and (cfg.MODEL.HEAD_ACT, cfg.DATA.ENSEMBLE_METHOD) != ("none", "sum"):
+    plain_outputs = cfg.MODEL.HEAD_ACT == "none" and cfg.DATA.ENSEMBLE_METHOD == "sum"
+    if predicts_numbers and not plain_outputs and not _has_outputs_of_stored_run(cfg):
         yield "For regression, leave MODEL.HEAD_ACT and DATA.ENSEMBLE_METHOD unset."
     if not cfg.DATA.PATH_LABEL_SEPARATOR:
         yield 'DATA.PATH_LABEL_SEPARATOR is empty. Put it in quotes: " " or ",".'
@@ -88,3 +90,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
         yield f"MODEL.CLASS_NAMES repeats {some_of(repeated)}."
     if names and count and len(names) != count:
         yield f"MODEL.CLASS_NAMES has {len(names)} names, but MODEL.NUM_CLASSES is {count}."
+
+
+def _has_outputs_of_stored_run(cfg: CfgNode) -> bool:
+    """A stored run of a user's regression task keeps the outputs that it was trained with."""
+    return all(is_from_stored_run(cfg, key) for key in ("MODEL.HEAD_ACT", "DATA.ENSEMBLE_METHOD"))

@@ -9,6 +9,7 @@ import torch
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
+from slowvid.config.origins import is_task_of_stored_run
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.base import DATASET_REGISTRY, SampleKey
 from slowvid.datasets.builtin.frame_list import ListedVideo
@@ -67,7 +68,7 @@ class Charades(FrameListDataset):
     sampler_class = StrideSampler
 
     def __init__(self, cfg: CfgNode, split: str) -> None:
-        if task_traits(cfg).target_kind == "one label":
+        if task_traits(cfg).target_kind == "one label" and not is_task_of_stored_run(cfg):
             raise UserError(
                 f"{type(self).__name__} is a multi-label data set. Set DATA.MULTI_LABEL True."
             )
