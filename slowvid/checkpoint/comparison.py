@@ -89,7 +89,14 @@ def check_resumable(path: str, saved: keys.Values, cfg: CfgNode, task_keys: Sequ
     old, new = _portable(saved), _portable(keys.config_values(cfg))
     fixed = keys.select(new, [*_FIXED_KEYS, *task_keys], but=keys.FREE_KEYS)
     if refused := keys.describe_changes(old, fixed):
-        raise cannot_resume(path, refused)
+        # A new run replaces a classifier for other classes, but other layers must fit as they are.
+        model_options = keys.select(
+            fixed,
+            [*keys.MODEL_KEYS, "TASK_NAME", *task_keys],
+            but=["MODEL.NUM_CLASSES", "MODEL.CLASS_NAMES"],
+        )
+        is_same_model = not keys.describe_changes(old, model_options)
+        raise cannot_resume(path, refused, weights_fit=is_same_model)
 
 
 def check_changes_have_effect(
@@ -128,11 +135,12 @@ def options_of_predictions(cfg: CfgNode) -> dict[str, Any]:
     return keys.select(values, values, but=_NOT_OF_THE_PREDICTIONS)
 
 
-def cannot_resume(path: str, reason: str) -> UserError:
-    return UserError(
-        f"Cannot resume from {path}: {reason}. Undo that, or start a new run in another "
-        "OUTPUT_DIR; TRAIN.CHECKPOINT_FILE_PATH can give it these weights."
-    )
+def cannot_resume(path: str, reason: str, weights_fit: bool = True) -> UserError:
+    """Return the error for a refused resume. `weights_fit` says if a new run can start from it."""
+    advice = "Undo that, or start a new run in another OUTPUT_DIR"
+    if weights_fit:
+        advice += "; TRAIN.CHECKPOINT_FILE_PATH can give it these weights"
+    return UserError(f"Cannot resume from {path}: {reason}. {advice}.")
 
 
 def no_step_left(path: str, changes: str) -> UserError:

@@ -16,7 +16,10 @@ from slowvid.utils.stores.growing_files import send_pending
 
 FORMAT_VERSION = 1
 # The entries in which a checkpoint describes its weights.
-METADATA_ENTRIES = ("cfg", "class_names", "own_keys", "trained_on", "step", "samples_seen", "epoch")
+METADATA_ENTRIES = (
+    *("cfg", "class_names", "own_keys", "project_code", "trained_on"),
+    *("step", "samples_seen", "epoch"),
+)
 
 
 def write_checkpoint(path: str, content: dict[str, Any]) -> None:

@@ -65,6 +65,10 @@ class CheckpointMetadata:
     thresholds: Sequence[Any] = ()
     #: Whether the run has a threshold rule, which has not been applied to these weights.
     needs_thresholds: bool = False
+    #: By module name, the hash of the user's `PROJECTS` code that trained the weights.
+    project_code: Mapping[str, str] = field(default_factory=dict)
+    #: The number of optimizer steps that the weights were trained for, if the file says.
+    step: int = 0
 
     @classmethod
     def of(
@@ -90,6 +94,8 @@ class CheckpointMetadata:
                 seen=SeenData.of(content),
                 thresholds=thresholds or [],
                 needs_thresholds=bool(content.get("needs_thresholds")),
+                project_code=content.get("project_code", {}),
+                step=content.get("step", 0),
             )
         if layout := published_layout(weights):
             values = {"DATA.MEAN": list(layout.mean), "DATA.STD": list(layout.std), **layout.keys}
@@ -174,7 +180,11 @@ class CheckpointMetadata:
         optional = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
         if task_traits(cfg).predicts == "segments":
             optional |= keys.select(self.values, _EVENT_KEYS)
-        cfg = with_classes(self._adopt(cfg, optional | required, required), self.class_names)
+        cfg = self._adopt(cfg, optional | required, required)
+        # A regression's outputs are matched by name to targets that are listed in another order.
+        targets = [str(name) for name in cfg.DATA.TARGET_COLUMNS]
+        has_same_targets = sorted(targets) == sorted(self.class_names)
+        cfg = with_classes(cfg, targets if has_same_targets else self.class_names)
         return self._with_label_as_name(cfg)
 
     def with_positive_class(self, cfg: CfgNode) -> CfgNode:

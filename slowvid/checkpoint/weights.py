@@ -101,9 +101,12 @@ def _tensors_by_class(weights: Weights) -> dict[str, Tensor]:
     """Return all tensors that have a row for each class, if the model is known to have no more."""
     tensors, metadata = weights
     if "head.projection.weight" not in tensors:
+        listed = "its classes"
+        if metadata.values.get("DATA.TARGET_COLUMNS"):
+            listed = "DATA.TARGET_COLUMNS"
         raise UserError(
             f"The outputs of {metadata.title} cannot be reordered, as its model does not end in a "
-            f"linear `head.projection`. List its classes in its own order: "
+            f"linear `head.projection`. List {listed} in its own order: "
             f"{some_of(metadata.class_names)}."
         )
     return {name: value for name, value in tensors.items() if name in _BY_CLASS}
@@ -136,6 +139,13 @@ def load_initial_weights(module: nn.Module, start: Weights, cfg: CfgNode) -> Non
     )
     report = load_fitting(module, weights, adaptation)
     if report.share < _LEAST_SHARE:
+        if start.metadata.values.get("MODEL.TUNING") == "lora" and cfg.MODEL.TUNING != "lora":
+            raise UserError(
+                f"{path} holds LoRA adapters and a head, for which a model with MODEL.TUNING "
+                f"{cfg.MODEL.TUNING} has no place. To train the adapters further, use "
+                "configs/finetune/lora.yaml. To start from the backbone without the adapters, "
+                "leave out TRAIN.CHECKPOINT_FILE_PATH."
+            )
         raise UserError(
             f"{path} barely matches the configured model.{report.describe()}\n{_advice(weights)}"
         )

@@ -16,6 +16,7 @@ _JOB_OPTIONS = (
 # The exceptions: options that describe the model, and options of running it over videos.
 _MODEL_OPTIONS = (
     *("TRAIN.DATASET", "TEST.DATASET", "TEST.CHECKPOINT_CLEAR_NAME_PATTERN"),
+    "TRAIN.ALLOW_CHANGED_CODE",
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS"),
     *("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP"),
 )

@@ -231,7 +231,7 @@ def stored_config(text: str, path: str, overrides: Sequence[Any] = ()) -> CfgNod
     set_names = [setting.key.split(".")[1] for setting in stored if setting.key.startswith("SETS.")]
     empty_sets: dict[str, Any] = {name: {} for name in set_names}
     initial = override_settings(["PROJECTS", shipped_projects, "SETS", empty_sets])
-    unsafe_keys = (*_CODE_KEYS, "DATA.ALLOW_URLS")
+    unsafe_keys = (*_CODE_KEYS, "DATA.ALLOW_URLS", "TRAIN.ALLOW_CHANGED_CODE")
     stored = [setting for setting in stored if _inner_key(setting.key) not in unsafe_keys]
     if shipped_projects != projects:
         # Drop the options that only a module which is not imported could declare.

@@ -26,6 +26,7 @@ from slowvid.models.pretrained.source import is_published
 from slowvid.models.spec import with_model_input
 from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.tasks.base import Task, build_task, thresholds_of
+from slowvid.tasks.changed_code import require_same_code
 from slowvid.tasks.frames_only import Mismatch, find_mismatch
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
@@ -172,6 +173,7 @@ def with_weights(path: str, content: dict[str, Any], cfg: CfgNode) -> LoadedMode
     weights = Weights.of(path, content, cfg.TEST.CHECKPOINT_CLEAR_NAME_PATTERN)
     net, own_keys = next(iter(nets.values())), shaping_keys(task, nets)
     weights.metadata.require_same(cfg, own_keys)
+    require_same_code(weights.metadata, cfg, task, net)
     load_trained_weights(net, weights, cfg.MODEL.CLASS_NAMES)
     net.eval().requires_grad_(False)
     mismatch = find_mismatch(task, net)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from slowvid.checkpoint.user_code import user_modules
 from slowvid.config import load_config
 from slowvid.engine import Stopped
-from slowvid.engine.job.user_code import user_modules
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TOY, assert_same_state, newest
 from tests.support import Ranks, records, run_here
@@ -108,6 +108,28 @@ def test_edited_code_counts_only_once_it_has_trained(write, out):
     (out / "checkpoints/checkpoint_epoch_00004.pyth").unlink()
     with pytest.raises(UserError, match="edited since"):
         run_here(TOY, out, *PROJECT)
+
+
+def test_a_test_refuses_edited_projects_and_accepts_edited_metrics(write, tmp_path, out):
+    run_here(TOY, out, *PROJECT, *COUNTING)
+    weights = ("TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/checkpoint_epoch_00003.pyth")
+    test_only = (*PROJECT, *COUNTING, "TRAIN.ENABLE", False, weights[0], str(weights[1]))
+    write("my_metric.py", WORKING + "\nEDITED = True")
+    run_here(TOY, out, *test_only)
+    write("my_helper.py", "SCALE = 2")
+    for folder in (out, tmp_path / "elsewhere"):
+        with pytest.raises(UserError, match=r"my_helper\.py differs.*ALLOW_CHANGED_CODE True"):
+            run_here(TOY, folder, *test_only)
+    run_here(TOY, tmp_path / "elsewhere", *test_only, "TRAIN.ALLOW_CHANGED_CODE", True)
+    assert len(records(tmp_path / "elsewhere", "test_final")) == 1
+
+
+def test_editing_a_file_during_training_does_not_stop_the_test(write, out):
+    edit = "open('my_helper.py', 'w').write('SCALE = 2')"
+    write("my_metric.py", WORKING.replace('return {"count"', f'{edit}; return {{"count"'))
+    run_here(TOY, out, *PROJECT, *COUNTING)
+    assert Path("my_helper.py").read_text() == "SCALE = 2"
+    assert len(records(out, "test_final")) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """A regression's mean and standard deviation stay with the outputs that they scale."""
 
+import shlex
+
 import pytest
 import torch
 
 from slowvid.checkpoint import read_checkpoint
 from slowvid.inference import Predictor
+from slowvid.utils.errors import UserError
 from tests.engine.pixel_runs import TRUSTED, run, write_list
 from tests.inference.support import slowvid
 
@@ -41,6 +44,19 @@ def start_without_learning(first, data, folder, targets):
 def test_reordered_targets_keep_their_values(first, recordings):
     reordered = scores(first, recordings, "MODEL.CLASS_NAMES", ["tilt", "price"])
     torch.testing.assert_close(reordered, scores(first, recordings).flip(0))
+
+
+def test_a_test_matches_targets_by_name_or_says_which_to_list(first, recordings, tmp_path):
+    def errors(folder, targets):
+        keys = ("TRAIN.ENABLE", False, "TEST.CHECKPOINT_FILE_PATH", str(first / LAST))
+        keys += ("TASK_NAME", "regression", "DATA.TARGET_COLUMNS", targets)
+        keys += ("DATA.TEST_LIST", "train.csv", "DATA.ALLOW_OVERLAP", True)
+        return run(first / "data", tmp_path / folder, *keys)["test"]["target_mae"]
+
+    with pytest.raises(UserError, match=r"Set DATA\.TARGET_COLUMNS") as refusal:
+        errors("advised", ["tilt"])
+    [advised] = shlex.split(str(refusal.value).partition("TARGET_COLUMNS")[2].rstrip("."))
+    assert errors("reordered", ["tilt", "price"]) == pytest.approx(errors("advised", advised)[::-1])
 
 
 @pytest.mark.parametrize(("targets", "places"), [(["tilt", "price"], [1, 0]), (["price"], [0])])

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode
 from slowvid.engine.cluster.gpus import with_gpu_count
@@ -18,7 +19,6 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import attached_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
-from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
 from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
 from slowvid.engine.job.sets import build_evaluations, build_sets, precision_for_test

@@ -15,6 +15,7 @@ from slowvid.checkpoint.comparison import cannot_resume, changes_to_experiment
 from slowvid.checkpoint.identity import checkpoint_hash
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.store import CheckpointStore
+from slowvid.checkpoint.user_code import loaded_projects
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import Values, config_values, describe_changes, shareable
 from slowvid.config.loading import dump_config_without_secrets
@@ -49,6 +50,7 @@ class Provenance:
     def __init__(self, cfg: CfgNode, training_sets: Mapping[str, Dataset]) -> None:
         check_same_lists("train", training_sets)
         self._cfg = cfg
+        self._project_code = {name: file.sha256 for name, file in loaded_projects(cfg).items()}
         self.training_sets = dict(training_sets)
         self._manifests: dict[str, DatasetManifest] = {}
         self.seen = SeenData()
@@ -68,6 +70,7 @@ class Provenance:
             "cfg": dump_config_without_secrets(self._cfg),
             "class_names": list(self._cfg.MODEL.CLASS_NAMES),
             "own_keys": list(self.model_options),
+            "project_code": self._project_code,
             "needs_thresholds": bool(self._cfg.TRAIN.THRESHOLD_BY),
             **self.seen.entries(),
         }

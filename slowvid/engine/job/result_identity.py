@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import torch
 
 from slowvid.checkpoint.comparison import options_of_predictions
+from slowvid.checkpoint.user_code import code_hashes
 from slowvid.config import CfgNode, config_for_set
 from slowvid.engine.evaluation import Evaluation
-from slowvid.engine.job.user_code import code_hashes
 
 
 def weights_hash(cfg: CfgNode, state_dict: Mapping[str, torch.Tensor]) -> str:

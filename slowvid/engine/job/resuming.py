@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import (
     cannot_resume,
     check_changes_have_effect,
@@ -17,7 +18,6 @@ from slowvid.checkpoint.weights import weights_in
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import config_values, describe_changes, select, values_in
 from slowvid.engine.checkpointer import StepEnd
-from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.saved_metrics import match_saved_tables
 from slowvid.engine.trainer import Trainer

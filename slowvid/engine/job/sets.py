@@ -1,6 +1,8 @@
 """Building a job's data sets before its first step, and taking the class names from them."""
 
 import dataclasses
+import json
+import shlex
 from collections.abc import Mapping
 
 from slowvid.config import CfgNode, config_for_set, with_classes, with_keys
@@ -101,6 +103,12 @@ def _check_classes(cfg: CfgNode, dataset: Dataset, title: str) -> None:
         if names == numbers_as_names(len(names)):
             return  # These classes have only numbers, so there are no names to compare.
     if model_classes != dataset_classes:
+        if cfg.DATA.TARGET_COLUMNS and set(dataset_classes) <= set(model_classes):
+            columns = shlex.quote(json.dumps(model_classes, ensure_ascii=False))
+            raise UserError(
+                f"The {title} set has the targets {some_of(dataset_classes)}, but the model "
+                f"predicts {some_of(model_classes)}. Set DATA.TARGET_COLUMNS {columns}."
+            )
         raise UserError(
             f"The {title} set has the classes {some_of(dataset_classes)}, but the model "
             f"{some_of(model_classes)}. {type(dataset).__name__} must number its labels as "

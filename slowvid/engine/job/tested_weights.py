@@ -16,6 +16,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.runs.files import CONFIG_FILE, holds_checkpoints
 from slowvid.tasks import Nets, build_task
+from slowvid.tasks.changed_code import require_same_code
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, without_secrets
@@ -63,6 +64,7 @@ def build_net_to_test(
     nets = task.build_nets()
     tested.weights.metadata.require_same(cfg, shaping_keys(task, nets))
     name, main_net = next(iter(nets.items()))
+    du.on_master(lambda: require_same_code(tested.weights.metadata, cfg, task, main_net))
     load_trained_weights(main_net, tested.weights, cfg.MODEL.CLASS_NAMES)
     for evaluation in sets:
         evaluation.dataset.fill_cache(evaluation.precision.device, run.stop)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
+from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_changes_have_effect
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
@@ -15,7 +16,6 @@ from slowvid.engine.cluster.environment import how_to_resume
 from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
-from slowvid.engine.job.code_record import CodeRecord
 from slowvid.engine.job.earlier_run import set_earlier_run_aside
 from slowvid.engine.job.overlap import seen_by_run
 from slowvid.engine.job.provenance import Provenance

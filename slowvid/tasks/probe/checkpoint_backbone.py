@@ -87,6 +87,7 @@ class CheckpointBackbone(Backbone):
 
 def _load(source: ModelSource) -> LoadedModel:
     overrides = ["PROJECTS", list(source.projects)] if source.projects else []
-    trained = load_trained(source.path, overrides=overrides)
+    # A new run may train with edited code, as in fine-tuning. Its checkpoints record that code.
+    trained = load_trained(source.path, overrides=[*overrides, "TRAIN.ALLOW_CHANGED_CODE", True])
     trained.require("features")
     return trained

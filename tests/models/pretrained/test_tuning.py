@@ -113,6 +113,26 @@ def test_starting_weights_that_would_be_misread_or_lost_are_refused(tiny, data, 
         run(FULL, tmp_path / "other", tiny("xclip").folder, data, *start)
 
 
+def test_the_advice_about_a_lora_checkpoint_works(tiny, data, tmp_path):
+    def train(recipe, folder, *keys):
+        short = ["SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False]
+        return run(recipe, tmp_path / folder, tiny("timm").folder, data, *short, *keys)
+
+    start = [
+        "TRAIN.CHECKPOINT_FILE_PATH",
+        str(train(LORA, "a") / "checkpoints/checkpoint_best.pyth"),
+    ]
+    with pytest.raises(UserError, match=r"ALPHA was 16.* in another OUTPUT_DIR\.$"):
+        train(LORA, "a", "MODEL.LORA.ALPHA", 3)
+    train(LORA, "alpha", "MODEL.LORA.ALPHA", 3)
+    with pytest.raises(UserError, match="CHECKPOINT_FILE_PATH can give it these weights"):
+        train(LORA, "a", "RNG_SEED", 5)
+    with pytest.raises(UserError, match=r"holds LoRA adapters.*lora\.yaml.*leave out TRAIN\.CHECK"):
+        train(FULL, "b", *start)
+    train(LORA, "b", *start, "RNG_SEED", 5)
+    train(FULL, "full")
+
+
 def test_a_frozen_backbone_without_the_cache_takes_augmentation(tiny, data, tmp_path):
     keys = ["MODEL.TUNING", "frozen", "TASK_NAME", "classification", "DATA.RANDOM_FLIP", True]
     run(LORA, tmp_path, tiny("dinov2").folder, data, *FAST, *keys)

@@ -15,6 +15,8 @@ from slowvid.utils.plugins import import_plugin
 
 CODE_OPTIONS = ("PROJECTS", "HOOKS", "METRICS")
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+# By name, each imported module's spec and first hash. Importing it again makes a new spec.
+_HASHES_AS_IMPORTED: dict[str, tuple[ModuleSpec, str]] = {}
 
 
 class SourceFile(NamedTuple):
@@ -56,6 +58,23 @@ def user_modules(cfg: CfgNode, options: Iterable[str] = CODE_OPTIONS) -> dict[st
 def code_hashes(cfg: CfgNode, options: Iterable[str] = CODE_OPTIONS) -> dict[str, str]:
     """Return the hash of each module that `user_modules` finds, by module name."""
     return {name: file.sha256 for name, file in user_modules(cfg, options).items()}
+
+
+def loaded_projects(cfg: CfgNode) -> dict[str, SourceFile]:
+    """Return the modules of `PROJECTS`, with the hashes of the code that this process runs.
+
+    Editing a file does not change a module that is already imported, as during training. Such a
+    module therefore keeps the hash that it had at the first call.
+    """
+    modules = user_modules(cfg, ["PROJECTS"])
+    for name, file in modules.items():
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        if spec is None:
+            continue
+        if name not in _HASHES_AS_IMPORTED or _HASHES_AS_IMPORTED[name][0] is not spec:
+            _HASHES_AS_IMPORTED[name] = (spec, file.sha256)
+        modules[name] = SourceFile(file.path, _HASHES_AS_IMPORTED[name][1])
+    return modules
 
 
 def _named_modules(cfg: CfgNode, options: Iterable[str]) -> Iterator[str]:

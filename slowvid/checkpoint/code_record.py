@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
+from slowvid.checkpoint.user_code import user_modules
 from slowvid.config import CfgNode
-from slowvid.engine.job.user_code import user_modules
 from slowvid.runs.files import code_record_path
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, pathmgr, read_json
@@ -92,7 +92,11 @@ class CodeRecord:
         A job without steps left gets an entry only to record that an edit was accepted.
         """
         self.warn_of_edits()
-        if not (has_steps_left or self.edited):
+        # The best checkpoint may be older than an edit with which the run went on training.
+        accepts_earlier_edits = self._cfg.TRAIN.ALLOW_CHANGED_CODE and any(
+            job["trains"] for job in self._jobs[-1:]
+        )
+        if not (has_steps_left or self.edited or accepts_earlier_edits):
             return
         folders = [os.getcwd(), *(str(file.path.parent) for file in self._modules.values())]
         self._jobs.append(
@@ -120,6 +124,15 @@ class CodeRecord:
         content = {"format_version": FORMAT_VERSION, "finished_at_step": self._finished_at}
         with atomic_write(self._path, "w") as file:
             json.dump(content | {"jobs": self._jobs}, file, indent=1)
+
+
+def accepted_hashes(output_dir: str, task: str, step: int) -> set[str]:
+    """Return the hashes of the edited modules that a run has accepted for its weights of `step`."""
+    hashes: set[str] = set()
+    for job in _read(code_record_path(output_dir, task)).get("jobs", []):
+        if not job["trains"] and job["from_step"] >= step:
+            hashes.update(job["modules"].values())
+    return hashes
 
 
 def _read(path: str) -> dict[str, Any]:
