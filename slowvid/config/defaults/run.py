@@ -77,7 +77,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "WORKFLOW": [],
         # Resume from the latest checkpoint in OUTPUT_DIR.
         "AUTO_RESUME": True,
-        # Accept a finished run although its PROJECTS, HOOKS or METRICS code has been edited since.
+        # Accept a finished run although its PROJECTS, HOOKS or METRICS code has been edited since,
+        # and score a checkpoint with edited PROJECTS code.
         "ALLOW_CHANGED_CODE": False,
         # Validate every EVAL_PERIOD epochs or steps, as EVAL_UNIT says.
         "EVAL_PERIOD": 10,
