@@ -26,7 +26,7 @@ from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
 from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError, some_of, without_secrets
-from slowvid.utils.files import absolute, is_folder
+from slowvid.utils.files import absolute, is_folder, is_local
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +65,8 @@ class CheckpointMetadata:
     thresholds: Sequence[Any] = ()
     #: Whether the run has a threshold rule, which has not been applied to these weights.
     needs_thresholds: bool = False
+    #: For an average of runs that share one split, the folder of a run that has saved the split.
+    split_run: str = ""
     #: By module name, the hash of the user's `PROJECTS` code that trained the weights.
     project_code: Mapping[str, str] = field(default_factory=dict)
     #: The number of optimizer steps that the weights were trained for, if the file says.
@@ -94,6 +96,7 @@ class CheckpointMetadata:
                 seen=SeenData.of(content),
                 thresholds=thresholds or [],
                 needs_thresholds=bool(content.get("needs_thresholds")),
+                split_run=_beside(path, str(content.get("split_run", ""))),
                 project_code=content.get("project_code", {}),
                 step=content.get("step", 0),
             )
@@ -308,3 +311,10 @@ class CheckpointMetadata:
         if changes := keys.describe_changes(differing, kept):
             logger.warning(f"{self.title} is not used as it was trained: {changes}.")
         return with_derived_values(cfg, adopted, self.title)
+
+
+def _beside(checkpoint: str, relative_path: str) -> str:
+    """Resolve a path that starts at a local checkpoint's folder. Return "" if there is none."""
+    if not (relative_path and is_local(checkpoint)):
+        return ""
+    return os.path.normpath(os.path.join(os.path.dirname(absolute(checkpoint)), relative_path))

@@ -89,6 +89,12 @@ def choice_of(cfg: CfgNode, key: str) -> OptionOrigin | None:
     return vars(cfg).get("choices", {}).get(key)
 
 
+def is_on_command_line(cfg: CfgNode, key: str) -> bool:
+    """Tell whether an option has its value from an override, and not from a file or a default."""
+    choice = choice_of(cfg, key)
+    return choice is not None and choice.place == "command line" and origin_of(cfg, key) == "typed"
+
+
 def is_set_after(cfg: CfgNode, later_key: str, earlier_key: str) -> bool:
     """Tell whether both options are set, and the first in a later layer than the second."""
     later, earlier = choice_of(cfg, later_key), choice_of(cfg, earlier_key)

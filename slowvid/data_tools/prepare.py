@@ -14,10 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.lists import CONFIG_DEFAULTS
 from slowvid.config.tasks import task_traits
 from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.data_tools.splits import Seconds, load_splits, paths_of, spans_by_path, time_spans
-from slowvid.datasets.catalog.layout import DatasetLayout
+from slowvid.datasets.catalog.group_origins import (
+    GROUP_ORIGINS_FILE,
+    GroupOrigins,
+    write_group_origins,
+)
+from slowvid.datasets.catalog.layout import DatasetLayout, typed_split_options
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.datasets.decoder import open_video
@@ -111,6 +117,9 @@ def prepare_dataset(
     for option, default in ORIGINAL_DATA_KEYS.items():
         if cfg.DATA[option] != default:
             overrides += [f"DATA.{option}", str(default)]
+    # The copy comes with its splits, so a run on it would refuse these overrides.
+    for key in typed_split_options(cfg):
+        overrides += [key, str(CONFIG_DEFAULTS["DATA"][key.removeprefix("DATA.")])]
     return PrepareResult(num_encoded, len(reused), sorted(failed), overrides)
 
 
@@ -220,7 +229,7 @@ def _write_lists(
     """Write classes.txt, and a list of the copies for each split."""
     # Old lists go first and train.csv is written last. So an interruption leaves neither a mix of
     # old and new lists, nor train.csv alone, which a run would split again.
-    for name in [*(f"{split}.csv" for split in SPLITS), _CLASS_FILE]:
+    for name in [*(f"{split}.csv" for split in SPLITS), _CLASS_FILE, GROUP_ORIGINS_FILE]:
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(folder, name))
     # With all the names on file, a class keeps its number even if none of its videos is left.
@@ -230,8 +239,10 @@ def _write_lists(
     # A copy's name tells no group, so all lists need a group column if any split has groups.
     shared_groups = {split: _shared_groups(dataset) for split, dataset in datasets.items()}
     has_groups = any(shared_groups.values())
+    rows_by_list, origins_by_list = {}, {}
     for split, dataset in reversed(list(datasets.items())):
-        rows = []
+        named = dataset.named_groups()
+        rows, groups_and_kinds = [], []
         for index, path in enumerate(paths_of(dataset)):
             if path not in copies or (path, dataset.catalog.span(index)) in bad_spans:
                 continue
@@ -242,7 +253,13 @@ def _write_lists(
             rows.append(
                 ListRow(copies[path], dataset.catalog, index, group if has_groups else None)
             )
-        write_list(os.path.join(folder, f"{split}.csv"), rows, class_names)
+            groups_and_kinds.append((group, named.groups[index][1]))
+        rows_by_list[f"{split}.csv"] = rows
+        origins_by_list[f"{split}.csv"] = GroupOrigins.of(groups_and_kinds, named.rules)
+    if has_groups:
+        write_group_origins(folder, origins_by_list)
+    for name, rows in rows_by_list.items():
+        write_list(os.path.join(folder, name), rows, class_names)
 
 
 def _shared_groups(dataset: VideoDataset) -> set[str]:

@@ -4,6 +4,7 @@ Networks fine-tuned from the same weights stay so close that their mean works li
 at the cost of one network (Wortsman et al., ICML 2022).
 """
 
+import os
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,8 +20,10 @@ from slowvid.checkpoint.seen_data import SeenData
 from slowvid.checkpoint.thresholds import DECISION_KEYS, with_options
 from slowvid.config import fingerprint
 from slowvid.config.sources import parse_value, to_yaml
+from slowvid.datasets.catalog.splitting import saved_splits_of
 from slowvid.datasets.identity.seen import seen_by
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.files import absolute, is_local
 from slowvid.utils.outputs import check_outputs, set_aside
 
 # The weights of independently initialised networks have a cosine similarity near 0.
@@ -70,6 +73,10 @@ def average(sources: Sequence[str], out: str) -> AverageResult:
     for metadata in all_metadata:
         seen = seen.including(seen_by(metadata))
     content |= seen.entries()
+    split_run = _run_with_shared_split(all_metadata)
+    if split_run and is_local(split_run) and is_local(out):
+        # A relative path survives a move of the whole project, and names no home folder.
+        content["split_run"] = os.path.relpath(split_run, os.path.dirname(absolute(out)))
     # A threshold that was chosen for one model's scores does not hold for the mean's.
     content["needs_thresholds"] = any(
         metadata.thresholds or metadata.needs_thresholds for metadata in all_metadata
@@ -80,6 +87,13 @@ def average(sources: Sequence[str], out: str) -> AverageResult:
         write_checkpoint(out, content)
     titles = [metadata.title for metadata in all_metadata]
     return AverageResult(titles, content["needs_thresholds"])
+
+
+def _run_with_shared_split(all_metadata: Sequence[CheckpointMetadata]) -> str:
+    """Return the first checkpoint's run if all runs have saved the same split, or else ""."""
+    runs = [metadata.split_run or metadata.run for metadata in all_metadata]
+    first, *others = [saved_splits_of(run) for run in runs]
+    return runs[0] if first and all(splits == first for splits in others) else ""
 
 
 def _check_compatible(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slowvid.datasets.base import NamedGroups
+from slowvid.datasets.catalog.group_origins import GroupOrigins
 from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, Grouping, usual_spellings
 from slowvid.datasets.catalog.listing import resolve
 from slowvid.utils.errors import UserError
@@ -60,6 +61,8 @@ class Catalog:
         )
         #: Finds the groups from the paths, if `groups` is not given.
         self.grouping = Grouping()
+        #: How `groups` were first found, if they are from a list that slowvid wrote.
+        self.group_origins: GroupOrigins | None = None
         self.class_names = list(class_names)
         #: int64 of shape (N,): each video's class index, or -1 for a video without a label.
         self.labels = _checked_labels(names, labels, len(self.class_names))
@@ -159,6 +162,10 @@ class Catalog:
             Each video's group and path, and the column or pattern by which groups were found.
         """
         paths = self._listed_paths()
+        origins = self.group_origins
+        if self._groups is not None and origins is not None:
+            groups = [(group, origins.kind_of(group)) for group in self._groups.tolist()]
+            return NamedGroups(groups, origins.rules, paths)
         if self._groups is not None:
             groups = [(group, DECLARED_BY_COLUMN) for group in self._groups.tolist()]
             return NamedGroups(groups, {DECLARED_BY_COLUMN: self.grouping.column.casefold()}, paths)

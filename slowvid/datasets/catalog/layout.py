@@ -7,10 +7,14 @@ from collections.abc import Sequence
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import is_self_supervised_model
+from slowvid.config.fingerprint import SPLIT_KEYS
+from slowvid.config.no_effect.check import switched_on
+from slowvid.config.origins import is_from_stored_run, is_on_command_line
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
+from slowvid.datasets.catalog.group_origins import read_group_origins
 from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.label_files import refuse_label_files
 from slowvid.datasets.catalog.listing import Listing
@@ -20,7 +24,9 @@ from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule
 from slowvid.datasets.tables.table import whole_number
+from slowvid.runs.files import FOLD_LISTS_FOLDER
 from slowvid.utils.errors import UserError, ignoring_user_errors
+from slowvid.utils.files import absolute
 
 _HOW_TO_GO_WITHOUT = {
     "train": "To test only, set TRAIN.ENABLE False.",
@@ -61,6 +67,7 @@ class DatasetLayout:
         """Return a split's rows, or raise a `UserError` that says why there are none."""
         listing = self.find(split)
         if listing and (listing.names or listing.row_problems):
+            self._refuse_unused_split_options()
             return listing
         raise UserError(f"{self._why_empty(split, listing)} {_HOW_TO_GO_WITHOUT[split]}")
 
@@ -94,10 +101,41 @@ class DatasetLayout:
         """Read `split` from a list: the rows that the list assigns to it, or `all_rows`."""
         roots = self.folder.video_roots(reader.path, split)
         listing = reader.read(roots, "" if all_rows else split)
+        if listing.groups:
+            self._refuse_pattern_beside_column(reader.path)
         class_file = self.class_file
         if class_file and class_file.path.lower().endswith(UCF101_CLASS_FILE.lower()):
             _label_by_folder(listing, set(class_file.readings[0].names.values()))
         return listing
+
+    def _refuse_pattern_beside_column(self, list_path: str) -> None:
+        """Raise an error if `DATA.GROUP_PATTERN` would replace the user's group column."""
+        if not (self.grouping.pattern and self.cfg.TRAIN.ENABLE):
+            return
+        if read_group_origins(list_path) or is_from_stored_run(self.cfg, "DATA.GROUP_PATTERN"):
+            return
+        raise UserError(
+            f"{list_path} has a group column, and DATA.GROUP_PATTERN gives other groups. To group "
+            "by the column, set DATA.GROUP_PATTERN ''. To group by the pattern and ignore the "
+            "column, set DATA.GROUP_COLUMN ''."
+        )
+
+    def _refuse_unused_split_options(self) -> None:
+        """Raise an error if overrides say how to split data that comes with its splits."""
+        cfg = self.cfg
+        options = [key for key in typed_split_options(cfg) if not is_from_stored_run(cfg, key)]
+        # Another named set may be split by the options, and `crossval` made a fold's lists by them.
+        is_fold = self.folder.path == absolute(os.path.join(cfg.OUTPUT_DIR, FOLD_LISTS_FOLDER))
+        if not options or cfg.SETS or is_fold or self.is_auto_split:
+            return
+        given = None
+        with ignoring_user_errors():  # The job may not need these splits.
+            given = self.find("test") or self.find("val")
+        if given:
+            raise UserError(
+                f"Remove {' and '.join(options)} from the command line. Such an option has no "
+                f"effect on data that comes with its splits, such as {given.source}."
+            )
 
     def _reader(self, split: str) -> ListReader:
         path = self.list_path(split)
@@ -153,6 +191,13 @@ class DatasetLayout:
             return f"{listing.source} marks no row as {split}."
         if listing:
             return f"{listing.source} holds no videos."
+        if split != "train" and not self.cfg.TRAIN.ENABLE and self.has_list("train"):
+            return (
+                f"{self.folder.path or 'The data'} has no {split}.csv and no folder named {split}, "
+                "and a job that only tests does not split the training list. Set "
+                "DATA.SPLIT_RUN_DIR to the folder of a run that has split it, or name a list with "
+                f"DATA.{list_option(split)}."
+            )
         if self.folder.path:
             return (
                 f"{self.folder.path} has no {split}.csv and no folder named {split}. Add one, or "
@@ -214,7 +259,14 @@ class DatasetLayout:
             training=self.cfg.TRAIN.ENABLE,
             grouping=self.grouping,
             by_class=task_traits(self.cfg).target_kind != "numbers",
+            allows_overlap=data.ALLOW_OVERLAP,
         )
+
+
+def typed_split_options(cfg: CfgNode) -> list[str]:
+    """Return the fractions and the seed of the split that overrides move from their defaults."""
+    typed = [key for key in SPLIT_KEYS if is_on_command_line(cfg, key)]
+    return switched_on(cfg, typed)
 
 
 def _could_be_classes(names: Sequence[str], grouping: Grouping) -> bool:

@@ -17,6 +17,7 @@ from slowvid.datasets.catalog.classes import (
     differing_only_in_case,
     resolve_classes,
 )
+from slowvid.datasets.catalog.group_origins import read_group_origins
 from slowvid.datasets.catalog.layout import DatasetLayout
 from slowvid.datasets.catalog.listing import NOT_READ, Listing
 from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE, refuse_shared_groups
@@ -96,6 +97,8 @@ def load_catalog(
         targets=None if targets is None else targets[exists],
     )
     catalog.grouping = layout.grouping.fitted_to(names, in_class_folders=listing.from_folders)
+    if uses_group_column and cfg.DATA.GROUP_COLUMN == "group":
+        catalog.group_origins = read_group_origins(listing.source)
     if cfg.DATA.GROUP_COLUMN not in ("", "group") and not listing.groups:
         raise UserError(
             f"DATA.GROUP_COLUMN needs a list with a header, which {listing.source} is not."

@@ -9,17 +9,25 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
+import numpy as np
+
+from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.groups import Grouping, group_key, merge_groups, video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
-from slowvid.datasets.identity.content import deduplication_keys, identify_many
+from slowvid.datasets.identity.content import (
+    deduplication_keys,
+    find_known,
+    identify_many,
+    text_hashes,
+)
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import (
     atomic_write,
@@ -58,6 +66,8 @@ class ExtendedSplits:
 
     def __init__(self) -> None:
         self.by_path: dict[str, SavedSplit] = {}
+        #: What the run's starting weights have seen. A split puts their training data in training.
+        self.seen_before = SeenData()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -88,13 +98,16 @@ class Splitter(NamedTuple):
     grouping: Grouping = Grouping()
     #: Whether to stratify by label. False for regression targets.
     by_class: bool = True
+    #: `DATA.ALLOW_OVERLAP`.
+    allows_overlap: bool = False
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
         """Split the videos in the class folders below `root`. `names` are relative to `root`."""
         grouping = self.grouping.fitted_to(names, in_class_folders=True)
         links = ((name, grouping(name)[0]) for name in names)
         stratum_of = class_of if self.by_class else _no_class
-        splits, warnings = self._assign(root, root, names, stratum_of, links)
+        trained_on = self._trained_on(root, names, map(grouping.by_name, names))
+        splits, warnings = self._assign(root, root, names, stratum_of, links, trained_on)
         present = set(names)
         advice = "Put them back, set DATA.SKIP_MISSING True, or choose another OUTPUT_DIR."
         listings = {}
@@ -126,7 +139,13 @@ class Splitter(NamedTuple):
         row_groups = (group for group, _ in all_rows.row_groups(grouping))
         links = zip(row_videos, row_groups, strict=True)
         stratum_of = label_of_video.__getitem__ if self.by_class else _no_class
-        splits, warnings = self._assign(source, all_rows.root, videos, stratum_of, links)
+        # A checkpoint records groups under the names that they have before any merging.
+        unmerged_groups = all_rows.row_groups(self.grouping)
+        trained_names = self._trained_on(all_rows.root, all_rows.names, unmerged_groups)
+        trained_on = {video_key(name) for name in trained_names}
+        splits, warnings = self._assign(
+            source, all_rows.root, videos, stratum_of, links, trained_on
+        )
         listings = {}
         for split in SPLITS:
             members = set(splits[split])
@@ -134,6 +153,27 @@ class Splitter(NamedTuple):
             listings[split] = all_rows.subset(rows)
         listings["train" if self.training else "test"].warnings += all_rows.warnings + warnings
         return listings
+
+    def _trained_on(
+        self, folder: str, names: Sequence[str], groups: Iterable[tuple[str, str]]
+    ) -> set[str]:
+        """Return the videos that the starting weights were trained on, or whose group they were.
+
+        `names` start at `folder`, and `groups` has the name and the kind of each video's group.
+        """
+        fresh_start = _extended_splits.get()
+        if not (fresh_start and self.training) or self.allows_overlap:
+            return set()
+        seen = fresh_start.seen_before
+        indices = []
+        if seen.videos.size:
+            paths = [resolve(folder, name) for name in names]
+            identities = identify_many(lambda index: [paths[index]], range(len(paths)))
+            indices += find_known(identities, seen.videos).tolist()
+        if seen.groups.size:
+            group_hashes = text_hashes(group_key(group) for group, _ in groups)
+            indices += np.flatnonzero(np.isin(group_hashes, seen.groups)).tolist()
+        return {names[index] for index in indices}
 
     def _saved_splits(
         self, source: str, names: Sequence[str]
@@ -151,6 +191,7 @@ class Splitter(NamedTuple):
         names: Sequence[str],
         class_of: Callable[[str], str],
         links: Iterable[tuple[str, str]],
+        trained_on: Collection[str],
     ) -> tuple[dict[str, list[str]], list[str]]:
         """Assign each video to a split, and save the result if this run has no split yet.
 
@@ -160,6 +201,7 @@ class Splitter(NamedTuple):
             names: The distinct videos.
             class_of: Gives the class by which a video is stratified.
             links: Pairs of a video and a group that it is in.
+            trained_on: The videos that go to training, unless the earlier run has split them.
 
         Returns:
             The videos in each split, and warnings for the user.
@@ -178,23 +220,36 @@ class Splitter(NamedTuple):
                 f"Keeping the split in {saved.path}, whatever DATA.SPLIT_SEED and the fractions."
             )
         path = saved.path if saved else ""
-        splits = saved.splits if saved else {split: [] for split in SPLITS}
+        empty: dict[str, list[str]] = {split: [] for split in SPLITS}
+        splits = saved.splits if saved else empty
+
+        def first_split_of_run(base: SavedSplit | None) -> dict[str, list[str]]:
+            """Extend another run's split, if there is one, and drop the videos that are gone."""
+            old = base.splits if base else empty
+            new = _with_new_videos(old, folder, names, rule, class_of, links, trained_on)
+            present = set(names)
+            return {split: [name for name in new[split] if name in present] for split in SPLITS}
+
+        extended = _extended_splits.get()
+        holds_out_trained = any(name in trained_on for name in (*splits["val"], *splits["test"]))
+        if of_this_run and extended and holds_out_trained:
+            # The split was saved without regard to the starting weights, as by `slowvid check`.
+            if path not in extended.by_path:
+                splits = first_split_of_run(of_earlier_run)
+                extended.by_path[path] = SavedSplit(path, splits, source, rule)
+            return extended.by_path[path].splits, []
         if not of_this_run:
             if training or not saved:
-                splits = _with_new_videos(splits, folder, names, rule, class_of, links)
-                present = set(names)
-                for split in SPLITS:
-                    splits[split] = [name for name in splits[split] if name in present]
+                splits = first_split_of_run(saved)
             path = split_path(self.output_dir, source, rule)
             _save(SavedSplit(path, splits, source, rule))
 
         added = sorted(set(names).difference(*splits.values()))
         if not added:
             return splits, []
-        extended = _extended_splits.get()
         if training and extended:
             if path not in extended.by_path:
-                splits = _with_new_videos(splits, folder, names, rule, class_of, links)
+                splits = _with_new_videos(splits, folder, names, rule, class_of, links, trained_on)
                 extended.by_path[path] = SavedSplit(path, splits, source, rule)
             return extended.by_path[path].splits, []
         return splits, [
@@ -251,6 +306,16 @@ def read_split(path: str) -> SavedSplit:
     raise UserError(f"{path} is not a split that this version reads. Delete it to split again.")
 
 
+def saved_splits_of(run: str) -> list[dict[str, set[str]]]:
+    """Return the videos in "train", "val" and "test" for each split that a run has saved."""
+    folder = os.path.join(run, "splits")
+    if not (run and pathmgr.isdir(folder)):
+        return []
+    file_names = sorted(name for name in pathmgr.ls(folder) if name.endswith(".json"))
+    all_saved = [read_split(os.path.join(folder, file_name)) for file_name in file_names]
+    return [{split: set(saved.splits[split]) for split in SPLITS} for saved in all_saved]
+
+
 def copy_links(names: Sequence[str], paths: Sequence[str]) -> list[tuple[str, int]]:
     """Pair each name with the content hash of its file in `paths`, as links for `merge_groups`."""
     identities = identify_many(lambda index: [paths[index]], range(len(paths)))
@@ -302,10 +367,12 @@ def _with_new_videos(
     rule: SplitRule,
     class_of: Callable[[str], str],
     links: Iterable[tuple[str, str]],
+    trained_on: Collection[str],
 ) -> dict[str, list[str]]:
     """Return `splits` with the `names` that it lacks. No video changes its split.
 
-    A new video goes to the split of its group or of a copy. The rest are split by the `rule`.
+    A new video goes to the split of its group or of a copy. The rest are split by the `rule`,
+    except that those in `trained_on` go to training.
     """
     same_content = copy_links(names, [resolve(folder, name) for name in names])
     same_group = [(name, group_key(group)) for name, group in links]
@@ -320,7 +387,9 @@ def _with_new_videos(
 
     unassigned = [name for name in names if group_of[name] not in split_of_group]
     classes_split_before = {class_of(name) for name in names if name in old_split_of}
-    newly_split = split_videos(unassigned, rule, class_of, group_of, classes_split_before)
+    newly_split = split_videos(
+        unassigned, rule, class_of, group_of, classes_split_before, trained_on
+    )
     for split in SPLITS:
         for name in newly_split[split]:
             split_of_group[group_of[name]] = split

@@ -26,6 +26,7 @@ def split_videos(
     class_of: Callable[[str], str] = class_of,
     groups: Mapping[str, str] | None = None,
     classes_split_before: Collection[str] = (),
+    trained_on: Collection[str] = (),
 ) -> dict[str, list[str]]:
     """Split each class by the rule's fractions. The result depends only on the names and the seed.
 
@@ -39,6 +40,8 @@ def split_videos(
         groups: Each video's group. By default each video is a group by itself.
         classes_split_before: Classes that an earlier split already gave to val and test. Each of
             the other classes must get at least one video in them.
+        trained_on: Videos that the starting weights were trained on. Their groups go to training,
+            and the fractions apply to the other videos.
 
     Returns:
         The names in "train", "val" and "test", each in the order of `names`.
@@ -58,12 +61,14 @@ def split_videos(
     unreserved = class_sizes.copy()
     shuffled_groups = sorted(group_counts, key=shuffled_position, reverse=True)
 
-    split_of_group: dict[str, str] = {}
+    split_of_group = {group_of[name]: "train" for name in names if name in trained_on}
+    trained = Counter(class_of(name) for name in names if group_of[name] in split_of_group)
     for split, fraction in (("val", rule.val_fraction), ("test", rule.test_fraction)):
         wanted = {}
         for label, size in class_sizes.items():
             minimum = 1 if fraction and label not in classes_split_before else 0
-            wanted[label] = min(max(minimum, round(size * fraction)), unreserved[label] - 1)
+            share = round((size - trained[label]) * fraction)
+            wanted[label] = min(max(minimum, share), unreserved[label] - 1)
         unreserved.subtract(wanted)
         taken: Counter[str] = Counter()
         for group in shuffled_groups:
@@ -77,7 +82,7 @@ def split_videos(
                 unassigned.subtract(counts)
         lacking = [label for label in class_sizes if wanted[label] and not taken[label]]
         lacking = [label for label in lacking if label not in classes_split_before]
-        _check_no_class_lacks(lacking, split, group_counts)
+        _check_no_class_lacks(lacking, split, group_counts, trained)
 
     splits: dict[str, list[str]] = {split: [] for split in SPLITS}
     for name in names:
@@ -97,15 +102,30 @@ def _improves_split(counts: Counter[str], taken: Counter[str], wanted: Mapping[s
 
 
 def _check_no_class_lacks(
-    lacking: Sequence[str], split: str, group_counts: Mapping[str, Counter[str]]
+    lacking: Sequence[str],
+    split: str,
+    group_counts: Mapping[str, Counter[str]],
+    trained: Counter[str],
 ) -> None:
-    """Raise an error if `split` got no video of the classes in `lacking`."""
+    """Raise an error if `split` got no video of the classes in `lacking`.
+
+    `trained` counts, by class, the videos that had to go to training.
+    """
     # The class "" is that of videos with spans of several classes, which a split may lack. If the
     # data has no classes, it is that of all videos.
     if "" in lacking and len(set().union(*group_counts.values())) > 1:
         lacking = [label for label in lacking if label]
     if not lacking:
         return
+    if any(trained[label] for label in lacking):
+        wanted = f"videos of {some_of(lacking)}" if lacking[0] else "any video"
+        raise UserError(
+            f"Cannot split the data: {trained.total()} videos go to training, because the starting "
+            "weights were trained on them or on their groups. Too few are left for the "
+            f"{split} split to get {wanted}. Add new videos or groups, or name the split to keep "
+            "with DATA.SPLIT_RUN_DIR. If these are other groups with the same names, rename them. "
+            "To score them anyway, set DATA.ALLOW_OVERLAP True."
+        )
     num_groups = sum(lacking[0] in counts for counts in group_counts.values())
     if lacking[0]:
         problem = f"get videos of {some_of(lacking)}. Class {lacking[0]} has {num_groups} group(s)"

@@ -8,7 +8,7 @@ store these hashes, so the way they are computed must never change.
 import hashlib
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,6 +35,11 @@ _MARK_START = _MARK.size.to_bytes(4) + b"freeslvd"
 def hash64(data: bytes) -> int:
     """Return a signed 64-bit hash that is the same in every process and release."""
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def text_hashes(texts: Iterable[str]) -> np.ndarray:
+    """Return the `hash64` of each text, as int64 of shape (N,)."""
+    return np.fromiter((hash64(text.encode(errors="replace")) for text in texts), np.int64)
 
 
 def url_hash(url: str) -> int:

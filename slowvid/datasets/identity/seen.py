@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.catalog.groups import cut_source, group_key
-from slowvid.datasets.identity.content import find_known, hash64, known_hashes
+from slowvid.datasets.identity.content import find_known, known_hashes, text_hashes
 from slowvid.datasets.identity.saved_split import training_videos_of
 
 
@@ -20,10 +20,10 @@ def seen_in_training(dataset: Dataset, identities: np.ndarray) -> SeenData:
     video_hashes = known_hashes(identities)
     # Content under many names is usually a failed download, but may be a real video.
     frequent_contents = np.setdiff1d(identities[:, 0], np.append(video_hashes, 0))
-    source_hashes = _hashes(_source_tag(path) for path in named_groups.paths)
+    source_hashes = text_hashes(_source_tag(path) for path in named_groups.paths)
     return SeenData(
         video_hashes,
-        groups=np.unique(_hashes(_group_keys(named_groups))),
+        groups=np.unique(text_hashes(_group_keys(named_groups))),
         lookalikes=np.union1d(frequent_contents, source_hashes),
         has_all_videos=_all_have_media(dataset, range(len(dataset)), identities),
         group_rules=named_groups.rules,
@@ -42,7 +42,7 @@ def trained_groups(named: NamedGroups, items: Sequence[int], seen: SeenData) -> 
     """Return the names of the groups of `items` that the checkpoint was trained on."""
     item_groups = (named.groups[index] for index in items)
     names = sorted({group for group, kind in item_groups if kind != "videos"})
-    is_trained = np.isin(_hashes(map(group_key, names)), seen.groups)
+    is_trained = np.isin(text_hashes(map(group_key, names)), seen.groups)
     return [names[index] for index in np.flatnonzero(is_trained)]
 
 
@@ -67,7 +67,7 @@ def kept_apart(
         return ""
     named = dataset.named_groups()
     paths = [named.paths[index] for index in items] if named.paths else []
-    related_sources = _hashes(tag for path in paths for tag in _related_source_tags(path))
+    related_sources = text_hashes(tag for path in paths for tag in _related_source_tags(path))
     has_lookalike_content = find_known(identities, seen.lookalikes).size > 0
     has_lookalike_name = np.isin(related_sources, seen.lookalikes).any()
     if has_lookalike_content or has_lookalike_name or find_known(identities, seen.videos).size:
@@ -110,7 +110,3 @@ def _related_source_tags(path: str) -> list[str]:
 
 def _stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
-
-
-def _hashes(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter((hash64(text.encode(errors="replace")) for text in texts), np.int64)

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.config.defaults.models import class_names
-from slowvid.config.fingerprint import values_in
+from slowvid.config.fingerprint import SPLIT_KEYS, values_in
+from slowvid.config.origins import is_from_stored_run, record_as_default
 from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import with_classes_of_run
+from slowvid.datasets.catalog.group_origins import GroupOrigins, write_group_origins
 from slowvid.datasets.catalog.groups import group_key, merge_groups
-from slowvid.datasets.catalog.layout import DatasetLayout
+from slowvid.datasets.catalog.layout import DatasetLayout, typed_split_options
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
@@ -38,11 +40,20 @@ class AllVideos(NamedTuple):
     class_names: list[str]
     #: Whether the data names groups, all by the same rule. If not, each video is a group.
     has_groups: bool
+    #: How the rows' groups were found.
+    group_origins: GroupOrigins
 
 
 def all_videos(cfg: CfgNode) -> AllVideos:
     """Read the train, val and test splits of the config's data set, and pool their videos."""
     _require_one_plain_dataset(cfg)
+    if "DATA.TEST_FRACTION" in typed_split_options(cfg) and not _has_begun_with(
+        cfg, "DATA.TEST_FRACTION"
+    ):
+        raise UserError(
+            "DATA.TEST_FRACTION has no effect in crossval, which tests every video once. Remove "
+            "it. --folds decides the size of each test."
+        )
     cfg, catalogs = _read_catalogs(cfg)
     Catalog.pool_groups(catalogs)
     rows_by_clip: dict[Any, ListRow] = {}
@@ -61,14 +72,15 @@ def all_videos(cfg: CfgNode) -> AllVideos:
     group_of = {row.path: row.group for row in rows}
 
     root = os.path.commonpath([row.catalog.root for row in rows])
-    rows = [
+    merged_rows = [
         row._replace(
             path=inert_path(os.path.relpath(row.path, root)),
             group=group_of[representative_of[row.path]],
         )
         for row in rows
     ]
-    return AllVideos(rows, root, class_names(cfg), _has_groups(catalogs))
+    origins = _group_origins(catalogs, rows, merged_rows)
+    return AllVideos(merged_rows, root, class_names(cfg), _has_groups(catalogs), origins)
 
 
 def test_folds(rows: Sequence[ListRow], num_folds: int, seed: int) -> list[set[int]]:
@@ -127,6 +139,7 @@ def write_fold(folder: str, videos: AllVideos, tested: set[int], rule: SplitRule
     for split, rows in rows_by_split.items():
         if rows:
             _write_or_verify(os.path.join(lists_folder, f"{split}.csv"), rows, videos.class_names)
+    write_group_origins(lists_folder, {f"{split}.csv": videos.group_origins for split in SPLITS})
 
     options = {f"DATA.{key}": value for key, value in ORIGINAL_DATA_KEYS.items()}
     options |= {
@@ -170,6 +183,10 @@ def _read_catalogs(cfg: CfgNode) -> tuple[CfgNode, list[Catalog]]:
         "TEST.ENABLE": False,
     }
     cfg = with_keys(cfg, without_splitting)
+    record_as_default(cfg, SPLIT_KEYS)  # They shape the folds, even if the data has splits.
+    if cfg.DATA.GROUP_PATTERN and _has_begun(cfg):
+        # An earlier release may have begun the folds, and let the pattern replace a group column.
+        cfg = with_keys(cfg, {"DATA.GROUP_COLUMN": ""})
     cfg = with_classes_of_run(cfg, _classes_of_first_fold(cfg))
     catalogs = []
     for split in SPLITS:
@@ -188,6 +205,32 @@ def _has_groups(catalogs: Sequence[Catalog]) -> bool:
     groups_by_split = [catalog.named_groups() for catalog in catalogs]
     kinds = {kind for named in groups_by_split for _, kind in named.groups} - {"videos"}
     return bool(kinds) and all(kinds <= named.rules.keys() for named in groups_by_split)
+
+
+def _group_origins(
+    catalogs: Sequence[Catalog], rows: Sequence[ListRow], merged_rows: Sequence[ListRow]
+) -> GroupOrigins:
+    """Describe the groups of `merged_rows`, which are the `rows` after groups were merged."""
+    named = {catalog: catalog.named_groups() for catalog in catalogs}
+    rules = set.intersection(*(set(groups.rules.items()) for groups in named.values()))
+    groups_and_kinds = []
+    for row, merged_row in zip(rows, merged_rows, strict=True):
+        group = merged_row.group or ""
+        _, kind = named[row.catalog].groups[row.number]
+        groups_and_kinds.append((group, kind))
+        if kind != "videos" and group_key(group) != group_key(row.group or ""):
+            rules.clear()  # A checkpoint will lack this group's name, so no test can rule it out.
+    return GroupOrigins.of(groups_and_kinds, dict(sorted(rules)))
+
+
+def _has_begun(cfg: CfgNode) -> bool:
+    """Tell whether the first fold of this cross-validation has started to train."""
+    return os.path.isfile(os.path.join(fold_folder(cfg.OUTPUT_DIR, 1), CONFIG_FILE))
+
+
+def _has_begun_with(cfg: CfgNode, key: str) -> bool:
+    """Tell whether the first fold has started to train with the config's value of an option."""
+    return is_from_stored_run(with_keys(cfg, {"OUTPUT_DIR": fold_folder(cfg.OUTPUT_DIR, 1)}), key)
 
 
 def _classes_of_first_fold(cfg: CfgNode) -> list[str]:

@@ -59,8 +59,7 @@ def pooled_claims(fold_records: Sequence[Record], has_groups: bool) -> Record:
 
     Args:
         fold_records: The `test_final` record of each fold.
-        has_groups: Whether the data itself names groups. A fold's lists give every video a group
-            in any case, so a fold's claim about groups means nothing without this.
+        has_groups: Whether the data names groups, by the same rule in all of its splits.
     """
     fold_claims = {record.get("kept_apart", "") for record in fold_records}
     if "" in fold_claims:

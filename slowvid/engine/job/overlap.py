@@ -59,6 +59,12 @@ def seen_by_checkpoint(metadata: CheckpointMetadata) -> SeenData:
     return du.on_master(lambda: seen_by(metadata))
 
 
+def seen_by_starting_weights(cfg: CfgNode, start: CheckpointMetadata | None) -> SeenData:
+    """Return the data that a run's backbone and checkpoint have seen. Call this on every rank."""
+    seen = _seen_by_backbone(cfg)
+    return seen.including(seen_by_checkpoint(start)) if start else seen
+
+
 def seen_by_run(
     cfg: CfgNode,
     training_data: SeenData,

@@ -16,9 +16,10 @@ def with_splits_of_run(metadata: CheckpointMetadata, cfg: CfgNode) -> CfgNode:
     A `DATA.SPLIT_RUN_DIR` that the user has set is kept.
     """
     is_set_by_user = cfg.DATA.SPLIT_RUN_DIR and origin_of(cfg, "DATA.SPLIT_RUN_DIR") != "default"
-    has_saved_splits = metadata.run and is_folder(os.path.join(metadata.run, SPLITS_FOLDER))
+    run = metadata.split_run or metadata.run
+    has_saved_splits = run and is_folder(os.path.join(run, SPLITS_FOLDER))
     if has_saved_splits and not is_set_by_user:
-        return with_keys(cfg, {"DATA.SPLIT_RUN_DIR": metadata.run})
+        return with_keys(cfg, {"DATA.SPLIT_RUN_DIR": run})
     return cfg
 
 

@@ -10,6 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
+from slowvid.engine.job.overlap import seen_by_starting_weights
 from slowvid.engine.job.saved_splits import with_splits_of_run
 from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
@@ -38,10 +39,15 @@ class StartingPoint:
         self.extended_splits = ExtendedSplits()
 
     def complete_config(self, cfg: CfgNode) -> CfgNode:
-        """Fill unset config options from the model and the checkpoint. Call this on every rank."""
+        """Fill unset config options from the model and the checkpoint. Call this on every rank.
+
+        Now that the backbone is known, this also notes which videos a split must put in training.
+        """
         if self.metadata:
             cfg = self.metadata.with_backbone(cfg, training=True)
         cfg = with_model_input(with_shared_revision(cfg))
+        if not self.is_resumed:
+            self.extended_splits.seen_before = seen_by_starting_weights(cfg, self.metadata)
         if not self.metadata:
             return cfg
         if self.is_resumed:

@@ -50,8 +50,9 @@ def test_predict_says_what_a_model_cannot_do(tiny, video, name, words, message):
 
 def test_classes_that_are_numbers_are_no_prompts(tiny, data, tmp_path):
     (tmp_path / "test.csv").write_text(f"{data}/dark_room/00.mp4 0\n{data}/lightRoom/01.mp4 1\n")
+    default_fractions = ("DATA.VAL_FRACTION", 0.1, "DATA.TEST_FRACTION", 0.1)
     with pytest.raises(UserError, match=r"DATA\.CLASS_FILE"):
-        run(ZERO_SHOT, tmp_path / "run", tiny("xclip").folder, tmp_path)
+        run(ZERO_SHOT, tmp_path / "run", tiny("xclip").folder, tmp_path, *default_fractions)
 
 
 def test_search(tiny, data, tmp_path, capsys):

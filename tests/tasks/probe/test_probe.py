@@ -167,8 +167,9 @@ def test_an_unreadable_video_is_named_and_passed_over(tiny, data, tmp_path, capl
     for number, split in enumerate(("train", "val", "test")):
         (data / f"{split}.csv").write_text("".join(names[number::3]))
         (data / names[number].split()[0]).write_text(f"no video {number}")
+    default_fractions = ("DATA.VAL_FRACTION", 0.1, "DATA.TEST_FRACTION", 0.1)
     with pytest.raises(UserError, match=r"lack 1 unreadable test videos: dark_room/04\.mp4"):
-        run(FROZEN, tmp_path / "run", tiny("dinov2").folder, data)
+        run(FROZEN, tmp_path / "run", tiny("dinov2").folder, data, *default_fractions)
     assert records(tmp_path / "run", "val_epoch")[-1]["num_skipped"] == 1
     assert "takes the place of dark_room/00.mp4" in (tmp_path / "run/stdout.log").read_text()
 
@@ -213,7 +214,7 @@ def test_a_run_of_our_own_is_a_backbone(config, data, video, tmp_path):
     seen = shutil.copytree(data, tmp_path / "seen")
     for number, path in enumerate(sorted(own.glob("*/train/**/*.mp4"))[:30]):
         shutil.copy(path, sorted(seen.glob("*/*"))[number])
-    with pytest.raises(UserError, match="own was trained on"):
+    with pytest.raises(UserError, match="starting weights were trained on"):
         run(FROZEN, tmp_path / "leak", own, seen)
 
 
