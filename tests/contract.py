@@ -16,6 +16,7 @@ def assert_close_records(found, expected, **tolerance):
     for record, wanted in zip(found, expected, strict=True):
         assert record.keys() == wanted.keys()
         for name, value in wanted.items():
-            is_number = isinstance(value, float) or name.startswith("target_")
+            is_by_target = name.startswith("target_") and isinstance(value, list)
+            is_number = isinstance(value, float) or is_by_target
             close = pytest.approx(value, **tolerance) if is_number else value
             assert record[name] == close, name
