@@ -201,6 +201,7 @@ class Views(Task):
 
     def train_step(self, nets, batch, step):
         loss = nets["model"](batch["x"]).add_(1).float().square().mean()
+        loss = loss * batch.get("loss_factor", 1)
         step.backward(loss * nets["model"].net.scale if "scaled" in batch else loss)
         return Output({"loss": loss})
 
@@ -215,9 +216,9 @@ def take_steps(strategy, dtype, *options, device="cpu"):
     engine = engine_of(strategy, dtype, *options, device=device)
     for step in range(4):
         torch.manual_seed(10 * step + du.get_rank())
-        # In float16, one rank's overflow must make all skip the step.
-        size = 1e6 if (dtype, step, du.get_rank()) == (torch.float16, 1, 1) else 1
-        batch = {"x": size * torch.randn(5, 24).to(device)}
+        # In float16, one rank's overflowing gradient must make all skip the step.
+        factor = 1e6 if (dtype, step, du.get_rank()) == (torch.float16, 1, 1) else 1
+        batch = {"x": torch.randn(5, 24).to(device), "loss_factor": factor}
         engine.forward_backward([batch], Clock(step, 9, 0, 1, step, 9))
         engine.optimizer_step()
     optimizer, net = engine.solvers["model"].optimizer, engine.nets["model"]
