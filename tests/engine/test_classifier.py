@@ -128,6 +128,7 @@ def test_the_demo_learns_from_the_order_of_frames_alone(tmp_path):
     assert accuracy("shuffled_digits") < 38  # Chance is 25, and three deviations are 13.
 
 
+@pytest.mark.slow
 def test_the_test_is_in_float32_unless_it_is_asked_not_to_be(tmp_path):
     common = ("DATA_LOADER.NUM_WORKERS", 0, "TRAIN.AMP_DTYPE", "bfloat16")
     run_here(TINY, tmp_path, *common, "TRAIN.MIXED_PRECISION", True)

@@ -25,6 +25,7 @@ def two_ranks(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_killed_during_a_save(out, inject, two_ranks):
     inject("save 12 0 die")
     job = Ranks(TOY, out, *JOURNAL, count=2)
@@ -67,6 +68,7 @@ def test_an_error_is_shown_even_if_the_process_group_will_not_close(out, inject)
     assert newest(out)["step"] == 7
 
 
+@pytest.mark.slow
 def test_a_hung_rank_times_out(out, inject):
     inject("step 3 1 hang")
     job = Ranks(TOY, out, "DIST_TIMEOUT", 8, count=2)

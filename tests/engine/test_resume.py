@@ -73,6 +73,7 @@ def test_a_damaged_newest_checkpoint_is_passed_over(out, undisturbed, damage):
     assert results(out) == results(undisturbed)
 
 
+@pytest.mark.slow
 def test_another_world_size_continues_the_same_samples(tmp_path, out, inject):
     run_here(TOY, tmp_path / "alone", *JOURNAL)
     inject("step 8 2 SIGTERM")

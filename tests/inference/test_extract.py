@@ -31,6 +31,7 @@ def test_features_are_what_the_classifier_reads(tmp_path):
         torch.testing.assert_close(model.head.projection(features).softmax(0), expected)
 
 
+@pytest.mark.slow
 def test_extracting_resumes_and_survives_a_bad_file(tmp_path, checkpoint, videos, capsys):
     out, predictor = tmp_path / "out", Predictor(checkpoint)
     command = ("extract", checkpoint, tmp_path / "videos", "--out", out, "--workers", 2)

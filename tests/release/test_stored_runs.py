@@ -55,6 +55,7 @@ def test_predict_gives_the_scores_of_the_stored_test(name):
 
 
 @pytest.mark.parametrize("name", CLIP_MODELS)
+@pytest.mark.slow
 def test_a_new_test_gives_the_scores_of_the_stored_test(name):
     expected = scores(name)
     run(name, *TEST_ONLY, *backbone_of(name), config=f"{name}.yaml")
@@ -96,17 +97,20 @@ def test_a_stopped_run_resumes_to_the_weights_of_the_finished_one(name, config):
 
 
 @pytest.mark.parametrize("name", ["scratch", "frozen"])
+@pytest.mark.slow
 def test_the_command_of_a_finished_run_gives_its_result_again(name):
     expected = scores(name)
     run(name, config=f"{name}.yaml")
     assert_same_scores(scores(name), expected, SCORE_TOLERANCE)
 
 
+@pytest.mark.slow
 def test_stored_runs_have_a_report():
     slowvid("report", "threshold", "regression", "lora", "localisation", "--out", "report.html")
     assert "localisation" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_feature_folder_is_filled_again_with_the_same_features():
     shutil.copy("features/features.npy", "expected.npy")
     use_model("extract", "frozen", "videos/red", "--out", "features", "--workers", 1)

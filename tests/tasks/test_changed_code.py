@@ -53,6 +53,7 @@ def projects(tmp_path, monkeypatch):
     projects()
 
 
+@pytest.mark.slow
 def test_weights_are_used_only_with_their_own_code(projects, recordings, tmp_path):
     data = write_list(tmp_path / "data", recordings, "label", lambda label, *_: label)
     video = min(recordings.rglob("*.mp4"))

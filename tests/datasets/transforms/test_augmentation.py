@@ -144,6 +144,7 @@ def test_a_gpu_gives_the_workers_batches(tmp_path):
         assert (ours["frames"].cpu().float() - theirs["frames"]).abs().mean() < 0.5
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_wherever_it_augments(tmp_path):
     keys = ["TEST.ENABLE", False, "TRAIN.EVAL_PERIOD", 0, "SOLVER.LR_POLICY", "constant"]
     run_job(augmenting(tmp_path / "whole", *keys, "SOLVER.MAX_EPOCH", 2))

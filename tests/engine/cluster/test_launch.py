@@ -19,6 +19,7 @@ from tests.support import Ranks, free_port, records, run_command, run_net, wait_
 ENDLESS = ("NUM_PROCS", 2, "TOY.DELAY", 0.02, "SOLVER.MAX_EPOCH", 10_000, "TRAIN.EVAL_PERIOD", 0)
 
 
+@pytest.mark.slow
 def test_two_shards_over_loopback(tmp_path, out):
     flags = ["--num_shards", 2, "--init_method", f"tcp://127.0.0.1:{free_port()}"]
     overrides = ["--opts", "TRAIN.BATCH_SIZE", 3]

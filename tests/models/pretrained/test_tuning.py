@@ -113,6 +113,7 @@ def test_starting_weights_that_would_be_misread_or_lost_are_refused(tiny, data, 
         run(FULL, tmp_path / "other", tiny("xclip").folder, data, *start)
 
 
+@pytest.mark.slow
 def test_the_advice_about_a_lora_checkpoint_works(tiny, data, tmp_path):
     def train(recipe, folder, *keys):
         short = ["SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False]
