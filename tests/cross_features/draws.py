@@ -85,7 +85,8 @@ def draw(seed):
         leak=rng.choice(["", "", "copy", "" if groups == "none" else "group"]),
         threshold_rule=rng.choice(["f1", "recall", "false_alarms"]) if has_threshold else "",
         prepare=on_clips and chance(0.3),
-        fine_tune=chance(0.25),
+        # A head on frozen features always starts anew, and refuses starting weights.
+        fine_tune=chance(0.25) and not (on_clips and tuning == "frozen"),
         average=not crossval and chance(0.3),
         crossval=crossval,
         interruption=rng.choice(["signal", "exception"]),
