@@ -198,6 +198,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         user.train("other", *data, *start, *other_options)
         slowvid("average", "whole", "other", "--out", "average.pyth")
         weights = ["TEST.CHECKPOINT_FILE_PATH", "average.pyth"]
+        if drawn.average_across_splits:  # The average then has no split of its own.
+            weights += ["DATA.SPLIT_RUN_DIR", "whole"]
         printed = user.type("run", "OUTPUT_DIR", "averaged", *data, *TEST_ONLY, *weights)
         trained = seen_before | training_videos(Path("whole"), raw)
         trained |= training_videos(Path("other"), raw)
