@@ -28,12 +28,18 @@ SHORT = (
 )
 
 
+def generated_files(folder, names):
+    patterns = [".*", "*.egg-info", "build", "dist", "output"]
+    if folder == str(ROOT):  # Deeper down, `runs` is a package.
+        patterns.append("runs")
+    return shutil.ignore_patterns(*patterns)(folder, names)
+
+
 @pytest.fixture(scope="session")
 def scripts(tmp_path_factory):
     """The bin/ of a new environment. It borrows this one's libraries, but not its slowvid."""
     folder = tmp_path_factory.mktemp("installed")
-    left_out = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "output", "runs")
-    shutil.copytree(ROOT, folder / "source", ignore=left_out)
+    shutil.copytree(ROOT, folder / "source", ignore=generated_files)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run(
         [*pip, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source"], check=True
