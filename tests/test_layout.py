@@ -105,11 +105,10 @@ def test_a_question_about_the_task_is_recognised(source):
 def test_only_tasks_test_a_tasks_class_or_name():
     classes = task_classes()
     assert {"RegressionProbe", "VideoMoCo"} < classes
-    chooses_the_task = ROOT / "slowvid/config/tasks.py"
     found = [
         f"{path.relative_to(ROOT)}:{line}"
         for path in SOURCES
-        if not path.is_relative_to(ROOT / "slowvid/tasks") and path != chooses_the_task
+        if not path.is_relative_to(ROOT / "slowvid/tasks")
         for line in questions_about_the_task(path.read_text(), classes)
     ]
     assert not found, "Read the task's `predicts` or `target_kind` instead."

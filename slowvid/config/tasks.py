@@ -26,6 +26,7 @@ class TaskTraits(NamedTuple):
     predicts: PredictionKind | None = None
     target_kind: TargetKind | None = None
     caches_features: bool = False
+    frozen_task: str = ""
 
     @property
     def trains_heads_on_features(self) -> bool:
@@ -43,7 +44,7 @@ class TaskTraits(NamedTuple):
 BUILTIN_TASKS = {
     "classification": TaskTraits("scores", "one label"),
     "multilabel": TaskTraits("scores", "several labels"),
-    "regression": TaskTraits("scores", "numbers"),
+    "regression": TaskTraits("scores", "numbers", frozen_task="regressionprobe"),
     "probe": TaskTraits("scores", "one label", caches_features=True),
     "multilabelprobe": TaskTraits("scores", "several labels", caches_features=True),
     "regressionprobe": TaskTraits("scores", "numbers", caches_features=True),
@@ -63,10 +64,10 @@ def task_name(cfg: CfgNode) -> str:
     Returns:
         `TASK_NAME`, or if that is empty, the task that the model and data options call for.
     """
-    if cfg.TASK_NAME.lower() == "regression" and cfg.MODEL.TUNING == "frozen":
-        return "regressionprobe"
     if cfg.TASK_NAME:
-        return cfg.TASK_NAME
+        traits = _traits_by_name(cfg.TASK_NAME) or TaskTraits()
+        is_frozen = cfg.MODEL.TUNING == "frozen"
+        return traits.frozen_task if is_frozen and traits.frozen_task else cfg.TASK_NAME
     if cfg.MODEL.MODEL_NAME.replace("_", "").lower() == "contrastivemodel":
         return "contrastive"
     if cfg.MASK.ENABLE:
@@ -80,30 +81,31 @@ def task_name(cfg: CfgNode) -> str:
 
 def task_traits(cfg: CfgNode) -> TaskTraits:
     """Return what the config's task declares. A task that is not registered declares nothing."""
-    return _find_traits(cfg) or TaskTraits()
+    return _traits_by_name(task_name(cfg)) or TaskTraits()
 
 
 def is_task_known(cfg: CfgNode) -> bool:
     """Tell whether the task is built in or registered. A stored config's task may be neither."""
-    return _find_traits(cfg) is not None
+    traits = _traits_by_name(task_name(cfg))
+    return traits is not None
 
 
 def check_task_options(cfg: CfgNode) -> Iterator[str]:
     """Yield the messages of the task's `check_config`, if the task's class has been imported."""
-    task_class = _registered_class(cfg)
+    task_class = _registered_class(task_name(cfg))
     if task_class is not None:
         yield from task_class.check_config(cfg)  # type: ignore[attr-defined]
 
 
-def _find_traits(cfg: CfgNode) -> TaskTraits | None:
-    task_class = _registered_class(cfg)
+def _traits_by_name(name: str) -> TaskTraits | None:
+    task_class = _registered_class(name)
     if task_class is None:
-        return BUILTIN_TASKS.get(task_name(cfg).replace("_", "").lower())
+        return BUILTIN_TASKS.get(name.replace("_", "").lower())
     return TaskTraits(*(getattr(task_class, field) for field in TaskTraits._fields))
 
 
-def _registered_class(cfg: CfgNode) -> type | None:
+def _registered_class(name: str) -> type | None:
     try:
-        return lookup(TASK_REGISTRY, task_name(cfg), "TASK_NAME")
+        return lookup(TASK_REGISTRY, name, "TASK_NAME")
     except NotRegistered:
         return None

@@ -1,7 +1,7 @@
 """The `Task` base class. A task holds everything that differs between training methods."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 
@@ -65,6 +65,9 @@ class Task:
     target_kind: TargetKind | None = None
     #: Whether the task trains on a frozen backbone's features, which it computes once.
     caches_features = False
+    #: The name of the task that runs in this one's place with `MODEL.TUNING frozen`, if any. It is
+    #: not inherited, since that would skip a subclass's own code.
+    frozen_task = ""
     #: Config options or sections that must not change on a resume, beside the engine's.
     fixed_keys: Sequence[str] = ()
     #: The options of docs/recipes.md that the task supports, such as "MIXUP.ENABLE". Turning on
@@ -79,6 +82,10 @@ class Task:
     #: `predict` refuses a task whose `eval_step` reads more of a batch than frames and labels. Set
     #: this if the other fields do not change its scores, as a sample's weight in the loss does not.
     needs_only_frames = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.frozen_task = vars(cls).get("frozen_task", "")
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg

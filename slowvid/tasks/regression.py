@@ -39,6 +39,7 @@ class Regression(Classification):
     recipe_keys: Sequence[str] = (*ClipTask.recipe_keys, "MODEL.LOSS_FUNC")
     unused_keys: Sequence[str] = ("TOP_K",)
     target_kind = "numbers"
+    frozen_task = "regressionprobe"
 
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> Dataset:

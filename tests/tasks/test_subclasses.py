@@ -9,8 +9,8 @@ import torch
 import yaml
 
 from slowvid import tasks
-from slowvid.config import default_config, dump_config, flatten, load_config
-from slowvid.config.tasks import BUILTIN_TASKS, task_traits
+from slowvid.config import default_config, dump_config, flatten, load_config, with_keys
+from slowvid.config.tasks import BUILTIN_TASKS, task_name, task_traits
 from slowvid.inference import actions, extraction
 from slowvid.models.spec import with_model_input
 from slowvid.report.mistakes import tested_config as config_of_the_test
@@ -159,6 +159,13 @@ def test_the_table_of_built_in_tasks_agrees_with_their_classes():
         assert {
             field: getattr(built_in[name], field) for field in traits._fields
         } == traits._asdict()
+
+
+def test_a_frozen_backbone_replaces_regression_but_not_its_subclass():
+    cfg = default_config([*PROJECTS, "TASK_NAME", "my_regression", "DATA.TARGET_COLUMNS", ["size"]])
+    frozen = with_keys(cfg, {"MODEL.TUNING": "frozen"})
+    assert task_name(frozen) == "my_regression"
+    assert task_name(with_keys(frozen, {"TASK_NAME": "Regression"})) == "regressionprobe"
 
 
 def test_a_subclass_gets_its_parents_defaults_and_checks():

@@ -6,7 +6,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.origins import is_from_stored_run
+from slowvid.config.origins import is_from_stored_run, is_task_of_stored_run
 from slowvid.config.rules import at_least, between, inside_output_dir
 from slowvid.config.tasks import task_name, task_traits
 
@@ -97,7 +97,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     lacks_sigmoid = needs_sigmoid and cfg.MODEL.HEAD_ACT != "sigmoid"
     if lacks_sigmoid and not is_from_stored_run(cfg, "MODEL.HEAD_ACT"):
         yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."
-    if task.predicts == "boxes":
+    if task.predicts == "boxes" and not is_task_of_stored_run(cfg):
         yield from _check_detection(cfg)
 
 
