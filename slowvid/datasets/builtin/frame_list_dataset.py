@@ -29,6 +29,8 @@ class FrameListDataset(VideoDataset):
     """
 
     sampler_class: type[ClipSampler]
+    #: The config option with which the frames are read as BGR.
+    bgr_option = "DATA.REVERSE_INPUT_CHANNEL"
 
     @classmethod
     def build_pipeline(cls, cfg: CfgNode, split: str) -> ClipPipeline:

@@ -19,6 +19,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import attached_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
+from slowvid.engine.job.channel_order import for_dataset_of
 from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
 from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
 from slowvid.engine.job.sets import build_evaluations, build_sets, precision_for_test
@@ -142,7 +143,7 @@ def _test_after_training(
     # A named checkpoint may be another run's, and chosen thresholds are not in the config yet. In
     # both cases the config changes, so the test sets are built again.
     if cfg.TEST.CHECKPOINT_FILE_PATH or metadata.values.get("MODEL.THRESHOLDS"):
-        cfg = metadata.for_scoring(metadata.with_backbone(cfg))
+        cfg = for_dataset_of(metadata, cfg, "test").for_scoring(metadata.with_backbone(cfg))
         if cfg.TEST.CHECKPOINT_FILE_PATH:
             test_precision = precision_for_test(cfg, precision)
             cfg, tested = thresholds.for_test(cfg, tested, test_precision, run.stop)
@@ -155,7 +156,7 @@ def _test_only(cfg: CfgNode, precision: Precision, run: Run) -> None:
     tested = find_weights_to_test(cfg)
     metadata = tested.weights.metadata
     cfg = with_shared_revision(metadata.with_backbone(cfg))
-    cfg = metadata.for_scoring(with_model_input(cfg))
+    cfg = for_dataset_of(metadata, cfg, "test").for_scoring(with_model_input(cfg))
     check_same_on_all_ranks(cfg)
 
     # Take the checkpoint's splits and decision thresholds, and build the test sets.

@@ -10,6 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.catalog.classes import with_classes_of_run
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
+from slowvid.engine.job.channel_order import for_dataset_of
 from slowvid.engine.job.overlap import seen_by_starting_weights
 from slowvid.engine.job.saved_splits import with_splits_of_run
 from slowvid.models.pretrained.shared_revision import with_shared_revision
@@ -52,7 +53,8 @@ class StartingPoint:
             return cfg
         if self.is_resumed:
             return with_classes_of_run(self.metadata.for_resuming(cfg), self.metadata.class_names)
-        return with_splits_of_run(self.metadata, self.metadata.for_training(cfg))
+        cfg = for_dataset_of(self.metadata, cfg, "train").for_training(cfg)
+        return with_splits_of_run(self.metadata, cfg)
 
     def building_datasets(self) -> contextlib.AbstractContextManager[None]:
         """Return the context to build data sets in.

@@ -33,6 +33,9 @@ class Ava(Dataset):
         split: "train", "val" or "test". Validation and the test read the same files.
     """
 
+    #: The config option with which the frames are read as BGR.
+    bgr_option = "AVA.BGR"
+
     def __init__(self, cfg: CfgNode, split: str) -> None:
         if not cfg.DETECTION.ENABLE:
             raise UserError(f"{type(self).__name__} holds boxes. Set DETECTION.ENABLE True.")
