@@ -6,8 +6,10 @@ the model and its input replace a config file's too. Overrides always win.
 """
 
 import contextlib
+import json
 import logging
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -199,7 +201,8 @@ class CheckpointMetadata:
         return cfg
 
     def require_thresholds(self, cfg: CfgNode) -> None:
-        """Raise an error if the run asked for a tuned threshold, but none has been chosen."""
+        """Raise an error if the run asked for a tuned threshold, but has none for these views."""
+        self._require_views_of_thresholds(cfg)
         is_decided = cfg.MODEL.THRESHOLDS or origin_of(cfg, "MODEL.THRESHOLDS") == "typed"
         if self.needs_thresholds and not is_decided:
             raise UserError(
@@ -210,15 +213,17 @@ class CheckpointMetadata:
                 "MODEL.THRESHOLDS '[]'."
             )
 
-    def warn_of_other_views(self, cfg: CfgNode) -> None:
-        """Warn if the stored thresholds were chosen with other clips or crops than `cfg` uses."""
+    def _require_views_of_thresholds(self, cfg: CfgNode) -> None:
         views = keys.select(keys.config_values(cfg), SCORED_VIEW_KEYS)
         changes = keys.describe_changes(self.values, views)
-        if changes and self.thresholds and self.thresholds == cfg.MODEL.THRESHOLDS:
-            logger.warning(
-                f"The thresholds of {self.title} were chosen on other views, and may miss their "
-                f"target on these: {changes}. To choose them for these views, set the same options "
-                "and start the finished run again."
+        uses_stored = bool(self.thresholds) and self.thresholds == cfg.MODEL.THRESHOLDS
+        if changes and uses_stored and origin_of(cfg, "MODEL.THRESHOLDS") != "typed":
+            raise UserError(
+                f"The thresholds of {self.title} were chosen on other clips or crops, so they may "
+                f"miss their target: {changes}. To choose thresholds for these views, set the same "
+                "options and start the finished run again. To keep the stored ones, add the "
+                f"override MODEL.THRESHOLDS {shlex.quote(json.dumps(self.thresholds))} (after "
+                "--opts, in a command that has it)."
             )
 
     def require_same(self, cfg: CfgNode, own_keys: Sequence[str]) -> None:

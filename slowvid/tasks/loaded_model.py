@@ -126,7 +126,6 @@ def load_trained(checkpoint: str, cfg_path: str = "", overrides: Sequence[Any] =
     is_class_file_new = cfg_path or "DATA.CLASS_FILE" in overrides[::2]
     if cfg.DATA.CLASS_FILE and is_class_file_new:
         cfg = _with_class_file(cfg)
-    metadata.warn_of_other_views(cfg)
     return with_weights(path, content, cfg)
 
 

@@ -122,7 +122,6 @@ def for_test(
     # Without a rule, or with the same rule and views as before, the stored thresholds hold.
     if not cfg.TRAIN.THRESHOLD_BY:
         metadata.require_thresholds(cfg)
-        metadata.warn_of_other_views(cfg)
         return cfg, tested
     options = config_values(cfg)
     is_same_rule = bool(metadata.thresholds) and _rule_in(metadata.values) == _rule_in(options)

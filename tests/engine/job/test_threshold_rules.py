@@ -1,6 +1,8 @@
 """The thresholds that any command uses are those of the rule that it was given."""
 
 import hashlib
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -83,12 +85,16 @@ def test_a_test_follows_its_rule_and_stores_it_only_in_its_own_run():
 
 
 @pytest.mark.slow
-def test_the_views_that_a_threshold_was_chosen_on_travel_with_it(caplog):
+def test_the_views_that_a_threshold_was_chosen_on_travel_with_it():
     run("first", *RULE, *RED, "TEST.NUM_ENSEMBLE_VIEWS", 2, *NO_TEST)
     slowvid("predict", "first", "videos/red/00.mp4")
-    assert "chosen on other views" not in caplog.text
-    slowvid("predict", "first", "videos/red/00.mp4", "--clips", 1)
-    assert "TEST.NUM_ENSEMBLE_VIEWS was 2 and is 1" in caplog.text
+    one_clip = ("predict", "first", "videos/red/00.mp4", "--clips", 1)
+    with pytest.raises(SystemExit, match=r"TEST\.NUM_ENSEMBLE_VIEWS was 2 and is 1") as refusal:
+        slowvid(*one_clip)
+    override = shlex.split(re.search(r"override (.*) \(after", str(refusal.value))[1])
+    slowvid(*one_clip, "--opts", *override)
+    model = Predictor("first", overrides=["TEST.NUM_ENSEMBLE_VIEWS", 1, *override])
+    assert model.thresholds[1] == stored()["red"]
 
 
 @pytest.mark.slow
