@@ -27,34 +27,39 @@ class EventRule(NamedTuple):
     gap: float = 0.0
 
 
-class EventFinder:
-    """Merges a classifier's scored windows, given in order, and returns each event as it ends.
+class WindowMerger:
+    """Merges scored windows, given in order, and returns each event as it ends.
+
+    An export's script holds a copy of this class, and gives it windows of NumPy arrays.
 
     Args:
-        trained: The classifier that scores the windows.
+        class_names: The name of each class, in the order of the scores.
+        thresholds: Each class's decision threshold, or nothing.
+        multi_label: Whether a window may show several classes.
+        positive_class: The name of the positive one of two classes, or an empty string.
         rule: Which windows count, and how they are merged.
     """
 
-    def __init__(self, trained: LoadedModel, rule: EventRule) -> None:
-        trained.require("scores")
-        if trained.task.target_kind == "numbers":
-            raise UserError(f"{trained.path} predicts numbers, and events need classes.")
-        names = self._class_names = trained.class_names
-        self._model_thresholds = trained.thresholds
-        self._multi_label = trained.task.target_kind == "several labels"
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        thresholds: tuple[float, ...],
+        multi_label: bool,
+        positive_class: str,
+        rule: EventRule,
+    ) -> None:
+        self._class_names = class_names
+        self._model_thresholds = thresholds
+        self._multi_label = multi_label
         self._threshold = rule.threshold
         self._merger = EventMerger(rule.shortest, rule.gap)
-
-        positive_class = trained.cfg.MODEL.POSITIVE_CLASS
-        default_classes = names
-        if positive_class and not self._multi_label:
-            default_classes = [names[positive_label(positive_class, names)]]
-        _require_known_classes(rule.labels, names)
+        default_classes = [positive_class] if positive_class and not multi_label else class_names
+        _require_known_classes(rule.labels, class_names)
         self._wanted_classes = set(rule.labels or default_classes)
 
     def add(self, window: Window) -> list[Event]:
         """Take the next window, and return the events that have ended before it."""
-        scores = window.values.numpy()
+        scores = np.asarray(window.values)
         present = {}
         for label in self._present_labels(scores):
             if self._class_names[label] in self._wanted_classes:
@@ -85,6 +90,25 @@ class EventFinder:
         if self._threshold is not None:
             return np.flatnonzero(scores >= self._threshold).tolist()
         return predicted_labels(scores, self._model_thresholds, self._multi_label)
+
+
+class EventFinder(WindowMerger):
+    """Merges a classifier's scored windows, given in order, and returns each event as it ends.
+
+    Args:
+        trained: The classifier that scores the windows.
+        rule: Which windows count, and how they are merged.
+    """
+
+    def __init__(self, trained: LoadedModel, rule: EventRule) -> None:
+        trained.require("scores")
+        if trained.task.target_kind == "numbers":
+            raise UserError(f"{trained.path} predicts numbers, and events need classes.")
+        names, positive_class = trained.class_names, trained.cfg.MODEL.POSITIVE_CLASS
+        multi_label = trained.task.target_kind == "several labels"
+        if positive_class and not multi_label:
+            positive_class = names[positive_label(positive_class, names)]
+        super().__init__(names, trained.thresholds, multi_label, positive_class, rule)
 
 
 def localised_events(

@@ -13,6 +13,18 @@ def uniform(low: float, high: float) -> float:
     return low + (high - low) * torch.rand((), dtype=torch.float64).item()
 
 
+def float32_linspace(start: float, end: float, count: int) -> np.ndarray:
+    """Return `torch.linspace` in float32, bit for bit. An export's script has no torch."""
+    first, last = np.float32(start), np.float32(end)
+    if count == 1:
+        return np.array([first])
+    step = float((last - first) / np.float32(count - 1))
+    # Torch counts each half from its own end, and rounds once, after the multiplication and sum.
+    index = np.arange(count)
+    from_first, from_last = float(first) + step * index, float(last) - step * index[::-1]
+    return np.where(index < count // 2, from_first, from_last).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class ClipSampler:
     """Clips of `num_frames` frames that last `num_frames * sampling_rate / target_fps` seconds.
@@ -68,5 +80,4 @@ class ClipSampler:
 
     def _clip(self, timing: Timing, start: float, span: float) -> np.ndarray:
         # In float32, whose rounding decides some of the frames that published models were given.
-        positions = torch.linspace(start, start + span - 1, self.num_frames, dtype=torch.float32)
-        return timing.frames_at(positions.numpy())
+        return timing.frames_at(float32_linspace(start, start + span - 1, self.num_frames))

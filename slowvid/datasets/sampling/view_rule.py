@@ -12,7 +12,7 @@ from slowvid.datasets.transforms.spatial import (
     Resizing,
     crop,
     crop_of_resized,
-    resize,
+    resize_array,
     spread_boxes,
     too_thin_to_enlarge,
 )
@@ -47,7 +47,8 @@ class ViewRule:
         indices = self.indices(video.timing())
         # Clips overlap, so each distinct frame is decoded and resized once.
         distinct, positions = np.unique(indices, return_inverse=True)
-        return self.cut(self.scale(video.read(distinct)), positions.reshape(indices.shape))
+        scaled = self.scale(video.read(distinct).numpy())
+        return torch.from_numpy(self.cut(scaled, positions.reshape(indices.shape)))
 
     def indices(self, timing: Timing) -> np.ndarray:
         """Return the frame indices of the clips, as clips x T."""
@@ -55,7 +56,7 @@ class ViewRule:
             return self.sampler.centre(timing)[None]
         return self.sampler.spread(timing, self.clips)
 
-    def scale(self, frames: Tensor) -> Tensor:
+    def scale(self, frames: np.ndarray) -> np.ndarray:
         """Resize frames of T x H x W x 3 for `cut`.
 
         A very thin frame would become huge, so only its three crops are resized, side by side.
@@ -64,11 +65,11 @@ class ViewRule:
         short_side = max(self.short_side, self.size)
         new_size = self.resizing.size(height, width, short_side)
         if not (self.resizing.keep_aspect and too_thin_to_enlarge(height, width, short_side)):
-            return resize(frames, *new_size, self.resizing.interpolation)
+            return resize_array(frames, *new_size, self.resizing.interpolation)
         boxes = spread_boxes(*new_size, self.size, 3)
-        return torch.cat([crop_of_resized(frames, new_size, box) for box in boxes], dim=2)
+        return np.concatenate([crop_of_resized(frames, new_size, box) for box in boxes], axis=2)
 
-    def cut(self, scaled: Tensor, places: np.ndarray) -> Tensor:
+    def cut(self, scaled: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Crop resized frames, and arrange them into views.
 
         Args:
@@ -84,7 +85,7 @@ class ViewRule:
         num_clips, num_frames = places.shape
         views = np.empty((num_clips, self.crops, num_frames, self.size, self.size, 3), np.uint8)
         for crop_index, box in enumerate(boxes[: self.crops]):
-            cropped = crop(scaled, box).numpy()
+            cropped = crop(scaled, box)
             for (clip_index, frame_index), place in np.ndenumerate(places):
                 views[clip_index, crop_index, frame_index] = cropped[place]
-        return torch.from_numpy(views).flatten(0, 1)
+        return views.reshape(-1, *views.shape[2:])

@@ -1,6 +1,7 @@
 """Cutting a video into windows as it plays, holding only the frames that windows still need.
 
-The video is played at a constant frame rate, and positions count its frames from 0.
+The video is played at a constant frame rate, and positions count its frames from 0. An export's
+script holds a copy of this code, so it must not use torch.
 """
 
 import functools
@@ -10,8 +11,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing
 from slowvid.datasets.sampling.view_rule import ViewRule
@@ -43,19 +42,19 @@ class _PendingWindow:
         #: Clips x T positions in the video.
         self.clips = start + clips
         #: The resized frames that the clips need, by position. None until a frame has come.
-        self.frames: dict[int, Tensor | None] = dict.fromkeys(np.unique(self.clips).tolist())
+        self.frames: dict[int, np.ndarray | None] = dict.fromkeys(np.unique(self.clips).tolist())
 
     def to_views(self, rule: ViewRule, fps: float) -> WindowViews:
         """Cut the views, once all frames have come."""
         distinct_clips, clip_order = np.unique(self.clips, axis=0, return_inverse=True)
         positions, frame_order = np.unique(distinct_clips, return_inverse=True)
-        frames = [cast(Tensor, self.frames[position]) for position in positions.tolist()]
-        views = rule.cut(torch.cat(frames), frame_order.reshape(distinct_clips.shape)).numpy()
+        frames = [cast(np.ndarray, self.frames[position]) for position in positions.tolist()]
+        views = rule.cut(np.concatenate(frames), frame_order.reshape(distinct_clips.shape))
         # Each clip has `rule.crops` views in a row.
         view_order = clip_order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
         return WindowViews(self.start / fps, self.end / fps, views, view_order.ravel().tolist())
 
-    def cut_short(self, last_position: int, last_frame: Tensor) -> None:
+    def cut_short(self, last_position: int, last_frame: np.ndarray) -> None:
         """End the window at the video's last frame.
 
         The complete clips are kept. If there is none, the first clip repeats the last frame.
@@ -129,6 +128,6 @@ def _round_half_up(position: float) -> int:
     return math.floor(position + 0.5 + 1e-6)
 
 
-def _resized_frame(played: PlaybackFrame, rule: ViewRule) -> Tensor:
+def _resized_frame(played: PlaybackFrame, rule: ViewRule) -> np.ndarray:
     """Return 1 x H x W x 3."""
-    return rule.scale(torch.from_numpy(played.pixels().copy())[None])
+    return rule.scale(played.pixels().copy()[None])

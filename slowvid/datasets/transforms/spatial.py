@@ -8,14 +8,17 @@ can be transformed like the frames. A result may be a view of its input.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from slowvid.datasets.sampling.clips import uniform
 from slowvid.utils.errors import DecodeError
+
+Clip = TypeVar("Clip", Tensor, np.ndarray)
 
 #: A frame whose long side is more than this many times its short side is never enlarged whole.
 THIN_ASPECT = 8
@@ -92,7 +95,7 @@ def unscale_box(box: Box, scaled: tuple[int, int], original: tuple[int, int]) ->
     return Box(top, left, height, width)
 
 
-def crop(clip: Tensor, box: Box) -> Tensor:
+def crop(clip: Clip, box: Box) -> Clip:
     return clip[:, box.top : box.top + box.height, box.left : box.left + box.width]
 
 
@@ -105,6 +108,11 @@ def resize(clip: Tensor, height: int, width: int, interpolation: str = "bilinear
     mode, _, antialiased = interpolation.partition("_")
     resized = F.interpolate(planes, (height, width), mode=mode, antialias=bool(antialiased))
     return resized.permute(0, 2, 3, 1)
+
+
+def resize_array(clip: np.ndarray, height: int, width: int, interpolation: str) -> np.ndarray:
+    """Like `resize`, for an array. An export's script has a version of this without torch."""
+    return resize(torch.from_numpy(clip), height, width, interpolation).numpy()
 
 
 def too_thin_to_enlarge(height: int, width: int, short_side: int) -> bool:
@@ -124,24 +132,24 @@ def resize_short_side(clip: Tensor, short_side: int) -> Tensor:
     return resize(clip, *short_side_size(height, width, short_side))
 
 
-def crop_of_resized(clip: Tensor, scaled: tuple[int, int], box: Box) -> Tensor:
+def crop_of_resized(clip: np.ndarray, scaled: tuple[int, int], box: Box) -> np.ndarray:
     """Return `crop(resize(clip, *scaled), box)`, to rounding, computing only the box."""
 
-    def interpolate(frame: Tensor, axis: int) -> Tensor:
+    def interpolate(frame: np.ndarray, axis: int) -> np.ndarray:
         """Interpolate the box's rows (axis 0) or columns (axis 1) linearly from H x W x 3."""
         start, length = (box.top, box.height) if axis == 0 else (box.left, box.width)
         side = frame.shape[axis]
-        pixel_centres = torch.arange(start, start + length, dtype=torch.float64) + 0.5
-        positions = (pixel_centres * side / scaled[axis] - 0.5).clamp(0, side - 1)
-        before = frame.index_select(axis, positions.long())
-        after = frame.index_select(axis, positions.ceil().long())
-        weights = positions.frac().float().view((-1, 1, 1) if axis == 0 else (-1, 1))
-        return torch.lerp(before.float(), after.float(), weights)
+        pixel_centres = np.arange(start, start + length) + 0.5
+        positions = (pixel_centres * side / scaled[axis] - 0.5).clip(0, side - 1)
+        before = frame.take(positions.astype(int), axis).astype(np.float64)
+        after = frame.take(np.ceil(positions).astype(int), axis)
+        weights = (positions % 1).reshape((-1, 1, 1) if axis == 0 else (-1, 1))
+        return before + weights * (after - before)
 
-    # The long side first, so that no large tensor is ever made.
+    # The long side first, so that no large array is ever made.
     long_axis, short_axis = (0, 1) if scaled[0] >= scaled[1] else (1, 0)
     frames = (interpolate(interpolate(frame, long_axis), short_axis) for frame in clip)
-    return torch.stack([frame.round().byte() for frame in frames])
+    return np.stack([frame.round().astype(np.uint8) for frame in frames])
 
 
 def flip(clip: Tensor) -> Tensor:

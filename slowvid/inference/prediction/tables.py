@@ -1,4 +1,7 @@
-"""Writing class scores as lines of text, CSV or JSON. Results are streamed, and never all held."""
+"""Writing class scores as lines of text, CSV or JSON. Results are streamed, and never all held.
+
+An export's script holds a copy of the lines and the JSON objects, and gives them NumPy arrays.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from slowvid.inference.windows import Window
@@ -36,8 +38,8 @@ class ScoreTable:
         """Return the labels to name, best first. In a tie the lower label wins, as in the test."""
         if self.regression:
             return list(range(len(scores)))
-        shifted = torch.from_numpy(thresholded_scores(scores.numpy(), self.thresholds))
-        return shifted.argsort(descending=True, stable=True)[: self.top].tolist()
+        shifted = thresholded_scores(np.asarray(scores), self.thresholds)
+        return np.argsort(-shifted, kind="stable")[: self.top].tolist()
 
     def summary(self, scores: Tensor) -> list[str]:
         """Return a text such as "walk 0.750" for each of the top classes."""
@@ -66,7 +68,7 @@ class ScoreTable:
     def score_fields(self, scores: Tensor) -> dict[str, Any]:
         """Return the JSON fields "top" and "scores"."""
         # Going through `str` keeps a float32's short form: 0.1, and not 0.10000000149011612.
-        values = [float(str(score)) for score in scores.numpy()]
+        values = [float(str(score)) for score in np.asarray(scores)]
         top = [
             {"label": label, "name": self.class_names[label], "score": values[label]}
             for label in self.top_labels(scores)

@@ -24,8 +24,8 @@ def test_views_are_those_of_the_whole_picture_resized(shape, rounding, crops):
     frames, rule = noise(*shape), ViewRule(ClipSampler(2, 1), 37, 32, **crops)
     whole = transforms.resize(frames, *transforms.short_side_size(*shape, 37))
     places = np.array([[0, 1]])
-    views, expected = rule.cut(rule.scale(frames), places), rule.cut(whole, places)
-    assert (views.int() - expected.int()).abs().max() <= rounding
+    views, expected = rule.cut(rule.scale(frames.numpy()), places), rule.cut(whole.numpy(), places)
+    assert np.abs(views.astype(int) - expected).max() <= rounding
 
 
 @pytest.mark.parametrize("size", [(60_000, 2), (2, 60_000)])
