@@ -12,7 +12,7 @@ from torch import Tensor
 
 from slowvid.datasets.builtin.ava.transforms import evaluation_view
 from slowvid.datasets.transforms.spatial import resize_short_side
-from slowvid.models.pretrained.person_detector import PersonDetector
+from slowvid.runtime.person_detector import PersonDetector
 from slowvid.runtime.reader import Path, VideoReader, as_decode_error
 from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.loaded_model import LoadedModel
@@ -65,9 +65,8 @@ class ActionFinder:
         self.cfg = trained.cfg
         self._reader = VideoReader(self.cfg, trained.pipeline)
         self._runner = Runner(trained.net, self.cfg, choose_device(device), name=trained.path)
-        min_score = self.cfg.AVA.DETECTION_SCORE_THRESH
         detector = os.path.expanduser(detector)
-        self._detector = PersonDetector(detector, min_score, self._runner.device)
+        self._detector = PersonDetector(detector, self.cfg, self._runner.device)
 
     def read(
         self, path: Path, stride: float, heartbeat: WorkerHeartbeat = no_heartbeat
@@ -101,7 +100,7 @@ class ActionFinder:
     def evaluate(self, path: Path, views: KeyFrameViews) -> KeyFrame:
         """Detect the people in a key frame of the video at `path`, and score their actions."""
         options = self.cfg.AVA
-        boxes = self._detector(views.frame)
+        boxes = self._detector(views.frame, str(path))
         clip, size = torch.from_numpy(views.clip), self.cfg.DATA.TEST_CROP_SIZE
         clip, pixel_boxes = evaluation_view(clip, boxes, size, False, options.TEST_FORCE_FLIP)
         if options.BGR:

@@ -12,7 +12,7 @@ from slowvid.models.backbones.mvit import MViT
 
 
 def grad_cam(net: VideoModel, pathways: Sequence[Tensor], label: int) -> Tensor:
-    """Compute a clip's heat map for a class.
+    """Compute a clip's heat map for a class. It turns gradients on for the layers that need them.
 
     Args:
         net: A model whose feature maps keep their positions in the clip.
@@ -26,9 +26,9 @@ def grad_cam(net: VideoModel, pathways: Sequence[Tensor], label: int) -> Tensor:
         target_layers, maps, as_volume = _forward(net, pathways)
         logit = net.head.projection(net.head.pool(maps, None)[0])[:, label].mean()
         gradients = torch.autograd.grad(logit, target_layers)
-    heat = pathways[-1].new_zeros(1, 1, *pathways[-1].shape[2:])
+    heat = pathways[-1].new_zeros(1, 1, *pathways[-1].shape[2:], dtype=torch.float32)
     for activations, gradient in zip(target_layers, gradients, strict=True):
-        weights = as_volume(gradient).sum((2, 3, 4), keepdim=True)
+        weights = as_volume(gradient.float()).sum((2, 3, 4), keepdim=True)
         evidence = (weights * as_volume(activations.detach())).sum(1, keepdim=True)
         heat += F.interpolate(evidence, heat.shape[2:], mode="trilinear")
     heat = heat[0, 0].relu()

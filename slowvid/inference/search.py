@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from slowvid.config import default_config
 from slowvid.config.fingerprint import describe_changes
 from slowvid.inference import extraction
 from slowvid.inference.windows import WindowPredictor
 from slowvid.models.pretrained.backbone import short_model_errors
 from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
+from slowvid.runtime.text import embed_sentences
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local, read_json
@@ -67,7 +69,7 @@ class FeatureFolder:
         name = str(backbone.get("name"))
         with short_model_errors(name):
             source = find_source(name, str(backbone.get("revision")))
-            return load_backbone(source).embed_text([sentence])[0]
+        return embed_sentences(load_backbone(source), [sentence], default_config())[0]
 
     def embed_video(self, video: str, model: str, cfg: str, overrides: Sequence[Any]) -> Tensor:
         """Return a video's feature vector, computed as the folder's features were.

@@ -26,6 +26,7 @@ from slowvid.report.charts import data_url
 from slowvid.report.classification import Mistake
 from slowvid.report.runs import SavedRun
 from slowvid.runs.files import CHECKPOINTS_FOLDER
+from slowvid.runtime.runner import Item
 from slowvid.tasks.loaded_model import with_weights
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import inert_path, is_file, read_text
@@ -82,8 +83,10 @@ class MistakeRenderer:
         pathways = self.model.task.grad_cam_inputs(batch_of_one)
         if pathways is None or not isinstance(net, VideoModel) or isinstance(net, BackboneModel):
             return _image_grid([frames])
-        heat_maps = grad_cam(net, pathways, mistake.label).cpu()[frame_indices]
-        return _image_grid([frames, _overlay(frames, heat_maps)])
+        heat_maps = self.predictor.runner.run_unbatched(
+            lambda: grad_cam(net, pathways, mistake.label), Item(mistake.video, {})
+        )
+        return _image_grid([frames, _overlay(frames, heat_maps.cpu()[frame_indices])])
 
 
 def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any] = ()) -> CfgNode:

@@ -10,6 +10,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets import ClipPipeline, Dataset
 from slowvid.datasets.pipeline import DEVICE_KEYS
 from slowvid.models import build_model, pack_pathways, pathway_alpha
+from slowvid.runtime.text import embed_prompts
 from slowvid.tasks.base import Nets, Task
 from slowvid.tasks.cost import describe_cost
 from slowvid.tasks.probabilities import try_on_a_copy
@@ -36,7 +37,9 @@ class ClipTask(Task):
         self._alpha = pathway_alpha(cfg)
 
     def build_nets(self) -> dict[str, nn.Module]:
-        return {"model": build_model(self.cfg)}
+        net = build_model(self.cfg)
+        embed_prompts(net, self.cfg)
+        return {"model": net}
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         """Check on random clips that a user's model gives probabilities in eval mode."""

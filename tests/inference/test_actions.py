@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from slowvid.config import load_config
+from slowvid.config import default_config, load_config
 from slowvid.datasets import build_dataset, iter_frames
 from slowvid.datasets.builtin.ava.annotations import read_boxes
 from slowvid.datasets.builtin.frame_list import ListedVideo
@@ -15,7 +15,7 @@ from slowvid.datasets.decoder import open_video
 from slowvid.datasets.tables.table import Problems
 from slowvid.inference import Predictor, actions
 from slowvid.inference.prediction.captions import Captions
-from slowvid.models.pretrained.person_detector import PersonDetector
+from slowvid.runtime.person_detector import PersonDetector
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
@@ -47,7 +47,7 @@ def test_given_the_tests_boxes_it_gives_the_tests_scores(tmp_path, run, monkeypa
         for number, frame in enumerate(frames.read(range(frames.timing().num_frames))):
             Image.fromarray(frame.numpy()).save(folder / f"{number}.png")
         boxes = torch.tensor(list(people), dtype=torch.float64)
-        monkeypatch.setattr(actions, "PersonDetector", lambda *_, it=boxes: lambda frame: it)
+        monkeypatch.setattr(actions, "PersonDetector", lambda *_, boxes=boxes: lambda *_: boxes)
         found = next(it for it in Predictor(run).actions(folder, 0.5) if it.second == second)
         torch.testing.assert_close(found.scores, torch.tensor(list(people.values())))
 
@@ -87,11 +87,14 @@ def test_the_boxes_are_those_of_transformers_pipeline(tmp_path):
     config["auto_map"] = dict.fromkeys(["AutoConfig", "AutoModelForObjectDetection"], "own.Own")
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "own.py").write_text("raise SystemExit('The code of the model was run.')")
-    ours = PersonDetector(folder, 0, CPU)(frame).numpy() * [320, 240, 320, 240]
+    cfg = default_config()
+    cfg.defrost()
+    cfg.AVA.DETECTION_SCORE_THRESH = 0
+    ours = PersonDetector(folder, cfg, CPU)(frame, "a.mp4").numpy() * [320, 240, 320, 240]
     distances = np.abs(ours[:, None] - np.clip(people, 0, [320, 240, 320, 240])).max(2)
     assert len(ours) == len(people) and distances.min(0).max() < 1.1
     with pytest.raises(UserError, match="no class `person`"):
-        PersonDetector(tiny_detector(tmp_path / "pets", ("dog", "cat")), 0, CPU)
+        PersonDetector(tiny_detector(tmp_path / "pets", ("dog", "cat")), cfg, CPU)
 
 
 def test_a_frame_shows_the_boxes_of_the_nearest_key_frame(tmp_path):

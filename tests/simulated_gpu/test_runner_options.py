@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from slowvid.config import load_config
-from slowvid.inference import Predictor, actions, extraction
+from slowvid.inference import Predictor, extraction
 from slowvid.models.spec import with_model_input
 from slowvid.report import mistakes
 from slowvid.tasks import Localisation, Probe
@@ -23,6 +23,7 @@ from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid
 from tests.models.pretrained import support as pretrained
+from tests.models.pretrained.tiny_models import tiny_detector
 from tests.support import ROOT, run_here
 from tests.tasks.localisation import support as localisation
 
@@ -45,7 +46,12 @@ def files(tmp_path_factory, tiny, data):
     run_here(ROOT / "tests/tasks/tiny_detection.yaml", folder / "detection", *QUIET)
     run_here(TINY, folder / "classifier", *QUIET)
     return types.SimpleNamespace(
-        runs=folder, video=video, backbone=backbone, data=data, event_options=events
+        runs=folder,
+        video=video,
+        backbone=backbone,
+        data=data,
+        event_options=events,
+        detector=tiny_detector(folder / "detector", ["person"]),
     )
 
 
@@ -74,9 +80,8 @@ def predict_segments(files, options, out):
 
 
 def predict_actions(files, options, out):
-    boxes = torch.tensor([[0.1, 0.1, 0.9, 0.9]], dtype=torch.float64)
-    with mock.patch.object(actions, "PersonDetector", lambda *_: lambda frame: boxes):
-        slowvid("predict", files.runs / "detection", files.video, "--opts", *options)
+    words = (files.runs / "detection", files.video, "--detector", files.detector, "--stride", 9)
+    slowvid("predict", *words, "--opts", "AVA.DETECTION_SCORE_THRESH", 0, *options)
 
 
 def live_input(files, options, out):
@@ -105,12 +110,9 @@ def extract_and_search(files, options, out):
 
 
 def report(files, options, out):
-    # Grad-CAM needs gradients, so it is not the runner's job.
-    def no_heat(net, pathways, label):
-        return torch.zeros(pathways[-1].shape[2:])
-
-    with mock.patch.object(mistakes, "grad_cam", no_heat):
+    with mock.patch.object(mistakes, "_overlay", wraps=mistakes._overlay) as overlay:
         slowvid("report", files.runs / "classifier", "--out", f"{out}.html", "--opts", *options)
+    assert overlay.called  # Grad-CAM has run.
 
 
 USERS = [
@@ -169,7 +171,9 @@ def test_the_options_reach_every_layer(gpu, files, tmp_path, user):
     assert calls[False] and calls[True]
     for name in ("TEST.MIXED_PRECISION", "ALLOW_TF32", "matmul TF32", "COMPILE"):
         assert not any(call[name] for call in calls[False]), name
-        assert all(call[name] for call in calls[True]), name
+        # Grad-CAM reads activations from inside the network, so that pass is not compiled.
+        some_or_all = any if (user, name) == (report, "COMPILE") else all
+        assert some_or_all(call[name] for call in calls[True]), name
     # Only some weights are laid out differently in the two memory formats.
     assert not any(call["CHANNELS_LAST"] for call in calls[False])
     assert any(call["CHANNELS_LAST"] for call in calls[True])

@@ -123,7 +123,7 @@ def test_a_subclass_works_with_its_parents_commands(tmp_path, places, monkeypatc
     # A spawned worker of `extract` would take seconds to import torch.
     monkeypatch.setattr(extraction, "WorkerPool", lambda *args: WorkerPool(*args[:3]))
     everyone = torch.tensor([[0.1, 0.1, 0.9, 0.9]], dtype=torch.float64)
-    monkeypatch.setattr(actions, "PersonDetector", lambda *_: lambda frame: everyone)
+    monkeypatch.setattr(actions, "PersonDetector", lambda *_: lambda *_: everyone)
     case, video = CASES[parent], write_video(tmp_path / "a.mp4", moving_frames(40))
     for command, words in commands(f"My{parent}", case, places, tmp_path, video).items():
         if command not in case.refused.split():

@@ -150,15 +150,12 @@ def _build_published(cfg: CfgNode) -> PublishedModel:
     model_cfg, names = cfg.MODEL, class_names(cfg)
     if model_cfg.HEAD == "published":
         labels = _published_labels(model_cfg.BACKBONE, _describe(source_of(cfg)).class_names, names)
-        backbone, texts = build_backbone(cfg, with_classifier=bool(names)), None
-    else:
-        sentences = _prompts(names, model_cfg.PROMPT_TEMPLATE, model_cfg.PROMPTS)
-        logger.info(f"The prompts are {some_of(map(repr, sentences))}.")
-        backbone, labels = build_backbone(cfg), None
-        with short_model_errors(model_cfg.BACKBONE):
-            texts = backbone.embed_text(sentences)
-    backbone.drop_text_encoder()
-    return PublishedModel(backbone, texts, model_cfg.HEAD_ACT, labels)
+        backbone = build_backbone(cfg, with_classifier=bool(names))
+        backbone.drop_text_encoder()
+        return PublishedModel(backbone, [], model_cfg.HEAD_ACT, labels)
+    prompts = _prompts(names, model_cfg.PROMPT_TEMPLATE, model_cfg.PROMPTS)
+    logger.info(f"The prompts are {some_of(map(repr, prompts))}.")
+    return PublishedModel(build_backbone(cfg), prompts, model_cfg.HEAD_ACT)
 
 
 def _published_labels(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from slowvid.models.pretrained import processors
@@ -91,8 +90,7 @@ class TransformersBackbone(Backbone):
             raise UserError(
                 f"{self.source.name} reads {max_tokens} tokens at most. Shorten {longest!r}."
             )
-        with torch.no_grad():
-            return self.model.get_text_features(**tokens).pooler_output
+        return self.model.get_text_features(**tokens.to(self.model.device)).pooler_output
 
     def tokenize(self, tokenizer: Any, sentences: Sequence[str]) -> Any:
         """Return the text encoder's inputs, prepared as they were in its training."""

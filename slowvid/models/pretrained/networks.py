@@ -66,33 +66,36 @@ class PublishedModel(BackboneModel):
 
     Args:
         backbone: The pretrained backbone.
-        texts: An embedding of each class's prompt, or None to use the published classifier.
+        prompts: A sentence for each class. If it is empty, the published classifier is used.
         activation: "softmax" or "sigmoid". Any other value leaves the logits unchanged.
         labels: The published classifier's label for each output, or None to keep its order.
     """
 
+    #: The embeddings of the prompts, once `runtime.text.embed_prompts` has computed them.
     texts: Tensor | None
     labels: Tensor | None
 
     def __init__(
         self,
         backbone: Backbone,
-        texts: Tensor | None,
+        prompts: Sequence[str],
         activation: str,
         labels: Tensor | None = None,
     ) -> None:
         super().__init__(backbone.requires_grad_(False))
-        self.register_buffer("texts", texts, persistent=False)
+        self.prompts = prompts
+        self.register_buffer("texts", None, persistent=False)
         self.register_buffer("labels", labels, persistent=False)
         activations = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid()}
         self.activation = activations.get(activation, nn.Identity())
 
     def forward(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
         clips = _frames_first(pathways)
-        if self.texts is None:
-            logits = self.backbone.classify(clips)
+        if self.prompts:
+            texts = self.backbone.embed_text(self.prompts) if self.texts is None else self.texts
+            logits = self.backbone.match(clips, texts)
         else:
-            logits = self.backbone.match(clips, self.texts)
+            logits = self.backbone.classify(clips)
         if self.labels is not None:
             logits = logits.index_select(1, self.labels)
         return self.activation(logits.to(torch.float32))

@@ -3,9 +3,10 @@
 import pytest
 import torch
 
+from slowvid.config import default_config
 from slowvid.models.pretrained.build import load_backbone
-from slowvid.models.pretrained.person_detector import PersonDetector
 from slowvid.models.pretrained.source import find_source
+from slowvid.runtime.person_detector import PersonDetector
 from tests.models.pretrained.tiny_models import FAMILIES, tiny_detector
 
 
@@ -30,5 +31,5 @@ def test_a_backbone_looks_up_no_kernels(tiny, kernelized, name, with_classifier)
 
 
 def test_a_person_detector_looks_up_no_kernels(tmp_path, kernelized):
-    PersonDetector(tiny_detector(tmp_path), 0.5, torch.device("cpu"))
+    PersonDetector(tiny_detector(tmp_path), default_config(), torch.device("cpu"))
     assert not kernelized
