@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
+from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.meters.localisation import shown_events
 from slowvid.models.actionformer import Points
@@ -19,7 +20,7 @@ from slowvid.tasks.localisation.sequence import FeatureSequence
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
 from slowvid.utils.machine import choose_device
-from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
+from slowvid.utils.workers import WorkerHeartbeat, WorkerPool, no_heartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -75,19 +76,26 @@ class Localiser:
             DecodeError: The video is unreadable. The events before the damage have been yielded,
                 as they are before a `KeyboardInterrupt`.
         """
-        path, cfg = os.path.expanduser(path), self._trained.cfg
+        cfg = self._trained.cfg
+        name = str(path) if isinstance(path, InMemoryVideo) else os.path.expanduser(path)
         if threshold is None:
             threshold = cfg.LOCALISATION.THRESHOLD
         if self._encoder is None:
-            sequence = FeatureSequence.from_npy_file(path, cfg, cfg.DATA.TARGET_FPS)
+            if isinstance(path, InMemoryVideo):
+                raise UserError(f"{self._trained.path} takes the path of a .npy file of features.")
+            sequence = FeatureSequence.from_npy_file(name, cfg, cfg.DATA.TARGET_FPS)
             yield from self._events_in(sequence, threshold)
             return
         errors: list[BaseException] = []
+        if isinstance(path, InMemoryVideo):
+            decoded = self._read_windows(path, no_heartbeat)
+        else:
+            decoded = self._decoder.stream(name)
         # The inner guard lets the encoder finish its last, partial batch of windows.
-        windows = _until_error(self._decoder.stream(path), errors)
-        batches = list(_until_error(self._encoder.encode(windows, path), errors))
+        windows = _until_error(decoded, errors)
+        batches = list(_until_error(self._encoder.encode(windows, name), errors))
         if batches:
-            sequence = FeatureSequence.from_windows(path, join_windows(batches), cfg)
+            sequence = FeatureSequence.from_windows(name, join_windows(batches), cfg)
             del batches  # Frees a second copy of the features.
             yield from self._events_in(sequence, threshold)
         if errors:
@@ -107,7 +115,7 @@ class Localiser:
         head: Any = self._trained.net
         return list(head.forward_in_chunks(features))
 
-    def _read_windows(self, path: str, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
+    def _read_windows(self, path: Path, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
         options = self._trained.cfg.LOCALISATION
         return self._reader.read(path, Spacing(options.WINDOW, options.STRIDE), heartbeat)
 

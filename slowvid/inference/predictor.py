@@ -5,15 +5,18 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder, KeyFrame
 from slowvid.inference.events import EventFinder, EventRule, localised_events
+from slowvid.inference.inputs import VideoInput, as_source, as_sources, is_batch
 from slowvid.inference.live.pushed import FrameStream
 from slowvid.inference.localiser import Localiser
+from slowvid.inference.prediction.tables import predicted_labels
 from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.runtime.reader import Path, Spacing
-from slowvid.tasks.loaded_model import load_trained
+from slowvid.tasks.loaded_model import Quantity, load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.events import Event
 
@@ -21,7 +24,16 @@ from slowvid.utils.events import Event
 class Predictor:
     """A trained model that samples clips and crops from each video as its test did.
 
-    Results are float32 tensors on the CPU. An unreadable video raises `DecodeError`.
+    A video may be any of these:
+
+    - the path of a video file, or of a folder of frames;
+    - the bytes of a video file, or a binary file object, which is read from its current position;
+    - a NumPy array or a tensor of uint8 RGB frames, T x H x W x 3 or T x 3 x H x W. Give its frame
+      rate as `fps`. By default it is `DATA.TARGET_FPS`, as for a folder of frames.
+
+    `scores`, `classify`, `features` and `events` also take several videos, as a list or as one
+    array of N x T x H x W x 3. Results are float32 tensors on the CPU. An unreadable video raises
+    `DecodeError`.
 
     Args:
         checkpoint: A checkpoint file, a run's output folder, or a published model's name.
@@ -36,8 +48,8 @@ class Predictor:
 
     def __init__(
         self,
-        checkpoint: Path,
-        cfg: Path = "",
+        checkpoint: str | os.PathLike[str],
+        cfg: str | os.PathLike[str] = "",
         overrides: Sequence[Any] = (),
         device: str | None = None,
     ) -> None:
@@ -50,82 +62,141 @@ class Predictor:
         self.class_names = trained.class_names
         self.thresholds = trained.thresholds
 
-    def scores(self, video: Path) -> Tensor:
-        """Score a whole video.
+    def scores(self, video: VideoInput | Sequence[VideoInput], fps: float | None = None) -> Tensor:
+        """Score whole videos.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video, or a list of N videos.
+            fps: The frame rate of an array or a tensor.
 
         Returns:
-            A 1-D tensor with a score for each class, or a value for each regression target.
+            A 1-D tensor with a score for each class, or a value for each regression target. For a
+            list it is N x classes.
         """
-        [whole_video] = self._model.predict_video("scores", video, None)
-        return whole_video.values
+        return self._of_whole_videos("scores", video, fps)
 
-    def features(self, video: Path) -> Tensor:
-        """Compute a whole video's feature vector.
+    def classify(self, video: VideoInput | Sequence[VideoInput], fps: float | None = None) -> Any:
+        """Name the class that the model predicts, by its thresholds if it has any.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video, or a list of videos.
+            fps: The frame rate of an array or a tensor.
 
         Returns:
-            A 1-D tensor: the input of the classification head, averaged over clips and crops.
+            The class name or, from a multi-label model, a list of names. For a list of videos it
+            is a list with such a result for each.
         """
-        [whole_video] = self._model.predict_video("features", video, None)
-        return whole_video.values
+        trained = self._model.trained
+        if trained.task.target_kind == "numbers":
+            raise UserError(f"{trained.path} predicts numbers, not classes. Call `scores`.")
+        multi_label = trained.task.target_kind == "several labels"
+        results: list[Any] = []
+        for scores in torch.atleast_2d(self.scores(video, fps)):
+            labels = predicted_labels(scores.numpy(), self.thresholds, multi_label)
+            names = [self.class_names[label] for label in labels]
+            results.append(names if multi_label else names[0])
+        return results if is_batch(video) else results[0]
+
+    def features(
+        self, video: VideoInput | Sequence[VideoInput], fps: float | None = None
+    ) -> Tensor:
+        """Compute the feature vectors of whole videos.
+
+        Args:
+            video: One video, or a list of N videos.
+            fps: The frame rate of an array or a tensor.
+
+        Returns:
+            A 1-D tensor: the input of the classification head, averaged over clips and crops. For
+            a list it is N x feature size.
+        """
+        return self._of_whole_videos("features", video, fps)
+
+    def _of_whole_videos(self, quantity: Quantity, video: Any, fps: float | None) -> Tensor:
+        sources = as_sources(video, fps)
+        if not sources:
+            raise UserError("The list of videos is empty.")
+        rows = [
+            window.values
+            for source in sources
+            for window in self._model.predict_video(quantity, source, None)
+        ]
+        return torch.stack(rows) if is_batch(video) else rows[0]
 
     def timeline(
-        self, video: Path, window: float | None = None, stride: float | None = None
+        self,
+        video: VideoInput,
+        window: float | None = None,
+        stride: float | None = None,
+        fps: float | None = None,
     ) -> Iterator[Window]:
         """Score sliding windows, in one pass over the video and in bounded memory.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video.
             window: A window's length in seconds. By default it is the length of a clip.
             stride: The seconds from one window's start to the next. By default it is `window`.
+            fps: The frame rate of an array or a tensor.
 
         Returns:
             The windows in order. The `values` of each hold a score for each class.
         """
-        return self._model.predict_video("scores", video, Spacing(window, stride))
+        return self._model.predict_video("scores", as_source(video, fps), Spacing(window, stride))
 
     def feature_timeline(
-        self, video: Path, window: float | None = None, stride: float | None = None
+        self,
+        video: VideoInput,
+        window: float | None = None,
+        stride: float | None = None,
+        fps: float | None = None,
     ) -> Iterator[Window]:
         """Compute the features of sliding windows.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video.
             window: A window's length in seconds. By default it is the length of a clip.
             stride: The seconds from one window's start to the next. By default it is `window`.
+            fps: The frame rate of an array or a tensor.
 
         Returns:
             The windows in order. The `values` of each hold a feature vector.
         """
-        return self._model.predict_video("features", video, Spacing(window, stride))
+        return self._model.predict_video("features", as_source(video, fps), Spacing(window, stride))
 
     def events(
-        self, video: Path, window: float | None = None, stride: float | None = None, **rule: Any
-    ) -> list[Event]:
-        """Find a video's events, with a classifier or a localisation model.
+        self,
+        video: VideoInput | Sequence[VideoInput],
+        window: float | None = None,
+        stride: float | None = None,
+        fps: float | None = None,
+        **rule: Any,
+    ) -> list[Any]:
+        """Find the events of videos, with a classifier or a localisation model.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video, or a list of videos.
             window: As for `timeline`. A localisation model does not take it.
             stride: As for `timeline`. A localisation model does not take it.
+            fps: The frame rate of an array or a tensor.
             **rule: The arguments of `event_finder`.
 
         Returns:
-            The events, ordered by their start.
+            A list of `Event`, ordered by their start. For a list of videos, such a list for each.
         """
+        spacing = Spacing(window, stride)
+        found = [self._events_of(source, spacing, rule) for source in as_sources(video, fps)]
+        return found if is_batch(video) else found[0]
+
+    def _events_of(self, source: Path, spacing: Spacing, rule: dict[str, Any]) -> list[Event]:
         trained = self._model.trained
         if trained.task.predicts != "segments":
-            return sorted(self.event_finder(**rule).events(self.timeline(video, window, stride)))
-        if window or stride:
+            windows = self._model.predict_video("scores", source, spacing)
+            return sorted(self.event_finder(**rule).events(windows))
+        if spacing.window or spacing.stride:
             raise UserError("A localisation model keeps the window and stride of its training.")
         with self._localiser as localiser:
             find_events = localised_events(localiser, trained, EventRule(**rule))
-            return list(find_events(video))
+            return list(find_events(source))
 
     @functools.cached_property
     def _localiser(self) -> Localiser:
@@ -168,17 +239,22 @@ class Predictor:
         return FrameStream(self._model, fps, Spacing(window, stride))
 
     def actions(
-        self, video: Path, stride: float = USUAL_STRIDE, detector: str = USUAL_DETECTOR
+        self,
+        video: VideoInput,
+        stride: float = USUAL_STRIDE,
+        detector: str = USUAL_DETECTOR,
+        fps: float | None = None,
     ) -> Iterator[KeyFrame]:
         """Find people and score their actions, with an action detection model.
 
         Args:
-            video: A video file, or a folder of frames.
+            video: One video.
             stride: The seconds from one key frame to the next.
             detector: The Hugging Face name or the folder of the model that finds people.
+            fps: The frame rate of an array or a tensor.
 
         Returns:
             The key frames in order, each with K x 4 boxes and K x classes scores.
         """
-        finder = self._action_finder(detector)
-        return (finder.evaluate(video, views) for views in finder.read(video, stride))
+        source, finder = as_source(video, fps), self._action_finder(detector)
+        return (finder.evaluate(source, views) for views in finder.read(source, stride))

@@ -10,12 +10,14 @@ from typing import NamedTuple
 from slowvid.config import CfgNode
 from slowvid.datasets import ClipPipeline
 from slowvid.datasets.decoder import Video, open_video
+from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
-Path = str | os.PathLike[str]
+#: Where a video is.
+Path = str | os.PathLike[str] | InMemoryVideo
 # For a model whose clips span whole videos, and so have no duration.
 _DEFAULT_WINDOW_SECONDS = 2.0
 
@@ -46,6 +48,8 @@ class VideoReader:
     def open(self, path: Path, full_size: bool = False) -> Video:
         """Open a video, whose frames are scaled down as in the test unless `full_size` is set."""
         short_side = 0 if full_size else self.pipeline.decoding_short_side
+        if isinstance(path, InMemoryVideo):
+            return path.open(short_side)
         return open_video(
             os.path.expanduser(path), short_side=short_side, allow_urls=self.cfg.DATA.ALLOW_URLS
         )
