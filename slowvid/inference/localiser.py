@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
+from slowvid.datasets.decoder.cropping import CropBox
 from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.meters.localisation import shown_events
@@ -59,6 +60,13 @@ class Localiser:
                 "For another frame rate, add --opts DATA.TARGET_FPS RATE."
             )
 
+    def set_crop(self, crop: CropBox | None) -> None:
+        """Look only at this region of the picture from now on, or with None at all of it."""
+        if crop is not None and self._encoder is None:
+            raise UserError(f"{self._trained.path} reads features, which cannot be cropped.")
+        self._decoder.close()  # Its worker has a copy of the reader.
+        self._reader.crop = crop
+
     def __enter__(self) -> Self:
         return self
 
@@ -87,13 +95,14 @@ class Localiser:
             yield from self._events_in(sequence, threshold)
             return
         errors: list[BaseException] = []
+        use_disk = not isinstance(path, InMemoryVideo)
         if isinstance(path, InMemoryVideo):
             decoded = self._read_windows(path, no_heartbeat)
         else:
             decoded = self._decoder.stream(name)
         # The inner guard lets the encoder finish its last, partial batch of windows.
         windows = _until_error(decoded, errors)
-        batches = list(_until_error(self._encoder.encode(windows, name), errors))
+        batches = list(_until_error(self._encoder.encode(windows, name, use_disk), errors))
         if batches:
             sequence = FeatureSequence.from_windows(name, join_windows(batches), cfg)
             del batches  # Frees a second copy of the features.

@@ -4,12 +4,17 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import av
+import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets import ClipPipeline
 from slowvid.datasets.decoder import Video, open_video
+from slowvid.datasets.decoder.conversion import FrameConverter
+from slowvid.datasets.decoder.cropping import CropBox, CroppedVideo, Cropper
 from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowViews, window_views
@@ -39,15 +44,30 @@ class VideoReader:
     Args:
         cfg: The model's config.
         pipeline: The preprocessing of the model's test set.
+        crop: The region of the picture that stands for the whole video. By default all of it.
     """
 
-    def __init__(self, cfg: CfgNode, pipeline: ClipPipeline) -> None:
+    def __init__(self, cfg: CfgNode, pipeline: ClipPipeline, crop: CropBox | None = None) -> None:
         self.cfg = cfg
         self.pipeline = pipeline
+        self.crop = crop
 
     def open(self, path: Path, full_size: bool = False) -> Video:
         """Open a video, whose frames are scaled down as in the test unless `full_size` is set."""
         short_side = 0 if full_size else self.pipeline.decoding_short_side
+        if self.crop is None:
+            return self._open_whole_picture(path, short_side)
+        return CroppedVideo(self._open_whole_picture(path, 0), self.crop, short_side)
+
+    def frame_converter(self, name: str) -> Callable[[av.VideoFrame], np.ndarray]:
+        """Return a function that does to the frames of the live video `name` what `open` does."""
+        short_side = self.pipeline.decoding_short_side
+        if self.crop is None:
+            return FrameConverter(short_side)
+        convert, crop = FrameConverter(0), Cropper(self.crop, short_side, name)
+        return lambda frame: crop(convert(frame))
+
+    def _open_whole_picture(self, path: Path, short_side: int) -> Video:
         if isinstance(path, InMemoryVideo):
             return path.open(short_side)
         return open_video(

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
@@ -20,6 +21,9 @@ from slowvid.utils.stores import client
 
 # How often a silent worker is checked for a timeout.
 _POLL_SECONDS = 1
+# Several threads may start workers. A worker that inherited the child's end of another worker's
+# pipe would hide that worker's crash.
+_START_LOCK = threading.Lock()
 
 
 class WorkerHeartbeat(Protocol):
@@ -157,7 +161,8 @@ class _Worker:
         if self._is_busy:  # The caller did not read the previous video to its end.
             self.stop()
         if self._process is None or not self._process.is_alive():
-            self._start_process()
+            with _START_LOCK:
+                self._start_process()
         self.path = path
         self._is_busy = True
         self._last_heartbeat.value = time.monotonic()

@@ -70,9 +70,12 @@ class VideoFile(Video):
     def play(self, target_fps: float) -> Iterator[PlaybackFrame]:
         with open_source(self._file) as source:
             convert = FrameConverter(self.short_side)
+            shown = None
             for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
-                convert.geometry = convert.geometry or Geometry.of(frame)
-                yield PlaybackFrame(fps, functools.partial(convert, frame))
+                if frame is not shown:  # A frame that stays on screen is yielded as one object.
+                    convert.geometry = convert.geometry or Geometry.of(frame)
+                    shown, played = frame, PlaybackFrame(fps, functools.partial(convert, frame))
+                yield played
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
         num_yielded = 0

@@ -44,6 +44,14 @@ class _PendingWindow:
         #: The resized frames that the clips need, by position. None until a frame has come.
         self.frames: dict[int, np.ndarray | None] = dict.fromkeys(np.unique(self.clips).tolist())
 
+    def next_due(self, position: int) -> int:
+        """Return the first position after this one at which the window needs a frame, or ends."""
+        return next((needed for needed in self.frames if needed > position), self.end - 1)
+
+    def shows_only(self, frame: np.ndarray) -> bool:
+        """Tell whether every frame of the window is this very array."""
+        return all(shown is frame for shown in self.frames.values())
+
     def to_views(self, rule: ViewRule, fps: float) -> WindowViews:
         """Cut the views, once all frames have come."""
         distinct_clips, clip_order = np.unique(self.clips, axis=0, return_inverse=True)
@@ -73,6 +81,9 @@ class WindowCutter:
 
     The rule takes each window's views as if the window were a whole video. Starts and ends are
     rounded to whole frames. The first window that reaches the video's end is the last window.
+
+    A file may hold one frame for hours. If that frame is passed as the same object each time, it is
+    converted once, and the windows that show nothing else share one array of views.
     """
 
     def __init__(self, rule: ViewRule, window: float, stride: float) -> None:
@@ -85,32 +96,67 @@ class WindowCutter:
         self._windows_started = 0
         # Where the latest finished window ends.
         self._covered_until = 0
+        # The next position at which a window starts, ends or needs the frame.
+        self._next_due = 0
+        self._last_played: PlaybackFrame | None = None
+        # The latest frame that was resized, and the latest result of resizing.
+        self._resized_source: PlaybackFrame | None = None
+        self._resized = np.empty(0, np.uint8)
+        # The views of the windows that show only that frame, by the window's length.
+        self._still_windows: dict[int, WindowViews] = {}
 
-    def add(self, played: PlaybackFrame) -> Iterator[WindowViews]:
-        """Take the next frame, and yield the windows that end with that frame."""
+    def add(self, played: PlaybackFrame) -> Iterable[WindowViews]:
+        """Take the next frame, and return the windows that end with that frame."""
         position, pending = self._frames_seen, self._pending
         self._frames_seen += 1
         self._last_played = played
-        next_start = self._windows_started * max(self.stride * played.fps, 1)
-        if position == _round_half_up(next_start):
-            length = max(_round_half_up(next_start + self.window * played.fps) - position, 1)
-            pending.append(_PendingWindow(position, length, self._clip_indices(length, played.fps)))
+        if position < self._next_due:
+            return ()
+        start, end = self._next_window(played.fps)
+        if position == start:
+            length = end - start
+            pending.append(_PendingWindow(start, length, self._clip_indices(length, played.fps)))
             self._windows_started += 1
-        needed_by = [window for window in pending if position in window.frames]
-        if needed_by:
-            frame = _resized_frame(played, self.rule)
-            for window in needed_by:
-                window.frames[position] = frame
+            start, _ = self._next_window(played.fps)
+        for window in pending:
+            if position in window.frames:
+                window.frames[position] = self._resize(played)
+        finished = []
         while pending and pending[0].end == position + 1:
             self._covered_until = position + 1
-            yield pending.popleft().to_views(self.rule, played.fps)
+            finished.append(self._cut(pending.popleft(), played.fps))
+        self._next_due = min([start, *(window.next_due(position) for window in pending)])
+        return finished
 
     def finish(self) -> Iterator[WindowViews]:
         """Yield a window that is cut short, unless a complete window ended with the last frame."""
-        if self._pending and self._covered_until < self._frames_seen:
+        played = self._last_played
+        if played is not None and self._pending and self._covered_until < self._frames_seen:
             window = self._pending[0]
-            window.cut_short(self._frames_seen - 1, _resized_frame(self._last_played, self.rule))
-            yield window.to_views(self.rule, self._last_played.fps)
+            window.cut_short(self._frames_seen - 1, self._resize(played))
+            yield window.to_views(self.rule, played.fps)
+
+    def _next_window(self, fps: float) -> tuple[int, int]:
+        """Return the positions at which the next window starts and ends."""
+        exact_start = self._windows_started * max(self.stride * fps, 1)
+        start = _round_half_up(exact_start)
+        return start, max(_round_half_up(exact_start + self.window * fps), start + 1)
+
+    def _resize(self, played: PlaybackFrame) -> np.ndarray:
+        """Return 1 x H x W x 3."""
+        if played is not self._resized_source:
+            self._resized = self.rule.scale(played.pixels().copy()[None])
+            self._resized_source = played
+            self._still_windows = {}
+        return self._resized
+
+    def _cut(self, window: _PendingWindow, fps: float) -> WindowViews:
+        if not window.shows_only(self._resized):
+            return window.to_views(self.rule, fps)
+        length = window.end - window.start
+        if length not in self._still_windows:
+            self._still_windows[length] = window.to_views(self.rule, fps)
+        return self._still_windows[length]._replace(start=window.start / fps, end=window.end / fps)
 
 
 def window_views(
@@ -126,8 +172,3 @@ def window_views(
 def _round_half_up(position: float) -> int:
     """Halves go up even after floating-point error, so that adjacent windows leave no gap."""
     return math.floor(position + 0.5 + 1e-6)
-
-
-def _resized_frame(played: PlaybackFrame, rule: ViewRule) -> np.ndarray:
-    """Return 1 x H x W x 3."""
-    return rule.scale(played.pixels().copy()[None])

@@ -17,6 +17,7 @@ from slowvid.engine.job.tested_weights import WeightsToTest, build_net_to_test
 from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
 from slowvid.engine.loops import eval_epoch
 from slowvid.runs.files import predictions_path
+from slowvid.tasks.feature_reuse import reuse_for_model
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of, without_secrets
 
@@ -80,7 +81,8 @@ def _test_one_set(
     seen: SeenData,
 ) -> list[str]:
     """Evaluate a set, save and log its results, and return the names of unreadable videos."""
-    with evaluation.loader:
+    reuse = reuse_for_model(cfg, evaluation.task, next(iter(run.nets.values())))
+    with evaluation.loader, reuse.active():
         total = eval_epoch(run, evaluation, run.nets)
     fields = evaluation_fields(evaluation, total) | claim_fields(evaluation, total, seen)
 

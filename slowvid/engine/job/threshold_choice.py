@@ -20,6 +20,7 @@ from slowvid.meters.classification import PredictionColumns
 from slowvid.meters.positive import positive_label
 from slowvid.meters.thresholds import choose_threshold
 from slowvid.models.precision import Precision
+from slowvid.tasks.feature_reuse import reuse_for_model
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.signals import StopRequest
@@ -58,7 +59,8 @@ def choose_on_validation(
     run_without_hooks = Run(hooks=(), stop=stop)
     with evaluation.loader:
         nets = build_net_to_test(cfg, run_without_hooks, tested, [evaluation])
-        total = eval_epoch(run_without_hooks, evaluation, nets)
+        with reuse_for_model(cfg, evaluation.task, next(iter(nets.values()))).active():
+            total = eval_epoch(run_without_hooks, evaluation, nets)
     tables = zip(evaluation.meter.metrics, total.tables, strict=True)
     predictions = next(table for metric, table in tables if isinstance(metric, PredictionColumns))
     pairs = du.on_master(lambda: _choose_for_each_class(cfg, predictions))

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import av
+import numpy as np
 
 from slowvid.datasets.decoder.container import OpenedVideo
-from slowvid.datasets.decoder.conversion import FrameConverter
+from slowvid.datasets.decoder.cropping import CropError
 from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
@@ -23,7 +24,7 @@ from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.live.pushed import FpsResampler
 from slowvid.inference.live.sources import LiveSource, cause_of
 from slowvid.runtime.reader import Spacing, VideoReader, as_decode_error
-from slowvid.utils.errors import DecodeError
+from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat
 
 
@@ -118,7 +119,14 @@ class LiveDecoder:
         self, frames: Iterator[av.VideoFrame], stream: OpenedVideo, is_file: bool
     ) -> Iterator[PlaybackFrame]:
         """Yield a segment's frames at a constant frame rate."""
-        convert = FrameConverter(self._reader.pipeline.decoding_short_side)
+        to_pixels = self._reader.frame_converter(self.source.name)
+
+        def convert(frame: av.VideoFrame) -> np.ndarray:
+            try:
+                return to_pixels(frame)
+            except CropError as error:  # Connecting again would not help.
+                raise UserError(str(error)) from None
+
         target_fps = self._reader.cfg.DATA.TARGET_FPS
         if stream.format == "mpjpeg" and not is_file:
             # Motion JPEG has no timestamps, and FFmpeg would assume 25 fps. Use the arrival times.
@@ -129,5 +137,8 @@ class LiveDecoder:
                 seconds = time.monotonic() - first_arrival
                 yield from resampler.resample(seconds, functools.partial(convert, frame))
         else:
+            shown = None
             for fps, frame in at_steady_rate(frames, stream, target_fps):
-                yield PlaybackFrame(fps, functools.partial(convert, frame))
+                if frame is not shown:  # A frame that stays on screen is yielded as one object.
+                    shown, played = frame, PlaybackFrame(fps, functools.partial(convert, frame))
+                yield played

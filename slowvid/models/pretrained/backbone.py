@@ -1,7 +1,7 @@
 """`Backbone`, the interface that wraps each family of pretrained models, and its helpers."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.checkpoint.seen_data import SeenData
+from slowvid.models.pretrained.reuse import NamedTensors, active_reuse, compute_once
 from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE, ModelSource
 from slowvid.models.spec import InputSpec
 from slowvid.utils.errors import UserError, some_of
@@ -69,6 +70,46 @@ class Backbone(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         """Return N x (1 + K) x `width`: the clip's feature, then a feature per time step."""
         raise NotImplementedError
+
+    def encode(self, clips: Tensor) -> NamedTensors:
+        """Return what is cached of each view: `forward`'s "features", and all else for `match`."""
+        return {"features": self(clips)}
+
+    def encode_once(self, clips: Tensor) -> NamedTensors:
+        """Return `encode`'s result, from the active `FeatureReuse` for the views that it knows."""
+        reuse = active_reuse(self)
+        if reuse is None or reuse.views is None:
+            return self.encode(clips)
+        return compute_once(self.encode, clips, reuse.views)
+
+    def features_once(self, clips: Tensor) -> Tensor:
+        """Return `forward`'s result, from the active `FeatureReuse` for the views that it knows."""
+        reuse = active_reuse(self)
+        if reuse is None or reuse.views is None:
+            return self(clips)
+        return self.encode_once(clips)["features"]
+
+    def frame_by_frame(self, compute: Callable[[Tensor], Tensor], clips: Tensor) -> Tensor:
+        """Run an image model, but not on the frames that the active `FeatureReuse` knows.
+
+        Args:
+            compute: A method of this backbone, which turns M x 3 x H x W into M x D.
+            clips: N x T x 3 x H x W.
+
+        Returns:
+            N x T x D.
+        """
+        frames, reuse = clips.flatten(0, 1), active_reuse(self)
+        if reuse is None:
+            rows = compute(frames)
+        else:
+            rows = compute_once(
+                lambda new_frames: {"rows": compute(new_frames)},
+                frames,
+                reuse.frames,
+                label=compute.__name__,
+            )["rows"]
+        return rows.unflatten(0, clips.shape[:2])
 
     def classify(self, clips: Tensor) -> Tensor:
         """Return the logits of the published classifier, N x classes."""

@@ -39,7 +39,7 @@ class BackboneModel(VideoModel):
 
     def feature_maps(self, pathways: Sequence[Tensor]) -> list[Tensor]:
         """Return `Backbone.forward`'s N x (1 + K) x D features, which have no spatial axes."""
-        return [self.backbone(_frames_first(pathways))]
+        return [self.backbone.features_once(_frames_first(pathways))]
 
     def features(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
         return self.feature_maps(pathways)[0][:, 0]

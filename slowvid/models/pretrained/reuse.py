@@ -97,7 +97,7 @@ def compute_once(
 
     Args:
         compute: Gives tensors with a row for each input row, which depends on no other row.
-        inputs: N views or frames.
+        inputs: N views or frames, which end in 3 x H x W.
         cache: It gets the new results, unless they are not finite.
         label: Tells `compute` apart from other functions that use the same cache.
     """
@@ -132,7 +132,8 @@ def _arithmetic(device: torch.device) -> list[object]:
 
 def _hash_row(prefix: str, row: Tensor) -> str:
     hasher = xxhash.xxh3_128(prefix.encode())
-    hasher.update(row.contiguous().view(torch.uint8).numpy().data)
+    # Normalised frames lie in memory with their channels last, so this usually copies nothing.
+    hasher.update(row.movedim(-3, -1).contiguous().view(torch.uint8).numpy().data)
     return hasher.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """From a video's windows to one feature vector for each. Training and `predict` share this."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,9 @@ from slowvid.config import CfgNode
 from slowvid.datasets import ClipPipeline, DecodeError
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.models.pretrained.build import build_backbone
+from slowvid.models.pretrained.reuse import FeatureReuse
 from slowvid.runtime.runner import Item, Runner
+from slowvid.tasks.feature_reuse import reuse_for_backbone
 
 #: The "features" of W windows, float32 W x width, and the "end" of each window in seconds.
 EncodedWindows = dict[str, np.ndarray]
@@ -67,14 +70,22 @@ class WindowEncoder:
         self._pipeline = pipeline
         self._backbone = frozen_backbone(cfg)
         self._runner = Runner(self._backbone, cfg, device, dtype, name="the backbone")
+        self._reuse = reuse_for_backbone(cfg, self._backbone)
 
-    def encode(self, windows: Iterable[WindowViews], source: str) -> Iterator[EncodedWindows]:
-        """Yield the features of the windows of the video `source`, a batch at a time."""
+    def encode(
+        self, windows: Iterable[WindowViews], source: str, use_disk: bool = True
+    ) -> Iterator[EncodedWindows]:
+        """Yield the features of the windows of the video `source`, a batch at a time.
+
+        `use_disk` says whether the views are looked up in the disk cache, and added to it.
+        """
+        reuse = self._reuse if use_disk else self._reuse.in_memory_only()
+        forward = functools.partial(self._pooled_features, reuse)
         windows = iter(windows)
         windows_per_batch = self._runner.items_per_batch(self._pipeline.views.count)
         while batch := list(itertools.islice(windows, windows_per_batch)):
             items = [Item(source, {"frames": torch.from_numpy(window.views)}) for window in batch]
-            results = self._runner.run_batch(self._pooled_features, items)
+            results = self._runner.run_batch(forward, items)
             features = []
             for window, result in zip(batch, results, strict=True):
                 if isinstance(result, DecodeError):
@@ -83,9 +94,13 @@ class WindowEncoder:
             ends = np.array([window.end for window in batch], np.float64)
             yield {"features": np.stack(features), "end": ends}
 
-    def _pooled_features(self, frames: Tensor) -> Tensor:
+    def _pooled_features(self, reuse: FeatureReuse, frames: Tensor) -> Tensor:
         """Turn uint8 N x T x H x W x 3 into N x width."""
-        return self._backbone(self._pipeline.normalize(frames).transpose(1, 2))[:, 0]
+        clips = self._pipeline.normalize(frames).transpose(1, 2)
+        if isinstance(self._backbone, MotionEnergy):
+            return self._backbone(clips)[:, 0]
+        with reuse.active():
+            return self._backbone.features_once(clips)[:, 0]
 
 
 def join_windows(batches: Sequence[EncodedWindows]) -> EncodedWindows:

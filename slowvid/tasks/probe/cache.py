@@ -12,10 +12,10 @@ import numpy as np
 from slowvid.datasets import VideoDataset
 from slowvid.datasets.identity.versions import file_version, video_version
 from slowvid.runtime.feature_store import FeatureKey, FeatureStore, InvalidFeaturesError
+from slowvid.runtime.view_cache import feature_cache_folder
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, is_local, require_writable
-from slowvid.utils.stores.disk_cache import cache_home
 
 _FORMAT_VERSION = 3
 # Threads hide the latency of a network drive or of object storage.
@@ -35,9 +35,7 @@ class FeatureCache:
     """
 
     def __init__(self, root: str, settings: Mapping[str, Any], videos: VideoDataset) -> None:
-        if not is_local(root):
-            raise UserError(f"PROBE.CACHE_DIR {root} is not a local folder.")
-        root = os.path.expanduser(root or os.path.join(cache_home(), "features"))
+        root = feature_cache_folder(root)
         self._settings = json.dumps({"format_version": _FORMAT_VERSION, **settings}, indent=1)
         self.folder = os.path.join(root, _hash(self._settings)[:16])
         self._store = FeatureStore(self.folder)

@@ -63,18 +63,27 @@ class DiskCache:
         shard = os.path.dirname(path)
         with contextlib.suppress(OSError):  # Such as a full disk, or a file that was just dropped.
             os.makedirs(shard, exist_ok=True)
-            with os.scandir(shard) as entries:
-                newest_first = sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)
-            for entry in newest_first:
-                room -= _size_on_disk(entry.stat().st_size)
-                if room < 0:
-                    os.remove(entry)
+            make_room(shard, room)
             with open(path, "wb") as file:
                 file.write(content)
 
     def _path(self, key: str) -> str:
         name = hashlib.blake2b(key.encode(), digest_size=16).hexdigest()
         return os.path.join(self._folder, str(int(name, 16) % self._num_shards), name)
+
+
+def make_room(folder: str, max_bytes: int) -> None:
+    """Delete a folder's oldest files, until the rest take at most `max_bytes`."""
+    files = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):  # Another process has just dropped it.
+                files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(files, reverse=True):
+        max_bytes -= _size_on_disk(size)
+        if max_bytes < 0:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
 
 
 def cache_home() -> str:

@@ -32,11 +32,13 @@ class ClipBackbone(TransformersBackbone):
         return super().describe(source)._replace(takes_any_frames=True)
 
     def forward(self, clips: Tensor) -> Tensor:
-        frames = self.model.get_image_features(clips.flatten(0, 1)).pooler_output
-        return with_mean(frames.unflatten(0, clips.shape[:2]))
+        return with_mean(self.frame_by_frame(self._embed_frames, clips))
 
     def match(self, clips: Tensor, texts: Tensor) -> Tensor:
-        return self.model.logit_scale.exp() * cosines(self(clips)[:, 0], texts)
+        return self.model.logit_scale.exp() * cosines(self.features_once(clips)[:, 0], texts)
+
+    def _embed_frames(self, frames: Tensor) -> Tensor:
+        return self.model.get_image_features(frames).pooler_output
 
 
 class Siglip(ClipBackbone):

@@ -20,8 +20,10 @@ class Dinov2(TransformersBackbone):
         return super().describe(source)._replace(takes_any_frames=True, takes_any_size=True)
 
     def forward(self, clips: Tensor) -> Tensor:
-        frames = self.model(clips.flatten(0, 1)).pooler_output
-        return with_mean(frames.unflatten(0, clips.shape[:2]))
+        return with_mean(self.frame_by_frame(self._embed_frames, clips))
 
     def classify(self, clips: Tensor) -> Tensor:
-        return super().classify(clips.flatten(0, 1)).unflatten(0, clips.shape[:2]).mean(1)
+        return self.frame_by_frame(super().classify, clips).mean(1)
+
+    def _embed_frames(self, frames: Tensor) -> Tensor:
+        return self.model(frames).pooler_output

@@ -56,12 +56,16 @@ class Timm(Backbone):
         )
 
     def forward(self, clips: Tensor) -> Tensor:
-        maps = self.network.forward_features(clips.flatten(0, 1))
-        frames = self.network.forward_head(maps, pre_logits=True)
-        return with_mean(frames.unflatten(0, clips.shape[:2]))
+        return with_mean(self.frame_by_frame(self._embed_frames, clips))
 
     def classify(self, clips: Tensor) -> Tensor:
-        return self.network(clips.flatten(0, 1)).unflatten(0, clips.shape[:2]).mean(1)
+        return self.frame_by_frame(self._classify_frames, clips).mean(1)
+
+    def _embed_frames(self, frames: Tensor) -> Tensor:
+        return self.network.forward_head(self.network.forward_features(frames), pre_logits=True)
+
+    def _classify_frames(self, frames: Tensor) -> Tensor:
+        return self.network(frames)
 
     def depths(self) -> dict[str, int]:
         from timm.models import group_parameters

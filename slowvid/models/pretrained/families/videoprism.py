@@ -48,4 +48,4 @@ class VideoPrismLvT(VideoPrism):
         return with_pooled(pooled, by_step(out.last_hidden_state, clips.shape[1]))
 
     def match(self, clips: Tensor, texts: Tensor) -> Tensor:
-        return cosines(self(clips)[:, 0], texts) / _TEMPERATURE
+        return cosines(self.features_once(clips)[:, 0], texts) / _TEMPERATURE

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import cosines, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.reuse import NamedTensors
 from slowvid.models.pretrained.source import ModelSource
 
 
@@ -25,15 +26,20 @@ class XClip(TransformersBackbone):
     def forward(self, clips: Tensor) -> Tensor:
         return with_mean(self._encode(clips)[0])
 
+    def encode(self, clips: Tensor) -> NamedTensors:
+        """Add "patches", N x patches x D and averaged over the frames, which `match` needs."""
+        steps, frames = self._encode(clips)
+        patches = self.model.prompts_visual_layernorm(frames.last_hidden_state[:, 1:])
+        patches = patches @ self.model.prompts_visual_projection
+        mean_patches = patches.unflatten(0, clips.shape[:2]).mean(1)
+        return {"features": with_mean(steps), "patches": mean_patches}
+
     def match(self, clips: Tensor, texts: Tensor) -> Tensor:
         """Return N x sentences logits. X-CLIP first adapts each text to the clip's patches."""
-        model = self.model
-        steps, frames = self._encode(clips)
-        patches = model.prompts_visual_layernorm(frames.last_hidden_state[:, 1:])
-        patches = (patches @ model.prompts_visual_projection).unflatten(0, clips.shape[:2]).mean(1)
+        encoded = self.encode_once(clips)
         texts = texts.expand(clips.shape[0], -1, -1)
-        texts = texts + model.prompts_generator(texts, patches)
-        return model.logit_scale.exp() * cosines(steps.mean(1), texts)
+        texts = texts + self.model.prompts_generator(texts, encoded["patches"])
+        return self.model.logit_scale.exp() * cosines(encoded["features"][:, 0], texts)
 
     def _encode(self, clips: Tensor) -> tuple[Tensor, Any]:
         """Return the N x T x D frame embeddings, and the vision model's output for all frames."""
