@@ -10,7 +10,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from slowvid.config.defaults import models, mvit
-from slowvid.config.schema import flatten, plain
+from slowvid.config.schema import OPTIMIZER_ARGS, flatten, named_block, plain
 from slowvid.config.sources import text_settings
 from slowvid.utils.errors import some_of, without_secrets
 
@@ -128,8 +128,21 @@ def describe_changes(old: Values, new: Values) -> str:
 
     An option that only one side has, such as an option of a later release, is not a change.
     """
+    old, new = _with_whole_optimizer_args(old), _with_whole_optimizer_args(new)
     return some_of(
         f"{key} was {str(old[key])[:80]} and is {str(value)[:80]}"
         for key, value in new.items()
         if key in old and old[key] != value
     )
+
+
+def _with_whole_optimizer_args(values: Values) -> dict[str, Any]:
+    """Merge an optimizer's arguments into one value, so that adding or removing one is a change."""
+    merged: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        if named_block(section)[1] == OPTIMIZER_ARGS:
+            merged[section] = {**merged.get(section, {}), name: value}
+        else:
+            merged[key] = value
+    return merged

@@ -19,6 +19,7 @@ from slowvid.config.no_effect.check import refuse_options_without_effect
 from slowvid.config.origins import record_as_default, record_origins
 from slowvid.config.schema import (
     NAMED_BLOCKS,
+    OPTIMIZER_ARGS,
     Schema,
     flatten,
     get_key,
@@ -269,7 +270,12 @@ def config_for_net(cfg: CfgNode, name: str) -> CfgNode:
     Returns:
         A copy of `cfg` with the options under `SOLVER.NETS.<name>` applied to `SOLVER`.
     """
-    return with_keys(cfg, dict(flatten(cfg.SOLVER.NETS.get(name, {}), "SOLVER.")))
+    overrides = dict(flatten(cfg.SOLVER.NETS.get(name, {}), "SOLVER."))
+    shared_method = cfg.SOLVER.OPTIMIZING_METHOD
+    if overrides.get("SOLVER.OPTIMIZING_METHOD", shared_method) != shared_method:
+        # The shared arguments are those of another optimizer.
+        overrides = {OPTIMIZER_ARGS: CfgNode(), **overrides}
+    return with_keys(cfg, overrides)
 
 
 def dump_config(cfg: CfgNode) -> str:

@@ -22,6 +22,8 @@ from slowvid.utils.errors import UserError, did_you_mean
 #: Sections in which the user names blocks of overrides, each with the prefix of the options that
 #: its blocks override: "SOLVER.NETS.critic.BASE_LR" overrides "SOLVER.BASE_LR" for one network.
 NAMED_BLOCKS = {"SETS": "", "SOLVER.NETS": "SOLVER."}
+#: The section that holds an optimizer's keyword arguments, which may have any names and values.
+OPTIMIZER_ARGS = "SOLVER.OPTIMIZER_ARGS"
 _TYPE_NAMES = {
     bool: "True or False",
     int: "a whole number",
@@ -125,6 +127,8 @@ class Schema:
 
     def convert(self, key: str, setting: Setting) -> Any:
         """Return the setting's value as the type of the option `key`, or raise a `UserError`."""
+        if key.rpartition(".")[0] == OPTIMIZER_ARGS:
+            return _evaluate(setting.value)
         if key not in self.defaults:
             raise UserError(f"{setting.origin}: {self._explain_unknown(key)}")
         if key == "NUM_GPUS" and setting.text == "auto":

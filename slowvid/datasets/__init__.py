@@ -9,12 +9,16 @@ from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.builtin.ssv2 import Ssv2
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.decoder import iter_frames, read_frames
+from slowvid.datasets.loading.samplers import SAMPLER_REGISTRY
 from slowvid.datasets.pipeline import ClipPipeline
+from slowvid.datasets.transforms.registry import AUGMENTATION_REGISTRY
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError
 
 __all__ = [
+    "AUGMENTATION_REGISTRY",
     "DATASET_REGISTRY",
+    "SAMPLER_REGISTRY",
     "Ava",
     "Catalog",
     "Charades",

@@ -1,6 +1,6 @@
 """The preprocessing between a video and a network, shared by training, testing and `predict`.
 
-To add an augmentation, write it in `transforms/`, give it config options in
+To add a built-in augmentation, write it in `transforms/`, give it config options in
 `config/defaults/recipes.py`, and list it in `build_augmentation` below. An augmentation that works
 on a whole batch goes into `ClipPipeline.on_device` instead. The option that switches it on belongs
 in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of `config/no_effect/table.py`.
@@ -23,11 +23,12 @@ from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing
 from slowvid.datasets.transforms.colours import ColourAugmentation
 from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.datasets.transforms.normalization import Normalization
+from slowvid.datasets.transforms.registry import RegisteredAugmentation
 from slowvid.datasets.transforms.spatial import Resizing, TrainingCrop
 from slowvid.utils.errors import UserError
 
 #: The config options that switch on `ClipPipeline.augmentation`. See `Dataset.recipe_keys`.
-WORKER_KEYS = ("AUG.ENABLE",)
+WORKER_KEYS = ("AUG.ENABLE", "AUG.TRANSFORMS")
 #: The config options that switch on `ClipPipeline.on_device`.
 DEVICE_KEYS = ("DATA.SSL_COLOR_JITTER", "DATA.COLOR_RND_GRAYSCALE")
 
@@ -151,9 +152,11 @@ class ClipPipeline:
 def build_augmentation(cfg: CfgNode) -> Augmentation:
     """Build the per-clip augmentation that the `AUG` options describe."""
     aug = cfg.AUG
+    # A job that does not train need not import the modules that register these.
+    names = aug.TRANSFORMS if cfg.TRAIN.ENABLE else []
+    transforms: list[Transform] = [RegisteredAugmentation(str(name), cfg) for name in names]
     if not aug.ENABLE:
-        return Augmentation()
-    transforms: list[Transform] = []
+        return Augmentation(transforms=tuple(transforms))
     if aug.AA_TYPE:
         # Imported only when needed, because torchvision is slow to import.
         from slowvid.datasets.transforms.rand_augment import RandAugment

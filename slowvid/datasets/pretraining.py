@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,12 @@ class MultiViewDataset(DatasetWrapper):
     then every crop of the next clip, and so on.
     """
 
+    recipe_keys: Sequence[str] = ("AUG.TRANSFORMS",)
+
     def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
         super().__init__(videos)
         self.clips, self.crops, self.repeats = clips, crops, videos.repeats
+        self.augment = dataclasses.replace(videos.pipeline.augmentation, views=clips * crops)
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         videos, pipeline = self.videos, self.videos.pipeline
@@ -41,23 +45,17 @@ class MultiViewDataset(DatasetWrapper):
         indices = sorted(pipeline.sampler.random(timing).tolist() for _ in range(self.clips))
         clips = video.read(np.concatenate(indices)).chunk(self.clips)  # One decoding pass.
         views = [pipeline.training_crop(clip) for clip in clips for _ in range(self.crops)]
-        return {"frames": torch.stack(views), "label": videos.catalog.label(key.index)}
+        frames = self.augment(torch.stack(views), self.augment.draw_seeds())
+        return {"frames": frames, "label": videos.catalog.label(key.index)}
 
 
 class AugmentedMultiViewDataset(MultiViewDataset):
-    """Also applies the `AUG` options. `AUG.NUM_SAMPLE` multiplies the number of crops."""
+    """Also supports `AUG.ENABLE`, whose `AUG.NUM_SAMPLE` multiplies the number of crops."""
 
     recipe_keys = WORKER_KEYS
 
     def __init__(self, videos: VideoDataset, clips: int, crops: int) -> None:
-        augmentation = videos.pipeline.augmentation
-        super().__init__(videos, clips, crops * augmentation.views)
-        self.augment = dataclasses.replace(augmentation, views=self.clips * self.crops)
-
-    def __getitem__(self, key: SampleKey) -> dict[str, Any]:
-        sample = super().__getitem__(key)
-        self.augment(sample["frames"], self.augment.draw_seeds())
-        return sample
+        super().__init__(videos, clips, crops * videos.pipeline.augmentation.views)
 
 
 class Unlabelled(VideoDataset):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
@@ -43,7 +43,11 @@ class TrainLoader:
         datasets, names = list(sets.values()), list(sets)
         shuffle = split_option(cfg, "train", "SHUFFLE")
         drop_last = split_option(cfg, "train", "DROP_LAST")
-        lengths = [len(dataset) * dataset.repeats for dataset in datasets]
+        configs = [config_for_set(cfg, name) for name in names]
+        self._sampler = TrainSampler(
+            datasets, cfg.RNG_SEED, shuffle, du.get_rank(), du.get_world_size(), configs
+        )
+        lengths = self._sampler.lengths
         self.datasets = datasets
         self.num_items = sum(map(len, datasets))
         #: Says which samples each step draws, and where the epochs end.
@@ -57,9 +61,6 @@ class TrainLoader:
             phases=with_curriculum(task.phases, cfg.TRAIN.CURRICULUM, datasets),
         )
         self._stages = cfg.TRAIN.CURRICULUM
-        self._sampler = TrainSampler(
-            datasets, cfg.RNG_SEED, shuffle, du.get_rank(), du.get_world_size()
-        )
         self._new_loader = functools.partial(Loader, datasets, cfg, "train", device)
         self.loader = self._new_loader()
         #: What decides the order of the samples, and so must not change on a resume. Checkpoints

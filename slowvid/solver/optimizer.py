@@ -1,16 +1,43 @@
 """Parameter groups and the optimizer of one network."""
 
+import inspect
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
+from fvcore.common.registry import Registry
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from slowvid.config import CfgNode
+from slowvid.solver import adapters
 from slowvid.solver.lars import adapt_gradients
 from slowvid.utils.errors import UserError
+from slowvid.utils.plugins import lookup, registry_name
+from slowvid.utils.tensors import is_sharded
+
+#: The optimizer classes that `SOLVER.OPTIMIZING_METHOD` may name, beside those of `torch.optim`.
+#: Each is built as `cls(parameter_groups, lr=SOLVER.BASE_LR, **SOLVER.OPTIMIZER_ARGS)`.
+OPTIMIZER_REGISTRY = Registry("OPTIMIZER")
+
+_ADAPTERS = {
+    "Muon": adapters.MuonWithAdamW,
+    "LBFGS": adapters.OneIterationLBFGS,
+    "SparseAdam": adapters.SparseAdamOnDenseGradients,
+}
+#: torch's optimizers that have fused kernels, with the arguments that are options of `SOLVER`.
+_OPTIONS_BY_ARGUMENT: dict[Any, dict[str, str]] = {
+    torch.optim.SGD: {"momentum": "MOMENTUM", "dampening": "DAMPENING", "nesterov": "NESTEROV"},
+    torch.optim.Adam: {"betas": "BETAS"},
+    torch.optim.AdamW: {"betas": "BETAS"},
+}
+# These update each entry of a weight by itself, so they work on FSDP's shards.
+_SHARDABLE = (
+    *(torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.Adamax),
+    *(torch.optim.NAdam, torch.optim.RAdam, torch.optim.RMSprop, torch.optim.Adadelta),
+    *(torch.optim.Adagrad, torch.optim.ASGD),
+)
 
 
 def matches(parameter_name: str, pattern: str) -> bool:
@@ -78,26 +105,91 @@ def _layer_decay_factor(net: Any, name: str, layer_decay: float) -> float:
     return layer_decay ** (net.num_layers + 1 - net.layer_id(name))
 
 
+def optimizer_class(cfg: CfgNode) -> Any:
+    """Return the class that `SOLVER.OPTIMIZING_METHOD` names. A registered class comes first."""
+    classes = dict(iter(OPTIMIZER_REGISTRY))
+    for name, value in vars(torch.optim).items():
+        is_optimizer = isinstance(value, type) and torch.optim.Optimizer in value.__mro__[1:]
+        if is_optimizer and registry_name(name) not in map(registry_name, classes):
+            classes[name] = _ADAPTERS.get(name, value)
+    return lookup(classes.items(), cfg.SOLVER.OPTIMIZING_METHOD, "SOLVER.OPTIMIZING_METHOD")
+
+
 def build_optimizer(net: nn.Module, cfg: CfgNode, fused: bool = False) -> torch.optim.Optimizer:
-    """Return SGD, Adam or AdamW. `fused` kernels can skip a step without a GPU-CPU sync."""
-    solver = cfg.SOLVER
-    groups = parameter_groups(net, cfg)
-    options = {"lr": solver.BASE_LR, "fused": fused or None}
-    if solver.OPTIMIZING_METHOD != "sgd":
-        kind = torch.optim.AdamW if solver.OPTIMIZING_METHOD == "adamw" else torch.optim.Adam
-        return kind(groups, betas=(float(solver.BETAS[0]), float(solver.BETAS[1])), **options)
-    optimizer = torch.optim.SGD(
-        groups,
-        momentum=solver.MOMENTUM,
-        dampening=solver.DAMPENING,
-        nesterov=solver.NESTEROV and solver.MOMENTUM > 0,
-        **options,
-    )
+    """Return the optimizer that the config describes.
+
+    Args:
+        net: The network, on its device.
+        cfg: The config, with this network's overrides from `SOLVER.NETS` applied.
+        fused: Whether to use fused kernels if the optimizer has them. They can skip a step without
+            a GPU-CPU sync.
+    """
+    solver, kind = cfg.SOLVER, optimizer_class(cfg)
+    arguments = _arguments(kind, solver)
+    if fused and kind in _OPTIONS_BY_ARGUMENT and "foreach" not in arguments:
+        arguments.setdefault("fused", True)
+    if any(map(is_sharded, net.parameters())) and not getattr(
+        kind, "can_shard", kind in _SHARDABLE
+    ):
+        raise UserError(
+            f"FSDP cannot use the optimizer {solver.OPTIMIZING_METHOD}, which may need whole "
+            "weights. Set DIST_STRATEGY ddp. A class of your own that treats each entry of a "
+            "weight by itself may set `can_shard = True`."
+        )
+    try:
+        optimizer = kind(parameter_groups(net, cfg), **arguments)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"The optimizer {solver.OPTIMIZING_METHOD} cannot be built with the arguments "
+            f"{arguments}: {error}. Check SOLVER.OPTIMIZER_ARGS."
+        ) from error
     if solver.LARS_ON:
         optimizer.register_step_pre_hook(adapt_gradients)
-    if fused and solver.MOMENTUM:
+    if "weight_decay" not in optimizer.defaults and "weight_decay" not in arguments:
+        for group in optimizer.param_groups:
+            group |= {"l2_decay": group["weight_decay"], "weight_decay": 0.0}
+        optimizer.register_step_pre_hook(_add_l2_decay)
+    if kind is torch.optim.SGD and arguments.get("fused") and solver.MOMENTUM:
         # The fused kernel would leave the momenta uninitialised if the first step were skipped.
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
+
+
+def has_fused_kernels(optimizer: torch.optim.Optimizer) -> bool:
+    """Tell whether the optimizer can skip a step on the device, as torch's fused kernels can."""
+    return type(optimizer) in _OPTIONS_BY_ARGUMENT and bool(optimizer.defaults["fused"])
+
+
+def _arguments(kind: Any, solver: CfgNode) -> dict[str, Any]:
+    """Return the keyword arguments of an optimizer class, from its options and `OPTIMIZER_ARGS`."""
+    options = {
+        "lr": "BASE_LR",
+        "weight_decay": "WEIGHT_DECAY",
+        **_OPTIONS_BY_ARGUMENT.get(kind, {}),
+    }
+    if repeated := sorted(options.keys() & solver.OPTIMIZER_ARGS.keys()):
+        name = repeated[0]
+        raise UserError(f"Set SOLVER.{options[name]} in place of SOLVER.OPTIMIZER_ARGS.{name}.")
+    arguments = {name: solver[option] for name, option in options.items()}
+    if "weight_decay" not in inspect.signature(kind).parameters:
+        del arguments["weight_decay"]
+    if "betas" in arguments:
+        arguments["betas"] = [float(beta) for beta in solver.BETAS]
+    if "nesterov" in arguments:
+        arguments["nesterov"] = solver.NESTEROV and solver.MOMENTUM > 0
+    arguments |= solver.OPTIMIZER_ARGS
+    # YAML has no tuples, which some of torch's optimizers insist on.
+    return {
+        name: tuple(value) if type(value) is list else value for name, value in arguments.items()
+    }
+
+
+@torch.no_grad()
+def _add_l2_decay(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Add the weight decay to the gradients, as SGD does, for an optimizer that has none itself."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.grad is not None and group["l2_decay"]:
+                weight.grad.add_(weight, alpha=group["l2_decay"])

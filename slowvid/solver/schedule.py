@@ -2,15 +2,57 @@
 
 import bisect
 import math
+import numbers
 from collections.abc import Callable
+
+from fvcore.common.registry import Registry
 
 from slowvid.config import CfgNode
 from slowvid.solver.multigrid import build_plan
 from slowvid.utils.clock import Clock
+from slowvid.utils.errors import UserError
+from slowvid.utils.plugins import lookup
+
+#: The functions that `SOLVER.LR_POLICY` may name. Each takes the config, the time and the length of
+#: the run, and returns the learning rate. Both count epochs, with fractions, or steps if
+#: `SOLVER.MAX_ITER` is set. The warm-up replaces the start of the schedule.
+LR_POLICY_REGISTRY = Registry("LR_POLICY")
 
 Schedule = Callable[[Clock], float]
 
 _PYSLOWFAST_WARMUP_START = 0.01
+
+
+@LR_POLICY_REGISTRY.register()
+def constant(cfg: CfgNode, time: float, length: float) -> float:
+    """Keep the base learning rate."""
+    return cfg.SOLVER.BASE_LR
+
+
+@LR_POLICY_REGISTRY.register()
+def cosine(cfg: CfgNode, time: float, length: float) -> float:
+    """Fall from the base learning rate to `SOLVER.COSINE_END_LR`, along half a cosine wave."""
+    solver = cfg.SOLVER
+    start = _warmup_length(solver) if solver.COSINE_AFTER_WARMUP else 0
+    height = (1 + math.cos(math.pi * _progress(time, start, length))) / 2
+    return solver.COSINE_END_LR + (solver.BASE_LR - solver.COSINE_END_LR) * height
+
+
+@LR_POLICY_REGISTRY.register()
+def linear(cfg: CfgNode, time: float, length: float) -> float:
+    """Fall in a straight line, from the end of the warm-up, to `SOLVER.LINEAR_END_LR`."""
+    solver = cfg.SOLVER
+    height = 1 - _progress(time, _warmup_length(solver), length)
+    return solver.LINEAR_END_LR + (solver.BASE_LR - solver.LINEAR_END_LR) * height
+
+
+@LR_POLICY_REGISTRY.register()
+def steps_with_relative_lrs(cfg: CfgNode, time: float, length: float) -> float:
+    """Multiply the base learning rate by `SOLVER.LRS[i]` from time `SOLVER.STEPS[i]` on."""
+    plan = build_plan(cfg)
+    steps_reached = bisect.bisect_right(plan.lr_steps, time)
+    # An entry of SOLVER.STEPS at or past the end of the run need not have a factor.
+    return cfg.SOLVER.BASE_LR * plan.lr_factors[min(steps_reached, len(plan.lr_factors)) - 1]
 
 
 def build_schedule(cfg: CfgNode) -> Schedule:
@@ -18,22 +60,20 @@ def build_schedule(cfg: CfgNode) -> Schedule:
 
     The schedule's time is the fractional epoch, or the step number if `SOLVER.MAX_ITER` is set.
     """
-    solver, plan = cfg.SOLVER, build_plan(cfg)
+    solver = cfg.SOLVER
+    policy = lookup(LR_POLICY_REGISTRY, solver.LR_POLICY, "SOLVER.LR_POLICY")
     # Applied here and never to the config, so that a saved config does not scale twice.
     scale = cfg.NUM_SHARDS if solver.BASE_LR_SCALE_NUM_SHARDS else 1
-    warmup = solver.WARMUP_ITERS if solver.MAX_ITER else solver.WARMUP_EPOCHS
+    warmup = _warmup_length(solver)
 
     def lr_without_warmup(time: float, end: float) -> float:
-        if solver.LR_POLICY == "cosine":
-            start = warmup if solver.COSINE_AFTER_WARMUP else 0
-            progress = (time - start) / (end - start) if end > start else 0
-            height = (1 + math.cos(math.pi * progress)) / 2
-            return solver.COSINE_END_LR + (solver.BASE_LR - solver.COSINE_END_LR) * height
-        if solver.LR_POLICY == "steps_with_relative_lrs":
-            steps_reached = bisect.bisect_right(plan.lr_steps, time)
-            # An entry of SOLVER.STEPS at or past the end of the run need not have a factor.
-            return solver.BASE_LR * plan.lr_factors[min(steps_reached, len(plan.lr_factors)) - 1]
-        return solver.BASE_LR
+        value = policy(cfg, time, end)
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+            raise UserError(
+                f"SOLVER.LR_POLICY {solver.LR_POLICY} returned {value!r} at time {time:g} of "
+                f"{end:g}. A learning rate must be a finite number from 0."
+            )
+        return float(value)
 
     def learning_rate(clock: Clock) -> float:
         time = clock.step if solver.MAX_ITER else clock.fractional_epoch
@@ -45,6 +85,14 @@ def build_schedule(cfg: CfgNode) -> Schedule:
         return scale * (start + rise * time / warmup)
 
     return learning_rate
+
+
+def _progress(time: float, start: float, end: float) -> float:
+    return (time - start) / (end - start) if end > start else 0
+
+
+def _warmup_length(solver: CfgNode) -> float:
+    return solver.WARMUP_ITERS if solver.MAX_ITER else solver.WARMUP_EPOCHS
 
 
 def _warmup_start(solver: CfgNode) -> float:

@@ -9,13 +9,16 @@ from torch import Tensor, nn
 
 from slowvid.config import CfgNode, config_for_net
 from slowvid.solver.multigrid import build_plan
-from slowvid.solver.optimizer import build_optimizer, matches
+from slowvid.solver.optimizer import build_optimizer, has_fused_kernels, matches, optimizer_class
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.tensors import full_tensor, laid_out_like
 
 logger = logging.getLogger(__name__)
+
+# The entries of a parameter group that slowvid itself sets, from the network and the config.
+_CONFIGURED_ENTRIES = ("params", "param_names", "lr", "lr_factor", "weight_decay", "l2_decay")
 
 
 class Solver:
@@ -24,15 +27,15 @@ class Solver:
     Args:
         net: The network, on its device.
         cfg: The config, with this network's overrides from `SOLVER.NETS` applied.
-        fused: Whether the optimizer uses fused CUDA kernels.
+        fused: Whether the optimizer uses fused CUDA kernels, if it has any.
     """
 
     def __init__(self, net: nn.Module, cfg: CfgNode, fused: bool = False) -> None:
         self.optimizer = build_optimizer(net, cfg, fused)
-        self.is_fused = fused
+        self.is_fused = fused and has_fused_kernels(self.optimizer)
         #: A flag on the device. If it is 1, a fused optimizer's next step changes nothing.
         self.skip_step: Tensor | None = None
-        if fused:
+        if self.is_fused:
             self.optimizer.register_step_pre_hook(self._pass_skip_flag)
         self.schedule = build_schedule(cfg)
         self.parameters = [parameter for parameter in net.parameters() if parameter.requires_grad]
@@ -79,13 +82,17 @@ class Solver:
         state = dict(current["state"])
         parameters = self.named_parameters()
         for saved_index, entry in saved["state"].items():
+            if saved_index not in saved_names:  # This state belongs to no single parameter.
+                state[saved_index] = entry
+                continue
             name = saved_names[saved_index]
-            # Fused kernels need each momentum in its parameter's memory layout.
             state[current_indices[name]] = {
-                key: laid_out_like(parameters[name], value) if _is_momentum(value) else value
-                for key, value in entry.items()
+                key: _in_layout_of(parameters[name], value) for key, value in entry.items()
             }
-        self.optimizer.load_state_dict({**current, "state": state})
+        groups = current["param_groups"]
+        if not type(self.optimizer).__module__.startswith("torch.optim."):
+            groups = [_with_saved_state(group, saved["param_groups"]) for group in groups]
+        self.optimizer.load_state_dict({**saved, "state": state, "param_groups": groups})
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Return the optimizer's parameters by name."""
@@ -128,6 +135,14 @@ def build_solvers(
     return solvers
 
 
+def check_solver_names(cfg: CfgNode) -> None:
+    """Raise an error for an unknown optimizer or schedule, before a job has done any long work."""
+    for net_name in ("", *cfg.SOLVER.NETS):
+        net_cfg = config_for_net(cfg, net_name)
+        optimizer_class(net_cfg)
+        build_schedule(net_cfg)
+
+
 def _warmup_warning(cfg: CfgNode) -> str | None:
     """Return a warning if the warm-up is at least as long as the run."""
     key, unit = ("WARMUP_ITERS", "steps") if cfg.SOLVER.MAX_ITER else ("WARMUP_EPOCHS", "epochs")
@@ -148,9 +163,17 @@ def frozen_steps(name: str, cfg: CfgNode) -> int:
     return 0
 
 
-def _is_momentum(value: Any) -> bool:
-    """Tell a momentum or second moment from a scalar, such as Adam's step count."""
-    return isinstance(value, Tensor) and value.dim() > 0
+def _in_layout_of(parameter: Tensor, value: Any) -> Any:
+    """Give a momentum its parameter's memory layout, as fused kernels need. Other state is kept."""
+    is_momentum = isinstance(value, Tensor) and value.dim() > 0 and value.shape == parameter.shape
+    return laid_out_like(parameter, value) if is_momentum else value
+
+
+def _with_saved_state(group: dict[str, Any], saved_groups: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return a parameter group with the counters that a user's optimizer may have kept in it."""
+    first_name = group["param_names"][0]
+    saved = next(saved for saved in saved_groups if first_name in saved["param_names"])
+    return group | {key: value for key, value in saved.items() if key not in _CONFIGURED_ENTRIES}
 
 
 def numbers_by_name(optimizer_state: Mapping[str, Any]) -> dict[str, int]:

@@ -5,11 +5,10 @@ import importlib.util
 import inspect
 import os
 import sys
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
-
-from fvcore.common.registry import Registry
 
 from slowvid.utils.errors import UserError, did_you_mean
 
@@ -102,19 +101,20 @@ def import_class(spec: str, option: str) -> Any:
     return getattr(module, class_name)
 
 
-def lookup(registry: Registry, name: str, option: str) -> Any:
+def registry_name(name: str) -> str:
+    """Return a name as the registries compare it: in lower case, and without underscores."""
+    return name.replace("_", "").lower()
+
+
+def lookup(registry: Iterable[tuple[str, Any]], name: str, option: str) -> Any:
     """Return a registry's entry, ignoring case and underscores. `option` is for error messages."""
-
-    def normalize(text: str) -> str:
-        return text.replace("_", "").lower()
-
     entries = dict(iter(registry))
     if name in entries:
         return entries[name]
     for known, entry in entries.items():
-        if normalize(known) == normalize(name):
+        if registry_name(known) == registry_name(name):
             return entry
     raise NotRegistered(
         f"{option}: {name!r} is not registered.{did_you_mean(name, entries)} Known: "
-        f"{', '.join(sorted(entries))}. To add your own, list its module in PROJECTS."
+        f"{', '.join(sorted(entries)) or 'none'}. To add your own, list its module in PROJECTS."
     )

@@ -69,6 +69,10 @@ class Points(Dataset):
     def name(self, index):
         return f"{self.split}_{self.toy.OFFSET + index}.mp4"
 
+    def label_of(self, index):
+        point = torch.randn(4, generator=torch.Generator().manual_seed(self.toy.OFFSET + index))
+        return int(point[0] > point[1])
+
     def __getitem__(self, key):
         fault("read", self.name(key.index))
         if self.name(key.index) in self.toy.UNREADABLE:

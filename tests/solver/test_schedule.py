@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
@@ -37,3 +38,16 @@ def test_an_iteration_budget_counts_steps_and_machines_scale_the_rate():
     rates = [build_schedule(cfg)(Clock(step, 100, 0, 1, step, 100)) for step in (5, 49, 50)]
     assert rates == pytest.approx([0.11, 0.2, 0.02])
     assert cfg.SOLVER.BASE_LR == 0.1  # So a saved config is not scaled twice.
+
+
+def test_the_linear_schedule_is_torchs_after_the_warmup():
+    solver = {"LR_POLICY": "linear", "MAX_ITER": 14, "WARMUP_ITERS": 4, "LINEAR_END_LR": 0.02}
+    schedule = build_schedule(make_config("SOLVER", solver | {"WARMUP_START_LR": 0}))
+    rates = [schedule(Clock(step, 14, 0, 1, step, 14)) for step in range(14)]
+    optimizer, expected = torch.optim.SGD([torch.zeros(1)], 0.1), [0, 0.025, 0.05, 0.075]
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.2, total_iters=10)
+    for _ in range(10):
+        expected += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert rates == pytest.approx(expected)

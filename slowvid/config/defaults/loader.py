@@ -48,8 +48,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
     # The training split's loader. DATASET is a registered data set's name. BATCH_SIZE counts the
     # clips of all processes on one machine. MAX_SAMPLES limits the samples in an epoch, and 0 means
-    # no limit. An option that is None takes its value from DATA_LOADER.
-    "TRAIN": {"DATASET": "kinetics", "BATCH_SIZE": 64, "MAX_SAMPLES": 0, **_TRAIN_OVERRIDES},
+    # no limit. SAMPLER chooses the videos of each epoch: "class_balanced", or a sampler that you
+    # registered. If it is empty, each video comes once. An option that is None takes its value from
+    # DATA_LOADER.
+    "TRAIN": {
+        "DATASET": "kinetics",
+        "BATCH_SIZE": 64,
+        "MAX_SAMPLES": 0,
+        "SAMPLER": "",
+        **_TRAIN_OVERRIDES,
+    },
     # The validation split's loader, with the same options as in TRAIN. An option that is None takes
     # its value from DATA_LOADER, or else from TRAIN.
     "VAL": {

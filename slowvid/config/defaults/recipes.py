@@ -30,6 +30,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "CLASS_WEIGHTS": [],
     },
     "AUG": {
+        # The names of augmentations that you registered. They are applied in this order to each
+        # cropped training clip, with or without ENABLE.
+        "TRANSFORMS": [],
         # Turn on repeated augmentation, RandAugment and random erasing, as the options below
         # describe them.
         "ENABLE": False,

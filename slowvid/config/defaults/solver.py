@@ -5,8 +5,9 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.rules import at_least, between, finite, one_of
+from slowvid.config.rules import at_least, between, finite
 from slowvid.config.schema import optional
+from slowvid.utils.plugins import registry_name
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "SOLVER": {
@@ -23,8 +24,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # For a task with several networks, such as a GAN: under each network's name go the SOLVER
         # options in which it differs.
         "NETS": {},
-        # The optimizer: "sgd", "adam" or "adamw".
+        # The optimizer: the name of any class in torch.optim, such as "sgd", "adamw" or "muon", or
+        # of one that you registered.
         "OPTIMIZING_METHOD": "sgd",
+        # Further keyword arguments of the optimizer, such as {eps: 1e-6}.
+        "OPTIMIZER_ARGS": {},
         # The momentum, dampening and Nesterov arguments of torch.optim.SGD.
         "MOMENTUM": 0.9,
         "DAMPENING": 0.0,
@@ -45,12 +49,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "BASE_LR": 0.1,
         # Multiply all learning rates by the number of machines.
         "BASE_LR_SCALE_NUM_SHARDS": False,
-        # The learning rate schedule: "cosine", "steps_with_relative_lrs" or "constant".
+        # The learning rate schedule: "cosine", "linear", "steps_with_relative_lrs", "constant", or
+        # one that you registered.
         "LR_POLICY": "cosine",
         # The final learning rate of the cosine schedule, and whether the cosine starts only after
         # the warm-up.
         "COSINE_END_LR": 0.0,
         "COSINE_AFTER_WARMUP": False,
+        # The final learning rate of the linear schedule, which starts to fall after the warm-up.
+        "LINEAR_END_LR": 0.0,
         # The step schedule: from epoch STEPS[i] on, the learning rate is BASE_LR times LRS[i].
         "STEPS": [],
         "LRS": [],
@@ -100,9 +107,11 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
 def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
     """Check the options of one network's optimizer and schedule."""
     solver = cfg.SOLVER
-    yield from one_of(cfg, "SOLVER.OPTIMIZING_METHOD", ("sgd", "adam", "adamw"))
-    yield from one_of(cfg, "SOLVER.LR_POLICY", ("cosine", "steps_with_relative_lrs", "constant"))
-    schedule_keys = ("BASE_LR", "COSINE_END_LR", "WARMUP_START_LR", "WARMUP_EPOCHS", "WARMUP_ITERS")
+    method, policy = registry_name(solver.OPTIMIZING_METHOD), registry_name(solver.LR_POLICY)
+    schedule_keys = (
+        *("BASE_LR", "COSINE_END_LR", "LINEAR_END_LR"),
+        *("WARMUP_START_LR", "WARMUP_EPOCHS", "WARMUP_ITERS"),
+    )
     optimizer_keys = ("MOMENTUM", "WEIGHT_DECAY", "CLIP_GRAD_VAL", "CLIP_GRAD_L2NORM")
     yield from at_least(cfg, 0, *(f"SOLVER.{key}" for key in (*schedule_keys, *optimizer_keys)))
     factor_keys = ("MOMENTUM", "WEIGHT_DECAY", "GAMMA", "LRS", "LR_MULTIPLIERS")
@@ -110,9 +119,9 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
     valid_betas = [beta for beta in solver.BETAS if not isinstance(beta, list) and 0 <= beta < 1]
     if not len(solver.BETAS) == len(valid_betas) == 2:
         yield f"SOLVER.BETAS is {solver.BETAS}; it must be two numbers from 0 to below 1."
-    if solver.OPTIMIZING_METHOD == "sgd" and solver.NESTEROV and solver.DAMPENING:
+    if method == "sgd" and solver.NESTEROV and solver.DAMPENING:
         yield "SOLVER.DAMPENING needs SOLVER.NESTEROV False."
-    if solver.LARS_ON and solver.OPTIMIZING_METHOD != "sgd":
+    if solver.LARS_ON and method != "sgd":
         yield "SOLVER.LARS_ON needs SOLVER.OPTIMIZING_METHOD sgd."
     yield from between(cfg, 0, 1, "SOLVER.LAYER_DECAY", "SOLVER.DAMPENING")
     if solver.CLIP_GRAD_VAL and solver.CLIP_GRAD_L2NORM:
@@ -121,9 +130,9 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
         yield "With SOLVER.MAX_ITER, set SOLVER.WARMUP_ITERS, and SOLVER.WARMUP_EPOCHS 0."
     if solver.WARMUP_ITERS and not solver.MAX_ITER:
         yield "SOLVER.WARMUP_ITERS needs SOLVER.MAX_ITER. With epochs, set SOLVER.WARMUP_EPOCHS."
-    if solver.LR_POLICY == "cosine" and solver.COSINE_END_LR > solver.BASE_LR:
-        yield "SOLVER.COSINE_END_LR must not be above SOLVER.BASE_LR."
-    if solver.LR_POLICY == "steps_with_relative_lrs":
+    if policy in ("cosine", "linear") and solver[f"{policy.upper()}_END_LR"] > solver.BASE_LR:
+        yield f"SOLVER.{policy.upper()}_END_LR must not be above SOLVER.BASE_LR."
+    if policy == registry_name("steps_with_relative_lrs"):
         run_length = solver.MAX_ITER or solver.MAX_EPOCH
         if not all(type(value) in (int, float) for value in solver.STEPS + solver.LRS):
             yield "SOLVER.STEPS and SOLVER.LRS must be lists of numbers."

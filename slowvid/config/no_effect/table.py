@@ -28,7 +28,7 @@ from slowvid.config.tasks import task_traits
 RECIPE_SWITCHES = (
     *("AUG.ENABLE", "MIXUP.ENABLE", "DATA.COLOR_RND_GRAYSCALE", "DATA.SSL_COLOR_JITTER"),
     *("MODEL.CLASS_WEIGHTS", "MODEL.LABEL_SMOOTHING", "MODEL.LOSS_FUNC"),
-    *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE"),
+    *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE", "AUG.TRANSFORMS"),
 )
 #: The options of slowvid's clip pipeline and built-in models, as shell-style patterns. A task that
 #: uses neither sets its `unused_keys` to this tuple.
@@ -92,6 +92,7 @@ TRAINING_RULES = (
     replaced_by("SOLVER.MAX_ITER", "SOLVER.MAX_EPOCH"),
     needs_value("SOLVER.LR_POLICY", ["steps_with_relative_lrs"], "SOLVER.STEPS", "SOLVER.LRS"),
     needs_value("SOLVER.LR_POLICY", ["cosine"], "SOLVER.COSINE_*"),
+    needs_value("SOLVER.LR_POLICY", ["linear"], "SOLVER.LINEAR_*"),
     Rule(
         ["SOLVER.WARMUP_START_LR"],
         "without SOLVER.WARMUP_EPOCHS or SOLVER.WARMUP_ITERS",
@@ -107,6 +108,8 @@ TRAINING_RULES = (
     ),
     needs_value("SOLVER.OPTIMIZING_METHOD", ["adam", "adamw"], "SOLVER.BETAS"),
     needs("SOLVER.MOMENTUM", "SOLVER.DAMPENING"),
+    # The order of the videos.
+    replaced_by("TRAIN.SAMPLER", "TRAIN.SHUFFLE"),
     # Multigrid training.
     needs("MULTIGRID.LONG_CYCLE", "MULTIGRID.LONG_CYCLE_FACTORS", "MULTIGRID.BN_BASE_SIZE"),
     needs("MULTIGRID.SHORT_CYCLE", "MULTIGRID.SHORT_CYCLE_FACTORS"),

@@ -6,6 +6,7 @@ from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.no_effect.table import RECIPE_SWITCHES, TRAINING_ONLY_OPTIONS
 from slowvid.config.origins import choice_of, is_from_stored_run
 from slowvid.datasets import Dataset
+from slowvid.solver.solver import check_solver_names
 from slowvid.tasks.base import Task
 from slowvid.tasks.losses import check_loss_option
 from slowvid.utils.errors import UserError
@@ -21,6 +22,7 @@ def check_training_options(cfg: CfgNode, task: type[Task], dataset: Dataset) -> 
     """
     if cfg.TRAIN.ENABLE:
         _raise_if_any(set_by_user(cfg, task.unused_keys), task)
+        check_solver_names(cfg)
     supported = {*task.recipe_keys, *dataset.recipe_keys}
     if unsupported := switched_on(cfg, set(RECIPE_SWITCHES) - supported):
         raise UserError(

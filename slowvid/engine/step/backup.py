@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from slowvid.utils.tensors import BufferSnapshot, local_shard
+from slowvid.utils.tensors import BufferSnapshot, local_shard, map_tensors
 
 
 class StepBackup:
@@ -31,19 +31,27 @@ class StepBackup:
 
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """Copy an optimizer's state and its parameters."""
-        state = {parameter: dict(entry) for parameter, entry in optimizer.state.items()}
-        values = [value for entry in state.values() for value in entry.values()]
-        tensors = [value for value in values if isinstance(value, Tensor)]
-        parameters = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        tensors: list[Tensor] = []
+
+        def collect(tensor: Tensor) -> Tensor:
+            tensors.append(tensor)
+            return tensor
+
+        # This copies the dicts and lists, which a step may change too, but not their tensors.
+        state = map_tensors(collect, optimizer.state)
+        groups = map_tensors(collect, optimizer.param_groups)
         # Adam's step counters may be on the CPU. Without them, one kernel copies the rest.
         self.add_tensors(tensor for tensor in tensors if tensor.dim() == 0)
-        self.add_tensors([*parameters, *(tensor for tensor in tensors if tensor.dim() > 0)])
+        self.add_tensors(tensor for tensor in tensors if tensor.dim() > 0)
 
-        def drop_new_entries() -> None:
+        def restore_containers() -> None:
             optimizer.state.clear()
             optimizer.state.update(state)
+            for group, saved_group in zip(optimizer.param_groups, groups, strict=True):
+                group.clear()
+                group.update(saved_group)
 
-        self._restorers.append(drop_new_entries)
+        self._restorers.append(restore_containers)
 
     def add_scaler(self, scaler: torch.amp.GradScaler) -> None:
         # The scaler's public `state_dict` would wait for the GPU.
