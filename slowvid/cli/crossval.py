@@ -24,7 +24,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.crossval.output import claim, provisional_lists
     from slowvid.engine.crossval.pooling import pool
     from slowvid.engine.job.claims import claims_note
-    from slowvid.engine.log_records import interval_note, result_summary
+    from slowvid.engine.log_records import breakdown_summary, interval_note, result_summary
     from slowvid.models.spec import with_model_input
     from slowvid.runs.files import fold_folder
 
@@ -48,7 +48,7 @@ def main(argv: Sequence[str]) -> None:
                 with_model_input(with_classes(cfg, videos.class_names)), folders, videos.has_groups
             )
             summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
-            summary += claims_note(record)
+            summary += claims_note(record) + breakdown_summary(record, videos.class_names)
             say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
     if args.final:
         final = os.path.join(cfg.OUTPUT_DIR, "final")

@@ -251,6 +251,9 @@ def _class_counts(dataset: VideoDataset) -> str:
     labels, unit = dataset.catalog.labels, "videos"
     if isinstance(dataset, Events):
         labels, unit = np.concatenate(dataset.events)[:, 2].astype(int), "events"
+    elif dataset.catalog.targets is not None:
+        classes_by_video = map(dataset.catalog.classes, range(len(dataset)))
+        labels = np.array([label for classes in classes_by_video for label in classes], int)
     counts = np.bincount(labels[labels >= 0], minlength=len(names))
     smallest_first = [
         f"{names[label]} ({counts[label]})" for label in np.argsort(counts, kind="stable")

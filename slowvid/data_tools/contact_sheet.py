@@ -27,9 +27,9 @@ def write_contact_sheet(
     clips = _augmented_clips(dataset, indices, seed)
     for row, (index, clip) in enumerate(zip(indices, clips, strict=True)):
         top = row * row_height
-        label, caption = dataset.catalog.label(index), dataset.name(index)
-        if label >= 0:
-            caption = f"{dataset.class_names[label]}: {caption}"
+        caption = dataset.name(index)
+        if labels := dataset.catalog.classes(index):
+            caption = f"{', '.join(dataset.class_names[label] for label in labels)}: {caption}"
         # Pillow's built-in font has few letters.
         printable = without_secrets(caption).encode("ascii", "backslashreplace").decode()
         ImageDraw.Draw(sheet).text((2, top + 2), printable, fill="black")

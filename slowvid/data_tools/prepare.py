@@ -233,7 +233,8 @@ def _write_lists(
         with contextlib.suppress(FileNotFoundError):
             os.remove(os.path.join(folder, name))
     # With all the names on file, a class keeps its number even if none of its videos is left.
-    if class_names and all(dataset.catalog.targets is None for dataset in datasets.values()):
+    is_regression = any(dataset.catalog.target_kind == "numbers" for dataset in datasets.values())
+    if class_names and not is_regression:
         with atomic_write(os.path.join(folder, _CLASS_FILE), "w") as file:
             file.writelines(f"{number} {name}\n" for number, name in enumerate(class_names))
     # A copy's name tells no group, so all lists need a group column if any split has groups.

@@ -123,6 +123,27 @@ class Dataset:
         """Return the name of the group of similar items, such as a recording, of item `index`."""
         return self.name(index)
 
+    def sample_info(self, index: int) -> dict[str, Any]:
+        """Describe an item for metrics, without decoding it.
+
+        Args:
+            index: The item.
+
+        Returns:
+            A dict of plain Python values. "video" is the item's name, and "path" its file, or ""
+            if unknown. "start" and "end" are the span in seconds, where an end of None is the
+            video's end. "group" is the group's name. "columns" maps each further column of the
+            item's row in a list to its text.
+        """
+        return {
+            "video": self.name(index),
+            "path": "",
+            "start": 0.0,
+            "end": None,
+            "group": self.group_of(index),
+            "columns": {},
+        }
+
     def named_groups(self) -> NamedGroups:
         """Return each item's group. Checkpoints record these, to detect leakage into evaluation."""
         groups = []

@@ -115,6 +115,13 @@ class VideoDataset(Dataset):
         """Return the name of the group, such as a recording, to which video `index` belongs."""
         return self.catalog.group(index)
 
+    def sample_info(self, index: int) -> dict[str, Any]:
+        """Describe video `index` for metrics, with the catalog's path, span and columns."""
+        start, end = self.catalog.span(index) or (0.0, None)
+        path, columns = self.catalog.path(index), self.catalog.columns(index)
+        listed = {"path": path, "start": start, "end": end, "columns": columns}
+        return super().sample_info(index) | listed
+
     def named_groups(self) -> NamedGroups:
         """Return the group of each video, as the catalog gives it."""
         return self.catalog.named_groups()

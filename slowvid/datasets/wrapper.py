@@ -1,6 +1,7 @@
 """The base class of data sets that wrap a `VideoDataset`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from slowvid.datasets.base import Dataset, NamedGroups
 from slowvid.datasets.video_dataset import VideoDataset
@@ -24,6 +25,9 @@ class DatasetWrapper(Dataset):
 
     def group_of(self, index: int) -> str:
         return self.videos.group_of(index)
+
+    def sample_info(self, index: int) -> dict[str, Any]:
+        return self.videos.sample_info(index)
 
     def named_groups(self) -> NamedGroups:
         return self.videos.named_groups()

@@ -14,6 +14,7 @@ from slowvid.datasets import Dataset
 from slowvid.datasets.identity.content import identify_on_all_ranks
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_items, eval_requests
+from slowvid.datasets.tables.columns import column_name
 from slowvid.meters import Metric
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.meter import Meter
@@ -23,7 +24,7 @@ from slowvid.runs.files import predictions_path
 from slowvid.tasks import Task, build_task
 from slowvid.tasks.base import thresholds_of
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, public_name
+from slowvid.utils.errors import UserError, public_name, some_of
 from slowvid.utils.files import inert_path, write_csv
 from slowvid.utils.plugins import import_class
 
@@ -60,7 +61,7 @@ class Evaluation:
             )
         self.task = build_task(cfg)
         self.thresholds = thresholds_of(self.task)
-        self.meter = Meter(build_metrics(self.task, cfg, split), dataset.views)
+        self.meter = Meter(build_metrics(self.task, cfg, split), dataset.views, split=split)
         self.loader = Loader([dataset], cfg, split, precision.device)
         self.log_every = cfg.LOG_PERIOD if split == "val" and cfg.LOG_UNIT == "step" else 0
         self.allows_overlap = cfg.DATA.ALLOW_OVERLAP
@@ -84,6 +85,9 @@ class Evaluation:
         self.requests = list(
             eval_requests(self.items, videos_per_rank, du.get_rank(), du.get_world_size())
         )
+        #: The columns by which the metrics are broken down.
+        self.metrics_by = [column_name(str(name)) for name in cfg.METRICS_BY]
+        self._check_metrics_by()
 
     @property
     def title(self) -> str:
@@ -117,6 +121,27 @@ class Evaluation:
         """Return the group, such as the subject or recording, of each video in `total`."""
         return [self.dataset.group_of(index) for index in total.ids]
 
+    def breakdown_columns(self, total: MeterState) -> dict[str, list[str]]:
+        """Return, for each column in `METRICS_BY`, its value for each video in `total`."""
+        if not self.metrics_by:
+            return {}
+        rows = [self._cells_of(index) for index in total.ids]
+        return {name: [cells.get(name, "") for cells in rows] for name in self.metrics_by}
+
+    def _cells_of(self, index: int) -> dict[str, str]:
+        """Return what an item can be broken down by: its group, and the columns of its list."""
+        info = self.dataset.sample_info(index)
+        columns = {column_name(name): str(cell) for name, cell in info["columns"].items()}
+        return {"group": public_name(info["group"]), **columns}
+
+    def _check_metrics_by(self) -> None:
+        known = self._cells_of(self.items[0]) if self.metrics_by else {}
+        if unknown := [name for name in self.metrics_by if name not in known]:
+            raise UserError(
+                f"METRICS_BY: the {self.title} set has no column {some_of(unknown)}. Choose from "
+                f"{', '.join(known)}, or add the column to a list that has a header."
+            )
+
     def save_results(self, total: MeterState, folder: str) -> None:
         """Write the predictions table, with a row per video, and let each metric save its files."""
         names = [self.dataset.name(index) for index in total.ids]
@@ -124,9 +149,11 @@ class Evaluation:
         groups = self.groups(total)
         if groups != names:
             columns["group"] = [public_name(group) for group in groups]
-        owners = FieldOwners(reserved=("video", "group", "fold"), kind="table column")
+        for name, values in self.breakdown_columns(total).items():
+            columns[f"by_{name}"] = values
+        owners = FieldOwners(reserved=(*columns, "group", "fold"), kind="table column")
         for metric, table in zip(self.meter.metrics, total.tables, strict=True):
-            if isinstance(metric, Metric):
+            if isinstance(metric, Metric) and table is not None:
                 metric_columns = metric.columns(table)
                 owners.add(metric, metric_columns)  # Raises if two metrics name a column alike.
                 columns.update(metric_columns)

@@ -10,6 +10,7 @@ import torch
 
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
+from slowvid.meters.breakdown import breakdown_fields
 from slowvid.meters.meter import Meter, gather
 from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
 from slowvid.meters.state import MeterState
@@ -21,6 +22,7 @@ from slowvid.utils.types import Record
 logger = logging.getLogger(__name__)
 
 _GIB = 2**30
+_MAX_VALUES_SHOWN = 20
 # A rank is reported as slow if its throughput is below this share of the other ranks' median, and
 # if that costs an epoch more than this many seconds.
 _SLOW_RANK_SHARE = 0.75
@@ -155,9 +157,15 @@ def evaluation_fields(evaluation: Evaluation, total: MeterState) -> Record:
     All ranks must call this.
     """
     meter = evaluation.meter
-    fields = du.on_master(lambda: meter.epoch_fields(total))
-    if evaluation.split == "test":
-        fields |= du.on_master(lambda: meter.interval_fields(total, evaluation.groups(total)))
+
+    def compute_metrics() -> Record:
+        fields = meter.epoch_fields(total)
+        groups = evaluation.groups(total) if evaluation.split == "test" else None
+        if groups is not None:  # Only a test has confidence intervals.
+            fields |= meter.interval_fields(total, groups)
+        return fields | breakdown_fields(meter, total, evaluation.breakdown_columns(total), groups)
+
+    fields = du.on_master(compute_metrics)
     speed = meter.speed_fields(total, du.get_world_size())
     duration = {"time_diff": round(total.seconds, 3)}
     return evaluation.labels | fields | speed | duration | _memory_fields()
@@ -202,6 +210,18 @@ def result_summary(fields: Record, class_names: Sequence[str]) -> str:
         else:
             sections.append(f"{class_name}: {_format_scores(class_scores, intervals={})}")
     return "; ".join(sections)
+
+
+def breakdown_summary(fields: Record, class_names: Sequence[str]) -> str:
+    """Return a further line of scores for each value of each column in `METRICS_BY`."""
+    text = ""
+    for column, fields_by_value in fields.get("metrics_by", {}).items():
+        for value, own in list(fields_by_value.items())[:_MAX_VALUES_SHOWN]:
+            summary = result_summary(own, class_names)
+            text += f"\n  {column} {value!r}, {own['num_videos']} videos: {summary}"
+        if len(fields_by_value) > _MAX_VALUES_SHOWN:
+            text += f"\n  metrics.jsonl has all {len(fields_by_value)} values of {column}."
+    return text
 
 
 def interval_note(fields: Record) -> str:

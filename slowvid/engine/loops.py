@@ -81,8 +81,10 @@ def train_epoch(
 
         # Update this rank's meter. The values stay on the GPU until they are logged.
         meter.note_unreadable(batch.unreadable)  # The videos that failed to decode.
-        for output, micro_batch, ids in zip(outputs, batch.micro_batches, batch.ids, strict=True):
-            meter.update(output, micro_batch, ids, grad_norms)
+        for output, micro_batch, ids, info in zip(
+            outputs, batch.micro_batches, batch.ids, batch.sample_info, strict=True
+        ):
+            meter.update(output, {"sample_info": info, **micro_batch}, ids, grad_norms)
 
         # Every LOG_PERIOD and at the end of the epoch, all-gather the meters and log their stats.
         if log.is_due(clock):
@@ -120,14 +122,16 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> MeterState:
             break
         meter.note_unreadable(loaded.unreadable)  # The videos that failed to decode.
         # There is one micro-batch, or none if no video of the batch could be decoded.
-        for batch, ids in zip(loaded.micro_batches, loaded.ids, strict=True):
+        for batch, ids, info in zip(
+            loaded.micro_batches, loaded.ids, loaded.sample_info, strict=True
+        ):
             # Forward pass. It has no collective, as ranks may have unequal numbers of batches.
             with evaluation.precision.autocast():
                 output = evaluation.task.eval_step(nets, batch)
             output = with_thresholds(output, evaluation.thresholds)  # From MODEL.THRESHOLDS.
 
             # Update this rank's meter with the predictions.
-            meter.update(output, batch, ids)
+            meter.update(output, {"sample_info": info, **batch}, ids)
 
             names = [evaluation.dataset.name(index) for index in ids]
             progress = EvalProgress(evaluation.split, evaluation.name, names, step, num_steps)

@@ -10,7 +10,7 @@ ENGINE_FIELDS = frozenset(
     {
         *("_type", "step", "epoch", "samples_seen", "num_epochs", "iter", "num_iters", "lr"),
         *("set", "split", "scope", "checkpoint", "videos_digest", "kept_apart"),
-        *("target_kind", "predicts"),
+        *("target_kind", "predicts", "metrics_by"),
         *("num_videos", "num_skipped", "num_groups", "num_folds"),
         *("samples_per_sec", "samples_per_sec_by_rank", "samples_per_sec_worker"),
         *("dt", "dt_data", "dt_net", "eta", "time_diff", "gpu_mem", "RAM"),

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.intervals import intervals
-from slowvid.meters.metric import Metric
+from slowvid.meters.metric import Metric, Table
 from slowvid.meters.state import MeterState, join, join_ranks
 from slowvid.meters.statistics import Statistic
 from slowvid.utils import distributed as du
@@ -38,6 +38,7 @@ class Meter:
         clips_per_sample: How many clips a sample counts as in the throughput.
         later_metrics: The metrics that the final test will add. Their log field names are reserved
             now, so that a name clash is reported before training rather than after it.
+        split: "train", "val" or "test". A metric whose `splits` lack it is not computed.
     """
 
     def __init__(
@@ -45,8 +46,11 @@ class Meter:
         metrics: Sequence[Metric],
         clips_per_sample: int = 1,
         later_metrics: Sequence[Metric] = (),
+        split: str = "test",
     ) -> None:
-        self.metrics, self._later_metrics = metrics, later_metrics
+        self.metrics = metrics
+        self._is_computed = [_is_computed_on(split, metric) for metric in metrics]
+        self._later_metrics = later_metrics
         self.clips_per_sample = clips_per_sample
         self._window: list[MeterState] = []
         self._closed: list[MeterState] = []
@@ -80,8 +84,11 @@ class Meter:
             extra_scalars: Further values to log, such as gradient norms. Each is averaged over the
                 steps in which it is finite.
         """
-        tables = []
-        for metric in self.metrics:
+        tables: list[Table | None] = []
+        for metric, is_computed in zip(self.metrics, self._is_computed, strict=True):
+            if not is_computed:
+                tables.append(None)
+                continue
             table = map_tensors(Tensor.detach, dict(metric.rows(out, batch)))
             tables.append(table)
             for name, column in table.items():
@@ -156,6 +163,10 @@ class Meter:
         counts = {"num_videos": len(total.ids), "num_skipped": len(total.unreadable)}
         return {**total.means(), **self._compute(total), **counts}
 
+    def subset_fields(self, subset: MeterState) -> Record:
+        """Return all metrics and the video count of some rows of an evaluation."""
+        return {**self._compute(subset, is_partial=True), "num_videos": len(subset.ids)}
+
     def interval_fields(
         self, total: MeterState, groups: Sequence[str], variance_factor: float = 1.0
     ) -> Record:
@@ -168,7 +179,7 @@ class Meter:
         """
         field_statistics: dict[str, Statistic] = {}
         for metric, table in zip(self.metrics, total.tables, strict=True):
-            if isinstance(metric, Metric):
+            if isinstance(metric, Metric) and table is not None:
                 field_statistics |= metric.with_intervals(table)
         if not field_statistics:
             return {}
@@ -232,7 +243,9 @@ class Meter:
         self._waited = waiting.seconds_so_far()
         self._lap_start = time.perf_counter()
 
-    def _compute(self, state: MeterState, in_iterations: str | None = None) -> Record:
+    def _compute(
+        self, state: MeterState, in_iterations: str | None = None, is_partial: bool = False
+    ) -> Record:
         """Compute the metrics with this value of `Metric.in_iterations`, or all metrics if None."""
         fields: Record = {}
         owners = FieldOwners(state.sums)
@@ -241,7 +254,7 @@ class Meter:
         for metric, table in zip(self.metrics, state.tables, strict=False):
             if table is None or in_iterations not in (None, _in_iterations(metric)):
                 continue
-            if in_iterations is not None and hasattr(metric, "compute_partial"):
+            if (in_iterations or is_partial) and hasattr(metric, "compute_partial"):
                 values = metric.compute_partial(table)
             else:
                 values = metric.compute(table)
@@ -267,6 +280,16 @@ def _restored(state: Mapping[str, Any]) -> MeterState:
 
 def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
+
+
+def _is_computed_on(split: str, metric: Metric) -> bool:
+    splits = getattr(metric, "splits", Metric.splits)  # A metric need not derive from Metric.
+    if isinstance(splits, str) or not splits or not set(splits) <= set(Metric.splits):
+        raise UserError(
+            f"{type(metric).__name__}.splits is {splits!r}. It must be a list of some of "
+            f"{list(Metric.splits)}."
+        )
+    return split in splits
 
 
 def _has_intervals(metric: Metric) -> bool:

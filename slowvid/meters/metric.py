@@ -30,6 +30,9 @@ class Metric:
                 return {"confidence": table["top_score"].mean()}
     """
 
+    #: The splits on which the metric is computed. ["val", "test"] keeps it out of training.
+    splits: Sequence[str] = ("train", "val", "test")
+
     #: How the metric appears in the log entries written during an epoch. None leaves it out.
     #: "window" logs its value over the steps since the previous entry. "running" logs its value
     #: over this rank's samples so far, as `<field>_this_rank`.
@@ -60,6 +63,9 @@ class Metric:
             out: The output of the task's step. For classification, `out.values["scores"]` is
                 N x classes.
             batch: The batch of N samples. For classification, `batch["label"]` has the shape N.
+                `batch["sample_info"]` is a list of N dicts that say what each sample is. Each has
+                the keys of `Dataset.sample_info`, such as "video", "group" and "columns", and
+                "split", which is "train", "val" or "test".
 
         Returns:
             A mapping from column names to tensors of N x ..., or to lists of N items. The items
@@ -81,9 +87,11 @@ class Metric:
         raise NotImplementedError
 
     def compute_partial(self, table: Table) -> Mapping[str, Any]:
-        """Compute the metric for a log entry during an epoch. See `in_iterations`.
+        """Compute the metric over a part of the samples.
 
-        The default calls `compute`. Override this if `compute` warns about too little data.
+        This is called for log entries during an epoch (see `in_iterations`), and for each value of
+        a column in `METRICS_BY`. The default calls `compute`. Override this if `compute` warns
+        about too little data.
 
         Args:
             table: As for `compute`, but with only some of the epoch's samples.

@@ -17,7 +17,8 @@ class MeterState:
     #: The id of each sample, in the order of the tables' rows.
     ids: list[int] = field(default_factory=list)
     #: One table per metric, or an empty list if there are no samples. A metric that was added or
-    #: edited during a training epoch has missed samples, and has None in place of a table.
+    #: edited during a training epoch has missed samples, and has None in place of a table. So has
+    #: a metric that is not computed on this split.
     tables: list[Any] = field(default_factory=list)
     #: For each scalar, such as the loss: its sum over samples, and the number of those samples.
     sums: dict[str, Any] = field(default_factory=dict)
@@ -43,8 +44,12 @@ class MeterState:
         if len(set(self.ids)) < len(self.ids):
             [(repeated_id, _)] = Counter(self.ids).most_common(1)
             raise RuntimeError(f"Sample {repeated_id} was counted more than once.")
-        tables = [_reordered(table, order) for table in self.tables]
-        return replace(self, ids=sorted(self.ids), tables=tables)
+        return self.select(order)
+
+    def select(self, rows: list[int]) -> "MeterState":
+        """Return a copy with only these rows of the ids and the tables, in this order."""
+        tables = [_reordered(table, rows) for table in self.tables]
+        return replace(self, ids=[self.ids[row] for row in rows], tables=tables)
 
 
 def join(states: Iterable[MeterState]) -> MeterState:

@@ -64,6 +64,6 @@ def _targets(labels: Tensor) -> Tensor:
     if labels.dim() != 2:
         raise UserError(
             "DATA.MULTI_LABEL is set, but this data set gives one label to a video. Turn it off, "
-            "or list labelled frames and set TRAIN.DATASET charades."
+            "or let the data set's `label_of` return a 0 or a 1 for each class."
         )
     return labels.float()

@@ -224,6 +224,12 @@ def write_csv(
             writer.writerow([escape_formula(cell) for cell in row])
 
 
+def unescape_formula(cell: str) -> str:
+    """Remove the `'` that `write_csv` puts before text that looks like a formula."""
+    is_escaped = cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS)
+    return cell[1:] if is_escaped else cell
+
+
 def inert_path(path: str) -> str:
     """Put ./ before a path such as -abc.mp4, so a spreadsheet does not run it as a formula."""
     return f"./{path}" if path.startswith(FORMULA_STARTS) else path

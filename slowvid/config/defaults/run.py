@@ -23,6 +23,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     # Additional Metric and Hook classes, each written as module.Class or file.py:Class.
     "METRICS": [],
     "HOOKS": [],
+    # Columns of the list, such as [camera]. Validation and the test also compute every metric for
+    # each value of each column. "group" is available for all data.
+    "METRICS_BY": [],
     # Named data sets. Under each name go the options in which that data set differs from the rest
     # of the config.
     "SETS": {},
@@ -150,7 +153,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 # All data sets of a job share one model, optimizer and schedule, so a block in SETS may not
 # override the job-wide options and sections below. It may override the _PER_SET_SECTIONS.
-_PER_SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "TOP_K")
+_PER_SET_SECTIONS = ("DATA", "DATA_LOADER", "METRICS", "METRICS_BY", "TOP_K")
 _JOB_WIDE_OPTIONS = {key for key, _ in flatten(CONFIG_DEFAULTS)} - {"TEST.SAVE_RESULTS_PATH"}
 _JOB_WIDE_SECTIONS = (
     *("SOLVER", "PROBE", "MODEL", "BN"),

@@ -3,11 +3,12 @@
 import hashlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from slowvid.config.tasks import TargetKind
 from slowvid.datasets.base import NamedGroups
 from slowvid.datasets.catalog.group_origins import GroupOrigins
 from slowvid.datasets.catalog.groups import DECLARED_BY_COLUMN, Grouping, usual_spellings
@@ -34,7 +35,11 @@ class Catalog:
             the video's end, and a span of None is the whole video. An array has shape (N, 2).
         groups: The name of each video's group, such as its subject or recording. By default groups
             are found from the paths.
-        targets: Regression targets of shape (N, len(class_names)).
+        targets: What to predict in place of `labels`, with a row for each video.
+        target_kind: What `targets` holds. With "numbers", a regression target for each of
+            `class_names`. With "several labels", 0 or 1 for each class.
+        columns: Further facts that metrics can read, such as the camera. It maps each column's
+            name to the text of each video.
 
     Raises:
         UserError: A label or a span is invalid.
@@ -50,7 +55,14 @@ class Catalog:
         spans: Sequence[tuple[float, float | None] | None] | np.ndarray | None = None,
         groups: Sequence[str] | None = None,
         targets: Sequence[Sequence[float]] | np.ndarray | None = None,
+        target_kind: TargetKind = "numbers",
+        columns: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        self._columns = {
+            name: _as_categories(name, cells, len(names)) for name, cells in (columns or {}).items()
+        }
+        #: What the videos are labelled with, as in `Task.target_kind`.
+        self.target_kind: TargetKind = "one label" if targets is None else target_kind
         self._groups = None
         if groups is not None:
             spellings = usual_spellings(map(str, groups))
@@ -141,6 +153,19 @@ class Catalog:
         """
         return int(self.labels[index])
 
+    def classes(self, index: int) -> list[int]:
+        """Give all classes of a video, however many labels it has.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            Indices into `class_names`. There are none for regression, or without a label.
+        """
+        if self.targets is not None and self.target_kind == "several labels":
+            return np.flatnonzero(self.targets[index]).tolist()
+        return [label for label in [self.label(index)] if label >= 0]
+
     def group(self, index: int) -> str:
         """Give the group of videos that must share a split with this video.
 
@@ -154,6 +179,17 @@ class Catalog:
             group, _ = self.grouping(self._listed_path(index))
             return group
         return str(self._groups[index])
+
+    def columns(self, index: int) -> dict[str, str]:
+        """Give the further cells of a video's row in its list.
+
+        Args:
+            index: The video's index.
+
+        Returns:
+            The text of each cell, by the name of its column.
+        """
+        return {name: values[codes[index]] for name, (values, codes) in self._columns.items()}
 
     def named_groups(self) -> NamedGroups:
         """Describe all groups so that they can be compared with the groups of another dataset.
@@ -217,6 +253,15 @@ class Catalog:
 
 def _format_seconds(seconds: float) -> str:
     return f"{np.format_float_positional(seconds, trim='-')} s"
+
+
+def _as_categories(name: str, cells: Sequence[str], count: int) -> tuple[list[str], np.ndarray]:
+    """Return a column's distinct values, and for each cell the index of its value."""
+    if len(cells) != count:
+        raise UserError(f"A Catalog has {count} videos, but {len(cells)} cells in column {name}.")
+    code_of: dict[str, int] = {}
+    codes = np.array([code_of.setdefault(str(cell), len(code_of)) for cell in cells], np.int32)
+    return list(code_of), codes
 
 
 def _checked_labels(names: Sequence[str], labels: Any, num_classes: int) -> np.ndarray:

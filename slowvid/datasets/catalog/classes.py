@@ -25,7 +25,7 @@ _NOT_A_NAME = re.compile(
 # Several labels in one cell: `run|jump`, `['run', 'jump']`. Only a class file makes this a name.
 _SEVERAL_LABELS = re.compile(r".*\S\s*[|;]\s*\S.*|.*[^\s\d],\S.*|[\[({].*,.*[])}]|\d+([\s,]+\d+)+")
 _ONE_LABEL_ADVICE = (
-    "A row has one label. Multi-label data needs a frame list (docs/frame_datasets.md). "
+    "For multi-label data, set DATA.MULTI_LABEL True, and separate a row's labels with |. "
     "If this is the name of one class, list the classes in classes.txt."
 )
 

@@ -259,6 +259,7 @@ class DatasetLayout:
             training=self.cfg.TRAIN.ENABLE,
             grouping=self.grouping,
             by_class=task_traits(self.cfg).target_kind != "numbers",
+            has_label_sets=task_traits(self.cfg).target_kind == "several labels",
             allows_overlap=data.ALLOW_OVERLAP,
         )
 

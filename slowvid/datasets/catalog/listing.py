@@ -15,6 +15,8 @@ from slowvid.utils.files import is_local
 
 #: The label of a row that could not be read. The row's problem has already been recorded.
 NOT_READ = "\0"
+#: Joins the labels of a row that has several. No list holds this character.
+LABEL_JOINER = "\0\0"
 
 
 def resolve(root: str, name: str) -> str:
@@ -26,6 +28,11 @@ def resolve(root: str, name: str) -> str:
 def normalize_label(label: str) -> str:
     """Give one spelling to labels that look alike: odd spaces, or accents as macOS stores them."""
     return " ".join(unicodedata.normalize("NFC", label).replace("\u200b", "").split())
+
+
+def labels_in(joined: str) -> list[str]:
+    """Return the labels that `LABEL_JOINER` joins. The empty string holds none."""
+    return joined.split(LABEL_JOINER) if joined else []
 
 
 class Listing:
@@ -58,6 +65,8 @@ class Listing:
         self.groups: list[str] = []
         #: Each row's cells in the regression target columns, if the config names any.
         self.targets: list[list[str]] = []
+        #: Each row's cells in the further columns of a list with a header, by the column's name.
+        self.columns: dict[str, list[str]] = {}
         #: Whether `run jump` may be two labels.
         self.spaces_separate_labels = False
         #: The indices of the rows whose video does not exist.
@@ -110,7 +119,29 @@ class Listing:
             subset.times.extend(self.times[2 * row : 2 * row + 2])
             subset.groups += self.groups[row : row + 1]
             subset.targets += self.targets[row : row + 1]
+            for name, cells in self.columns.items():
+                subset.columns.setdefault(name, []).append(cells[row])
         return subset
+
+    def with_row_per_label(self) -> tuple["Listing", np.ndarray]:
+        """Give each label of each row a row of its own. Mistakes are recorded in this listing.
+
+        Returns:
+            The new listing, and for each of its rows the index of the row that it came from.
+        """
+        single = Listing(self.source, self.root, self.from_folders)
+        single.spaces_separate_labels = self.spaces_separate_labels
+        single.label_problems = self.label_problems
+        labels_of_code = [labels_in(joined) for joined in self.label_codes]
+        for labels in labels_of_code:  # A subset knows the labels of the whole list.
+            for label in labels:
+                single.code(label)
+        source_rows = []
+        for row, code in enumerate(self.codes):
+            for label in labels_of_code[code]:
+                single.add(self.names[row], label, self._lines[row])
+                source_rows.append(row)
+        return single, np.array(source_rows, np.int64)
 
     def row_groups(self, grouping: Grouping) -> Iterator[tuple[str, str]]:
         """Return each row's group and its kind. `DATA.GROUP_PATTERN` overrides a group column."""

@@ -18,8 +18,13 @@ from slowvid.datasets.catalog.classes import (
     resolve_classes,
 )
 from slowvid.datasets.catalog.group_origins import read_group_origins
+from slowvid.datasets.catalog.label_sets import (
+    merge_repeated_rows,
+    multi_hot,
+    require_every_number_used,
+)
 from slowvid.datasets.catalog.layout import DatasetLayout
-from slowvid.datasets.catalog.listing import NOT_READ, Listing
+from slowvid.datasets.catalog.listing import NOT_READ, Listing, labels_in
 from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE, refuse_shared_groups
 from slowvid.datasets.catalog.targets import read_targets, target_names
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
@@ -40,7 +45,7 @@ def load_catalog(
         layout: Finds the rows of each split. By default this is `DatasetLayout(cfg)`.
 
     Returns:
-        The split's videos, with their class indices or their regression targets.
+        The split's videos, with their class indices or their targets.
 
     Raises:
         UserError: The split is missing, has mistakes, or shares a group with another split.
@@ -50,10 +55,11 @@ def load_catalog(
     classes = targets = None
     output_names: list[str] = []
     labels = np.full(len(listing.names), -1)
-    if labelled and task_traits(cfg).target_kind != "numbers":
+    kind = task_traits(cfg).target_kind or "one label"
+    if labelled and kind != "numbers":
         classes = _find_classes(cfg, layout, listing)
         output_names = classes.names
-        labels = classes.label_rows(listing)
+        labels, targets = _labels_and_targets(cfg, classes, listing)
     elif labelled and listing.names:
         output_names = target_names(cfg)
         targets = read_targets(listing)
@@ -64,7 +70,7 @@ def load_catalog(
         for other in _later_splits(cfg, layout, split).values():
             if other.source != listing.source:
                 if classes:
-                    classes.label_rows(other)
+                    _labels_and_targets(cfg, classes, other)
                 problems += _problems(cfg, other, labelled)
         raise_problems(*problems)
     if len(listing.missing) == len(listing.names):  # DATA.SKIP_MISSING would leave nothing.
@@ -72,29 +78,46 @@ def load_catalog(
 
     # The engine finds training videos in other splits, so only val and test are compared here.
     test = _later_splits(cfg, layout, split).get("test") if split == "val" else None
-    warnings = [*listing.warnings, *_duplicate_warnings(listing, test)]
+    warnings = list(listing.warnings)
+    is_kept = np.ones(len(labels), bool)
+    first_row_of = _first_rows(listing)
+    is_repeated = first_row_of != np.arange(len(labels))
+    if kind == "several labels" and targets is not None:  # A video may have a row for each label.
+        merge_repeated_rows(targets, first_row_of)
+        is_kept[is_repeated] = False
+    elif is_repeated.any():
+        videos = _some_videos(listing, np.flatnonzero(is_repeated))
+        warnings.append(f"{listing.source} repeats {videos}. Each row counts.")
+    if test:
+        warnings += _shared_video_warnings(listing, test)
     if classes and split == "train":
         _require_two_classes(classes)
-        warnings += _class_warnings(classes.names, labels)
+        all_labels = labels if targets is None else _labels_of_all_rows(classes, listing)
+        warnings += _class_warnings(classes.names, all_labels)
     if listing.missing:
         examples = some_of(listing.names[row] for row in listing.missing)
         warnings.append(f"{listing.source}: left out {len(listing.missing)} missing: {examples}.")
     for warning in warnings:
         logger.warning(without_secrets(warning))
 
-    exists = np.ones(len(labels), bool)
-    exists[listing.missing] = False
-    names = list(itertools.compress(listing.names, exists))
+    is_kept[listing.missing] = False
+
+    def kept(cells: Sequence[str]) -> list[str]:
+        return list(itertools.compress(cells, is_kept))
+
+    names = kept(listing.names)
     spans = listing.spans
     uses_group_column = listing.groups and not layout.grouping.pattern
     catalog = Catalog(
         names,
-        labels[exists],
+        labels[is_kept],
         output_names,
         listing.root,
-        spans=None if spans is None else spans[exists],
-        groups=list(itertools.compress(listing.groups, exists)) if uses_group_column else None,
-        targets=None if targets is None else targets[exists],
+        spans=None if spans is None else spans[is_kept],
+        groups=kept(listing.groups) if uses_group_column else None,
+        targets=None if targets is None else targets[is_kept],
+        target_kind=kind,
+        columns={name: kept(cells) for name, cells in listing.columns.items()},
     )
     catalog.grouping = layout.grouping.fitted_to(names, in_class_folders=listing.from_folders)
     if uses_group_column and cfg.DATA.GROUP_COLUMN == "group":
@@ -126,7 +149,8 @@ def named_classes(
             with ignoring_user_errors():  # A test needs no training list.
                 train = layout.find("train")
         labelled_rows = train if train and train.names else listing
-        return labelled_rows.label_codes.keys() - {"", NOT_READ}
+        labels = {label for joined in labelled_rows.label_codes for label in labels_in(joined)}
+        return labels - {NOT_READ}
 
     reading = layout.class_file.choose(labels_in_use, names, cfg.MODEL.NUM_CLASSES or len(names))
     return resolve_classes(cfg, classes_of(reading, layout.class_file.path))
@@ -165,7 +189,29 @@ def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Clas
     if classes := named_classes(cfg, layout, listing):
         return classes
     train = layout.find("train")
-    return classes_to_train(cfg, train if train and train.names else listing)
+    labelled_rows = train if train and train.names else listing
+    if task_traits(cfg).target_kind != "several labels":
+        return classes_to_train(cfg, labelled_rows)
+    single_labels, _ = labelled_rows.with_row_per_label()
+    classes = classes_to_train(cfg, single_labels)
+    if not (cfg.MODEL.NUM_CLASSES or labelled_rows.label_problems):
+        require_every_number_used(classes, single_labels)
+    return classes
+
+
+def _labels_and_targets(
+    cfg: CfgNode, classes: Classes, listing: Listing
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return each row's class index or, where a row has several labels, -1 and its targets."""
+    if task_traits(cfg).target_kind == "several labels":
+        return np.full(len(listing.names), -1), multi_hot(classes, listing)
+    return classes.label_rows(listing), None
+
+
+def _labels_of_all_rows(classes: Classes, listing: Listing) -> np.ndarray:
+    """Return the class index of every label of every row, as a flat array."""
+    single_labels, _ = listing.with_row_per_label()
+    return classes.label_rows(single_labels)
 
 
 def _require_two_classes(classes: Classes) -> None:
@@ -193,21 +239,20 @@ def spelling_warnings(names: Sequence[str]) -> Iterator[str]:
         yield f"Most labels are names, so these are classes of their own: {some_of(numbers)}."
 
 
-def _duplicate_warnings(listing: Listing, test: Listing | None) -> Iterator[str]:
-    """Yield warnings about repeated rows, and about validation videos that are also in `test`."""
-    video_hashes = listing.path_hashes()
-    row_keys, spans = video_hashes, listing.spans
-    if spans is not None:  # Different spans of one video are not duplicates.
-        row_keys = np.column_stack([video_hashes, spans.view(np.int64)])
-    _, first_rows = np.unique(row_keys, return_index=True, axis=0)
-    repeated_rows = np.delete(np.arange(len(row_keys)), first_rows)
-    if repeated_rows.size:
-        yield f"{listing.source} repeats {_some_videos(listing, repeated_rows)}. Each row counts."
-    if test:
-        shared_rows = np.flatnonzero(np.isin(video_hashes, test.path_hashes()))
-        if shared_rows.size:
-            videos = _some_videos(listing, shared_rows)
-            yield f"The val and test splits share {videos}. {LEAKAGE_NOTE}"
+def _first_rows(listing: Listing) -> np.ndarray:
+    """Return, for each row, the index of the first row that has the same video and span."""
+    row_keys, spans = listing.path_hashes(), listing.spans
+    if spans is not None:
+        row_keys = np.column_stack([row_keys, spans.view(np.int64)])
+    _, first_rows, key_of_row = np.unique(row_keys, return_index=True, return_inverse=True, axis=0)
+    return first_rows[key_of_row.reshape(-1)]
+
+
+def _shared_video_warnings(validation: Listing, test: Listing) -> Iterator[str]:
+    shared_rows = np.flatnonzero(np.isin(validation.path_hashes(), test.path_hashes()))
+    if shared_rows.size:
+        videos = _some_videos(validation, shared_rows)
+        yield f"The val and test splits share {videos}. {LEAKAGE_NOTE}"
 
 
 def _some_videos(listing: Listing, rows: np.ndarray) -> str:

@@ -20,8 +20,13 @@ from slowvid.config import CfgNode, config_for_set
 from slowvid.config.defaults.loader import split_option
 from slowvid.datasets.catalog.folders import class_of
 from slowvid.datasets.catalog.groups import Grouping, group_key, merge_groups, video_key
-from slowvid.datasets.catalog.listing import Listing, resolve
-from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
+from slowvid.datasets.catalog.listing import Listing, labels_in, resolve
+from slowvid.datasets.catalog.stratified_split import (
+    SPLITS,
+    SplitRule,
+    rarest_classes,
+    split_videos,
+)
 from slowvid.datasets.identity.content import (
     deduplication_keys,
     find_known,
@@ -98,6 +103,8 @@ class Splitter(NamedTuple):
     grouping: Grouping = Grouping()
     #: Whether to stratify by label. False for regression targets.
     by_class: bool = True
+    #: Whether a row may have several labels. A video is then stratified by its rarest class.
+    has_label_sets: bool = False
     #: `DATA.ALLOW_OVERLAP`.
     allows_overlap: bool = False
 
@@ -126,12 +133,7 @@ class Splitter(NamedTuple):
         """
         source = without_secrets(all_rows.source)
         row_videos = [video_key(name) for name in all_rows.names]
-        labels = list(all_rows.label_codes)
-        label_of_video: dict[str, str] = {}
-        for video, code in zip(row_videos, all_rows.codes, strict=True):
-            # All videos with spans of several classes are split as one class, "".
-            if label_of_video.setdefault(video, labels[code]) != labels[code]:
-                label_of_video[video] = ""
+        label_of_video = self._strata(row_videos, all_rows)
         videos = list(label_of_video)
         if not self.training and not any(self._saved_splits(source, videos)):
             return {}
@@ -153,6 +155,22 @@ class Splitter(NamedTuple):
             listings[split] = all_rows.subset(rows)
         listings["train" if self.training else "test"].warnings += all_rows.warnings + warnings
         return listings
+
+    def _strata(self, row_videos: Sequence[str], all_rows: Listing) -> dict[str, str]:
+        """Return the class by which each video is stratified. `row_videos` has each row's video."""
+        labels = list(all_rows.label_codes)
+        labels_of_video: dict[str, set[str]] = {}
+        for video, code in zip(row_videos, all_rows.codes, strict=True):
+            row_labels = labels_in(labels[code]) if self.has_label_sets else [labels[code]]
+            labels_of_video.setdefault(video, set()).update(row_labels)
+        if self.has_label_sets:
+            strata = rarest_classes(list(labels_of_video.values()), pooled_name="")
+            return dict(zip(labels_of_video, strata, strict=True))
+        # All videos with spans of several classes are split as one class, "".
+        return {
+            video: min(video_labels) if len(video_labels) == 1 else ""
+            for video, video_labels in labels_of_video.items()
+        }
 
     def _trained_on(
         self, folder: str, names: Sequence[str], groups: Iterable[tuple[str, str]]

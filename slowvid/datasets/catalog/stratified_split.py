@@ -136,3 +136,20 @@ def _check_no_class_lacks(
         f"Use `slowvid crossval`, or set DATA.{split.upper()}_FRACTION 0. If sub-folders and file "
         "names do not stand for recordings, set DATA.AUTO_GROUPS False."
     )
+
+
+def rarest_classes(classes_of_videos: Sequence[Collection[str]], pooled_name: str) -> list[str]:
+    """Choose the class to stratify each video by, where a video has any number of classes.
+
+    Returns:
+        Each video's rarest class, or "" for a video without any. Classes that are the rarest in too
+        few videos to reach every split are replaced by `pooled_name`.
+    """
+    num_videos_with = Counter(label for classes in classes_of_videos for label in classes)
+    rarest = [
+        min(classes, key=lambda label: (num_videos_with[label], label), default="")
+        for classes in classes_of_videos
+    ]
+    sizes = Counter(rarest)
+    too_small = {label for label, size in sizes.items() if label and size < len(SPLITS)}
+    return [pooled_name if label in too_small else label for label in rarest]

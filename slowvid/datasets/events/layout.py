@@ -3,7 +3,7 @@
 import functools
 import os
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.lists.base import ListReader
 from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
 from slowvid.datasets.catalog.lists.reader import VideoList
-from slowvid.datasets.catalog.stratified_split import SPLITS
+from slowvid.datasets.catalog.stratified_split import SPLITS, rarest_classes
 from slowvid.datasets.events.published import AnnotatedVideo, PublishedList, is_published_list
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import absolute, is_folder
@@ -189,6 +189,13 @@ def _one_row_per_video(annotations: Annotations) -> Listing:
     videos.times = array("d")
     videos.label_codes = {}
     videos.codes = array("i", [videos.code(stratum) for stratum in _strata(annotations)])
+    # A column that differs among the rows of a video describes events, and not the video.
+    for name, cells in rows.columns.items():
+        values_by_video = (
+            {cells[row] for row in own} for own in annotations.rows_of_video.values()
+        )
+        if any(len(values) > 1 for values in values_by_video):
+            del videos.columns[name]
     if rows.groups:
         for first_row, *other_rows in annotations.rows_of_video.values():
             group = rows.groups[first_row]
@@ -201,23 +208,13 @@ def _one_row_per_video(annotations: Annotations) -> Listing:
 
 
 def _strata(annotations: Annotations) -> list[str]:
-    """Return each video's rarest class, or "" for a video without events.
-
-    Classes that are the rarest in too few videos to reach every split are pooled.
-    """
+    """Return each video's rarest class, or "" for a video without events."""
     labels, codes = list(annotations.rows.label_codes), annotations.rows.codes
     classes_of_videos = [
         {labels[codes[row]] for row in rows if annotations.is_event(row)}
         for rows in annotations.rows_of_video.values()
     ]
-    num_videos_with = Counter(label for classes in classes_of_videos for label in classes)
-    rarest_classes = [
-        min(classes, key=lambda label: (num_videos_with[label], label), default="")
-        for classes in classes_of_videos
-    ]
-    sizes = Counter(rarest_classes)
-    too_small = {label for label, size in sizes.items() if label and size < len(SPLITS)}
-    return ["videos with events" if label in too_small else label for label in rarest_classes]
+    return rarest_classes(classes_of_videos, pooled_name="videos with events")
 
 
 def _find_feature_file(folder: str, list_root: str, video_id: str) -> tuple[str, bool]:

@@ -81,6 +81,9 @@ class WithLostItems(Dataset):
             return self.dataset.name(current_index)
         return f"training video {index + 1}"
 
+    def sample_info(self, index: int) -> dict[str, Any]:
+        return self.dataset.sample_info(int(self._indices[index]))
+
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         return self.dataset.collate(samples)
 

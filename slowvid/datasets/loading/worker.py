@@ -21,7 +21,9 @@ class LoadedBatch(NamedTuple):
     micro_batches: list[Batch]  # Empty if no sample could be read.
     ids: list[list[int]]  # The sample ids of each micro-batch.
     unreadable: dict[str, str]  # The name of each item that could not be read, and the reason.
-    source: int = 0  # The index of the data set.
+    source: int  # The index of the data set.
+    # For each sample of each micro-batch, `Dataset.sample_info` with the "split" added.
+    sample_info: list[list[dict[str, Any]]]
 
 
 class BatchReader(torch.utils.data.Dataset):
@@ -72,12 +74,19 @@ class BatchReader(torch.utils.data.Dataset):
                 samples[sample_id] = sample
         size = max(len(samples) // self.num_micro_batches, 1)
         ids = [list(samples)[start : start + size] for start in range(0, len(samples), size)]
-        collate = self.datasets[request.source].collate
-        micro_batches = [
-            collate([samples[sample_id] for sample_id in micro_batch_ids])
+        dataset = self.datasets[request.source]
+        sample_info = [
+            [
+                dataset.sample_info(samples[sample_id]["index"]) | {"split": self.split}
+                for sample_id in micro_batch_ids
+            ]
             for micro_batch_ids in ids
         ]
-        return LoadedBatch(micro_batches, ids, unreadable, request.source)
+        micro_batches = [
+            dataset.collate([samples[sample_id] for sample_id in micro_batch_ids])
+            for micro_batch_ids in ids
+        ]
+        return LoadedBatch(micro_batches, ids, unreadable, request.source, sample_info)
 
     def _read_or_substitute(
         self, source: int, key: SampleKey, sample_id: int, unreadable: dict[str, str]

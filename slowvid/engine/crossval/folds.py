@@ -1,6 +1,6 @@
 """Splitting a whole data set into folds, and writing each fold's train, val and test lists."""
 
-import filecmp
+import csv
 import json
 import os
 import tempfile
@@ -241,14 +241,23 @@ def _classes_of_first_fold(cfg: CfgNode) -> list[str]:
 
 
 def _write_or_verify(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
-    """Write a list, or raise an error if a different list is there, which a run may have used."""
-    if not os.path.isfile(path):
-        write_list(path, rows, names)
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        new_path = os.path.join(scratch, "list.csv")
-        write_list(new_path, rows, names)
-        if not filecmp.cmp(new_path, path, shallow=False):
-            raise UserError(
-                f"{path} is of other videos, groups or folds. Choose another OUTPUT_DIR."
-            )
+    """Write a list, or raise an error if a different list is there, which a run may have used.
+
+    The columns after `group` are only read by metrics, and so may have changed.
+    """
+    if os.path.isfile(path):
+        with tempfile.TemporaryDirectory() as scratch:
+            new_path = os.path.join(scratch, "list.csv")
+            write_list(new_path, rows, names)
+            if _cells_up_to_group(new_path) != _cells_up_to_group(path):
+                raise UserError(
+                    f"{path} is of other videos, groups or folds. Choose another OUTPUT_DIR."
+                )
+    write_list(path, rows, names)
+
+
+def _cells_up_to_group(path: str) -> list[list[str]]:
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+        rows = list(csv.reader(file))
+    width = rows[0].index("group") + 1 if rows and "group" in rows[0] else None
+    return [row[:width] for row in rows]

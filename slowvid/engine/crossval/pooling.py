@@ -8,17 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
+from slowvid.engine.evaluation import build_metrics
 from slowvid.engine.hooks.records import to_json
 from slowvid.engine.job.claims import pooled_claims
 from slowvid.engine.job.result_files import ResultFiles, SetToTest
+from slowvid.meters.breakdown import breakdown_fields
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE
 from slowvid.meters.meter import Meter
 from slowvid.runs.files import CONFIG_FILE, METRICS_FILE, predictions_path
 from slowvid.runs.folder import RunFolder, UnreadableTable
 from slowvid.tasks import Task, build_task
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import atomic_write, write_csv
+from slowvid.utils.files import atomic_write, unescape_formula, write_csv
 from slowvid.utils.types import Output, Record
 
 #: A row of a prediction table: its cells by column name.
@@ -94,9 +96,9 @@ def _compute_metrics(
     if has_class_labels and cfg.MODEL.NUM_CLASSES == 2:
         # Each fold may have a different threshold, so keep the folds' predictions, one-hot.
         values["thresholded_scores"] = torch.eye(2)[int_column("prediction")]
-    metrics = task.metrics("test")
-    for metric in metrics:
-        metric.configure(cfg)
+    # A user's metric may read more of a step's output than the table holds.
+    built_in = [name for name in cfg.METRICS if name.startswith("slowvid.meters.")]
+    metrics = build_metrics(task, with_keys(cfg, {"METRICS": built_in}), "test")
     loss = np.average(
         [fold["loss"] for fold in fold_records],
         weights=[fold["num_videos"] for fold in fold_records],
@@ -106,7 +108,12 @@ def _compute_metrics(
     total = meter.close()
     groups = [row["group"] for row in rows]
     fields = meter.epoch_fields(total)
-    return fields | meter.interval_fields(total, groups, CROSS_VALIDATION_VARIANCE)
+    fields |= meter.interval_fields(total, groups, CROSS_VALIDATION_VARIANCE)
+    columns = {
+        name: [unescape_formula(row[f"by_{name}"]) for row in rows]
+        for name in fold_records[0].get("metrics_by", {})
+    }
+    return fields | breakdown_fields(meter, total, columns, groups, CROSS_VALIDATION_VARIANCE)
 
 
 def _write_table(output_dir: str, rows: Sequence[_Row], record: Record) -> None:

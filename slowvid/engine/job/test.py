@@ -14,7 +14,12 @@ from slowvid.engine.job.overlap import check_no_overlap, listed_for_training, se
 from slowvid.engine.job.result_files import ResultFiles, SetToTest
 from slowvid.engine.job.result_identity import options_hash, weights_hash
 from slowvid.engine.job.tested_weights import WeightsToTest, build_net_to_test
-from slowvid.engine.log_records import evaluation_fields, interval_note, result_summary
+from slowvid.engine.log_records import (
+    breakdown_summary,
+    evaluation_fields,
+    interval_note,
+    result_summary,
+)
 from slowvid.engine.loops import eval_epoch
 from slowvid.runs.files import predictions_path
 from slowvid.tasks.feature_reuse import reuse_for_model
@@ -101,5 +106,6 @@ def _test_one_set(
         f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{in_set}: "
         f"{summary}.{interval_note(fields)}{claims_note(fields)} "
         f"Predictions are in {predictions_path(cfg.OUTPUT_DIR, evaluation.name)}."
+        f"{breakdown_summary(fields, cfg.MODEL.CLASS_NAMES)}"
     )
     return sorted(total.unreadable)

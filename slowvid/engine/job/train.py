@@ -139,7 +139,8 @@ def _build_trainer(
 ) -> Trainer:
     options = cfg.TRAIN
     test_metrics = engine.task.metrics("test") if cfg.TEST.ENABLE else []
-    meter = Meter(build_metrics(engine.task, cfg, "train"), later_metrics=test_metrics)
+    metrics = build_metrics(engine.task, cfg, "train")
+    meter = Meter(metrics, later_metrics=test_metrics, split="train")
     log_period = Period(cfg.LOG_PERIOD, cfg.LOG_UNIT)
     log = TrainLog(run, meter, log_period, train_loader.num_items, cfg.DATA_LOADER.MAX_UNREADABLE)
     best = BestScores(options.BEST_METRIC, options.BEST_MODE, validation_sets, options.PATIENCE)

@@ -61,6 +61,8 @@ _EDGE, _UNIT = f"({_STARTS}|{_ENDS}|first|last)", "(frames?|ms|msec|milliseconds
 # Time columns in another unit than seconds, such as `start_frame`.
 _OTHER_TIMES = re.compile(rf"(\w+_)?({_EDGE}_?(time_?)?{_UNIT}|{_UNIT}_?{_EDGE})(_\w+)?")
 _NUMBERED_LABEL = re.compile(r"(label|class|action|tag)s?_?\d+")
+# slowvid writes this before a further column whose name would give it a meaning in the new list.
+_KEPT_COLUMN_PREFIX = "list_column_"
 # [[hours:]minutes:]seconds
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|\.\d+) ?s?")
 _TIME_ADVICE = (
@@ -73,8 +75,12 @@ class BadRow(Exception):
     """A row cannot be read. The two arguments are what is wrong and how to fix it."""
 
 
-def list_header(table: Table, separators: Sequence[str]) -> Header | None:
+def list_header(
+    table: Table, separators: Sequence[str], label_columns: Sequence[str] = ()
+) -> Header | None:
     """Return a video list's header, or None if the list has none.
+
+    `label_columns` are the columns from which the config takes its labels or targets, if any.
 
     Raises:
         UserError: A column would change what the rows mean, but cannot be read.
@@ -97,7 +103,9 @@ def list_header(table: Table, separators: Sequence[str]) -> Header | None:
         for index, (name, cell) in enumerate(zip(header.names, cells, strict=False)):
             if _MAYBE_SPLIT.fullmatch(name) and split_named(cell):
                 header.indices.setdefault("split", index)
-    _check_columns(header, table.at(header.line))
+    _check_time_columns(header, table.at(header.line))
+    if not label_columns:
+        _check_label_columns(header, table.at(header.line))
     return header
 
 
@@ -105,6 +113,28 @@ def assumed_header(names: list[str], separator: str, line: int = 0, text: str = 
     """Return a header for a list whose columns are known but are not named in the file."""
     indices = {name: index for index, name in enumerate(names) if name in _COLUMNS}
     return Header(line, text, separator, names, indices)
+
+
+def further_columns(header: Header) -> dict[str, int]:
+    """Return the index of each named column beside the path, the span, the split and `group`."""
+    if not header.text:  # The names were assumed.
+        return {}
+    taken = {header.indices.get(column) for column in ("path", "start", "end", "split")}
+    columns: dict[str, int] = {}
+    for index, name in enumerate(header.names):
+        is_group = name == "group" and index == header.indices.get("group")
+        if name and index not in taken and not is_group:
+            columns.setdefault(name.removeprefix(_KEPT_COLUMN_PREFIX), index)
+    return columns
+
+
+def header_cell_for(name: str) -> str:
+    """Return the header cell under which a further column reads back as `name`, and as no other."""
+    patterns = [pattern for patterns in _COLUMNS.values() for pattern in patterns]
+    patterns += [_MAYBE_SPLIT.pattern, _OTHER_TIMES.pattern, _NUMBERED_LABEL.pattern]
+    patterns += ["group", r"\d+"]
+    has_meaning = any(re.fullmatch(pattern, name) for pattern in patterns)
+    return _KEPT_COLUMN_PREFIX + name if has_meaning else name
 
 
 def is_kinetics(header: Header) -> bool:
@@ -145,22 +175,32 @@ def _seconds(cell: str) -> float:
     raise BadRow(f"{cell!r} is not a time", _TIME_ADVICE)
 
 
-def _check_columns(header: Header, where: str) -> None:
-    """Raise an error for time or label columns that would otherwise be ignored."""
+def _check_time_columns(header: Header, where: str) -> None:
+    """Raise an error for time columns that would otherwise be ignored."""
     names, indices = header.names, header.indices
     time_columns = [names[indices[edge]] for edge in ("start", "end") if edge in indices]
     if len(time_columns) < 2 and not is_kinetics(header):
-        time_columns += [name for name in names if _OTHER_TIMES.fullmatch(name)]
+        time_columns += [
+            name
+            for name in names
+            if _OTHER_TIMES.fullmatch(name) and not name.startswith(_KEPT_COLUMN_PREFIX)
+        ]
         if time_columns:
             raise UserError(
                 f"{where}: cannot tell the part of a video from {' and '.join(time_columns)}. A "
                 "span needs the columns `start` and `end`, in seconds. If the files are already "
                 "cut, remove or rename such columns."
             )
+
+
+def _check_label_columns(header: Header, where: str) -> None:
+    """Raise an error for label columns that would otherwise be ignored."""
+    names, indices = header.names, header.indices
     label_columns = [names[indices["label"]]] if "label" in indices else []
     label_columns += [name for name in names if _NUMBERED_LABEL.fullmatch(name)]
     if len(label_columns) > 1:
         raise UserError(
             f"{where}: the columns {' and '.join(label_columns)} give a row several labels, and a "
-            "list has one. Name one column `label`, and remove or rename the others."
+            "list has one. Name one column `label`, and remove or rename the others. For multi-"
+            "label data, write all labels of a row into that column, as in run|jump."
         )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slowvid.config import CfgNode
+from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, normalize_label
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
@@ -14,11 +15,13 @@ from slowvid.datasets.catalog.lists.cells import (
     WHOLE_VIDEO,
     BadRow,
     assumed_header,
+    further_columns,
     is_kinetics,
     list_header,
     read_span,
     split_named,
 )
+from slowvid.datasets.catalog.lists.label_cells import labels_after_path, read_labels
 from slowvid.datasets.catalog.lists.rows import (
     TWO_CELLS_ADVICE,
     RowParser,
@@ -35,7 +38,7 @@ from slowvid.datasets.tables.table import (
     whole_number,
 )
 from slowvid.utils.errors import UserError
-from slowvid.utils.files import is_folder, is_local, shares_bucket
+from slowvid.utils.files import is_folder, is_local, shares_bucket, unescape_formula
 
 _ROWS_TO_CHOOSE_ROOT = 200
 _URL_ADVICE = "Set DATA.ALLOW_URLS True to read videos from URLs."
@@ -67,7 +70,8 @@ class VideoList(ListReader):
             separator = cfg.DATA.PATH_LABEL_SEPARATOR
             # The default, a space, accepts any of the usual separators.
             self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
-        self.header = list_header(self._table, self._separators)
+        self.header = list_header(self._table, self._separators, cfg.DATA.TARGET_COLUMNS)
+        self._is_multi_label = task_traits(cfg).target_kind == "several labels"
 
         self._target_keys = []
         for name in cfg.DATA.TARGET_COLUMNS:
@@ -78,6 +82,10 @@ class VideoList(ListReader):
             self._add_column("group", group_column)
         elif group_column:
             self._add_column("group", group_column, required_by="DATA.GROUP_COLUMN")
+        self._further_columns = further_columns(self.header) if self.header else {}
+        if self.header:
+            for name, index in self._further_columns.items():
+                self.header.indices[f"column {name}"] = index
         self.splits = frozenset(self._row_splits or ()) - {""}
 
     @property
@@ -112,11 +120,13 @@ class VideoList(ListReader):
             try:
                 if header:
                     cells = parser.named_cells(text, rest)
-                    label = cells.get("label", "")
+                    label = self._label_in(cells)
                     if "split" in cells and not split_named(cells["split"]):
                         raise BadRow(f"{cells['split']!r} is not a split", _SPLIT_ADVICE)
                     if has_spans:
                         span = read_span(cells["start"], cells["end"], header.separator)
+                elif self._is_multi_label:
+                    label = labels_after_path(rest, parser.separators)
                 else:
                     label, width = label_after_path(rest, parser.separators, parser.format_advice)
                     first_line_with.setdefault(width, line)
@@ -138,6 +148,9 @@ class VideoList(ListReader):
                     listing.row_problems.add(at(line), "the row has no group", _GROUP_ADVICE)
             if self._target_keys:
                 listing.targets.append([cells.get(key, "") for key in self._target_keys])
+            for column in self._further_columns:
+                cell = normalize_label(unescape_formula(cells.get(f"column {column}", "")))
+                listing.columns.setdefault(column, []).append(cell)
 
         if 1 in first_line_with and 2 in first_line_with:
             problem = f"the row has two cells after the path, but line {first_line_with[1]} has one"
@@ -187,6 +200,11 @@ class VideoList(ListReader):
                 index += max(len(cells) - len(header.names), 0)
             splits.append(split_named(cell_at(cells, index)))
         return splits
+
+    def _label_in(self, cells: dict[str, str]) -> str:
+        """Return the label of a row, or its labels joined by `LABEL_JOINER`. Raises `BadRow`."""
+        label = cells.get("label", "")
+        return read_labels(label) if self._is_multi_label else label
 
     def _add_column(self, key: str, name: str, required_by: str = "") -> None:
         """Let the header find the column `name` under `key`. `required_by` is a config option."""

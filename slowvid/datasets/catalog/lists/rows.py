@@ -25,8 +25,8 @@ _EXTRA_CELLS_ADVICE = (
     "Name every column in the header, and put quotes around a cell that holds the separator."
 )
 TWO_CELLS_ADVICE = (
-    "A row has one label, and only a count of frames may stand before it. Multi-label data needs a "
-    "frame list (docs/frame_datasets.md). For other columns, start the list with a header, such as "
+    "A row has one label, and only a count of frames may stand before it. For multi-label data, "
+    "set DATA.MULTI_LABEL True. For other columns, start the list with a header, such as "
     "`path label frames`."
 )
 

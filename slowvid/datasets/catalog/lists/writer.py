@@ -1,10 +1,13 @@
-"""Writes videos of a catalog as a CSV list that reads back with the same labels and spans."""
+"""Writes videos of a catalog as a CSV list that reads back with the same labels and columns."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slowvid.datasets.catalog import Catalog
-from slowvid.datasets.catalog.lists.cells import TO_THE_END
+from slowvid.datasets.catalog.lists.cells import TO_THE_END, header_cell_for
+from slowvid.datasets.catalog.lists.label_cells import labels_cell
+from slowvid.datasets.tables.columns import column_name
 from slowvid.utils.files import FORMULA_STARTS, write_csv
 
 
@@ -21,28 +24,22 @@ class ListRow(NamedTuple):
 
 def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
     """Write `rows` to `path`. `names` are the class names, or the names of regression targets."""
-    has_targets = any(row.catalog.targets is not None for row in rows)
+    label_header, label_cells = _label_columns(rows, names)
     has_spans = any(row.catalog.span(row.number) for row in rows)
     has_groups = any(row.group is not None for row in rows)
-    label_cells = [_label_cell(label, names) for label in range(len(names))]
+    all_columns = dict.fromkeys(name for row in rows for name in row.catalog.columns(row.number))
+    written_as_labels = {column_name(name) for name in label_header}
+    further_columns = [name for name in all_columns if name not in written_as_labels]
 
-    header = ["path"]
-    if has_targets:
-        header += names
-    elif names:
-        header.append("label")
+    header = ["path", *label_header]
     if has_spans:
         header += ["start", "end"]
     if has_groups:
         header.append("group")
+    header += map(header_cell_for, further_columns)
 
     def cells_of(row: ListRow) -> list[Any]:
-        cells: list[Any] = [row.path]
-        if row.catalog.targets is not None:
-            cells.extend(row.catalog.targets[row.number])
-        elif names:
-            label = row.catalog.label(row.number)
-            cells.append(label_cells[label] if label >= 0 else "")
+        cells: list[Any] = [row.path, *label_cells(row.catalog, row.number)]
         if span := row.catalog.span(row.number):
             start, end = span
             cells += [start, TO_THE_END if end is None else end]
@@ -50,9 +47,28 @@ def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None
             cells += ["", ""]
         if has_groups:
             cells.append(row.group)
-        return cells
+        columns = row.catalog.columns(row.number)
+        return cells + [columns.get(name, "") for name in further_columns]
 
     write_csv(path, header, map(cells_of, rows))
+
+
+def _label_columns(
+    rows: Sequence[ListRow], names: Sequence[str]
+) -> tuple[Sequence[str], Callable[[Any, int], Sequence[Any]]]:
+    """Return the names of the label columns, and a function that gives a video's cells in them."""
+    kind = rows[0].catalog.target_kind if rows else "one label"
+    if kind == "numbers":
+        return names, lambda catalog, index: list(catalog.targets[index])
+    if kind == "several labels":
+        return ["label"], lambda catalog, index: [
+            labels_cell(list(itertools.compress(names, catalog.targets[index])))
+        ]
+    if not names:
+        return [], lambda catalog, index: []
+    # The label -1, of a video without a label, takes the last cell.
+    cells = [*(_label_cell(label, names) for label in range(len(names))), ""]
+    return ["label"], lambda catalog, index: [cells[catalog.label(index)]]
 
 
 def _label_cell(label: int, names: Sequence[str]) -> str:

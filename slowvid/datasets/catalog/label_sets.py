@@ -1,0 +1,39 @@
+"""Turns the rows of multi-label data, which have any number of labels, into targets."""
+
+import numpy as np
+
+from slowvid.datasets.catalog.classes import Classes, numbers_as_names
+from slowvid.datasets.catalog.listing import Listing
+from slowvid.utils.errors import UserError, some_of
+
+
+def multi_hot(classes: Classes, listing: Listing) -> np.ndarray:
+    """Return a boolean array of rows x classes. Unknown labels go to `listing.label_problems`."""
+    if listing.from_folders:  # A video outside the class folders is a mistake.
+        return classes.label_rows(listing)[:, None] == np.arange(len(classes.names))
+    single_labels, rows = listing.with_row_per_label()
+    if listing.names and not single_labels.names:
+        advice = "Write the labels after each path, or in a column named `label`, as in run|jump."
+        listing.label_problems.add(listing.source, "no row has a label", advice)
+    labels = classes.label_rows(single_labels)
+    targets = np.zeros((len(listing.names), len(classes.names)), bool)
+    targets[rows[labels >= 0], labels[labels >= 0]] = True
+    return targets
+
+
+def merge_repeated_rows(targets: np.ndarray, first_row_of: np.ndarray) -> None:
+    """Give the first row of each video, in place, the labels of all its rows."""
+    np.logical_or.at(targets, first_row_of, targets.copy())
+
+
+def require_every_number_used(classes: Classes, single_labels: Listing) -> None:
+    """Raise an error if classes were counted from a number that may be no label at all."""
+    used = {classes.index(label) for label in single_labels.label_codes}
+    unused = [name for label, name in enumerate(classes.names) if label not in used]
+    if unused and classes.names == numbers_as_names(len(classes.names)):
+        raise UserError(
+            f"The labels in {single_labels.source} run up to {classes.names[-1]}, but no row has "
+            f"{some_of(unused)}. If a number is something else, such as a count of frames, give "
+            "the list a header, such as `path frames label`. If all are labels, set "
+            f"MODEL.NUM_CLASSES {len(classes.names)}."
+        )
