@@ -5,11 +5,10 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from slowvid.cli import short_errors
 from slowvid.utils.errors import DecodeError, UserError, some_of
 from slowvid.utils.files import pathmgr
+from slowvid.utils.progress import with_progress
 
 from .data.a2d import A2dSentences, JhmdbSentences
 from .data.clips import StoredClip, write_png
@@ -59,7 +58,7 @@ def _compute(args: argparse.Namespace) -> None:
     part_index, num_parts = args.part
     sources_of_part = sources[part_index::num_parts]
     written, failures = 0, []
-    for source in tqdm(sources_of_part, unit="video", disable=None):
+    for source in with_progress(sources_of_part, "Computing the flow", len(sources_of_part)):
         try:
             written += _write_flow(StoredClip(source, output), estimator, args.overwrite)
         except DecodeError as error:

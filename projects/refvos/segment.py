@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import av
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from slowvid.cli import short_errors
 from slowvid.datasets.decoder import open_video
@@ -16,6 +15,7 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import choose_device
 from slowvid.utils.outputs import check_outputs, set_aside
+from slowvid.utils.progress import with_progress
 
 from .canvas import overlay
 from .data.clips import StoredClip, read_rgb, write_png, zero_flow
@@ -66,7 +66,8 @@ def _save_masks_and_overlay(
     results: Iterator[tuple[np.ndarray, np.ndarray]], files: list[str]
 ) -> Iterator[torch.Tensor]:
     """Save each frame's mask to its path in `files`, and yield the frame with the mask tinted."""
-    for path, (frame, mask) in zip(tqdm(files, unit="frame", disable=None), results, strict=False):
+    paths = with_progress(files, "Segmenting", len(files), "frames")
+    for path, (frame, mask) in zip(paths, results, strict=False):
         write_png(path, mask.astype(np.uint8) * 255)
         yield overlay(torch.from_numpy(frame), torch.from_numpy(mask))
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import av
 import torch
-from tqdm import tqdm
 
 from slowvid.cli import short_errors
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_pictures, write_video
@@ -15,6 +14,7 @@ from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import DEVICE_HELP, choose_device
 from slowvid.utils.outputs import check_outputs, set_aside
+from slowvid.utils.progress import with_progress
 
 from .data.frames import open_clip
 from .streaming import LOOKAHEAD, WINDOW, enlarge_frames
@@ -66,7 +66,7 @@ def _enlarge(args: argparse.Namespace) -> None:
         raise UserError(f"--no-sound has no effect, as the folder {args.input} has no audio.")
     model = load_model(args.checkpoint).to(choose_device(args.device))
     enlarged = enlarge_frames(model, clip, args.window, args.lookahead)
-    frames = tqdm(enlarged, total=timing.num_frames, unit="frame", disable=None)
+    frames = with_progress(enlarged, "Enlarging", timing.num_frames, "frames")
     try:
         with contextlib.nullcontext() if args.overwrite else set_aside([args.output]):
             if as_video:

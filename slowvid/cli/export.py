@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args
-from slowvid.cli.model_arguments import model_parser, overrides_of
+from slowvid.cli.model_arguments import check_overrides, model_parser, overrides_of
 from slowvid.cli.printing import say
 
 
@@ -23,6 +23,7 @@ def main(argv: Sequence[str]) -> None:
     args = parse_args(parser, argv)
     if not args.out.endswith((".onnx", ".pt2")):
         parser.error("--out must end in .onnx or .pt2")
+    check_overrides(args)
 
     from slowvid.inference.exporting import check_export_path, export
     from slowvid.tasks.loaded_model import load_trained

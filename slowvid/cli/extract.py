@@ -4,7 +4,12 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import add_worker_arguments, parse_args
-from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
+from slowvid.cli.model_arguments import (
+    add_video_arguments,
+    check_overrides,
+    model_parser,
+    overrides_of,
+)
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import usable_cores
@@ -19,6 +24,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--out", required=True, type=os.path.expanduser, metavar="FOLDER")
     add_worker_arguments(parser, min(usable_cores(), _MAX_DEFAULT_WORKERS))
     args = parse_args(parser, argv)
+    check_overrides(args)
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos

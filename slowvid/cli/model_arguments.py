@@ -4,6 +4,7 @@ import argparse
 import math
 
 from slowvid.cli.arguments import positive_int
+from slowvid.config.spelling import check_model_spelling
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import DEVICE_HELP
 
@@ -61,6 +62,11 @@ def add_video_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--crops", type=int, choices=(1, 3), help="from each clip (default: the test's)")
     add("--device", help=DEVICE_HELP)
+
+
+def check_overrides(args: argparse.Namespace) -> None:
+    """Report a misspelt option of `--opts` or `--cfg` now, before torch is imported."""
+    check_model_spelling(getattr(args, "cfg", ""), overrides_of(args))
 
 
 def overrides_of(args: argparse.Namespace, reads_videos: bool = True) -> list[str]:

@@ -10,7 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from slowvid.cli.arguments import add_timeout, parse_args, positive_int
-from slowvid.cli.model_arguments import add_video_arguments, model_parser, overrides_of
+from slowvid.cli.model_arguments import (
+    add_video_arguments,
+    check_overrides,
+    model_parser,
+    overrides_of,
+)
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import StopRequest
@@ -19,10 +24,12 @@ if TYPE_CHECKING:
     from slowvid.inference.live.sources import LiveSource
     from slowvid.inference.prediction.modes import PredictOptions
     from slowvid.tasks.loaded_model import LoadedModel
+    from slowvid.utils.events import Event
 
 
 def main(argv: Sequence[str]) -> None:
     args = _parse_arguments(argv)
+    check_overrides(args)
 
     from slowvid.inference.inputs import list_videos
     from slowvid.inference.prediction.copies import EventClips, drawing_paths
@@ -53,14 +60,16 @@ def main(argv: Sequence[str]) -> None:
         return
     _refuse_options(args, ["every_window"], "is for live input. No window of a file is skipped")
     _refuse_unused_options(args, trained)
-    job = PredictionJob(trained.cfg, drawings, clips, args.timeout)
+    job = PredictionJob(
+        trained.cfg, drawings, clips, args.timeout, _announce_event if args.out else None
+    )
     plan = mode_of(trained).plan(trained, _predict_options(args), job)
     say(f"Using {plan.description}.", to_stderr=True)
     write_table = getattr(plan.table, f"write_{args.format}", None)
     if args.out and write_table is None:
         raise UserError("A WebVTT file holds the events that --events finds.")
 
-    results = job.results(plan.predict, videos, show_progress=bool(args.out))
+    results = job.results(plan.predict, videos)
     with contextlib.ExitStack() as outputs:
         # The folder of clips is moved first, as the other outputs may lie inside it.
         for paths in (clip_folders, drawing_files, table_files):
@@ -72,6 +81,13 @@ def main(argv: Sequence[str]) -> None:
             write_table(args.out, itertools.chain([first_result], results))
             say(f"Wrote the results of {job.num_done} of {len(videos)} videos to {args.out}.")
     job.raise_errors()
+
+
+def _announce_event(video: str, event: "Event") -> None:
+    from slowvid.inference.prediction.event_tables import EventTable
+
+    for line in EventTable().lines([(video, event)]):
+        say(line, to_stderr=True)
 
 
 def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:

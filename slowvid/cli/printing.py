@@ -3,6 +3,7 @@
 import sys
 
 from slowvid.utils.errors import without_secrets
+from slowvid.utils.progress import print_line
 
 
 def say(text: str, to_stderr: bool = False) -> None:
@@ -11,4 +12,4 @@ def say(text: str, to_stderr: bool = False) -> None:
     # A file name may be invalid Unicode, or have characters that the terminal's encoding lacks.
     encoding = getattr(stream, "encoding", None) or "utf-8"
     printable = without_secrets(text).encode(encoding, "backslashreplace").decode(encoding)
-    print(printable, file=stream, flush=True)
+    print_line(printable, stream)

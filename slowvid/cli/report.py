@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args
-from slowvid.cli.model_arguments import add_overrides, overrides_of
+from slowvid.cli.model_arguments import add_overrides, check_overrides, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.machine import DEVICE_HELP
 
@@ -25,6 +25,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--out must end in .html")
     if not args.mistakes and (args.opts or args.device):
         parser.error("--opts and --device are for showing mistakes")
+    check_overrides(args)
 
     from slowvid.report.page import write_report
     from slowvid.utils.outputs import check_outputs

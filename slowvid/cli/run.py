@@ -11,6 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
 from slowvid.config.sources import Setting, file_settings, find_config, override_settings
+from slowvid.config.spelling import check_job_spelling
 from slowvid.config.tasks import task_traits
 from slowvid.utils.logging import buffered_log_records, logging_to_console
 
@@ -27,6 +28,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--init_method", metavar="URL", help="shard 0's address: tcp://HOST:PORT")
     args = parse_args(parser, argv)
     flags = {key: getattr(args, flag) for flag, key in _FLAGS.items() if getattr(args, flag)}
+    check_job_spelling(args.cfg, args.overrides)
 
     from slowvid.engine import Stopped, run_job
     from slowvid.engine.cluster.environment import is_rank

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args, positive_int
-from slowvid.cli.model_arguments import add_overrides, overrides_of
+from slowvid.cli.model_arguments import add_overrides, check_overrides, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 
@@ -20,6 +20,7 @@ def main(argv: Sequence[str]) -> None:
     add("--cfg", default="", metavar="FILE", help="for a video: as `extract` had it")
     add_overrides(parser)
     args = parse_args(parser, argv)
+    check_overrides(args)
 
     from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
     from slowvid.inference.search import FeatureFolder

@@ -18,6 +18,7 @@ from slowvid.models.precision import configure_device
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import build_task
 from slowvid.utils.clock import Clock
+from slowvid.utils.progress import with_progress
 from slowvid.utils.signals import StopRequest
 from slowvid.utils.types import Batch
 
@@ -144,12 +145,12 @@ def time_step(
 def seconds_per_call(action: Callable[[], object], count: int, warm_up: int) -> float:
     """Return the mean time of `count` calls, GPU work included, after `warm_up` untimed calls."""
 
-    def time_after_calls(num_calls: int) -> float:
-        for _ in range(num_calls):
+    def time_after_calls(num_calls: int, title: str) -> float:
+        for _ in with_progress(range(num_calls), title, num_calls, "steps"):
             action()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    start = time_after_calls(warm_up)
-    return (time_after_calls(count) - start) / count
+    start = time_after_calls(warm_up, "Warming up")
+    return (time_after_calls(count, "Timing") - start) / count

@@ -21,6 +21,7 @@ from slowvid.report.timelines import Timeline, class_precisions
 from slowvid.runs.files import fold_folder
 from slowvid.runs.folder import UnreadableTable
 from slowvid.utils.errors import UserError
+from slowvid.utils.progress import with_progress
 
 _MAX_LABELS_TO_CHECK = 20
 _MAX_TIMELINES = 20
@@ -102,7 +103,8 @@ def add_mistake_images(
                 "The mistakes have no pictures: the weights or videos were not at hand.", error
             )
             return
-        for position, (mistake, _) in enumerate(panel.mistakes):
+        shown = with_progress(panel.mistakes, "Drawing", len(panel.mistakes), "mistakes")
+        for position, (mistake, _) in enumerate(shown):
             if folds[position] != fold:
                 continue
             try:

@@ -5,9 +5,8 @@ import logging
 import sys
 from collections.abc import Iterator
 
-from tqdm import tqdm
-
 from slowvid.utils.errors import safe_message, without_secrets
+from slowvid.utils.progress import print_line
 from slowvid.utils.stores.growing_files import GrowingFile
 
 #: Set this attribute through `extra` to keep a line off the console.
@@ -27,13 +26,12 @@ _package_logger = logging.getLogger("slowvid")
 
 
 class _ConsoleHandler(logging.Handler):
-    """Prints log lines without breaking a tqdm progress bar."""
+    """Prints log lines without breaking a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, FILE_ONLY, False):
             with contextlib.suppress(OSError):  # A closed pipe must not end a run.
-                tqdm.write(self.format(record), sys.stdout)
-                sys.stdout.flush()
+                print_line(self.format(record), sys.stdout)
 
 
 class _FileHandler(logging.Handler):

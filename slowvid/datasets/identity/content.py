@@ -16,6 +16,7 @@ import numpy as np
 from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES
 from slowvid.utils import distributed as du
 from slowvid.utils.files import is_folder, is_local, is_store, list_folder
+from slowvid.utils.progress import with_progress
 from slowvid.utils.stores.ranges import StoredObject
 
 _SAMPLE_BYTES = 16384
@@ -113,7 +114,8 @@ def identify_many(
 
     with ThreadPoolExecutor(threads) as pool:
         chunks = pool.map(identify_chunk, range(0, len(indices), _VIDEOS_PER_CHUNK))
-        identities = [identity for chunk in chunks for identity in chunk]
+        in_order = (identity for chunk in chunks for identity in chunk)
+        identities = list(with_progress(in_order, "Hashing the videos", len(indices)))
     return np.array(identities, np.int64).reshape(-1, 2)
 
 

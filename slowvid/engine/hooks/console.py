@@ -1,15 +1,14 @@
-"""The hook that prints records as log lines, and shows a progress bar on a terminal."""
+"""The hook that prints records as log lines, and shows the progress of each epoch and test."""
 
 import logging
 import sys
-
-from tqdm import tqdm
 
 from slowvid.config import CfgNode
 from slowvid.engine.hooks.base import EvalProgress, Hook, Run
 from slowvid.engine.hooks.records import to_json
 from slowvid.utils.clock import Clock
 from slowvid.utils.logging import FILE_ONLY
+from slowvid.utils.progress import Progress
 from slowvid.utils.types import Batch, Output, Record
 
 logger = logging.getLogger(__name__)
@@ -25,17 +24,17 @@ class Console(Hook):
     """
 
     def __init__(self, cfg: CfgNode) -> None:
-        self._on_terminal = sys.stdout.isatty()
-        self._bar: tqdm | None = None
+        self._on_terminal = sys.stdout.isatty() and sys.stderr.isatty()
+        self._progress: Progress | None = None
         self._postfix: Record = {}
 
     def after_step(self, run: Run, clock: Clock, batch: Batch, out: Output) -> None:
         title = f"epoch {clock.epoch + 1}/{clock.num_epochs}"
-        self._update_bar(title, clock.step_in_epoch + 1, clock.steps_in_epoch, self._postfix)
+        self._show_progress(title, clock.step_in_epoch + 1, clock.steps_in_epoch, self._postfix)
 
     def after_eval_step(self, run: Run, where: EvalProgress, batch: Batch, out: Output) -> None:
         title = f"{where.split} {where.set_name}".strip()
-        self._update_bar(title, where.step, where.num_steps, postfix={})
+        self._show_progress(title, where.step, where.num_steps, postfix={})
 
     def on_record(self, record: Record) -> None:
         if record["_type"] == "train_iter":
@@ -44,17 +43,15 @@ class Console(Hook):
         logger.info(f"json_stats: {to_json(record)}", extra={FILE_ONLY: is_replaced_by_bar})
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        self._bar = None
+        if self._progress is not None:
+            self._progress.close()
+        self._progress = None
 
-    def _update_bar(self, title: str, done: int, total: int, postfix: Record) -> None:
-        if not self._on_terminal:
-            return
-        if self._bar is None or self._bar.desc != title:
+    def _show_progress(self, title: str, done: int, total: int, postfix: Record) -> None:
+        if self._progress is None or self._progress.title != title:
             self.close()
-            self._bar = tqdm(desc=title, total=total, initial=done, leave=False, file=sys.stdout)
-        self._bar.set_postfix(postfix, refresh=False)
-        self._bar.update(done - self._bar.n)
+            self._progress = Progress(title, total, "steps", done)
+        self._progress.details = postfix
+        self._progress.advance(done - self._progress.done)
         if done == total:
             self.close()

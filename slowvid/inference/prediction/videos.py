@@ -7,8 +7,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from tqdm import tqdm
-
 from slowvid.config import CfgNode
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.inference.actions import ActionFinder, KeyFrame
@@ -20,6 +18,7 @@ from slowvid.runtime.reader import Spacing
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
 from slowvid.utils.files import PARTIAL_SUFFIX
+from slowvid.utils.progress import Progress, with_progress
 from slowvid.utils.workers import WorkerHeartbeat, WorkerPool
 
 logger = logging.getLogger(__name__)
@@ -41,6 +40,9 @@ class PredictionJob:
         drawing_paths: By input video, where its copy with drawn labels goes. It may be empty.
         clips: Writes a clip of each event, if clips are wanted.
         timeout: The seconds without a new frame after which a video is given up.
+        announce_event: For results that go to a file. It is called with a video's name and each
+            event as soon as that is found, and a video's events are then yielded by their start.
+            Without it, they are yielded as they end.
     """
 
     def __init__(
@@ -49,11 +51,13 @@ class PredictionJob:
         drawing_paths: Mapping[str, str],
         clips: EventClips | None,
         timeout: float,
+        announce_event: Callable[[str, Event], None] | None = None,
     ) -> None:
         self.cfg = cfg
         self.drawing_paths = drawing_paths
         self.clips = clips
         self.timeout = timeout
+        self.announce_event = announce_event
         #: The number of videos that were read to their end.
         self.num_done = 0
         #: The worker processes, which are closed after the last video.
@@ -61,19 +65,15 @@ class PredictionJob:
         self._failures: list[str] = []
         self._fatal_error: BaseException | None = None
 
-    def results(
-        self, predict: VideoFunction[T], videos: Sequence[str], show_progress: bool
-    ) -> Iterator[tuple[str, T]]:
+    def results(self, predict: VideoFunction[T], videos: Sequence[str]) -> Iterator[tuple[str, T]]:
         """Yield each result with its video's name.
 
         Errors and Ctrl-C are kept for `raise_errors`, so that the caller can first finish its file
         of the results so far.
         """
-        hide_progress = None if show_progress else True  # With None, tqdm needs a terminal.
-        progress = tqdm(videos, unit="video", leave=False, disable=hide_progress)
         try:
             with self.resources:
-                for video in progress:
+                for video in with_progress(videos, "Predicting", len(videos)):
                     try:
                         for result in predict(video):
                             yield public_name(video), result
@@ -118,20 +118,26 @@ class PredictionJob:
         return predict_windows
 
     def events(self, find_events: VideoFunction[Event]) -> VideoFunction[Event | None]:
-        """Return a function that yields a video's events by their start, and cuts their clips.
+        """Return a function that yields a video's events, and cuts their clips.
 
         For a video without events, the function yields None once.
         """
 
         def predict_events(video: str) -> Iterator[Event | None]:
             events: list[Event] = []
+            held_back: list[Event] = []
             try:
                 for event in find_events(video):
                     events.append(event)
+                    if self.announce_event is None:
+                        yield event
+                    else:
+                        self.announce_event(public_name(video), event)
+                        held_back.append(event)
             except (DecodeError, KeyboardInterrupt):
-                yield from sorted(events)
+                yield from sorted(held_back)
                 raise
-            yield from sorted(events)
+            yield from sorted(held_back)
             if not events:
                 yield None
             self._cut(video, events)
@@ -200,7 +206,7 @@ class PredictionJob:
             return write(video, heartbeat)
 
         try:
-            with WorkerPool(open_and_write, self.timeout) as writer:
+            with Progress("Writing", 1), WorkerPool(open_and_write, self.timeout) as writer:
                 for warning in writer.stream(name):
                     if warning:
                         logger.warning(without_secrets(warning))

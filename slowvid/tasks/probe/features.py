@@ -3,14 +3,12 @@
 import functools
 import logging
 import sys
-import time
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import config_values
@@ -30,6 +28,7 @@ from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import import_plugin
+from slowvid.utils.progress import Progress
 from slowvid.utils.signals import Stopped, StopRequest
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,6 @@ WITHOUT_CACHE = (
     "run configs/finetune/lora.yaml with MODEL.TUNING frozen and TASK_NAME classification (or "
     "multilabel), which computes the features anew in each epoch."
 )
-_SECONDS_BETWEEN_LOG_LINES = 60
 
 
 class CacheProgress(NamedTuple):
@@ -134,26 +132,19 @@ class FeatureSet(DatasetWrapper):
             return
         title, folder = f"{self.split} features", self.cache.folder
         logger.info(f"Computing the {title} of {total} of {len(self)} videos, into {folder}.")
-        done, logged_at = 0, time.monotonic()
         batches = self._compute(indices)
-        # With None, tqdm shows the bar only on a terminal.
-        disable = None if du.is_master() else True
-        with tqdm(desc=title, total=total, leave=False, disable=disable) as bar:
-            while done < total:
+        with Progress(f"Computing the {title}", total) as shown:
+            while shown.done < total:
                 # A rank that has run out of videos still takes part in the exchange.
                 rank_progress = next(batches, CacheProgress(0, {}))
                 reports = du.all_gather_unaligned((rank_progress, stop.signal))
                 for progress, _ in reports:
                     self.unreadable.update(progress.unreadable)
-                    done += progress.finished
-                    bar.update(progress.finished)
+                    shown.advance(progress.finished)
                 signal = max(rank_signal for _, rank_signal in reports)
                 if signal:
                     batches.close()
                     raise Stopped(signal, f"the same command computes the remaining {title}.")
-                if bar.disable and time.monotonic() > logged_at + _SECONDS_BETWEEN_LOG_LINES:
-                    logged_at = time.monotonic()
-                    logger.info(f"{done} of {total} videos are done.")
         batches.close()
 
     def _settings(self) -> dict[str, Any]:

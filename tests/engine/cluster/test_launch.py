@@ -157,6 +157,7 @@ def test_a_terminal_gets_a_progress_bar_instead_of_iteration_lines(out, monkeypa
     with open(device, "w") as terminal:
         termios.tcsetwinsize(device, (24, 120))
         monkeypatch.setattr(sys, "stdout", terminal)
+        monkeypatch.setattr(sys, "stderr", terminal)
         main(["run", *run_command(TOY, out, "SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False)[2:]])
         shown = os.read(screen, 100_000).decode()
     os.close(screen)
