@@ -41,14 +41,21 @@ class OptionOrigin(NamedTuple):
     in_pyslowfast_config: bool
 
 
+class _Records(dict[str, Any]):
+    """Immutable records by key. A copy of a config shares them, which makes copying fast."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Records":
+        return _Records(self)
+
+
 def record_origins(cfg: CfgNode, settings: Sequence[Setting]) -> None:
     """Record in `cfg` where each option came from. Later `settings` override earlier ones."""
     given = {setting.key: _origin(setting) for setting in settings}
     # Each value is recorded too, so that `origin_of` notices a later change.
-    vars(cfg)["origins"] = {
-        key: (given.get(key, "default"), repr(value)) for key, value in flatten(cfg)
-    }
-    choices: dict[str, OptionOrigin] = {}
+    vars(cfg)["origins"] = _Records(
+        {key: (given.get(key, "default"), repr(value)) for key, value in flatten(cfg)}
+    )
+    choices = _Records()
     for index, layer in enumerate(split_into_layers(settings)):
         in_saved_config = is_saved_config(layer)
         in_pyslowfast_config = is_pyslowfast_config(layer)

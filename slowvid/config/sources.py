@@ -1,5 +1,6 @@
 """Reading settings from YAML files and the command line, remembering where each came from."""
 
+import contextlib
 import importlib.resources
 import itertools
 import logging
@@ -74,6 +75,16 @@ class _ConfigYamlLoader(yaml.SafeLoader):
         return node
 
 
+class _LibyamlLoader(_ConfigYamlLoader):
+    """The same loader with the same limits, but libyaml scans the text, several times as fast."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        parser = yaml.cyaml.CParser(text)
+        for method in ("check_event", "peek_event", "get_event"):
+            setattr(self, method, getattr(parser, method))
+
+
 class _ConfigYamlDumper(yaml.SafeDumper):
     """Quotes the text that `_ConfigYamlLoader` would take for a number."""
 
@@ -130,6 +141,18 @@ for _kind in ("timestamp", "value"):
     _ConfigYamlLoader.add_constructor(f"{_TAG}{_kind}", lambda loader, node: node.value)
 
 
+def _compose(text: str) -> tuple[_ConfigYamlLoader, yaml.Node | None]:
+    """Parse a YAML document into its root node. The loader turns nodes into values."""
+    loader: _ConfigYamlLoader
+    if yaml.__with_libyaml__:
+        # PyYAML's own parser says better what is wrong, so it raises the errors.
+        with contextlib.suppress(yaml.YAMLError):
+            loader = _LibyamlLoader(text)
+            return loader, loader.get_single_node()
+    loader = _ConfigYamlLoader(text)
+    return loader, loader.get_single_node()
+
+
 def to_yaml(tree: Any) -> str:
     """Return YAML text that `parse_value` reads back as `tree`."""
     text = yaml.dump(tree, Dumper=_ConfigYamlDumper, default_flow_style=None, allow_unicode=True)
@@ -142,7 +165,8 @@ def to_yaml(tree: Any) -> str:
 def parse_value(text: str) -> Any:
     """Parse `text` as a YAML value. Text that is not valid YAML is returned unchanged."""
     try:
-        return yaml.load(text, _ConfigYamlLoader)
+        loader, root = _compose(text)
+        return None if root is None else loader.construct_document(root)
     except (*_PARSE_ERRORS, _YamlLimitError):
         return text
 
@@ -210,8 +234,7 @@ def text_settings(text: str, path: str) -> list[Setting]:
     """Return the settings of one YAML document. `path` is for messages and relative paths."""
     text = _KEY_AND_ITS_SPACES.sub(lambda match: match[0].replace("\xa0", " "), text)
     try:
-        loader = _ConfigYamlLoader(text)
-        root = loader.get_single_node()
+        loader, root = _compose(text)
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{path} holds no settings. A config has lines such as `NUM_GPUS: 1`.")
         settings = list(_mapping_settings(loader, root, "", path))

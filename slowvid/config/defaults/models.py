@@ -51,7 +51,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     # The nested lists here and in NONLOCAL have a row for each of the four stages. A row has an
     # entry for each pathway, or a single entry for both.
     "RESNET": {
-        # The number of layers.
+        # The number of layers: 10, 18, 34, 50 or 101.
         "DEPTH": 50,
         # The type of residual block: "bottleneck_transform", "basic_transform" or "x3d_transform".
         "TRANS_FUNC": "bottleneck_transform",
@@ -141,7 +141,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 }
 
 #: The number of residual blocks in each stage, by `RESNET.DEPTH`.
-STAGE_DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+STAGE_DEPTHS = {
+    10: (1, 1, 1, 1),
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+}
 
 _RESNET_ARCHS = {
     "resnet": ("slow", "c2d", "i3d", "slow_c2d", "slow_i3d", "2d"),

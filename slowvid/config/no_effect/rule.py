@@ -1,8 +1,10 @@
 """`Rule`, a row of the table of options without effect, and builders for the usual rows."""
 
+import fnmatch
+import functools
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from yacs.config import CfgNode
 
@@ -44,7 +46,12 @@ class Rule:
 
 def matches_any(key: str, patterns: Iterable[str]) -> bool:
     """Tell whether a dotted key matches one of the shell-style patterns, such as "MVIT.*"."""
-    return any(fnmatchcase(key, pattern) for pattern in patterns)
+    return _as_one_regex(tuple(patterns)).fullmatch(key) is not None
+
+
+@functools.cache  # Each option of a stored config is compared with each rule.
+def _as_one_regex(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)))
 
 
 def needs(switch: str, *options: str) -> Rule:
