@@ -24,8 +24,10 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m '(slow or wheel) and not gpu'
 
+# Naming the files saves each worker from importing all the other tests.
 test-simulated-gpu: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m simulated_gpu
+	$(BIN)/pytest -n 2 --dist worksteal -m simulated_gpu \
+		$$(grep -rl --include='test_*.py' mark.simulated_gpu tests | LC_ALL=C sort)
 
 test-wheel: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m wheel

@@ -1,19 +1,39 @@
 import gc
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from tests import demo_data, support
 from tests.datasets.videos import write_video
 
 # A shell starts background jobs with SIGINT ignored, but tests of Ctrl-C need it to interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)
-# For the processes that tests start.
-os.environ.update(OMP_NUM_THREADS="1", TORCH_CPP_LOG_LEVEL="ERROR")
+gc.set_threshold(support.GC_THRESHOLD)
+demo_data.share_between_runs()
+
+# For xdist's workers, and the processes that tests start.
+_VARIABLES = {
+    "OMP_NUM_THREADS": "1",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+    # Page faults are slow in a virtual machine, so malloc uses huge pages and keeps freed memory.
+    "GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={16 << 20}:"
+    f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={256 << 20}",
+}
+if demo_data.FOLDER_VARIABLE not in os.environ:
+    _demo_folder = tempfile.TemporaryDirectory(prefix="demo_data")
+    _VARIABLES[demo_data.FOLDER_VARIABLE] = _demo_folder.name
+os.environ.update(_VARIABLES)
+support.ENV.update(_VARIABLES)
+
+
+def pytest_collection_finish(session):
+    support.preload_for(session.items)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -20,12 +20,36 @@ from slowvid.config.sources import override_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 ENV = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+#: At Python's default of 700, garbage collection takes an eighth of the time of imports.
+GC_THRESHOLD = 50_000
 
 # Processes fork from a server that has done the slow imports once.
 FORKSERVER = multiprocessing.get_context("forkserver")
-PRELOADED = ["slowvid.engine", "torch._dynamo", "sklearn.metrics", "torch.utils.tensorboard"]
-PRELOADED += ["pytest"]
-FORKSERVER.set_forkserver_preload(PRELOADED)
+_PRELOADED = [
+    *("tests.preload", "slowvid.cli.run", "slowvid.engine", "slowvid.engine.cluster.launcher"),
+    *("slowvid.inference", "torch._dynamo", "torch.utils.serialization"),
+    *("torch.utils.tensorboard", "sklearn.metrics", "pytest"),
+]
+FORKSERVER.set_forkserver_preload(_PRELOADED)
+_BACKBONE_LIBRARIES = (
+    *("torchvision", "peft", "timm", "transformers.models.auto.processing_auto"),
+    "transformers.models.videomae.image_processing_videomae",
+)
+
+
+def preload_for(tests):
+    """Let the fork server also import what these tests' processes need. Each takes seconds."""
+    modules = list(_PRELOADED)
+    is_simulated = any(test.get_closest_marker("simulated_gpu") for test in tests)
+    if is_simulated or any("tiny" in test.fixturenames for test in tests):
+        modules += _BACKBONE_LIBRARIES
+    if is_simulated:
+        modules += [
+            "tests.simulated_gpu.support",
+            "slowvid.report.mistakes",
+            "slowvid.report.charts",
+        ]
+    FORKSERVER.set_forkserver_preload(modules)
 
 
 def make_config(*overrides):

@@ -39,17 +39,27 @@ def is_gpu(location):
     return isinstance(location, int)
 
 
+# The functions below run for every argument of every operator, so they are written for speed.
+_SEQUENCES = (list, tuple)
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
 def tensors_in(value):
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
+    """Return a list of the tensors in a value, or in its nested lists and tuples."""
+    if not isinstance(value, _SEQUENCES):
+        return [value] if isinstance(value, torch.Tensor) else []
+    tensors = []
+    for item in value:
+        if isinstance(item, torch.Tensor):
+            tensors.append(item)
+        elif isinstance(item, _SEQUENCES):
+            tensors += tensors_in(item)
+    return tensors
 
 
 def has_storage(tensor):
     """Meta tensors, FSDP's shards and the stand-ins of torch.export have no storage to tag."""
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+    return type(tensor) in _PLAIN_TENSORS and not tensor.is_meta
 
 
 def location_of(tensor):

@@ -18,6 +18,12 @@ from tests.simulated_gpu.memory import (
     tensors_in,
 )
 
+# These run no kernel and return no tensor. `_parse_to` reads the arguments of Module.to.
+_READ_NO_VALUES = {
+    *("dim", "size", "stride", "numel", "element_size", "storage_offset", "__len__", "__hash__"),
+    *("is_contiguous", "is_floating_point", "is_complex", "untyped_storage", "data_ptr"),
+    *("_set_grad_enabled", "_parse_to"),
+}
 _MOVES = {"to", "cuda", "cpu", "type_as"}
 # These give the host a value, or have a result whose shape depends on values.
 _WAIT_FOR_THE_GPU = {
@@ -37,24 +43,28 @@ _BUILD_FROM_HOST_DATA = {"tensor", "as_tensor", "new_tensor"}
 
 class SimulatedCudaMode(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        name = getattr(function, "__name__", "")
+        if name in _READ_NO_VALUES:
+            return function(*args, **kwargs) if kwargs else function(*args)
         caller = sys._getframe(1)
         if name == "__get__":
             return _get_attribute(function, args[0], caller)
+        kwargs = dict(kwargs) if kwargs else {}
         if name in _MOVES:
             return _move(function, name, args, kwargs, is_in_torch(caller))
         if name == "pin_memory":
             return args[0].clone()
-        if name == "_parse_to":  # It reads the arguments of Module.to, and touches no tensor.
-            return function(*args, **kwargs)
-        return _compute(function, name, args, kwargs, is_in_torch(caller))
+        return _compute(function, name, args, kwargs, caller)
 
 
 def _get_attribute(getter, tensor, caller):
-    attribute, location = getattr(getter.__self__, "__name__", ""), location_of(tensor)
+    attribute = getattr(getter.__self__, "__name__", "")
     if attribute == "grad":
-        return set_location(getter(tensor), location)
-    if attribute not in ("device", "is_cuda", "is_cpu") or location == HOST or is_in_torch(caller):
+        return set_location(getter(tensor), location_of(tensor))
+    if attribute not in ("device", "is_cuda", "is_cpu") or is_in_torch(caller):
+        return getter(tensor)
+    location = location_of(tensor)
+    if location == HOST:
         return getter(tensor)
     if attribute == "device":
         return torch.device("cuda", location if is_gpu(location) else context.current_device)
@@ -93,24 +103,29 @@ def _move(function, name, args, kwargs, called_by_torch):
     return set_location(moved, target)
 
 
-def _compute(function, name, args, kwargs, called_by_torch):
+def _compute(function, name, args, kwargs, caller):
     """Run any other operator, and tag its results."""
-    inputs = [(tensor, location_of(tensor)) for tensor in tensors_in([args, [*kwargs.values()]])]
-    locations = {location for _, location in inputs}
-    gpus = set(filter(is_gpu, locations))
-    host_tensors = [tensor for tensor, location in inputs if location == HOST]
+    gpus, host_tensors, target = set(), [], HOST
+    for tensor in tensors_in((*args, *kwargs.values())):
+        location = location_of(tensor)
+        if location == HOST:
+            host_tensors.append(tensor)
+        elif location == UNKNOWN:
+            target = UNKNOWN
+        else:
+            gpus.add(location)
     if gpus:
+        target = min(gpus)
         context.use()
         _check(name, args, kwargs, gpus, host_tensors)
     if name in _KEEP_THEIR_LOCATION:
         return function(*args, **kwargs)
 
-    target = min(gpus) if gpus else UNKNOWN if UNKNOWN in locations else HOST
     if kwargs.get("device") is not None:
         target = location_named(kwargs["device"])
         if is_gpu(target):
             kwargs["device"] = "cpu"
-        elif called_by_torch:
+        elif is_in_torch(caller):
             target = UNKNOWN
     if (generator := kwargs.get("generator")) and target != UNKNOWN:
         generator_location = getattr(generator, "simulated_location", HOST)
@@ -127,8 +142,10 @@ def _compute(function, name, args, kwargs, called_by_torch):
             return set_location(result.clone(), target)
     host_storages = [tensor.untyped_storage() for tensor in host_tensors if has_storage(tensor)]
     for output in filter(has_storage, tensors_in(result)):
+        if location_of(output) != HOST:
+            continue
         is_view_of_input = any(output.untyped_storage() is storage for storage in host_storages)
-        if location_of(output) == HOST and not is_view_of_input:
+        if not is_view_of_input:
             set_location(output, target)
     return result
 
@@ -145,7 +162,7 @@ def _check(name, args, kwargs, gpus, host_tensors):
     elif name == "__setitem__" and _is_masked_fill(*args):
         pass
     elif name in ("__getitem__", "__setitem__"):
-        _check_indexing(args[0], list(tensors_in(args[1])))
+        _check_indexing(args[0], tensors_in(args[1]))
     elif name == "copy_":
         non_blocking = kwargs.get("non_blocking") or any(args[2:])
         if host_tensors and not non_blocking:

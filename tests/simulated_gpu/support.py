@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from slowvid import cli
+from slowvid.config import load_config
 from tests.simulated_gpu import findings, runtime
 from tests.simulated_gpu.known_syncs import KNOWN_SYNCS
 from tests.support import ENV, FORKSERVER, ROOT, Ranks
@@ -19,6 +20,11 @@ from tests.support import ENV, FORKSERVER, ROOT, Ranks
 MIXED_PRECISION = ("TRAIN.MIXED_PRECISION", True, "TEST.MIXED_PRECISION", True)
 
 _TIMEOUT_SECONDS = 600
+
+
+def shallow(config):
+    """Return overrides that halve a config's ResNet-18. Each tensor costs time on this GPU."""
+    return ("RESNET.DEPTH", 10) if load_config(config).RESNET.DEPTH == 18 else ()
 
 
 class SimulatedGpu:

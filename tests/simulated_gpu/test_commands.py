@@ -19,7 +19,7 @@ from tests.engine.runs import TINY, table
 from tests.inference.support import scores_in, slowvid
 from tests.models.pretrained.tiny_models import tiny_detector
 from tests.simulated_gpu.hooks import TWO_STEPS
-from tests.simulated_gpu.support import SimulatedGpu
+from tests.simulated_gpu.support import SimulatedGpu, shallow
 from tests.support import ROOT
 
 pytestmark = pytest.mark.simulated_gpu
@@ -49,7 +49,7 @@ def trained(tmp_path_factory):
     def train(name):
         folder = tmp_path_factory.mktemp(name)
         options = ("HOOKS", f"[{TWO_STEPS}]", "DATA_LOADER.NUM_WORKERS", 0, "LOG_MODEL_INFO", False)
-        SimulatedGpu(folder).run(CONFIGS[name], folder / "run", *options)
+        SimulatedGpu(folder).run(CONFIGS[name], folder / "run", *options, *shallow(CONFIGS[name]))
         return folder / "run"
 
     return train

@@ -24,6 +24,7 @@ from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid
 from tests.models.pretrained import support as pretrained
 from tests.models.pretrained.tiny_models import tiny_detector
+from tests.simulated_gpu.support import shallow
 from tests.support import ROOT, run_here
 from tests.tasks.localisation import support as localisation
 
@@ -43,8 +44,9 @@ def files(tmp_path_factory, tiny, data):
     events += ["SOLVER.MAX_ITER", 1, "SOLVER.WARMUP_ITERS", 0, "TEST.ENABLE", False]
     events += ["LOCALISATION.WIDTH", 16, "LOCALISATION.LEVELS", 2, "TENSORBOARD.ENABLE", False]
     run_here(localisation.RECIPES / "videos.yaml", folder / "localisation", *events)
-    run_here(ROOT / "tests/tasks/tiny_detection.yaml", folder / "detection", *QUIET)
-    run_here(TINY, folder / "classifier", *QUIET)
+    configs = {"detection": ROOT / "tests/tasks/tiny_detection.yaml", "classifier": TINY}
+    for name, config in configs.items():
+        run_here(config, folder / name, *QUIET, *shallow(config))
     return types.SimpleNamespace(
         runs=folder,
         video=video,

@@ -10,7 +10,7 @@ import pytest
 from tests.contract import CONFIGS, name_of
 from tests.engine.runs import TINY
 from tests.simulated_gpu.hooks import SHORT_RUN, STOP_EARLY
-from tests.simulated_gpu.support import MIXED_PRECISION
+from tests.simulated_gpu.support import MIXED_PRECISION, shallow
 from tests.support import records
 
 pytestmark = pytest.mark.simulated_gpu
@@ -35,7 +35,7 @@ FEATURES = {
 
 
 def stop_and_resume(gpu, config, folder, *overrides, gpus_before, gpus_after):
-    options = (*COMMON, *overrides, "HOOKS", f"[{SHORT_RUN}, {STOP_EARLY}]")
+    options = (*COMMON, *shallow(config), *overrides, "HOOKS", f"[{SHORT_RUN}, {STOP_EARLY}]")
     first_part = gpu.start(config, folder, *options, gpus=gpus_before)
     assert set(first_part.wait()) == {128 + signal.SIGTERM}, first_part.output
     output = gpu.run(config, folder, *options, gpus=gpus_after)
