@@ -18,7 +18,8 @@ _FIXED_KEYS = (
     *keys.MODEL_KEYS,
     *keys.TASK_KEYS,
     *keys.COLOUR_KEYS,
-    *("RNG_SEED", "TRAIN.WORKFLOW", "TRAIN.MAX_SAMPLES", "SOLVER.OPTIMIZING_METHOD"),
+    *("RNG_SEED", "TRAIN.WORKFLOW", "TRAIN.MAX_SAMPLES", "TRAIN.SAMPLER"),
+    *("SOLVER.OPTIMIZING_METHOD", "SOLVER.OPTIMIZER_ARGS"),
     *(f"TRAIN.CHECKPOINT_{key}" for key in ("INFLATE", "STEM_TAPS", "IN_INIT")),
 )
 # These options do not affect the trained weights. All other options define the experiment, so a
