@@ -17,7 +17,7 @@ from slowvid.utils.errors import some_of, without_secrets
 #: The sections that define the network.
 MODEL_KEYS = tuple(sorted({*models.CONFIG_DEFAULTS, *mvit.CONFIG_DEFAULTS} - {"DATA", "BN"}))
 #: The options that say what the network predicts.
-TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL", "DATA.TARGET_COLUMNS")
+TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL", "DATA.TARGET_COLUMNS", "DATA.LABEL_COLUMNS")
 #: The normalisation and order of the colour channels.
 COLOUR_KEYS = ("DATA.MEAN", "DATA.STD", "DATA.REVERSE_INPUT_CHANNEL", "AVA.BGR")
 #: The options that turn a video into the network's input.
@@ -49,7 +49,7 @@ _PATH_WORDS = {"PATH", "DIR", "FILE", "LIST"}
 # Options that hold names of classes or columns, which may look like URLs.
 _IDENTIFIERS = {
     *("CLASS_NAMES", "POSITIVE_CLASS", "THRESHOLDS", "PROMPTS", "PROMPT_TEMPLATE"),
-    *("TARGET_COLUMNS", "GROUP_COLUMN", "GROUP_PATTERN"),
+    *("TARGET_COLUMNS", "LABEL_COLUMNS", "GROUP_COLUMN", "GROUP_PATTERN"),
 }
 
 #: A config's values by dotted key.

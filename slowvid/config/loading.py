@@ -93,7 +93,8 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     compat.warn_about_ignored(ignored)
     compat.translate(cfg)
     _complete_backbone(cfg.MODEL, has_model_name="MODEL.MODEL_NAME" in last_settings)
-    if task_traits(cfg).target_kind == "numbers" and "MODEL.HEAD_ACT" not in last_settings:
+    has_plain_outputs = task_traits(cfg).target_kind in ("numbers", "one label per head")
+    if has_plain_outputs and "MODEL.HEAD_ACT" not in last_settings:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
     _reset_inherited_slowfast_arch(cfg, settings)

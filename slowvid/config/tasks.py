@@ -14,8 +14,9 @@ from slowvid.utils.plugins import NotRegistered, lookup
 
 TASK_REGISTRY = Registry("TASK")
 
-#: What a sample is labelled with: one class, any number of classes, or regression targets.
-TargetKind = Literal["one label", "several labels", "numbers"]
+#: What a sample is labelled with: one class, any number of classes, regression targets, or one
+#: class for each of several label columns.
+TargetKind = Literal["one label", "several labels", "numbers", "one label per head"]
 #: What a model gives for a video: a row of scores, scores for each box, or timed segments.
 PredictionKind = Literal["scores", "boxes", "segments"]
 
@@ -36,7 +37,12 @@ class TaskTraits(NamedTuple):
     @property
     def can_cross_validate(self) -> bool:
         """Whether `slowvid crossval` can pool the task's predictions over folds."""
-        return self.predicts == "scores" and self.target_kind in ("one label", "numbers")
+        return self.predicts == "scores" and self.target_kind not in (None, "several labels")
+
+    @property
+    def has_multi_hot_labels(self) -> bool:
+        """Whether a sample's label is a 0 or a 1 for each class."""
+        return self.target_kind in ("several labels", "one label per head")
 
 
 # Importing the built-in tasks would import torch, which loading a config must not wait for.
@@ -45,6 +51,8 @@ BUILTIN_TASKS = {
     "classification": TaskTraits("scores", "one label"),
     "multilabel": TaskTraits("scores", "several labels"),
     "regression": TaskTraits("scores", "numbers", frozen_task="regressionprobe"),
+    "multihead": TaskTraits("scores", "one label per head", frozen_task="multiheadprobe"),
+    "multiheadprobe": TaskTraits("scores", "one label per head", caches_features=True),
     "probe": TaskTraits("scores", "one label", caches_features=True),
     "multilabelprobe": TaskTraits("scores", "several labels", caches_features=True),
     "regressionprobe": TaskTraits("scores", "numbers", caches_features=True),
@@ -74,6 +82,8 @@ def task_name(cfg: CfgNode) -> str:
         return "masked"
     if cfg.DETECTION.ENABLE:
         return "detection"
+    if cfg.DATA.LABEL_COLUMNS:
+        return "multiheadprobe" if cfg.MODEL.TUNING == "frozen" else "multihead"
     if cfg.MODEL.TUNING == "frozen":
         return "multilabelprobe" if cfg.DATA.MULTI_LABEL else "probe"
     return "multilabel" if cfg.DATA.MULTI_LABEL else "classification"

@@ -108,6 +108,8 @@ class VideoDataset(Dataset):
 
     def row(self, index: int) -> str:
         """Return the name and the label or targets of video `index`, as text."""
+        if self.catalog.target_kind not in ("one label", "numbers"):
+            return f"{self.name(index)} {self.catalog.classes(index)}"
         labels = self.catalog.labels if self.catalog.targets is None else self.catalog.targets
         return f"{self.name(index)} {labels[index]}"
 
@@ -151,7 +153,9 @@ class VideoDataset(Dataset):
             The catalog's label, or a tensor of the video's targets if the catalog has targets.
         """
         targets = self.catalog.targets
-        return self.catalog.label(index) if targets is None else torch.tensor(targets[index])
+        if targets is None:
+            return self.catalog.label(index)
+        return torch.tensor(targets[index], dtype=torch.float32)
 
     def open(self, index: int) -> Video:
         """Open a video for reading.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, label_heads
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.datasets import Dataset
@@ -15,7 +15,7 @@ from slowvid.datasets.identity.content import identify_on_all_ranks
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_items, eval_requests
 from slowvid.datasets.tables.columns import column_name
-from slowvid.meters import Metric
+from slowvid.meters import Metric, PerHead
 from slowvid.meters.fields import FieldOwners
 from slowvid.meters.meter import Meter
 from slowvid.meters.state import MeterState
@@ -31,11 +31,18 @@ from slowvid.utils.plugins import import_class
 
 def build_metrics(task: Task, cfg: CfgNode, split: str) -> list[Metric]:
     """Return the task's metrics for a split, and the metrics that the option `METRICS` names."""
-    metrics = [*task.metrics(split), *(import_class(name, "METRICS")() for name in cfg.METRICS)]
+    metrics = [*task.metrics(split), *(_listed_metric(name, cfg) for name in cfg.METRICS)]
     for metric in metrics:
         if isinstance(metric, Metric):
             metric.configure(cfg)
     return metrics
+
+
+def _listed_metric(name: str, cfg: CfgNode) -> Metric:
+    metric_class, heads = import_class(name, "METRICS"), label_heads(cfg)
+    if heads and getattr(metric_class, "for_each_head", False):
+        return PerHead(heads, lambda head: metric_class())
+    return metric_class()
 
 
 class Evaluation:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slowvid.config import label_heads
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.prediction.tables import predicted_labels
 from slowvid.inference.windows import Window
@@ -13,6 +14,7 @@ from slowvid.runtime.reader import Path
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import UserError, did_you_mean, some_of
 from slowvid.utils.events import Event, EventMerger
+from slowvid.utils.heads import LabelHead
 
 
 class EventRule(NamedTuple):
@@ -38,6 +40,7 @@ class WindowMerger:
         multi_label: Whether a window may show several classes.
         positive_class: The name of the positive one of two classes, or an empty string.
         rule: Which windows count, and how they are merged.
+        heads: The heads, if the model has several. Each predicts a class in every window.
     """
 
     def __init__(
@@ -47,7 +50,9 @@ class WindowMerger:
         multi_label: bool,
         positive_class: str,
         rule: EventRule,
+        heads: Sequence[LabelHead] = (),
     ) -> None:
+        self._heads = heads
         self._class_names = class_names
         self._model_thresholds = thresholds
         self._multi_label = multi_label
@@ -89,7 +94,7 @@ class WindowMerger:
     def _present_labels(self, scores: np.ndarray) -> Sequence[int]:
         if self._threshold is not None:
             return np.flatnonzero(scores >= self._threshold).tolist()
-        return predicted_labels(scores, self._model_thresholds, self._multi_label)
+        return predicted_labels(scores, self._model_thresholds, self._multi_label, self._heads)
 
 
 class EventFinder(WindowMerger):
@@ -108,7 +113,8 @@ class EventFinder(WindowMerger):
         multi_label = trained.task.target_kind == "several labels"
         if positive_class and not multi_label:
             positive_class = names[positive_label(positive_class, names)]
-        super().__init__(names, trained.thresholds, multi_label, positive_class, rule)
+        heads = label_heads(trained.cfg)
+        super().__init__(names, trained.thresholds, multi_label, positive_class, rule, heads)
 
 
 def localised_events(

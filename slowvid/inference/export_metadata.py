@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from slowvid.config import label_heads
 from slowvid.datasets.builtin.charades import StrideSampler
 from slowvid.datasets.builtin.ssv2 import SegmentSampler
 from slowvid.datasets.sampling.clips import ClipSampler
@@ -41,6 +42,8 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         fields["thresholds"] = trained.thresholds
     if trained.task.target_kind == "numbers":
         fields["regression"] = True
+    if heads := label_heads(cfg):
+        fields["heads"] = [head._asdict() for head in heads]
     if cfg.MODEL.POSITIVE_CLASS:
         label = positive_label(cfg.MODEL.POSITIVE_CLASS, trained.class_names)
         fields["positive_class"] = trained.class_names[label]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from slowvid.config import label_heads
 from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder, KeyFrame
 from slowvid.inference.events import EventFinder, EventRule, localised_events
 from slowvid.inference.inputs import VideoInput, as_source, as_sources, is_batch
@@ -44,6 +45,8 @@ class Predictor:
     Attributes:
         class_names: The name of each class, in the order of the scores.
         thresholds: Each class's decision threshold. It is empty if the model has none.
+        heads: For a model with several heads, each head's `name` and `class_names`. Its scores are
+            `scores[..., head.outputs]`. For any other model the list is empty.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Predictor:
         )
         self.class_names = trained.class_names
         self.thresholds = trained.thresholds
+        self.heads = label_heads(trained.cfg)
 
     def scores(self, video: VideoInput | Sequence[VideoInput], fps: float | None = None) -> Tensor:
         """Score whole videos.
@@ -83,8 +87,9 @@ class Predictor:
             fps: The frame rate of an array or a tensor.
 
         Returns:
-            The class name or, from a multi-label model, a list of names. For a list of videos it
-            is a list with such a result for each.
+            The class name or, from a multi-label model, a list of names. A model with several
+            heads gives a dict from each head's name to its class. For a list of videos it is a list
+            with such a result for each.
         """
         trained = self._model.trained
         if trained.task.target_kind == "numbers":
@@ -92,6 +97,14 @@ class Predictor:
         multi_label = trained.task.target_kind == "several labels"
         results: list[Any] = []
         for scores in torch.atleast_2d(self.scores(video, fps)):
+            if self.heads:
+                results.append(
+                    {
+                        head.name: head.class_names[int(scores[head.outputs].argmax())]
+                        for head in self.heads
+                    }
+                )
+                continue
             labels = predicted_labels(scores.numpy(), self.thresholds, multi_label)
             names = [self.class_names[label] for label in labels]
             results.append(names if multi_label else names[0])

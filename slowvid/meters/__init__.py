@@ -3,7 +3,8 @@
 To add a metric, subclass `Metric` and list the subclass in the config option `METRICS`.
 """
 
-from slowvid.meters.classification import BinaryAuc, TopK
+from slowvid.meters.classification import BinaryAuc, PredictionColumns, TopK
+from slowvid.meters.heads import JointAccuracy, PerHead
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.per_class import (
     AveragePrecision,
@@ -17,8 +18,11 @@ __all__ = [
     "BinaryAuc",
     "ClassAccuracy",
     "ConfusionMatrix",
+    "JointAccuracy",
     "Metric",
+    "PerHead",
     "PrecisionRecall",
+    "PredictionColumns",
     "Table",
     "TopK",
 ]

@@ -77,6 +77,7 @@ class BinaryAuc(WithPositiveClass):
     """
 
     in_iterations = "running"
+    for_each_head = True
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         """Keep each sample's score for the positive class.
@@ -129,6 +130,7 @@ class PredictionColumns(Metric):
         self.pickle_name, self.pickle_scale = pickle_name, pickle_scale
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
+        """Keep the `scores`, N x classes, and each sample's `label` and `prediction`."""
         scores, label = out.values["scores"], batch["label"].clone()
         prediction = self.predict(thresholded_scores(out))
         return {"scores": scores, "label": label, "prediction": prediction}

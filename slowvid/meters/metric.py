@@ -33,6 +33,10 @@ class Metric:
     #: The splits on which the metric is computed. ["val", "test"] keeps it out of training.
     splits: Sequence[str] = ("train", "val", "test")
 
+    #: Whether, when `METRICS` lists it for a model with several heads, the metric is computed for
+    #: each head as for a single-label classifier. Otherwise it gets the scores of all heads.
+    for_each_head = False
+
     #: How the metric appears in the log entries written during an epoch. None leaves it out.
     #: "window" logs its value over the steps since the previous entry. "running" logs its value
     #: over this rank's samples so far, as `<field>_this_rank`.

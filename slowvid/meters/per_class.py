@@ -26,6 +26,8 @@ POSITIVE_CLASS_FIELDS = ("precision", "recall", "f1", "ap")
 class _PredictionMetric(Metric):
     """Base class of the metrics that need only each sample's label and predicted class."""
 
+    for_each_head = True
+
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         """Keep each sample's label and predicted class.
 
@@ -133,6 +135,8 @@ class AveragePrecision(WithPositiveClass):
     samples. With two classes, `ap` is the value of the class that `MODEL.POSITIVE_CLASS` names.
     With more, `ap` is the mean over the classes that have samples.
     """
+
+    for_each_head = True
 
     def rows(self, out: Output, batch: Batch) -> dict[str, Tensor]:
         """Keep each sample's scores and label.

@@ -9,6 +9,7 @@ from slowvid.tasks.detection import Detection
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
 from slowvid.tasks.masked import Masked
+from slowvid.tasks.multi_head import MultiHead, MultiHeadProbe
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.probe import MultiLabelProbe, Probe
 from slowvid.tasks.regression import Regression
@@ -29,6 +30,8 @@ __all__ = [
     "Localisation",
     "Loss",
     "Masked",
+    "MultiHead",
+    "MultiHeadProbe",
     "MultiLabel",
     "MultiLabelProbe",
     "Nets",

@@ -157,6 +157,8 @@ def build_loss(cfg: CfgNode, kind: TargetKind) -> Loss:
     Returns:
         A loss that maps outputs and targets, both N x classes, to N losses.
     """
+    if kind == "one label per head":  # Each head is a single-label classifier.
+        kind = "one label"
     name = cfg.MODEL.LOSS_FUNC
     if name == "cross_entropy":  # The option's default stands for the task's usual loss.
         name = {"numbers": "mse", "several labels": "bce"}.get(kind, name)

@@ -37,7 +37,7 @@ class Catalog:
             are found from the paths.
         targets: What to predict in place of `labels`, with a row for each video.
         target_kind: What `targets` holds. With "numbers", a regression target for each of
-            `class_names`. With "several labels", 0 or 1 for each class.
+            `class_names`. With "several labels" or "one label per head", 0 or 1 for each class.
         columns: Further facts that metrics can read, such as the camera. It maps each column's
             name to the text of each video.
 
@@ -67,10 +67,11 @@ class Catalog:
         if groups is not None:
             spellings = usual_spellings(map(str, groups))
             self._groups = np.array([spellings[str(name)] for name in groups]).reshape(len(names))
-        #: float32 of shape (N, number of targets), or None.
-        self.targets = (
-            None if targets is None else np.array(targets, np.float32).reshape(len(names), -1)
-        )
+        #: (N, number of targets), or None. Numbers are float32, and multi-hot labels are bool.
+        self.targets = None
+        if targets is not None:
+            dtype = np.float32 if target_kind == "numbers" else bool
+            self.targets = np.array(targets, dtype).reshape(len(names), -1)
         #: Finds the groups from the paths, if `groups` is not given.
         self.grouping = Grouping()
         #: How `groups` were first found, if they are from a list that slowvid wrote.
@@ -162,7 +163,7 @@ class Catalog:
         Returns:
             Indices into `class_names`. There are none for regression, or without a label.
         """
-        if self.targets is not None and self.target_kind == "several labels":
+        if self.targets is not None and self.target_kind != "numbers":
             return np.flatnonzero(self.targets[index]).tolist()
         return [label for label in [self.label(index)] if label >= 0]
 

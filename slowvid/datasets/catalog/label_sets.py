@@ -1,10 +1,13 @@
-"""Turns the rows of multi-label data, which have any number of labels, into targets."""
+"""Finds the classes and targets of rows with several labels: multi-label data, or several heads."""
 
 import numpy as np
 
+from slowvid.config.defaults.heads import class_name_problem
 from slowvid.datasets.catalog.classes import Classes, numbers_as_names
 from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.heads import head_name_of
 
 
 def multi_hot(classes: Classes, listing: Listing) -> np.ndarray:
@@ -37,3 +40,20 @@ def require_every_number_used(classes: Classes, single_labels: Listing) -> None:
             "the list a header, such as `path frames label`. If all are labels, set "
             f"MODEL.NUM_CLASSES {len(classes.names)}."
         )
+
+
+def grouped_by_head(classes: Classes, columns: list[str], sorts_numbers: bool) -> Classes:
+    """Order classes such as "verb=cut" by their label column, and check that each head has some.
+
+    With `sorts_numbers`, a head's classes that are numbers come in ascending order.
+    """
+
+    def position(name: str) -> tuple[int, int]:
+        head = head_name_of(name)
+        number = whole_number(name.removeprefix(f"{head}=")) if sorts_numbers else None
+        return columns.index(head) if head in columns else -1, -1 if number is None else number
+
+    names = sorted(classes.names, key=position)
+    if problem := class_name_problem(columns, names):
+        raise UserError(f"By {classes.origin}: {problem}")
+    return Classes(names, classes.origin)

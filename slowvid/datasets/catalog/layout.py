@@ -259,7 +259,7 @@ class DatasetLayout:
             training=self.cfg.TRAIN.ENABLE,
             grouping=self.grouping,
             by_class=task_traits(self.cfg).target_kind != "numbers",
-            has_label_sets=task_traits(self.cfg).target_kind == "several labels",
+            has_label_sets=task_traits(self.cfg).has_multi_hot_labels,
             allows_overlap=data.ALLOW_OVERLAP,
         )
 

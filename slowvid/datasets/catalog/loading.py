@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.heads import label_columns
 from slowvid.config.defaults.models import class_names
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.catalog import Catalog
@@ -19,6 +20,7 @@ from slowvid.datasets.catalog.classes import (
 )
 from slowvid.datasets.catalog.group_origins import read_group_origins
 from slowvid.datasets.catalog.label_sets import (
+    grouped_by_head,
     merge_repeated_rows,
     multi_hot,
     require_every_number_used,
@@ -186,15 +188,24 @@ def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Clas
             "MODEL.NUM_CLASSES is 1, so every prediction would be right. For a yes-or-no task "
             "set it to 2, with the labels 0 and 1."
         )
+    columns = label_columns(cfg)
+    if columns and listing.from_folders:
+        raise UserError(
+            f"DATA.LABEL_COLUMNS needs a list, but {listing.source} has only class folders."
+        )
     if classes := named_classes(cfg, layout, listing):
-        return classes
+        return grouped_by_head(classes, columns, sorts_numbers=False) if columns else classes
     train = layout.find("train")
     labelled_rows = train if train and train.names else listing
-    if task_traits(cfg).target_kind != "several labels":
+    if not task_traits(cfg).has_multi_hot_labels:
         return classes_to_train(cfg, labelled_rows)
     single_labels, _ = labelled_rows.with_row_per_label()
     classes = classes_to_train(cfg, single_labels)
-    if not (cfg.MODEL.NUM_CLASSES or labelled_rows.label_problems):
+    if labelled_rows.label_problems:  # The caller reports these mistakes, which may hide classes.
+        return classes
+    if columns:
+        return grouped_by_head(classes, columns, sorts_numbers=True)
+    if not cfg.MODEL.NUM_CLASSES:
         require_every_number_used(classes, single_labels)
     return classes
 
@@ -203,7 +214,7 @@ def _labels_and_targets(
     cfg: CfgNode, classes: Classes, listing: Listing
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return each row's class index or, where a row has several labels, -1 and its targets."""
-    if task_traits(cfg).target_kind == "several labels":
+    if task_traits(cfg).has_multi_hot_labels:
         return np.full(len(listing.names), -1), multi_hot(classes, listing)
     return classes.label_rows(listing), None
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from slowvid.config import CfgNode, with_keys
+from slowvid.config import CfgNode, label_heads, with_keys
 from slowvid.engine.evaluation import build_metrics
 from slowvid.engine.hooks.records import to_json
 from slowvid.engine.job.claims import pooled_claims
@@ -81,9 +81,9 @@ def _compute_metrics(
 ) -> Record:
     """Return the task's test metrics and their confidence intervals, computed from the table."""
 
-    def float_columns(prefix: str) -> torch.Tensor:
+    def float_columns(prefix: str, count: int = cfg.MODEL.NUM_CLASSES) -> torch.Tensor:
         """Return the columns `prefix_0`, `prefix_1` and so on, as videos x classes."""
-        columns = [f"{prefix}_{label}" for label in range(cfg.MODEL.NUM_CLASSES)]
+        columns = [f"{prefix}_{label}" for label in range(count)]
         cells = [[row[column] for column in columns] for row in rows]
         return torch.from_numpy(np.array(cells, np.float32))
 
@@ -91,8 +91,14 @@ def _compute_metrics(
         return torch.tensor([int(row[column]) for row in rows])
 
     has_class_labels = "label" in rows[0]  # Regression has a column for each target instead.
-    labels = int_column("label") if has_class_labels else float_columns("label")
-    values = {"scores": float_columns("score")}
+    if heads := label_heads(cfg):
+        sizes = {head.name: len(head.class_names) for head in heads}
+        one_hots = [torch.eye(size)[int_column(f"{name}_label")] for name, size in sizes.items()]
+        scores = [float_columns(f"{name}_score", size) for name, size in sizes.items()]
+        labels, values = torch.cat(one_hots, 1), {"scores": torch.cat(scores, 1)}
+    else:
+        labels = int_column("label") if has_class_labels else float_columns("label")
+        values = {"scores": float_columns("score")}
     if has_class_labels and cfg.MODEL.NUM_CLASSES == 2:
         # Each fold may have a different threshold, so keep the folds' predictions, one-hot.
         values["thresholded_scores"] = torch.eye(2)[int_column("prediction")]

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from slowvid.meters import Metric
+from slowvid.meters import Metric, PerHead
 from slowvid.utils.errors import some_of
 
 logger = logging.getLogger(__name__)
@@ -41,11 +41,12 @@ def match_saved_tables(
     old_positions: list[int | None] = []
     left_out = []
     for metric, name in zip(metrics, new_names, strict=True):
-        if name in old_names and type(metric).__module__ not in edited_modules:
+        metric_class = type(metric.wrapped if isinstance(metric, PerHead) else metric)
+        if name in old_names and metric_class.__module__ not in edited_modules:
             old_positions.append(old_names.index(name))
         else:
             old_positions.append(None)
-            left_out.append(type(metric).__name__)
+            left_out.append(metric_class.__name__)
     for state in states:
         state["tables"] = [
             None if position is None else state["tables"][position] for position in old_positions

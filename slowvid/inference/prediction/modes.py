@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from slowvid.config import label_heads
 from slowvid.config.tasks import PredictionKind
 from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder
 from slowvid.inference.events import EventFinder, EventRule, localised_events
@@ -70,13 +71,15 @@ def score_table(trained: LoadedModel, top: int | None, timed: bool) -> ScoreTabl
     is_regression = trained.task.target_kind == "numbers"
     if is_regression and top:
         raise UserError("--top has no effect in regression, which gives every target.")
+    heads = label_heads(trained.cfg)
     return ScoreTable(
         trained.class_names,
         multi_label=trained.task.target_kind == "several labels",
-        top=top or _DEFAULT_TOP,
+        top=top or (1 if heads else _DEFAULT_TOP),
         timed=timed,
         thresholds=trained.thresholds,
         regression=is_regression,
+        heads=heads,
     )
 
 

@@ -4,7 +4,7 @@ An export's script holds a copy of the lines and the JSON objects, and gives the
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from slowvid.inference.windows import Window
 from slowvid.meters.thresholds import DEFAULT_THRESHOLD
 from slowvid.utils.files import atomic_write, inert_path, write_csv
+from slowvid.utils.heads import LabelHead
 
 #: Pairs of a video's path and one of its windows. A video that is scored whole has one window.
 Results = Iterable[tuple[str, Window]]
@@ -25,7 +26,7 @@ class ScoreTable:
 
     class_names: list[str]
     multi_label: bool
-    #: How many classes to name for each result.
+    #: How many classes to name for each result, or for each of its heads.
     top: int
     #: Whether results are windows, and so have a start and an end.
     timed: bool
@@ -33,13 +34,19 @@ class ScoreTable:
     thresholds: tuple[float, ...] = ()
     #: Whether the scores are regression outputs, which are not ranked and predict no class.
     regression: bool = False
+    #: The heads, if the model has several. Each ranks and predicts its own classes.
+    heads: Sequence[LabelHead] = ()
 
     def top_labels(self, scores: Tensor) -> list[int]:
         """Return the labels to name, best first. In a tie the lower label wins, as in the test."""
         if self.regression:
             return list(range(len(scores)))
         shifted = thresholded_scores(np.asarray(scores), self.thresholds)
-        return np.argsort(-shifted, kind="stable")[: self.top].tolist()
+        labels = []
+        for outputs in [head.outputs for head in self.heads] or [slice(0, None)]:
+            best_first = np.argsort(-shifted[outputs], kind="stable")
+            labels += (outputs.start + best_first[: self.top]).tolist()
+        return labels
 
     def summary(self, scores: Tensor) -> list[str]:
         """Return a text such as "walk 0.750" for each of the top classes."""
@@ -80,6 +87,12 @@ class ScoreTable:
 
     def _header(self) -> list[str]:
         header = ["video", "start", "end"] if self.timed else ["video"]
+        if self.heads:
+            for head in self.heads:
+                scores = [f"score_{label}" for label in range(len(head.class_names))]
+                columns = ["prediction", "prediction_name", *scores]
+                header += [f"{head.name}_{column}" for column in columns]
+            return header
         if self.multi_label:
             header.append("predictions")
         elif not self.regression:
@@ -91,6 +104,11 @@ class ScoreTable:
     def _row(self, video: str, window: Window) -> list[Any]:
         scores = window.values.numpy()
         row: list[Any] = [inert_path(video), *self._times(window).values()]
+        if self.heads:
+            for head in self.heads:
+                label = int(scores[head.outputs].argmax())
+                row += [label, head.class_names[label], *scores[head.outputs]]
+            return row
         if not self.regression:
             labels = predicted_labels(scores, self.thresholds, self.multi_label)
             if self.multi_label:
@@ -119,9 +137,14 @@ def thresholded_scores(scores: np.ndarray, thresholds: tuple[float, ...]) -> np.
 
 
 def predicted_labels(
-    scores: np.ndarray, thresholds: tuple[float, ...], multi_label: bool
+    scores: np.ndarray,
+    thresholds: tuple[float, ...],
+    multi_label: bool,
+    heads: Sequence[LabelHead] = (),
 ) -> list[int]:
-    """Return the best label or, for a multi-label model, each label that reaches its threshold."""
+    """Return the best label, or that of each head, or each label that reaches its threshold."""
+    if heads:
+        return [head.start + int(scores[head.outputs].argmax()) for head in heads]
     shifted = thresholded_scores(scores, thresholds)
     if multi_label:
         return np.flatnonzero(shifted >= DEFAULT_THRESHOLD).tolist()

@@ -4,5 +4,6 @@ from slowvid.datasets.builtin.demo import (
     drifting_patterns,  # noqa: F401
     moving_digits,  # noqa: F401
     moving_stripes,  # noqa: F401
+    pattern_actions,  # noqa: F401
     sliding_digits,  # noqa: F401
 )

@@ -47,11 +47,11 @@ def _write_videos(folder: str, counts: Mapping[str, int]) -> None:
             pattern, direction = CLASSES[number % len(CLASSES)]
             class_folder = os.path.join(folder, split, f"{pattern}_{direction}")
             os.makedirs(class_folder, exist_ok=True)
-            frames = _render_video(np.random.default_rng([seed, number]), pattern, direction)
+            frames = render_video(np.random.default_rng([seed, number]), pattern, direction)
             write_h264(os.path.join(class_folder, f"{number:04d}.mp4"), frames)
 
 
-def _render_video(rng: np.random.Generator, pattern: str, direction: str) -> np.ndarray:
+def render_video(rng: np.random.Generator, pattern: str, direction: str) -> np.ndarray:
     """Return the uint8 frames, T x H x W x 3, of a pattern that drifts in a direction."""
     time, down, across = np.ogrid[:NUM_FRAMES, :SIZE, :SIZE]
     frequency = 2 * np.pi / rng.uniform(10, 13)

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from slowvid.config import CfgNode
+from slowvid.config.defaults.heads import label_columns
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
-from slowvid.datasets.catalog.listing import NOT_READ, Listing, normalize_label
+from slowvid.datasets.catalog.listing import LABEL_JOINER, NOT_READ, Listing, normalize_label
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
 from slowvid.datasets.catalog.lists.cells import (
     WHOLE_VIDEO,
@@ -39,10 +40,14 @@ from slowvid.datasets.tables.table import (
 )
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_folder, is_local, shares_bucket, unescape_formula
+from slowvid.utils.heads import full_class_name
 
 _ROWS_TO_CHOOSE_ROOT = 200
 _URL_ADVICE = "Set DATA.ALLOW_URLS True to read videos from URLs."
 _GROUP_ADVICE = "Give each row one. If the column means something else, set DATA.GROUP_COLUMN ''."
+_HEAD_ADVICE = "Give each row one class name or whole number in each of DATA.LABEL_COLUMNS."
+# What tables hold where a value is missing, and a fraction.
+_NO_SINGLE_LABEL = re.compile(r"|nan|n/a|<na>|null|#n/a|-?\d*\.\d*[1-9]\d*", re.I)
 _SPLIT_ADVICE = "Write train, val or test there. If the column means something else, rename it."
 
 
@@ -70,13 +75,17 @@ class VideoList(ListReader):
             separator = cfg.DATA.PATH_LABEL_SEPARATOR
             # The default, a space, accepts any of the usual separators.
             self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
-        self.header = list_header(self._table, self._separators, cfg.DATA.TARGET_COLUMNS)
+        self._heads = label_columns(cfg)
+        chosen_columns = self._heads or cfg.DATA.TARGET_COLUMNS
+        self.header = list_header(self._table, self._separators, chosen_columns)
         self._is_multi_label = task_traits(cfg).target_kind == "several labels"
 
         self._target_keys = []
         for name in cfg.DATA.TARGET_COLUMNS:
             self._target_keys.append(f"target {name}")
             self._add_column(f"target {name}", str(name), required_by="DATA.TARGET_COLUMNS")
+        for name in self._heads:
+            self._add_column(f"head {name}", name, required_by="DATA.LABEL_COLUMNS")
         group_column = cfg.DATA.GROUP_COLUMN
         if group_column == "group":  # The default column is optional.
             self._add_column("group", group_column)
@@ -203,6 +212,10 @@ class VideoList(ListReader):
 
     def _label_in(self, cells: dict[str, str]) -> str:
         """Return the label of a row, or its labels joined by `LABEL_JOINER`. Raises `BadRow`."""
+        if self._heads:
+            return LABEL_JOINER.join(
+                _label_of_head(head, cells[f"head {head}"]) for head in self._heads
+            )
         label = cells.get("label", "")
         return read_labels(label) if self._is_multi_label else label
 
@@ -286,6 +299,16 @@ class VideoList(ListReader):
             is_wanted = (row_split in (split, "") for row_split in self._row_splits)
             return itertools.compress(lines, is_wanted)
         return lines
+
+
+def _label_of_head(head: str, cell: str) -> str:
+    """Return the full class name of a cell in one of `DATA.LABEL_COLUMNS`. Raises `BadRow`."""
+    label = normalize_label(unescape_formula(cell))
+    if _NO_SINGLE_LABEL.fullmatch(label):
+        problem = f"{label!r} is not one {head}" if label else f"the row has no {head}"
+        raise BadRow(problem, _HEAD_ADVICE)
+    number = whole_number(label)  # A spreadsheet may write 3 as 3.0.
+    return full_class_name(head, label if number is None else str(number))
 
 
 def _first_split_among(folders: Sequence[str]) -> str:

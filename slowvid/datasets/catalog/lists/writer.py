@@ -9,6 +9,7 @@ from slowvid.datasets.catalog.lists.cells import TO_THE_END, header_cell_for
 from slowvid.datasets.catalog.lists.label_cells import labels_cell
 from slowvid.datasets.tables.columns import column_name
 from slowvid.utils.files import FORMULA_STARTS, write_csv
+from slowvid.utils.heads import heads_in
 
 
 class ListRow(NamedTuple):
@@ -63,6 +64,12 @@ def _label_columns(
     if kind == "several labels":
         return ["label"], lambda catalog, index: [
             labels_cell(list(itertools.compress(names, catalog.targets[index])))
+        ]
+    if kind == "one label per head":
+        heads = heads_in(names)
+        own_names = [name for head in heads for name in head.class_names]
+        return [head.name for head in heads], lambda catalog, index: [
+            own_names[label] for label in catalog.classes(index)
         ]
     if not names:
         return [], lambda catalog, index: []

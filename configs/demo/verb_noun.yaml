@@ -1,0 +1,34 @@
+# One small ResNet has two heads: the verb says whether a pattern rises or falls, and the noun which
+# pattern it is. The videos and their lists are generated.
+DRIFTING_PATTERNS: {NUM_TRAIN: 240, NUM_VAL: 48, NUM_TEST: 96}
+TRAIN: {DATASET: pattern_actions, BATCH_SIZE: 24, EVAL_PERIOD: 5, CHECKPOINT_PERIOD: 5}
+TEST: {BATCH_SIZE: 48, NUM_ENSEMBLE_VIEWS: 2, NUM_SPATIAL_CROPS: 1}
+DATA:
+  LABEL_COLUMNS: [verb, noun]
+  NUM_FRAMES: 4
+  SAMPLING_RATE: 1
+  TRAIN_JITTER_SCALES: [20, 20]
+  TRAIN_CROP_SIZE: 16
+  TEST_CROP_SIZE: 20
+METRICS_BY: [camera]
+TOP_K: [1, 2]
+DATA_LOADER: {NUM_WORKERS: 0}
+MODEL:
+  MODEL_NAME: ResNet
+  ARCH: i3d
+  DROPOUT_RATE: 0.0
+  HEAD_LOSS_WEIGHTS: [1.0, 0.5]
+RESNET:
+  DEPTH: 18
+  WIDTH_PER_GROUP: 8
+  ZERO_INIT_FINAL_BN: True
+  SPATIAL_STRIDES: [[1], [2], [1], [1]]
+SOLVER:
+  OPTIMIZING_METHOD: adamw
+  BASE_LR: 0.01
+  MAX_EPOCH: 10
+  WARMUP_EPOCHS: 1.0
+  WARMUP_START_LR: 0.0005
+NUM_GPUS: 0
+LOG_PERIOD: 10
+OUTPUT_DIR: output/demo/verb_noun
