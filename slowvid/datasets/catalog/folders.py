@@ -25,7 +25,7 @@ VIDEO_EXTENSIONS = _extensions(
 #: Finds any of these extensions in a text, in any letter case.
 VIDEO_EXTENSION = re.compile(rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_EXTENSIONS)})\b")
 # Files that are expected beside videos, and are left out without a warning.
-_SIDE_FILES = _extensions("csv db ini json log md srt tsv txt vtt xml yaml yml")
+_SIDE_FILES = _extensions("csv db ini json log md npy srt tsv txt vtt xml yaml yml")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
+from slowvid.datasets.decoder.audio import AudioBuffer
 from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing, Video
 from slowvid.utils.errors import DecodeError, UserError
@@ -78,6 +79,13 @@ class CroppedVideo(Video):
         super().__init__(whole.path, short_side)
         self._whole = whole
         self._crop = Cropper(box, short_side, whole.path)
+
+    @property
+    def has_audio(self) -> bool:
+        return self._whole.has_audio
+
+    def decode_audio(self, start: float, end: float) -> AudioBuffer:
+        return self._whole.decode_audio(start, end)
 
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         return self._whole.timing(on_frame)

@@ -39,6 +39,10 @@ class TimestampClock:
         #: What to add to a timestamp to get its time. It changes at each jump.
         self.offset: float | None = None
 
+    def restarts_at(self, timestamp: float) -> bool:
+        """Tell whether this next timestamp goes back so far that it must be from a new clock."""
+        return timestamp - self.latest_timestamp < -_RESTART_SECONDS
+
     def time_of(self, timestamp: float | None, duration: float) -> float:
         """Return the next frame's time.
 
@@ -47,8 +51,8 @@ class TimestampClock:
         time = self.expected_time
         if timestamp is not None:
             gap = timestamp - self.latest_timestamp
-            jumped = gap < -_RESTART_SECONDS or (gap > self.longest_pause and gap > 3 * duration)
-            if self.offset is None or jumped:
+            jumped_ahead = gap > self.longest_pause and gap > 3 * duration
+            if self.offset is None or jumped_ahead or self.restarts_at(timestamp):
                 self.offset = time - timestamp
                 self.latest_timestamp = timestamp
             elif gap > 0:

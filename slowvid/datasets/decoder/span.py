@@ -86,6 +86,14 @@ class Span(Video):
             yield from [PlaybackFrame(fps, functools.partial(np.asarray, pixels))] * count
 
     @property
+    def first_frame_and_time(self) -> tuple[int, float]:
+        """The number of the span's first frame in the whole video, and when the span shows it."""
+        first = self._frames[0]
+        onset = float(self.whole.timing().seconds(self.default_fps)[first])
+        starts_in_a_pause = onset < self.start - _ROUNDING_SECONDS
+        return first, self.start if starts_in_a_pause else onset
+
+    @property
     def _name(self) -> str:
         end = "its end" if self.end is None else f"{self.end:g} s"
         return f"{self.path}: the span from {self.start:g} s to {end}"

@@ -9,6 +9,8 @@ import av
 import numpy as np
 import torch
 
+from slowvid.datasets.decoder.audio import AudioBuffer
+
 #: The most pixels in a frame. 8K video has half as many.
 MAX_PIXELS = 8192 * 8192
 OVER_THE_LIMIT = f"exceed the limit of {MAX_PIXELS:,} pixels; scale it down"
@@ -101,6 +103,29 @@ class Video:
         """Whether each process must decode the whole file before it can read a clip."""
         return False
 
+    @functools.cached_property
+    def frame_size(self) -> tuple[int, int]:
+        """The height and width of the decoded frames."""
+        height, width, _ = next(self.pick([0])).shape
+        return height, width
+
+    @property
+    def has_audio(self) -> bool:
+        """Whether this is a whole video with an audio stream."""
+        return False
+
+    def decode_audio(self, start: float, end: float) -> AudioBuffer:
+        """Decode the audio of a time range.
+
+        Args:
+            start: Seconds from the first frame.
+            end: Seconds from the first frame.
+
+        Returns:
+            A buffer from which that range can be read. It is empty if there is no audio.
+        """
+        return AudioBuffer()
+
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         """Count the frames and find when each is shown.
 
@@ -183,6 +208,7 @@ class Video:
         for index, frame in zip(wanted, self.pick(wanted), strict=True):
             if clip is None:
                 height, width, _ = frame.shape
+                self.frame_size = height, width
                 box = region(height, width) if region else (0, 0, height, width)
                 top, left, rows, columns = box
                 clip = np.empty((len(requested), rows, columns, 3), np.uint8)

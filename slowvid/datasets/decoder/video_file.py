@@ -8,6 +8,8 @@ import av
 import numpy as np
 import torch
 
+from slowvid.datasets.decoder.audio import AudioBuffer
+from slowvid.datasets.decoder.audio_track import AudioTrack, has_audio_stream
 from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.conversion import FrameConverter, Geometry
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
@@ -35,6 +37,17 @@ class VideoFile(Video):
     @property
     def sequential(self) -> bool:
         return self.index.table is None
+
+    @property
+    def has_audio(self) -> bool:
+        return has_audio_stream(self._file)
+
+    def decode_audio(self, start: float, end: float) -> AudioBuffer:
+        return self._audio_track.decode(start, end)
+
+    @functools.cached_property
+    def _audio_track(self) -> AudioTrack:
+        return AudioTrack(self._file, self.index.table)
 
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
         timing = self.index.timing

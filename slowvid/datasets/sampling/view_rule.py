@@ -9,6 +9,7 @@ from torch import Tensor
 from slowvid.datasets.decoder import Timing, Video
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.transforms.spatial import (
+    Box,
     Resizing,
     crop,
     crop_of_resized,
@@ -80,12 +81,20 @@ class ViewRule:
             uint8 V x T x H x W x 3: all crops of the first clip, then those of the next clip.
         """
         _, height, width, _ = scaled.shape
-        num_boxes = 3 if self.first_crop else self.crops
-        boxes = spread_boxes(height, width, self.size, num_boxes, self.resizing.rounding)
         num_clips, num_frames = places.shape
         views = np.empty((num_clips, self.crops, num_frames, self.size, self.size, 3), np.uint8)
-        for crop_index, box in enumerate(boxes[: self.crops]):
+        for crop_index, box in enumerate(self._boxes(height, width)):
             cropped = crop(scaled, box)
             for (clip_index, frame_index), place in np.ndenumerate(places):
                 views[clip_index, crop_index, frame_index] = cropped[place]
         return views.reshape(-1, *views.shape[2:])
+
+    def crop_boxes(self, height: int, width: int) -> tuple[list[Box], tuple[int, int]]:
+        """Return the crops of a frame of this size, and the resized size in which they lie."""
+        scaled_size = self.resizing.size(height, width, max(self.short_side, self.size))
+        return self._boxes(*scaled_size), scaled_size
+
+    def _boxes(self, height: int, width: int) -> list[Box]:
+        num_boxes = 3 if self.first_crop else self.crops
+        boxes = spread_boxes(height, width, self.size, num_boxes, self.resizing.rounding)
+        return boxes[: self.crops]

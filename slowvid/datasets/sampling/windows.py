@@ -7,13 +7,26 @@ script holds a copy of this code, so it must not use torch.
 import functools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing
 from slowvid.datasets.sampling.view_rule import ViewRule
+
+
+class WindowOrigin(NamedTuple):
+    """How a window's views were cut, from which its extra inputs can be computed."""
+
+    #: The frame rate of the playback.
+    fps: float
+    #: The number of frames that the window would have if the video did not end inside it.
+    length: int
+    #: Which of the rule's clips the window has. A window that is cut short lacks some.
+    clip_numbers: tuple[int, ...]
+    #: The height and width of the decoded frames.
+    frame_size: tuple[int, int]
 
 
 class WindowViews(NamedTuple):
@@ -27,6 +40,10 @@ class WindowViews(NamedTuple):
     #: For each view that the `ViewRule` asks for, its index in `views`. In a short window several
     #: clips are the same, and the network then runs on them only once.
     order: list[int]
+    #: The model's extra inputs by field name, each with a row for each of `views`.
+    inputs: Mapping[str, np.ndarray] = {}
+    #: None unless a `WindowCutter` made the window.
+    origin: WindowOrigin | None = None
 
     def later_by(self, seconds: float) -> "WindowViews":
         """Return the same views, with `seconds` added to the start and the end."""
@@ -39,6 +56,8 @@ class _PendingWindow:
     def __init__(self, start: int, length: int, clips: np.ndarray) -> None:
         self.start = start
         self.end = start + length
+        self.length = length
+        self.clip_numbers = np.arange(len(clips))
         #: Clips x T positions in the video.
         self.clips = start + clips
         #: The resized frames that the clips need, by position. None until a frame has come.
@@ -52,7 +71,7 @@ class _PendingWindow:
         """Tell whether every frame of the window is this very array."""
         return all(shown is frame for shown in self.frames.values())
 
-    def to_views(self, rule: ViewRule, fps: float) -> WindowViews:
+    def to_views(self, rule: ViewRule, fps: float, frame_size: tuple[int, int]) -> WindowViews:
         """Cut the views, once all frames have come."""
         distinct_clips, clip_order = np.unique(self.clips, axis=0, return_inverse=True)
         positions, frame_order = np.unique(distinct_clips, return_inverse=True)
@@ -60,18 +79,18 @@ class _PendingWindow:
         views = rule.cut(np.concatenate(frames), frame_order.reshape(distinct_clips.shape))
         # Each clip has `rule.crops` views in a row.
         view_order = clip_order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
-        return WindowViews(self.start / fps, self.end / fps, views, view_order.ravel().tolist())
+        order = view_order.ravel().tolist()
+        origin = WindowOrigin(fps, self.length, tuple(self.clip_numbers.tolist()), frame_size)
+        return WindowViews(self.start / fps, self.end / fps, views, order, origin=origin)
 
     def cut_short(self, last_position: int, last_frame: np.ndarray) -> None:
         """End the window at the video's last frame.
 
         The complete clips are kept. If there is none, the first clip repeats the last frame.
         """
-        complete_clips = self.clips[self.clips[:, -1] <= last_position]
-        if len(complete_clips):
-            self.clips = complete_clips
-        else:
-            self.clips = self.clips[:1].clip(max=last_position)
+        is_complete = self.clips[:, -1] <= last_position
+        self.clip_numbers = self.clip_numbers[is_complete if is_complete.any() else [0]]
+        self.clips = self.clips[self.clip_numbers].clip(max=last_position)
         self.end = last_position + 1
         self.frames[last_position] = last_frame
 
@@ -102,6 +121,7 @@ class WindowCutter:
         # The latest frame that was resized, and the latest result of resizing.
         self._resized_source: PlaybackFrame | None = None
         self._resized = np.empty(0, np.uint8)
+        self._frame_size = 0, 0
         # The views of the windows that show only that frame, by the window's length.
         self._still_windows: dict[int, WindowViews] = {}
 
@@ -134,7 +154,7 @@ class WindowCutter:
         if played is not None and self._pending and self._covered_until < self._frames_seen:
             window = self._pending[0]
             window.cut_short(self._frames_seen - 1, self._resize(played))
-            yield window.to_views(self.rule, played.fps)
+            yield window.to_views(self.rule, played.fps, self._frame_size)
 
     def _next_window(self, fps: float) -> tuple[int, int]:
         """Return the positions at which the next window starts and ends."""
@@ -145,17 +165,19 @@ class WindowCutter:
     def _resize(self, played: PlaybackFrame) -> np.ndarray:
         """Return 1 x H x W x 3."""
         if played is not self._resized_source:
-            self._resized = self.rule.scale(played.pixels().copy()[None])
+            pixels = played.pixels().copy()
+            self._frame_size = pixels.shape[0], pixels.shape[1]
+            self._resized = self.rule.scale(pixels[None])
             self._resized_source = played
             self._still_windows = {}
         return self._resized
 
     def _cut(self, window: _PendingWindow, fps: float) -> WindowViews:
         if not window.shows_only(self._resized):
-            return window.to_views(self.rule, fps)
+            return window.to_views(self.rule, fps, self._frame_size)
         length = window.end - window.start
         if length not in self._still_windows:
-            self._still_windows[length] = window.to_views(self.rule, fps)
+            self._still_windows[length] = window.to_views(self.rule, fps, self._frame_size)
         return self._still_windows[length]._replace(start=window.start / fps, end=window.end / fps)
 
 
