@@ -1,6 +1,7 @@
 """The names of the files in a run's output folder, shared by their writers and their readers."""
 
 import contextlib
+import glob
 import os
 
 from slowvid.utils.files import pathmgr
@@ -14,6 +15,17 @@ METRICS_FILE = "metrics.jsonl"
 EVALUATIONS_FILE = "evaluations.csv"
 TEST_MANIFEST_FILE = "test_manifest.json"
 REPORT_FILE = "report.html"
+#: Holds the id under which MLflow and Weights & Biases know the run.
+TRACKER_ID_FILE = "tracker_run_id.txt"
+#: In a sweep's folder: its table in two formats, and a summary of the videos that all runs use.
+SWEEP_TABLE_FILE = "sweep.csv"
+SWEEP_LATEX_FILE = "sweep.tex"
+SWEEP_VIDEOS_FILE = "sweep_videos.json"
+#: In the folder of a sweep's finished run: its final records.
+SWEEP_RESULT_FILE = "sweep_result.json"
+#: Each debugging run has a folder of its own under DEBUG_FOLDER, and this file in it.
+DEBUG_MARKER_FILE = "DEBUGGING_RUN.txt"
+DEBUG_FOLDER = "debug"
 
 CHECKPOINTS_FOLDER = "checkpoints"
 SPLITS_FOLDER = "splits"
@@ -21,6 +33,9 @@ TRAIN_VISUALS_FOLDER = "visuals"
 VAL_VISUALS_FOLDER = "val_visuals"
 #: In a cross-validation, each fold's folder has its train, val and test lists in this sub-folder.
 FOLD_LISTS_FOLDER = "lists"
+
+#: The results of `folder_use`.
+CROSS_VALIDATION, SWEEP, DEBUGGING_RUN = "a cross-validation", "a sweep", "a debugging run"
 
 
 def predictions_path(output_dir: str, set_name: str) -> str:
@@ -32,6 +47,21 @@ def predictions_path(output_dir: str, set_name: str) -> str:
 def fold_folder(output_dir: str, fold: int | str) -> str:
     """Return the output folder of one fold of a cross-validation. Folds are numbered from 1."""
     return os.path.join(output_dir, f"fold_{fold}")
+
+
+def folder_use(output_dir: str) -> str:
+    """Return what a folder holds if that is anything but an ordinary run, or else ""."""
+    markers = {
+        CROSS_VALIDATION: os.path.join(fold_folder(output_dir, 1), FOLD_LISTS_FOLDER, "train.csv"),
+        SWEEP: os.path.join(output_dir, SWEEP_VIDEOS_FILE),
+        DEBUGGING_RUN: os.path.join(output_dir, DEBUG_MARKER_FILE),
+    }
+    return next((use for use, path in markers.items() if pathmgr.isfile(path)), "")
+
+
+def runs_of_sweep(output_dir: str) -> list[str]:
+    """Return the folders of the runs that have started in a sweep's local folder, sorted."""
+    return sorted(glob.glob(os.path.join(glob.escape(output_dir), "*", "seed_*")))
 
 
 def code_record_path(output_dir: str, task: str) -> str:

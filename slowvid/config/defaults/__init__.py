@@ -12,6 +12,7 @@ from slowvid.config import limits
 from slowvid.config.defaults import (
     clips,
     curriculum,
+    debugging,
     demo,
     detection,
     heads,
@@ -24,6 +25,7 @@ from slowvid.config.defaults import (
     recipes,
     run,
     solver,
+    trackers,
     weights,
 )
 from slowvid.config.defaults.pretraining import contrastive, masked
@@ -47,4 +49,6 @@ MODULES: tuple[ModuleType, ...] = (
     multigrid,
     recipes,
     weights,
+    debugging,
+    trackers,
 )

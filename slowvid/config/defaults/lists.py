@@ -59,6 +59,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The folder of an earlier run whose split to reuse. By default, this is the run whose
         # checkpoint the job loads.
         "SPLIT_RUN_DIR": "",
+        # A file through which several runs make sure that they use the same videos. The first run
+        # writes a summary of its data sets there. `slowvid sweep` sets this option.
+        "SUMMARY_FILE": "",
         # Allow validating and testing on videos that the model was trained on. This inflates the
         # scores.
         "ALLOW_OVERLAP": False,

@@ -9,6 +9,7 @@ from slowvid.engine.hooks.console import Console
 from slowvid.engine.hooks.pictures import TrainPictures, ValPictures
 from slowvid.engine.hooks.records import EvaluationTable, JsonLinesWriter
 from slowvid.engine.hooks.tensorboard import TensorBoard
+from slowvid.engine.hooks.trackers import MlflowTracker, WandbTracker
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import import_class
@@ -33,6 +34,10 @@ def build_hooks(cfg: CfgNode) -> list[Hook]:
         classes += [JsonLinesWriter, Console, EvaluationTable, TrainPictures]
         if cfg.TENSORBOARD.ENABLE:
             classes.append(TensorBoard)
+        if cfg.MLFLOW.ENABLE:
+            classes.append(MlflowTracker)
+        if cfg.WANDB.ENABLE:
+            classes.append(WandbTracker)
     for name in cfg.HOOKS:
         user_class = import_class(name, "HOOKS")
         if not (isinstance(user_class, type) and issubclass(user_class, Hook)):

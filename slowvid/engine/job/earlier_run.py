@@ -18,6 +18,7 @@ from slowvid.runs.files import (
     EVALUATIONS_FILE,
     METRICS_FILE,
     TEST_MANIFEST_FILE,
+    TRACKER_ID_FILE,
     TRAIN_VISUALS_FOLDER,
     VAL_VISUALS_FOLDER,
     code_record_path,
@@ -68,7 +69,7 @@ def _logs_and_results(cfg: CfgNode) -> list[str]:
     """Return the paths of the earlier run's logs, test results and training images."""
     folder = cfg.OUTPUT_DIR
     results = ResultFiles(folder)
-    names = (METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, TEST_MANIFEST_FILE)
+    names = (METRICS_FILE, EVALUATIONS_FILE, CONFIG_FILE, TEST_MANIFEST_FILE, TRACKER_ID_FILE)
     paths = [os.path.join(folder, name) for name in names]
     paths += [code_record_path(folder, cfg.TASK), *results.files_of(results.set_names)]
     paths += _matching_files(os.path.join(folder, TRAIN_VISUALS_FOLDER), r"iter_\d+\.png")
