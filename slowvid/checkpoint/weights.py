@@ -14,6 +14,7 @@ from slowvid.checkpoint.partial import require_whole_backbone
 from slowvid.checkpoint.shapes import WITH_TAPS, Adaptation
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
+from slowvid.config.defaults.debugging import stored_debugging_mode
 from slowvid.config.defaults.models import class_names
 from slowvid.utils.errors import UserError, some_of
 
@@ -79,7 +80,10 @@ class Weights(NamedTuple):
     @classmethod
     def of(cls, path: str, content: Mapping[str, Any], clear: Sequence[str] = ()) -> "Weights":
         tensors = weights_in(content, clear)
-        return cls(tensors, CheckpointMetadata.of(path, content, tensors))
+        metadata = CheckpointMetadata.of(path, content, tensors)
+        if mode := stored_debugging_mode(metadata.values):
+            logger.warning(f"{path} is of a debugging run ({mode}), and not a trained model.")
+        return cls(tensors, metadata)
 
 
 def load_trained_weights(module: nn.Module, weights: Weights, class_names: Sequence[Any]) -> None:

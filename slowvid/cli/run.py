@@ -8,6 +8,7 @@ from typing import Any
 from slowvid.cli.arguments import config_parser, parse_args
 from slowvid.cli.printing import say
 from slowvid.config import CfgNode
+from slowvid.config.defaults.debugging import debugging_mode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
 from slowvid.config.sources import Setting, file_settings, find_config, override_settings
@@ -54,6 +55,7 @@ def _suggest_cross_validation(cfg: CfgNode, records: Mapping[str, Mapping[str, A
     # "kinetics" is the data set class that reads users' own lists and class folders.
     trains_on_own_videos = cfg.TRAIN.ENABLE and cfg.TRAIN.DATASET == "kinetics"
     could_help = trains_on_own_videos and task_traits(cfg).can_cross_validate and not is_fold
+    could_help = could_help and not debugging_mode(cfg)
     if num_groups < _FEW_GROUPS and could_help and os.environ.get("RANK", "0") == "0":
         say(
             f"The test has only {num_groups} independent samples, so its scores are unreliable. "

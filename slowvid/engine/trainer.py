@@ -68,6 +68,10 @@ class Trainer:
     periods: TrainPeriods
     #: What to tell a user whose job is stopped.
     how_to_resume: str
+    #: Given the clock of a step that was not finite, returns a sentence on the layer at fault.
+    find_anomaly: Callable[[Clock], str] = lambda clock: (
+        "To find the layer at fault, add TRAIN.DETECT_ANOMALY True."
+    )
 
     def __post_init__(self) -> None:
         # Two, because on a GPU a step is checked for NaN during the next step.
@@ -105,7 +109,8 @@ class Trainer:
         except Stopped:
             raise
         except NonFiniteStep as bad_step:
-            error = bad_step.explain(self._videos_of(bad_step.clock), self.how_to_resume)
+            videos, anomaly = self._videos_of(bad_step.clock), self.find_anomaly(bad_step.clock)
+            error = bad_step.explain(videos, anomaly, self.how_to_resume)
             self._save_after_error(error)
             raise error from None
         except Exception as error:

@@ -3,6 +3,7 @@
 from slowvid.config import CfgNode
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.catalog import Catalog, load_catalog
+from slowvid.datasets.catalog.few_videos import shortened_for_debugging
 from slowvid.datasets.video_dataset import VideoDataset
 
 
@@ -19,4 +20,4 @@ class Kinetics(VideoDataset):
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         """Return the videos and labels of `split`, from the folder that `cfg` names."""
-        return load_catalog(cfg, split)
+        return shortened_for_debugging(load_catalog(cfg, split), cfg, split)

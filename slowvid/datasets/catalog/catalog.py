@@ -1,5 +1,6 @@
 """Defines `Catalog`, which holds the checked videos and labels of one split."""
 
+import copy
 import hashlib
 import math
 import os
@@ -81,6 +82,9 @@ class Catalog:
         self.labels = _checked_labels(names, labels, len(self.class_names))
         self._spans = None if spans is None else _checked_spans(names, spans)
         self.root = root
+        self._set_names(names)
+
+    def _set_names(self, names: Sequence[str]) -> None:
         # All paths in one byte string, each between two null bytes.
         self._names = os.fsencode("\0".join(["", *names, ""]))
         self._null_offsets = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
@@ -232,6 +236,25 @@ class Catalog:
         # The label -1 indexes the last entry, and so stays -1.
         self.labels = np.array([*new_labels, -1], np.int64)[self.labels]
         self.class_names = list(class_names)
+
+    def subset(self, indices: Sequence[int]) -> "Catalog":
+        """Make a catalog of some of the videos.
+
+        Args:
+            indices: The videos to keep.
+
+        Returns:
+            A new catalog with those videos in that order, and with all the classes.
+        """
+        subset, rows = copy.copy(self), list(indices)
+        subset._set_names([self._listed_path(index) for index in rows])
+        subset._columns = {
+            name: (values, codes[rows]) for name, (values, codes) in self._columns.items()
+        }
+        for name in ("labels", "targets", "_groups", "_spans"):
+            if getattr(self, name) is not None:
+                setattr(subset, name, getattr(self, name)[rows])
+        return subset
 
     def fingerprint(self) -> str:
         """Hash the catalog, to tell whether two ranks or two jobs have the same one.

@@ -8,7 +8,7 @@ from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
 from slowvid.config.loading import dump_config_without_secrets
-from slowvid.runs.files import CONFIG_FILE, FOLD_LISTS_FOLDER, TEST_CONFIG_FILE, fold_folder
+from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE, folder_use
 from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import (
@@ -27,8 +27,8 @@ from slowvid.utils.types import Record
 @contextlib.contextmanager
 def lock_output_dir(folder: str) -> Iterator[None]:
     """Create the output folder, and hold its lock, so that no second job writes there."""
-    if pathmgr.isfile(os.path.join(fold_folder(folder, 1), FOLD_LISTS_FOLDER, "train.csv")):
-        raise UserError(f"OUTPUT_DIR {folder} holds a cross-validation. Choose another.")
+    if use := folder_use(folder):
+        raise UserError(f"OUTPUT_DIR {folder} holds {use}. Choose another.")
     try:
         pathmgr.mkdirs(folder)
     except OSError as error:

@@ -8,11 +8,13 @@ from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_changes_have_effect
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
+from slowvid.config.defaults.debugging import debugging_mode
 from slowvid.config.watching import with_read_tracking
 from slowvid.datasets import Dataset
 from slowvid.engine.best import BestScores
 from slowvid.engine.checkpointer import Checkpointer, StepEnd
 from slowvid.engine.cluster.environment import how_to_resume
+from slowvid.engine.debugging import debugging_tools
 from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
@@ -101,7 +103,8 @@ def train(
         output.save_config(cfg)
         code_record.add_job(has_steps_left)
 
-    trainer.train(first_step, step_end, lambda: du.on_master(save_config_and_code_record))
+    with debugging_tools(cfg, trainer):
+        trainer.train(first_step, step_end, lambda: du.on_master(save_config_and_code_record))
 
     # A run that had stopped early takes no further step, so it is checked like a finished run.
     had_stopped_early = has_steps_left and run.step == first_step
@@ -155,7 +158,7 @@ def _build_trainer(
         resume_seconds=60 * options.CHECKPOINT_MINUTES if options.CHECKPOINT_MINUTES else math.inf,
         precise_bn_batches=cfg.BN.NUM_BATCHES_PRECISE if cfg.BN.USE_PRECISE_STATS else 0,
     )
-    advice = how_to_resume(cfg)
+    advice = "A debugging run always starts anew." if debugging_mode(cfg) else how_to_resume(cfg)
     return Trainer(
         run, train_loader, engine, log, validation_sets, best, checkpointer, periods, advice
     )

@@ -23,11 +23,16 @@ class NonFiniteStep(Exception):
         #: The names of the values that were not finite on this rank. There may be none.
         self.names = names
 
-    def explain(self, local_videos: Sequence[str], how_to_resume: str) -> UserError:
-        """Return the error to show, given this rank's videos. All ranks must call this."""
-        reports = du.all_gather_unaligned((self.names, list(local_videos)))
-        names_by_rank = [names for names, _ in reports]
-        videos_by_rank = [videos for _, videos in reports]
+    def explain(self, local_videos: Sequence[str], anomaly: str, how_to_resume: str) -> UserError:
+        """Return the error to show. All ranks must call this.
+
+        Args:
+            local_videos: The videos in this rank's batch.
+            anomaly: A sentence on the layer at fault, or "" if this rank knows of none.
+            how_to_resume: The message's last sentence.
+        """
+        reports = du.all_gather_unaligned((self.names, list(local_videos), anomaly))
+        names_by_rank, videos_by_rank, anomaly_by_rank = zip(*reports, strict=True)
         ranks_with_bad_loss = [
             rank
             for rank, names in enumerate(names_by_rank)
@@ -40,10 +45,12 @@ class NonFiniteStep(Exception):
         on_ranks = ""
         if ranks_with_bad_loss and len(reports) > 1:
             on_ranks = f" on rank {some_of(ranks_with_bad_loss)}"
+        anomalies = (anomaly_by_rank[rank] for rank in suspects)
+        anomaly = next(filter(None, anomalies), "No layer's output or gradient shows its origin.")
         clock = self.clock
         return UserError(
             f"{name} is not finite at step {clock.step + 1} (epoch {clock.epoch + 1}, iteration "
-            f"{clock.step_in_epoch + 1}){on_ranks}. That step was not applied.\n"
+            f"{clock.step_in_epoch + 1}){on_ranks}. That step was not applied. {anomaly}\n"
             f"The videos of its batch: {some_of(videos, _MOST_VIDEOS_NAMED)}.\n"
             "If the loss was rising before, lower SOLVER.BASE_LR or set SOLVER.CLIP_GRAD_L2NORM. "
             "Otherwise check these videos, their labels and the loss function, as a resumed run "
