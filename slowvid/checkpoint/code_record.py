@@ -14,7 +14,7 @@ from typing import Any
 from slowvid.checkpoint.user_code import user_modules
 from slowvid.config import CfgNode
 from slowvid.runs.files import code_record_path
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import UserError, ignoring_user_errors, some_of
 from slowvid.utils.files import atomic_write, pathmgr, read_json
 
 logger = logging.getLogger(__name__)
@@ -133,6 +133,17 @@ def accepted_hashes(output_dir: str, task: str, step: int) -> set[str]:
         if not job["trains"] and job["from_step"] >= step:
             hashes.update(job["modules"].values())
     return hashes
+
+
+def has_finished(output_dir: str, task: str) -> bool:
+    """Tell whether the run's latest training job has validated and tested its last step."""
+    with ignoring_user_errors():
+        saved = _read(code_record_path(output_dir, task))
+        finished_at = saved.get("finished_at_step") or 0
+        # A run that was trained on after it had finished has a job that starts at that step.
+        jobs = (job for job in saved.get("jobs", []) if job["trains"])
+        return finished_at > max((job["from_step"] for job in jobs), default=0)
+    return False
 
 
 def _read(path: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ __all__ = ["main", "short_errors"]
 _COMMANDS = {
     "run": "train and test a model",
     "crossval": "train and test on each of several folds, for a score on all the videos",
+    "sweep": "train a grid of settings with several seeds, and rank them by validation",
     "predict": "classify videos and streams, or find their events",
     "extract": "write the features of videos",
     "search": "rank extracted videos by their similarity to a sentence or a video",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from slowvid.cli import run
 from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
+from slowvid.cli.series import check_series_config, claim_folder, start_or_resume
 from slowvid.config import CfgNode, with_classes
 from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError
@@ -21,17 +22,20 @@ def main(argv: Sequence[str]) -> None:
 
     from slowvid.datasets.catalog.stratified_split import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
-    from slowvid.engine.crossval.output import claim, provisional_lists
+    from slowvid.engine.crossval.output import provisional_lists
     from slowvid.engine.crossval.pooling import pool
     from slowvid.engine.job.claims import claims_note
     from slowvid.engine.log_records import breakdown_summary, interval_note, result_summary
     from slowvid.models.spec import with_model_input
-    from slowvid.runs.files import fold_folder
+    from slowvid.runs.files import CROSS_VALIDATION, fold_folder
 
     cfg = run.load(args.cfg, args.overrides, {})
     _check_config(cfg)
     folders = [fold_folder(cfg.OUTPUT_DIR, number) for number in range(1, args.folds + 1)]
-    with claim(cfg), provisional_lists(cfg.OUTPUT_DIR, folders):
+    with (
+        claim_folder(cfg, "crossval", CROSS_VALIDATION),
+        provisional_lists(cfg.OUTPUT_DIR, folders),
+    ):
         videos, data = all_videos(cfg), cfg.DATA
         val_fraction = data.VAL_FRACTION if cfg.TRAIN.EVAL_PERIOD else 0.0
         rule = SplitRule(val_fraction, 0, data.SPLIT_SEED)
@@ -42,7 +46,7 @@ def main(argv: Sequence[str]) -> None:
         ]
         for number, fold_overrides in enumerate(overrides_by_fold, start=1):
             say(f"Fold {number} of {args.folds}.", to_stderr=True)
-            run.main(["--cfg", args.cfg, *args.overrides, *fold_overrides])
+            start_or_resume(args.cfg, [*args.overrides, *fold_overrides])
         if cfg.SHARD_ID == 0:
             record = pool(
                 with_model_input(with_classes(cfg, videos.class_names)), folders, videos.has_groups
@@ -58,16 +62,11 @@ def main(argv: Sequence[str]) -> None:
             final_overrides = write_fold(final, videos, set(), rule)
             if not rule.val_fraction:
                 final_overrides += ["TRAIN.EVAL_PERIOD", "0"]
-            run.main(["--cfg", args.cfg, *args.overrides, *final_overrides, "TEST.ENABLE", "False"])
+            start_or_resume(args.cfg, [*args.overrides, *final_overrides, "TEST.ENABLE", "False"])
 
 
 def _check_config(cfg: CfgNode) -> None:
-    from slowvid.engine.cluster.environment import is_rank
-    from slowvid.tasks.base import task_class
-
-    task_class(cfg)  # Raises an error if the task is not registered.
-    if is_rank():
-        raise UserError("Start crossval once on each machine. It starts the ranks of each fold.")
+    check_series_config(cfg, "crossval")
     if not task_traits(cfg).can_cross_validate or cfg.DATA.MULTI_LABEL:
         raise UserError("crossval is for classification with one label to a video, and regression.")
     if (

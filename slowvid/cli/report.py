@@ -13,7 +13,7 @@ from slowvid.utils.machine import DEVICE_HELP
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="slowvid report", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("runs", nargs="+", metavar="OUTPUT_DIR", help="a run's folder")
+    add("runs", nargs="+", metavar="OUTPUT_DIR", help="the folder of a run or of a sweep")
     add("--out", type=os.path.expanduser, metavar="FILE", help="default: OUTPUT_DIR/report.html")
     add("--mistakes", type=int, default=6, metavar="N", help="shown for each test (default: 6)")
     add("--device", help=DEVICE_HELP)

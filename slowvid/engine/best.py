@@ -40,7 +40,7 @@ class BestScores:
         #: A valid config leaves exactly one of "min" and "max" here; see `check_direction`.
         self._modes = {mode}
         if mode == "auto":
-            self._modes = self._declared_modes or _modes_suggested_by_name(self.field)
+            self._modes = best_modes(metrics, self.field)
         #: The lowest value of each tracked score. A score that should be high is negated.
         self.lowest: dict[str, float] = {}
         #: The hash of the deciding set, which the best checkpoint stores.
@@ -119,6 +119,11 @@ class BestScores:
         if is_lowest:
             self.lowest[key] = value
         return is_lowest
+
+
+def best_modes(metrics: Sequence[object], field: str) -> set[str]:
+    """Return {"min"} or {"max"} if the metrics, or else the field's name, say which is better."""
+    return _modes_declared_by(metrics, field) or _modes_suggested_by_name(field)
 
 
 def _find_set(name: str, sets: Sequence[Evaluation]) -> Evaluation:

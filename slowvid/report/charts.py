@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,16 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
 from slowvid.report.classification import Curve
 from slowvid.report.runs import SavedRun
+from slowvid.runs.scores import is_score
 from slowvid.utils.types import Record
 
 # Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-# Fields that say where, how fast or on what a record was taken, and not how well it went.
-_BOOKKEEPING = re.compile(
-    r"step|epoch|iter|num_(epochs|iters|videos|skipped)|samples_(seen|per_sec(_worker)?)"
-    r"|dt(_data|_net)?|eta|time_diff|gpu_mem|RAM|min_.*_err|num_(groups|folds)|.*_(low|high)"
-    r"|num_(in_validation|chose_weights|chose_thresholds)"
-)
 _MARKERS = ("o", "s", "D", "^", "v")
 _MAX_POINTS = 400
 _STYLE: dict[Any, Any] = {
@@ -59,11 +53,6 @@ class Chart(NamedTuple):
 def colour(number: int) -> str:
     """Return the colour of the run or the curve with this number."""
     return COLOURS[number % len(COLOURS)]
-
-
-def is_score(name: str, value: Any) -> bool:
-    """Return whether a record's field is a number about the model, such as a loss or a metric."""
-    return _is_number(value) and not _BOOKKEEPING.fullmatch(name)
 
 
 def binary_class_values(record: Record, name: str) -> list[Any] | None:

@@ -6,10 +6,11 @@ from typing import Any
 import jinja2
 
 from slowvid.report import charts
-from slowvid.report.comparison import Difference, differences
+from slowvid.report.comparison import Difference, Results, differences_over_seeds
 from slowvid.report.panels import ResultPanel, add_mistake_images, build_panel
 from slowvid.report.privacy import redact
-from slowvid.report.runs import read_runs
+from slowvid.report.runs import SavedRun, read_runs
+from slowvid.report.seeds import are_seeds_of_one_config, group_by_setting, seeds_table
 from slowvid.report.summary import config_differences, format_value, results_table
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
@@ -43,15 +44,18 @@ def write_report(
             if not panel.is_empty:
                 panels.setdefault(set_name, {})[run_number] = panel
 
+    settings = group_by_setting(runs)
     page = _template().render(
         runs=runs,
+        settings=settings,
+        over_seeds=seeds_table(runs, settings),
         colour=charts.colour,
         summary=results_table(runs),
         differences=config_differences(runs),
         learning=list(charts.learning_curves(runs)),
         speed=list(charts.speed_curves(runs)),
         tests=panels,
-        paired={set_name: _paired_differences(panels[set_name]) for set_name in panels},
+        paired={name: _paired_differences(runs, settings, panels[name]) for name in panels},
     )
     with set_aside([path]), atomic_write(path) as file:
         file.write(page.lstrip().encode(errors="backslashreplace"))
@@ -69,18 +73,23 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _paired_differences(panels: dict[int, ResultPanel]) -> list[tuple[int, int, Difference]]:
-    """Compare each run with the first. Return (run, first run, difference) rows."""
-    results = [
-        (run_number, panel.comparable_results)
+def _paired_differences(
+    runs: Sequence[SavedRun], settings: Sequence[Sequence[int]], panels: dict[int, ResultPanel]
+) -> list[tuple[list[int], list[int], Difference]]:
+    """Compare each setting with the first. Return (its runs, the first's runs, difference) rows."""
+    results: dict[int, Results] = {
+        run_number: panel.comparable_results
         for run_number, panel in panels.items()
         if panel.comparable_results is not None
-    ]
-    if not results:
-        return []
-    baseline_number, baseline = results[0]
-    return [
-        (run_number, baseline_number, difference)
-        for run_number, other in results[1:]
-        for difference in differences(baseline, other)
-    ]
+    }
+    tested = [[number for number in setting if number in results] for setting in settings]
+    tested = [run_numbers for run_numbers in tested if run_numbers]
+    rows = []
+    for other in tested[1:]:
+        baseline = tested[0]
+        # A run that repeats a seed counts as a setting of its own, but it is none.
+        if any(are_seeds_of_one_config(runs[a], runs[b]) for a in baseline for b in other):
+            continue
+        seeds = [results[number] for number in baseline], [results[number] for number in other]
+        rows += [(other, baseline, difference) for difference in differences_over_seeds(*seeds)]
+    return rows

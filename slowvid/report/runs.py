@@ -7,8 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from slowvid.checkpoint.code_record import has_finished
+from slowvid.config.defaults.debugging import stored_debugging_mode
 from slowvid.config.sources import text_settings
-from slowvid.runs.files import CONFIG_FILE, METRICS_FILE, TEST_CONFIG_FILE
+from slowvid.runs.files import (
+    CONFIG_FILE,
+    METRICS_FILE,
+    SWEEP,
+    TEST_CONFIG_FILE,
+    folder_use,
+    runs_of_sweep,
+)
 from slowvid.runs.folder import RunFolder
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import is_file, read_text
@@ -30,8 +39,16 @@ class SavedRun:
     config_path: str
     #: The config's options by dotted key. They are read as data, so no module is imported.
     settings: dict[str, Any]
+    #: The options of the training, or `settings` if the folder holds only a test.
+    training_settings: dict[str, Any] = field(default_factory=dict)
     #: Sentences for the top of the page, about whatever could not be shown.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether the run has been tested or, if it makes no test, has ended its training."""
+        task = self.training_settings.get("TASK") or ""
+        return bool(self.of_type("test_final")) or has_finished(self.folder.path, task)
 
     def add_note(self, text: str, reason: object = "") -> None:
         """Put `text` on the page and in the log.
@@ -66,11 +83,18 @@ class SavedRun:
 
 def read_runs(folders: Sequence[str]) -> list[SavedRun]:
     """Load each folder once, named by the shortest end of its path that no other folder has."""
-    by_parts = {PurePath(os.path.abspath(folder)).parts: folder for folder in folders}
+    run_folders = [run for folder in folders for run in _runs_in(folder)]
+    by_parts = {PurePath(os.path.abspath(folder)).parts: folder for folder in run_folders}
     return [
         _read_run(RunFolder(folder), _shortest_unique_name(parts, by_parts))
         for parts, folder in by_parts.items()
     ]
+
+
+def _runs_in(folder: str) -> list[str]:
+    """Return the runs of a sweep's folder, or else the folder itself."""
+    runs = runs_of_sweep(folder) if folder_use(folder) == SWEEP else []
+    return [run for run in runs if RunFolder(run).log_lines()] or [folder]
 
 
 def _shortest_unique_name(parts: tuple[str, ...], all_paths: Collection[tuple[str, ...]]) -> str:
@@ -89,16 +113,23 @@ def _read_run(folder: RunFolder, name: str) -> SavedRun:
     if not records:
         raise UserError(f"{folder.metrics_path} has no records of a run.")
     config_path = _latest_config(folder.path)
-    settings = text_settings(read_text(config_path), config_path) if config_path else []
-    options = {setting.key: setting.value for setting in settings}
-    run = SavedRun(folder, name, records, config_path, options)
+    options = _read_options(config_path)
+    training_options = _read_options(os.path.join(folder.path, CONFIG_FILE)) or options
+    run = SavedRun(folder, name, records, config_path, options, training_options)
 
+    if mode := stored_debugging_mode(training_options):
+        run.add_note(f"This is a debugging run ({mode}), whose scores are not a trained model's.")
     if damaged := [line.number for line in lines if not line.record]:
         run.add_note(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
     kinds = [record["_type"] for record in records if not record["_type"].startswith("val")]
     if "test_final" in kinds and kinds[-1] != "test_final":
         run.add_note("Training went on after the test, whose results are of earlier weights.")
     return run
+
+
+def _read_options(path: str) -> dict[str, Any]:
+    settings = text_settings(read_text(path), path) if path and is_file(path) else []
+    return {setting.key: setting.value for setting in settings}
 
 
 def _latest_config(folder: str) -> str:

@@ -3,12 +3,13 @@
 import math
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from slowvid.report.charts import binary_class_values, data_wait, is_score
+from slowvid.report.charts import binary_class_values, data_wait
 from slowvid.report.privacy import redact
 from slowvid.report.runs import SavedRun
+from slowvid.runs.scores import is_score
 from slowvid.utils.errors import without_secrets
 from slowvid.utils.types import Record
 
@@ -36,6 +37,16 @@ def config_differences(runs: Sequence[SavedRun]) -> RowsByRun:
     return rows
 
 
+def scores_of(run: SavedRun) -> dict[str, float]:
+    """Return the numbers among a run's test and validation scores, by their titles."""
+    return {
+        f"{prefix} {title}": value
+        for prefix, record in _evaluations(run)
+        for title, value in _scores(record, run).items()
+        if isinstance(value, int | float)
+    }
+
+
 def format_value(value: Any) -> str:
     """Return the text of a table cell: a dash for None or NaN, and a float with four digits."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -50,13 +61,18 @@ def _side_by_side(columns: Sequence[dict[str, Any]]) -> RowsByRun:
     return {title: [column.get(title) for column in columns] for title in titles}
 
 
-def _results_of(run: SavedRun) -> dict[str, Any]:
-    rows: dict[str, Any] = {}
+def _evaluations(run: SavedRun) -> Iterator[tuple[str, Record]]:
+    """Yield each set's latest test and validation record, with the start of its rows' titles."""
     for kind, split_title in (("test_final", "test"), ("val_epoch", "last val")):
         for set_name, record in run.latest(kind).items():
-            prefix = f"{split_title} {set_name}" if set_name else split_title
-            for title, value in (_scores(record, run) | _circumstances(record, run)).items():
-                rows[f"{prefix} {title}"] = value
+            yield f"{split_title} {set_name}" if set_name else split_title, record
+
+
+def _results_of(run: SavedRun) -> dict[str, Any]:
+    rows: dict[str, Any] = {}
+    for prefix, record in _evaluations(run):
+        for title, value in (_scores(record, run) | _circumstances(record, run)).items():
+            rows[f"{prefix} {title}"] = value
     for title, key in _CONFIG_ROWS.items():
         rows[title] = redact(run.settings.get(key)) or None
     if training := run.training_records():

@@ -2,27 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from slowvid.config import CfgNode
-from slowvid.runs.files import FOLD_LISTS_FOLDER, SPLITS_FOLDER, TEST_CONFIG_FILE, holds_checkpoints
-from slowvid.utils.errors import UserError
-from slowvid.utils.files import LOCK_FILE, is_local, locked
+from slowvid.runs.files import FOLD_LISTS_FOLDER, SPLITS_FOLDER, holds_checkpoints
 from slowvid.utils.provisional import new_files_removed_on_error
-
-
-@contextlib.contextmanager
-def claim(cfg: CfgNode) -> Iterator[None]:
-    """Lock `OUTPUT_DIR` from the first node. Raise an error if it holds an ordinary run or test."""
-    folder = cfg.OUTPUT_DIR
-    holds_test = os.path.isfile(os.path.join(folder, TEST_CONFIG_FILE))
-    if not is_local(folder) or holds_test or holds_checkpoints(folder):
-        raise UserError(f"crossval needs a local OUTPUT_DIR that holds no run, unlike {folder}.")
-    with contextlib.ExitStack() as stack:
-        if cfg.SHARD_ID == 0:
-            os.makedirs(folder, exist_ok=True)
-            stack.enter_context(locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
-        yield
 
 
 def provisional_lists(

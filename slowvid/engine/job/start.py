@@ -12,6 +12,7 @@ from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.engine.cluster.environment import was_restarted
 from slowvid.engine.job.channel_order import for_dataset_of
 from slowvid.engine.job.overlap import seen_by_starting_weights
+from slowvid.engine.job.same_videos import are_videos_fixed
 from slowvid.engine.job.saved_splits import with_splits_of_run
 from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
@@ -38,6 +39,7 @@ class StartingPoint:
         self.is_resumed = self.resumed_checkpoint is not None
         self.metadata = du.on_master(lambda: self._read_metadata(cfg))
         self.extended_splits = ExtendedSplits()
+        self._adds_videos = not (self.is_resumed or du.on_master(lambda: are_videos_fixed(cfg)))
 
     def complete_config(self, cfg: CfgNode) -> CfgNode:
         """Fill unset config options from the model and the checkpoint. Call this on every rank.
@@ -59,9 +61,10 @@ class StartingPoint:
     def building_datasets(self) -> contextlib.AbstractContextManager[None]:
         """Return the context to build data sets in.
 
-        Inside it, a fresh start adds new videos to a saved split. A resumed run adds none.
+        Inside it, a fresh start adds new videos to a saved split. A resumed run adds none, and
+        nor does a later run of a sweep.
         """
-        return contextlib.nullcontext() if self.is_resumed else self.extended_splits.in_use()
+        return self.extended_splits.in_use() if self._adds_videos else contextlib.nullcontext()
 
     @property
     def keeps_shared_groups(self) -> bool:

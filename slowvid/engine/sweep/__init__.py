@@ -1,0 +1,1 @@
+"""Sweeps: each setting of a grid is trained with each seed, as an ordinary run."""
