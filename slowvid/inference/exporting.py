@@ -3,18 +3,21 @@
 import contextlib
 import importlib.util
 import io
+import json
 import logging
 import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from slowvid.inference.export_check import compare_exports, named_videos, validation_videos
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
+from slowvid.inference.standalone.bundling import SCRIPT_PACKAGES, script_text
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.tasks.base import is_overridden
@@ -23,11 +26,15 @@ from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_local
 from slowvid.utils.outputs import check_outputs, set_aside
+from slowvid.utils.progress import announce_step
 
 #: The most that an output may differ from the eager model's, as a fraction of the largest output.
 TOLERANCE = 1e-4
 # ONNX keeps weights above 1.5 GiB in a second file, named like the graph with this suffix.
 _EXTERNAL_DATA_SUFFIX = ".data"
+_SCRIPT_SUFFIX = "_predict.py"
+# The values of the metadata's "clip_positions" that the script knows.
+_SCRIPT_CLIP_POSITIONS = ("centre", "spread", "both_ends", "stride", "segments")
 _ONNX_PACKAGES = ("onnxscript", "onnxruntime")
 # The model is traced at one batch size and checked at others, to prove that the size is dynamic.
 _TRACED_BATCH_SIZE = 2
@@ -36,6 +43,17 @@ _CHECKED_BATCH_SIZES = (1, 3)
 Inputs = dict[str, Tensor]
 #: Runs a file that has been written and loaded again.
 LoadedExport = Callable[[Inputs], Tensor]
+
+
+class Shrinking(NamedTuple):
+    """How an ONNX export is made smaller, and what it is then checked on."""
+
+    #: "float16" or "int8".
+    precision: str
+    #: Video files and folders. By default the run's validation videos are used.
+    videos: Sequence[str]
+    #: The most videos to check on.
+    max_videos: int
 
 
 class _ExportWrapper(nn.Module):
@@ -72,7 +90,24 @@ class _ExportWrapper(nn.Module):
         if not self.takes_pathways:
             return {"clips": clips.byte().movedim(1, -1).contiguous()}
         # From -2 to 2, which is about the range of normalised pixels.
-        pathways = pack_pathways(clips / 64 - 2, pathway_alpha(cfg))
+        return self._as_pathways(clips / 64 - 2)
+
+    def inputs_of(self, views: Tensor) -> Inputs:
+        """Return the inputs for uint8 RGB views of V x T x H x W x 3."""
+        size = self.trained.views.size
+        shape = (self.trained.cfg.DATA.NUM_FRAMES, size, size, 3)
+        if views.dtype != torch.uint8 or views.shape[1:] != shape:
+            raise UserError(
+                f"The validation set gives frames of {_describe(views)}, which the export does not "
+                "take. Name video files with --check-videos."
+            )
+        if not self.takes_pathways:
+            return {"clips": views.contiguous()}
+        views = views.flip(-1) if self.trained.views.bgr else views
+        return self._as_pathways(self.trained.pipeline.normalize(views))
+
+    def _as_pathways(self, clips: Tensor) -> Inputs:
+        pathways = pack_pathways(clips, pathway_alpha(self.trained.cfg))
         names = ("slow", "fast") if len(pathways) == 2 else ("clips",)
         return {name: tensor.contiguous() for name, tensor in zip(names, pathways, strict=True)}
 
@@ -88,14 +123,23 @@ def check_export_path(path: str, inputs: Sequence[str] = ()) -> None:
     check_outputs(_output_files(path), inputs)
 
 
-def export(trained: LoadedModel, path: str, features: bool = False, pathways: bool = False) -> str:
+def export(
+    trained: LoadedModel,
+    path: str,
+    features: bool = False,
+    pathways: bool = False,
+    shrinking: Shrinking | None = None,
+) -> str:
     """Write a .onnx or .pt2 file. It is kept only if its outputs match the eager model's.
+
+    An ONNX file comes with a script that runs it on video files.
 
     Args:
         trained: The model.
         path: The file to write.
         features: Whether it gives features in place of scores.
         pathways: Whether it takes normalised pathways in place of uint8 clips.
+        shrinking: For an ONNX file whose weights are not to stay in float32.
 
     Returns:
         A description of the file's inputs and output, for the user.
@@ -109,37 +153,106 @@ def export(trained: LoadedModel, path: str, features: bool = False, pathways: bo
             f"--pathways exports the network without {type(trained.task).__name__}.{method}, which "
             "may give it more input or change its output. Export without --pathways."
         )
-    write = _write_onnx if _is_onnx(path) else _write_program
     model = _ExportWrapper(trained, features, pathways).eval()
+    folder, name = os.path.split(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
+        finished = os.path.join(scratch, "finished")
+        os.mkdir(finished)
+        lines = _write_and_check(model, path, os.path.join(finished, name), scratch, shrinking)
+        if _is_onnx(path):
+            lines.append(_write_script(model, path, finished))
+        with set_aside(_output_files(path)):
+            for written in os.listdir(finished):
+                os.replace(os.path.join(finished, written), os.path.join(folder, written))
+    return "\n".join(lines)
+
+
+def _write_and_check(
+    model: _ExportWrapper, path: str, staged_path: str, scratch: str, shrinking: Shrinking | None
+) -> list[str]:
+    """Write the export to `staged_path`, and return lines that describe it as the file `path`."""
+    trained = model.trained
+    if shrinking and shrinking.videos:
+        videos = named_videos(trained, shrinking.videos, shrinking.max_videos)
+    elif shrinking:  # Missing videos are reported before the slow work.
+        videos = validation_videos(trained, os.path.join(scratch, "run"), shrinking.max_videos)
+    announce_step("Tracing the model")
     with torch.no_grad():
         # This comes before tracing, which would leave fake tensors in the caches of constants.
         expected = {size: model(*model.example(size).values()) for size in _CHECKED_BATCH_SIZES}
     merge_adapters(trained.net)
-    folder, name = os.path.split(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
-        with _warnings_silenced():
-            run_export = write(_capture(model), model, os.path.join(scratch, name))
-        error = max(
-            _relative_error(run_export(model.example(size)), output)
-            for size, output in expected.items()
+    with _warnings_silenced():
+        program = _capture(model)
+        if _is_onnx(path):
+            announce_step("Converting it to ONNX")
+            converted = _convert_to_onnx(program, model)
+            exact_path = os.path.join(scratch, "float32.onnx") if shrinking else staged_path
+            run_exact = _write_onnx(converted, exact_path)
+        else:
+            run_exact = _write_program(program, model, staged_path)
+    announce_step("Comparing it with the eager model")
+    error = max(
+        _relative_error(run_exact(model.example(size)), output) for size, output in expected.items()
+    )
+    if not error <= TOLERANCE:  # Also if the error is NaN.
+        raise UserError(
+            f"The exported model differs from the eager one by {error:.1e}, and "
+            f"{TOLERANCE:.0e} is allowed. {path} was not written."
         )
-        if not error <= TOLERANCE:  # Also if the error is NaN.
-            raise UserError(
-                f"The exported model differs from the eager one by {error:.1e}, and "
-                f"{TOLERANCE:.0e} is allowed. {path} was not written."
-            )
-        with set_aside(_output_files(path)):
-            for written in os.listdir(scratch):
-                os.replace(os.path.join(scratch, written), os.path.join(folder, written))
     signature = {**model.example(1), model.output_name: expected[1]}
-    lines = [f"  {name}: {_describe(tensor)}" for name, tensor in signature.items()]
-    checked = f"At batch sizes 1 and 3 it is within {error:.1e} of the eager model."
-    return "\n".join([f"Wrote {path}.", *lines, checked])
+    lines = [f"Wrote {path}."]
+    lines += [f"  {name}: {_describe(tensor)}" for name, tensor in signature.items()]
+    if shrinking is None:
+        return [*lines, f"At batch sizes 1 and 3 it is within {error:.1e} of the eager model."]
+
+    from slowvid.inference.quantisation import shrink_weights  # It needs the onnx extra.
+
+    shrink_weights(converted.model, shrinking.precision)
+    run_small = _write_onnx(converted, staged_path)
+    comparison = compare_exports(
+        trained,
+        model.output_name,
+        videos,
+        exact=lambda views: run_exact(model.inputs_of(views)),
+        small=lambda views: run_small(model.inputs_of(views)),
+    )
+    if comparison.is_broken:
+        safer = "float16" if shrinking.precision == "int8" else "float32"
+        refusal = f"In {shrinking.precision} this model breaks, so {path} was not written."
+        raise UserError("\n".join([refusal, *comparison.lines, f"Use --precision {safer}."]))
+    size, exact_size = _onnx_bytes(staged_path), _onnx_bytes(exact_path)
+    lines.append(
+        f"In {shrinking.precision} it takes {size / 1e6:.1f} MB, which is {size / exact_size:.0%} "
+        "of its size in float32."
+    )
+    return lines + comparison.lines
+
+
+def _write_script(model: _ExportWrapper, path: str, folder: str) -> str:
+    """Write the script of the ONNX file `path` into `folder`, and return a line about it."""
+    clip_positions = json.loads(model.metadata())["clip_positions"]
+    if model.takes_pathways:
+        return "It comes without a script, which would need uint8 clips as the input."
+    if clip_positions not in _SCRIPT_CLIP_POSITIONS:
+        return f"It comes without a script, which could not choose frames as {clip_positions} does."
+    script = _script_path(path)
+    text = script_text(os.path.basename(path))
+    Path(folder, os.path.basename(script)).write_text(text, "utf-8")
+    return f"Wrote {script}, which runs it on videos and needs only: {', '.join(SCRIPT_PACKAGES)}."
+
+
+def _script_path(path: str) -> str:
+    return os.path.splitext(path)[0] + _SCRIPT_SUFFIX
 
 
 def _output_files(path: str) -> list[str]:
-    return [path, path + _EXTERNAL_DATA_SUFFIX] if _is_onnx(path) else [path]
+    return [path, path + _EXTERNAL_DATA_SUFFIX, _script_path(path)] if _is_onnx(path) else [path]
+
+
+def _onnx_bytes(path: str) -> int:
+    files = filter(os.path.exists, (path, path + _EXTERNAL_DATA_SUFFIX))
+    return sum(map(os.path.getsize, files))
 
 
 def _is_onnx(path: str) -> bool:
@@ -184,11 +297,7 @@ def _write_program(
     return lambda inputs: loaded(*inputs.values())
 
 
-def _write_onnx(
-    program: torch.export.ExportedProgram, model: _ExportWrapper, path: str
-) -> LoadedExport:
-    import onnxruntime
-
+def _convert_to_onnx(program: torch.export.ExportedProgram, model: _ExportWrapper) -> Any:
     input_names, output_names = list(model.example(1)), [model.output_name]
     try:
         converted: Any = torch.onnx.export(
@@ -205,11 +314,21 @@ def _write_onnx(
     _optimize(converted)
     converted.rename_axes({converted.model.graph.inputs[0].shape[0].value: "batch"})
     converted.model.metadata_props[METADATA_KEY] = model.metadata()
+    return converted
+
+
+def _write_onnx(converted: Any, path: str) -> LoadedExport:
+    import onnxruntime
+
     converted.save(path, external_data=False)
     onnxruntime.disable_telemetry_events()
-    is_one_file = len(os.listdir(os.path.dirname(path))) == 1
+    is_one_file = not os.path.exists(path + _EXTERNAL_DATA_SUFFIX)
     source = Path(path).read_bytes() if is_one_file else path
-    session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Two sessions take turns, and the threads of the waiting one must not hold the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
     def run(inputs: Inputs) -> Tensor:
         arrays = {name: tensor.numpy() for name, tensor in inputs.items()}

@@ -130,6 +130,11 @@ def with_progress(items: Iterable[T], title: str, total: int, unit: str = "video
             progress.advance()
 
 
+def announce_step(title: str) -> None:
+    """Say that a slow step begins, whose progress cannot be measured."""
+    print_line(f"{title}...", sys.stderr)
+
+
 def report_position(videos: float) -> None:
     """Tell the progress that counts videos how much of the unfinished ones has been read.
 

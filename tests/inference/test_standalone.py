@@ -1,6 +1,9 @@
-"""Exports as they are used without slowvid: the manual's example, and what the files hold."""
+"""Exports as they are used without slowvid: their script, and what the files hold."""
 
 import json
+import runpy
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -11,14 +14,14 @@ from torch import nn
 
 from slowvid.checkpoint.files import write_checkpoint
 from slowvid.config import dump_config
+from slowvid.config.defaults.clips import INTERPOLATIONS
+from slowvid.datasets.transforms import spatial
 from slowvid.inference import Predictor
+from slowvid.inference.standalone import replacements
 from slowvid.models import MODEL_REGISTRY
 from tests.datasets.videos import moving_frames, write_video
-from tests.docs.pages import blocks
 from tests.inference.support import slowvid
 from tests.support import ROOT, make_config
-
-[EXAMPLE] = [text for _, text in blocks(ROOT / "docs/inference.md") if "onnxruntime" in text]
 
 
 @MODEL_REGISTRY.register()
@@ -51,23 +54,25 @@ def export(folder, name, *keys):
 
 
 @pytest.fixture(scope="module")
-def detailed(tmp_path_factory):
-    """Blocks under noise of single pixels. The last is as from a phone that was held upright."""
+def awkward(tmp_path_factory):
+    """Blocks under noise of single pixels, in files that each take another way through the code."""
 
-    def write(name, height, width, fps, **options):
+    def write(name, height, width, count=13, **options):
         noise = np.random.default_rng(0).integers(0, 128, (height, width, 3), np.uint8)
-        frames = moving_frames(13, height, width) // 2 + noise
-        return write_video(folder / name, frames, options=quick, fps=fps, **options)
+        frames = moving_frames(count, height, width) // 2 + noise
+        return str(write_video(folder / name, frames, options={"preset": "ultrafast"}, **options))
 
     def as_a_phone(stream):
         stream.codec_context.colorspace = 1
         stream.set_display_rotation(-90)
 
-    folder, quick = tmp_path_factory.mktemp("detailed"), {"preset": "ultrafast"}
+    folder = tmp_path_factory.mktemp("awkward")
     return [
-        write("720p.mkv", 720, 1280, 25),
-        write("1080p.mp4", 1080, 1920, 30),
-        write("phone.mov", 1080, 1920, 30, prepare=as_a_phone),
+        write("phone.mov", 360, 640, prepare=as_a_phone),
+        write("variable.mkv", 48, 64, times=[0, 30, 60, 90, 400, *range(430, 670, 30)]),
+        write("slow.ts", 150, 134, fps=10),
+        write("short.mp4", 48, 64, count=3),
+        write("thin.mp4", 8, 96),
     ]
 
 
@@ -85,22 +90,54 @@ def detailed(tmp_path_factory):
         ),
     ],
 )
-def test_the_manuals_example_gives_the_scores_of_predict(tmp_path, monkeypatch, detailed, keys):
-    monkeypatch.chdir(tmp_path)
+def test_the_script_gives_the_results_of_predict(tmp_path, awkward, keys):
     export(tmp_path, "model.onnx", *keys)
-    write_video(tmp_path / "new.mp4", moving_frames(5))
-    assert "slowvid" not in EXAMPLE.replace("slowvid.json", "") and "torch" not in EXAMPLE
-    exec(EXAMPLE, example := {})
-    predictor = Predictor("model.pyth")
+    script = runpy.run_path(str(tmp_path / "model_predict.py"))["ExportedModel"]()
+    predictor = Predictor(tmp_path / "model.pyth")
+    for video in awkward:
+        np.testing.assert_allclose(script.scores(video), predictor.scores(video), atol=1e-5)
+        windows = zip(
+            script.timeline(video, None, 0.2), predictor.timeline(video, None, 0.2), strict=True
+        )
+        for (*times, scores), (*expected_times, expected) in windows:
+            assert times == expected_times
+            np.testing.assert_allclose(scores, expected, atol=1e-5)
 
-    def error(video):
-        return np.abs(example["classify"](video) - predictor.scores(video).numpy()).max()
 
-    errors = [error(video) for video in [*detailed, "new.mp4"]]
-    example["facts"]["decoding_short_side"] = 0
-    unshrunk = max(map(error, detailed[:2]))
-    print(f"At most {max(errors):.4f} from predict, and {unshrunk:.3f} without the shrinking.")
-    assert max(errors) < 0.01 and (unshrunk > 0.02 or "DATA.DECODING_SHORT_SIZE" in keys)
+# Only the script's three packages and the standard library can be imported.
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "slowvid", "PIL", "tqdm", "cachetools", "onnx"]))
+main = runpy.run_path("model_predict.py")["main"]
+for command in sys.argv[1:]:
+    main(command.split())
+"""
+
+
+@pytest.mark.slow
+def test_the_script_prints_what_predict_prints_without_torch(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    export(tmp_path, "model.onnx", "MODEL.POSITIVE_CLASS", "a", "MODEL.THRESHOLDS", [["a", 0.45]])
+    write_video(tmp_path / "a.mp4", moving_frames(60))
+    (tmp_path / "bad.mp4").write_text("no video")
+    commands = ["a.mp4", "a.mp4 --window 0.5 --top 1", "a.mp4 --events --stride 0.1"]
+    commands += ["a.mp4 --events --threshold 0.4 --labels a b --gap 0.3 --shortest 0.2"]
+    capsys.readouterr()
+    for command in [*commands, "a.mp4"]:
+        slowvid("predict", "model.pyth", *command.split())
+    words = [sys.executable, "-c", WITHOUT_TORCH, *commands, "bad.mp4 a.mp4"]
+    result = subprocess.run(words, capture_output=True, text=True)
+    assert result.stdout == capsys.readouterr().out and " s  a 0." in result.stdout
+    assert result.returncode == 1 and "error: bad.mp4: not a video" in result.stderr
+
+
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+def test_the_script_resizes_to_the_pixels_of_torch(interpolation):
+    random = np.random.default_rng(0)
+    for height, width, *size in random.integers(1, 120, (30, 4)).tolist():
+        clip = random.integers(0, 256, (2, height, width, 3), np.uint8)
+        expected = spatial.resize_array(clip, *size, interpolation)
+        assert np.array_equal(replacements.resize_array(clip, *size, interpolation), expected)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.pt2"])

@@ -12,6 +12,9 @@ from slowvid.datasets.decoder.container import OpenedVideo, open_source
 from slowvid.datasets.decoder.nal_units import make_frame_test
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, size_problem
 from slowvid.utils.errors import DecodeError
+from slowvid.utils.progress import report_position
+
+_PACKETS_BETWEEN_REPORTS = 32
 
 
 def decode_in_order(
@@ -22,6 +25,7 @@ def decode_in_order(
     holds_frame = make_frame_test(decoder)
     num_frames = num_packets = end_timestamp = 0
     reached_key_frame = False
+    file_size = source.container.size  # It is negative for a pipe.
     # FFmpeg's first error. It means damage, unless all the file's frames came before it.
     failure = ""
 
@@ -49,6 +53,8 @@ def decode_in_order(
                 raise damaged()
             num_frames += len(frames)
             num_packets += 1
+            if num_packets % _PACKETS_BETWEEN_REPORTS == 0 and file_size > 0:
+                report_position((packet.pos or 0) / file_size)
             end_timestamp = max(end_timestamp, (packet.pts or 0) + (packet.duration or 0))
             yield from frames
     except av.FFmpegError as error:

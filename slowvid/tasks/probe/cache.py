@@ -16,6 +16,7 @@ from slowvid.runtime.view_cache import feature_cache_folder
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, is_local, require_writable
+from slowvid.utils.progress import with_progress
 
 _FORMAT_VERSION = 3
 # Threads hide the latency of a network drive or of object storage.
@@ -96,7 +97,9 @@ class FeatureCache:
             rank, ranks = du.get_local_rank(), du.get_local_size()
         start, stop = rank * count // ranks, (rank + 1) * count // ranks
         with ThreadPoolExecutor(_THREADS) as pool:
-            rank_hashes = np.array(list(pool.map(self._hash_video, range(start, stop))), "S32")
+            hashes = pool.map(self._hash_video, range(start, stop))
+            shown = with_progress(hashes, "Hashing the videos", stop - start)
+            rank_hashes = np.array(list(shown), "S32")
         first_rank = du.get_rank() - rank
         hashes_by_rank = du.all_gather_unaligned(rank_hashes)
         return np.concatenate(hashes_by_rank[first_rank : first_rank + ranks])

@@ -1,0 +1,1 @@
+"""The script that comes with an ONNX export, and runs it without slowvid or torch."""
