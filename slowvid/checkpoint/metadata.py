@@ -23,7 +23,7 @@ from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.defaults.models import class_names
-from slowvid.config.legacy_test_views import SINGLE_VIEW_KEYS, legacy_test_views
+from slowvid.config.legacy_test_views import SINGLE_VIEW_KEYS, legacy_dtype, legacy_test_views
 from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
 from slowvid.config.tasks import task_traits
@@ -82,7 +82,7 @@ class CheckpointMetadata:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):  # slowvid wrote this file.
             values, videos = keys.values_in(text, path), content.get("trained_on")
-            values |= legacy_test_views(values)
+            values |= legacy_test_views(values) | legacy_dtype(values)
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             if thresholds := content.get("thresholds"):
@@ -159,7 +159,7 @@ class CheckpointMetadata:
         if cfg.MODEL.ARCH == "single":
             filled += ["MODEL.ARCH"]
         # A run keeps the defaults that it began with, though a later release may have others.
-        filled += SINGLE_VIEW_KEYS
+        filled += [*SINGLE_VIEW_KEYS, "TEST.DTYPE"]
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
         values = keys.select(self.values, filled)
@@ -183,6 +183,7 @@ class CheckpointMetadata:
         if not cfg.MODEL.THRESHOLDS:  # Thresholds are chosen after the run has saved its config.
             required |= keys.select(self.values, ["MODEL.THRESHOLDS"])
         optional = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
+        optional |= keys.select(self.values, ["TEST.DTYPE"])
         if task_traits(cfg).predicts == "segments":
             optional |= keys.select(self.values, _EVENT_KEYS)
         cfg = self._adopt(cfg, optional | required, required)

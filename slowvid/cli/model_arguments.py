@@ -21,7 +21,13 @@ _MODEL_OPTIONS = (
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS"),
     *("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP"),
 )
-_INFERENCE_OPTIONS = ("TEST.BATCH_SIZE", "TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE", "COMPILE")
+_INFERENCE_OPTIONS = (
+    "TEST.BATCH_SIZE",
+    "TEST.DTYPE",
+    "TEST.MIXED_PRECISION",
+    "TRAIN.AMP_DTYPE",
+    "COMPILE",
+)
 
 
 def model_parser(command: str, description: str | None) -> argparse.ArgumentParser:

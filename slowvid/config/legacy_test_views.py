@@ -1,7 +1,8 @@
 """Keeping the test views of configs that were written for PySlowFast's single clip and crop.
 
 PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
-from the start of a video, and one crop of a frame list from the left.
+from the start of a video, and one crop of a frame list from the left. Runs that slowvid saved
+without `TEST.DTYPE` are tested in float32.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,12 +42,20 @@ def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:
     return {key: value for key, value in implied.items() if key not in values}
 
 
+def legacy_dtype(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the `TEST.DTYPE` of a saved config that does not have this option, or nothing."""
+    return {} if "TEST.DTYPE" in values else {"TEST.DTYPE": "float32"}
+
+
 def with_legacy_test_views(settings: Sequence[Setting]) -> list[Setting]:
     """Return the settings, with the options that each PySlowFast file or saved config implies."""
     result = []
     for layer in split_into_layers(settings):
         if is_pyslowfast_config(layer) or is_saved_config(layer):
-            implied = legacy_test_views({setting.key: setting.value for setting in layer})
+            values = {setting.key: setting.value for setting in layer}
+            implied = legacy_test_views(values)
+            if is_saved_config(layer):
+                implied |= legacy_dtype(values)
             for key, value in implied.items():
                 result.append(layer[0]._replace(key=key, value=value, text=value))
         result += layer

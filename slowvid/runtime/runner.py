@@ -1,5 +1,6 @@
 """Running a trained video model. Outside `eval_epoch`, all scores and features come from here."""
 
+import dataclasses
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,8 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.models.precision import configure_for_inference
+from slowvid.models.pretrained.backbone import Backbone
+from slowvid.runtime.dtypes import FeatureFunction, choose_dtype
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
@@ -36,17 +39,18 @@ class Item(NamedTuple):
 class Runner:
     """Runs a network without gradients, as its config says, and checks that results are finite.
 
-    It follows `TEST.MIXED_PRECISION`, `CHANNELS_LAST`, `ALLOW_TF32`, `COMPILE` and the test's batch
-    size. Each method takes a `forward` function, which preprocesses its keyword arguments and calls
-    the network, so that one runner serves both scores and features.
+    It follows `TEST.DTYPE`, `TEST.MIXED_PRECISION`, `CHANNELS_LAST`, `ALLOW_TF32`, `COMPILE` and
+    the test's batch size. Each method takes a `forward` function, which preprocesses its keyword
+    arguments and calls the network, so that one runner serves both scores and features.
 
     Args:
         network: In eval mode. It is moved to the device in place.
         cfg: The config.
         device: Where the network runs.
-        dtype: The autocast dtype, if the ranks of a job have agreed on one. By default it is what
-            `TEST.MIXED_PRECISION` gives on this device.
+        dtype: The autocast dtype, if the ranks of a job have agreed on one. By default
+            `choose_dtype` chooses it.
         name: What error messages call the network.
+        features: Computes the network's features, with which `choose_dtype` checks half precision.
     """
 
     def __init__(
@@ -56,13 +60,19 @@ class Runner:
         device: torch.device,
         dtype: torch.dtype | None = None,
         name: str = "the network",
+        features: FeatureFunction | None = None,
     ) -> None:
         self.device = device
         self.name = name
         #: The most views in one forward pass.
         self.batch_size = max(split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg), 1)
-        self._precision = configure_for_inference(cfg, device, dtype)
+        #: The dtype in which the network, or its backbone, computes.
+        self.dtype = dtype or choose_dtype(cfg, device, network, features)
+        self._precision = configure_for_inference(cfg, device, self.dtype)
+        if isinstance(network, Backbone):  # It has no head to keep in float32.
+            self._precision = dataclasses.replace(self._precision, backbone_only=False)
         self._precision.place(network)
+        self._precision.pack_weights(network)
         self._compiler_failed = False
         if self._precision.compiled:
             _compile_feature_methods(network)

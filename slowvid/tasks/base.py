@@ -290,6 +290,11 @@ def is_overridden(task_class: type[Task], method_name: str) -> bool:
     return method is not None and not method.__module__.startswith("slowvid.")
 
 
+def gives_features(task_class: type[Task]) -> bool:
+    """Tell whether a task implements `clip_features`."""
+    return task_class.clip_features is not Task.clip_features
+
+
 def is_multi_label(task: Task) -> bool:
     return task.target_kind == "several labels"
 

@@ -131,8 +131,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "ENABLE": True,
         # The names of the data sets in SETS to test on.
         "SETS": [],
-        # Use automatic mixed precision in the test, `predict` and `extract`. Scores then vary
-        # slightly with the batch size.
+        # The dtype of the backbone in the test, cached features, `predict` and `extract`:
+        # "float32", "bfloat16" or "float16". A half dtype is used only if the device has it, and if
+        # features stay within a cosine similarity of 0.999. "auto" takes the fastest such dtype,
+        # and a run records it. See docs/performance.md.
+        "DTYPE": "auto",
+        # Run the whole test, `predict` and `extract` under autocast in TRAIN.AMP_DTYPE, without the
+        # checks of DTYPE.
         "MIXED_PRECISION": False,
         # Exit with status 0 even if some test videos could not be read.
         "ALLOW_SKIPPED": False,
@@ -185,6 +190,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
                 yield f"{key} does not work with DIST_STRATEGY {strategy}. Set it to False."
     yield from one_of(cfg, "TRAIN.BEST_MODE", ("auto", "min", "max"))
     yield from one_of(cfg, "TRAIN.AMP_DTYPE", ("auto", "bfloat16", "float16"))
+    yield from one_of(cfg, "TEST.DTYPE", ("auto", "float32", "bfloat16", "float16"))
     if not (cfg.TRAIN.ENABLE or cfg.TEST.ENABLE):
         yield "There is nothing to do: TRAIN.ENABLE and TEST.ENABLE are both False."
     if not re.fullmatch(r"tcp://.+:\d+/?", cfg.INIT_METHOD):

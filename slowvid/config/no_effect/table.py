@@ -172,6 +172,12 @@ TRAINING_RULES = (
         lambda cfg: not (cfg.TRAIN.MIXED_PRECISION or cfg.TEST.MIXED_PRECISION),
         ["TRAIN.MIXED_PRECISION", "TEST.MIXED_PRECISION"],
     ),
+    Rule(
+        ["TEST.DTYPE"],
+        "with TEST.MIXED_PRECISION",
+        lambda cfg: cfg.TEST.MIXED_PRECISION,
+        ["TEST.MIXED_PRECISION"],
+    ),
     needs("TRAIN.BEST_METRIC", "TRAIN.BEST_MODE"),
     needs("TRAIN.VISUAL_PERIOD", "TRAIN.VISUAL_UNIT"),
     # Batch norm.
@@ -198,8 +204,14 @@ TRAINING_RULES = (
     ),
     Rule(
         ["PROBE.CACHE_DIR"],
-        "without MODEL.TUNING frozen and an empty TASK_NAME, or TASK_NAME localisation",
-        lambda cfg: not task_traits(cfg).caches_features,
+        "without MODEL.TUNING frozen, MODEL.HEAD text or TASK_NAME localisation",
+        lambda cfg: (
+            not (
+                task_traits(cfg).caches_features
+                or cfg.MODEL.TUNING == "frozen"
+                or cfg.MODEL.HEAD == "text"
+            )
+        ),
         _TASK_SWITCHES,
     ),
     # Contrastive objectives.

@@ -31,6 +31,8 @@ from slowvid.models.precision import Precision, configure_device
 from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.runs.files import LOG_FILE, SPLITS_FOLDER
+from slowvid.runtime.dtypes import with_recorded_dtype
+from slowvid.tasks.base import gives_features, task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
 from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file
@@ -95,6 +97,7 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     check_first_node_has_newest_checkpoint(cfg)
     start = StartingPoint(cfg)
     cfg = start.complete_config(cfg)
+    cfg = with_recorded_dtype(cfg, precision.device, gives_features(task_class(cfg)))
     check_same_on_all_ranks(cfg)  # Nodes may have found different revisions of a backbone.
 
     # Build every data set now, so that a mistake in the test set costs no training.

@@ -1,9 +1,13 @@
 """Finding the weights that a job tests, and loading them into the task's main network."""
 
+import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from torch import nn
 
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
@@ -14,8 +18,11 @@ from slowvid.config.origins import origin_of
 from slowvid.config.watching import with_read_tracking
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
+from slowvid.models.precision import Precision
 from slowvid.runs.files import CONFIG_FILE, holds_checkpoints
-from slowvid.tasks import Nets, build_task
+from slowvid.runtime.dtypes import agreed_dtype, choose_dtype
+from slowvid.tasks import Nets, Task, build_task
+from slowvid.tasks.base import gives_features
 from slowvid.tasks.changed_code import require_same_code
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
@@ -58,7 +65,8 @@ def build_net_to_test(
 ) -> Nets:
     """Return the task's main network with these weights, on its device. Call this on every rank.
 
-    It also lets the data sets fill their caches, so that they are ready to be evaluated.
+    It also lets the data sets fill their caches, and gives each of `sets` the dtype that suits
+    these weights, so that they are ready to be evaluated.
     """
     task = build_task(with_read_tracking(cfg))
     nets = task.build_nets()
@@ -66,9 +74,22 @@ def build_net_to_test(
     name, main_net = next(iter(nets.items()))
     du.on_master(lambda: require_same_code(tested.weights.metadata, cfg, task, main_net))
     load_trained_weights(main_net, tested.weights, cfg.MODEL.CLASS_NAMES)
+    precision = _with_chosen_dtype(cfg, sets[0].precision, task, main_net.eval())
     for evaluation in sets:
-        evaluation.dataset.fill_cache(evaluation.precision.device, run.stop)
-    return {name: sets[0].precision.place(main_net)}
+        evaluation.precision = precision
+        evaluation.dataset.fill_cache(precision.device, run.stop)
+    precision.place(main_net)
+    precision.pack_weights(main_net)
+    return {name: main_net}
+
+
+def _with_chosen_dtype(cfg: CfgNode, precision: Precision, task: Task, net: nn.Module) -> Precision:
+    """Return `precision` with the dtype that `TEST.DTYPE` gives these weights, as in `predict`."""
+    if cfg.TEST.MIXED_PRECISION:
+        return precision
+    features = functools.partial(task.clip_features, net) if gives_features(type(task)) else None
+    dtype = agreed_dtype(choose_dtype(cfg, precision.device, net, features))
+    return dataclasses.replace(precision, dtype=dtype, backbone_only=True)
 
 
 def _read_weights(cfg: CfgNode) -> WeightsToTest:

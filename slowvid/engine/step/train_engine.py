@@ -89,6 +89,9 @@ class TrainEngine:
         fused = self.parallel.can_fuse and (is_float16 or not cfg.SOLVER.DAMPENING)
         #: The optimizer and learning rate schedule of each network that is trained.
         self.solvers = build_solvers(nets, cfg, fused)
+        if cfg.DIST_STRATEGY == "ddp":  # Whole packed weights would undo FSDP's sharding.
+            for net in nets.values():
+                precision.pack_weights(net, only_frozen=True)
         wrapped = self.parallel.wrap(nets, self.solvers)
         self._trainable = {name: _ForwardTracker(net) for name, net in wrapped.items()}
 

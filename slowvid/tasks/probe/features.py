@@ -22,6 +22,7 @@ from slowvid.models.precision import amp_dtype
 from slowvid.models.pretrained.backbone import family_of
 from slowvid.models.pretrained.build import build_backbone, source_of
 from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE
+from slowvid.runtime.dtypes import agreed_dtype, backbone_dtype
 from slowvid.runtime.feature_store import preprocessing_version
 from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.probe.cache import FeatureCache
@@ -119,7 +120,9 @@ class FeatureSet(DatasetWrapper):
     @functools.cached_property
     def _dtype(self) -> torch.dtype:
         """The autocast dtype that all ranks agree on. The first use is a collective."""
-        return amp_dtype(self.cfg, "TEST", self._device)
+        if self.cfg.TEST.MIXED_PRECISION:
+            return amp_dtype(self.cfg, "TEST", self._device)
+        return agreed_dtype(backbone_dtype(self.cfg, self._device))
 
     def _fill(self, indices: Sequence[int], stop: StopRequest) -> None:
         """Compute this rank's videos.
