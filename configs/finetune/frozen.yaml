@@ -15,9 +15,11 @@ SOLVER:
   ZERO_WD_1D_PARAM: True
   MAX_EPOCH: 30
 # No BEST_METRIC: choosing among all epochs of all heads would overfit a small validation set.
-TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 10, KEEP_LAST: 1}
+TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 10, KEEP_LAST: 1, NUM_WORKERS: 0}
+VAL: {NUM_WORKERS: 0}
 TEST: {BATCH_SIZE: 4}  # The batch size of feature extraction.
-DATA_LOADER: {NUM_WORKERS: 0, DROP_LAST: False}
+# The workers decode while the backbone runs. Training and validation only read cached features.
+DATA_LOADER: {NUM_WORKERS: 2, DROP_LAST: False}
 LOG_PERIOD: 100
 LOG_MODEL_INFO: False
 NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.

@@ -4,6 +4,6 @@ MODEL:
   BACKBONE: microsoft/xclip-base-patch32
   HEAD: text
 TRAIN: {ENABLE: False}
-DATA_LOADER: {NUM_WORKERS: 0}
+DATA_LOADER: {NUM_WORKERS: 2}
 NUM_GPUS: auto  # Use one GPU if available, and otherwise the CPU.
 OUTPUT_DIR: output/finetune/zero_shot

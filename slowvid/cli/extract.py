@@ -14,7 +14,6 @@ from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import usable_cores
 
-# Each worker holds a copy of the model.
 _MAX_DEFAULT_WORKERS = 8
 
 
@@ -32,10 +31,10 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.tasks.loaded_model import load_trained
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
-    model_arguments = args.checkpoint, args.cfg, overrides_of(args)
-    trained = load_trained(*model_arguments)
+    overrides = overrides_of(args)
+    trained = load_trained(args.checkpoint, args.cfg, overrides)
     say(f"Using {trained.title}.", to_stderr=True)
-    extractor = Extractor(*model_arguments, args.device, spacing, args.out, args.workers)
+    extractor = Extractor(args.checkpoint, overrides, args.device, spacing, args.out, args.workers)
     outcome = extractor.run(trained, list_videos(args.videos), args.timeout)
     say(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")
     rows, width = outcome.shape

@@ -1,14 +1,18 @@
 """`slowvid extract`: writing the features of many videos into a folder, resumably."""
 
 import contextlib
+import copy
 import csv
 import glob
 import hashlib
 import json
+import math
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +24,7 @@ from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.identity.versions import user_code_version, video_version
-from slowvid.inference.windows import WindowPredictor
+from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.runtime.feature_store import (
     FeatureKey,
@@ -28,14 +32,14 @@ from slowvid.runtime.feature_store import (
     InvalidFeaturesError,
     preprocessing_version,
 )
+from slowvid.runtime.read_ahead import batches_ahead
 from slowvid.runtime.reader import Spacing
 from slowvid.runtime.result_folder import claim, result_name
-from slowvid.tasks.loaded_model import LoadedModel, load_trained
+from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
-from slowvid.utils.machine import choose_device, usable_cores
 from slowvid.utils.plugins import import_plugin
-from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool, worker_number
+from slowvid.utils.progress import with_progress
 
 FORMAT_VERSION = 1
 #: One row of features for each video or window, and the table that names the rows.
@@ -64,6 +68,9 @@ _IGNORED_OPTIONS = (
     "MODEL.THRESHOLDS",
 )
 
+#: The arrays of a video's file, or why the video has no features.
+VideoFeatures = dict[str, np.ndarray] | DecodeError
+
 
 class ExtractionResult(NamedTuple):
     """What one `extract` command did."""
@@ -80,105 +87,113 @@ class ExtractionResult(NamedTuple):
 
 @dataclass
 class Extractor:
-    """Extracts features in worker processes. Each worker gets a copy of this, and loads the model.
+    """Extracts features: worker processes decode, and each device runs one copy of the model.
 
-    The first three fields are the arguments of `load_trained`.
+    The first two fields are arguments of `load_trained`, which are recorded for `search`.
     """
 
     checkpoint: str
-    cfg: str
     overrides: Sequence[Any]
-    #: With None or "cuda", the workers are spread over all GPUs, if there are any.
+    #: With None or "cuda", the videos are spread over all GPUs, if there are any.
     device: str | None
     #: None for whole videos.
     spacing: Spacing | None
     folder: str
+    #: The number of decoding processes.
     workers: int
 
     def run(self, trained: LoadedModel, videos: Sequence[str], timeout: float) -> ExtractionResult:
         """Extract the videos that the folder lacks, and write the matrix of all `videos`.
 
         Args:
-            trained: The model that the workers will load too.
+            trained: The model, on the CPU.
             videos: The videos' paths, in the order of the matrix's rows.
             timeout: The seconds without a frame after which a decoder counts as hung.
         """
         trained.require("features")
         self._pin_model(trained)
-        if not self._uses_all_gpus():
-            choose_device(self.device)  # Reports a wrong device before any worker starts.
+        settings = settings_of(trained, self.spacing)
+        models = self._model_on_each_device(trained, len(videos))
         store = FeatureStore(self.folder)
-        with claim(self.folder, SETTINGS_FILE, settings_of(trained, self.spacing)):
-            existing = [
-                video
-                for video in videos
-                if os.path.isfile(os.path.join(self.folder, _file_name(video)))
-            ]
-            if not existing:
+
+        def key_of(video: str) -> FeatureKey:
+            return _feature_key(video, trained, models[0].runner.dtype)
+
+        with claim(self.folder, SETTINGS_FILE, settings):
+            paths = (os.path.join(self.folder, _file_name(video)) for video in videos)
+            if not any(map(os.path.isfile, paths)):
                 _refuse_other_videos(self.folder, videos)
-            keys = {}
-            for video in existing:
-                key = _feature_key(video, trained)
-                if store.has(key):
-                    keys[video] = key
-            missing = [video for video in videos if video not in keys]
+            keys, failed = {}, {}
+            for video in with_progress(videos, "Looking for earlier features", len(videos)):
+                try:
+                    keys[video] = key_of(video)
+                except DecodeError as error:
+                    failed[video] = error
+            missing = [video for video, key in keys.items() if not store.has(key)]
+            reused = len(keys) - len(missing)
             self._write_model_file(trained)
             # However this command ends, an earlier command's matrix must not pass for its result.
             for name in (MATRIX_FILE, TABLE_FILE):
                 with contextlib.suppress(FileNotFoundError):
                     os.remove(os.path.join(self.folder, name))
-            self.workers = min(self.workers, len(missing))
-            failed = {}
-            # The workers are spawned, because CUDA does not survive a fork.
-            for video, result in WorkerPool(self, timeout, self.workers, "spawn").imap(missing):
-                if isinstance(result, WorkerFailure):
-                    failed[video] = result.cause
-                else:
-                    keys[video] = result
-            shape = _write_matrix(store, {video: keys[video] for video in videos if video in keys})
-        extracted, reused = len(missing) - len(failed), len(videos) - len(missing)
-        return ExtractionResult(extracted, reused, dict(sorted(failed.items())), shape)
+            with contextlib.closing(self._extract(models, missing, timeout)) as results:
+                for video, result in with_progress(results, "Extracting", len(missing)):
+                    if isinstance(result, DecodeError):
+                        failed[video] = result
+                    elif key_of(video) != keys[video]:
+                        failed[video] = DecodeError("it changed while it was read. Run this again.")
+                    else:
+                        store.write(keys[video], result)
+            written = {video: key for video, key in keys.items() if video not in failed}
+            shape = _write_matrix(store, written)
+        causes = {video: str(failed[video]).removeprefix(f"{video}: ") for video in sorted(failed)}
+        return ExtractionResult(len(written) - reused, reused, causes, shape)
 
-    def __call__(self, video: str, heartbeat: WorkerHeartbeat) -> FeatureKey:
-        """In a worker: extract and store one video's features, and return their key."""
-        model = self._model
-        key = _feature_key(video, model.trained)
-        windows = list(model.predict_video("features", video, self.spacing, heartbeat))
-        if _feature_key(video, model.trained) != key:
-            raise DecodeError(f"{video}: it changed while it was read. Run this again.")
-        arrays = {
-            "features": torch.stack([window.values for window in windows]).numpy(),
-            "start": np.array([window.start for window in windows]),
-            "end": np.array([window.end for window in windows]),
-        }
-        FeatureStore(self.folder).write(key, arrays)
-        return key
+    def _model_on_each_device(self, trained: LoadedModel, num_videos: int) -> list[WindowPredictor]:
+        devices = [self.device]
+        if self.device in (None, "cuda") and torch.cuda.is_available():
+            count = max(min(torch.cuda.device_count(), self.workers, num_videos), 1)
+            devices = [f"cuda:{number}" for number in range(count)]
+        copies = [trained._replace(net=copy.deepcopy(trained.net)) for _ in devices[1:]]
+        models = list(map(WindowPredictor, [trained, *copies], devices))
+        # GPUs of different kinds may choose different dtypes, which one folder must not mix.
+        return [model for model in models if model.runner.dtype == models[0].runner.dtype]
 
-    @cached_property
-    def _model(self) -> WindowPredictor:
-        """In a worker: the model, which is loaded for the worker's first video."""
-        device = self.device
-        if self._uses_all_gpus():
-            device = f"cuda:{worker_number() % torch.cuda.device_count()}"
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(usable_cores() // self.workers, 1))
-        trained = load_trained(self.checkpoint, self.cfg, self.overrides)
-        # The best checkpoint of a run that is still training may have been replaced.
-        if _hash_weights(trained) != self._weights_hash:
-            raise UserError(f"{self.checkpoint} has changed. Extract from a copy of the weights.")
-        return WindowPredictor(trained, device)
+    def _extract(
+        self, models: Sequence[WindowPredictor], videos: Sequence[str], timeout: float
+    ) -> Generator[tuple[str, VideoFeatures], None, None]:
+        """Yield each video with its result. With several models, each has a thread of its own."""
+        workers = math.ceil(self.workers / len(models))
+        stop = threading.Event()
 
-    def _uses_all_gpus(self) -> bool:
-        return self.device in (None, "cuda") and torch.cuda.is_available()
+        def extract_with(model: WindowPredictor, first: int) -> Iterator[tuple[str, VideoFeatures]]:
+            own_videos = videos[first :: len(models)]
+            unfinished: dict[int, list[Window]] = defaultdict(list)
+            results = model.predict_videos("features", own_videos, self.spacing, workers, timeout)
+            with contextlib.closing(results):
+                for index, result in results:
+                    if stop.is_set():
+                        return
+                    if isinstance(result, Window):
+                        unfinished[index].append(result)
+                    else:
+                        windows = unfinished.pop(index, [])
+                        yield own_videos[index], result.error or _as_arrays(windows)
+
+        streams = [extract_with(model, first) for first, model in enumerate(models)]
+        if len(streams) == 1:
+            yield from streams[0]
+        else:
+            for [result] in batches_ahead(streams, 1, items_ahead=8, interrupt=stop.set):
+                yield result
 
     def _pin_model(self, trained: LoadedModel) -> None:
-        """Make the workers load `trained`, even if a newer checkpoint or Hub commit appears."""
+        """Make `search` load `trained`, even if a newer checkpoint or Hub commit appears."""
         if is_used_as_published(trained.cfg):
             revision = trained.cfg.MODEL.BACKBONE_REVISION
             self.overrides = [*self.overrides, "MODEL.BACKBONE_REVISION", revision]
         else:
             self.checkpoint = trained.path
-        self._weights_hash = _hash_weights(trained)
 
     def _write_model_file(self, trained: LoadedModel) -> None:
         """Note where the model is, for `search`. This is not a setting, as the model may move."""
@@ -213,14 +228,23 @@ def settings_of(trained: LoadedModel, spacing: Spacing | None) -> dict[str, Any]
     }
 
 
+def _as_arrays(windows: Sequence[Window]) -> dict[str, np.ndarray]:
+    return {
+        "features": torch.stack([window.values for window in windows]).numpy(),
+        "start": np.array([window.start for window in windows]),
+        "end": np.array([window.end for window in windows]),
+    }
+
+
 def _file_name(video: str) -> str:
     """Return the path of a video's `.npz` file, relative to the folder."""
     return result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
 
 
-def _feature_key(video: str, trained: LoadedModel) -> FeatureKey:
-    """Its origin covers what the folder's settings do not: the video's content, and the code."""
+def _feature_key(video: str, trained: LoadedModel, dtype: torch.dtype) -> FeatureKey:
+    """Its origin covers what the folder's settings do not: the video, the code and the dtype."""
     versions = [
+        dtype,
         video_version([os.path.expanduser(video)], trained.cfg.DATA.ALLOW_URLS),
         preprocessing_version(trained.pipeline),
         _project_code_version(tuple(trained.cfg.PROJECTS)),

@@ -1,5 +1,6 @@
 """Finding the events of new videos, with a run of the localisation task."""
 
+import contextlib
 import logging
 import math
 import os
@@ -13,6 +14,7 @@ from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.meters.localisation import shown_events
 from slowvid.models.actionformer import Points
+from slowvid.runtime.read_ahead import read_ahead
 from slowvid.runtime.reader import Path, Spacing, VideoReader
 from slowvid.runtime.runner import Item, Runner
 from slowvid.tasks.loaded_model import LoadedModel
@@ -100,9 +102,11 @@ class Localiser:
             decoded = self._read_windows(path, no_heartbeat)
         else:
             decoded = self._decoder.stream(name)
-        # The inner guard lets the encoder finish its last, partial batch of windows.
-        windows = _until_error(decoded, errors)
-        batches = list(_until_error(self._encoder.encode(windows, name, use_disk), errors))
+        ahead = read_ahead(decoded, self._encoder.windows_per_batch, self._decoder.close)
+        with contextlib.closing(ahead):
+            # The inner guard lets the encoder finish its last, partial batch of windows.
+            windows = _until_error(ahead, errors)
+            batches = list(_until_error(self._encoder.encode(windows, name, use_disk), errors))
         if batches:
             sequence = FeatureSequence.from_windows(name, join_windows(batches), cfg)
             del batches  # Frees a second copy of the features.

@@ -1,18 +1,25 @@
 """The scores or features of a video's windows, from a trained model that takes clips."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import math
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.runtime.decoding import VideoEnd, decode_in_batches
 from slowvid.runtime.reader import Path, Spacing, VideoReader
 from slowvid.runtime.runner import Item, Runner
+from slowvid.runtime.still_windows import UnchangedWindows, without_repeats
+from slowvid.tasks.base import gives_features
 from slowvid.tasks.clips import combine_scores
 from slowvid.tasks.loaded_model import LoadedModel, Quantity
+from slowvid.utils.errors import DecodeError
 from slowvid.utils.machine import choose_device
-from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
+from slowvid.utils.workers import WorkerHeartbeat
 
 
 class Window(NamedTuple):
@@ -42,46 +49,130 @@ class WindowPredictor:
     def __init__(self, trained: LoadedModel, device: str | None) -> None:
         self.trained = trained
         self.reader = VideoReader(trained.cfg, trained.pipeline)
-        self.runner = Runner(trained.net, trained.cfg, choose_device(device), name=trained.path)
+        features = None
+        if gives_features(type(trained.task)):
+            features = functools.partial(trained.task.clip_features, trained.net)
+        self.runner = Runner(
+            trained.net, trained.cfg, choose_device(device), name=trained.path, features=features
+        )
 
     def predict_video(
-        self,
-        quantity: Quantity,
-        path: Path,
-        spacing: Spacing | None,
-        heartbeat: WorkerHeartbeat = no_heartbeat,
+        self, quantity: Quantity, path: Path, spacing: Spacing | None
     ) -> Iterator[Window]:
         """Decode a video in this process, and yield its windows. Without a spacing there is one."""
-        self.trained.require(quantity)
-        for window in self.reader.read(path, spacing, heartbeat):
-            yield self.predict(quantity, path, window, heartbeat)
+        with contextlib.closing(self.predict_videos(quantity, [path], spacing)) as results:
+            yield from windows_of_next_video(results)
 
-    def predict(
+    def predict_videos(
         self,
         quantity: Quantity,
-        source: Path,
-        window: WindowViews,
-        heartbeat: WorkerHeartbeat = no_heartbeat,
-    ) -> Window:
+        videos: Sequence[Path],
+        spacing: Spacing | None,
+        workers: int = 0,
+        timeout: float = math.inf,
+    ) -> Generator[tuple[int, Window | VideoEnd], None, None]:
+        """Run the windows of many videos in shared batches, and decode while the network runs.
+
+        Args:
+            quantity: "scores" or "features".
+            videos: The videos. They must be paths if there are workers.
+            spacing: None takes each video as a single window.
+            workers: The number of processes that decode. With 0, a thread of this process does.
+            timeout: The seconds without a frame after which a worker counts as hung.
+
+        Yields:
+            A video's index with each of its windows in order, and then with its `VideoEnd`. With
+            several workers, the results of different videos are interleaved.
+        """
+        self.trained.require(quantity)
+        batches = decode_in_batches(
+            lambda video, heartbeat: self._read(video, spacing, heartbeat),
+            videos,
+            self.runner.batch_size,
+            self.runner.items_per_batch(self.trained.views.count),
+            workers,
+            timeout,
+        )
+        latest_values: dict[int, Tensor] = {}
+        failed: set[int] = set()
+        with contextlib.closing(batches):
+            for batch in batches:
+                to_run = [
+                    (videos[index], part) for index, part in batch if isinstance(part, WindowViews)
+                ]
+                results = iter(self.predict_batch(quantity, to_run))
+                for index, part in batch:
+                    result = next(results) if isinstance(part, WindowViews) else part
+                    if index in failed:
+                        continue
+                    if isinstance(result, DecodeError):  # The network's output is not finite.
+                        failed.add(index)
+                        result = VideoEnd(result)
+                    if isinstance(result, UnchangedWindows):
+                        for start, end in result.times:
+                            yield index, Window(start, end, latest_values[index].clone())
+                        continue
+                    if isinstance(result, Window):
+                        latest_values[index] = result.values.clone()
+                    else:
+                        latest_values.pop(index, None)
+                    yield index, result
+
+    def predict(self, quantity: Quantity, source: Path, window: WindowViews) -> Window:
         """Return the result for a window that was already decoded. `source` names its video."""
-        distinct_views = torch.from_numpy(window.views)
-        rows = self.predict_views(quantity, source, distinct_views, heartbeat)[window.order]
-        if quantity == "scores":
-            values = combine_scores(rows[None], self.trained.cfg)[0]
-        else:
-            values = rows.mean(0)
-        return Window(window.start, window.end, values)
+        [result] = self.predict_batch(quantity, [(source, window)])
+        if isinstance(result, DecodeError):
+            raise result
+        return result
+
+    def predict_batch(
+        self, quantity: Quantity, windows: Sequence[tuple[Path, WindowViews]]
+    ) -> list[Window | DecodeError]:
+        """Run decoded windows together, each given with its video.
+
+        Returns:
+            For each window its result, or an error if that is not finite.
+        """
+        items = [
+            Item(str(source), {"frames": torch.from_numpy(window.views)})
+            for source, window in windows
+        ]
+        results: list[Window | DecodeError] = []
+        for (_, window), rows in zip(windows, self.predict_views(quantity, items), strict=True):
+            if isinstance(rows, DecodeError):
+                results.append(rows)
+            else:
+                values = self._combine_views(quantity, rows[window.order])
+                results.append(Window(window.start, window.end, values))
+        return results
 
     def predict_views(
-        self,
-        quantity: Quantity,
-        source: Path,
-        views: Tensor,
-        heartbeat: WorkerHeartbeat = no_heartbeat,
-    ) -> Tensor:
-        """Return V x classes, or V x feature size, for uint8 RGB views of V x T x H x W x 3."""
+        self, quantity: Quantity, items: Sequence[Item]
+    ) -> list[Tensor | DecodeError]:
+        """Return V x classes, or V x feature size, for each item's V uint8 RGB views."""
 
         def forward(frames: Tensor) -> Tensor:
             return self.trained.of_rgb(quantity, frames)
 
-        return self.runner.run_item(forward, Item(str(source), {"frames": views}), heartbeat)
+        return self.runner.run_batch(forward, items) if items else []
+
+    def _read(
+        self, video: Path, spacing: Spacing | None, heartbeat: WorkerHeartbeat
+    ) -> Iterator[WindowViews | UnchangedWindows]:
+        return without_repeats(self.reader.read(video, spacing, heartbeat), tolerance=0)
+
+    def _combine_views(self, quantity: Quantity, rows: Tensor) -> Tensor:
+        if quantity == "scores":
+            return combine_scores(rows[None], self.trained.cfg)[0]
+        return rows.mean(0)
+
+
+def windows_of_next_video(results: Iterator[tuple[int, Window | VideoEnd]]) -> Iterator[Window]:
+    """Take one video's windows from `predict_videos` with 0 or 1 workers, or raise its error."""
+    for _, result in results:
+        if isinstance(result, Window):
+            yield result
+        elif result.error:
+            raise result.error
+        else:
+            return

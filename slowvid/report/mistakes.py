@@ -28,7 +28,7 @@ from slowvid.report.runs import SavedRun
 from slowvid.runs.files import CHECKPOINTS_FOLDER
 from slowvid.runtime.runner import Item
 from slowvid.tasks.loaded_model import with_weights
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.files import inert_path, is_file, read_text
 
 _FRAMES_SHOWN = 4
@@ -72,7 +72,10 @@ class MistakeRenderer:
         sample = self.dataset[SampleKey(self.index_of_video[mistake.video])]
         views = sample["frames"]  # uint8, views x T x H x W x 3.
         rgb_views = views.flip(-1) if self.model.views.bgr else views
-        scores = self.predictor.predict_views("scores", mistake.video, rgb_views)
+        item = Item(mistake.video, {"frames": rgb_views})
+        [scores] = self.predictor.predict_views("scores", [item])
+        if isinstance(scores, DecodeError):
+            raise scores
         top_view = int(scores[:, mistake.label].argmax())
         evenly_spaced = np.linspace(0, views.shape[1] - 1, _FRAMES_SHOWN)
         frame_indices = np.unique(evenly_spaced.round().astype(int))

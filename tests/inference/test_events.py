@@ -26,10 +26,13 @@ SECONDS = "aabaabbbca"
 def long_video(tmp_path, monkeypatch):
     """The model reads a view's frame number, and so follows `SECONDS`."""
 
-    def predict_views(self, quantity, source, views, heartbeat):
+    def scores_of(views):
         seconds = [number // 30 for number in numbers_of(views[:, 0])]
         labels = torch.tensor(["abcde".index(SECONDS[second]) for second in seconds])
         return 0.05 + 0.75 * torch.eye(5)[labels]
+
+    def predict_views(self, quantity, items):
+        return [scores_of(item.inputs["frames"]) for item in items]
 
     monkeypatch.setattr(WindowPredictor, "predict_views", predict_views)
     monkeypatch.chdir(tmp_path)

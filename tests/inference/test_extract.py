@@ -12,9 +12,8 @@ import torch
 from slowvid.datasets import read_frames
 from slowvid.inference import Predictor, extraction
 from slowvid.models import pack_pathways
+from slowvid.runtime.reader import VideoReader
 from slowvid.runtime.result_folder import result_name
-from slowvid.tasks.loaded_model import load_trained
-from slowvid.utils.workers import WorkerPool
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint
@@ -88,9 +87,7 @@ def test_a_killed_extraction_of_windows_ends_as_an_undisturbed_one(tmp_path, che
 
 
 @pytest.fixture
-def extract(tmp_path, checkpoint, monkeypatch):
-    """Extract with forked workers, which start sooner."""
-    monkeypatch.setattr(extraction, "WorkerPool", lambda *args: WorkerPool(*args[:3], "fork"))
+def extract(tmp_path, checkpoint):
     return lambda *words: slowvid("extract", checkpoint, "--out", tmp_path / "out", *words)
 
 
@@ -105,7 +102,9 @@ def test_no_earlier_rows_outlast_a_command_that_fails_or_is_stopped(
 
     shutil.rmtree(tmp_path / "out")
     extract(videos[1])
-    monkeypatch.setattr(extraction, "WorkerPool", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(
+        extraction.Extractor, "_extract", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
     with pytest.raises(SystemExit, match="130"):
         extract(*videos[1:])
     assert not list(tmp_path.glob("out/features.*"))
@@ -148,17 +147,6 @@ def test_a_users_own_keys_count_also_in_a_folder_that_did_not_record_them(
         extract(*own, 2)
 
 
-def test_weights_that_change_before_a_worker_loads_them_are_refused(extract, videos, monkeypatch):
-    def load_other_weights(*args):
-        trained = load_trained(*args)
-        trained.net.head.projection.bias += 1
-        return trained
-
-    monkeypatch.setattr(extraction, "load_trained", load_other_weights)
-    with pytest.raises(SystemExit, match="has changed"):
-        extract(videos[0])
-
-
 def test_damaged_files_and_those_of_an_unknown_decoder_are_recomputed(
     tmp_path, extract, videos, capsys
 ):
@@ -177,12 +165,12 @@ def test_damaged_files_and_those_of_an_unknown_decoder_are_recomputed(
 def test_a_video_that_changes_while_it_is_read_is_not_stored(
     tmp_path, extract, videos, monkeypatch
 ):
-    def replace_and_read(model, quantity, video, *rest):
+    def replace_and_read(reader, video, *rest):
         shutil.copy(videos[1], video)
-        return predict_video(model, quantity, video, *rest)
+        return read(reader, video, *rest)
 
-    predict_video = extraction.WindowPredictor.predict_video
-    monkeypatch.setattr(extraction.WindowPredictor, "predict_video", replace_and_read)
+    read = VideoReader.read
+    monkeypatch.setattr(VideoReader, "read", replace_and_read)
     with pytest.raises(SystemExit, match="changed while it was read"):
         extract(videos[0])
     assert not list(tmp_path.glob("out/videos/*/*.npz"))

@@ -113,14 +113,14 @@ def test_bad_files_lose_no_other_result(tmp_path, checkpoint, videos):
 
 
 def test_an_interrupt_keeps_the_results_so_far(tmp_path, checkpoint, videos, monkeypatch):
-    predict = WindowPredictor.predict
+    predict_batch = WindowPredictor.predict_batch
 
-    def interrupted(self, quantity, path, window):
-        if path == str(videos[2]):
+    def interrupted(self, quantity, windows):
+        if any(path == str(videos[2]) for path, _ in windows):
             raise KeyboardInterrupt
-        return predict(self, quantity, path, window)
+        return predict_batch(self, quantity, windows)
 
-    monkeypatch.setattr(WindowPredictor, "predict", interrupted)
+    monkeypatch.setattr(WindowPredictor, "predict_batch", interrupted)
     with pytest.raises(SystemExit, match="130"):
         slowvid("predict", checkpoint, *videos, "--out", tmp_path / "out.json")
     assert len(json.loads((tmp_path / "out.json").read_text())) == 2

@@ -13,12 +13,11 @@ import pytest
 import torch
 
 from slowvid.config import load_config
-from slowvid.inference import Predictor, extraction
+from slowvid.inference import Predictor
 from slowvid.models.spec import with_model_input
 from slowvid.report import mistakes
 from slowvid.tasks import Localisation, Probe
 from slowvid.utils.signals import StopRequest
-from slowvid.utils.workers import no_heartbeat
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid
@@ -99,15 +98,8 @@ def pushed_frames(files, options, out):
 
 
 def extract_and_search(files, options, out):
-    def in_this_process(extractor, *_):
-        def imap(videos):
-            return [(video, extractor(video, no_heartbeat)) for video in videos]
-
-        return types.SimpleNamespace(imap=imap)
-
-    with mock.patch.object(extraction, "WorkerPool", in_this_process):
-        words = (files.runs / "classifier", files.video, "--out", out, "--device", "cuda:0")
-        slowvid("extract", *words, "--opts", *options)
+    words = (files.runs / "classifier", files.video, "--out", out, "--device", "cuda:0")
+    slowvid("extract", *words, "--opts", *options)
     slowvid("search", out, files.video, "--opts", *options)
 
 

@@ -11,12 +11,11 @@ import yaml
 from slowvid import tasks
 from slowvid.config import default_config, dump_config, flatten, load_config, with_keys
 from slowvid.config.tasks import BUILTIN_TASKS, task_name, task_traits
-from slowvid.inference import actions, extraction
+from slowvid.inference import actions
 from slowvid.models.spec import with_model_input
 from slowvid.report.mistakes import tested_config as config_of_the_test
 from slowvid.report.runs import read_runs
 from slowvid.utils.errors import UserError
-from slowvid.utils.workers import WorkerPool
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.pixel_runs import PIXELS
 from tests.inference.support import slowvid
@@ -120,8 +119,6 @@ def commands(task_name, case, places, folder, video):
 @pytest.mark.usefixtures("parse_each_config_once")
 @pytest.mark.parametrize("parent", PARENTS)
 def test_a_subclass_works_with_its_parents_commands(tmp_path, places, monkeypatch, parent):
-    # A spawned worker of `extract` would take seconds to import torch.
-    monkeypatch.setattr(extraction, "WorkerPool", lambda *args: WorkerPool(*args[:3]))
     everyone = torch.tensor([[0.1, 0.1, 0.9, 0.9]], dtype=torch.float64)
     monkeypatch.setattr(actions, "PersonDetector", lambda *_: lambda *_: everyone)
     case, video = CASES[parent], write_video(tmp_path / "a.mp4", moving_frames(40))

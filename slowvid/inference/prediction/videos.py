@@ -1,6 +1,7 @@
 """The loop of `slowvid predict` over videos. A bad video does not cost the others' results."""
 
 import contextlib
+import functools
 import glob
 import logging
 import os
@@ -13,7 +14,9 @@ from slowvid.inference.actions import ActionFinder, KeyFrame
 from slowvid.inference.prediction.captions import Captions
 from slowvid.inference.prediction.copies import EventClips
 from slowvid.inference.prediction.tables import ScoreTable
-from slowvid.inference.windows import Window, WindowPredictor
+from slowvid.inference.windows import Window, WindowPredictor, windows_of_next_video
+from slowvid.runtime.decoding import VideoEnd
+from slowvid.runtime.read_ahead import read_ahead
 from slowvid.runtime.reader import Spacing
 from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
 from slowvid.utils.events import Event
@@ -62,6 +65,7 @@ class PredictionJob:
         self.num_done = 0
         #: The worker processes, which are closed after the last video.
         self.resources = contextlib.ExitStack()
+        self._videos: Sequence[str] = ()
         self._failures: list[str] = []
         self._fatal_error: BaseException | None = None
 
@@ -71,6 +75,7 @@ class PredictionJob:
         Errors and Ctrl-C are kept for `raise_errors`, so that the caller can first finish its file
         of the results so far.
         """
+        self._videos = videos
         try:
             with self.resources:
                 for video in with_progress(videos, "Predicting", len(videos)):
@@ -102,14 +107,16 @@ class PredictionJob:
         self, model: WindowPredictor, spacing: Spacing | None, table: ScoreTable
     ) -> VideoFunction[Window]:
         """Return a function that scores a video's windows, or without a spacing all of it."""
-        read = self._in_worker(
-            lambda video, heartbeat: model.reader.read(video, spacing, heartbeat)
-        )
+
+        @functools.cache
+        def results_of_all_videos() -> Iterator[tuple[int, Window | VideoEnd]]:
+            # One stream for all videos, so that a batch can hold several of them.
+            results = model.predict_videos("scores", self._videos, spacing, 1, self.timeout)
+            return self.resources.enter_context(contextlib.closing(results))
 
         def predict_windows(video: str) -> Iterator[Window]:
             captions = Captions()
-            for views in read(video):
-                window = model.predict("scores", video, views)
+            for window in windows_of_next_video(results_of_all_videos()):
                 yield window
                 if video in self.drawing_paths:
                     captions.add((window.start + window.end) / 2, [table.summary(window.values)])
@@ -148,22 +155,24 @@ class PredictionJob:
         self, finder: ActionFinder, stride: float, table: ScoreTable
     ) -> VideoFunction[KeyFrame]:
         """Return a function that detects actions in a key frame every `stride` seconds."""
-        read = self._in_worker(lambda video, heartbeat: finder.read(video, stride, heartbeat))
+        decoder = WorkerPool(
+            lambda video, heartbeat: finder.read(video, stride, heartbeat), self.timeout
+        )
+        self.resources.enter_context(decoder)
 
         def predict_key_frames(video: str) -> Iterator[KeyFrame]:
             captions = Captions()
-            for views in read(video):
-                key_frame = finder.evaluate(video, views)
-                yield key_frame
-                if video in self.drawing_paths:
-                    texts = [table.summary(scores) for scores in key_frame.scores]
-                    captions.add(key_frame.second, texts, key_frame.boxes.tolist())
+            decoded = read_ahead(decoder.stream(video), interrupt=decoder.close)
+            with contextlib.closing(decoded):
+                for views in decoded:
+                    key_frame = finder.evaluate(video, views)
+                    yield key_frame
+                    if video in self.drawing_paths:
+                        texts = [table.summary(scores) for scores in key_frame.scores]
+                        captions.add(key_frame.second, texts, key_frame.boxes.tolist())
             self._draw(video, captions, self.cfg.AVA.FPS)
 
         return predict_key_frames
-
-    def _in_worker(self, read: Callable[[str, WorkerHeartbeat], Iterator[T]]) -> VideoFunction[T]:
-        return self.resources.enter_context(WorkerPool(read, self.timeout)).stream
 
     def _draw(self, name: str, captions: Captions, default_fps: float) -> None:
         if name not in self.drawing_paths:

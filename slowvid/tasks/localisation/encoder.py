@@ -71,6 +71,7 @@ class WindowEncoder:
         self._backbone = frozen_backbone(cfg)
         self._runner = Runner(self._backbone, cfg, device, dtype, name="the backbone")
         self._reuse = reuse_for_backbone(cfg, self._backbone)
+        self.windows_per_batch = self._runner.items_per_batch(pipeline.views.count)
 
     def encode(
         self, windows: Iterable[WindowViews], source: str, use_disk: bool = True
@@ -82,8 +83,7 @@ class WindowEncoder:
         reuse = self._reuse if use_disk else self._reuse.in_memory_only()
         forward = functools.partial(self._pooled_features, reuse)
         windows = iter(windows)
-        windows_per_batch = self._runner.items_per_batch(self._pipeline.views.count)
-        while batch := list(itertools.islice(windows, windows_per_batch)):
+        while batch := list(itertools.islice(windows, self.windows_per_batch)):
             items = [Item(source, {"frames": torch.from_numpy(window.views)}) for window in batch]
             results = self._runner.run_batch(forward, items)
             features = []

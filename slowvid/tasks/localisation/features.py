@@ -13,6 +13,7 @@ from slowvid.datasets import DecodeError, SampleKey
 from slowvid.datasets.events import Events
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.tables import Problems, raise_problems
+from slowvid.runtime.read_ahead import read_ahead
 from slowvid.runtime.reader import Spacing, VideoReader, as_decode_error
 from slowvid.tasks.localisation.encoder import WindowEncoder, join_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence, TimeGrid
@@ -135,13 +136,16 @@ class EventFeatures(FeatureSet):
             for index in indices:
                 path, batches = videos.catalog.path(index), []
                 self.cache.require_unchanged(index)
+                windows = read_ahead(decoder.stream(path), encoder.windows_per_batch, decoder.close)
                 try:
-                    for batch in encoder.encode(decoder.stream(path), path):
+                    for batch in encoder.encode(windows, path):
                         batches.append(batch)
                         yield CacheProgress(0, {})
                 except DecodeError as error:
                     yield CacheProgress(1, {self.name(index): str(error)})
                     continue
+                finally:
+                    windows.close()  # Its thread must end before the decoder gets the next video.
                 self.cache.require_unchanged(index)
                 self.cache.write(index, join_windows(batches))
                 yield CacheProgress(1, {})
