@@ -8,8 +8,10 @@ from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
 from slowvid.cli.series import check_series_config, claim_folder, start_or_resume
 from slowvid.config import CfgNode, with_classes
+from slowvid.config.spelling import check_job_spelling
 from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError
+from slowvid.utils.progress import with_progress
 
 
 def main(argv: Sequence[str]) -> None:
@@ -19,6 +21,7 @@ def main(argv: Sequence[str]) -> None:
     args = parse_args(parser, argv)
     if args.folds < 2:
         parser.error("--folds must be at least 2")
+    check_job_spelling(args.cfg, args.overrides)
 
     from slowvid.datasets.catalog.stratified_split import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
@@ -44,7 +47,8 @@ def main(argv: Sequence[str]) -> None:
             write_fold(folder, videos, tested, rule)
             for folder, tested in zip(folders, folds, strict=True)
         ]
-        for number, fold_overrides in enumerate(overrides_by_fold, start=1):
+        each_fold = with_progress(overrides_by_fold, "Cross-validating", args.folds, "folds")
+        for number, fold_overrides in enumerate(each_fold, start=1):
             say(f"Fold {number} of {args.folds}.", to_stderr=True)
             start_or_resume(args.cfg, [*args.overrides, *fold_overrides])
         if cfg.SHARD_ID == 0:

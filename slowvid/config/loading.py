@@ -79,14 +79,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
     settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
     last_settings = {setting.key: setting for setting in settings}
-    compat.refuse_unsupported_datasets(last_settings)
-    schema, modules = _schema(last_settings)
-    cfg = schema.default_config()
-    ignored = []  # PySlowFast's options that slowvid does not have.
-    for setting in last_settings.values():
-        ignored_setting = _apply(cfg, schema, setting)
-        if ignored_setting is not None:
-            ignored.append(ignored_setting)
+    cfg, modules, ignored = _apply_all(last_settings)
     if cfg.MASK.ENABLE:
         compat.refuse_other_masked_models(ignored)
     compat.refuse_ignored_keys(cfg, ignored, settings)
@@ -104,6 +97,27 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     refuse_options_without_effect(cfg, _configs_of_blocks(cfg), _project_keys(modules))
     compat.unset_unused_masks(cfg)
     return cfg
+
+
+def check_settings(settings: Sequence[Setting]) -> None:
+    """Check only each setting's name and type, which needs no other setting to be right."""
+    settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
+    _apply_all({setting.key: setting for setting in settings})
+
+
+def _apply_all(
+    last_settings: Mapping[str, Setting],
+) -> tuple[CfgNode, list[ModuleType], list[Setting]]:
+    """Return the unchecked config, the modules that declare its options, and ignored settings."""
+    compat.refuse_unsupported_datasets(last_settings)
+    schema, modules = _schema(last_settings)
+    cfg = schema.default_config()
+    ignored = []  # PySlowFast's options that slowvid does not have.
+    for setting in last_settings.values():
+        ignored_setting = _apply(cfg, schema, setting)
+        if ignored_setting is not None:
+            ignored.append(ignored_setting)
+    return cfg, modules, ignored
 
 
 def with_derived_values(cfg: CfgNode, values: Mapping[str, Any], origin: str) -> CfgNode:

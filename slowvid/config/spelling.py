@@ -4,10 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from slowvid.config import compat
-from slowvid.config.legacy_test_views import with_legacy_test_views
-from slowvid.config.loading import _apply, _schema
-from slowvid.config.sources import Setting, file_settings, find_config, override_settings
+from slowvid.config.loading import check_settings
+from slowvid.config.sources import file_settings, find_config, override_settings
 from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 
 # A checkpoint may bring one of slowvid's projects, whose options cannot be read without torch.
@@ -33,14 +31,3 @@ def check_model_spelling(cfg_path: str, overrides: Sequence[Any]) -> None:
     check_settings(
         [setting for setting in settings if not setting.key.startswith(_PROJECT_SECTIONS)]
     )
-
-
-def check_settings(settings: Sequence[Setting]) -> None:
-    """Check each setting's name and type, as the first steps of `build_config` do."""
-    settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
-    last_settings = {setting.key: setting for setting in settings}
-    compat.refuse_unsupported_datasets(last_settings)
-    schema, _ = _schema(last_settings)
-    cfg = schema.default_config()
-    for setting in last_settings.values():
-        _apply(cfg, schema, setting)

@@ -23,6 +23,7 @@ from slowvid.engine.train_loader import TrainLoader
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.distributed.failures import RankFailed, is_failed_collective
+from slowvid.utils.progress import with_progress
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.signals import Stopped
 
@@ -210,7 +211,8 @@ class Trainer:
             engine.for_evaluation() as nets,
         ):
             engine.modes.enter(nets, clock.step)
-            update_norm_statistics(engine.task, nets, batches, clock, engine.precision)
+            shown = with_progress(batches, "Precise batch norm", num_batches, "batches")
+            update_norm_statistics(engine.task, nets, shown, clock, engine.precision)
 
     def _finish_resumed_step(self, clock: Clock, end: StepEnd) -> None:
         """Do the logging, saving or validation that the checkpoint's last step still lacked."""

@@ -30,7 +30,7 @@ for command in sys.argv[1:]:
 
 def test_a_misspelt_option_does_not_wait_for_torch():
     config = "--cfg configs/demo/classify.yaml"
-    commands = [f"{name} {config}" for name in ("run", "check", "bench")]
+    commands = [f"{name} {config}" for name in ("run", "crossval", "check", "bench")]
     commands += [f"prepare {config} --out copy", "predict run a.mp4 --opts", "report run --opts"]
     commands += ["extract run a.mp4 --out features --opts", "search features a.mp4 --opts"]
     commands += ["export run --out a.onnx --opts"]
