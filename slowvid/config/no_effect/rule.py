@@ -23,7 +23,7 @@ _BUILTIN_MODELS = (
     *("mvit", "maskmvit", "pretrained", "motionenergy"),
 )
 _BUILTIN_DATASETS = (
-    *("kinetics", "charades", "ssv2", "ava", "events"),
+    *("kinetics", "charades", "ssv2", "ava", "events", "soundingdigits"),
     *("movingdigits", "driftingpatterns", "slidingdigits", "stripevideos", "stripeboxes"),
 )
 
