@@ -8,9 +8,12 @@ from slowvid.cli import run
 from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
 from slowvid.cli.series import check_series_config, claim_folder, start_or_resume
+from slowvid.config.grid import split_grid
+from slowvid.config.spelling import check_job_spelling
 from slowvid.runs.files import SWEEP, SWEEP_TABLE_FILE
 from slowvid.utils.errors import UserError, safe_message, some_of
 from slowvid.utils.logging import buffered_log_records
+from slowvid.utils.progress import with_progress
 
 
 def main(argv: Sequence[str]) -> None:
@@ -30,14 +33,16 @@ def main(argv: Sequence[str]) -> None:
     args = parse_args(parser, argv)
     if not args.grid and args.seeds == 1:
         parser.error("give --grid, or --seeds above 1")
+    grid, overrides_after_grid = split_grid(args.grid)
+    overrides = [*args.overrides, *overrides_after_grid]
+    first_setting = [word for key, values in grid.items() for word in (key, values[0])]
+    check_job_spelling(args.cfg, [*overrides, *first_setting])
 
-    from slowvid.engine.sweep.grid import plan_runs, split_grid
+    from slowvid.engine.sweep.grid import plan_runs
     from slowvid.engine.sweep.ranking import choose_ranking
     from slowvid.engine.sweep.runs import SweepFolder
     from slowvid.report.sweep_table import SweepTable
 
-    grid, overrides_after_grid = split_grid(args.grid)
-    overrides = [*args.overrides, *overrides_after_grid]
     # Every config is checked before the first run. Each run prints its own warnings later.
     with buffered_log_records():
         runs = plan_runs(grid, args.seeds, overrides, lambda words: run.load(args.cfg, words, {}))
@@ -48,7 +53,8 @@ def main(argv: Sequence[str]) -> None:
     failed, table = [], None
     with claim_folder(cfg, "sweep", SWEEP):
         folder = SweepFolder(cfg, runs)
-        for number, planned in enumerate(runs, start=1):
+        each_run = with_progress(runs, "Sweeping", len(runs), "runs")
+        for number, planned in enumerate(each_run, start=1):
             title = f"Run {number} of {len(runs)}: {planned.name}"
             if folder.can_skip(planned):
                 say(f"{title} has finished before.", to_stderr=True)

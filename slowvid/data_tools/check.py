@@ -81,7 +81,7 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Ch
     spans = spans_by_path(datasets.values())
     inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
-    by_path = dict(WorkerPool(inspect, timeout, workers).imap(paths))
+    by_path = dict(WorkerPool(inspect, timeout, workers).imap(paths, "Checking"))
     rows = {split: list(_by_row(dataset, by_path)) for split, dataset in datasets.items()}
 
     lines: list[str] = []

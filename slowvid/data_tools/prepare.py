@@ -95,14 +95,14 @@ def prepare_dataset(
 
         with_copy = [path for path in copies if os.path.isfile(os.path.join(folder, copies[path]))]
         verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
-        verified = WorkerPool(verify, timeout, workers).imap(with_copy)
+        verified = WorkerPool(verify, timeout, workers).imap(with_copy, "Verifying the copies")
         # A result may also be a `WorkerFailure`, which is truthy.
         reused = {path for path, is_true_copy in verified if is_true_copy is True}
 
         to_encode = [path for path in copies if path not in reused]
         encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
         failed = []
-        for path, result in WorkerPool(encode, timeout, workers).imap(to_encode):
+        for path, result in WorkerPool(encode, timeout, workers).imap(to_encode, "Encoding"):
             if isinstance(result, WorkerFailure):
                 failed.append((path, result.cause))
                 del copies[path]

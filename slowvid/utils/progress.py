@@ -142,8 +142,9 @@ def report_position(videos: float) -> None:
     """
     for listener in position_listeners:
         listener(videos)
-    if _unfinished and _unfinished[-1].unit == "videos":
-        _unfinished[-1].show_partly_done(videos)
+    for innermost in _unfinished[-1:]:  # A slice is safe while another thread changes the list.
+        if innermost.unit == "videos":
+            innermost.show_partly_done(videos)
 
 
 def print_line(text: str, stream: TextIO) -> None:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from slowvid.utils.errors import DecodeError, without_secrets
 from slowvid.utils.forking import garbage_frozen
+from slowvid.utils.progress import Progress, position_listeners, report_position
 from slowvid.utils.stores import client
 
 # How often a silent worker is checked for a timeout.
@@ -86,14 +86,14 @@ class WorkerPool:
         for worker in self._workers:
             worker.stop()
 
-    def imap(self, paths: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        """Process videos in parallel, under a progress bar, and then close the pool.
+    def imap(self, paths: Sequence[str], title: str = "Reading") -> Iterator[tuple[str, Any]]:
+        """Process videos in parallel, show the progress under `title`, and then close the pool.
 
         Yields:
             Each path with the function's result or a `WorkerFailure`, in order of completion.
         """
         waiting = iter(paths)
-        with self, tqdm(total=len(paths), unit="video", disable=None, leave=False) as progress:
+        with self, Progress(title, len(paths)) as progress:
             busy = self._workers[: len(paths)]
             for worker in busy:
                 worker.start(next(waiting))
@@ -106,7 +106,7 @@ class WorkerPool:
                         busy.remove(worker)
                     else:
                         worker.start(next_path)
-                    progress.update()
+                    progress.advance()
                     yield path, result
 
     def stream(self, path: str) -> Iterator[Any]:
@@ -131,6 +131,7 @@ class WorkerPool:
     def _wait_for_messages(self, workers: Sequence["_Worker"]) -> list["_Worker"]:
         """Block until some of the workers have sent a message, died or hung, and return those."""
         while True:
+            report_position(sum(worker.position.value for worker in workers))
             ready = [worker for worker in workers if worker.can_receive()]
             if ready:
                 return ready
@@ -154,6 +155,8 @@ class _Worker:
         self._context: Any = multiprocessing.get_context(start_method)
         self._process: Any = None
         self._last_heartbeat = multiprocessing.RawValue("d")
+        #: How much of its video the worker has read, from 0 to 1.
+        self.position = multiprocessing.RawValue("d")
         self._is_busy = False
 
     def start(self, path: str) -> None:
@@ -165,6 +168,7 @@ class _Worker:
                 self._start_process()
         self.path = path
         self._is_busy = True
+        self.position.value = 0
         self._last_heartbeat.value = time.monotonic()
         self.pipe.send(path)
 
@@ -201,7 +205,7 @@ class _Worker:
         process = self._context.Process(
             target=_worker_loop,
             name=str(self._number),
-            args=(self._function, child_end, self.pipe, self._last_heartbeat),
+            args=(self._function, child_end, self.pipe, self._last_heartbeat, self.position),
             daemon=True,
         )
         with garbage_frozen():
@@ -212,13 +216,18 @@ class _Worker:
 
 
 def _worker_loop(
-    function: WorkerFunction, pipe: Connection, parent_end: Connection, last_heartbeat: Any
+    function: WorkerFunction,
+    pipe: Connection,
+    parent_end: Connection,
+    last_heartbeat: Any,
+    position: Any,
 ) -> None:
     """In the worker process: handle one video after another, until the parent is gone."""
 
     def heartbeat(grace: float = 0) -> None:
         last_heartbeat.value = time.monotonic() + grace
 
+    position_listeners[:] = [lambda fraction: setattr(position, "value", fraction)]
     client.watchers.append(heartbeat)  # Waiting for object storage is not a hung decoder.
     parent_end.close()  # Otherwise, sending to a parent that was killed would block forever.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

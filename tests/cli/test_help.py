@@ -33,7 +33,7 @@ def test_a_misspelt_option_does_not_wait_for_torch():
     commands = [f"{name} {config}" for name in ("run", "crossval", "check", "bench")]
     commands += [f"prepare {config} --out copy", "predict run a.mp4 --opts", "report run --opts"]
     commands += ["extract run a.mp4 --out features --opts", "search features a.mp4 --opts"]
-    commands += ["export run --out a.onnx --opts"]
+    commands += ["export run --out a.onnx --opts", f"sweep {config} --grid"]
     words = [sys.executable, "-c", MISSPELT, *commands]
     lines = subprocess.run(words, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(lines) == len(commands)

@@ -2,8 +2,11 @@ import types
 
 import pytest
 
+from slowvid.datasets.decoder import open_video
 from slowvid.utils import progress
 from slowvid.utils.progress import Progress, report_position, with_progress
+from slowvid.utils.workers import WorkerPool
+from tests.datasets.videos import moving_frames, write_video
 
 
 @pytest.fixture
@@ -41,3 +44,19 @@ def test_resumed_work_counts_only_its_own_speed_and_other_ranks_are_silent(
             clock.seconds += 10
             resumed.advance(10)
     assert capsys.readouterr().err == "epoch 1/1: 60%, 60 of 100 steps, 0:00:40 left\n"
+
+
+def test_a_worker_reports_how_far_it_has_decoded_its_video(tmp_path, monkeypatch):
+    def read_two_fifths(path, heartbeat):
+        for number, _ in enumerate(open_video(path)):
+            if number in (40, 41):
+                yield number
+            if number == 41:
+                return
+
+    video = str(write_video(tmp_path / "a.mkv", moving_frames(100)))
+    reported = []
+    with Progress("Scoring", 1) as shown, WorkerPool(read_two_fifths, 60) as pool:
+        monkeypatch.setattr(shown, "show_partly_done", reported.append)
+        assert list(pool.stream(video)) == [40, 41]
+    assert 0.1 < reported[-1] < 0.9

@@ -7,15 +7,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from slowvid.config import CfgNode, default_config, flatten, with_keys
+from slowvid.config import CfgNode, with_keys
 from slowvid.config.fingerprint import SPLIT_KEYS, config_values
+from slowvid.config.grid import Grid
 from slowvid.config.schema import named_block
 from slowvid.datasets.catalog.splitting import PLACE_KEYS
 from slowvid.runs.files import SWEEP_VIDEOS_FILE
 from slowvid.utils.errors import UserError, without_secrets
-
-#: Each option's values, as they were typed.
-Grid = dict[str, list[str]]
 
 # Settings can be compared only on the same videos, so a grid cannot vary what chooses those.
 _OPTIONS_OF_THE_SPLIT = (
@@ -24,7 +22,6 @@ _OPTIONS_OF_THE_SPLIT = (
     *("DATA.SPLIT_RUN_DIR", "DATA.GROUP_COLUMN", "DATA.GROUP_PATTERN", "DATA.AUTO_GROUPS"),
     *("DATA.SUMMARY_FILE", "VAL.MAX_SAMPLES", "TEST.MAX_SAMPLES", "VAL.SETS", "TEST.SETS"),
 )
-_DOTTED_OPTION = re.compile(r"[A-Z][A-Z0-9_]*(\.\w+)*\.[A-Z][A-Z0-9_]*")
 _UNSAFE_IN_FOLDER_NAMES = re.compile(r"[^A-Za-z0-9_.=,+-]+")
 _MAX_FOLDER_NAME_LENGTH = 120
 
@@ -45,30 +42,6 @@ class PlannedRun(NamedTuple):
         """The run's config with the sweep's folder as its `OUTPUT_DIR`."""
         folder = os.path.dirname(os.path.dirname(self.cfg.OUTPUT_DIR))
         return with_keys(self.cfg, {"OUTPUT_DIR": folder})
-
-
-def split_grid(word_lists: Sequence[Sequence[str]]) -> tuple[Grid, list[str]]:
-    """Read the words after each `--grid`: an option, its values, and any overrides that follow.
-
-    Returns:
-        The grid, and the overrides as `KEY VALUE KEY VALUE ...`.
-    """
-    known_options = {key for key, _ in flatten(default_config())}
-
-    def is_value(word: str) -> bool:
-        return word not in known_options and not _DOTTED_OPTION.fullmatch(word)
-
-    grid: Grid = {}
-    overrides: list[str] = []
-    for key, *words in word_lists:
-        values = list(itertools.takewhile(is_value, words))
-        overrides += words[len(values) :]
-        if not values:
-            raise UserError(f"--grid {key} has no values. Write it as --grid KEY VALUE VALUE ...")
-        if key in grid:
-            raise UserError(f"--grid {key} is given twice. List all its values after one --grid.")
-        grid[key] = values
-    return grid, overrides
 
 
 def plan_runs(
