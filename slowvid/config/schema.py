@@ -89,7 +89,9 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     """Set an option by its dotted key, in place, and create any missing section on the way."""
     *sections, leaf = key.split(".")
     for name in sections:
-        cfg = cfg.setdefault(name, CfgNode())
+        if name not in cfg:
+            cfg[name] = CfgNode()
+        cfg = cfg[name]
     cfg[leaf] = value
 
 

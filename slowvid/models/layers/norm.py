@@ -138,7 +138,8 @@ class BatchNorm(nn.BatchNorm3d):
         unfolded = y.movedim(1, -1).unflatten(-1, (splits, -1)).movedim(-2, 1).flatten(0, 1)
         return unfolded.movedim(-1, 1)
 
-    @torch.compiler.disable
+    # This is `torch.compiler.disable`, without its import of over a second in every command.
+    @torch._disable_dynamo
     def _forward_synced(self, x: Tensor) -> Tensor:
         """Normalise with the statistics of the batches of all ranks in the `sync` group."""
         # The group is looked up on each call, because a module that held a process group could not
