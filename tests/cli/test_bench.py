@@ -2,14 +2,16 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from slowvid.cli import main
+from slowvid.engine import tuning
 from slowvid.engine.bench import advise
 from slowvid.engine.tuning import search_options
 from tests.engine.runs import TOY
-from tests.support import make_config
+from tests.support import FORKSERVER, make_config
 
 
 def test_it_times_both_sides_and_writes_nothing(tmp_path, capsys):
@@ -61,7 +63,11 @@ def test_tuning_ignores_a_gain_within_the_noise():
 
 
 @pytest.mark.slow
-def test_tuning_times_real_steps(tmp_path, capsys):
+def test_tuning_times_real_steps(tmp_path, capsys, monkeypatch):
+    # Each trial still has its own process, but need not import torch.
+    monkeypatch.setattr(
+        tuning, "multiprocessing", SimpleNamespace(get_context=lambda _: FORKSERVER)
+    )
     main(["bench", "--tune", "--cfg", str(TOY), "--steps", "3", "OUTPUT_DIR", str(tmp_path)])
     assert re.search(r"[\d.]+ samples/s with COMPILE True", capsys.readouterr().out)
 

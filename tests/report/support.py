@@ -1,4 +1,4 @@
-"""Opening a page in headless Chromium, and reading what it made of it."""
+"""Making up a run's files, and reading what headless Chromium makes of a page."""
 
 import json
 import os
@@ -8,6 +8,9 @@ import subprocess
 from html import unescape
 
 import pytest
+
+from slowvid.report.runs import read_runs
+from slowvid.utils.files import write_csv
 
 # A page of our own loads the report in a frame, and reads it once its images are decoded.
 _PROBE = """<!doctype html><iframe src="%s" style="width: 1280px; height: 900px"></iframe>
@@ -35,6 +38,15 @@ _FLAGS = (
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"),
 )
+
+
+def fake_run(folder, header, rows, **fields):
+    folder.mkdir()
+    (folder / "metrics.jsonl").write_text(
+        json.dumps({"_type": "test_final", "step": 1, **fields}) + "\n"
+    )
+    write_csv(str(folder / "test_predictions.csv"), header, rows)
+    return read_runs([str(folder)])[0]
 
 
 def in_chromium(page):

@@ -17,7 +17,7 @@ from slowvid.report.runs import read_runs
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid
-from tests.report.test_report import fake_run
+from tests.report.support import fake_run
 from tests.support import records, run_here
 
 

@@ -1,5 +1,4 @@
 import base64
-import json
 import re
 import shutil
 
@@ -8,12 +7,10 @@ import pytest
 from sklearn import metrics
 
 from slowvid.report.predictions import read_predictions
-from slowvid.report.runs import read_runs
-from slowvid.utils.files import write_csv
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import QUIET, scores_in, slowvid
-from tests.report.support import in_chromium
+from tests.report.support import fake_run, in_chromium
 from tests.support import ROOT, records, run_here
 
 CLASSES = ["<img src=x onerror=alert(1)>", "=$a_$ & <b>ü", "雨"]
@@ -31,15 +28,6 @@ def runs(tmp_path_factory):
     for name, rate in (("first", 0.01), ("<i>second", 0.02)):
         run_here(TINY, root / name, *data, "SOLVER.BASE_LR", rate)
     return root / "first", root / "<i>second"
-
-
-def fake_run(folder, header, rows, **fields):
-    folder.mkdir()
-    (folder / "metrics.jsonl").write_text(
-        json.dumps({"_type": "test_final", "step": 1, **fields}) + "\n"
-    )
-    write_csv(str(folder / "test_predictions.csv"), header, rows)
-    return read_runs([str(folder)])[0]
 
 
 def test_the_page_in_a_browser(tmp_path, runs):

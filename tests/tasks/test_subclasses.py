@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import pytest
 import torch
-import yaml
 
 from slowvid import tasks
 from slowvid.config import default_config, dump_config, flatten, load_config, with_keys
@@ -63,20 +62,6 @@ CASES = {
 }
 
 
-@pytest.fixture
-def parse_each_config_once(monkeypatch):
-    """The commands would spend nearly half of their time parsing the same stored configs."""
-    parse, documents = yaml.SafeLoader.get_single_node, {}
-
-    def cached(loader):
-        text = loader.buffer
-        if text not in documents:
-            documents[text] = parse(loader)
-        return documents[text]
-
-    monkeypatch.setattr(yaml.SafeLoader, "get_single_node", cached)
-
-
 @pytest.fixture(scope="module")
 def places(tmp_path_factory):
     """A list of videos with a class and a number, and a run on other videos as a backbone."""
@@ -116,7 +101,6 @@ def commands(task_name, case, places, folder, video):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("parse_each_config_once")
 @pytest.mark.parametrize("parent", PARENTS)
 def test_a_subclass_works_with_its_parents_commands(tmp_path, places, monkeypatch, parent):
     everyone = torch.tensor([[0.1, 0.1, 0.9, 0.9]], dtype=torch.float64)
