@@ -9,6 +9,7 @@ from slowvid.cli.model_arguments import (
     check_overrides,
     model_parser,
     overrides_of,
+    single_crop,
 )
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
@@ -24,6 +25,9 @@ def main(argv: Sequence[str]) -> None:
     add_worker_arguments(parser, min(usable_cores(), _MAX_DEFAULT_WORKERS))
     args = parse_args(parser, argv)
     check_overrides(args)
+    crop = single_crop(args)
+    if args.skip_still is not None and not (args.window or args.stride):
+        raise UserError("--skip-still needs --window or --stride.")
 
     from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
     from slowvid.inference.inputs import list_videos
@@ -34,7 +38,16 @@ def main(argv: Sequence[str]) -> None:
     overrides = overrides_of(args)
     trained = load_trained(args.checkpoint, args.cfg, overrides)
     say(f"Using {trained.title}.", to_stderr=True)
-    extractor = Extractor(args.checkpoint, overrides, args.device, spacing, args.out, args.workers)
+    extractor = Extractor(
+        args.checkpoint,
+        overrides,
+        args.device,
+        spacing,
+        args.out,
+        args.workers,
+        crop,
+        args.skip_still or 0,
+    )
     outcome = extractor.run(trained, list_videos(args.videos), args.timeout)
     say(f"Extracted {outcome.extracted} video(s), and kept {outcome.reused} from an earlier run.")
     rows, width = outcome.shape

@@ -1,7 +1,9 @@
 """The arguments of the commands that use a trained model."""
 
 import argparse
+import contextlib
 import math
+import re
 
 from slowvid.cli.arguments import positive_int
 from slowvid.config.spelling import check_model_spelling
@@ -27,6 +29,7 @@ _INFERENCE_OPTIONS = (
     "TEST.MIXED_PRECISION",
     "TRAIN.AMP_DTYPE",
     "COMPILE",
+    "PROBE.CACHE_DIR",
 )
 
 
@@ -66,7 +69,20 @@ def add_video_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="from each video or window (default: the test's)",
     )
-    add("--crops", type=int, choices=(1, 3), help="from each clip (default: the test's)")
+    add("--crops", type=_crop_count, metavar="1|3", help="from each clip (default: the test's)")
+    add(
+        "--crop",
+        type=_crop_box,
+        action="append",
+        metavar="X,Y,WIDTH,HEIGHT",
+        help="use only this region of the picture, in pixels from its top left corner",
+    )
+    add(
+        "--skip-still",
+        type=_pixel_level,
+        metavar="LEVEL",
+        help="reuse the last window's result while pixels change by at most this, of 255 (try 4)",
+    )
     add("--device", help=DEVICE_HELP)
 
 
@@ -92,6 +108,39 @@ def overrides_of(args: argparse.Namespace, reads_videos: bool = True) -> list[st
     if getattr(args, "crops", None):
         overrides += ["TEST.NUM_SPATIAL_CROPS", str(args.crops)]
     return overrides
+
+
+def single_crop(args: argparse.Namespace) -> tuple[int, ...] | None:
+    """Return the region of `--crop` for files, which all have the same one."""
+    if args.crop and len(args.crop) > 1:
+        raise UserError("Give --crop once. Only live sources can each have their own region.")
+    return args.crop[0] if args.crop else None
+
+
+def _crop_count(text: str) -> int:
+    """An argparse type for `--crops`."""
+    if text in ("1", "3"):
+        return int(text)
+    advice = f" For a region of the picture, write --crop {text}" if "," in text else ""
+    raise argparse.ArgumentTypeError(f"{text!r} is not 1 or 3.{advice}")
+
+
+def _crop_box(text: str) -> tuple[int, ...]:
+    """An argparse type for `--crop`."""
+    if re.fullmatch(r"(\d+, ?){2}[1-9]\d*, ?[1-9]\d*", text):
+        return tuple(int(number) for number in text.split(","))
+    advice = f" For a number of crops, write --crops {text}" if text in ("1", "3") else ""
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not X,Y,WIDTH,HEIGHT in whole pixels, such as 320,0,640,360.{advice}"
+    )
+
+
+def _pixel_level(text: str) -> float:
+    """An argparse type for a change of pixel values."""
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < 255:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to below 255")
 
 
 def _seconds(text: str) -> float:

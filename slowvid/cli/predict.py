@@ -3,11 +3,12 @@
 import argparse
 import contextlib
 import itertools
+import json
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from slowvid.cli.arguments import add_timeout, parse_args, positive_int
 from slowvid.cli.model_arguments import (
@@ -15,12 +16,14 @@ from slowvid.cli.model_arguments import (
     check_overrides,
     model_parser,
     overrides_of,
+    single_crop,
 )
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import StopRequest
 
 if TYPE_CHECKING:
+    from slowvid.inference.events import EventRule
     from slowvid.inference.live.sources import LiveSource
     from slowvid.inference.prediction.modes import PredictOptions
     from slowvid.tasks.loaded_model import LoadedModel
@@ -54,9 +57,9 @@ def main(argv: Sequence[str]) -> None:
     # Only now is it known which file of a run's folder is read.
     check_outputs(clip_folders, [trained.path], are_folders=True)
 
-    live_source = _find_live_source(args, trained)
-    if live_source is not None:
-        _predict_live(args, trained, live_source)
+    live_sources = _find_live_sources(args, trained)
+    if live_sources:
+        _predict_live(args, trained, live_sources)
         return
     _refuse_options(args, ["every_window"], "is for live input. No window of a file is skipped")
     _refuse_unused_options(args, trained)
@@ -110,7 +113,10 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--gap", type=seconds, metavar="SECONDS", help="bridge pauses up to this (default: 0)")
     add("--cut", type=path, metavar="FOLDER", help="write a clip of each event")
 
-    live_help = "A video may also be - for standard input, a pipe, /dev/video0, or a stream's URL."
+    live_help = (
+        "A video may also be - for standard input, a pipe, /dev/video0, or a stream's URL. Several "
+        "live sources share one model, and may each have a --crop, in their order."
+    )
     add = parser.add_argument_group("live input", live_help).add_argument
     add("--every-window", action="store_true", help="let the source wait, instead of skipping")
 
@@ -143,8 +149,13 @@ def _number_up_to(maximum: float) -> Callable[[str], float]:
     return number
 
 
-def _predict_options(args: argparse.Namespace) -> "PredictOptions":
+def _event_rule(args: argparse.Namespace) -> "EventRule":
     from slowvid.inference.events import EventRule
+
+    return EventRule(args.threshold, args.labels or (), args.shortest or 0, args.gap or 0)
+
+
+def _predict_options(args: argparse.Namespace) -> "PredictOptions":
     from slowvid.inference.prediction.modes import PredictOptions
 
     return PredictOptions(
@@ -152,9 +163,11 @@ def _predict_options(args: argparse.Namespace) -> "PredictOptions":
         stride=args.stride,
         top=args.top,
         events=args.events,
-        event_rule=EventRule(args.threshold, args.labels or (), args.shortest or 0, args.gap or 0),
+        event_rule=_event_rule(args),
         detector=args.detector,
         device=args.device,
+        crop=single_crop(args),
+        skip_still=args.skip_still or 0,
     )
 
 
@@ -167,7 +180,9 @@ def _refuse_options(args: argparse.Namespace, options: Sequence[str], reason: st
             raise UserError(f"--{option.replace('_', '-')} {reason}.")
 
 
-def _refuse_unused_options(args: argparse.Namespace, trained: "LoadedModel") -> None:
+def _refuse_unused_options(
+    args: argparse.Namespace, trained: "LoadedModel", is_live: bool = False
+) -> None:
     from slowvid.inference.prediction.modes import EVENT_OPTIONS, mode_of
 
     mode = mode_of(trained)
@@ -175,6 +190,8 @@ def _refuse_unused_options(args: argparse.Namespace, trained: "LoadedModel") -> 
     finds_events = args.events or trained.task.predicts == "segments"
     if not finds_events:
         _refuse_options(args, EVENT_OPTIONS, "needs --events")
+    if not (finds_events or args.window or args.stride or is_live):
+        _refuse_options(args, ["skip_still"], "needs --window, --stride or --events")
 
 
 def _load_model(args: argparse.Namespace) -> "LoadedModel":
@@ -187,53 +204,71 @@ def _load_model(args: argparse.Namespace) -> "LoadedModel":
     return load_trained(args.checkpoint, args.cfg, [*overrides_of(args), *text_head])
 
 
-def _find_live_source(args: argparse.Namespace, trained: "LoadedModel") -> "LiveSource | None":
+def _find_live_sources(args: argparse.Namespace, trained: "LoadedModel") -> "list[LiveSource]":
+    """Return the inputs if all of them are live, and nothing if all of them are files."""
     from slowvid.inference.live.sources import live_source
 
-    for name in args.videos:
-        source = live_source(name, trained.cfg.DATA.ALLOW_URLS)
-        if source is None:
-            continue
-        if len(args.videos) > 1:
-            message = f"{source.name} is live, and so must be the only video."
-            if source.name.startswith("http"):
-                message += " To fetch files by URL, set DATA.ALLOW_URLS True."
-            raise UserError(message)
-        return source
-    return None
+    found = [live_source(name, trained.cfg.DATA.ALLOW_URLS) for name in args.videos]
+    sources = [source for source in found if source is not None]
+    if sources and len(sources) < len(found):
+        message = f"{sources[0].name} is live, so the other inputs must be live too, and not files."
+        if sources[0].name.startswith("http"):
+            message += " To fetch files by URL, set DATA.ALLOW_URLS True."
+        raise UserError(message)
+    return sources
 
 
-def _predict_live(args: argparse.Namespace, trained: "LoadedModel", source: "LiveSource") -> None:
-    """Print a JSON line for each window or event, until the source ends or a signal arrives."""
-    from slowvid.inference.events import EventFinder
-    from slowvid.inference.live.following import LivePrediction
-    from slowvid.inference.live.reading import LiveDecoder
-    from slowvid.inference.live.receiver import Receiver
+def _predict_live(
+    args: argparse.Namespace, trained: "LoadedModel", sources: "Sequence[LiveSource]"
+) -> None:
+    """Print a JSON line for each window or event, until all sources end or a signal arrives."""
+    from slowvid.inference.live.cameras import CameraGroup, CameraSetting
+    from slowvid.inference.prediction.event_tables import event_object
     from slowvid.inference.prediction.modes import describe_classifier, mode_of, score_table
     from slowvid.inference.windows import WindowPredictor
     from slowvid.runtime.reader import Spacing
 
+    first_name = sources[0].name
     if not mode_of(trained).takes_live_input:
-        raise UserError(f"{source.name} is live, which needs a classifier. Record it to a file.")
-    reason = f"is for files. {source.name} is live, and prints lines"
+        raise UserError(f"{first_name} is live, which needs a classifier. Record it to a file.")
+    reason = f"is for files. {first_name} is live, and prints lines"
     _refuse_options(args, ("out", "draw", "cut"), reason)
     trained.require("scores")
-    _refuse_unused_options(args, trained)
+    _refuse_unused_options(args, trained, is_live=True)
+    crops = args.crop or [None]
+    if len(crops) == 1:
+        crops *= len(sources)
+    if len(crops) != len(sources):
+        raise UserError(
+            f"--crop is given {len(crops)} times for {len(sources)} source(s). Give it once for "
+            "all of them, or once for each, in their order."
+        )
     say(f"Using {describe_classifier(trained)}.", to_stderr=True)
 
-    finder = EventFinder(trained, _predict_options(args).event_rule) if args.events else None
     table = score_table(trained, args.top, timed=True)
-    model = WindowPredictor(trained, args.device)
-    decoder = LiveDecoder(source, model.reader, Spacing(args.window, args.stride))
-    receiver = Receiver(decoder, args.timeout, may_skip=not args.every_window)
-    prediction = LivePrediction(receiver, model, table, finder)
+    group = CameraGroup(
+        WindowPredictor(trained, args.device).with_options(skip_still=args.skip_still or 0),
+        [CameraSetting(source, crop) for source, crop in zip(sources, crops, strict=True)],
+        Spacing(args.window, args.stride),
+        args.timeout,
+        may_skip=not args.every_window,
+    )
+    stop = StopRequest()
+    results: Generator[tuple[Any, Any], None, None]
+    as_object: Callable[[str, Any], dict[str, Any]]
+    if args.events:
+        results, as_object = group.events(_event_rule(args), lambda: stop.signal), event_object
+    else:
+        results, as_object = group.windows(lambda: stop.signal), table.as_object
     try:
-        with StopRequest() as stop, receiver:
-            for line in prediction.lines(lambda: stop.signal):
-                print(line, flush=True)
+        with stop, contextlib.closing(results):
+            for camera, result in results:
+                fields = {**as_object(camera.name, result), "skipped": camera.skipped}
+                print(json.dumps(fields), flush=True)
     finally:
-        say(
-            f"Scored {prediction.scored} windows, and skipped {prediction.skipped}.", to_stderr=True
-        )
+        for camera in group.cameras:
+            whose = f"{camera.name}: " if len(sources) > 1 else ""
+            counts = f"Scored {camera.scored} windows, and skipped {camera.skipped}."
+            say(whose + counts, to_stderr=True)
     if stop.signal:
         sys.exit(128 + stop.signal)

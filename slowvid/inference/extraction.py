@@ -101,6 +101,9 @@ class Extractor:
     folder: str
     #: The number of decoding processes.
     workers: int
+    #: The arguments of `WindowPredictor.with_options`.
+    crop: Sequence[int] | None = None
+    skip_still: float = 0
 
     def run(self, trained: LoadedModel, videos: Sequence[str], timeout: float) -> ExtractionResult:
         """Extract the videos that the folder lacks, and write the matrix of all `videos`.
@@ -112,12 +115,13 @@ class Extractor:
         """
         trained.require("features")
         self._pin_model(trained)
-        settings = settings_of(trained, self.spacing)
+        options = {"crop": self.crop, "skip_still": self.skip_still}
+        settings = settings_of(trained, self.spacing) | options
         models = self._model_on_each_device(trained, len(videos))
         store = FeatureStore(self.folder)
 
         def key_of(video: str) -> FeatureKey:
-            return _feature_key(video, trained, models[0].runner.dtype)
+            return _feature_key(video, trained, models[0].runner.dtype, options)
 
         with claim(self.folder, SETTINGS_FILE, settings):
             paths = (os.path.join(self.folder, _file_name(video)) for video in videos)
@@ -155,7 +159,10 @@ class Extractor:
             count = max(min(torch.cuda.device_count(), self.workers, num_videos), 1)
             devices = [f"cuda:{number}" for number in range(count)]
         copies = [trained._replace(net=copy.deepcopy(trained.net)) for _ in devices[1:]]
-        models = list(map(WindowPredictor, [trained, *copies], devices))
+        models = [
+            WindowPredictor(model, device).with_options(self.crop, self.skip_still)
+            for model, device in zip([trained, *copies], devices, strict=True)
+        ]
         # GPUs of different kinds may choose different dtypes, which one folder must not mix.
         return [model for model in models if model.runner.dtype == models[0].runner.dtype]
 
@@ -241,10 +248,13 @@ def _file_name(video: str) -> str:
     return result_name(os.path.abspath(video), ".npz", "" if is_local(video) else video)
 
 
-def _feature_key(video: str, trained: LoadedModel, dtype: torch.dtype) -> FeatureKey:
+def _feature_key(
+    video: str, trained: LoadedModel, dtype: torch.dtype, options: Mapping[str, Any]
+) -> FeatureKey:
     """Its origin covers what the folder's settings do not: the video, the code and the dtype."""
     versions = [
         dtype,
+        options,  # The settings of an earlier release's folder lack them.
         video_version([os.path.expanduser(video)], trained.cfg.DATA.ALLOW_URLS),
         preprocessing_version(trained.pipeline),
         _project_code_version(tuple(trained.cfg.PROJECTS)),

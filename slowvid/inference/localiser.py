@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
@@ -17,6 +17,7 @@ from slowvid.models.actionformer import Points
 from slowvid.runtime.read_ahead import read_ahead
 from slowvid.runtime.reader import Path, Spacing, VideoReader
 from slowvid.runtime.runner import Item, Runner
+from slowvid.runtime.still_windows import UnchangedWindows, check_tolerance, without_repeats
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.tasks.localisation.encoder import WindowEncoder, join_windows
 from slowvid.tasks.localisation.sequence import FeatureSequence
@@ -51,6 +52,7 @@ class Localiser:
         self._task: Any = trained.task
         self._head_runner = Runner(trained.net, cfg, choose_device(device), name=trained.path)
         self._reader = VideoReader(cfg, trained.pipeline)
+        self._skip_still = 0.0
         self._decoder = WorkerPool(self._read_windows, timeout)
         # None if the run was trained on ready-made features.
         self._encoder: WindowEncoder | None = None
@@ -62,12 +64,16 @@ class Localiser:
                 "For another frame rate, add --opts DATA.TARGET_FPS RATE."
             )
 
-    def set_crop(self, crop: CropBox | None) -> None:
-        """Look only at this region of the picture from now on, or with None at all of it."""
-        if crop is not None and self._encoder is None:
-            raise UserError(f"{self._trained.path} reads features, which cannot be cropped.")
-        self._decoder.close()  # Its worker has a copy of the reader.
-        self._reader.crop = crop
+    def set_options(self, crop: Sequence[int] | None, skip_still: float) -> None:
+        """From now on, look at videos as the arguments of `WindowPredictor.with_options` say."""
+        if (crop is not None or skip_still) and self._encoder is None:
+            raise UserError(
+                f"{self._trained.path} reads ready-made features, so it cannot crop the picture or "
+                "skip still windows."
+            )
+        self._decoder.close()  # Its worker has a copy of the earlier options.
+        self._reader.crop = None if crop is None else CropBox.of(crop)
+        self._skip_still = check_tolerance(skip_still)
 
     def __enter__(self) -> Self:
         return self
@@ -128,9 +134,12 @@ class Localiser:
         head: Any = self._trained.net
         return list(head.forward_in_chunks(features))
 
-    def _read_windows(self, path: Path, heartbeat: WorkerHeartbeat) -> Iterator[WindowViews]:
+    def _read_windows(
+        self, path: Path, heartbeat: WorkerHeartbeat
+    ) -> Iterator[WindowViews | UnchangedWindows]:
         options = self._trained.cfg.LOCALISATION
-        return self._reader.read(path, Spacing(options.WINDOW, options.STRIDE), heartbeat)
+        windows = self._reader.read(path, Spacing(options.WINDOW, options.STRIDE), heartbeat)
+        return without_repeats(windows, self._skip_still)
 
 
 def _until_error(items: Iterator[T], errors: list[BaseException]) -> Iterator[T]:

@@ -1,8 +1,9 @@
 """`Predictor`: what `slowvid predict` and `slowvid extract` compute, for use from Python."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,14 +13,19 @@ from slowvid.config import label_heads
 from slowvid.inference.actions import USUAL_DETECTOR, USUAL_STRIDE, ActionFinder, KeyFrame
 from slowvid.inference.events import EventFinder, EventRule, localised_events
 from slowvid.inference.inputs import VideoInput, as_source, as_sources, is_batch
+from slowvid.inference.live.cameras import CameraGroup
 from slowvid.inference.live.pushed import FrameStream
+from slowvid.inference.live.watching import Cameras, camera_settings, with_names
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.prediction.tables import predicted_labels
-from slowvid.inference.windows import Window, WindowPredictor
-from slowvid.runtime.reader import Path, Spacing
+from slowvid.inference.windows import Window, WindowPredictor, windows_of_next_video
+from slowvid.runtime.reader import Spacing
 from slowvid.tasks.loaded_model import Quantity, load_trained
 from slowvid.utils.errors import UserError
 from slowvid.utils.events import Event
+
+#: A region of the picture: (x, y, width, height) in pixels.
+Crop = Sequence[int]
 
 
 class Predictor:
@@ -35,6 +41,9 @@ class Predictor:
     `scores`, `classify`, `features` and `events` also take several videos, as a list or as one
     array of N x T x H x W x 3. Results are float32 tensors on the CPU. An unreadable video raises
     `DecodeError`.
+
+    A method's `crop` is (x, y, width, height) in pixels of the upright picture, from its top left
+    corner. The results are those of a video that was cropped to that region beforehand.
 
     Args:
         checkpoint: A checkpoint file, a run's output folder, or a published model's name.
@@ -66,25 +75,37 @@ class Predictor:
         self.thresholds = trained.thresholds
         self.heads = label_heads(trained.cfg)
 
-    def scores(self, video: VideoInput | Sequence[VideoInput], fps: float | None = None) -> Tensor:
+    def scores(
+        self,
+        video: VideoInput | Sequence[VideoInput],
+        fps: float | None = None,
+        crop: Crop | None = None,
+    ) -> Tensor:
         """Score whole videos.
 
         Args:
             video: One video, or a list of N videos.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
 
         Returns:
             A 1-D tensor with a score for each class, or a value for each regression target. For a
             list it is N x classes.
         """
-        return self._of_whole_videos("scores", video, fps)
+        return self._of_whole_videos("scores", video, fps, crop)
 
-    def classify(self, video: VideoInput | Sequence[VideoInput], fps: float | None = None) -> Any:
+    def classify(
+        self,
+        video: VideoInput | Sequence[VideoInput],
+        fps: float | None = None,
+        crop: Crop | None = None,
+    ) -> Any:
         """Name the class that the model predicts, by its thresholds if it has any.
 
         Args:
             video: One video, or a list of videos.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
 
         Returns:
             The class name or, from a multi-label model, a list of names. A model with several
@@ -96,7 +117,7 @@ class Predictor:
             raise UserError(f"{trained.path} predicts numbers, not classes. Call `scores`.")
         multi_label = trained.task.target_kind == "several labels"
         results: list[Any] = []
-        for scores in torch.atleast_2d(self.scores(video, fps)):
+        for scores in torch.atleast_2d(self.scores(video, fps, crop)):
             if self.heads:
                 results.append(
                     {
@@ -111,29 +132,33 @@ class Predictor:
         return results if is_batch(video) else results[0]
 
     def features(
-        self, video: VideoInput | Sequence[VideoInput], fps: float | None = None
+        self,
+        video: VideoInput | Sequence[VideoInput],
+        fps: float | None = None,
+        crop: Crop | None = None,
     ) -> Tensor:
         """Compute the feature vectors of whole videos.
 
         Args:
             video: One video, or a list of N videos.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
 
         Returns:
             A 1-D tensor: the input of the classification head, averaged over clips and crops. For
             a list it is N x feature size.
         """
-        return self._of_whole_videos("features", video, fps)
+        return self._of_whole_videos("features", video, fps, crop)
 
-    def _of_whole_videos(self, quantity: Quantity, video: Any, fps: float | None) -> Tensor:
+    def _of_whole_videos(
+        self, quantity: Quantity, video: Any, fps: float | None, crop: Crop | None
+    ) -> Tensor:
         sources = as_sources(video, fps)
         if not sources:
             raise UserError("The list of videos is empty.")
-        rows = [
-            window.values
-            for source in sources
-            for window in self._model.predict_video(quantity, source, None)
-        ]
+        results = self._model.with_options(crop).predict_videos(quantity, sources, None)
+        with contextlib.closing(results):
+            rows = [window.values for _ in sources for window in windows_of_next_video(results)]
         return torch.stack(rows) if is_batch(video) else rows[0]
 
     def timeline(
@@ -142,6 +167,8 @@ class Predictor:
         window: float | None = None,
         stride: float | None = None,
         fps: float | None = None,
+        crop: Crop | None = None,
+        skip_still: float = 0,
     ) -> Iterator[Window]:
         """Score sliding windows, in one pass over the video and in bounded memory.
 
@@ -150,11 +177,15 @@ class Predictor:
             window: A window's length in seconds. By default it is the length of a clip.
             stride: The seconds from one window's start to the next. By default it is `window`.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
+            skip_still: A window gets the last result again, without running the network, while its
+                pixel values change by at most this much, out of 255. Try 4 for a camera.
 
         Returns:
             The windows in order. The `values` of each hold a score for each class.
         """
-        return self._model.predict_video("scores", as_source(video, fps), Spacing(window, stride))
+        model = self._model.with_options(crop, skip_still)
+        return model.predict_video("scores", as_source(video, fps), Spacing(window, stride))
 
     def feature_timeline(
         self,
@@ -162,6 +193,8 @@ class Predictor:
         window: float | None = None,
         stride: float | None = None,
         fps: float | None = None,
+        crop: Crop | None = None,
+        skip_still: float = 0,
     ) -> Iterator[Window]:
         """Compute the features of sliding windows.
 
@@ -170,11 +203,14 @@ class Predictor:
             window: A window's length in seconds. By default it is the length of a clip.
             stride: The seconds from one window's start to the next. By default it is `window`.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
+            skip_still: As for `timeline`.
 
         Returns:
             The windows in order. The `values` of each hold a feature vector.
         """
-        return self._model.predict_video("features", as_source(video, fps), Spacing(window, stride))
+        model = self._model.with_options(crop, skip_still)
+        return model.predict_video("features", as_source(video, fps), Spacing(window, stride))
 
     def events(
         self,
@@ -182,6 +218,8 @@ class Predictor:
         window: float | None = None,
         stride: float | None = None,
         fps: float | None = None,
+        crop: Crop | None = None,
+        skip_still: float = 0,
         **rule: Any,
     ) -> list[Any]:
         """Find the events of videos, with a classifier or a localisation model.
@@ -191,25 +229,27 @@ class Predictor:
             window: As for `timeline`. A localisation model does not take it.
             stride: As for `timeline`. A localisation model does not take it.
             fps: The frame rate of an array or a tensor.
+            crop: The region of the picture to use, as the class describes it.
+            skip_still: As for `timeline`.
             **rule: The arguments of `event_finder`.
 
         Returns:
             A list of `Event`, ordered by their start. For a list of videos, such a list for each.
         """
-        spacing = Spacing(window, stride)
-        found = [self._events_of(source, spacing, rule) for source in as_sources(video, fps)]
-        return found if is_batch(video) else found[0]
-
-    def _events_of(self, source: Path, spacing: Spacing, rule: dict[str, Any]) -> list[Event]:
-        trained = self._model.trained
+        trained, sources = self._model.trained, as_sources(video, fps)
         if trained.task.predicts != "segments":
-            windows = self._model.predict_video("scores", source, spacing)
-            return sorted(self.event_finder(**rule).events(windows))
-        if spacing.window or spacing.stride:
+            model, spacing = self._model.with_options(crop, skip_still), Spacing(window, stride)
+            finder = self.event_finder(**rule)
+            with contextlib.closing(model.predict_videos("scores", sources, spacing)) as results:
+                found = [sorted(finder.events(windows_of_next_video(results))) for _ in sources]
+        elif window or stride:
             raise UserError("A localisation model keeps the window and stride of its training.")
-        with self._localiser as localiser:
-            find_events = localised_events(localiser, trained, EventRule(**rule))
-            return list(find_events(source))
+        else:
+            with self._localiser as localiser:
+                localiser.set_options(crop, skip_still)
+                find_events = localised_events(localiser, trained, EventRule(**rule))
+                found = [list(find_events(source)) for source in sources]
+        return found if is_batch(video) else found[0]
 
     @functools.cached_property
     def _localiser(self) -> Localiser:
@@ -237,7 +277,12 @@ class Predictor:
         return EventFinder(self._model.trained, EventRule(threshold, labels, shortest, gap))
 
     def stream(
-        self, fps: float, window: float | None = None, stride: float | None = None
+        self,
+        fps: float,
+        window: float | None = None,
+        stride: float | None = None,
+        crop: Crop | None = None,
+        skip_still: float = 0,
     ) -> FrameStream:
         """Start scoring frames that arrive one by one, such as a camera's.
 
@@ -245,11 +290,76 @@ class Predictor:
             fps: The approximate frame rate.
             window: As for `timeline`.
             stride: As for `timeline`.
+            crop: The region of the picture to use, as the class describes it.
+            skip_still: As for `timeline`.
 
         Returns:
             An object that takes uint8 H x W x 3 frames, and gives windows as `timeline` does.
         """
-        return FrameStream(self._model, fps, Spacing(window, stride))
+        return FrameStream(self._model.with_options(crop, skip_still), fps, Spacing(window, stride))
+
+    def watch(
+        self,
+        cameras: Cameras,
+        window: float | None = None,
+        stride: float | None = None,
+        crop: Crop | Mapping[str, Crop] | None = None,
+        skip_still: float = 0,
+        every_window: bool = False,
+        timeout: float = 120,
+    ) -> Generator[tuple[str, Window], None, None]:
+        """Score live sources in shared batches. One that stalls or fails does not delay the others.
+
+        Args:
+            cameras: A stream's URL, a named pipe or a device such as /dev/video0; a list of them;
+                or a dict of them by names of your choice.
+            window: As for `timeline`.
+            stride: As for `timeline`.
+            crop: A region for all cameras, or a dict of regions by the names of some cameras.
+            skip_still: As for `timeline`.
+            every_window: Let the sources wait when the model or your loop lags. By default windows
+                are dropped then, so that the results stay current.
+            timeout: The seconds without a frame after which a camera is given up.
+
+        Returns:
+            A generator of a camera's name and its next window. Closing it disconnects. It ends when
+            all cameras have ended, and then raises `UserError` if some of them were given up.
+        """
+        model = self._model.with_options(skip_still=skip_still)
+        settings, spacing = camera_settings(cameras, crop), Spacing(window, stride)
+        group = CameraGroup(model, settings, spacing, timeout, may_skip=not every_window)
+        return with_names(group.windows())
+
+    def watch_events(
+        self,
+        cameras: Cameras,
+        window: float | None = None,
+        stride: float | None = None,
+        crop: Crop | Mapping[str, Crop] | None = None,
+        skip_still: float = 0,
+        every_window: bool = False,
+        timeout: float = 120,
+        **rule: Any,
+    ) -> Generator[tuple[str, Event], None, None]:
+        """Like `watch`, but merge each camera's windows into events.
+
+        Args:
+            cameras: As for `watch`.
+            window: As for `timeline`.
+            stride: As for `timeline`.
+            crop: As for `watch`.
+            skip_still: As for `timeline`.
+            every_window: As for `watch`.
+            timeout: As for `watch`.
+            **rule: The arguments of `event_finder`.
+
+        Returns:
+            A generator of a camera's name and an event, as soon as that event has ended.
+        """
+        model = self._model.with_options(skip_still=skip_still)
+        settings, spacing = camera_settings(cameras, crop), Spacing(window, stride)
+        group = CameraGroup(model, settings, spacing, timeout, may_skip=not every_window)
+        return with_names(group.events(EventRule(**rule)))
 
     def actions(
         self,

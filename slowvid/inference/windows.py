@@ -1,6 +1,7 @@
 """The scores or features of a video's windows, from a trained model that takes clips."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -9,13 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from slowvid.datasets.decoder.cropping import CropBox
+from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.runtime.decoding import VideoEnd, decode_in_batches
 from slowvid.runtime.reader import Path, Spacing, VideoReader
 from slowvid.runtime.runner import Item, Runner
-from slowvid.runtime.still_windows import UnchangedWindows, without_repeats
+from slowvid.runtime.still_windows import UnchangedWindows, check_tolerance, without_repeats
 from slowvid.tasks.base import gives_features
 from slowvid.tasks.clips import combine_scores
+from slowvid.tasks.feature_reuse import reuse_for_model
 from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.machine import choose_device
@@ -55,6 +59,30 @@ class WindowPredictor:
         self.runner = Runner(
             trained.net, trained.cfg, choose_device(device), name=trained.path, features=features
         )
+        #: The change of pixel values up to which a window gets the result of the one before it.
+        self.skip_still = 0.0
+        self._reuse = reuse_for_model(trained.cfg, trained.task, trained.net)
+
+    def with_options(
+        self, crop: Sequence[int] | None = None, skip_still: float = 0
+    ) -> "WindowPredictor":
+        """Return a predictor that shares this one's network, and looks at videos in its own way.
+
+        Args:
+            crop: The (x, y, width, height) of the region to look at. By default the whole picture.
+            skip_still: The tolerance of `ChangeDetector`.
+        """
+        other = copy.copy(self)
+        box = None if crop is None else CropBox.of(crop)
+        other.reader = VideoReader(self.trained.cfg, self.trained.pipeline, box)
+        other.skip_still = check_tolerance(skip_still)
+        return other
+
+    def in_memory_only(self) -> "WindowPredictor":
+        """Return a predictor that shares this one's network, and leaves the disk cache alone."""
+        other = copy.copy(self)
+        other._reuse = self._reuse.in_memory_only()
+        return other
 
     def predict_video(
         self, quantity: Quantity, path: Path, spacing: Spacing | None
@@ -93,6 +121,9 @@ class WindowPredictor:
             workers,
             timeout,
         )
+        # A service that is sent videos must not keep anything of them on its disk.
+        is_in_memory = any(isinstance(video, InMemoryVideo) for video in videos)
+        model = self.in_memory_only() if is_in_memory else self
         latest_values: dict[int, Tensor] = {}
         failed: set[int] = set()
         with contextlib.closing(batches):
@@ -100,7 +131,7 @@ class WindowPredictor:
                 to_run = [
                     (videos[index], part) for index, part in batch if isinstance(part, WindowViews)
                 ]
-                results = iter(self.predict_batch(quantity, to_run))
+                results = iter(model.predict_batch(quantity, to_run))
                 for index, part in batch:
                     result = next(results) if isinstance(part, WindowViews) else part
                     if index in failed:
@@ -152,14 +183,15 @@ class WindowPredictor:
         """Return V x classes, or V x feature size, for each item's V uint8 RGB views."""
 
         def forward(frames: Tensor) -> Tensor:
-            return self.trained.of_rgb(quantity, frames)
+            with self._reuse.active():
+                return self.trained.of_rgb(quantity, frames)
 
         return self.runner.run_batch(forward, items) if items else []
 
     def _read(
         self, video: Path, spacing: Spacing | None, heartbeat: WorkerHeartbeat
     ) -> Iterator[WindowViews | UnchangedWindows]:
-        return without_repeats(self.reader.read(video, spacing, heartbeat), tolerance=0)
+        return without_repeats(self.reader.read(video, spacing, heartbeat), self.skip_still)
 
     def _combine_views(self, quantity: Quantity, rows: Tensor) -> Tensor:
         if quantity == "scores":

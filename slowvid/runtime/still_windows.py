@@ -60,9 +60,17 @@ class ChangeDetector:
         self._reference, self._known_alike = window, window.views
         return True
 
+    def forget(self) -> None:
+        """Let the next window count as changed, as when the latest one has got no result."""
+        self._reference = None
+
     def _are_alike(self, window: WindowViews, reference: WindowViews) -> bool:
         if window.order != reference.order or window.views.shape != reference.views.shape:
             return False
+        # The sound, for one, may change while the picture stays the same.
+        for name, rows in window.inputs.items():
+            if not np.array_equal(rows, reference.inputs[name]):
+                return False
         if window.views is self._known_alike:
             return True
         if not self._tolerance:

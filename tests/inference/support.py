@@ -40,3 +40,7 @@ def small_checkpoint(path, family="slowfast", class_names=tuple("abcde"), **sect
     content = {"model_state": model.state_dict(), "class_names": list(class_names)}
     write_checkpoint(str(path), {**content, "cfg": dump_config(cfg)})
     return model
+
+
+def stacked(windows):
+    return torch.stack([window.values for window in windows])

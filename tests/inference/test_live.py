@@ -23,7 +23,7 @@ from slowvid.datasets import iter_frames
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.inference import Predictor
 from slowvid.inference.live.reading import LiveDecoder, LiveWindow
-from slowvid.inference.live.receiver import Receiver, WindowQueue
+from slowvid.inference.live.receiver import Receiver, WindowQueue, take_batch
 from slowvid.inference.live.sources import live_source
 from slowvid.inference.windows import WindowPredictor
 from slowvid.runtime.reader import Spacing
@@ -59,6 +59,12 @@ def assert_same(lines, timeline):
     times = [(round(start, 3), round(end, 3), 0) for start, end, _ in timeline]
     assert [(it["start"], it["end"], it["skipped"]) for it in results] == times
     assert torch.tensor([it["scores"] for it in results]).equal(torch.stack(scores_of(timeline)))
+
+
+def taken_from(queue):
+    """Yield a queue's windows and breaks, as a model would take them."""
+    while not queue.is_finished:
+        yield from take_batch([queue]).values()
 
 
 def scores_of(timeline):
@@ -110,10 +116,14 @@ def test_the_timeout_counts_from_the_last_frame_and_not_the_last_window(reader, 
             yield None
             raise DecodeError("The stream has ended.")
 
-    receiver = Receiver(LiveDecoder(live_source("tcp://127.0.0.1:1"), reader, Spacing(1, 300)), 10)
+    receiver = Receiver(
+        LiveDecoder(live_source("tcp://127.0.0.1:1"), reader, Spacing(1, 300)),
+        10,
+        threading.Condition(),
+    )
     receiver._decoder.stream = connect
     receiver._receive()
-    assert len(connections) == 2 and not receiver._error
+    assert len(connections) == 2 and not receiver.error
 
 
 @contextlib.contextmanager
@@ -144,8 +154,8 @@ def test_a_sender_that_is_killed_is_picked_up_again(tmp_path, reader, kind, capl
     with route(kind, tmp_path) as (name, target):
         connection = LiveDecoder(live_source(name), reader, Spacing(0.4))
         others = set(multiprocessing.active_children())
-        with Receiver(connection, 60, may_skip=False) as receiver:
-            windows = receiver.windows(lambda: False)
+        with Receiver(connection, 60, threading.Condition(), may_skip=False) as receiver:
+            windows = taken_from(receiver.queue)
             # A fork in the midst of starting the sender would keep Popen waiting.
             wait_for(lambda: set(multiprocessing.active_children()) - others)
             with ffmpeg(video, target, "-re"):
@@ -211,9 +221,9 @@ def window(start):
 
 
 def test_a_busy_model_gets_the_newest_window_and_every_break():
-    handover = WindowQueue(patience=0)
+    handover = WindowQueue(0, threading.Condition())
     handover.put(window(0))
-    taken = handover.take(lambda: False)
+    taken = taken_from(handover)
     assert next(taken).start == 0
     for item in (window(1), window(2), None, window(3), window(4)):
         handover.put(item)
@@ -222,10 +232,10 @@ def test_a_busy_model_gets_the_newest_window_and_every_break():
 
 
 def test_a_model_that_keeps_up_misses_nothing_of_a_burst():
-    handover = WindowQueue(patience=600)
+    handover = WindowQueue(600, threading.Condition())
     sender = threading.Thread(target=lambda: [handover.put(window(n)) for n in range(50)])
     sender.start()
-    taken = itertools.islice(handover.take(lambda: False), 50)
+    taken = itertools.islice(taken_from(handover), 50)
     assert [it.start for it in taken] == list(range(50)) and not handover.skipped
     sender.join()
 
@@ -267,7 +277,7 @@ def test_only_the_named_url_is_opened(tmp_path, checkpoint, capfd, page):
     ("words", "message"),
     [
         ("rtsp://me:s3cr#et@127.0.0.1:{port}/a", "%23"),
-        ("rtsp://127.0.0.1:{port}/user=me&password=s3cr a.mp4", "the only video"),
+        ("rtsp://127.0.0.1:{port}/user=me&password=s3cr a.mp4", "must be live too"),
         ("rtsp://me:s3@s3cr@127.0.0.1:{port}/a --out a.csv", "--out is for files"),
         ("rtsp://me:s3cr@127.0.0.1:{port}/a --timeout 1", "refused. Gave up"),
         ("--window rtsp://me:s3cr@127.0.0.1:{port}/a", "2"),

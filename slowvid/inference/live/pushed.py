@@ -9,13 +9,15 @@ import av
 import numpy as np
 from torch import Tensor
 
-from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import playing_rate
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.runtime.reader import Spacing
+from slowvid.runtime.still_windows import ChangeDetector
 from slowvid.utils.errors import UserError
+
+_NAME = "The pushed video"
 
 
 class FpsResampler:
@@ -55,12 +57,13 @@ class FrameStream:
 
     _first_time: float | None
     _latest_time: float
+    _latest_scores: Tensor
 
     def __init__(self, model: WindowPredictor, fps: float, spacing: Spacing) -> None:
         model.trained.require("scores")
         if not 0 < fps < math.inf:
             raise UserError(f"The frame rate ({fps}) is in frames a second, above 0.")
-        self._model = model
+        self._model = model.in_memory_only()
         self._fps = fps
         self._window, self._stride = model.reader.window_and_stride(spacing)
         self._start_new_video()
@@ -107,13 +110,21 @@ class FrameStream:
         trained = self._model.trained
         self._cutter = WindowCutter(trained.views, self._window, self._stride)
         self._resampler = FpsResampler(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
-        self._convert = FrameConverter(trained.pipeline.decoding_short_side)
+        self._convert = self._model.reader.frame_converter(_NAME)
+        self._changes = ChangeDetector(self._model.skip_still)
         self._first_time = None
         self._latest_time = -math.inf
 
     def _score(self, windows: Iterable[WindowViews]) -> list[Window]:
         offset = self._first_time or 0
-        return [
-            self._model.predict("scores", "The pushed video", window.later_by(offset))
-            for window in windows
-        ]
+        scored = []
+        for window in windows:
+            if self._changes.has_changed(window):
+                try:
+                    self._latest_scores = self._model.predict("scores", _NAME, window).values
+                except BaseException:
+                    self._changes.forget()  # The caller may go on pushing.
+                    raise
+            scores = self._latest_scores.clone()
+            scored.append(Window(window.start + offset, window.end + offset, scores))
+        return scored

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from typing import Self
 
 from slowvid.datasets.sampling.windows import WindowViews
@@ -23,18 +23,28 @@ _POLL_SECONDS = 0.1
 class WindowQueue:
     """A queue between two threads that holds at most one window, and any breaks, which are None.
 
-    While a window is queued, `put` blocks. Once the model has been busy with one window for
+    While a window is queued, `put` blocks. Once the model has been busy with one batch for
     `patience` seconds, the new window replaces the queued one, which counts as `skipped`.
+
+    Args:
+        patience: In seconds.
+        changed: The condition of all queues that feed one model, as `take_batch` needs it.
     """
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, patience: float, changed: threading.Condition) -> None:
         self.patience = patience
         self.skipped = 0
         self.is_closed = False
         self._items: deque[WindowViews | None] = deque()
-        # When the model took its current window. Infinite while the model is idle.
+        # When the model took its current batch. Infinite while the model is idle.
         self._busy_since = math.inf
-        self._changed = threading.Condition()
+        self._changed = changed
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the queue is closed, and everything has been taken from it."""
+        with self._changed:
+            return self.is_closed and not self._items
 
     def put(self, item: WindowViews | None) -> None:
         """Add a window, or None for a break."""
@@ -51,28 +61,34 @@ class WindowQueue:
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Let `take` end once the queue is empty, and stop `put` from blocking."""
+        """Say that the source has ended, and stop `put` from blocking."""
         with self._changed:
             self.is_closed = True
             self._changed.notify_all()
 
-    def take(self, should_stop: Callable[[], object]) -> Iterator[WindowViews | None]:
-        """Yield items as they come, until the queue is closed and empty or `should_stop` says."""
-        while not should_stop():
-            with self._changed:
-                if not self._items:
-                    if self.is_closed:
-                        return
-                    self._busy_since = math.inf
-                    self._changed.wait(_POLL_SECONDS)
-                    continue
-                item = self._items.popleft()
-                self._busy_since = time.monotonic()
-                self._changed.notify_all()
-            yield item
-
     def _holds_a_window(self) -> bool:
         return any(queued is not None for queued in self._items)
+
+
+def take_batch(queues: Sequence[WindowQueue]) -> dict[int, WindowViews | None]:
+    """Take the next item of every queue that has one, by the queue's index.
+
+    It never waits for a slow queue while another has an item. If all are empty, it waits briefly
+    and may return nothing. The model counts as busy until this is called again.
+    """
+    changed = queues[0]._changed
+    with changed:
+        for queue in queues:
+            queue._busy_since = math.inf
+        changed.wait_for(lambda: any(queue._items for queue in queues), _POLL_SECONDS)
+        batch = {
+            index: queue._items.popleft() for index, queue in enumerate(queues) if queue._items
+        }
+        if batch:
+            for queue in queues:
+                queue._busy_since = time.monotonic()
+            changed.notify_all()
+        return batch
 
 
 class Receiver:
@@ -84,17 +100,28 @@ class Receiver:
     Args:
         decoder: What the worker runs for each connection.
         timeout: The seconds without a frame after which the source is given up.
+        changed: As for `WindowQueue`.
         may_skip: Drop windows when the model lags, instead of falling behind.
+
+    Attributes:
+        queue: Gets the windows, and None for each break. It is closed when the source has ended.
+        error: Why the source was given up, if it was. It is set before the queue is closed.
     """
 
-    def __init__(self, decoder: LiveDecoder, timeout: float, may_skip: bool = True) -> None:
+    def __init__(
+        self,
+        decoder: LiveDecoder,
+        timeout: float,
+        changed: threading.Condition,
+        may_skip: bool = True,
+    ) -> None:
         self.source = decoder.source
         self.timeout = timeout
-        # A model that needs no longer than a stride for a window catches up by itself.
-        self.queue = WindowQueue(patience=decoder.stride if may_skip else math.inf)
+        # A model that needs no longer than a stride for a batch catches up by itself.
+        self.queue = WindowQueue(decoder.stride if may_skip else math.inf, changed)
         self._decoder = WorkerPool(decoder, timeout)
         self._thread = threading.Thread(target=self._receive, daemon=True)
-        self._error: Exception | None = None
+        self.error: Exception | None = None
         self._latest_window: LiveWindow | None = None
         # When the latest window's segment starts, in seconds from the very first frame.
         self._segment_start = 0.0
@@ -107,18 +134,16 @@ class Receiver:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect, and end the worker and the thread."""
         self.queue.close()
         while True:  # The thread may be starting another worker, so kill until the thread ends.
             self._thread.join(_POLL_SECONDS)
             self._decoder.close()
             if not self._thread.is_alive():
                 return
-
-    def windows(self, should_stop: Callable[[], object]) -> Iterator[WindowViews | None]:
-        """Yield windows, and None for each break. Raises `UserError` if the source is given up."""
-        yield from self.queue.take(should_stop)
-        if self._error and not should_stop():
-            raise self._error
 
     def _receive(self) -> None:
         """In the thread: connect again and again, until the source has ended or is given up."""
@@ -131,7 +156,7 @@ class Receiver:
                         return
                     time.sleep(_RETRY_SECONDS)
             except Exception as error:
-                self._error = error
+                self.error = error
 
     def _read_one_connection(self) -> bool:
         """Return True if the source has ended, and False if it was lost and may come back."""

@@ -40,6 +40,10 @@ class PredictOptions:
     #: The model that finds people for action detection.
     detector: str | None
     device: str | None
+    #: The (x, y, width, height) of the region to look at.
+    crop: Sequence[int] | None = None
+    #: The change of pixel values up to which a window counts as still.
+    skip_still: float = 0
 
 
 class PredictionPlan(NamedTuple):
@@ -95,7 +99,8 @@ def _plan_scores(
     finder = EventFinder(trained, options.event_rule) if options.events else None
     table = score_table(trained, options.top, is_timed)
     spacing = Spacing(options.window, options.stride) if is_timed else None
-    predict_windows = job.windows(WindowPredictor(trained, options.device), spacing, table)
+    model = WindowPredictor(trained, options.device).with_options(options.crop, options.skip_still)
+    predict_windows = job.windows(model, spacing, table)
     if finder is None:
         return PredictionPlan(predict_windows, table, describe_classifier(trained))
 
@@ -122,6 +127,7 @@ def _plan_segments(
     trained: LoadedModel, options: PredictOptions, job: PredictionJob
 ) -> PredictionPlan:
     localiser = job.resources.enter_context(Localiser(trained, options.device, job.timeout))
+    localiser.set_options(options.crop, options.skip_still)
     find_events = localised_events(localiser, trained, options.event_rule)
     table = EventTable(lists_every_video=True)
     return PredictionPlan(job.events(find_events), table, trained.title)
@@ -136,7 +142,7 @@ MODES: dict[PredictionKind, PredictionMode] = {
     ),
     "boxes": PredictionMode(
         "an action detection model",
-        unused_options=["window", "clips", "crops", "events", *EVENT_OPTIONS],
+        unused_options=["window", "clips", "crops", "crop", "skip_still", "events", *EVENT_OPTIONS],
         takes_live_input=False,
         plan=_plan_boxes,
     ),

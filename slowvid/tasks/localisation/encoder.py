@@ -16,6 +16,7 @@ from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.models.pretrained.build import build_backbone
 from slowvid.models.pretrained.reuse import FeatureReuse
 from slowvid.runtime.runner import Item, Runner
+from slowvid.runtime.still_windows import UnchangedWindows
 from slowvid.tasks.feature_reuse import reuse_for_backbone
 
 #: The "features" of W windows, float32 W x width, and the "end" of each window in seconds.
@@ -74,7 +75,7 @@ class WindowEncoder:
         self.windows_per_batch = self._runner.items_per_batch(pipeline.views.count)
 
     def encode(
-        self, windows: Iterable[WindowViews], source: str, use_disk: bool = True
+        self, windows: Iterable[WindowViews | UnchangedWindows], source: str, use_disk: bool = True
     ) -> Iterator[EncodedWindows]:
         """Yield the features of the windows of the video `source`, a batch at a time.
 
@@ -84,15 +85,22 @@ class WindowEncoder:
         forward = functools.partial(self._pooled_features, reuse)
         windows = iter(windows)
         while batch := list(itertools.islice(windows, self.windows_per_batch)):
-            items = [Item(source, {"frames": torch.from_numpy(window.views)}) for window in batch]
-            results = self._runner.run_batch(forward, items)
-            features = []
-            for window, result in zip(batch, results, strict=True):
-                if isinstance(result, DecodeError):
-                    raise result
-                features.append(result[window.order].mean(0).numpy())
-            ends = np.array([window.end for window in batch], np.float64)
-            yield {"features": np.stack(features), "end": ends}
+            changed = [window for window in batch if isinstance(window, WindowViews)]
+            items = [Item(source, {"frames": torch.from_numpy(window.views)}) for window in changed]
+            results = iter(self._runner.run_batch(forward, items) if items else [])
+            features, ends = [], []
+            for window in batch:
+                if isinstance(window, WindowViews):
+                    result = next(results)
+                    if isinstance(result, DecodeError):
+                        raise result
+                    latest_features = result[window.order].mean(0).numpy()
+                    new_ends = [window.end]
+                else:
+                    new_ends = [end for _, end in window.times]
+                features += [latest_features] * len(new_ends)
+                ends += new_ends
+            yield {"features": np.stack(features), "end": np.array(ends, np.float64)}
 
     def _pooled_features(self, reuse: FeatureReuse, frames: Tensor) -> Tensor:
         """Turn uint8 N x T x H x W x 3 into N x width."""

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import sys
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,24 +10,19 @@ import torch
 from torch import Tensor
 
 from slowvid.config import CfgNode
-from slowvid.config.fingerprint import config_values
-from slowvid.config.loading import users_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey, VideoDataset
-from slowvid.datasets.identity.versions import user_code_version
 from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.models.precision import amp_dtype
-from slowvid.models.pretrained.backbone import family_of
-from slowvid.models.pretrained.build import build_backbone, source_of
-from slowvid.models.pretrained.source import SLOWVID_MODEL_TYPE
+from slowvid.models.pretrained.build import build_backbone
 from slowvid.runtime.dtypes import agreed_dtype, backbone_dtype
 from slowvid.runtime.feature_store import preprocessing_version
 from slowvid.runtime.runner import Item, Runner
+from slowvid.tasks.feature_reuse import backbone_settings, class_settings, reuse_for_backbone
 from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
-from slowvid.utils.plugins import import_plugin
 from slowvid.utils.progress import Progress
 from slowvid.utils.signals import Stopped, StopRequest
 
@@ -154,8 +148,8 @@ class FeatureSet(DatasetWrapper):
         """Return everything that decides the features, except for the videos."""
         return {
             **preprocessing_version(self.videos.pipeline),
-            "backbone": _backbone_settings(self.cfg),
-            "data set": _class_settings(type(self.videos), self.cfg),
+            "backbone": backbone_settings(self.cfg),
+            "data set": class_settings(type(self.videos), self.cfg),
             "dtype": str(self._dtype),
         }
 
@@ -199,9 +193,12 @@ class CachedFeatures(FeatureSet):
         backbone = build_backbone(self.cfg)
         backbone.drop_text_encoder()
         runner = Runner(backbone, self.cfg, self._device, self._dtype, name="the backbone")
+        reuse = reuse_for_backbone(self.cfg, backbone)
 
         def encode(frames: Tensor) -> Tensor:
-            return backbone(self.videos.pipeline.normalize(frames).transpose(1, 2))
+            clips = self.videos.pipeline.normalize(frames).transpose(1, 2)
+            with reuse.active():
+                return backbone.features_once(clips)
 
         requests = list(eval_requests(indices, runner.items_per_batch(self.views), 0, 1))
         checked_videos = _UnchangedVideos(self.videos, self.cache)
@@ -247,30 +244,3 @@ def _label_of_matches_samples(dataset_class: type) -> bool:
         if "__getitem__" in vars(base):
             return False
     return False
-
-
-def _backbone_settings(cfg: CfgNode) -> list[Any]:
-    """Return what identifies the backbone's weights and code."""
-    if not cfg.MODEL.BACKBONE:
-        return [cfg.MODEL.MODEL_NAME]
-    source = source_of(cfg)
-    # A slowvid checkpoint may hold a model that the user's code builds.
-    projects = source.projects if source.model_type == SLOWVID_MODEL_TYPE else ()
-    return [
-        repr(source._replace(name="", path="", projects=())),  # The model may be moved or renamed.
-        _class_settings(family_of(source), cfg),
-        user_code_version(import_plugin(name, "PROJECTS") for name in projects),
-    ]
-
-
-def _class_settings(cls: type, cfg: CfgNode) -> list[Any]:
-    """Return a class's name. For a user's class, add a hash of their code and their options."""
-    module_names = [base.__module__ for base in cls.__mro__ if base is not object]
-    user_modules = [
-        sys.modules[name] for name in module_names if not name.startswith(("slowvid.", "torch."))
-    ]
-    if not user_modules:
-        return [cls.__qualname__]
-    user_modules += [import_plugin(name, "PROJECTS") for name in cfg.PROJECTS]
-    options = {key: config_values(cfg)[key] for key in sorted(users_keys(cfg))}
-    return [cls.__qualname__, user_code_version(user_modules), options]
