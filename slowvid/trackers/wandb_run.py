@@ -41,6 +41,8 @@ def _start(description: RunDescription, mode: Any) -> Any:
         disable_git=True,
         save_code=False,
         x_disable_meta=True,
+        x_disable_stats=True,
+        x_disable_machine_info=True,
     )
     return wandb.init(
         id=description.run_id,

@@ -15,12 +15,14 @@ from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode
 from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.process_group import joined_process_group
+from slowvid.engine.debugging.runs import marked_as_debugging, only_trains, with_debugging_options
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks import attached_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
 from slowvid.engine.job.channel_order import for_dataset_of
 from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
+from slowvid.engine.job.same_videos import require_same_videos
 from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
 from slowvid.engine.job.sets import build_evaluations, build_sets, precision_for_test
 from slowvid.engine.job.start import StartingPoint
@@ -68,10 +70,12 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
         device = stack.enter_context(joined_process_group(cfg, run.stop))
 
         # Lock the output folder, and start its log file.
+        cfg = with_debugging_options(cfg)  # A debugging run gets a new folder.
         du.on_master(lambda: stack.enter_context(output.lock_output_dir(cfg.OUTPUT_DIR)))
         if is_master:
             stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
         stack.enter_context(_errors_logged(cfg.OUTPUT_DIR))
+        stack.enter_context(marked_as_debugging(cfg))
         for notice in notices:
             logger.handle(notice)
         logger.info(
@@ -108,12 +112,13 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
         if start.metadata:
             cfg = start.metadata.with_positive_class(cfg)
         thresholds.check_before_training(cfg, start.metadata, start.is_resumed)
-        if cfg.TRAIN.EVAL_PERIOD:
+        if cfg.TRAIN.EVAL_PERIOD and not only_trains(cfg):
             cfg, validation_sets = build_evaluations(
                 cfg, "val", precision, start.keeps_shared_groups
             )
         if cfg.TEST.ENABLE:
             cfg, test_sets = build_evaluations(cfg, "test", precision, start.keeps_shared_groups)
+    du.on_master(lambda: require_same_videos(cfg, training_sets, validation_sets + test_sets))
 
     with attached_hooks(cfg, run):
         train(cfg, run, precision, start, training_sets, validation_sets, test_sets)
