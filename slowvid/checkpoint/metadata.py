@@ -85,6 +85,7 @@ class CheckpointMetadata:
             values |= legacy_test_views(values) | legacy_dtype(values)
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
+            values.setdefault("INPUTS.EXTRA", [])  # Earlier releases had no extra inputs.
             if thresholds := content.get("thresholds"):
                 values["MODEL.THRESHOLDS"] = thresholds
             is_best = path.endswith("checkpoint_best.pyth")

@@ -9,13 +9,17 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from slowvid.config.defaults import models, mvit
+from slowvid.config.defaults import inputs, models, mvit
 from slowvid.config.schema import OPTIMIZER_ARGS, flatten, named_block, plain
 from slowvid.config.sources import text_settings
 from slowvid.utils.errors import some_of, without_secrets
 
 #: The sections that define the network.
-MODEL_KEYS = tuple(sorted({*models.CONFIG_DEFAULTS, *mvit.CONFIG_DEFAULTS} - {"DATA", "BN"}))
+MODEL_KEYS = tuple(
+    sorted(
+        {*models.CONFIG_DEFAULTS, *mvit.CONFIG_DEFAULTS, *inputs.CONFIG_DEFAULTS} - {"DATA", "BN"}
+    )
+)
 #: The options that say what the network predicts.
 TASK_KEYS = ("TASK_NAME", "DATA.MULTI_LABEL", "DATA.TARGET_COLUMNS", "DATA.LABEL_COLUMNS")
 #: The normalisation and order of the colour channels.

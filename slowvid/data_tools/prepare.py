@@ -1,6 +1,7 @@
 """Implements `slowvid prepare`, which copies a dataset into videos that are fast to decode.
 
-The copy has the same labels, splits and groups, in lists of its own.
+The copy has the same labels, splits and groups, in lists of its own. It also has the audio and the
+files beside the videos, if the config's extra inputs read them.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import dataclasses
 import functools
 import glob
 import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,10 +30,12 @@ from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
+from slowvid.datasets.inputs.building import build_inputs
+from slowvid.datasets.inputs.sources import path_beside
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.utils.errors import UserError, some_of
-from slowvid.utils.files import atomic_write, is_local, require_writable
+from slowvid.utils.files import atomic_write, is_file, is_local, pathmgr, require_writable
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 FORMAT_VERSION = 1
@@ -87,6 +91,7 @@ def prepare_dataset(
     for dataset in datasets.values():
         for index, path in enumerate(paths_of(dataset)):
             media[path] = dataset.media(index)
+    inputs = build_inputs(cfg)
     settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(encoder)}
     with claim(folder, _SETTINGS_FILE, settings):
         # For each original video, the path of its copy relative to `folder`.
@@ -94,13 +99,17 @@ def prepare_dataset(
         _refuse_other_data(folder, copies, media)
 
         with_copy = [path for path in copies if os.path.isfile(os.path.join(folder, copies[path]))]
-        verify = functools.partial(_is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS)
+        verify = functools.partial(
+            _is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS, inputs.needs_audio
+        )
         verified = WorkerPool(verify, timeout, workers).imap(with_copy, "Verifying the copies")
         # A result may also be a `WorkerFailure`, which is truthy.
         reused = {path for path, is_true_copy in verified if is_true_copy is True}
 
         to_encode = [path for path in copies if path not in reused]
-        encode = functools.partial(_encode, encoder, folder, cfg.DATA.ALLOW_URLS, media)
+        encode = functools.partial(
+            _encode, encoder, folder, cfg.DATA.ALLOW_URLS, inputs.needs_audio, media
+        )
         failed = []
         for path, result in WorkerPool(encode, timeout, workers).imap(to_encode, "Encoding"):
             if isinstance(result, WorkerFailure):
@@ -109,6 +118,8 @@ def prepare_dataset(
         num_encoded = len(to_encode) - len(failed)
         for path in reused:
             mark_as_copy(os.path.join(folder, copies[path]), media[path])
+        for path, copy in copies.items():
+            _copy_files_beside(path, os.path.join(folder, copy), inputs.suffixes)
 
         bad_spans = dict(_bad_spans(folder, datasets, copies, encoder.fps))
         failed += [(path, cause) for (path, _), cause in bad_spans.items()]
@@ -182,26 +193,48 @@ def _content_hashes(videos: Sequence[Sequence[str]]) -> np.ndarray:
 
 
 def _is_true_copy(
-    encoder: VideoEncoder, folder: str, allow_urls: bool, path: str, heartbeat: WorkerHeartbeat
+    encoder: VideoEncoder,
+    folder: str,
+    allow_urls: bool,
+    keep_audio: bool,
+    path: str,
+    heartbeat: WorkerHeartbeat,
 ) -> bool:
     copy = os.path.join(folder, result_name(path, ".mp4"))
-    return encoder.is_true_copy(open_video(path, allow_urls=allow_urls), copy, heartbeat)
+    return encoder.is_true_copy(
+        open_video(path, allow_urls=allow_urls), copy, heartbeat, keep_audio
+    )
 
 
 def _encode(
     encoder: VideoEncoder,
     folder: str,
     allow_urls: bool,
+    keep_audio: bool,
     media: Mapping[str, Sequence[str]],
     path: str,
     heartbeat: WorkerHeartbeat,
 ) -> None:
     target = os.path.join(folder, result_name(path, ".mp4"))
     try:
-        encoder.write(open_video(path, allow_urls=allow_urls), target, heartbeat)
+        encoder.write(open_video(path, allow_urls=allow_urls), target, heartbeat, keep_audio)
         mark_as_copy(target, media[path])
     except OSError as error:
         raise UserError(f"Cannot write {target}: {error.strerror}.") from None
+
+
+def _copy_files_beside(original: str, copy: str, suffixes: Sequence[str]) -> None:
+    """Copy a video's files anew, because they may have changed while the video has not."""
+    for suffix in suffixes:
+        source, target = path_beside(original, suffix), path_beside(copy, suffix)
+        try:
+            if is_file(source):
+                with pathmgr.open(source, "rb") as old_file, atomic_write(target) as new_file:
+                    shutil.copyfileobj(old_file, new_file)
+            elif is_file(target):
+                os.remove(target)
+        except OSError as error:
+            raise UserError(f"Cannot copy {source} to {target}: {error.strerror}.") from None
 
 
 def _bad_spans(

@@ -7,16 +7,21 @@ in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of `config/no_effect
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.recipes import rand_augment_options
 from slowvid.datasets.decoder import Video
+from slowvid.datasets.inputs.building import build_inputs
+from slowvid.datasets.inputs.clip import sample_positions
+from slowvid.datasets.inputs.reader import InputArrays, InputReader
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
 from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing, Transform
@@ -24,7 +29,7 @@ from slowvid.datasets.transforms.colours import ColourAugmentation
 from slowvid.datasets.transforms.mixing import Mixing
 from slowvid.datasets.transforms.normalization import Normalization
 from slowvid.datasets.transforms.registry import RegisteredAugmentation
-from slowvid.datasets.transforms.spatial import Resizing, TrainingCrop
+from slowvid.datasets.transforms.spatial import RandomCrop, Resizing, TrainingCrop
 from slowvid.utils.errors import UserError
 
 #: The config options that switch on `ClipPipeline.augmentation`. See `Dataset.recipe_keys`.
@@ -38,7 +43,7 @@ class ClipPipeline:
     """The steps that turn a video into a network's input. Build one with `from_config`.
 
     The attributes are in the order in which they are applied. The first three work on one video,
-    in uint8, in a loader worker. The last three work on a batch, on the device.
+    in uint8, in a loader worker. The next three work on a batch, on the device.
 
     Attributes:
         decoding_short_side: The `short_side` for `open_video`.
@@ -49,6 +54,7 @@ class ClipPipeline:
         colours: Colour jitter, greyscale and blur.
         mixing: Mixup and cutmix.
         normalize: Turns N x T x H x W x 3 from 0 to 255 into normalised N x 3 x T x H x W.
+        inputs: Reads the extra inputs of each view, such as its audio, in the loader worker.
     """
 
     decoding_short_side: int
@@ -58,6 +64,7 @@ class ClipPipeline:
     colours: ColourAugmentation
     mixing: Mixing
     normalize: Normalization
+    inputs: InputReader = dataclasses.field(default_factory=InputReader)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, split: str = "test") -> "ClipPipeline":
@@ -88,6 +95,7 @@ class ClipPipeline:
             colours=build_colour_augmentation(cfg),
             mixing=mixing,
             normalize=Normalization(tuple(data.MEAN), tuple(data.STD), data.REVERSE_INPUT_CHANNEL),
+            inputs=build_inputs(cfg, is_training=split == "train"),
         )
 
     @property
@@ -103,6 +111,10 @@ class ClipPipeline:
         """
         return dataclasses.replace(self, views=dataclasses.replace(self.views, **changes))
 
+    def without_inputs(self) -> "ClipPipeline":
+        """Return a copy of this pipeline that reads only frames."""
+        return dataclasses.replace(self, inputs=InputReader())
+
     def training_crops(self, video: Video, options: Mapping[str, int]) -> list[Tensor]:
         """Decode one random clip of a video, and cut random crops from it.
 
@@ -113,6 +125,21 @@ class ClipPipeline:
 
         Returns:
             `augmentation.views` uint8 crops of T x H x W x 3, ready for `augmentation`.
+        """
+        return self.without_inputs().training_crops_and_inputs(video, options)[0]
+
+    def training_crops_and_inputs(
+        self, video: Video, options: Mapping[str, int], path: str = ""
+    ) -> tuple[list[Tensor], InputArrays]:
+        """Do the work of `training_crops`, and read the extra inputs of each crop.
+
+        Args:
+            video: The opened video.
+            options: As for `training_crops`.
+            path: The path beside which the video's files are, if that is not `video.path`.
+
+        Returns:
+            The crops, and by field name an array with a row for each crop.
         """
         crop = self.training_crop
         size = options.get("crop_size", crop.size)
@@ -130,12 +157,24 @@ class ClipPipeline:
         if max_sampling_rate > sampler.sampling_rate:
             sampling_rate = int(torch.randint(sampler.sampling_rate, max_sampling_rate + 1, ()))
             sampler = dataclasses.replace(sampler, sampling_rate=sampling_rate)
-        indices = sampler.random(video.timing())
-        if self.augmentation.views == 1 and not crop.has_moving_box:
-            # Nothing needs the pixels outside the box, so they are never copied.
-            return [crop.finish(video.read(indices, crop.box))]
-        clip = video.read(indices)
-        return [crop(clip) for _ in range(self.augmentation.views)]
+        timing = video.timing()
+        if not self.inputs:
+            crops = self._random_crops(video, sampler.random(timing), crop)
+            return [drawn.frames for drawn in crops], {}
+        positions = sample_positions(sampler.random, timing)
+        crops = self._random_crops(video, timing.frames_at(positions), crop)
+        inputs = self.inputs.of_training_crops(video, sampler, positions, crops, path)
+        return [drawn.frames for drawn in crops], inputs
+
+    def _random_crops(
+        self, video: Video, indices: np.ndarray, crop: TrainingCrop
+    ) -> list[RandomCrop]:
+        if self.augmentation.views > 1 or crop.has_moving_box:
+            clip = video.read(indices)
+            return [crop.draw(clip) for _ in range(self.augmentation.views)]
+        # Nothing needs the pixels outside the box, so they are never copied.
+        draw_box = functools.cache(crop.box)
+        return [crop.finish(video.read(indices, draw_box), draw_box(*video.frame_size))]
 
     def on_device(self, clips: Tensor) -> Tensor:
         """Apply the augmentations that work on a whole training batch.

@@ -12,6 +12,8 @@ from slowvid.config.defaults.models import class_names
 from slowvid.datasets.base import Dataset, NamedGroups, SampleKey
 from slowvid.datasets.catalog import Catalog
 from slowvid.datasets.decoder import Span, Video, open_video
+from slowvid.datasets.inputs.checking import check_inputs
+from slowvid.datasets.inputs.reader import InputArrays
 from slowvid.datasets.pipeline import WORKER_KEYS, ClipPipeline
 from slowvid.utils.errors import UserError, some_of
 
@@ -30,12 +32,17 @@ def _match_classes(catalog: Catalog, model_names: Sequence[str]) -> None:
         catalog.renumber(model_names)
 
 
+def _as_tensors(inputs: InputArrays) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in inputs.items()}
+
+
 class VideoDataset(Dataset):
     """A data set of labelled videos. A subclass needs to implement only `load_catalog`.
 
     A sample holds `label` and `frames`, which is uint8 RGB of V x T x H x W x 3 for V views.
     Training gives one random clip, in `AUG.NUM_SAMPLE` random crops. Validation gives the centre
     crop of each clip. Testing gives every crop of the first clip, then of the second, and so on.
+    Each of `INPUTS.EXTRA` adds a float32 field of its name, which is V x the input's shape.
 
     Args:
         cfg: The config.
@@ -59,6 +66,7 @@ class VideoDataset(Dataset):
                 f"{some_of(other_buckets)}. To read from it, set DATA.ALLOW_URLS True."
             )
         self.pipeline = self.build_pipeline(cfg, split)
+        check_inputs(self.pipeline.inputs, self.catalog, split, cfg.DATA.SKIP_MISSING)
         self.views = self.pipeline.views.count
         self.repeats = cfg.DATA.TRAIN_CLIPS_PER_VIDEO if split == "train" else 1
         # A user's `__getitem__` or `collate` must see samples that are already augmented.
@@ -173,16 +181,22 @@ class VideoDataset(Dataset):
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         video, label = self.open(key.index), self.label_of(key.index)
+        pipeline, path = self.pipeline, self.catalog.path(key.index)
         if self.split != "train":
-            return {"frames": self.pipeline.views(video), "label": label}
-        crops = self.pipeline.training_crops(video, key.options)
-        augment = self.pipeline.augmentation
+            views = pipeline.views(video)
+            inputs = pipeline.inputs.of_video(video, pipeline.views, views.numpy, path)
+            return {"frames": views, "label": label, **_as_tensors(inputs)}
+        if pipeline.inputs:
+            crops, inputs = pipeline.training_crops_and_inputs(video, key.options, path)
+        else:
+            crops, inputs = pipeline.training_crops(video, key.options), {}
+        sample, augment = {"label": label, **_as_tensors(inputs)}, pipeline.augmentation
         if key.defers:
-            return {"frames": crops, "label": label, "seeds": augment.draw_seeds()}
+            return {"frames": crops, **sample, "seeds": augment.draw_seeds()}
         frames = torch.stack(crops) if len(crops) > 1 else crops[0][None]
         if augment.transforms:
             frames = augment(frames, augment.draw_seeds())
-        return {"frames": frames, "label": label}
+        return {"frames": frames, **sample}
 
     def collate(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
         """Merge N samples into a batch, whose `frames` are N x V x T x H x W x 3."""

@@ -166,6 +166,7 @@ def _decision_options(all_metadata: Sequence[CheckpointMetadata]) -> dict[str, A
 def _scale_mismatches(first: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> list[str]:
     """Return the tensors that standardise a head's inputs or outputs, if they differ."""
     names = [name for name in first if name.rpartition(".")[2] in TARGET_SCALE]
+    names += [name for name in first if name.endswith(("standardise.centre", "standardise.scale"))]
     for prefix in ("head.", ""):  # Of a head on frozen features, and of a localisation model.
         if {f"{prefix}centre", f"{prefix}scale"} <= first.keys():
             names += [f"{prefix}centre", f"{prefix}scale"]

@@ -1,6 +1,6 @@
 """`VideoModel`, the base class of the built-in models and of most users' models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -58,19 +58,27 @@ class VideoModel(nn.Module):
         """
         return self.head.pool(self.feature_maps(pathways), boxes).mean(1)
 
-    def forward(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        pathways: Sequence[Tensor],
+        boxes: Tensor | None = None,
+        inputs: Mapping[str, Tensor] | None = None,
+    ) -> Tensor:
         """Classify a batch of clips, or the boxes in the clips.
 
         Args:
             pathways: For each pathway, normalised clips of N x C x T x H x W.
             boxes: For action detection only, K x 5. Each row is the index of a clip in the batch,
                 then x1, y1, x2, y2 in input pixels.
+            inputs: With `INPUTS.EXTRA`, each extra input by name, with a row for each clip.
 
         Returns:
             N x classes, or K x classes if `boxes` is given. The values are logits in training mode.
             In eval mode they have passed through `MODEL.HEAD_ACT`, and so are probabilities.
         """
-        return self.head(self.feature_maps(pathways), boxes)
+        maps = self.feature_maps(pathways)
+        # A user's head need not take the third argument.
+        return self.head(maps, boxes, inputs) if inputs else self.head(maps, boxes)
 
 
 def check_pathways(pathways: Sequence[Tensor], count: int) -> None:

@@ -1,7 +1,8 @@
 """Classification heads, which pool a backbone's feature maps and apply a linear classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -43,16 +44,29 @@ class Head(nn.Module):
     """
 
     projection: nn.Module
+    #: Appends the features of the extra inputs to the pooled features, if the model has any.
+    fusion: nn.Module | None
 
     def add_classifier(self, num_features: int, classifier: Classifier) -> None:
         """Add the dropout and the classifier. Call this last, so that they end the state dict."""
         self.num_features = num_features
+        self.fusion = None
         self.activation = classifier.activation
         self.detach = classifier.detach
         self.dropout = nn.Dropout(classifier.dropout_rate)
         self.projection = linear = nn.Linear(num_features, classifier.num_classes)
         nn.init.normal_(linear.weight, std=classifier.init_std)
         nn.init.zeros_(linear.bias)
+
+    @torch.no_grad()
+    def add_fusion(self, fusion: nn.Module, width: int) -> None:
+        """Put `fusion` before the linear classifier, which is widened to its `width` features."""
+        narrow = cast(nn.Linear, self.projection)
+        del self.projection  # It is added again below, so that it still ends the state dict.
+        self.fusion = fusion
+        self.projection = wide = nn.Linear(width, narrow.out_features)
+        nn.init.normal_(wide.weight).mul_(narrow.weight.std(correction=0))
+        wide.bias = narrow.bias
 
     def pool(self, maps: Sequence[Tensor], boxes: Tensor | None) -> Tensor:
         """Pool the feature maps, N x C x T x H x W for each pathway.
@@ -63,11 +77,21 @@ class Head(nn.Module):
         """
         raise NotImplementedError
 
-    def forward(self, maps: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        maps: Sequence[Tensor],
+        boxes: Tensor | None = None,
+        inputs: Mapping[str, Tensor] | None = None,
+    ) -> Tensor:
         """Return N (or K boxes) x classes, averaged over the positions of `pool`."""
-        pooled = self.dropout(self.pool(maps, boxes))
-        rows = pooled.flatten(0, 1)
-        scores = self.projection(rows.detach() if self.detach else rows)
+        pooled = self.pool(maps, boxes)
+        if self.detach:
+            pooled = pooled.detach()
+        if self.fusion is not None:
+            pooled = self.fusion(pooled, inputs)
+        elif inputs:
+            raise ValueError("This head reads no extra inputs. The model's `forward` must do so.")
+        scores = self.projection(self.dropout(pooled).flatten(0, 1))
         if not self.training:
             scores = self._activate(scores)
         return scores.unflatten(0, pooled.shape[:2]).mean(1)

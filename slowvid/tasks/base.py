@@ -68,6 +68,9 @@ class Task:
     #: The name of the task that runs in this one's place with `MODEL.TUNING frozen`, if any. It is
     #: not inherited, since that would skip a subclass's own code.
     frozen_task = ""
+    #: Whether the task gives its network the fields that `INPUTS.EXTRA` adds to a batch. If not,
+    #: that option is refused. `clip_scores` then gets them too, as the keyword argument `inputs`.
+    takes_extra_inputs = False
     #: Config options or sections that must not change on a resume, beside the engine's.
     fixed_keys: Sequence[str] = ()
     #: The options of docs/recipes.md that the task supports, such as "MIXUP.ENABLE". Turning on
@@ -79,8 +82,8 @@ class Task:
     unused_keys_advice = ""
     #: Whether FSDP can run the task: its steps use weights only through the main `forward`.
     can_shard = True
-    #: `predict` refuses a task whose `eval_step` reads more of a batch than frames and labels. Set
-    #: this if the other fields do not change its scores, as a sample's weight in the loss does not.
+    #: `predict` refuses a task whose `eval_step` reads more of a batch than frames, labels and
+    #: `INPUTS.EXTRA`. Set this if the other fields, such as a sample's weight, change no score.
     needs_only_frames = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -317,6 +320,11 @@ def build_task(cfg: CfgNode) -> Task:
     Returns:
         An instance of the registered task.
     """
+    if cfg.INPUTS.EXTRA and not task_class(cfg).takes_extra_inputs:
+        raise UserError(
+            f"INPUTS.EXTRA has no effect in the task {task_class(cfg).__name__}. Remove it. A "
+            "task of your own that does read those inputs sets `takes_extra_inputs = True`."
+        )
     task = task_class(cfg)(cfg)
     if cfg.MODEL.POSITIVE_CLASS:
         _check_positive_class(task, cfg)

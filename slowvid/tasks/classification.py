@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,14 @@ from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.clips import combine_scores, first_views, over_views, saved_score_scale
 from slowvid.tasks.cross_entropy import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
+from slowvid.tasks.extra_inputs import (
+    Inputs,
+    add_fusion,
+    fit_standardisation,
+    inputs_argument,
+    made_up_inputs,
+    takes_inputs,
+)
 from slowvid.tasks.losses import Loss, build_loss
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.clock import Clock
@@ -29,6 +38,9 @@ from slowvid.utils.types import Batch, Output, Phase
 
 logger = logging.getLogger(__name__)
 
+# Enough videos to measure the mean and the standard deviation of an extra input.
+_VIDEOS_FOR_STANDARDISATION = 64
+
 
 @TASK_REGISTRY.register()
 class Classification(ClipTask):
@@ -36,6 +48,7 @@ class Classification(ClipTask):
 
     A batch holds `frames`, uint8 N x views x T x H x W x 3, and `label`, N class numbers. A view is
     one crop of one clip. A step's output holds `scores`, N x classes, combined over the views.
+    Each of `INPUTS.EXTRA` adds a field of N x views x its shape, which the model's head reads.
 
     Args:
         cfg: The run's config.
@@ -48,6 +61,7 @@ class Classification(ClipTask):
         *MULTIGRID_KEYS,
     )
     predicts = "scores"
+    takes_extra_inputs = True
     target_kind: TargetKind = "one label"
 
     def __init__(self, cfg: CfgNode) -> None:
@@ -56,7 +70,31 @@ class Classification(ClipTask):
         schedule_keys = ("SOLVER.MAX_EPOCH", "SOLVER.STEPS") if cfg.MULTIGRID.LONG_CYCLE else ()
         self.fixed_keys = (*self.fixed_keys, "MULTIGRID", *schedule_keys)
 
+    def build_nets(self) -> dict[str, nn.Module]:
+        nets = super().build_nets()
+        if self.pipeline.inputs:
+            for name in ("clip_scores", "score_videos"):
+                if not takes_inputs(getattr(self, name)):
+                    raise UserError(
+                        f"With INPUTS.EXTRA, {type(self).__name__}.{name} needs an argument "
+                        "`inputs`, which it passes on to the network."
+                    )
+            add_fusion(nets["model"], self.pipeline.inputs, self.cfg, self.caches_features)
+        return nets
+
+    def standardise_inputs(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        """Measure the extra inputs on training videos. `before_first_step` calls this.
+
+        Args:
+            nets: The unwrapped networks, which keep the means and scales as buffers.
+            training_sets: The training sets by name.
+        """
+        # Cached inputs cost nothing to read.
+        num_videos = _VIDEOS_FOR_STANDARDISATION * (16 if self.caches_features else 1)
+        fit_standardisation(nets, self.pipeline.inputs, training_sets, num_videos)
+
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
+        self.standardise_inputs(nets, training_sets)
         super().before_first_step(nets, training_sets)
         if self.cfg.MIXUP.ENABLE and self.cfg.MIXUP.PROB and self._micro_batch_size() == 1:
             logger.warning("MIXUP has no other video to mix with: the micro-batch size is 1.")
@@ -68,7 +106,10 @@ class Classification(ClipTask):
         # Precise batch norm runs without gradients, and must see clips as evaluation will.
         if torch.is_grad_enabled():
             clips, lam = self.pipeline.mixing(clips)
-        logits = nets["model"](self.pathways(clips)).float()
+        inputs = self.extra_inputs(batch)
+        if lam < 1:  # Each clip was mixed with the clip at the other end of the batch.
+            inputs = {name: rows.flip(0).lerp(rows, lam) for name, rows in inputs.items()}
+        logits = nets["model"](self.pathways(clips), **inputs_argument(inputs)).float()
         labels = batch["label"][:, None].expand(num_videos, num_views).flatten()
         loss = self._cross_entropy(logits, labels, lam)
         step.backward(loss)
@@ -77,7 +118,8 @@ class Classification(ClipTask):
         return Output({"loss": loss}, {"scores": scores}, pictures)
 
     def eval_step(self, nets: Nets, batch: Batch) -> Output:
-        scores = self.score_videos(nets["model"], batch["frames"])
+        inputs = inputs_argument(self.extra_inputs(batch))
+        scores = self.score_videos(nets["model"], batch["frames"], **inputs)
         return self.judged(scores, batch["label"], nets["model"], first_views(batch["frames"]))
 
     def judged(
@@ -111,7 +153,8 @@ class Classification(ClipTask):
         """
         frames, net = batch["frames"], nets["model"]
         clips = self.pipeline.on_device(frames.flatten(0, 1))
-        logits = net(self.pathways(clips)).float().unflatten(0, frames.shape[:2])
+        inputs = inputs_argument(self.extra_inputs(batch))
+        logits = net(self.pathways(clips), **inputs).float().unflatten(0, frames.shape[:2])
         loss = self.loss_of_logits(logits, batch["label"], net)
         step.backward(loss)
         scores = self.scores_of_logits(logits.detach()).mean(1)
@@ -157,22 +200,36 @@ class Classification(ClipTask):
         log_probs = scores.log_softmax(1) if are_logits else scores.clamp_min(1e-30).log()
         return functional.nll_loss(log_probs, labels)
 
-    def score_videos(self, net: nn.Module, frames: Tensor) -> Tensor:
+    def score_videos(self, net: nn.Module, frames: Tensor, inputs: Inputs | None = None) -> Tensor:
         """Score every view, and combine each video's views by `DATA.ENSEMBLE_METHOD`.
 
         Args:
             net: The network, in eval mode.
             frames: uint8 N x views x T x H x W x 3.
+            inputs: The result of `extra_inputs`, which is passed only if there are any.
 
         Returns:
             N x classes.
         """
-        view_scores = over_views(functools.partial(self.clip_scores, net), frames, self.cfg)
+        view_scores = over_views(functools.partial(self.clip_scores, net), frames, self.cfg, inputs)
         # The scores are checked here too, as a subclass may override `clip_scores`.
         return combine_scores(checked_scores(view_scores, net, self.cfg), self.cfg)
 
-    def clip_scores(self, net: nn.Module, clips: Tensor) -> Tensor:
-        return checked_scores(net(self.pathways(clips)).float(), net, self.cfg)
+    def clip_scores(self, net: nn.Module, clips: Tensor, inputs: Inputs | None = None) -> Tensor:
+        scores = net(self.pathways(clips), **inputs_argument(inputs))
+        return checked_scores(scores.float(), net, self.cfg)
+
+    def example_inputs(self, clip: Tensor) -> tuple[Any, ...]:
+        inputs = made_up_inputs(self.pipeline.inputs, clip)
+        return (self.pathways(clip), None, inputs) if inputs else super().example_inputs(clip)
+
+    def example_batch(self, clips: Tensor) -> Batch:
+        inputs = made_up_inputs(self.pipeline.inputs, clips)
+        return super().example_batch(clips) | {name: rows[:, None] for name, rows in inputs.items()}
+
+    def grad_cam_inputs(self, clips: Tensor) -> list[Tensor] | None:
+        # A heat map of the pictures would claim to explain what another input may have decided.
+        return None if self.pipeline.inputs else super().grad_cam_inputs(clips)
 
     def clip_features(self, net: nn.Module, clips: Tensor) -> Tensor:
         if not isinstance(net, VideoModel):

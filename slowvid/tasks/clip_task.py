@@ -13,6 +13,7 @@ from slowvid.models import build_model, pack_pathways, pathway_alpha
 from slowvid.runtime.text import embed_prompts
 from slowvid.tasks.base import Nets, Task
 from slowvid.tasks.cost import describe_cost
+from slowvid.tasks.extra_inputs import inputs_in
 from slowvid.tasks.probabilities import try_on_a_copy
 from slowvid.utils.types import Batch
 
@@ -99,6 +100,17 @@ class ClipTask(Task):
             N x 3 x T x H x W for each pathway. SlowFast has two, and its slow one has fewer frames.
         """
         return pack_pathways(self.pipeline.normalize(frames), self._alpha)
+
+    def extra_inputs(self, batch: Batch) -> dict[str, Tensor]:
+        """Take the fields of `INPUTS.EXTRA` from a batch, to pass to the model as `inputs`.
+
+        Args:
+            batch: Each extra input in it is N x views x the input's shape.
+
+        Returns:
+            Each field as (N * views) x its shape, to match `batch["frames"].flatten(0, 1)`.
+        """
+        return inputs_in(batch, self.pipeline.inputs)
 
     def _device(self) -> torch.device:
         return torch.device("cuda" if self.cfg.NUM_GPUS and torch.cuda.is_available() else "cpu")

@@ -1,6 +1,6 @@
 """Helpers for batches in which each of N videos has V views. A view is one crop of one clip."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -8,15 +8,28 @@ from torch import Tensor
 from slowvid.config import CfgNode
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
+from slowvid.tasks.extra_inputs import inputs_argument
 
 
-def over_views(function: Callable[[Tensor], Tensor], frames: Tensor, cfg: CfgNode) -> Tensor:
-    """Apply a function of clips to N x V x T x H x W x 3, and return its rows as N x V x ..."""
+def over_views(
+    function: Callable[..., Tensor],
+    frames: Tensor,
+    cfg: CfgNode,
+    inputs: Mapping[str, Tensor] | None = None,
+) -> Tensor:
+    """Apply a function of clips to N x V x T x H x W x 3, and return its rows as N x V x ...
+
+    If there are extra `inputs`, of N * V rows each, the function gets their rows as `inputs` too.
+    """
     # The views go through in chunks, as even one video's views may be more than a batch.
     batch_size = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
     chunk_size = max(batch_size, len(frames))
-    results = torch.cat([function(chunk) for chunk in frames.flatten(0, 1).split(chunk_size)])
-    return results.unflatten(0, frames.shape[:2])
+    clips, results = frames.flatten(0, 1), []
+    for start in range(0, len(clips), chunk_size):
+        chunk = slice(start, start + chunk_size)
+        chunk_inputs = {name: rows[chunk] for name, rows in (inputs or {}).items()}
+        results.append(function(clips[chunk], **inputs_argument(chunk_inputs)))
+    return torch.cat(results).unflatten(0, frames.shape[:2])
 
 
 def combine_scores(views: Tensor, cfg: CfgNode) -> Tensor:

@@ -1,7 +1,7 @@
-"""Checking that a task scores a video from its frames alone, which is all that `predict` has.
+"""Checking that a task scores a video from what `predict` has: its frames and `INPUTS.EXTRA`.
 
-A user's `eval_step` may read more from the batch, such as audio or poses. It is run once on a batch
-that holds only what `predict` can supply, to see what it asks for and what it returns.
+A user's `eval_step` may read more from the batch, such as a camera's name. It is run once on a
+batch that holds only what `predict` can supply, to see what it asks for and what it returns.
 """
 
 from collections import UserDict
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from slowvid.tasks.base import Task, is_overridden
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.detection import Detection
+from slowvid.tasks.extra_inputs import inputs_argument, made_up_inputs
 from slowvid.tasks.probe.task import Probe
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.types import Batch
@@ -57,11 +58,14 @@ def find_mismatch(task: Task, net: nn.Module) -> Mismatch | None:
     if failure:
         return Mismatch(
             f"{method} {failure}, and only a test has more than a video's frames. Score the videos "
-            f"with `slowvid run ... TRAIN.ENABLE False`. {_IF_FRAMES_SUFFICE}",
+            "with `slowvid run ... TRAIN.ENABLE False`, or supply the field as an `ExtraInput`. "
+            f"{_IF_FRAMES_SUFFICE}",
             lacks_input=True,
         )
     if isinstance(task, Classification) and "scores" in out.values:
-        tested, predicted = out.values["scores"].float(), task.clip_scores(net, clips).float()
+        inputs = inputs_argument(made_up_inputs(task.pipeline.inputs, clips))
+        tested = out.values["scores"].float()
+        predicted = task.clip_scores(net, clips, **inputs).float()
         if tested.shape != predicted.shape or not tested.allclose(predicted, rtol=1e-3, atol=1e-5):
             return Mismatch(
                 f"{method} gives other scores than `clip_scores`, which all other commands call. "
@@ -109,6 +113,9 @@ def _example_batch(task: Task, net: Any, clips: Tensor) -> Batch | None:
     labels = torch.zeros(len(clips), dtype=torch.long)
     if task.target_kind != "one label":
         labels = torch.zeros(len(clips), task.cfg.MODEL.NUM_CLASSES)
+    fields = made_up_inputs(task.pipeline.inputs, clips)
     if isinstance(task, Probe):
-        return {"features": net.feature_maps(task.pathways(clips))[0][:, None], "label": labels}
-    return {"frames": clips[:, None], "label": labels}
+        fields["features"] = net.feature_maps(task.pathways(clips))[0]
+    else:
+        fields["frames"] = clips
+    return {name: rows[:, None] for name, rows in fields.items()} | {"label": labels}

@@ -27,6 +27,7 @@ from slowvid.models.spec import with_model_input
 from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
 from slowvid.tasks.base import Task, build_task, thresholds_of
 from slowvid.tasks.changed_code import require_same_code
+from slowvid.tasks.extra_inputs import inputs_argument
 from slowvid.tasks.frames_only import Mismatch, find_mismatch
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.tasks.shaping import shaping_keys
@@ -77,12 +78,19 @@ class LoadedModel(NamedTuple):
         """Each class's decision threshold, or nothing if the model has none."""
         return thresholds_of(self.task)
 
-    def of_rgb(self, quantity: Quantity, clips: Tensor) -> Tensor:
-        """Return N x classes scores or N x D features for RGB clips of N x T x H x W x 3."""
+    def pipeline_for(self, quantity: Quantity) -> ClipPipeline:
+        """Return what must be read of a video. Features come from the frames alone."""
+        return self.pipeline if quantity == "scores" else self.pipeline.without_inputs()
+
+    def of_rgb(self, quantity: Quantity, clips: Tensor, **inputs: Tensor) -> Tensor:
+        """Return N x classes scores or N x D features for RGB clips of N x T x H x W x 3.
+
+        Scores need the clips' extra `inputs` too, as `pipeline_for` reads them.
+        """
         if self.views.bgr:  # The model was trained on BGR frames.
             clips = clips.flip(-1)
         compute = self.task.clip_scores if quantity == "scores" else self.task.clip_features
-        rows = compute(self.net, clips)
+        rows = compute(self.net, clips, **inputs_argument(inputs))
         return checked_scores(rows, self.net, self.cfg) if quantity == "scores" else rows
 
     def require(self, quantity: Quantity) -> None:

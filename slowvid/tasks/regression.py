@@ -60,6 +60,7 @@ class Regression(Classification):
 
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         """Store the mean and the standard deviation of the training targets in the head."""
+        self.standardise_inputs(nets, training_sets)
         # A data set of cached features keeps the data set of its videos as `videos`.
         video_sets: list[Any] = [
             getattr(dataset, "videos", dataset) for dataset in training_sets.values()

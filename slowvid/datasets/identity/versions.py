@@ -18,6 +18,7 @@ _PACKAGE_FOLDER = Path(__file__).parents[2]
 # The source code that a video passes through on its way to features.
 _FEATURE_SOURCES = (
     "datasets/decoder",
+    "datasets/inputs",
     "datasets/sampling",
     "datasets/transforms",
     "datasets/builtin",

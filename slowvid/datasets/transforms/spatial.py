@@ -176,6 +176,15 @@ class Resizing(NamedTuple):
         return height * short_side // short, width * short_side // short
 
 
+class RandomCrop(NamedTuple):
+    """A cropped training clip, with the choices that made it."""
+
+    frames: Tensor
+    #: In the decoded frames. If the box moves, this is its place in the first frame.
+    box: Box
+    flipped: bool
+
+
 @dataclass(frozen=True)
 class TrainingCrop:
     """Cuts a random square with sides of `size` from a clip, and optionally flips it at random."""
@@ -197,10 +206,14 @@ class TrainingCrop:
         return bool(self.area) and self.motion_shift
 
     def __call__(self, clip: Tensor) -> Tensor:
+        return self.draw(clip).frames
+
+    def draw(self, clip: Tensor) -> RandomCrop:
+        """Crop and flip a clip at random, and say how."""
         box = self.box(clip.shape[1], clip.shape[2])
         if self.has_moving_box:
-            return self.finish(self._crop_with_moving_box(clip, box))
-        return self.finish(crop(clip, box))
+            return self.finish(self._crop_with_moving_box(clip, box), box)
+        return self.finish(crop(clip, box), box)
 
     def box(self, height: int, width: int) -> Box:
         """Choose the random box, in a frame of this size, that becomes the square."""
@@ -211,12 +224,12 @@ class TrainingCrop:
         # Only the pixels under the square are resized, which halves the work.
         return unscale_box(random_box(*scaled, self.size), scaled, (height, width))
 
-    def finish(self, cropped: Tensor) -> Tensor:
+    def finish(self, cropped: Tensor, box: Box) -> RandomCrop:
         """Resize a clip that was cropped to `box` to the square, and flip it at random."""
         clip = self._resize_to_square(cropped)
         if self.random_flip and uniform(0, 1) < 0.5:
-            return flip(clip)
-        return clip.contiguous()
+            return RandomCrop(flip(clip), box, flipped=True)
+        return RandomCrop(clip.contiguous(), box, flipped=False)
 
     def _crop_with_moving_box(self, clip: Tensor, first_box: Box) -> Tensor:
         """Crop each frame to a box that moves linearly from `first_box` to another random box."""

@@ -1,6 +1,6 @@
 """The `VideoModel`s around a pretrained backbone: with a new head to train, or as published."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -89,7 +89,12 @@ class PublishedModel(BackboneModel):
         activations = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid()}
         self.activation = activations.get(activation, nn.Identity())
 
-    def forward(self, pathways: Sequence[Tensor], boxes: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        pathways: Sequence[Tensor],
+        boxes: Tensor | None = None,
+        inputs: Mapping[str, Tensor] | None = None,
+    ) -> Tensor:
         clips = _frames_first(pathways)
         if self.prompts:
             texts = self.backbone.embed_text(self.prompts) if self.texts is None else self.texts

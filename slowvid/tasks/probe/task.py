@@ -17,8 +17,10 @@ from slowvid.tasks.base import TASK_REGISTRY, Nets, Step
 from slowvid.tasks.classification import Classification
 from slowvid.tasks.clips import combine_scores
 from slowvid.tasks.cross_entropy import CROSS_ENTROPY_KEYS
+from slowvid.tasks.extra_inputs import Inputs
 from slowvid.tasks.multi_label import MultiLabel
 from slowvid.tasks.probe.features import WITHOUT_CACHE, CachedFeatures
+from slowvid.tasks.probe.inputs import CachedFeaturesAndInputs
 from slowvid.tasks.regression import Regression
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
@@ -64,9 +66,9 @@ class CandidateHeads(nn.Module):
         head_index = int(parameter_name.split(".")[1])
         return self.factors[head_index]
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, inputs: Inputs | None = None) -> Tensor:
         """Turn N x views x (1 + steps) x width into heads x N x views x classes."""
-        return torch.stack([_apply_to_views(head, features) for head in self.heads])
+        return torch.stack([_apply_to_views(head, features, inputs) for head in self.heads])
 
 
 @TASK_REGISTRY.register()
@@ -74,6 +76,7 @@ class Probe(Classification):
     """Classification by a head on a frozen backbone, whose features are computed once.
 
     A batch holds `label`, and `features` of N x views x (1 + steps) x width in place of `frames`.
+    Extra inputs are cached too, and the heads read statistics of them beside the features.
     One head is trained for each pair of `PROBE.LR_FACTORS` and `PROBE.DECAY_FACTORS`. The optimizer
     never updates the model itself: after each step, the model gets a copy of the best head.
 
@@ -112,7 +115,8 @@ class Probe(Classification):
             raise UserError("A probe needs a MODEL.BACKBONE, and MODEL.TUNING frozen.")
         if split == "train" and cfg.TRAIN.ENABLE:
             _check_training_options(cfg)
-        return CachedFeatures(cfg, split, build_dataset(cfg, split))
+        dataset_class = CachedFeaturesAndInputs if cfg.INPUTS.EXTRA else CachedFeatures
+        return dataset_class(cfg, split, build_dataset(cfg, split))
 
     def build_nets(self) -> dict[str, nn.Module]:
         """Build the networks.
@@ -168,7 +172,7 @@ class Probe(Classification):
             The "loss" and the N x classes "scores" of the head that is the best so far.
         """
         heads = nets["heads"]
-        logits = heads(batch["features"]).float()
+        logits = heads(batch["features"], self.extra_inputs(batch)).float()
         losses = torch.stack(
             [self.loss_of_logits(head_logits, batch["label"], heads) for head_logits in logits]
         )
@@ -206,7 +210,8 @@ class Probe(Classification):
             The "loss", and "scores" of N x classes.
         """
         model: Any = nets["model"]
-        scores = combine_scores(_apply_to_views(model.head, batch["features"]).float(), self.cfg)
+        view_scores = _apply_to_views(model.head, batch["features"], self.extra_inputs(batch))
+        scores = combine_scores(view_scores.float(), self.cfg)
         return self.judged(scores, batch["label"], model.head, {})
 
     def _choose(self, candidates: CandidateHeads) -> None:
@@ -223,7 +228,8 @@ class Probe(Classification):
             if not samples:
                 continue
             batch = {name: tensor.to(device) for name, tensor in dataset.collate(samples).items()}
-            for head_index, view_scores in enumerate(candidates(batch["features"])):
+            scores_by_head = candidates(batch["features"], self.extra_inputs(batch))
+            for head_index, view_scores in enumerate(scores_by_head):
                 scores = combine_scores(view_scores, self.cfg)
                 loss = self.loss_of_scores(scores, batch["label"], candidates)
                 losses[head_index] += loss * len(samples)
@@ -256,9 +262,9 @@ class RegressionProbe(Probe, Regression):
     recipe_keys = ("MODEL.LOSS_FUNC",)
 
 
-def _apply_to_views(head: nn.Module, features: Tensor) -> Tensor:
+def _apply_to_views(head: nn.Module, features: Tensor, inputs: Inputs | None) -> Tensor:
     """Turn N x views x (1 + steps) x width into N x views x classes."""
-    return head([features.flatten(0, 1)]).unflatten(0, features.shape[:2])
+    return head([features.flatten(0, 1)], None, inputs).unflatten(0, features.shape[:2])
 
 
 def _readable_samples(dataset: Any, indices: Sequence[int]) -> list[dict[str, Any]]:

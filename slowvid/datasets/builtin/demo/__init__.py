@@ -6,4 +6,5 @@ from slowvid.datasets.builtin.demo import (
     moving_stripes,  # noqa: F401
     pattern_actions,  # noqa: F401
     sliding_digits,  # noqa: F401
+    sounding_digits,  # noqa: F401
 )

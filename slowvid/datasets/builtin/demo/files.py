@@ -32,13 +32,28 @@ def generate_once(cfg: CfgNode, name: str, write: Callable[[str], None]) -> str:
     return build_once(os.path.join(parent, name), write)
 
 
-def write_h264(path: str, frames: np.ndarray, fps: int = 30) -> None:
-    """Write uint8 RGB frames, T x H x W x 3 with even H and W, as a high-quality MP4 file."""
+def write_h264(
+    path: str,
+    frames: np.ndarray,
+    fps: int = 30,
+    audio: np.ndarray | None = None,
+    sample_rate: int = 16000,
+) -> None:
+    """Write uint8 RGB frames, T x H x W x 3 with even H and W, as a high-quality MP4 file.
+
+    `audio` holds mono samples from -1 to 1, which start with the first frame.
+    """
     with av.open(path, "w") as container:
         # Rate control and threads would both make the bytes differ from run to run.
         stream = container.add_stream("libx264", fps, options={"qp": "16", "preset": "veryfast"})
         stream.height, stream.width = frames.shape[1:3]
         stream.codec_context.thread_count = 1
+        if audio is not None:
+            options = {"aac_coder": "fast"}
+            audio_stream = container.add_stream("aac", sample_rate, options, layout="mono")
+            samples = av.AudioFrame.from_ndarray(audio[None].astype(np.float32), "fltp", "mono")
+            samples.sample_rate, samples.pts = sample_rate, 0
+            container.mux(audio_stream.encode(samples) + audio_stream.encode())
         for frame in frames:
             video_frame = av.VideoFrame.from_ndarray(frame, "rgb24")
             container.mux(stream.encode(video_frame.reformat(format="yuv420p", threads=1)))

@@ -45,10 +45,7 @@ def write_videos(folder: str, counts: Mapping[str, int], num_classes: int) -> No
 
     If `num_classes` is 0, a video's label is its speed to the right, in pixels per frame.
     """
-    from sklearn.datasets import load_digits, load_sample_images
-
-    digits = load_digits().images / 16
-    photographs = [image[::3, ::3] for image in load_sample_images().images]
+    digits, photographs = load_pictures()
     classes = list(SPEEDS)[:num_classes]
     if classes:
         with open(os.path.join(folder, "classes.txt"), "w") as file:
@@ -66,12 +63,19 @@ def write_videos(folder: str, counts: Mapping[str, int], num_classes: int) -> No
                     speed = SPEEDS[classes[int(label)]] * (SIZE // POSITIONS)
                 else:
                     label = speed = round(rng.uniform(-4, 4), 2)
-                frames = _render_video(rng, digits, photographs, speed)
+                frames = render_video(rng, digits, photographs, speed)
                 write_h264(os.path.join(folder, name), frames)
                 listing.write(f"{name} {label}\n")
 
 
-def _render_video(
+def load_pictures() -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the digits, N x 8 x 8 from 0 to 1, and the photographs for the background."""
+    from sklearn.datasets import load_digits, load_sample_images
+
+    return load_digits().images / 16, [image[::3, ::3] for image in load_sample_images().images]
+
+
+def render_video(
     rng: np.random.Generator, digits: np.ndarray, photographs: list[np.ndarray], speed: float
 ) -> np.ndarray:
     """Return uint8 frames, T x H x W x 3, of digits that slide right by `speed` pixels a frame."""
