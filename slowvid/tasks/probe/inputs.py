@@ -16,8 +16,9 @@ from slowvid.datasets.loading.loader import Loader
 from slowvid.datasets.loading.requests import eval_requests
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.runtime.feature_store import preprocessing_version
+from slowvid.tasks.feature_reuse import class_settings
 from slowvid.tasks.probe.cache import FeatureCache
-from slowvid.tasks.probe.features import CachedFeatures, CacheProgress, FeatureSet, _class_settings
+from slowvid.tasks.probe.features import CachedFeatures, CacheProgress, FeatureSet
 from slowvid.utils.signals import StopRequest
 
 _VIDEOS_PER_REQUEST = 8
@@ -59,9 +60,9 @@ class _CachedInputs(FeatureSet):
         inputs = self.videos.pipeline.inputs.inputs
         return {
             **preprocessing_version(self.videos.pipeline),
-            "inputs": [_class_settings(type(extra), self.cfg) for extra in inputs.values()],
+            "inputs": [class_settings(type(extra), self.cfg) for extra in inputs.values()],
             "options": select(config_values(self.cfg), ["INPUTS"], but=["INPUTS.USE_FRAMES"]),
-            "data set": _class_settings(type(self.videos), self.cfg),
+            "data set": class_settings(type(self.videos), self.cfg),
         }
 
     def _compute(self, indices: Sequence[int]) -> Generator[CacheProgress, None, None]:
