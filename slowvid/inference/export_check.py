@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from slowvid.config import config_for_set, with_keys
+from slowvid.config import config_for_set, label_heads, with_keys
 from slowvid.datasets import Dataset, SampleKey
 from slowvid.inference.inputs import list_videos
 from slowvid.inference.prediction.tables import predicted_labels
@@ -170,7 +170,8 @@ def _compare_scores(trained: LoadedModel, before: Tensor, after: Tensor) -> Comp
     shifts = (after - before).abs()
     is_regression = trained.task.target_kind == "numbers"
     scale = torch.tensor(1.0)  # That of probabilities.
-    if is_regression or trained.cfg.MODEL.HEAD_ACT == "none":
+    heads = label_heads(trained.cfg)  # Each has a softmax, although MODEL.HEAD_ACT is "none".
+    if is_regression or (trained.cfg.MODEL.HEAD_ACT == "none" and not heads):
         # How much each output varies among the videos, or its size if there is only one video.
         scale = before.std(0) if len(before) > 1 else before[0].abs()
     is_broken = bool((shifts / scale.clamp_min(1e-12)).amax(1).mean() > _MAX_MEAN_SHIFT)
@@ -179,8 +180,8 @@ def _compare_scores(trained: LoadedModel, before: Tensor, after: Tensor) -> Comp
         multi_label = trained.task.target_kind == "several labels"
         changed = total = 0
         for old, new in zip(before.numpy(), after.numpy(), strict=True):
-            old_labels = set(predicted_labels(old, trained.thresholds, multi_label))
-            new_labels = set(predicted_labels(new, trained.thresholds, multi_label))
+            old_labels = set(predicted_labels(old, trained.thresholds, multi_label, heads))
+            new_labels = set(predicted_labels(new, trained.thresholds, multi_label, heads))
             # Of a multi-label model, each label that either export gives a video is a prediction.
             total += max(len(old_labels | new_labels), 1) if multi_label else 1
             changed += len(old_labels ^ new_labels) if multi_label else old_labels != new_labels

@@ -15,6 +15,7 @@ from slowvid.meters.statistics import Score, accuracy_of, auc_of, average_precis
 from slowvid.report.groups import GroupRow, worst_groups
 from slowvid.report.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
+from slowvid.utils.heads import LabelHead
 
 # More curves or rows than these would be unreadable on the page.
 _MAX_CURVES = 8
@@ -197,13 +198,21 @@ class ClassificationResults:
 
 
 def read_classification(
-    run: SavedRun, set_name: str, table: PredictionFile, multi_label: bool
+    run: SavedRun,
+    set_name: str,
+    table: PredictionFile,
+    multi_label: bool,
+    head: LabelHead | None = None,
 ) -> ClassificationResults | None:
-    """Parse a classification test's table. Return None if none of its videos has a label."""
-    label_column = "labels" if multi_label else "label"
-    prediction_column = "predictions" if multi_label else "prediction"
-    num_scores = sum(column.startswith("score_") for column in table.columns)
-    score_columns = [f"score_{label}" for label in range(num_scores)]
+    """Parse a classification test's table, or the columns of one of its heads.
+
+    Return None if none of its videos has a label.
+    """
+    prefix = f"{head.name}_" if head else ""
+    label_column = "labels" if multi_label else f"{prefix}label"
+    prediction_column = "predictions" if multi_label else f"{prefix}prediction"
+    num_scores = sum(column.startswith(f"{prefix}score_") for column in table.columns)
+    score_columns = [f"{prefix}score_{label}" for label in range(num_scores)]
     label_limit = num_scores if num_scores else MAX_CLASSES_FROM_DATA
 
     videos, groups, true_labels, predicted_labels, scores = [], [], [], [], []
@@ -228,7 +237,7 @@ def read_classification(
     if not num_scores:
         all_labels = [label for labels in true_labels + predicted_labels for label in labels]
         num_classes = max(len(run.configured_class_names()), 2, max(all_labels, default=0) + 1)
-    class_names = run.class_names(num_classes)
+    class_names = list(head.class_names) if head else run.class_names(num_classes)
     is_binary = num_classes == 2 and not multi_label
     return ClassificationResults(
         videos,

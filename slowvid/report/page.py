@@ -7,7 +7,7 @@ import jinja2
 
 from slowvid.report import charts
 from slowvid.report.comparison import Difference, Results, differences_over_seeds
-from slowvid.report.panels import ResultPanel, add_mistake_images, build_panel
+from slowvid.report.panels import ResultPanel, add_mistake_images, build_panels
 from slowvid.report.privacy import redact
 from slowvid.report.runs import SavedRun, read_runs
 from slowvid.report.seeds import are_seeds_of_one_config, group_by_setting, seeds_table
@@ -35,14 +35,14 @@ def write_report(
     """
     runs = read_runs(folders)
     choose_device(device)  # A wrong device is an error, and would later be only a note.
-    # By the name of the test set, and then by the run's position in `runs`.
+    # By the name of the test set and of any head, and then by the run's position in `runs`.
     panels: dict[str, dict[int, ResultPanel]] = {}
     for run_number, run in enumerate(runs):
         for set_name in run.latest("test_final"):
-            panel = build_panel(run, set_name, mistakes)
-            add_mistake_images(panel, run, set_name, overrides, device)
-            if not panel.is_empty:
-                panels.setdefault(set_name, {})[run_number] = panel
+            for title, panel in build_panels(run, set_name, mistakes).items():
+                add_mistake_images(panel, run, set_name, overrides, device)
+                if not panel.is_empty:
+                    panels.setdefault(title, {})[run_number] = panel
 
     settings = group_by_setting(runs)
     page = _template().render(

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slowvid.report import charts
+from slowvid.report.breakdowns import BreakdownTable, breakdown_tables
 from slowvid.report.classification import ClassificationResults, Mistake
 from slowvid.report.groups import GroupRow
 from slowvid.report.mistakes import MistakeRenderer, tested_config
 from slowvid.report.offline import offline
-from slowvid.report.predictions import read_predictions
+from slowvid.report.predictions import read_predictions, tested_heads
 from slowvid.report.privacy import redact
 from slowvid.report.regression import RegressionResults
 from slowvid.report.runs import SavedRun, read_runs
@@ -21,6 +22,7 @@ from slowvid.report.timelines import Timeline, class_precisions
 from slowvid.runs.files import fold_folder
 from slowvid.runs.folder import UnreadableTable
 from slowvid.utils.errors import UserError
+from slowvid.utils.heads import LabelHead
 from slowvid.utils.progress import with_progress
 
 _MAX_LABELS_TO_CHECK = 20
@@ -45,6 +47,10 @@ class ResultPanel:
     #: For localisation: each class's average precision, and the videos with the most mistakes.
     precisions: Sequence[tuple[str, float | None]] = ()
     timelines: Sequence[Timeline] = ()
+    #: The metrics for each value of each column in `METRICS_BY`.
+    breakdowns: Sequence[BreakdownTable] = ()
+    #: Of a model with several heads, the one that this panel shows.
+    head: LabelHead | None = None
 
     @property
     def comparable_results(self) -> ClassificationResults | RegressionResults | None:
@@ -53,13 +59,33 @@ class ResultPanel:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.comparable_results or self.precisions or self.timelines)
+        return not (self.comparable_results or self.precisions or self.timelines or self.breakdowns)
 
 
-def build_panel(run: SavedRun, set_name: str, max_mistakes: int) -> ResultPanel:
-    """Return the panel of a test set. With `max_mistakes` 0, it names no video and no group."""
+def build_panels(run: SavedRun, set_name: str, max_mistakes: int) -> dict[str, ResultPanel]:
+    """Return the panel of a test set, or one for each of the model's heads, by their titles.
+
+    With `max_mistakes` 0, a panel names no video, no group and no value of a column.
+    """
+    record = run.latest("test_final").get(set_name, {})
+    heads: Sequence[LabelHead | None] = tested_heads(run, set_name)
+    panels = {}
+    for head in heads or [None]:
+        panel = build_panel(run, set_name, max_mistakes, head)
+        panel.head = head
+        if max_mistakes:
+            prefixes = (f"{head.name}_", "joint_") if head else ("",)
+            panel.breakdowns = breakdown_tables(record, prefixes)
+        panels[f"{set_name} of the head {head.name}".strip() if head else set_name] = panel
+    return panels
+
+
+def build_panel(
+    run: SavedRun, set_name: str, max_mistakes: int, head: LabelHead | None = None
+) -> ResultPanel:
+    """Return what the prediction table shows of a test set, or of one head in it."""
     try:
-        results = read_predictions(run, set_name)
+        results = read_predictions(run, set_name, head)
     except UnreadableTable as error:
         run.add_note(f"The results by class are left out. {error}")
         return ResultPanel()
@@ -92,6 +118,7 @@ def add_mistake_images(
     # In a cross-validation, each video was scored by the model of its fold. Otherwise all videos
     # have the fold "".
     folds = [panel.classification.folds.get(mistake.video, "") for mistake, _ in panel.mistakes]
+    first_label = panel.head.start if panel.head else 0
     for fold in sorted(set(folds)):
         try:
             model_run = read_runs([fold_folder(run.folder.path, fold)])[0] if fold else run
@@ -109,7 +136,8 @@ def add_mistake_images(
                 continue
             try:
                 with network_guard():
-                    panel.mistakes[position] = mistake, renderer.render(mistake)
+                    among_all_scores = mistake._replace(label=first_label + mistake.label)
+                    panel.mistakes[position] = mistake, renderer.render(among_all_scores)
             except UserError as error:
                 run.add_note(f"{redact(mistake.video)} has no picture.", error)
 

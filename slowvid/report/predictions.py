@@ -7,6 +7,7 @@ from slowvid.report.classification import ClassificationResults, read_classifica
 from slowvid.report.regression import RegressionResults, read_regression
 from slowvid.report.runs import SavedRun
 from slowvid.report.timelines import Timeline, read_timelines
+from slowvid.utils.heads import LabelHead, heads_in
 from slowvid.utils.types import Record
 
 _TableKind = Literal["single-label", "multi-label", "regression", "localisation"]
@@ -26,15 +27,28 @@ _KIND_BY_TARGET: dict[str, _TableKind] = {
 }
 
 
+def tested_heads(run: SavedRun, set_name: str) -> list[LabelHead]:
+    """Return the heads of a tested model that has several, and otherwise none."""
+    target_kind = run.latest("test_final").get(set_name, {}).get("target_kind")
+    return heads_in(run.configured_class_names()) if target_kind == "one label per head" else []
+
+
 def read_predictions(
-    run: SavedRun, set_name: str
+    run: SavedRun, set_name: str, head: LabelHead | None = None
 ) -> ClassificationResults | RegressionResults | list[Timeline] | None:
     """Return a test set's results, or None if the report has nothing to show of such a task.
+
+    Of a model with several heads, these are the results of `head`.
 
     Raises:
         UnreadableTable: The table is missing or damaged.
     """
     table = run.folder.predictions(set_name)
+    if head:
+        names = ["label", "prediction", f"score_{len(head.class_names) - 1}"]
+        if not {f"{head.name}_{name}" for name in names}.issubset(table.columns):
+            return None
+        return read_classification(run, set_name, table, multi_label=False, head=head)
     kind = _table_kind(run.latest("test_final").get(set_name, {}), table.columns)
     # A subclass of a task may have replaced the metric that writes the usual columns.
     if kind is None or not _REQUIRED_COLUMNS[kind].issubset(table.columns):

@@ -13,7 +13,14 @@ from slowvid.utils.types import Batch, Output, Record
 
 logger = logging.getLogger(__name__)
 
-_FIELDS_SHOWN_IN_BAR = ("loss", "lr", "top1_err", "auc_this_rank", "samples_per_sec")
+_FIELDS_SHOWN_IN_BAR = (
+    "loss",
+    "lr",
+    "top1_err",
+    "joint_top1_err",
+    "auc_this_rank",
+    "samples_per_sec",
+)
 
 
 class Console(Hook):

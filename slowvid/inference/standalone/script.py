@@ -39,6 +39,7 @@ from slowvid.inference.windows import Window
 from slowvid.runtime.reader import _DEFAULT_WINDOW_SECONDS, as_decode_error
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.events import Event
+from slowvid.utils.heads import LabelHead
 
 # `slowvid export` fills in the name.
 MODEL_FILE = "model.onnx"
@@ -56,6 +57,8 @@ class ExportedModel:
 
     Attributes:
         class_names: The name of each class, in the order of the scores.
+        heads: For a model with several heads, each head's `name` and `class_names`. Its scores are
+            `scores[head.outputs]`.
         metadata: All that the export says of its input and output.
     """
 
@@ -70,6 +73,7 @@ class ExportedModel:
         self.metadata = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         self.class_names: list[str] = self.metadata["class_names"]
         self.thresholds = tuple(self.metadata.get("thresholds", ()))
+        self.heads = [LabelHead(**head) for head in self.metadata.get("heads", ())]
         self.gives_features = self._session.get_outputs()[0].name == "features"
         self._rule = _view_rule(self.metadata)
 
@@ -141,6 +145,7 @@ class ExportedModel:
             self.metadata["multi_label"],
             self.metadata.get("positive_class", ""),
             EventRule(**rule),
+            self.heads,
         )
         return merger.events(self.timeline(video, window, stride))
 
@@ -196,7 +201,7 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--model", default="", metavar="FILE", help="default: the .onnx file beside this script")
     add("--window", type=float, metavar="SECONDS", help="give a result for each window")
     add("--stride", type=float, metavar="SECONDS", help="between windows (default: a window)")
-    add("--top", type=int, metavar="K", help="how many classes to name (default: 3)")
+    add("--top", type=int, metavar="K", help="classes to name (default: 3, or 1 for each head)")
     add("--json", action="store_true", help="print each result as a line of JSON")
     add = parser.add_argument_group("events").add_argument
     add("--events", action="store_true", help="merge windows into events")
@@ -236,10 +241,11 @@ def _score_lines(model: ExportedModel, video: str, args: argparse.Namespace) -> 
     table = ScoreTable(
         model.class_names,
         model.metadata["multi_label"],
-        top=args.top or 3,
+        top=args.top or (1 if model.heads else 3),
         timed=is_timed,
         thresholds=model.thresholds,
         regression=is_regression,
+        heads=model.heads,
     )
     windows: Any
     if is_timed:

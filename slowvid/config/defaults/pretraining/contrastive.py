@@ -78,7 +78,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The size, an odd number, at which the blur kernel is truncated. 0 does not truncate it.
         "SSL_BLUR_TAPS": 0,
     },
-    # The number of videos that the pre-training demos generate for each split.
+    # The number of videos that the pre-training demos, or the verb and noun demo, generate for each
+    # split.
     "DRIFTING_PATTERNS": {"NUM_TRAIN": 384, "NUM_VAL": 120, "NUM_TEST": 240},
 }
 
