@@ -11,6 +11,8 @@ from dataclasses import dataclass
 class Draw:
     seed: int
     task: str
+    #: What a classification's videos have: "one" label, "several", or one for each of two "heads".
+    labels: str
     num_classes: int
     #: "scratch", or a value of MODEL.TUNING.
     tuning: str
@@ -70,9 +72,14 @@ def draw(seed):
     needs_lists = task != "classification" or groups == "column" or spans
     has_threshold = task == "classification" and num_classes == 2 and chance(0.5)
     crossval = on_clips and chance(0.2)
+    labels = "one"
+    if task == "classification" and groups != "folder" and not has_threshold:
+        labels = ["heads", "one" if crossval else "several", "one"][seed % 3]
+    needs_lists |= labels != "one"
     return Draw(
         seed=seed,
         task=task,
+        labels=labels,
         num_classes=num_classes,
         tuning=tuning,
         backbone=rng.choice(["xclip", "dinov2", "videomae", "vivit"]),
@@ -138,6 +145,12 @@ def config_of(drawn, backbone_folder):
         "HOOKS": ["tests.cross_features.hooks.Interrupter"],
         "TRAIN.BEST_METRIC": "loss" if drawn.keeps_best else "",
     }
+    if drawn.uses_lists:
+        options["METRICS_BY"] = ["camera"]
+    if drawn.labels == "heads":
+        options["DATA.LABEL_COLUMNS"] = ["label", "side"]
+    if drawn.labels == "several":
+        options |= {"DATA.MULTI_LABEL": True, "MODEL.HEAD_ACT": "sigmoid"}
     if drawn.task == "regression":
         options["TASK_NAME"] = "regression"
     if drawn.task == "localisation":

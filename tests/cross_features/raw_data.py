@@ -34,6 +34,10 @@ class RawVideo:
     group: str | None
 
     @property
+    def camera(self):
+        return f"camera {len(self.person)}"
+
+    @property
     def content_hash(self):
         return hashlib.sha256(self.path.read_bytes()).hexdigest()
 
@@ -98,6 +102,12 @@ class RawData:
 
     def _rows_of(self, video, folder):
         row = {"path": video.path.relative_to(folder), "label": video.label}
+        row["camera"] = video.camera
+        is_left = self.videos.index(video) % 2
+        if self.drawn.labels == "heads":
+            row["side"] = "left" if is_left else "right"
+        if self.drawn.labels == "several" and is_left:
+            row["label"] += "|left"
         if self.drawn.task == "regression":
             row["label"] = round(COLOURS[video.label][2] + self.rng.normal(0, 10), 2)
         if self.drawn.groups == "column":

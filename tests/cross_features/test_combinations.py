@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from tests.cross_features.raw_data import RawData
 from tests.engine.job.support import TEST_ONLY, slowvid
 from tests.engine.runs import assert_same_state, table
 from tests.models.pretrained import tiny_models
+from tests.support import records
 
 QUICK_SEEDS, SLOW_SEEDS = range(2), range(2, 12)
 FOLDS = 2
@@ -104,7 +106,7 @@ def check_claims(printed, run, trained, raw):
 
 
 def score_columns(row):
-    return [float(value) for column, value in row.items() if column.startswith("score_")]
+    return [float(value) for column, value in row.items() if "score_" in column]
 
 
 def check_predict(model, run, drawn, raw):
@@ -135,7 +137,15 @@ def check_predict(model, run, drawn, raw):
         np.testing.assert_allclose(
             score_columns(predicted), score_columns(tested), rtol=1e-4, atol=1e-5
         )
-        assert predicted.get("prediction") == tested.get("prediction")
+        for column in ("prediction", "predictions", "label_prediction", "side_prediction"):
+            assert predicted.get(column) == tested.get(column)
+
+
+def check_metrics_by_camera(run, raw):
+    """Check that the test in `run` counted each video under the camera that its list gave."""
+    cameras = [raw.find(row["video"]).camera for row in table(run / "test_predictions.csv")]
+    by_camera = records(run, "test_final")[-1]["metrics_by"]["camera"]
+    assert {name: fields["num_videos"] for name, fields in by_camera.items()} == Counter(cameras)
 
 
 def check_resume(user, drawn, overrides):
@@ -187,6 +197,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         leaks = check_claims(f"{result}\n{pooled_result}", run, trained, raw)
         assert user.allowing or not leaks, "A leak passed under default settings."
         check_predict(run, run, drawn, raw)
+    if drawn.uses_lists:
+        check_metrics_by_camera(Path("whole"), raw)
 
     check_resume(user, drawn, [*data, *start])
 
