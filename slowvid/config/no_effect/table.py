@@ -228,6 +228,8 @@ TRAINING_RULES = (
 #: Rules that hold for every job.
 RULES = (
     needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
+    needs("MLFLOW.ENABLE", "MLFLOW.EXPERIMENT"),
+    needs("WANDB.ENABLE", "WANDB.PROJECT"),
     # Model families.
     only_in_models(_RESNETS, "RESNET.*", "NONLOCAL.*", "MODEL.DROPCONNECT_RATE"),
     only_in_models(["SlowFast"], "SLOWFAST.*"),
