@@ -72,7 +72,9 @@ def main(argv: Sequence[str]) -> None:
 def _check_config(cfg: CfgNode) -> None:
     check_series_config(cfg, "crossval")
     if not task_traits(cfg).can_cross_validate or cfg.DATA.MULTI_LABEL:
-        raise UserError("crossval is for classification with one label to a video, and regression.")
+        raise UserError(
+            "crossval is for single-label classification, several heads and regression."
+        )
     if (
         not (cfg.TRAIN.ENABLE and cfg.TEST.ENABLE)
         or cfg.TEST.CHECKPOINT_FILE_PATH

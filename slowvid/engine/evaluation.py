@@ -142,7 +142,11 @@ class Evaluation:
         return {"group": public_name(info["group"]), **columns}
 
     def _check_metrics_by(self) -> None:
-        known = self._cells_of(self.items[0]) if self.metrics_by else {}
+        if not self.metrics_by:
+            return
+        if not self.meter.metrics:
+            raise UserError(f"METRICS_BY has no effect: the {self.title} set has no metrics.")
+        known = self._cells_of(self.items[0])
         if unknown := [name for name in self.metrics_by if name not in known]:
             raise UserError(
                 f"METRICS_BY: the {self.title} set has no column {some_of(unknown)}. Choose from "

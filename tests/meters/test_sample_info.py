@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_sco
 from slowvid.meters import Metric
 from slowvid.meters.meter import Meter
 from slowvid.utils.errors import UserError
+from tests.docs.pages import example
 from tests.engine.job.support import CONFIG, TEST_ONLY, run, slowvid, write_videos
 from tests.engine.runs import table
 from tests.support import Ranks, records, run_here
@@ -115,10 +116,14 @@ def test_a_metric_sees_each_sample_in_its_splits(listed, tmp_path):
 
 def test_metrics_by_camera_equal_sklearn(listed, tmp_path, capfd):
     config, rows = listed
-    run(tmp_path, *BY_CAMERA, config=config)
+    (tmp_path / "worst_camera.py").write_text(example("extending.md", "worst_camera.py"))
+    metrics = ["slowvid.meters.ClassAccuracy", f"{tmp_path}/worst_camera.py:WorstCamera"]
+    run(tmp_path, *BY_CAMERA, "METRICS", metrics, config=config)
     assert_equals_sklearn(tmp_path, rows)
     assert records(tmp_path, "val_epoch")[-1]["metrics_by"]["camera"]["roof"]["num_videos"] == 2
     record = records(tmp_path, "test_final")[-1]
+    accuracies = [fields["top1_acc"] for fields in record["metrics_by"]["camera"].values()]
+    assert record["worst_camera_acc"] == pytest.approx(min(accuracies))
     assert record["mean_class_acc_low"] < record["mean_class_acc"] < record["mean_class_acc_high"]
     assert "camera 'door', 6 videos: top1_err" in "".join(capfd.readouterr())
 
