@@ -41,11 +41,15 @@ class MlflowRun:
         }
 
     def log(self, metrics: list[Metrics]) -> None:
-        points = [
-            Metric(_valid_name(name), float(value), int(1000 * record.time), record.step)
+        times = {
+            (_valid_name(name), record.step, float(value)): record.time
             for record in metrics
             for name, value in record.values.items()
-            if (_valid_name(name), record.step, value) not in self._known_points
+        }
+        points = [
+            Metric(name, value, int(1000 * time), step)
+            for (name, step, value), time in times.items()
+            if (name, step, value) not in self._known_points
         ]
         if points:
             self._client.log_batch(self._run_id, metrics=points, synchronous=True)

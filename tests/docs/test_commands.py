@@ -13,7 +13,7 @@ from tests.support import ROOT
 
 FOLLOWED = (
     *("fine_tuning", "inference", "events", "reports", "data", "config", "training", "videos"),
-    *("performance", "models", "backbones", "scores"),
+    *("performance", "models", "backbones", "scores", "sweeps"),
 )
 SHORT = ("SOLVER.MAX_EPOCH", "1", "SOLVER.WARMUP_EPOCHS", "0", "TEST.NUM_ENSEMBLE_VIEWS", "1")
 
@@ -31,7 +31,7 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
             for words in slowvid_commands(text) if language == "sh" else ():
                 # Recipes for Kinetics need its videos and GPUs. test_pages.py loads them.
                 if "configs/Kinetics" not in " ".join(words) and tuple(words) not in done:
-                    main([*words, *SHORT] if words[0] in ("run", "crossval") else words)
+                    main([*words, *SHORT] if words[0] in ("run", "crossval", "sweep") else words)
                     done.add(tuple(words))
 
     for file in (

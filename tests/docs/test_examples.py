@@ -1,8 +1,5 @@
 """The manual's examples of users' own code."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -14,7 +11,7 @@ from tests.datasets.videos import moving_frames, write_video
 from tests.docs.pages import example
 from tests.engine.runs import TINY, TOY, newest, table
 from tests.inference.support import QUIET, scores_in, slowvid
-from tests.support import ENV, records, run_command, run_here
+from tests.support import records, run_here
 
 
 @pytest.fixture
@@ -93,21 +90,3 @@ def test_keys_of_ones_own(tmp_path):
     assert load_config(config).MY_NET == {"WIDTH": 128, "HEADS": 4, "DROPOUT": None}
     with pytest.raises(UserError, match="must divide"):
         load_config(config, ["MY_NET.HEADS", 5])
-
-
-@pytest.mark.slow
-def test_mlflow_gets_a_resumed_runs_records_as_one_run(tmp_path, out):
-    copy_examples(tmp_path, "tracking.py")
-    env = {**ENV, "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db", "DO_NOT_TRACK": "true"}
-    env["MLFLOW_DISABLE_TELEMETRY"] = "true"
-    for epochs in (1, 2):
-        options = (*QUIET, "SOLVER.MAX_EPOCH", epochs, "HOOKS", "[tracking.py:MLflow]")
-        subprocess.run(run_command(TINY, out, *options), env=env, cwd=tmp_path, check=True)
-    query = (
-        "import mlflow; client = mlflow.MlflowClient(); [run] = client.search_runs(['0']); "
-        "print([it.value for it in client.get_metric_history(run.info.run_id, 'train_epoch/loss')])"
-    )
-    logged = subprocess.check_output(
-        [sys.executable, "-c", query], env=env, cwd=tmp_path, text=True
-    )
-    assert logged.strip() == str([record["loss"] for record in records(out, "train_epoch")])

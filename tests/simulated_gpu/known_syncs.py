@@ -14,6 +14,8 @@ KNOWN_SYNCS = {
     "slowvid.meters.meter.gather: all_gather_object",
     # Once in TRAIN.VISUAL_PERIOD steps, a picture is saved.
     "slowvid.engine.hooks.pictures._side_by_side: blocking copy",
+    # TRAIN.DETECT_ANOMALY reads whether each layer's values are finite.
+    "slowvid.engine.debugging.anomaly._holds_only: __bool__",
     # Once for each constant, which is then cached on the GPU.
     "slowvid.utils.tensors.constant: blocking copy",
     # RandAugment's sharpness. It waits only for the loader's stream, not for the training step's.

@@ -7,7 +7,7 @@ that the scaler skips, so a finding is shown only if the engine finds that step 
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -74,7 +74,7 @@ class AnomalyDetector(contextlib.ExitStack):
         self._running, self._layers_around_finding = [], []
         for batch in micro_batches:
             for field, value in batch.items():
-                if any(tensor.isnan().any() for tensor in _float_tensors(value)):
+                if not _holds_only(value, lambda tensor: ~tensor.isnan()):
                     self._note(clock, f"The field {field!r} of the batch already holds a NaN.")
         self._is_in_forward_pass = True
         try:
@@ -97,7 +97,7 @@ class AnomalyDetector(contextlib.ExitStack):
         clock = self._engine.clock
         layer, had_finite_input = self._running.pop()
         # Attention masks hold -inf on purpose. If it does harm, a later layer turns it into NaN.
-        if all((tensor.detach() < math.inf).all() for tensor in _float_tensors(output)):
+        if _holds_only(output, lambda tensor: tensor < math.inf):
             if layer in self._layers_around_finding:  # This layer has masked the value out.
                 del self._findings[clock.step]
                 self._layers_around_finding = []
@@ -142,7 +142,13 @@ class AnomalyDetector(contextlib.ExitStack):
 
 
 def _is_finite(values: Any) -> bool:
-    return all(tensor.detach().isfinite().all() for tensor in _float_tensors(values))
+    return _holds_only(values, Tensor.isfinite)
+
+
+def _holds_only(values: Any, is_good: Callable[[Tensor], Tensor]) -> bool:
+    """Tell whether every floating-point number in `values` is good. This waits for the GPU."""
+    results = [is_good(tensor.detach()).all() for tensor in _float_tensors(values)]
+    return all(results)
 
 
 def _float_tensors(value: Any) -> Iterator[Tensor]:

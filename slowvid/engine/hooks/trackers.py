@@ -69,10 +69,8 @@ class _Tracker(Hook):
         self._start(run.step)
 
     def on_record(self, record: Record) -> None:
-        if self._sender is None:  # The job only tests. The log already holds this record.
+        if self._sender is None:  # The job only tests.
             self._start(record["step"])
-            if self.fills_gaps:
-                return
         self._send(record)
 
     def close(self) -> None:
