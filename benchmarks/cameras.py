@@ -114,9 +114,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=40, help="of each stream (default: 40)")
     args, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
-        files = {free_url(): Path(folder, f"{number}.mp4") for number in range(args.cameras)}
-        for number, path in enumerate(files.values()):
+        paths = [Path(folder, f"{number}.mp4") for number in range(args.cameras)]
+        for number, path in enumerate(paths):
             write_footage(path, number, args.size, args.seconds)
+        files = {free_url(): path for path in paths}
         rows, peak_bytes = follow_streams(args.checkpoint, files, options, args.seconds)
         if len(rows) <= args.cameras:
             sys.exit("Too few windows were scored to measure anything.")

@@ -29,6 +29,8 @@ _DEFAULT_GIGABYTES = "5"
 # Two hexadecimal digits of an entry's hash name its subfolder, which has an equal share of the
 # limit. So any number of processes keep to the limit without a lock or an index.
 _SUBFOLDERS = 256
+# Only such files are ever deleted, as `PROBE.CACHE_DIR` may name a folder with other content.
+_ENTRY_NAME = r"[0-9a-f]{32}\.npz"
 # The cache must not take the last space from a command's real outputs.
 _MIN_FREE_BYTES = 1 << 30
 
@@ -84,7 +86,7 @@ class ViewCache:
             if shutil.disk_usage(subfolder).free < _MIN_FREE_BYTES:
                 raise OSError("Its disk is nearly full")
             self._store.write(feature_key, {name: _to_array(row) for name, row in results.items()})
-            make_room(subfolder, self._subfolder_bytes)
+            make_room(subfolder, self._subfolder_bytes, _ENTRY_NAME)
         except OSError as error:
             self._is_writable = False
             logger.warning(

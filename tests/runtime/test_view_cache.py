@@ -71,6 +71,15 @@ def test_the_size_limit_holds(tmp_path):
     assert set(counts) == {1} and len(counts) < 100
 
 
+def test_making_room_spares_files_that_are_not_entries(tmp_path):
+    Network().check(cache_in(tmp_path))
+    for entry in list(tmp_path.glob("*/*.npz")):
+        entry.rename(entry.with_name("mine.npz"))
+    before = set(tmp_path.glob("*/*"))
+    Network().check(cache_in(tmp_path, limit=1))
+    assert set(tmp_path.glob("*/*")) == before
+
+
 @pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC, None])
 def test_a_folder_that_cannot_be_written_is_still_read(tmp_path, monkeypatch, caplog, code):
     Network().check(cache_in(tmp_path), VIEWS[:1])

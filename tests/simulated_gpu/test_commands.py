@@ -6,7 +6,9 @@ A command or option joins with a line in `COMMANDS`.
 import functools
 import importlib
 import json
+import os
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from torchvision.models.optical_flow import raft_small
 from slowvid.inference import Predictor
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
-from tests.inference.support import scores_in, slowvid
+from tests.inference.support import scores_in, slowvid, stacked
 from tests.models.pretrained.tiny_models import tiny_detector
 from tests.simulated_gpu.hooks import TWO_STEPS
 from tests.simulated_gpu.support import SimulatedGpu, shallow
@@ -35,6 +37,10 @@ CONFIGS = {
 COMMANDS = {
     "events": ("classifier", "predict {run} {video} --events --labels left --out {out}/a.csv"),
     "drawing": ("classifier", "predict {run} {video} --window 1 --draw {out}/a.mp4"),
+    "region": (
+        "classifier",
+        "extract {run} {video} --window 1 --crop 2,2,40,40 --skip-still 4 --out {out}",
+    ),
     "localisation": ("localisation", "predict {run} {video} --out {out}/a.csv"),
     "export": ("classifier", "export {run} --out {out}/a.pt2"),
     "report": ("classifier", "report {run} --out {out}/a.html"),
@@ -91,19 +97,36 @@ def test_predict_reads_classes_as_text(gpu, tiny, footage):
     assert "walk" in output
 
 
-def predict_from_a_pipe(run, video):
-    with subprocess.Popen(["cat", video], stdout=subprocess.PIPE) as sender:
-        slowvid(
-            "predict", run, f"/dev/fd/{sender.stdout.fileno()}", "--window", 1, "--every-window"
-        )
+def test_cached_views_and_reused_frames_give_the_features_of_the_cpu(gpu, tmp_path, tiny, footage):
+    backbone = tiny("dinov2").folder
+    gpu.call(extract_twice, backbone, footage, tmp_path)
+    assert list(tmp_path.glob("cache/views/*/*.npz"))
+    on_cpu = stacked(Predictor(backbone, device="cpu").feature_timeline(footage, 1, 0.5))
+    for out in ("computed", "cached"):
+        np.testing.assert_allclose(np.load(tmp_path / out / "features.npy"), on_cpu, atol=1e-4)
+
+
+def extract_twice(backbone, video, folder):
+    options = ("--window", 1, "--stride", 0.5, "--opts", "PROBE.CACHE_DIR", folder / "cache")
+    with mock.patch.dict(os.environ, SLOWVID_VIEW_CACHE_GB="1"):
+        for out in ("computed", "cached"):
+            slowvid("extract", backbone, video, "--out", folder / out, *options)
+
+
+def predict_from_two_pipes(run, video):
+    send = functools.partial(subprocess.Popen, ["cat", video], stdout=subprocess.PIPE)
+    with send() as first, send() as second:
+        pipes = [f"/dev/fd/{sender.stdout.fileno()}" for sender in (first, second)]
+        slowvid("predict", run, *pipes, "--window", 1, "--every-window")
 
 
 def test_live_input_gives_the_scores_of_the_cpu(gpu, trained, footage):
     run = trained("classifier")
-    gpu.call(predict_from_a_pipe, run, footage)
-    live = [json.loads(line)["scores"] for line in gpu.output.splitlines() if line[:1] == "{"]
+    gpu.call(predict_from_two_pipes, run, footage)
+    rows = [json.loads(line) for line in gpu.output.splitlines() if line[:1] == "{"]
+    live = [row["scores"] for row in sorted(rows, key=lambda row: row["video"])]
     on_cpu = [window.values for window in Predictor(run, device="cpu").timeline(footage, 1)]
-    np.testing.assert_allclose(live, on_cpu, atol=1e-4)
+    np.testing.assert_allclose(live, on_cpu * 2, atol=1e-4)
 
 
 def test_predict_finds_people_and_their_actions(gpu, tmp_path, trained, footage):

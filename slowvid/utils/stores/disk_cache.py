@@ -10,6 +10,7 @@ import functools
 import hashlib
 import math
 import os
+import re
 import shutil
 import zlib
 
@@ -72,11 +73,13 @@ class DiskCache:
         return os.path.join(self._folder, str(int(name, 16) % self._num_shards), name)
 
 
-def make_room(folder: str, max_bytes: int) -> None:
-    """Delete a folder's oldest files, until the rest take at most `max_bytes`."""
+def make_room(folder: str, max_bytes: int, pattern: str = ".*") -> None:
+    """Delete the oldest files whose names match `pattern`, until the rest take `max_bytes`."""
     files = []
     with os.scandir(folder) as entries:
         for entry in entries:
+            if not re.fullmatch(pattern, entry.name):
+                continue
             with contextlib.suppress(FileNotFoundError):  # Another process has just dropped it.
                 files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
     for _, size, path in sorted(files, reverse=True):

@@ -12,6 +12,7 @@ import torch
 from slowvid.inference import Predictor
 from slowvid.models.pretrained.families.dinov2 import Dinov2
 from slowvid.models.pretrained.families.xclip import XClip
+from slowvid.runtime import dtypes
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.senders import running
@@ -44,10 +45,18 @@ def count_rows(monkeypatch, owner, method):
     return counts
 
 
+@pytest.mark.parametrize("has_bfloat16", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_zero_shot_extract_a_frozen_run_and_predict_encode_each_view_once(
-    tiny, data, cache, tmp_path, monkeypatch
+    tiny, data, cache, tmp_path, monkeypatch, has_bfloat16
 ):
-    backbone, encoded = tiny("xclip").folder, count_rows(monkeypatch, XClip, "_encode")
+    backbone = tiny("xclip").folder
+    if has_bfloat16:
+        monkeypatch.setattr(dtypes, "native_half_dtypes", lambda device: [torch.bfloat16])
+        monkeypatch.setattr(dtypes, "MIN_CROP_SIZE", 0)
+        monkeypatch.setattr(dtypes, "MIN_COSINE", 0)
+        # The first use of a backbone checks the dtype on a made-up clip.
+        assert Predictor(backbone)._model.runner.dtype == torch.bfloat16
+    encoded = count_rows(monkeypatch, XClip, "_encode")
     options = ["MODEL.BACKBONE", backbone, "DATA.PATH_TO_DATA_DIR", str(data)]
     run_here(ZERO_SHOT, tmp_path / "zero_shot", *options)
     assert sum(encoded) == len(scores_of(tmp_path / "zero_shot"))
@@ -61,7 +70,7 @@ def test_zero_shot_extract_a_frozen_run_and_predict_encode_each_view_once(
     slowvid("predict", backbone, data, "--classes", *CLASSES, "--out", tmp_path / "fresh.csv")
     assert sum(encoded) == 60
     cached, fresh = (scores_in(table(tmp_path / name)) for name in ("cached.csv", "fresh.csv"))
-    torch.testing.assert_close(cached, fresh)
+    torch.testing.assert_close(cached, fresh, rtol=0, atol=0.02 if has_bfloat16 else 1e-5)
 
 
 def test_an_entry_belongs_to_its_pixels_and_its_weights(tiny, cache, tmp_path):
