@@ -199,6 +199,7 @@ def test_a_class_file_names_classes_that_training_lacks(load, tmp_path):
     [
         ("path,verb\na.mp4,cut", "DATA.LABEL_COLUMNS: .* has no column noun"),
         ("path,verb,noun\na.mp4,cut,egg\nb.mp4,wash,", "line 3: the row has no noun"),
+        ("path,verb,noun\na.mp4,-1,#DIV/0!\nb.mp4,0,#DIV/0!", "(?s)'-1' is not.*'#DIV/0!' is not"),
         ("path,verb,noun\na.mp4,cut,0.5\nb.mp4,wash,1", "line 2: '0.5' is not one noun"),
         ("path,verb,noun\na.mp4,cut,egg\nb.mp4,wash,egg", "column noun has one class, egg"),
         ("path,verb,noun\na.mp4,cut,egg\nb.mp4,wash,Egg", "differ only in letter case"),

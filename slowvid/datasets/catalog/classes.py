@@ -18,8 +18,8 @@ MAX_CLASSES_FROM_DATA = 100_000
 # Searching for a similar class name is slow, so only the first unknown labels get a suggestion.
 _MAX_SUGGESTIONS = 20
 
-# What tables hold where a value is missing, and numbers that are not one class: 0.5, `3 7`.
-_NOT_A_NAME = re.compile(
+#: What tables hold where a value is missing, and numbers that are not one class: 0.5, `3 7`.
+NOT_A_NAME = re.compile(
     r"[-?\0]?|nan|-?inf(inity)?|n/?a|<na>|null|#.*|[-\[(]?[\d\s.,;|]+[])]?", re.I
 )
 # Several labels in one cell: `run|jump`, `['run', 'jump']`. Only a class file makes this a name.
@@ -159,7 +159,7 @@ def classes_in(listing: Listing, count: int) -> Classes:
         return Classes(sorted(labels), origin)
 
     words = [label for label in labels if label not in number_of]
-    words = [word for word in words if not _NOT_A_NAME.fullmatch(word)]
+    words = [word for word in words if not NOT_A_NAME.fullmatch(word)]
     candidates = {*words, *number_of}
     names = [word for word in words if not _is_several_labels(word, candidates, listing)]
     row_counts = np.bincount(np.asarray(listing.codes), minlength=len(listing.label_codes))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from slowvid.config import CfgNode
 from slowvid.config.defaults.heads import label_columns
 from slowvid.config.tasks import task_traits
+from slowvid.datasets.catalog.classes import NOT_A_NAME
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
 from slowvid.datasets.catalog.listing import LABEL_JOINER, NOT_READ, Listing, normalize_label
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
@@ -45,9 +46,7 @@ from slowvid.utils.heads import full_class_name
 _ROWS_TO_CHOOSE_ROOT = 200
 _URL_ADVICE = "Set DATA.ALLOW_URLS True to read videos from URLs."
 _GROUP_ADVICE = "Give each row one. If the column means something else, set DATA.GROUP_COLUMN ''."
-_HEAD_ADVICE = "Give each row one class name or whole number in each of DATA.LABEL_COLUMNS."
-# What tables hold where a value is missing, and a fraction.
-_NO_SINGLE_LABEL = re.compile(r"|nan|n/a|<na>|null|#n/a|-?\d*\.\d*[1-9]\d*", re.I)
+_HEAD_ADVICE = "In each of DATA.LABEL_COLUMNS, give each row one class name or number from 0."
 _SPLIT_ADVICE = "Write train, val or test there. If the column means something else, rename it."
 
 
@@ -304,11 +303,13 @@ class VideoList(ListReader):
 def _label_of_head(head: str, cell: str) -> str:
     """Return the full class name of a cell in one of `DATA.LABEL_COLUMNS`. Raises `BadRow`."""
     label = normalize_label(unescape_formula(cell))
-    if _NO_SINGLE_LABEL.fullmatch(label):
+    number = whole_number(label)  # A spreadsheet may write 3 as 3.0.
+    if number is not None and number >= 0:
+        return full_class_name(head, str(number))
+    if NOT_A_NAME.fullmatch(label):
         problem = f"{label!r} is not one {head}" if label else f"the row has no {head}"
         raise BadRow(problem, _HEAD_ADVICE)
-    number = whole_number(label)  # A spreadsheet may write 3 as 3.0.
-    return full_class_name(head, label if number is None else str(number))
+    return full_class_name(head, label)
 
 
 def _first_split_among(folders: Sequence[str]) -> str:
