@@ -19,7 +19,7 @@ _FIXED_KEYS = (
     *keys.TASK_KEYS,
     *keys.COLOUR_KEYS,
     *("RNG_SEED", "TRAIN.WORKFLOW", "TRAIN.MAX_SAMPLES", "TRAIN.SAMPLER"),
-    *("SOLVER.OPTIMIZING_METHOD", "SOLVER.OPTIMIZER_ARGS"),
+    *("SOLVER.OPTIMIZING_METHOD", "SOLVER.OPTIMIZER_ARGS", "DISTILL.TEACHER_REVISION"),
     *(f"TRAIN.CHECKPOINT_{key}" for key in ("INFLATE", "STEM_TAPS", "IN_INIT")),
 )
 # These options do not affect the trained weights. All other options define the experiment, so a
@@ -55,7 +55,7 @@ _ADJUSTABLE_WORDS = {"TEST", "VAL", "EVAL", "KNN", "ALLOW"}
 _NOT_OF_THE_PREDICTIONS = (
     *keys.SPLIT_KEYS,  # The videos themselves are compared instead.
     *("TRAIN", "VAL", "SOLVER", "SETS", "METRICS", "HOOKS", "TENSORBOARD", "DATA_LOADER"),
-    "METRICS_BY",
+    *("METRICS_BY", "DISTILL"),
     *("TEST.ENABLE", "TEST.SETS", "TEST.BATCH_SIZE", "TEST.ALLOW_SKIPPED", "DATA.ALLOW_OVERLAP"),
     *("LOG_PERIOD", "LOG_UNIT", "LOG_MODEL_INFO", "NUM_GPUS", "NUM_PROCS", "NUM_SHARDS"),
     *("DIST_BACKEND", "DIST_TIMEOUT", "DIST_STRATEGY", "FIND_UNUSED_PARAMETERS"),

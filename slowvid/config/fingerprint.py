@@ -121,8 +121,8 @@ def select(values: Values, keys: Iterable[str], but: Iterable[str] = ()) -> dict
 
 def is_path_option(key: str) -> bool:
     """Tell whether an option says where a file or folder is."""
-    if key == "MODEL.BACKBONE":
-        return True  # MODEL.BACKBONE_REVISION identifies a backbone, wherever its files are.
+    if key in ("MODEL.BACKBONE", "DISTILL.TEACHER"):
+        return True  # The option that ends in _REVISION identifies the model, wherever it is.
     words = key.rpartition(".")[2].split("_")
     return any(word in _PATH_WORDS for word in words)
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from fvcore.common.registry import Registry
 from yacs.config import CfgNode
 
+from slowvid.config.defaults.distillation import trains_no_classifier
 from slowvid.utils.plugins import NotRegistered, lookup
 
 TASK_REGISTRY = Registry("TASK")
@@ -60,6 +61,18 @@ BUILTIN_TASKS = {
     "localisation": TaskTraits("segments", caches_features=True),
     "contrastive": TaskTraits(),
     "masked": TaskTraits(),
+    "distillation": TaskTraits("scores", "one label"),
+    "multilabeldistillation": TaskTraits("scores", "several labels"),
+    "multiheaddistillation": TaskTraits("scores", "one label per head"),
+    "regressiondistillation": TaskTraits("scores", "numbers"),
+    "featuredistillation": TaskTraits(),
+}
+# With DISTILL.TEACHER, the task that runs in place of a built-in task that scores whole videos.
+_DISTILLATION_TASKS = {
+    "one label": "distillation",
+    "several labels": "multilabeldistillation",
+    "one label per head": "multiheaddistillation",
+    "numbers": "regressiondistillation",
 }
 
 
@@ -71,7 +84,18 @@ def task_name(cfg: CfgNode) -> str:
 
     Returns:
         `TASK_NAME`, or if that is empty, the task that the model and data options call for.
+        With `DISTILL.TEACHER`, a built-in task gives way to the distillation task of its kind.
     """
+    name = _task_name_without_teacher(cfg)
+    traits = BUILTIN_TASKS.get(name.replace("_", "").lower())
+    if not (cfg.DISTILL.TEACHER and traits and traits.predicts == "scores" and traits.target_kind):
+        return name
+    if trains_no_classifier(cfg):
+        return "featuredistillation"
+    return _DISTILLATION_TASKS[traits.target_kind]
+
+
+def _task_name_without_teacher(cfg: CfgNode) -> str:
     if cfg.TASK_NAME:
         traits = _traits_by_name(cfg.TASK_NAME) or TaskTraits()
         is_frozen = cfg.MODEL.TUNING == "frozen"

@@ -72,7 +72,9 @@ class VideoDataset(Dataset):
         # A user's `__getitem__` or `collate` must see samples that are already augmented.
         modules = (type(self).__getitem__.__module__, type(self).collate.__module__)
         is_built_in = all(module.startswith("slowvid.datasets.") for module in modules)
-        self.can_defer = is_built_in and bool(self.pipeline.augmentation.transforms)
+        has_transforms = bool(self.pipeline.augmentation.transforms)
+        # Registered augmentations stay in the worker, whose generators are seeded for the sample.
+        self.can_defer = is_built_in and has_transforms and not cfg.AUG.TRANSFORMS
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         """List the videos of a split.

@@ -32,6 +32,9 @@ class DatasetWrapper(Dataset):
     def named_groups(self) -> NamedGroups:
         return self.videos.named_groups()
 
+    def label_of(self, index: int) -> Any:
+        return self.videos.label_of(index)
+
     def row(self, index: int) -> str:
         return self.videos.row(index)
 

@@ -14,7 +14,7 @@ from slowvid.models.build import build_head, build_model, with_configured_norms
 from slowvid.models.flops import count_flops
 from slowvid.models.layers.norm import BatchNorm, freeze_norms, set_norm_mode
 from slowvid.models.pathways import pack_pathways, pathway_alpha
-from slowvid.models.spec import MODEL_REGISTRY, InputSpec, ModelSpec
+from slowvid.models.spec import MODEL_REGISTRY, InputSpec, ModelSpec, with_model_input
 
 __all__ = [
     "MODEL_REGISTRY",
@@ -30,4 +30,5 @@ __all__ = [
     "pathway_alpha",
     "set_norm_mode",
     "with_configured_norms",
+    "with_model_input",
 ]

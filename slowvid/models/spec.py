@@ -102,7 +102,15 @@ def model_spec(cfg: CfgNode) -> ModelSpec:
 
 
 def with_model_input(cfg: CfgNode) -> CfgNode:
-    """Return a copy of `cfg` in which the model's spec fills the options that are still unset."""
+    """Give a config the input that its model expects, as a job does before it builds the model.
+
+    Args:
+        cfg: A loaded config, such as one that sets only `MODEL.BACKBONE`.
+
+    Returns:
+        A copy in which the model's spec fills the options that are still unset, such as
+        `DATA.NUM_FRAMES`, the crop sizes, `DATA.MEAN` and `DATA.STD`.
+    """
     spec = model_spec(cfg)
     expected, values = spec.input, dict(spec.defaults)
     for name in ("num_frames", "mean", "std", "interpolation", "keep_aspect", "crop_rounding"):

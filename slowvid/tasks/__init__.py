@@ -6,6 +6,16 @@ from slowvid.tasks.clip_task import ClipTask
 from slowvid.tasks.contrastive import Contrastive
 from slowvid.tasks.cross_entropy import CROSS_ENTROPY_KEYS, CrossEntropy, build_cross_entropy
 from slowvid.tasks.detection import Detection
+from slowvid.tasks.distillation.data import build_dataset_with_teacher
+from slowvid.tasks.distillation.metrics import TeacherAgreement, TeacherSimilarity
+from slowvid.tasks.distillation.task import (
+    Distillation,
+    FeatureDistillation,
+    MultiHeadDistillation,
+    MultiLabelDistillation,
+    RegressionDistillation,
+)
+from slowvid.tasks.distillation.teacher import Teacher, load_teacher, logits_of_scores
 from slowvid.tasks.localisation import Localisation
 from slowvid.tasks.losses import LOSS_REGISTRY, Loss, build_loss
 from slowvid.tasks.masked import Masked
@@ -27,22 +37,33 @@ __all__ = [
     "Contrastive",
     "CrossEntropy",
     "Detection",
+    "Distillation",
+    "FeatureDistillation",
     "Localisation",
     "Loss",
     "Masked",
     "MultiHead",
+    "MultiHeadDistillation",
     "MultiHeadProbe",
     "MultiLabel",
+    "MultiLabelDistillation",
     "MultiLabelProbe",
     "Nets",
     "Output",
     "Phase",
     "Probe",
     "Regression",
+    "RegressionDistillation",
     "Step",
     "Task",
+    "Teacher",
+    "TeacherAgreement",
+    "TeacherSimilarity",
     "Turns",
     "build_cross_entropy",
+    "build_dataset_with_teacher",
     "build_loss",
     "build_task",
+    "load_teacher",
+    "logits_of_scores",
 ]

@@ -105,6 +105,34 @@ class Task:
         """
         return iter(())
 
+    @classmethod
+    def complete_config(cls, cfg: CfgNode) -> CfgNode:
+        """Fill in options that depend on files, when a job starts or resumes training.
+
+        This is called on every rank, before any data set is built. Checkpoints store the result.
+
+        Args:
+            cfg: The job's config. Its classes may not be known yet.
+
+        Returns:
+            `cfg`, or a changed copy from `with_keys`.
+        """
+        return cfg
+
+    @classmethod
+    def seen_by_other_models(cls, cfg: CfgNode) -> Mapping[str, Any]:
+        """Name the trained models that this method learns from, beside its starting weights.
+
+        Their training videos then count as this run's, so they are never scored as unseen.
+
+        Args:
+            cfg: The result of `complete_config`.
+
+        Returns:
+            By each model's name for messages, its `Teacher.seen_data`.
+        """
+        return {}
+
     @staticmethod
     def build_dataset(cfg: CfgNode, split: str) -> Dataset:
         """Build a split in the form that this method needs.

@@ -61,6 +61,22 @@ class Regression(Classification):
     def before_first_step(self, nets: Nets, training_sets: Mapping[str, Dataset]) -> None:
         """Store the mean and the standard deviation of the training targets in the head."""
         self.standardise_inputs(nets, training_sets)
+        mean, std = self.target_scale(training_sets)
+        for net in nets.values():
+            for head in _scaled_heads(net):
+                if not _keeps_trained_scale(head, mean, std):
+                    head.target_mean.copy_(mean)
+                    head.target_std.copy_(std)
+
+    def target_scale(self, training_sets: Mapping[str, Dataset]) -> tuple[Tensor, Tensor]:
+        """Measure the targets, for standardising them.
+
+        Args:
+            training_sets: The training sets by name.
+
+        Returns:
+            The mean and the standard deviation of each target.
+        """
         # A data set of cached features keeps the data set of its videos as `videos`.
         video_sets: list[Any] = [
             getattr(dataset, "videos", dataset) for dataset in training_sets.values()
@@ -72,13 +88,7 @@ class Regression(Classification):
                 raise UserError(
                     f"{name} is the same for all training videos, so there is nothing to learn."
                 )
-        mean = torch.from_numpy(targets.mean(0)).float()
-        std = torch.from_numpy(targets.std(0)).float()
-        for net in nets.values():
-            for head in _scaled_heads(net):
-                if not _keeps_trained_scale(head, mean, std):
-                    head.target_mean.copy_(mean)
-                    head.target_std.copy_(std)
+        return torch.from_numpy(targets.mean(0)).float(), torch.from_numpy(targets.std(0)).float()
 
     def train_step(self, nets: Nets, batch: Batch, step: Step) -> Output:
         return self.train_unmixed(nets, batch, step)

@@ -56,6 +56,7 @@ def test_all_four_together_train_and_resume_exactly(tmp_path, monkeypatch):
 
 def first_clip(split, *overrides):
     dataset = build_dataset(load_config(TINY, overrides), split)
+    assert not dataset.can_defer
     torch.manual_seed(0)
     return dataset[SampleKey(0)]["frames"]
 

@@ -14,7 +14,7 @@ from slowvid.solver.solver import Solver
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from tests.engine.runs import TOY, assert_same_state
-from tests.support import Ranks, make_config
+from tests.support import Ranks, make_config, run_here
 
 TORCH_OPTIMIZERS = [
     name
@@ -159,6 +159,13 @@ def test_arguments_come_from_files_overrides_and_networks(tmp_path):
 def test_mistakes_are_named(method, arguments, message):
     with pytest.raises(UserError, match=message):
         build(method, OPTIMIZER_ARGS=arguments)
+
+
+def test_an_argument_cannot_be_added_on_a_resume(tmp_path):
+    options = ("SOLVER.OPTIMIZING_METHOD", "adam", "TEST.ENABLE", False, "SOLVER.MAX_EPOCH")
+    run_here(TOY, tmp_path, *options, 1)
+    with pytest.raises(UserError, match=r"SOLVER.OPTIMIZER_ARGS was \{\} and is \{'amsgrad'"):
+        run_here(TOY, tmp_path, *options, 2, "SOLVER.OPTIMIZER_ARGS.amsgrad", True)
 
 
 @pytest.mark.slow

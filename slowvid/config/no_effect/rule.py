@@ -12,12 +12,14 @@ from slowvid.config.defaults.models import model_name
 from slowvid.config.defaults.pretraining.contrastive import encoder_config
 from slowvid.config.origins import choice_of
 from slowvid.config.schema import get_key
+from slowvid.utils.plugins import registry_name
 
 #: The options that choose the model, and the data sets.
 MODEL_SWITCHES = ("MODEL.MODEL_NAME", "MODEL.ARCH", "MODEL.BACKBONE")
 DATASET_SWITCHES = ("TRAIN.DATASET", "VAL.DATASET", "TEST.DATASET")
 
-# Any other model or data set is the user's or a project's, and may read any option.
+# Any other schedule, model or data set is the user's or a project's, and may read any option.
+_BUILTIN_LR_POLICIES = ("cosine", "linear", "stepswithrelativelrs", "constant")
 _BUILTIN_MODELS = (
     *("resnet", "slowfast", "x3d", "csn", "r2plus1d", "r3d18", "r2plus1d18"),
     *("mvit", "maskmvit", "pretrained", "motionenergy"),
@@ -62,7 +64,21 @@ def needs(switch: str, *options: str) -> Rule:
 def needs_value(switch: str, values: Sequence[str], *options: str) -> Rule:
     """Return a rule: the options have an effect only if `switch` has one of these values."""
     reason = f"unless {switch} is {' or '.join(values)}"
-    return Rule(options, reason, lambda cfg: get_key(cfg, switch) not in values, [switch])
+    names = {registry_name(value) for value in values}
+    return Rule(
+        options, reason, lambda cfg: registry_name(str(get_key(cfg, switch))) not in names, [switch]
+    )
+
+
+def needs_lr_policy(policy: str, *options: str) -> Rule:
+    """Return a rule: of the built-in learning rate schedules, only `policy` reads the options."""
+    others = set(_BUILTIN_LR_POLICIES) - {registry_name(policy)}
+    return Rule(
+        options,
+        f"unless SOLVER.LR_POLICY is {policy}",
+        lambda cfg: registry_name(cfg.SOLVER.LR_POLICY) in others,
+        ["SOLVER.LR_POLICY"],
+    )
 
 
 def replaced_by(switch: str, *options: str) -> Rule:
@@ -72,28 +88,28 @@ def replaced_by(switch: str, *options: str) -> Rule:
 
 def only_in_models(names: Sequence[str], *options: str) -> Rule:
     """Return a rule: the options have no effect in any built-in model but those in `names`."""
-    others = set(_BUILTIN_MODELS) - {_registry_name(name) for name in names}
+    others = set(_BUILTIN_MODELS) - {registry_name(name) for name in names}
     reason = f"in this model; it is an option of {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _network_name(cfg) in others, MODEL_SWITCHES)
 
 
 def not_in_models(names: Sequence[str], *options: str) -> Rule:
     """Return a rule: the options have no effect in the models in `names`."""
-    models = {_registry_name(name) for name in names}
+    models = {registry_name(name) for name in names}
     reason = f"in {' or '.join(names)}"
     return Rule(options, reason, lambda cfg: _network_name(cfg) in models, MODEL_SWITCHES)
 
 
 def only_in_datasets(names: Sequence[str], *options: str) -> Rule:
     """Return a rule: the options have no effect with any built-in data set but those in `names`."""
-    others = set(_BUILTIN_DATASETS) - {_registry_name(name) for name in names}
+    others = set(_BUILTIN_DATASETS) - {registry_name(name) for name in names}
     reason = f"with this data set; it is an option of {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, others), DATASET_SWITCHES)
 
 
 def not_in_datasets(names: Sequence[str], *options: str) -> Rule:
     """Return a rule: the options have no effect with the data sets in `names`."""
-    datasets = {_registry_name(name) for name in names}
+    datasets = {registry_name(name) for name in names}
     reason = f"with the data sets {', '.join(names)}"
     return Rule(options, reason, lambda cfg: _all_datasets_in(cfg, datasets), DATASET_SWITCHES)
 
@@ -113,9 +129,4 @@ def _all_datasets_in(cfg: CfgNode, names: Collection[str]) -> bool:
     if cfg.TASK_NAME and not choice_of(cfg, "TRAIN.DATASET"):
         return False  # A task may build its own data sets.
     datasets = [get_key(cfg, key) for key in DATASET_SWITCHES]
-    return all(_registry_name(dataset) in names for dataset in datasets if dataset)
-
-
-def _registry_name(name: str) -> str:
-    """Return a name as the registries compare it."""
-    return name.replace("_", "").lower()
+    return all(registry_name(dataset) in names for dataset in datasets if dataset)

@@ -14,6 +14,7 @@ from slowvid.config.no_effect.rule import (
     MODEL_SWITCHES,
     Rule,
     needs,
+    needs_lr_policy,
     needs_value,
     not_in_datasets,
     not_in_models,
@@ -28,7 +29,7 @@ from slowvid.config.tasks import task_traits
 RECIPE_SWITCHES = (
     *("AUG.ENABLE", "MIXUP.ENABLE", "DATA.COLOR_RND_GRAYSCALE", "DATA.SSL_COLOR_JITTER"),
     *("MODEL.CLASS_WEIGHTS", "MODEL.LABEL_SMOOTHING", "MODEL.LOSS_FUNC"),
-    *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE", "AUG.TRANSFORMS"),
+    *("MULTIGRID.LONG_CYCLE", "MULTIGRID.SHORT_CYCLE", "AUG.TRANSFORMS", "DISTILL.TEACHER"),
 )
 #: The options of slowvid's clip pipeline and built-in models, as shell-style patterns. A task that
 #: uses neither sets its `unused_keys` to this tuple.
@@ -90,9 +91,9 @@ def _synchronises_no_norms(cfg: CfgNode) -> bool:
 TRAINING_RULES = (
     # The schedule.
     replaced_by("SOLVER.MAX_ITER", "SOLVER.MAX_EPOCH"),
-    needs_value("SOLVER.LR_POLICY", ["steps_with_relative_lrs"], "SOLVER.STEPS", "SOLVER.LRS"),
-    needs_value("SOLVER.LR_POLICY", ["cosine"], "SOLVER.COSINE_*"),
-    needs_value("SOLVER.LR_POLICY", ["linear"], "SOLVER.LINEAR_*"),
+    needs_lr_policy("steps_with_relative_lrs", "SOLVER.STEPS", "SOLVER.LRS"),
+    needs_lr_policy("cosine", "SOLVER.COSINE_*"),
+    needs_lr_policy("linear", "SOLVER.LINEAR_*"),
     Rule(
         ["SOLVER.WARMUP_START_LR"],
         "without SOLVER.WARMUP_EPOCHS or SOLVER.WARMUP_ITERS",
@@ -204,15 +205,31 @@ TRAINING_RULES = (
     ),
     Rule(
         ["PROBE.CACHE_DIR"],
-        "without MODEL.TUNING frozen, MODEL.HEAD text or TASK_NAME localisation",
+        "without MODEL.TUNING frozen, MODEL.HEAD text, DISTILL.TEACHER or TASK_NAME localisation",
         lambda cfg: (
             not (
                 task_traits(cfg).caches_features
                 or cfg.MODEL.TUNING == "frozen"
                 or cfg.MODEL.HEAD == "text"
+                or cfg.DISTILL.TEACHER
             )
         ),
         _TASK_SWITCHES,
+    ),
+    # Distillation.
+    needs("DISTILL.TEACHER", "DISTILL.*"),
+    needs("DISTILL.LOGIT_WEIGHT", "DISTILL.TEMPERATURE"),
+    Rule(
+        ["DISTILL.LABEL_WEIGHT"],
+        "if DISTILL.UNLABELLED lists train",
+        lambda cfg: "train" in cfg.DISTILL.UNLABELLED,
+        ["DISTILL.UNLABELLED"],
+    ),
+    Rule(
+        ["MODEL.LABEL_SMOOTHING", "MODEL.CLASS_WEIGHTS", "MODEL.FOCAL.*"],
+        "in distillation without a loss on the labels",
+        lambda cfg: not cfg.DISTILL.LABEL_WEIGHT or "train" in cfg.DISTILL.UNLABELLED,
+        ["DISTILL.LABEL_WEIGHT", "DISTILL.UNLABELLED"],
     ),
     # Contrastive objectives.
     needs_value(

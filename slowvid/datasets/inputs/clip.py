@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slowvid.datasets.decoder.audio import paste_samples
-from slowvid.datasets.decoder.video import Timing
-from slowvid.datasets.inputs.sources import ClipSource
-from slowvid.utils.errors import UserError
+from slowvid.datasets.decoder.video import Timing, Video
+from slowvid.datasets.inputs.sources import ClipSource, FileSource
+from slowvid.utils.errors import DecodeError, UserError
 
 # Clips that together last no longer than this share one decoding of their audio.
 _LONGEST_SHARED_AUDIO_SECONDS = 60
@@ -99,6 +99,14 @@ class Clip:
     def video(self) -> str:
         """The video's path, or the name of the live source."""
         return self._excerpt.source.name
+
+    @property
+    def whole_video(self) -> Video:
+        """The opened file or frame folder, in which `frame_indices` count. Live input has none."""
+        source = self._excerpt.source
+        if not isinstance(source, FileSource):
+            raise DecodeError(f"{source.name} is not a file, so it cannot be read again.")
+        return source.video
 
     def audio(self, sample_rate: int) -> np.ndarray:
         """Read the audio from `start` to `end`. The input must set `needs_audio`.

@@ -4,6 +4,7 @@ Videos are compared by hashes of their content, so a renamed copy is found too.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from slowvid.datasets.identity.seen import seen_by, trained_groups
 from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.job.sets import build_sets
 from slowvid.models.spec import model_spec
+from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError, ignoring_user_errors, public_name, some_of
 
@@ -60,8 +62,11 @@ def seen_by_checkpoint(metadata: CheckpointMetadata) -> SeenData:
 
 
 def seen_by_starting_weights(cfg: CfgNode, start: CheckpointMetadata | None) -> SeenData:
-    """Return the data that a run's backbone and checkpoint have seen. Call this on every rank."""
-    seen = _seen_by_backbone(cfg)
+    """Return the data that a run's backbone, teacher and checkpoint have seen.
+
+    Call this on every rank.
+    """
+    seen = functools.reduce(SeenData.including, _seen_by_pretrained_models(cfg).values())
     return seen.including(seen_by_checkpoint(start)) if start else seen
 
 
@@ -90,7 +95,7 @@ def seen_by_run(
         training_data = SeenData(training_data.videos, predates_groups=True)
     held_out = [*validation_sets, *test_sets]
     check_no_overlap(held_out, training_data, "the training list holds too")
-    pretraining_data = {cfg.MODEL.BACKBONE: _seen_by_backbone(cfg)}
+    pretraining_data = _seen_by_pretrained_models(cfg)
     if start:
         pretraining_data[start.title] = seen_by_checkpoint(start)
     seen = _with_validation_videos(cfg, training_data, validation_sets)
@@ -115,6 +120,11 @@ def listed_for_training(cfg: CfgNode) -> SeenData:
     identities = [identify_on_all_ranks(dataset.media, len(dataset)) for dataset in datasets]
     no_identities = np.zeros((0, 2), np.int64)
     return SeenData(known_hashes(np.concatenate([no_identities, *identities])))
+
+
+def _seen_by_pretrained_models(cfg: CfgNode) -> dict[str, SeenData]:
+    """Return what the backbone has seen, and each model that the task learns from, by name."""
+    return {cfg.MODEL.BACKBONE: _seen_by_backbone(cfg), **task_class(cfg).seen_by_other_models(cfg)}
 
 
 def _seen_by_backbone(cfg: CfgNode) -> SeenData:

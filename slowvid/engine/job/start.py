@@ -17,6 +17,7 @@ from slowvid.engine.job.saved_splits import with_splits_of_run
 from slowvid.models.pretrained.shared_revision import with_shared_revision
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Nets, Task
+from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.files import is_store
 
@@ -49,6 +50,7 @@ class StartingPoint:
         if self.metadata:
             cfg = self.metadata.with_backbone(cfg, training=True)
         cfg = with_model_input(with_shared_revision(cfg))
+        cfg = task_class(cfg).complete_config(cfg)
         if not self.is_resumed:
             self.extended_splits.seen_before = seen_by_starting_weights(cfg, self.metadata)
         if not self.metadata:

@@ -4,4 +4,4 @@ To add an architecture, write a file that registers it, and import the file here
 go into `config/defaults/models.py`.
 """
 
-from slowvid.models.backbones import factorised, mvit, resnet, resnet18, x3d  # noqa: F401
+from slowvid.models.backbones import factorised, mvit, resnet, resnet18, shift_matcher, x3d  # noqa: F401

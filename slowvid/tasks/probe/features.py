@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -186,10 +186,8 @@ class CachedFeatures(FeatureSet):
         features = torch.from_numpy(self.cached(key.index))
         return {"features": features, "label": self.videos.label_of(key.index)}
 
-    def _compute(self, indices: Sequence[int]) -> Generator[CacheProgress, None, None]:
-        if not indices:
-            return
-        self.cache.open_for_writing()
+    def _build_encoder(self) -> tuple[Runner, Callable[..., Tensor]]:
+        """Return the network's runner, and the function from uint8 `frames` to what is cached."""
         backbone = build_backbone(self.cfg)
         backbone.drop_text_encoder()
         runner = Runner(backbone, self.cfg, self._device, self._dtype, name="the backbone")
@@ -200,6 +198,13 @@ class CachedFeatures(FeatureSet):
             with reuse.active():
                 return backbone.features_once(clips)
 
+        return runner, encode
+
+    def _compute(self, indices: Sequence[int]) -> Generator[CacheProgress, None, None]:
+        if not indices:
+            return
+        self.cache.open_for_writing()
+        runner, encode = self._build_encoder()
         requests = list(eval_requests(indices, runner.items_per_batch(self.views), 0, 1))
         checked_videos = _UnchangedVideos(self.videos, self.cache)
         with Loader([checked_videos], self.cfg, "test", runner.device) as loader:

@@ -1,0 +1,10 @@
+# Teaches ImageNet's ResNet-18 what a frozen X-CLIP run has learnt. See docs/distillation.md.
+# Add DATA.PATH_TO_DATA_DIR, and DISTILL.TEACHER unless frozen.yaml ran with its default OUTPUT_DIR.
+_BASE_: imagenet_resnet18.yaml
+DISTILL:
+  TEACHER: output/finetune/frozen
+  TEACHER_INPUT: video  # The teacher's run has cached its features, so its backbone never runs.
+  LOGIT_WEIGHT: 1
+  FEATURE_WEIGHT: 1
+  LABEL_WEIGHT: 1
+OUTPUT_DIR: output/finetune/distill

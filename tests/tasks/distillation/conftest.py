@@ -1,0 +1,1 @@
+from tests.models.pretrained.fixtures import data, tiny  # noqa: F401
