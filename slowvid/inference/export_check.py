@@ -1,5 +1,6 @@
 """Comparing a float16 or int8 export with the float32 export, on real videos."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -34,8 +35,8 @@ _MAX_MEAN_SHIFT = 0.05
 _MIN_COSINE = 0.98
 _VIEWS_PER_BATCH = 4
 
-#: Takes uint8 RGB views of V x T x H x W x 3, and returns a row for each.
-ViewFunction = Callable[[Tensor], Tensor]
+#: Takes uint8 RGB views of V x T x H x W x 3 and, by name, their extra inputs. Returns V rows.
+ViewFunction = Callable[..., Tensor]
 
 
 class CheckVideos(NamedTuple):
@@ -43,18 +44,23 @@ class CheckVideos(NamedTuple):
 
     #: What they are, such as "validation videos".
     title: str
-    #: Each decodes one video into a sample: "frames" in RGB and, if it is known, "label".
+    #: Each decodes one video into a sample: "frames" in RGB, extra inputs, and any "label".
     readers: Sequence[Callable[[], dict[str, Any]]]
 
 
-def named_videos(trained: LoadedModel, paths: Sequence[str], limit: int) -> CheckVideos:
+def named_videos(
+    trained: LoadedModel, quantity: Quantity, paths: Sequence[str], limit: int
+) -> CheckVideos:
     """Return up to `limit` of the videos in files and folders, which have no labels."""
-    reader = VideoReader(trained.cfg, trained.pipeline)
+    reader = VideoReader(trained.cfg, trained.pipeline_for(quantity))
 
-    def reader_of(path: str) -> Callable[[], dict[str, Any]]:
-        return lambda: {"frames": torch.from_numpy(next(reader.read(path, None)).views)}
+    def read(path: str) -> dict[str, Any]:
+        whole_video = next(reader.read(path, None))
+        arrays = {"frames": whole_video.views, **whole_video.inputs}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
-    return CheckVideos("videos", [reader_of(path) for path in _spread(list_videos(paths), limit)])
+    chosen = _spread(list_videos(paths), limit)
+    return CheckVideos("videos", [functools.partial(read, path) for path in chosen])
 
 
 def validation_videos(trained: LoadedModel, scratch_folder: str, limit: int) -> CheckVideos:
@@ -130,8 +136,12 @@ def compare_exports(
         small: Runs the float16 or int8 export.
     """
 
-    def of_video(run: ViewFunction, views: Tensor) -> Tensor:
-        rows = torch.cat([run(batch) for batch in views.split(_VIEWS_PER_BATCH)])
+    def of_video(run: ViewFunction, views: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        outputs = []
+        for start in range(0, len(views), _VIEWS_PER_BATCH):
+            batch = slice(start, start + _VIEWS_PER_BATCH)
+            outputs.append(run(views[batch], **{name: inputs[name][batch] for name in inputs}))
+        rows = torch.cat(outputs)
         return combine_scores(rows[None], trained.cfg)[0] if quantity == "scores" else rows.mean(0)
 
     samples, exact_rows, small_rows = [], [], []
@@ -142,9 +152,10 @@ def compare_exports(
             logger.warning(f"The check leaves out {error}")
             continue
         views = sample.pop("frames")
+        inputs = {name: sample.pop(name) for name in trained.pipeline_for(quantity).inputs.shapes}
         samples.append(sample)
-        exact_rows.append(of_video(exact, views))
-        small_rows.append(of_video(small, views))
+        exact_rows.append(of_video(exact, views, inputs))
+        small_rows.append(of_video(small, views, inputs))
     if not samples:
         raise UserError(f"None of the {videos.title} can be read. Name others with --check-videos.")
 

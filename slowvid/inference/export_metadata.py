@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from slowvid.config import label_heads
+from slowvid.config.schema import plain
 from slowvid.datasets.builtin.charades import StrideSampler
 from slowvid.datasets.builtin.ssv2 import SegmentSampler
 from slowvid.datasets.sampling.clips import ClipSampler
@@ -47,6 +48,10 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
     if cfg.MODEL.POSITIVE_CLASS:
         label = positive_label(cfg.MODEL.POSITIVE_CLASS, trained.class_names)
         fields["positive_class"] = trained.class_names[label]
+    if inputs := trained.pipeline_for(output).inputs:
+        fields["extra_inputs"] = inputs.shapes
+        clip_options = {key: cfg.DATA[key] for key in ("NUM_FRAMES", "SAMPLING_RATE", "TARGET_FPS")}
+        fields["extra_input_options"] = {"INPUTS": plain(cfg.INPUTS), "DATA": clip_options}
     if takes_pathways:
         # The mean and the standard deviation are given in the order of the input's channels.
         swapped = cfg.DATA.REVERSE_INPUT_CHANNEL

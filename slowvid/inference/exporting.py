@@ -18,9 +18,11 @@ from torch import Tensor, nn
 from slowvid.inference.export_check import compare_exports, named_videos, validation_videos
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.standalone.bundling import SCRIPT_PACKAGES, script_text
+from slowvid.inference.standalone.inputs import SCRIPT_INPUTS
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.tasks.base import is_overridden
+from slowvid.tasks.extra_inputs import inputs_argument, made_up_inputs
 from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.tasks.probabilities import checked_scores
 from slowvid.utils.errors import UserError
@@ -60,7 +62,7 @@ class _ExportWrapper(nn.Module):
     """The module that is traced. It gives N x classes scores, or N x D features.
 
     It takes uint8 RGB clips of N x T x H x W x 3 or, with `pathways`, the network's normalised
-    inputs of N x 3 x T x H x W each.
+    inputs of N x 3 x T x H x W each. For scores, the fields of any extra inputs follow.
     """
 
     def __init__(self, trained: LoadedModel, features: bool, pathways: bool) -> None:
@@ -69,14 +71,18 @@ class _ExportWrapper(nn.Module):
         self.trained = trained
         self.output_name: Quantity = "features" if features else "scores"
         self.takes_pathways = pathways
+        self.extra_inputs = trained.pipeline_for(self.output_name).inputs
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        num_frame_inputs = len(inputs) - len(self.extra_inputs.shapes)
+        extra = dict(zip(self.extra_inputs.shapes, inputs[num_frame_inputs:], strict=True))
         if not self.takes_pathways:
-            return self.trained.of_rgb(self.output_name, inputs[0].float())
+            return self.trained.of_rgb(self.output_name, inputs[0].float(), **extra)
         net: Any = self.net
         if self.output_name == "features":
             return net.features(inputs)
-        return checked_scores(net(list(inputs)), net, self.trained.cfg)
+        scores = net(list(inputs[:num_frame_inputs]), **inputs_argument(extra))
+        return checked_scores(scores, net, self.trained.cfg)
 
     def metadata(self) -> str:
         return metadata(self.trained, self.output_name, self.takes_pathways)
@@ -87,13 +93,14 @@ class _ExportWrapper(nn.Module):
         generator = torch.Generator().manual_seed(batch_size)
         blocks = 255 * torch.rand(batch_size, 3, 4, 4, 4, generator=generator)
         clips = nn.functional.interpolate(blocks, (cfg.DATA.NUM_FRAMES, size, size))
+        extra = made_up_inputs(self.extra_inputs, clips)
         if not self.takes_pathways:
-            return {"clips": clips.byte().movedim(1, -1).contiguous()}
+            return {"clips": clips.byte().movedim(1, -1).contiguous()} | extra
         # From -2 to 2, which is about the range of normalised pixels.
-        return self._as_pathways(clips / 64 - 2)
+        return self._as_pathways(clips / 64 - 2) | extra
 
-    def inputs_of(self, views: Tensor) -> Inputs:
-        """Return the inputs for uint8 RGB views of V x T x H x W x 3."""
+    def inputs_of(self, views: Tensor, **extra: Tensor) -> Inputs:
+        """Return the inputs for uint8 RGB views of V x T x H x W x 3, and their extra inputs."""
         size = self.trained.views.size
         shape = (self.trained.cfg.DATA.NUM_FRAMES, size, size, 3)
         if views.dtype != torch.uint8 or views.shape[1:] != shape:
@@ -102,9 +109,9 @@ class _ExportWrapper(nn.Module):
                 "take. Name video files with --check-videos."
             )
         if not self.takes_pathways:
-            return {"clips": views.contiguous()}
+            return {"clips": views.contiguous()} | extra
         views = views.flip(-1) if self.trained.views.bgr else views
-        return self._as_pathways(self.trained.pipeline.normalize(views))
+        return self._as_pathways(self.trained.pipeline.normalize(views)) | extra
 
     def _as_pathways(self, clips: Tensor) -> Inputs:
         pathways = pack_pathways(clips, pathway_alpha(self.trained.cfg))
@@ -174,7 +181,7 @@ def _write_and_check(
     """Write the export to `staged_path`, and return lines that describe it as the file `path`."""
     trained = model.trained
     if shrinking and shrinking.videos:
-        videos = named_videos(trained, shrinking.videos, shrinking.max_videos)
+        videos = named_videos(trained, model.output_name, shrinking.videos, shrinking.max_videos)
     elif shrinking:  # Missing videos are reported before the slow work.
         videos = validation_videos(trained, os.path.join(scratch, "run"), shrinking.max_videos)
     announce_step("Tracing the model")
@@ -214,8 +221,8 @@ def _write_and_check(
         trained,
         model.output_name,
         videos,
-        exact=lambda views: run_exact(model.inputs_of(views)),
-        small=lambda views: run_small(model.inputs_of(views)),
+        exact=lambda views, **extra: run_exact(model.inputs_of(views, **extra)),
+        small=lambda views, **extra: run_small(model.inputs_of(views, **extra)),
     )
     if comparison.is_broken:
         safer = "float16" if shrinking.precision == "int8" else "float32"
@@ -236,8 +243,14 @@ def _write_script(model: _ExportWrapper, path: str, folder: str) -> str:
         return "It comes without a script, which would need uint8 clips as the input."
     if clip_positions not in _SCRIPT_CLIP_POSITIONS:
         return f"It comes without a script, which could not choose frames as {clip_positions} does."
+    for name, extra in model.extra_inputs.inputs.items():
+        if type(extra) is not SCRIPT_INPUTS.get(name):
+            return (
+                f"It comes without a script, which could not compute your own input {name}. The "
+                f"program that runs the model must give it what {type(extra).__name__}.read gives."
+            )
     script = _script_path(path)
-    text = script_text(os.path.basename(path))
+    text = script_text(os.path.basename(path), bool(model.extra_inputs))
     Path(folder, os.path.basename(script)).write_text(text, "utf-8")
     return f"Wrote {script}, which runs it on videos and needs only: {', '.join(SCRIPT_PACKAGES)}."
 

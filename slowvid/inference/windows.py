@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import logging
 import math
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from slowvid.datasets.decoder.cropping import CropBox
 from slowvid.datasets.decoder.in_memory import InMemoryVideo
+from slowvid.datasets.inputs.reader import mark_field
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.runtime.decoding import VideoEnd, decode_in_batches
 from slowvid.runtime.reader import Path, Spacing, VideoReader
@@ -24,6 +26,8 @@ from slowvid.tasks.loaded_model import LoadedModel, Quantity
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.machine import choose_device
 from slowvid.utils.workers import WorkerHeartbeat
+
+logger = logging.getLogger(__name__)
 
 
 class Window(NamedTuple):
@@ -61,6 +65,8 @@ class WindowPredictor:
         )
         #: The change of pixel values up to which a window gets the result of the one before it.
         self.skip_still = 0.0
+        # So that a video's windows do not each repeat a warning.
+        self._warn_once = functools.lru_cache(maxsize=1024)(logger.warning)
         self._reuse = reuse_for_model(trained.cfg, trained.task, trained.net)
 
     def with_options(
@@ -114,7 +120,7 @@ class WindowPredictor:
         """
         self.trained.require(quantity)
         batches = decode_in_batches(
-            lambda video, heartbeat: self._read(video, spacing, heartbeat),
+            lambda video, heartbeat: self._read(quantity, video, spacing, heartbeat),
             videos,
             self.runner.batch_size,
             self.runner.items_per_batch(self.trained.views.count),
@@ -164,10 +170,7 @@ class WindowPredictor:
         Returns:
             For each window its result, or an error if that is not finite.
         """
-        items = [
-            Item(str(source), {"frames": torch.from_numpy(window.views)})
-            for source, window in windows
-        ]
+        items = [self._item_of(str(source), window) for source, window in windows]
         results: list[Window | DecodeError] = []
         for (_, window), rows in zip(windows, self.predict_views(quantity, items), strict=True):
             if isinstance(rows, DecodeError):
@@ -180,18 +183,33 @@ class WindowPredictor:
     def predict_views(
         self, quantity: Quantity, items: Sequence[Item]
     ) -> list[Tensor | DecodeError]:
-        """Return V x classes, or V x feature size, for each item's V uint8 RGB views."""
+        """Return V x classes, or V x feature size, for each item's V uint8 RGB views.
 
-        def forward(frames: Tensor) -> Tensor:
+        For scores, each item also holds the model's extra inputs.
+        """
+
+        def forward(frames: Tensor, **inputs: Tensor) -> Tensor:
             with self._reuse.active():
-                return self.trained.of_rgb(quantity, frames)
+                return self.trained.of_rgb(quantity, frames, **inputs)
 
         return self.runner.run_batch(forward, items) if items else []
 
+    def _item_of(self, source: str, window: WindowViews) -> Item:
+        for name in self.trained.pipeline.inputs.inputs:
+            marks = window.inputs.get(mark_field(name))
+            if marks is not None and not marks.all():
+                self._warn_once(
+                    f"{source} has no {name}, and is marked as such. Its scores mean little unless "
+                    "the model was trained on such videos too."
+                )
+        arrays = {"frames": window.views, **window.inputs}
+        return Item(source, {name: torch.from_numpy(array) for name, array in arrays.items()})
+
     def _read(
-        self, video: Path, spacing: Spacing | None, heartbeat: WorkerHeartbeat
+        self, quantity: Quantity, video: Path, spacing: Spacing | None, heartbeat: WorkerHeartbeat
     ) -> Iterator[WindowViews | UnchangedWindows]:
-        return without_repeats(self.reader.read(video, spacing, heartbeat), self.skip_still)
+        reader = self.reader if quantity == "scores" else self.reader.without_inputs()
+        return without_repeats(reader.read(video, spacing, heartbeat), self.skip_still)
 
     def _combine_views(self, quantity: Quantity, rows: Tensor) -> Tensor:
         if quantity == "scores":

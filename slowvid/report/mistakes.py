@@ -72,7 +72,8 @@ class MistakeRenderer:
         sample = self.dataset[SampleKey(self.index_of_video[mistake.video])]
         views = sample["frames"]  # uint8, views x T x H x W x 3.
         rgb_views = views.flip(-1) if self.model.views.bgr else views
-        item = Item(mistake.video, {"frames": rgb_views})
+        inputs = {name: sample[name] for name in self.model.pipeline.inputs.shapes}
+        item = Item(mistake.video, {"frames": rgb_views, **inputs})
         [scores] = self.predictor.predict_views("scores", [item])
         if isinstance(scores, DecodeError):
             raise scores

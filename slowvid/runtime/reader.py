@@ -17,6 +17,7 @@ from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.cropping import CropBox, CroppedVideo, Cropper
 from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.decoder.video import PlaybackFrame
+from slowvid.datasets.inputs.sources import FileSource
 from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
@@ -51,6 +52,24 @@ class VideoReader:
         self.cfg = cfg
         self.pipeline = pipeline
         self.crop = crop
+        for name, extra in pipeline.inputs.inputs.items():
+            if crop is not None and extra.is_spatial:
+                raise UserError(
+                    f"The model's input {name} describes the whole picture, so it would not match "
+                    f"a crop. Crop the video first, and compute its {name} from the result."
+                )
+
+    def without_inputs(self) -> "VideoReader":
+        """Return a reader of the same frames, which reads no extra inputs."""
+        return VideoReader(self.cfg, self.pipeline.without_inputs(), self.crop)
+
+    def require_no_files(self, name: str) -> None:
+        """Raise an error if the model reads files beside its videos, as `name` has none."""
+        if suffixes := self.pipeline.inputs.suffixes:
+            raise UserError(
+                f"This model reads {' and '.join(suffixes)} beside each video file, but {name} is "
+                "not a file. From Python, give each frame's rows to `Predictor.stream().push`."
+            )
 
     def open(self, path: Path, full_size: bool = False) -> Video:
         """Open a video, whose frames are scaled down as in the test unless `full_size` is set."""
@@ -69,6 +88,12 @@ class VideoReader:
 
     def _open_whole_picture(self, path: Path, short_side: int) -> Video:
         if isinstance(path, InMemoryVideo):
+            self.require_no_files(path.name)
+            if self.pipeline.inputs.needs_audio and not isinstance(path.content, bytes):
+                raise UserError(
+                    f"This model needs audio, but {path.name} holds only frames. Give it the video "
+                    "file or its bytes, or push frames and audio to `Predictor.stream`."
+                )
             return path.open(short_side)
         return open_video(
             os.path.expanduser(path), short_side=short_side, allow_urls=self.cfg.DATA.ALLOW_URLS
@@ -98,8 +123,9 @@ class VideoReader:
             yield self._whole_video(video, heartbeat)
         else:
             window, stride = self.window_and_stride(spacing)
-            played_frames = self._play(video, heartbeat)
-            yield from window_views(played_frames, self.pipeline.views, window, stride)
+            rule, source = self.pipeline.views, FileSource(video)
+            for cut in window_views(self._play(video, heartbeat), rule, window, stride):
+                yield self.pipeline.inputs.added_to(cut, rule, source)
 
     def window_and_stride(self, spacing: Spacing) -> tuple[float, float]:
         """Return the window's length and the stride in seconds, with their defaults filled in."""
@@ -122,7 +148,8 @@ class VideoReader:
         heartbeat(grace=2 * (time.monotonic() - began))
         views = self.pipeline.views(video).numpy()
         seconds = timing.num_frames / (timing.fps or self.cfg.DATA.TARGET_FPS)
-        return WindowViews(0.0, seconds, views, list(range(len(views))))
+        inputs = self.pipeline.inputs.of_video(video, self.pipeline.views, lambda: views)
+        return WindowViews(0.0, seconds, views, list(range(len(views))), inputs)
 
     def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[PlaybackFrame]:
         for played in video.play(self.cfg.DATA.TARGET_FPS):

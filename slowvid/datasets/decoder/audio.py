@@ -60,6 +60,10 @@ class AudioBuffer:
         while self._chunks and self._chunks[0].end < seconds:
             self._chunks.popleft()
 
+    def overlaps(self, start: float, end: float) -> bool:
+        """Tell whether any chunk lies in this time range."""
+        return any(chunk.start < end and chunk.end > start for chunk in self._chunks)
+
     def later_by(self, seconds: float) -> "AudioBuffer":
         """Return a buffer of the same samples, with `seconds` added to all times."""
         shifted = AudioBuffer()

@@ -85,13 +85,12 @@ class Span(Video):
         for pixels, count in zip(self.pick(shown.tolist()), counts.tolist(), strict=True):
             yield from [PlaybackFrame(fps, functools.partial(np.asarray, pixels))] * count
 
-    @property
-    def first_frame_and_time(self) -> tuple[int, float]:
-        """The number of the span's first frame in the whole video, and when the span shows it."""
+    def place_in_whole(self) -> tuple[Video, int, float]:
+        """Return the whole video, the number of the span's first frame, and when it is shown."""
         first = self._frames[0]
         onset = float(self.whole.timing().seconds(self.default_fps)[first])
         starts_in_a_pause = onset < self.start - _ROUNDING_SECONDS
-        return first, self.start if starts_in_a_pause else onset
+        return self.whole, first, self.start if starts_in_a_pause else onset
 
     @property
     def _name(self) -> str:

@@ -109,6 +109,14 @@ class Video:
         height, width, _ = next(self.pick([0])).shape
         return height, width
 
+    def place_in_whole(self) -> tuple["Video", int, float]:
+        """Say where this video lies in the whole video, of which it may be a span.
+
+        Returns:
+            The whole video, and the number and the time in seconds of this video's first frame.
+        """
+        return self, 0, 0.0
+
     @property
     def has_audio(self) -> bool:
         """Whether this is a whole video with an audio stream."""

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from slowvid.config import CfgNode
@@ -100,13 +99,10 @@ class Flow(ExtraInput):
             )
         height, width = rows.shape[1:3]
         crop, size = clip.crop, self.size
-        right = min(crop.left + crop.width, 1) * width
-        bottom = min(crop.top + crop.height, 1) * height
-        box = (crop.left * width, crop.top * height, right, bottom)
-        flow = np.empty(self.shape, np.float32)
-        for frame, axis in np.ndindex(len(rows), 2):
-            plane = Image.fromarray(rows[frame, :, :, axis])
-            flow[frame, :, :, axis] = plane.resize((size, size), Image.Resampling.BILINEAR, box)
+        row_weights = _overlaps(crop.top * height, crop.height * height, size, height)
+        column_weights = _overlaps(crop.left * width, crop.width * width, size, width)
+        planes = np.moveaxis(rows, 3, 1)  # T x 2 x H x W.
+        flow = np.moveaxis(row_weights @ planes @ column_weights.T, 1, 3)
         flow *= (size / (crop.width * width), size / (crop.height * height))
         return flow[:, :, ::-1] * (-1, 1) if clip.flipped else flow
 
@@ -133,6 +129,14 @@ class Flow(ExtraInput):
 class _ChannelsFirst(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return values.movedim(-1, 1)
+
+
+def _overlaps(start: float, length: float, num_cells: int, num_pixels: int) -> np.ndarray:
+    """Return cells x pixels weights, which average the pixels under equal parts of a range."""
+    edges = np.linspace(start, start + length, num_cells + 1)[:, None]
+    pixels = np.arange(num_pixels)
+    overlaps = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)).clip(min=0)
+    return (overlaps / overlaps.sum(1, keepdims=True)).astype(np.float32)
 
 
 def _rows_of_shape(clip: Clip, extra: ExtraInput, option: str) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""`InputReader`, which computes all of a model's extra inputs for the views of a video."""
+"""`InputReader`, which computes all of a model's extra inputs for the views of a video.
+
+An export's script holds a copy of this code and of the built-in inputs, so reading uses no torch.
+"""
 
 import dataclasses
 import functools
@@ -6,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from slowvid.datasets.decoder.span import Span
 from slowvid.datasets.decoder.video import Timing, Video
 from slowvid.datasets.inputs.base import ExtraInput
 from slowvid.datasets.inputs.clip import Clip, Crop, Excerpt, sample_positions
@@ -154,9 +156,7 @@ def _excerpt_of(video: Video, sampler: ClipSampler, positions: np.ndarray, path:
     """Describe the clips at `positions`, clips x T, of a whole video or a span."""
     timing = video.timing()
     fps = timing.fps or sampler.target_fps
-    whole, first_frame, start = video, 0, 0.0
-    if isinstance(video, Span):
-        whole, (first_frame, start) = video.whole, video.first_frame_and_time
+    whole, first_frame, start = video.place_in_whole()
 
     def frames_at(clip_positions: np.ndarray) -> np.ndarray:
         return first_frame + timing.frames_at(clip_positions)

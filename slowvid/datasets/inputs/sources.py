@@ -74,7 +74,7 @@ class FileSource(ClipSource):
         path = path_beside(self.name, suffix)
         if not is_file(path):
             raise DecodeError(f"{self.name}: there is no {path} beside it, which the model needs.")
-        return path if is_local(path) else pathmgr.get_local_path(path)
+        return local_copy(path)
 
     def rows(self, suffix: str, frame_indices: np.ndarray) -> np.ndarray:
         if suffix not in self._arrays:
@@ -109,6 +109,11 @@ class FileSource(ClipSource):
                 "row for each frame that `slowvid.datasets.iter_frames` gives."
             )
         return np.atleast_1d(array)
+
+
+def local_copy(path: str) -> str:
+    """Return a local file's own path, or download a file from object storage."""
+    return path if is_local(path) else pathmgr.get_local_path(path)
 
 
 def path_beside(video: str, suffix: str) -> str:

@@ -20,7 +20,8 @@ from slowvid.datasets.decoder.cropping import CropError
 from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
-from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
+from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.inference.live.extra_inputs import LiveWindowCutter, RecentSource, StreamWithAudio
 from slowvid.inference.live.pushed import FpsResampler
 from slowvid.inference.live.sources import LiveSource, cause_of
 from slowvid.runtime.reader import Spacing, VideoReader, as_decode_error
@@ -52,17 +53,28 @@ class LiveDecoder:
         self.source = source
         self.window, self.stride = reader.window_and_stride(spacing)
         self._reader = reader
+        reader.require_no_files(source.name)
 
     def __call__(self, name: str, heartbeat: WorkerHeartbeat) -> Iterator[LiveWindow | None]:
         """Yield windows, and None after each segment. `DecodeError` says why the source is lost."""
         # The end of a source that can reconnect counts as a lost connection.
         self._why_lost = "the stream has ended" if self.source.can_reconnect else ""
         has_frames = False
-        with as_decode_error(name), self.source.open() as stream:
+        needs_audio = self._reader.pipeline.inputs.needs_audio
+        with as_decode_error(name), self.source.open(needs_audio) as opened:
+            stream = StreamWithAudio.of(opened) if needs_audio else opened
             is_file = bool(stream.container.size)
-            segments = [decode_in_order(stream)] if is_file else self._segments(stream)
+            # Audio is matched to frames by their timestamps, so it needs a segment for each clock.
+            is_one_video = is_file and not (needs_audio and stream.clock_may_jump)
+            segments = [decode_in_order(stream)] if is_one_video else self._segments(stream)
             for frames in segments:
-                yield from self._windows(self._play(frames, stream, is_file), is_file, heartbeat)
+                recent = RecentSource(self.source.name)
+                if isinstance(stream, StreamWithAudio):
+                    first_frame = next(frames)
+                    recent = stream.source_from(first_frame)
+                    frames = itertools.chain([first_frame], frames)
+                played_frames = self._play(frames, stream, is_file)
+                yield from self._windows(played_frames, recent, is_file, heartbeat)
                 yield None
                 has_frames = True
         if not has_frames:
@@ -71,10 +83,14 @@ class LiveDecoder:
             raise DecodeError(f"{name}: {self._why_lost}.")
 
     def _windows(
-        self, played_frames: Iterator[PlaybackFrame], is_file: bool, heartbeat: WorkerHeartbeat
+        self,
+        played_frames: Iterator[PlaybackFrame],
+        recent: RecentSource,
+        is_file: bool,
+        heartbeat: WorkerHeartbeat,
     ) -> Iterator[LiveWindow]:
         """Cut one segment into windows."""
-        cutter = WindowCutter(self._reader.pipeline.views, self.window, self.stride)
+        cutter = LiveWindowCutter(self._reader.pipeline, self.window, self.stride, recent)
         segment_began = math.inf
         for frame_number, played in enumerate(played_frames):
             heartbeat()

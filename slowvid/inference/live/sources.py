@@ -55,11 +55,11 @@ class LiveSource:
         return self.kind != "pipe"
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[OpenedVideo]:
+    def open(self, with_audio: bool = False) -> Iterator[OpenedVideo]:
         """Connect. A failure is a `DecodeError` if trying again may help, else a `UserError`."""
         with contextlib.ExitStack() as stack:
             try:
-                container = stack.enter_context(self._open_container(stack))
+                container = stack.enter_context(self._open_container(stack, with_audio))
             except (av.FFmpegError, OSError) as error:
                 # FFmpeg's error holds the whole URL, with any password.
                 raise self._connection_error(error) from None
@@ -73,7 +73,7 @@ class LiveSource:
                 is_cut_off = stated_size(head, stream) > container.size
             yield OpenedVideo(self.name, container, stream, is_cut_off)
 
-    def _open_container(self, stack: contextlib.ExitStack) -> InputContainer:
+    def _open_container(self, stack: contextlib.ExitStack, with_audio: bool) -> InputContainer:
         """Open the source with FFmpeg. `stack` closes any file descriptor that this opens."""
         address, container_format = self.address, None
         options = {**_OPTIONS, "format_whitelist": _FORMATS}
@@ -84,7 +84,7 @@ class LiveSource:
             scheme, _, rest = address.partition(":")
             scheme = scheme.lower()
             address = f"{scheme}:{rest}"
-            options |= _url_options(scheme)
+            options |= _url_options(scheme, with_audio)
         else:
             # Opening a named pipe blocks until it has a writer.
             descriptor = os.dup(0) if address == STANDARD_INPUT else os.open(address, os.O_RDONLY)
@@ -112,7 +112,7 @@ class LiveSource:
         return UserError(message)
 
 
-def _url_options(scheme: str) -> dict[str, str]:
+def _url_options(scheme: str, with_audio: bool) -> dict[str, str]:
     """Return FFmpeg's options for a URL, which keep it from connecting anywhere else."""
     options = {"protocol_whitelist": _PROTOCOLS[scheme], "max_redirects": "0"}
     if "tls" in _PROTOCOLS[scheme]:
@@ -124,7 +124,7 @@ def _url_options(scheme: str) -> dict[str, str]:
     if scheme.startswith("rtsp"):
         options["format_whitelist"] = "rtsp"
         options["rtsp_transport"] = "tcp"
-        options["allowed_media_types"] = "video"
+        options["allowed_media_types"] = "video+audio" if with_audio else "video"
     return options
 
 

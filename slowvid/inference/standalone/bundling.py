@@ -17,11 +17,12 @@ SCRIPT_PACKAGES = ("av", "numpy", "onnxruntime")
 _SOURCE_ROOT = Path(__file__).parents[3]
 _SCRIPT = "slowvid.inference.standalone.script"
 _REPLACEMENTS = "slowvid.inference.standalone.replacements"
+_NO_INPUTS = "slowvid.inference.standalone.no_inputs"
 
 
-def script_text(model_file: str) -> str:
+def script_text(model_file: str, has_extra_inputs: bool = False) -> str:
     """Return the source code of the script for the export with this file name."""
-    bundle = _Bundle()
+    bundle = _Bundle([_REPLACEMENTS] if has_extra_inputs else [_REPLACEMENTS, _NO_INPUTS])
     bundle.collect(_SCRIPT, "main")
     docstring = f'"""{_parse(_SCRIPT).docstring}\n"""'
     # Annotations are never evaluated, so they may name classes that were not copied.
@@ -70,9 +71,15 @@ class _Bundle:
     """The definitions that a function needs, directly or through other definitions.
 
     Of a class, only the methods are copied whose names are used, and none that calls torch.
+
+    Args:
+        replacements: The modules whose definitions take the place of others of the same name.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, replacements: list[str]) -> None:
+        self._replaced_by = {
+            name: module for module in replacements for name in _parse(module).definitions
+        }
         self.imports: set[str] = set()
         self._used_attributes: set[str] = set()
         # Each definition with its name and its module's name, after the ones that it uses.
@@ -104,8 +111,7 @@ class _Bundle:
     def _visit(self, module_name: str, name: str) -> None:
         module = _parse(module_name)
         if name in module.definitions:
-            is_replaced = name in _parse(_REPLACEMENTS).definitions
-            self._add_definition(_REPLACEMENTS if is_replaced else module_name, name)
+            self._add_definition(self._replaced_by.get(name, module_name), name)
         for origin, original_name in module.imports.get(name, ()):
             if origin.partition(".")[0] == "slowvid" and original_name == name:
                 self._visit(origin, name)

@@ -5,6 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import av
@@ -18,6 +19,12 @@ from slowvid.datasets.decoder.container import (
     video_stream,
 )
 from slowvid.utils.errors import DecodeError
+
+# The script finds its extra inputs by name, and reads only local files.
+INPUT_REGISTRY = SimpleNamespace(register=lambda: lambda input_class: input_class)
+is_file = os.path.isfile
+is_folder = os.path.isdir
+local_copy = os.fspath
 
 
 @contextlib.contextmanager

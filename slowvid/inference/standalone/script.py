@@ -14,7 +14,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from slowvid.inference.events import EventRule, WindowMerger
 from slowvid.inference.export_metadata import METADATA_KEY
 from slowvid.inference.prediction.event_tables import EventTable, event_object
 from slowvid.inference.prediction.tables import ScoreTable
+from slowvid.inference.standalone.inputs import ScriptInputs
 from slowvid.inference.windows import Window
 from slowvid.runtime.reader import _DEFAULT_WINDOW_SECONDS, as_decode_error
 from slowvid.utils.errors import DecodeError, UserError
@@ -76,6 +77,7 @@ class ExportedModel:
         self.heads = [LabelHead(**head) for head in self.metadata.get("heads", ())]
         self.gives_features = self._session.get_outputs()[0].name == "features"
         self._rule = _view_rule(self.metadata)
+        self._inputs = ScriptInputs(self.metadata, self._rule)
 
     def scores(self, video: str) -> np.ndarray:
         """Return a whole video's score for each class or, with `--features`, its feature vector."""
@@ -97,7 +99,8 @@ class ExportedModel:
                     if number in distinct
                 ]
             views = self._rule.cut(np.concatenate(scaled), places.reshape(indices.shape))
-        return self._combine(self._run(video, views))
+            inputs = self._inputs.of_whole_video(video, views)
+        return self._combine(self._run(video, views, inputs))
 
     def timeline(
         self, video: str, window: float | None = None, stride: float | None = None
@@ -119,8 +122,9 @@ class ExportedModel:
         stride = window if stride is None else stride
         if not (0 < window < math.inf and 0 < stride < math.inf):
             raise UserError(f"The window ({window}) and stride ({stride}) are seconds, above 0.")
-        for cut in window_views(self._play(video), self._rule, window, stride):
-            values: Any = self._combine(self._run(video, cut.views)[cut.order])
+        cuts = window_views(self._play(video), self._rule, window, stride)
+        for cut in self._inputs.added_to_windows(video, cuts):
+            values: Any = self._combine(self._run(video, cut.views, cut.inputs)[cut.order])
             yield Window(cut.start, cut.end, values)
 
     def events(
@@ -157,10 +161,14 @@ class ExportedModel:
                 convert.geometry = convert.geometry or Geometry.of(frame)
                 yield PlaybackFrame(fps, functools.partial(convert, frame))
 
-    def _run(self, video: str, views: np.ndarray) -> np.ndarray:
-        """Return a row for each of the uint8 views, V x T x H x W x 3."""
+    def _run(self, video: str, views: np.ndarray, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return a row for each of the uint8 views, V x T x H x W x 3, with their extra inputs."""
+        arrays = {"clips": views, **inputs}
         starts = range(0, len(views), _VIEWS_PER_BATCH)
-        batches = ({"clips": views[start : start + _VIEWS_PER_BATCH]} for start in starts)
+        batches = (
+            {name: array[start : start + _VIEWS_PER_BATCH] for name, array in arrays.items()}
+            for start in starts
+        )
         rows = np.concatenate([self._session.run(None, batch)[0] for batch in batches])
         if not np.isfinite(rows).all():
             raise DecodeError(f"{video}: the outputs of the model are not finite.")
