@@ -8,6 +8,7 @@ from torch import Tensor
 from slowvid.models.pretrained import processors
 from slowvid.models.pretrained.backbone import Backbone, BackboneInfo
 from slowvid.models.pretrained.labels import names_by_label
+from slowvid.models.pretrained.shortcuts import use_in_place_activations
 from slowvid.models.pretrained.source import ModelSource
 from slowvid.models.pretrained.transformers_loading import config_of, load_network
 from slowvid.models.spec import InputSpec
@@ -40,6 +41,7 @@ class TransformersBackbone(Backbone):
             self.network = load_network(source, self.classifier_class).base_model
         else:
             self.network = load_network(source, self.model_class, **self.model_options)
+        use_in_place_activations(self.network)
         self.config = self.network.config
         self.width = getattr(self.config, "vision_config", self.config).hidden_size
 

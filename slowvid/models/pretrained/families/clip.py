@@ -10,6 +10,7 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import BackboneInfo, cosines, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.shortcuts import allow_skipping_patches, only_class_token
 from slowvid.models.pretrained.source import ModelSource
 
 
@@ -22,10 +23,14 @@ class ClipBackbone(TransformersBackbone):
     # "layrnorm" is the spelling in transformers.
     stem: ClassVar[tuple[str, ...]] = ("vision_model.embeddings", "vision_model.pre_layrnorm")
     text_encoder: ClassVar[tuple[str, ...]] = ("text_model", "text_projection")
+    #: Whether an image's embedding is made from its class token alone.
+    pools_class_token: ClassVar[bool] = True
 
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         self.width = getattr(self.config, "projection_dim", self.width)
+        if self.pools_class_token:
+            allow_skipping_patches(self.model.vision_model.encoder.layers[-1].mlp)
 
     @classmethod
     def describe(cls, source: ModelSource) -> BackboneInfo:
@@ -38,7 +43,8 @@ class ClipBackbone(TransformersBackbone):
         return self.model.logit_scale.exp() * cosines(self.features_once(clips)[:, 0], texts)
 
     def _embed_frames(self, frames: Tensor) -> Tensor:
-        return self.model.get_image_features(frames).pooler_output
+        with only_class_token():
+            return self.model.get_image_features(frames).pooler_output
 
 
 class Siglip(ClipBackbone):
@@ -47,6 +53,7 @@ class Siglip(ClipBackbone):
     model_types = ("siglip",)
     stem = ("vision_model.embeddings",)
     text_encoder = ("text_model",)
+    pools_class_token = False
 
     def tokenize(self, tokenizer: Any, sentences: Sequence[str]) -> Any:
         # Both versions were trained on lower case, but SigLIP 2's tokenizer keeps capitals.

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from slowvid.models.pretrained.backbone import BackboneInfo, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
+from slowvid.models.pretrained.shortcuts import allow_skipping_patches, only_class_token
 from slowvid.models.pretrained.source import ModelSource
 
 
@@ -14,6 +15,10 @@ class Dinov2(TransformersBackbone):
     classifier_class = "AutoModelForImageClassification"
     processor_class = "AutoImageProcessor"
     has_fixed_size = False
+
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
+        super().__init__(source, with_classifier)
+        allow_skipping_patches(self.model.encoder.layer[-1].mlp)
 
     @classmethod
     def describe(cls, source: ModelSource) -> BackboneInfo:
@@ -26,4 +31,5 @@ class Dinov2(TransformersBackbone):
         return self.frame_by_frame(super().classify, clips).mean(1)
 
     def _embed_frames(self, frames: Tensor) -> Tensor:
-        return self.model(frames).pooler_output
+        with only_class_token():
+            return self.model(frames).pooler_output

@@ -7,6 +7,7 @@ from torch import Tensor
 from slowvid.models.pretrained.backbone import cosines, with_mean
 from slowvid.models.pretrained.huggingface import TransformersBackbone
 from slowvid.models.pretrained.reuse import NamedTensors
+from slowvid.models.pretrained.shortcuts import allow_skipping_patches, only_class_token
 from slowvid.models.pretrained.source import ModelSource
 
 
@@ -22,9 +23,11 @@ class XClip(TransformersBackbone):
     def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
         super().__init__(source)
         self.width = self.config.projection_dim
+        allow_skipping_patches(self.model.vision_model.encoder.layers[-1].mlp)
 
     def forward(self, clips: Tensor) -> Tensor:
-        return with_mean(self._encode(clips)[0])
+        with only_class_token():
+            return with_mean(self._encode(clips)[0])
 
     def encode(self, clips: Tensor) -> NamedTensors:
         """Add "patches", N x patches x D and averaged over the frames, which `match` needs."""
