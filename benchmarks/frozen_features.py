@@ -1,71 +1,112 @@
-"""Filling the feature cache, against a plain `transformers` loop with X-CLIP's own processor.
+"""From files to features: `Predictor` against a plain `transformers` loop with X-CLIP's processor.
 
-python benchmarks/frozen_features.py FOLDER [KEY VALUE ...]
+python benchmarks/frozen_features.py FOLDER [--videos 8] [--rounds 2] [--int8]
 
-FOLDER is a data set. Both sides take the first training videos, load the model, and take turns.
+FOLDER holds video files, at any depth. All methods read the same frames of the same videos, on the
+CPU, and take turns. Loading the models and one warm-up video are not timed. Each round has videos
+of its own and the cache folder is new, so slowvid writes to its feature cache and finds nothing.
 """
 
-import sys
+import argparse
+import runpy
 import tempfile
 import time
+from collections import Counter, defaultdict
+from pathlib import Path
 
 import av
 import numpy as np
 import torch
 from transformers import XCLIPModel, XCLIPProcessor
 
-from slowvid.config import load_config, with_keys
-from slowvid.datasets import Catalog
+from slowvid.cli import main as slowvid
+from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
 from slowvid.datasets.decoder import Timing
-from slowvid.models.spec import with_model_input
-from slowvid.tasks import Probe
-from slowvid.utils.signals import StopRequest
+from slowvid.inference import Predictor
 
-VIDEOS, ROUNDS = 24, 2
-
-
-def ours(cfg, dataset):
-    with tempfile.TemporaryDirectory() as cache:
-        features = type(dataset)(
-            with_keys(cfg, {"PROBE.CACHE_DIR": cache}), "train", dataset.videos
-        )
-        features.fill_cache(torch.device("cpu"), StopRequest())
-        return np.stack([features.cache.read(index)[0, 0] for index in range(len(features))])
+MODEL = "microsoft/xclip-base-patch32"
+PLAIN = "plain transformers loop"
 
 
-@torch.no_grad()
-def plain(cfg, dataset):
-    name, videos = cfg.MODEL.BACKBONE, dataset.videos
-    model, processor = XCLIPModel.from_pretrained(name), XCLIPProcessor.from_pretrained(name)
-    rows = []
-    for index in range(len(videos)):
-        with av.open(videos.catalog.path(index)) as file:
-            frames = list(file.decode(video=0))
-        chosen = videos.pipeline.views.indices(Timing(len(frames)))[0]
-        pictures = [frames[number].to_ndarray(format="rgb24") for number in chosen]
-        pixels = processor(videos=pictures, return_tensors="pt").pixel_values
-        rows.append(model.get_video_features(pixels).pooler_output[0].numpy())
-    return np.stack(rows)
+def plain_loop(choose_frames):
+    model, processor = XCLIPModel.from_pretrained(MODEL), XCLIPProcessor.from_pretrained(MODEL)
+
+    @torch.no_grad()
+    def features(videos):
+        rows = []
+        for video in videos:
+            with av.open(video) as file:
+                frames = list(file.decode(video=0))
+            [chosen] = choose_frames(Timing(len(frames)))
+            pictures = [frames[number].to_ndarray(format="rgb24") for number in chosen]
+            pixels = processor(videos=pictures, return_tensors="pt").pixel_values
+            rows.append(model.get_video_features(pixels).pooler_output[0])
+        return torch.stack(rows)
+
+    return features
 
 
-def main(folder, *overrides):
-    with tempfile.TemporaryDirectory() as run:
-        keys = ["DATA.PATH_TO_DATA_DIR", folder, "OUTPUT_DIR", run, *overrides]
-        cfg = with_model_input(load_config("configs/finetune/frozen.yaml", keys))
-        dataset = Probe.build_dataset(cfg, "train")
-    whole = dataset.videos.catalog
-    paths = [whole.path(index) for index in range(min(VIDEOS, len(whole)))]
-    dataset.videos.catalog = Catalog(paths, [0] * len(paths), ["any"], "")
-    seconds, rows = {ours: [], plain: []}, {}
-    for side in [ours, plain] * ROUNDS:
-        start = time.perf_counter()
-        rows[side] = torch.from_numpy(side(cfg, dataset))
-        seconds[side].append((time.perf_counter() - start) / len(paths))
-    best = {side: min(times) for side, times in seconds.items()}
-    print(f"slowvid {best[ours]:.3f} s a video, the plain loop {best[plain]:.3f} s")
-    print(f"{best[plain] / best[ours]:.2f} times as fast")
-    print(f"least cosine {torch.cosine_similarity(rows[ours], rows[plain]).min():.6f}")
+def predictor_with(dtype, folder):
+    # A frozen backbone that is used for zero-shot classification accepts a cache folder.
+    overrides = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", ["day", "night"]]
+    overrides += ["PROBE.CACHE_DIR", f"{folder}/{dtype}", "TEST.DTYPE", dtype]
+    return Predictor(MODEL, overrides=overrides, device="cpu")
+
+
+def int8_export(folder, check_video):
+    arguments = ["--features", "--precision", "int8", "--check-videos", check_video]
+    slowvid(["export", MODEL, "--out", f"{folder}/model.onnx", *arguments])
+    model = runpy.run_path(f"{folder}/model_predict.py")["ExportedModel"]()
+    return lambda videos: torch.from_numpy(np.stack([model.scores(video) for video in videos]))
+
+
+def compare(methods, warm_up_video, rounds):
+    """Print each method's time for a video, and how its features agree with the plain loop's."""
+    wall_seconds, cpu_seconds, rows = Counter(), Counter(), defaultdict(list)
+    for features in methods.values():
+        features([warm_up_video])
+    for videos in rounds:
+        for name, features in methods.items():
+            wall_start, cpu_start = time.perf_counter(), time.process_time()
+            rows[name].append(features(videos))
+            wall_seconds[name] += time.perf_counter() - wall_start
+            cpu_seconds[name] += time.process_time() - cpu_start
+
+    count = sum(map(len, rounds))
+    print(f"{count} videos, {torch.get_num_threads()} threads")
+    print("| Method | Seconds a video | Speed | CPU seconds a video | CPU speed | Least cosine |")
+    for name in methods:
+        cosine = torch.cosine_similarity(torch.cat(rows[name]), torch.cat(rows[PLAIN])).min()
+        times = [
+            f"{seconds[name] / count:.3f} | {seconds[PLAIN] / seconds[name]:.2f}x"
+            for seconds in (wall_seconds, cpu_seconds)
+        ]
+        print(f"| {name} | {times[0]} | {times[1]} | {cosine:.6f} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--videos", type=int, default=8, help="in each round")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--int8", action="store_true", help="also export to int8, and time that")
+    args = parser.parse_args()
+    files = sorted(str(path) for path in args.folder.rglob("*") if path.suffix in VIDEO_EXTENSIONS)
+    needed = 1 + args.videos * args.rounds
+    if len(files) < needed:
+        parser.error(f"{args.folder} has {len(files)} videos, and {needed} are needed")
+    warm_up_video, *videos = files[:: len(files) // needed][:needed]
+
+    with tempfile.TemporaryDirectory() as folder:
+        default = predictor_with("auto", folder)
+        dtype, views = default._model.runner.dtype, default._model.trained.views
+        methods = {PLAIN: plain_loop(views.indices), f"default ({dtype})": default.features}
+        if dtype != torch.float32:
+            methods["TEST.DTYPE float32"] = predictor_with("float32", folder).features
+        if args.int8:
+            methods["int8 export"] = int8_export(folder, warm_up_video)
+        compare(methods, warm_up_video, [videos[n :: args.rounds] for n in range(args.rounds)])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
