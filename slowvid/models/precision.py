@@ -158,8 +158,8 @@ def has_bfloat16(device: torch.device) -> bool:
 def _cpu_has_bfloat16() -> bool:
     if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return False
-    # oneDNN also says yes where it emulates bfloat16 with AVX-512, which is slower than float32.
+    # oneDNN also says yes where it emulates bfloat16 on x86, which is slower than float32.
     capabilities = torch.cpu.get_capabilities()
-    if not capabilities.get("avx512_f"):
+    if not (capabilities.get("avx2") or capabilities.get("avx512_f")):
         return True
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -96,8 +96,8 @@ def backbone_dtype(
     dtype = _first_accurate(dtypes, features, cfg, whole_network)
     with contextlib.suppress(OSError):  # Without a cache folder, each command checks again.
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with atomic_write(path, "w") as file:
-            file.write(dtype_name(dtype))
+        with atomic_write(path, "w") as new_file:
+            new_file.write(dtype_name(dtype))
     return dtype
 
 
@@ -185,10 +185,9 @@ def _first_accurate(
 
 def _path_of_choice(cfg: CfgNode, device: torch.device, dtypes: list[torch.dtype]) -> str:
     """Return the file for a backbone's dtype. Its name covers all that the check depends on."""
+    hardware = torch.cpu.get_capabilities().get("cpu_name")
     if device.type == "cuda":
-        hardware = torch.cuda.get_device_capability(device)
-    else:
-        hardware = torch.cpu.get_capabilities().get("cpu_name")
+        hardware = str(torch.cuda.get_device_capability(device))
     weights = source_of(cfg)._replace(name="", path="", projects=())
     clip = (cfg.DATA.NUM_FRAMES, cfg.DATA.TEST_CROP_SIZE, cfg.DATA.MEAN, cfg.DATA.STD)
     settings = repr([weights, clip, dtypes, hardware, torch.__version__, MIN_COSINE])

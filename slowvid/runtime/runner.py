@@ -16,14 +16,10 @@ from slowvid.models.precision import configure_for_inference
 from slowvid.models.pretrained.backbone import Backbone
 from slowvid.runtime.dtypes import FeatureFunction, choose_dtype
 from slowvid.utils.errors import DecodeError
-from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
 logger = logging.getLogger(__name__)
 
 Outputs = TypeVar("Outputs")
-
-# Any call of a compiled network may compile it again, for a new input shape.
-_COMPILE_GRACE_SECONDS = 1800
 
 
 class Item(NamedTuple):
@@ -82,17 +78,13 @@ class Runner:
         return max(self.batch_size // views_per_item, 1)
 
     def run_batch(
-        self,
-        forward: Callable[..., Tensor],
-        items: Sequence[Item],
-        heartbeat: WorkerHeartbeat = no_heartbeat,
+        self, forward: Callable[..., Tensor], items: Sequence[Item]
     ) -> list[Tensor | DecodeError]:
         """Run the views of several items together, `batch_size` views at a time.
 
         Args:
             forward: Takes the inputs of N views, and returns a tensor with N rows.
             items: They may come from different videos, and have different numbers of views.
-            heartbeat: Called before each forward pass.
 
         Returns:
             For each item, its V rows in float32 on the CPU, or an error if they are not finite.
@@ -104,7 +96,6 @@ class Runner:
         }
         outputs = []
         for start in range(0, sum(view_counts), self.batch_size):
-            heartbeat(grace=_COMPILE_GRACE_SECONDS if self._precision.compiled else 0)
             batch = {name: rows[start : start + self.batch_size] for name, rows in inputs.items()}
             outputs.append(self._call(forward, batch))
         rows_by_item = torch.cat(outputs).float().cpu().split(view_counts)
@@ -112,15 +103,6 @@ class Runner:
             rows if _is_finite(rows) else self._not_finite_error(item.source)
             for item, rows in zip(items, rows_by_item, strict=True)
         ]
-
-    def run_item(
-        self, forward: Callable[..., Tensor], item: Item, heartbeat: WorkerHeartbeat = no_heartbeat
-    ) -> Tensor:
-        """Return `run_batch`'s rows for a single item, or raise its `DecodeError`."""
-        [result] = self.run_batch(forward, [item], heartbeat)
-        if isinstance(result, DecodeError):
-            raise result
-        return result
 
     def run_unbatched(self, forward: Callable[..., Outputs], item: Item) -> Outputs:
         """Call `forward` once, for inputs that are not rows of views, such as a clip with boxes.

@@ -60,20 +60,14 @@ class WorkerPool:
     no heartbeat comes for `timeout` seconds. Any other exception is raised again in the caller.
 
     Args:
-        function: Called in a worker as `function(path, heartbeat)`.
+        function: Called in a forked worker as `function(path, heartbeat)`. It must not use a GPU.
         timeout: The longest time between two heartbeats, in seconds.
         workers: The most processes that `imap` starts. `stream` uses one.
-        start_method: "fork" starts quickly and takes any function, but its workers must not use a
-            GPU. With "spawn" they may, and `function` must be picklable.
     """
 
-    def __init__(
-        self, function: WorkerFunction, timeout: float, workers: int = 1, start_method: str = "fork"
-    ) -> None:
+    def __init__(self, function: WorkerFunction, timeout: float, workers: int = 1) -> None:
         self._timeout = timeout
-        self._workers = [
-            _Worker(function, timeout, number, start_method) for number in range(workers)
-        ]
+        self._workers = [_Worker(function, timeout) for _ in range(workers)]
 
     def __enter__(self) -> Self:
         return self
@@ -138,21 +132,12 @@ class WorkerPool:
             wait([worker.pipe for worker in workers], min(self._timeout, _POLL_SECONDS))
 
 
-def worker_number() -> int:
-    """Return the index of the pool's worker that calls this, from 0."""
-    return int(multiprocessing.current_process().name)
-
-
 class _Worker:
     """The parent's handle on one worker process, which starts when it gets its first video."""
 
-    def __init__(
-        self, function: WorkerFunction, timeout: float, number: int, start_method: str
-    ) -> None:
+    def __init__(self, function: WorkerFunction, timeout: float) -> None:
         self._function = function
         self._timeout = timeout
-        self._number = number
-        self._context: Any = multiprocessing.get_context(start_method)
         self._process: Any = None
         self._last_heartbeat = multiprocessing.RawValue("d")
         #: How much of its video the worker has read, from 0 to 1.
@@ -202,9 +187,8 @@ class _Worker:
 
     def _start_process(self) -> None:
         self.pipe, child_end = multiprocessing.Pipe()
-        process = self._context.Process(
+        process = multiprocessing.get_context("fork").Process(
             target=_worker_loop,
-            name=str(self._number),
             args=(self._function, child_end, self.pipe, self._last_heartbeat, self.position),
             daemon=True,
         )

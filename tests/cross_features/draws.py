@@ -45,6 +45,11 @@ class Draw:
     moving_average: bool
 
     @property
+    def half_precision(self):
+        """Whether the test, the feature cache and `predict` run the backbone in bfloat16."""
+        return self.seed % 4 == 1
+
+    @property
     def average_across_splits(self):
         """Whether the averaged runs split the data differently.
 
@@ -179,6 +184,8 @@ def config_of(drawn, backbone_folder):
         options |= {"TRAIN.THRESHOLD_BY": drawn.threshold_rule, "MODEL.POSITIVE_CLASS": "blue"}
     if drawn.threshold_rule in ("recall", "false_alarms"):
         options["TRAIN.THRESHOLD_TARGET"] = 0.5
+    if drawn.half_precision:
+        options["TEST.DTYPE"] = "bfloat16"
     if drawn.moving_average:
         options["SOLVER.EMA_DECAY"] = 0.5
 

@@ -129,13 +129,16 @@ def check_predict(model, run, drawn, raw):
     out = run / "predicted.csv"
     slowvid("predict", model, *files.values(), *windows, "--out", out)
 
+    # In bfloat16, another batch size can round a value the other way.
+    tolerance = 5e-3 if drawn.half_precision else 1e-5
+
     def by_video(unsorted):  # The sort is stable, so a video's spans stay in order.
         return sorted(unsorted, key=lambda row: raw.find(row["video"]).path)
 
     for tested, predicted in zip(by_video(rows), by_video(table(out)), strict=True):
         assert score_columns(tested)
         np.testing.assert_allclose(
-            score_columns(predicted), score_columns(tested), rtol=1e-4, atol=1e-5
+            score_columns(predicted), score_columns(tested), rtol=1e-4, atol=tolerance
         )
         for column in ("prediction", "predictions", "label_prediction", "side_prediction"):
             assert predicted.get(column) == tested.get(column)
@@ -164,6 +167,8 @@ def check_resume(user, drawn, overrides):
 def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Interrupter, "steps_left", 0)
+    # Where the CPU lacks bfloat16, torch emulates it.
+    monkeypatch.setattr("slowvid.models.precision._cpu_has_bfloat16", lambda: True)
     drawn = draw(seed)
     Path("draw.txt").write_text(repr(drawn))
     Path("my.yaml").write_text(yaml.safe_dump(config_of(drawn, backbone_folder(drawn.backbone))))

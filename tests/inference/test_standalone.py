@@ -45,6 +45,7 @@ def export(folder, name, *keys):
         *("MODEL.CLASS_NAMES", list("ab"), "DATA.NUM_FRAMES", 4, "DATA.SAMPLING_RATE", 2),
         *("DATA.TRAIN_JITTER_SCALES", [128, 160], "TEST.NUM_ENSEMBLE_VIEWS", 2),
         *("DATA.TRAIN_CROP_SIZE", 112, "DATA.TEST_CROP_SIZE", 112, "OUTPUT_DIR", str(folder)),
+        *("TEST.DTYPE", "float32"),
         *keys,
     )
     content = {"model_state": SeesDetail(cfg).state_dict(), "class_names": list("ab")}

@@ -57,8 +57,6 @@ def test_outputs_that_are_not_finite_cost_only_their_own_video(network):
     assert str(error) == "bad.mp4: the outputs of the network are not finite."
     torch.testing.assert_close(rows, network.features(torch.ones(1, 3)))
     with pytest.raises(DecodeError, match=r"bad\.mp4"):
-        runner.run_item(network.features, bad)
-    with pytest.raises(DecodeError, match=r"bad\.mp4"):
         runner.run_unbatched(lambda frames: [(torch.ones(1), network.features(frames))], bad)
 
 
@@ -73,7 +71,7 @@ def test_compile_covers_both_scores_and_features(network, monkeypatch):
     expected = [network(**item.inputs), network.features(**item.inputs)]
     compile_with(lambda graph, _: graphs.append(graph) or graph, monkeypatch)
     runner = runner_of(network, "COMPILE", True)
-    results = [runner.run_item(network, item), runner.run_item(network.features, item)]
+    results = [*runner.run_batch(network, [item]), *runner.run_batch(network.features, [item])]
     torch.testing.assert_close(results, expected)
     assert len(graphs) == 2
 
@@ -88,5 +86,5 @@ def test_a_run_with_compile_works_without_a_compiler(network, monkeypatch, caplo
     compile_with(missing_compiler, monkeypatch)
     runner = runner_of(network, "COMPILE", True)
     for _ in range(2):
-        torch.testing.assert_close(runner.run_item(network, item), expected)
+        torch.testing.assert_close(runner.run_batch(network, [item]), [expected])
     assert caplog.text.count("runs uncompiled") == 1 and "No working C++" in caplog.text

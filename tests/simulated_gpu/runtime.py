@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
+from slowvid.runtime import read_ahead
 from tests.simulated_gpu.findings import is_in_torch, report_fault, report_sync
 from tests.simulated_gpu.memory import (
     UNKNOWN,
@@ -44,6 +45,14 @@ def install():
     _replace_nccl()
     _let_fsdp_run()
     SimulatedCudaMode().__enter__()
+    # A mode holds only in its own thread, and `extract` has a thread for each GPU.
+    read = read_ahead._Reader._read
+
+    def read_in_mode(*args):
+        with SimulatedCudaMode():
+            read(*args)
+
+    read_ahead._Reader._read = read_in_mode
 
 
 class _Stream:

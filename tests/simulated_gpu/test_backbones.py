@@ -25,8 +25,8 @@ READ_TEXT = ("xclip", "videoprism_lvt", "clip", "siglip")
 RUNS = {
     **{f"lora {family}": (LORA, family, 1, "") for family in tiny_models.NAMES},
     **{f"zero-shot {family}": (ZERO_SHOT, family, 1, "") for family in READ_TEXT},
-    "full": (FULL, "dinov2", 2, ""),
-    "frozen": (FROZEN, "vjepa2", 1, ""),
+    "full": (FULL, "dinov2", 2, "TEST.DTYPE bfloat16"),
+    "frozen": (FROZEN, "vjepa2", 1, "TEST.DTYPE float16"),
     "frozen with attentive head": (FROZEN, "xclip", 2, "MODEL.HEAD attentive"),
     "lora under fsdp": (LORA, "videomae", 2, "DIST_STRATEGY fsdp MODEL.ACT_CHECKPOINT True"),
 }
@@ -36,9 +36,11 @@ RUNS = {
 def test_a_recipe_runs(gpu, tmp_path, tiny, data, name):
     recipe, family, gpus, overrides = RUNS[name]
     training = () if recipe == ZERO_SHOT else (*THREE_STEPS, "TRAIN.MIXED_PRECISION", True)
-    overrides = (*training, "TEST.MIXED_PRECISION", True, *overrides.split())
+    half = () if "TEST.DTYPE" in overrides else ("TEST.MIXED_PRECISION", True)
+    overrides = (*training, *half, *overrides.split())
     all_options = options(recipe, tiny(family).folder, data, *overrides)
-    assert "on cuda" in gpu.run(recipe, tmp_path / "run", *all_options, gpus=gpus)
+    printed = gpu.run(recipe, tmp_path / "run", *all_options, gpus=gpus)
+    assert "on cuda" in printed and "float16 is not used" not in printed
     assert records(tmp_path / "run", "test_final")
 
 

@@ -18,7 +18,7 @@ XCLIP, DINOV2 = "microsoft/xclip-base-patch32", "facebook/dinov2-small"
 
 def predictor(name, *overrides):
     try:
-        return Predictor(name, overrides=overrides)
+        return Predictor(name, overrides=["TEST.DTYPE", "float32", *overrides])
     except UserError as error:
         if "cannot be reached" not in str(error):
             raise
