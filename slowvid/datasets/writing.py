@@ -65,6 +65,7 @@ def write_video(
     keep_sound: bool = True,
     span: tuple[float, float] | None = None,
     trailer: bytes = b"",
+    preset: str = "medium",
 ) -> None:
     """Encode frames as H.264. The file appears only once it is complete.
 
@@ -78,6 +79,7 @@ def write_video(
         keep_sound: Whether to copy the audio of `source`, which is not encoded again.
         span: The start and end, in seconds, of the part of `source` that the frames show.
         trailer: Bytes to append to the file.
+        preset: x264's preset. A faster one gives a little less quality at the same file size.
 
     Raises:
         UncopyableSound: If the output's container cannot hold the audio of `source`.
@@ -89,7 +91,7 @@ def write_video(
     with atomic_write(path) as file, contextlib.ExitStack() as stack:
         container_format = CONTAINERS[os.path.splitext(path)[1].lower()]
         output = stack.enter_context(av.open(file, "w", format=container_format))
-        stream = _add_video_stream(output, fps, ticks_per_frame, crf, pixel_aspect)
+        stream = _add_video_stream(output, fps, ticks_per_frame, crf, preset, pixel_aspect)
         audio: Iterator[av.Packet] = iter(())
         if source and keep_sound:
             audio = _add_audio_streams(stack, output, source, start, span)
@@ -144,9 +146,11 @@ def _add_video_stream(
     fps: Fraction,
     ticks_per_frame: int,
     crf: int,
+    preset: str,
     pixel_aspect: Fraction | None,
 ) -> VideoStream:
-    stream = output.add_stream("libx264", fps, {"crf": str(crf), "x264-params": X264_REPEATABLE})
+    options = {"crf": str(crf), "preset": preset, "x264-params": X264_REPEATABLE}
+    stream = output.add_stream("libx264", fps, options)
     assert isinstance(stream, VideoStream)
     encoder = stream.codec_context
     encoder.pix_fmt, encoder.time_base = "yuv420p", 1 / (fps * ticks_per_frame)

@@ -1,5 +1,6 @@
 """The videos that `predict` writes: event clips (`--cut`) and labelled copies (`--draw`)."""
 
+import functools
 import os
 import re
 from collections import Counter
@@ -16,6 +17,9 @@ from slowvid.utils.errors import UserError, public_name
 from slowvid.utils.events import Event
 from slowvid.utils.files import is_file, is_folder
 from slowvid.utils.workers import WorkerHeartbeat
+
+# With the default preset, encoding takes several times as long as all the rest of `predict`.
+_X264_PRESET = "veryfast"
 
 
 def write_copy(
@@ -42,12 +46,13 @@ def write_copy(
     source = video.path if timing.fps else ""
     timing = timing._replace(fps=timing.fps or default_fps)
     span = (video.start, video.end) if isinstance(video, Span) and video.end else None
+    write = functools.partial(write_video, source=source, trailer=trailer, preset=_X264_PRESET)
     try:
         try:
-            write_video(path, frames, timing, source=source, span=span, trailer=trailer)
+            write(path, frames, timing, span=span)
             return ""
         except UncopyableSound as error:
-            write_video(path, frames, timing, source=source, keep_sound=False, trailer=trailer)
+            write(path, frames, timing, keep_sound=False)
             return f"{error} {path} is silent."
     except (OSError, av.FFmpegError) as error:
         # This runs in a worker, whose failure is listed with its video.
