@@ -41,9 +41,13 @@ class FrameMap(Metric):
         return {"scores": scores, "key_frame": batch["key_frame"], "scored": scored}
 
     def compute(self, table: Table) -> dict[str, float | None]:
-        precisions, counts = class_precisions(table)
-        if not counts.any():
+        fields = self.compute_partial(table)
+        if fields["map"] is None:
             logger.warning("mAP is undefined: these key frames have no true box of a scored class.")
+        return fields
+
+    def compute_partial(self, table: Table) -> dict[str, float | None]:
+        precisions, counts = class_precisions(table)
         return {"map": float(precisions[counts > 0].mean()) if counts.any() else None}
 
     def columns(self, table: Table) -> dict[str, Sequence[Any]]:

@@ -191,10 +191,15 @@ class SegmentMap(Metric):
         }
 
     def compute(self, table: Table) -> dict[str, Any]:
+        fields = self.compute_partial(table)
+        if fields["map"] is None:
+            logger.warning("mAP is undefined: these videos have no true event.")
+        return fields
+
+    def compute_partial(self, table: Table) -> dict[str, Any]:
         truths, predictions = _arrays(table)
         matches = Matches(truths, predictions, len(self.class_names), self.thresholds)
         if not matches.counts.any():
-            logger.warning("mAP is undefined: these videos have no true event.")
             return {"map": None}
         [precisions] = matches.average_precisions(np.ones((1, len(truths))))
         by_level = zip(self.thresholds, np.nanmean(precisions, 1).tolist(), strict=True)

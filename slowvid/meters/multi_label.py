@@ -25,14 +25,18 @@ class MultiLabelMap(Metric):
         return {"scores": out.values["scores"], "label": batch["label"] > 0}
 
     def compute(self, table: Table) -> dict[str, float | None]:
+        fields = self.compute_partial(table)
+        if fields["map"] is None:
+            logger.warning("mAP is undefined: no video has a label.")
+        return fields
+
+    def compute_partial(self, table: Table) -> dict[str, float | None]:
         from sklearn.metrics import average_precision_score  # Takes a second to import.
 
         columns = zip(table["label"].T.numpy(), table["scores"].T.numpy(), strict=True)
         precisions = [
             average_precision_score(truth, scores) for truth, scores in columns if truth.any()
         ]
-        if not precisions:
-            logger.warning("mAP is undefined: no video has a label.")
         return {"map": float(np.mean(precisions)) if precisions else None}
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
