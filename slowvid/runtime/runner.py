@@ -118,6 +118,13 @@ class Runner:
             raise self._not_finite_error(item.source)
         return outputs
 
+    def run_on_device(self, forward: Callable[..., Tensor], inputs: Mapping[str, Tensor]) -> Tensor:
+        """Call `forward` once inside a training step, which must not wait for the GPU.
+
+        The result stays on the device, and is not checked. The step checks the loss that uses it.
+        """
+        return self._call(forward, inputs)
+
     def _call(self, forward: Callable[..., Outputs], inputs: Mapping[str, Tensor]) -> Outputs:
         on_device = {name: tensor.to(self.device) for name, tensor in inputs.items()}
         with torch.no_grad(), self._precision.autocast():

@@ -102,7 +102,7 @@ class Teacher:
             "teacher_logits" of N x classes, and "teacher_features" of N x D, each only if the
             student learns from it.
         """
-        rows = self.runner(clips.device)._call(self.scores_and_features, {"frames": clips})
+        rows = self.runner(clips.device).run_on_device(self.scores_and_features, {"frames": clips})
         scores, features = rows.tensor_split([rows.shape[1] - self.feature_width], dim=1)
         return named_outputs(scores, features, self.activation)
 
