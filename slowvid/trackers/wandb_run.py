@@ -7,6 +7,9 @@ import wandb
 
 from slowvid.trackers.messages import FINISHED, Metrics, RunDescription
 
+# Even a job that ends at once must leave time to fall back to local files.
+_SECONDS_TO_CONNECT = 15
+
 
 class WandbRun:
     """Starts or resumes the run, and logs its config."""
@@ -33,8 +36,7 @@ class WandbRun:
 
 def _start(description: RunDescription, mode: Any) -> Any:
     settings = wandb.Settings(
-        # A short job must leave time to fall back to local files.
-        init_timeout=description.seconds_to_finish / 2,
+        init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", _SECONDS_TO_CONNECT)),
         silent=True,
         console="off",
         # These would describe this process, and not the job.

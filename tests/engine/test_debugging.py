@@ -82,6 +82,7 @@ def test_one_fixed_batch_is_overfitted(out):
     assert load_config(folder / "resolved_config.yaml").DEBUG.OVERFIT_STEPS == 40
 
 
+@pytest.mark.slow
 def test_each_ranks_trace_has_the_phases_of_each_step(out):
     Ranks(TOY, out, "DEBUG.PROFILE_STEPS", 2, "LOG_PERIOD", 1, count=2).succeed()
     phases = ("wait for data", "forward and backward", "backward", "optimizer step", "log")

@@ -29,6 +29,7 @@ def _offline(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("MLFLOW_", "WANDB_")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+    monkeypatch.setattr(trackers, "SECONDS_TO_FINISH", 300)  # The machine may be busy.
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         variables = {

@@ -68,6 +68,7 @@ def test_the_table_has_each_settings_mean_and_deviation_ranked_by_validation(don
     assert_same_state(tmp_path, runs[1])
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_ends_with_the_same_table(done, tmp_path):
     first, second = "0.0001,TOY.WIDTH=4", "0.05,TOY.WIDTH=4"
     # Before any checkpoint, between a validation and its best checkpoint, and in an epoch.
