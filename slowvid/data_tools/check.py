@@ -24,6 +24,7 @@ from slowvid.datasets.decoder import Timing, open_video
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
+from slowvid.datasets.pipeline import ClipPipeline
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, write_csv
@@ -79,7 +80,8 @@ def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> Ch
         datasets, _ = load_splits(with_keys(cfg, {"DATA.SKIP_MISSING": True}))
     problems = [*dict.fromkeys(list_problems.values()), *_overlaps(cfg, datasets)]
     spans = spans_by_path(datasets.values())
-    inspect = functools.partial(_inspect, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
+    pipeline = next((dataset.pipeline for dataset in datasets.values()), None)
+    inspect = functools.partial(_inspect, pipeline, spans, cfg.DATA.TARGET_FPS, cfg.DATA.ALLOW_URLS)
     paths = distinct_paths(datasets.values())
     by_path = dict(WorkerPool(inspect, timeout, workers).imap(paths, "Checking"))
     rows = {split: list(_by_row(dataset, by_path)) for split, dataset in datasets.items()}
@@ -157,13 +159,14 @@ def _write_files(
 
 
 def _inspect(
+    pipeline: ClipPipeline | None,
     spans: Mapping[str, Collection[Seconds]],
     fps: float,
     allow_urls: bool,
     path: str,
     heartbeat: WorkerHeartbeat,
 ) -> VideoInfo:
-    """Decode every frame of one video. This runs in a worker process."""
+    """Decode every frame of one video, and read its extra inputs. This runs in a worker process."""
     video = open_video(path, allow_urls=allow_urls)
     num_decoded = 0
     # FFmpeg's log is the only sign of damage that it skips or conceals.
@@ -179,6 +182,8 @@ def _inspect(
     if num_decoded != timing.num_frames:
         raise DecodeError(f"{path}: only {num_decoded} of its {timing.num_frames} frames decode.")
     _, height, width, _ = video.read([0]).shape
+    if pipeline is not None:
+        pipeline.inputs.of_video(video, pipeline.views, lambda: pipeline.views(video).numpy(), path)
     sorted_spans = sorted(spans.get(path, ()), key=lambda span: span[0])
     span_timings = {
         span: result if isinstance(result, WorkerFailure) else _without_onsets(result)

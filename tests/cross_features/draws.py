@@ -50,12 +50,17 @@ class Draw:
         return self.seed % 4 == 1
 
     @property
+    def extra_inputs(self):
+        """The value of INPUTS.EXTRA. Some of the videos then lack audio."""
+        return ["audio", "pose"] if self.seed % 5 in (0, 3) and self.task != "localisation" else []
+
+    @property
     def average_across_splits(self):
         """Whether the averaged runs split the data differently.
 
         Models that standardise by their training set cannot be averaged then.
         """
-        standardises = self.tuning == "frozen" or self.task == "regression"
+        standardises = self.tuning == "frozen" or self.task == "regression" or self.extra_inputs
         return not (standardises or self.given_splits or self.prepare or self.fine_tune)
 
 
@@ -186,6 +191,9 @@ def config_of(drawn, backbone_folder):
         options["TRAIN.THRESHOLD_TARGET"] = 0.5
     if drawn.half_precision:
         options["TEST.DTYPE"] = "bfloat16"
+    if drawn.extra_inputs:
+        options["INPUTS.EXTRA"] = drawn.extra_inputs
+        options |= {"INPUTS.AUDIO.STEPS": 4, "INPUTS.AUDIO.MEL_BANDS": 8}
     if drawn.moving_average:
         options["SOLVER.EMA_DECAY"] = 0.5
 

@@ -84,7 +84,12 @@ class RawData:
         fps = self.drawn.fps
         # The picture differs along time and width, so that a wrong clip or crop changes a score.
         blocks = self.rng.normal(COLOURS[label], 40, (fps * SECONDS, 2, 3, 3)).clip(0, 255)
-        write_h264(str(path), blocks.astype(np.uint8).repeat(16, 1).repeat(16, 2), fps)
+        audio = None
+        if self.drawn.extra_inputs:
+            np.save(path.with_suffix(".pose.npy"), self.rng.random((len(blocks), 17, 3)))
+            if len(self.videos) % 7:  # Its loudness varies, so that a wrong time changes a score.
+                audio = self.rng.normal(0, self.rng.uniform(0, 0.2, 8 * SECONDS).repeat(1000))
+        write_h264(str(path), blocks.astype(np.uint8).repeat(16, 1).repeat(16, 2), fps, audio, 8000)
         group = {"none": None, "recording": f"{label} {person}"}.get(kind, person)
         self.videos.append(RawVideo(path, label, person, split, group))
         return self.videos[-1]

@@ -8,6 +8,7 @@ import math
 
 from yacs.config import CfgNode
 
+from slowvid.config.defaults.inputs import has_input
 from slowvid.config.defaults.models import model_name
 from slowvid.config.defaults.weights import is_fine_tuned
 from slowvid.config.no_effect.rule import (
@@ -62,6 +63,21 @@ _RESNETS = ("ResNet", "SlowFast", "X3D", "CSN", "R2Plus1D")
 _FRAME_LISTS = ("charades", "ssv2", "stripe_videos")
 _BOX_LISTS = ("ava", "stripe_boxes")
 _PIXEL_TARGET_OPTIONS = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
+
+
+def _needs_input(name: str) -> Rule:
+    """Return a rule: a built-in input's options have no effect with only other built-in inputs."""
+
+    def is_unused(cfg: CfgNode) -> bool:
+        # A user's subclass of the input reads the same options under another name.
+        return not has_input(cfg, name) and not (cfg.INPUTS.EXTRA and cfg.PROJECTS)
+
+    return Rule(
+        [f"INPUTS.{name.upper()}.*"],
+        f"unless INPUTS.EXTRA lists {name}",
+        is_unused,
+        ["INPUTS.EXTRA"],
+    )
 
 
 def _has_no_warmup(cfg: CfgNode) -> bool:
@@ -291,10 +307,21 @@ RULES = (
         "without a MODEL.BACKBONE with MODEL.TUNING lora or full",
         lambda cfg: not is_fine_tuned(cfg),
     ),
+    # Extra inputs.
+    needs("INPUTS.EXTRA", "INPUTS.WIDTH", "INPUTS.USE_FRAMES"),
+    *(_needs_input(name) for name in ("audio", "pose", "flow", "sensors")),
+    needs_value("INPUTS.AUDIO.FORM", ["log_mel"], "INPUTS.AUDIO.MEL_BANDS", "INPUTS.AUDIO.STEPS"),
+    Rule(
+        ["INPUTS.WIDTH"],
+        "on cached features, whose head reads statistics of each input",
+        lambda cfg: task_traits(cfg).caches_features,
+        _TASK_SWITCHES,
+    ),
     # Data sets and their test views.
     only_in_datasets(["moving_digits"], "MOVING_DIGITS.*"),
     only_in_datasets(["stripe_videos", "stripe_boxes"], "MOVING_STRIPES.*"),
     only_in_datasets(["sliding_digits"], "SLIDING_DIGITS.*"),
+    only_in_datasets(["sounding_digits"], "SOUNDING_DIGITS.*"),
     only_in_datasets(["drifting_patterns"], "DRIFTING_PATTERNS.*"),
     only_in_datasets(_FRAME_LISTS, "TEST.SINGLE_CROP"),
     not_in_datasets(

@@ -50,6 +50,8 @@ class FeatureSet(DatasetWrapper):
     """
 
     sample_options = ()
+    #: What messages call the cached arrays.
+    content = "features"
 
     def __init__(self, cfg: CfgNode, split: str, videos: VideoDataset) -> None:
         super().__init__(videos.viewed_as_in_test(cfg))
@@ -127,7 +129,7 @@ class FeatureSet(DatasetWrapper):
         total = sum(du.all_gather_unaligned(len(indices)))
         if total == 0:
             return
-        title, folder = f"{self.split} features", self.cache.folder
+        title, folder = f"{self.split} {self.content}", self.cache.folder
         logger.info(f"Computing the {title} of {total} of {len(self)} videos, into {folder}.")
         batches = self._compute(indices)
         with Progress(f"Computing the {title}", total) as shown:

@@ -48,6 +48,8 @@ class CachedFeaturesAndInputs(CachedFeatures):
 class _CachedInputs(FeatureSet):
     """A data set of the extra inputs of each video's test views."""
 
+    content = "extra inputs"
+
     @functools.cached_property
     def cache(self) -> FeatureCache:
         return _InputCache(self.cache_dir, self._settings(), self.videos)
