@@ -65,7 +65,7 @@ def main(argv: Sequence[str]) -> None:
         with provisional_lists(cfg.OUTPUT_DIR, [final]):
             final_overrides = write_fold(final, videos, set(), rule)
             if not rule.val_fraction:
-                final_overrides += ["TRAIN.EVAL_PERIOD", "0"]
+                final_overrides += ["TRAIN.EVAL_PERIOD", "0", "METRICS_BY", "[]"]
             start_or_resume(args.cfg, [*args.overrides, *final_overrides, "TEST.ENABLE", "False"])
 
 

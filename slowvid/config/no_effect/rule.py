@@ -25,7 +25,7 @@ _BUILTIN_MODELS = (
     *("mvit", "maskmvit", "pretrained", "motionenergy"),
 )
 _BUILTIN_DATASETS = (
-    *("kinetics", "charades", "ssv2", "ava", "events", "soundingdigits"),
+    *("kinetics", "charades", "ssv2", "ava", "events", "soundingdigits", "patternactions"),
     *("movingdigits", "driftingpatterns", "slidingdigits", "stripevideos", "stripeboxes"),
 )
 

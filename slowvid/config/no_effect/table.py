@@ -263,6 +263,12 @@ RULES = (
     needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
     needs("MLFLOW.ENABLE", "MLFLOW.EXPERIMENT"),
     needs("WANDB.ENABLE", "WANDB.PROJECT"),
+    Rule(
+        ["METRICS_BY"],
+        "without validation or a test",
+        lambda cfg: not (cfg.TEST.ENABLE or cfg.TRAIN.EVAL_PERIOD),
+        ["TEST.ENABLE", "TRAIN.EVAL_PERIOD"],
+    ),
     # Model families.
     only_in_models(_RESNETS, "RESNET.*", "NONLOCAL.*", "MODEL.DROPCONNECT_RATE"),
     only_in_models(["SlowFast"], "SLOWFAST.*"),
@@ -322,7 +328,7 @@ RULES = (
     only_in_datasets(["stripe_videos", "stripe_boxes"], "MOVING_STRIPES.*"),
     only_in_datasets(["sliding_digits"], "SLIDING_DIGITS.*"),
     only_in_datasets(["sounding_digits"], "SOUNDING_DIGITS.*"),
-    only_in_datasets(["drifting_patterns"], "DRIFTING_PATTERNS.*"),
+    only_in_datasets(["drifting_patterns", "pattern_actions"], "DRIFTING_PATTERNS.*"),
     only_in_datasets(_FRAME_LISTS, "TEST.SINGLE_CROP"),
     not_in_datasets(
         [*_FRAME_LISTS, *_BOX_LISTS],
