@@ -57,7 +57,7 @@ def _to_int8(array: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.n
 def _add_weight(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:
     tensor = ir.tensor(np.ascontiguousarray(array), name=name)
     value = ir.Value(
-        name=name, const_value=tensor, shape=tensor.shape, type=ir.TensorType(tensor.dtype)
+        name=name, const_value=tensor, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype)
     )
     graph.register_initializer(value)
     return value

@@ -50,6 +50,11 @@ class Draw:
         return self.seed % 4 == 1
 
     @property
+    def small_export(self):
+        """Whether the run is exported in float16, and its script tried. That takes seconds."""
+        return self.seed % 12 == 9 and self.task != "localisation" and not self.extra_inputs
+
+    @property
     def extra_inputs(self):
         """The value of INPUTS.EXTRA. Some of the videos then lack audio."""
         return ["audio", "pose"] if self.seed % 5 in (0, 3) and self.task != "localisation" else []

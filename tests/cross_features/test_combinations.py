@@ -10,6 +10,7 @@ SLOWVID_DRAWS=100:400 runs the seeds from 100 to 399 instead of the usual sample
 import json
 import os
 import re
+import runpy
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -144,6 +145,15 @@ def check_predict(model, run, drawn, raw):
             assert predicted.get(column) == tested.get(column)
 
 
+def check_small_export(run, raw):
+    """Check that the script of a float16 export scores a file as `Predictor` scores its bytes."""
+    slowvid("export", run, "--out", "small.onnx", "--precision", "float16")
+    video = raw.find(table(run / "test_predictions.csv")[0]["video"]).path
+    scores = runpy.run_path("small_predict.py")["ExportedModel"]().scores(video)
+    expected = Predictor(run).scores(Path(video).read_bytes())
+    np.testing.assert_allclose(scores, expected, rtol=0.01, atol=0.01)
+
+
 def check_metrics_by_camera(run, raw):
     """Check that the test in `run` counted each video under the camera that its list gave."""
     cameras = [raw.find(row["video"]).camera for row in table(run / "test_predictions.csv")]
@@ -202,6 +212,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         leaks = check_claims(f"{result}\n{pooled_result}", run, trained, raw)
         assert user.allowing or not leaks, "A leak passed under default settings."
         check_predict(run, run, drawn, raw)
+    if drawn.small_export:
+        check_small_export(runs[0], raw)
     if drawn.uses_lists:
         check_metrics_by_camera(Path("whole"), raw)
 

@@ -25,7 +25,7 @@ def decode_in_order(
     holds_frame = make_frame_test(decoder)
     num_frames = num_packets = end_timestamp = 0
     reached_key_frame = False
-    file_size = source.container.size  # It is negative for a pipe.
+    file_size = source.container.size or 0  # A pipe has none.
     # FFmpeg's first error. It means damage, unless all the file's frames came before it.
     failure = ""
 
