@@ -65,7 +65,7 @@ class Usage:
             with contextlib.suppress(psutil.Error):
                 used = sum(process.memory_full_info().pss for process in processes)
                 self.peak_bytes = max(self.peak_bytes, used)
-            time.sleep(0.5)
+            time.sleep(2)  # Reading the sizes takes CPU time from what is being measured.
 
 
 def follow_streams(

@@ -45,6 +45,16 @@ class Draw:
     moving_average: bool
 
     @property
+    def caches_views(self):
+        """Whether all commands share the disk cache of a frozen backbone's views."""
+        return self.seed % 4 != 3
+
+    @property
+    def names_a_region(self):
+        """Whether `predict` gets the whole picture as `--crop`, which must change nothing."""
+        return self.seed % 3 != 2 and not self.extra_inputs  # Keypoints take no region.
+
+    @property
     def half_precision(self):
         """Whether the test, the feature cache and `predict` run the backbone in bfloat16."""
         return self.seed % 4 == 1

@@ -20,7 +20,7 @@ import pytest
 import yaml
 
 from slowvid.config import load_config
-from slowvid.datasets import build_dataset
+from slowvid.datasets import build_dataset, read_frames
 from slowvid.inference import Predictor
 from tests.cross_features.draws import config_of, draw
 from tests.cross_features.hooks import Interrupter, PlannedError
@@ -126,7 +126,10 @@ def check_predict(model, run, drawn, raw):
             assert sorted(found) == sorted(tuple(event[:3]) for event in json.loads(row["events"]))
         return
 
-    windows = ["--window", 1] if drawn.spans else []
+    windows = ["--window", 1, "--skip-still", 0] if drawn.spans else []
+    if drawn.names_a_region:
+        _, height, width, _ = read_frames(next(iter(files.values())), [0]).shape
+        windows += ["--crop", f"0,0,{width},{height}"]
     out = run / "predicted.csv"
     slowvid("predict", model, *files.values(), *windows, "--out", out)
 
@@ -180,6 +183,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
     # Where the CPU lacks bfloat16, torch emulates it.
     monkeypatch.setattr("slowvid.models.precision._cpu_has_bfloat16", lambda: True)
     drawn = draw(seed)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache_home"))
+    monkeypatch.setenv("SLOWVID_VIEW_CACHE_GB", "1" if drawn.caches_views else "0")
     Path("draw.txt").write_text(repr(drawn))
     Path("my.yaml").write_text(yaml.safe_dump(config_of(drawn, backbone_folder(drawn.backbone))))
     raw, user = RawData(drawn), User(drawn, capfd)
