@@ -13,7 +13,7 @@ from slowvid.utils.machine import DEVICE_HELP
 # The config options of training and testing, by prefix. Overriding them has no effect here.
 _JOB_OPTIONS = (
     *("SOLVER.", "DATA_LOADER.", "TENSORBOARD.", "TRAIN.", "VAL.", "TEST.", "AUG.", "MIXUP."),
-    *("PROBE.", "DEBUG.", "MLFLOW.", "WANDB.", "DATA.SUMMARY_FILE"),
+    *("PROBE.", "DEBUG_RUN.", "MLFLOW.", "WANDB.", "DATA.SUMMARY_FILE"),
     *("NUM_GPUS", "NUM_PROCS", "NUM_SHARDS", "OUTPUT_DIR", "METRICS", "HOOKS", "COMPILE", "LOG_"),
 )
 # The exceptions: options that describe the model, and options of running it over videos.

@@ -25,7 +25,7 @@ def check_series_config(cfg: CfgNode, command: str) -> None:
         raise UserError(f"Start {command} once on each machine. It starts the ranks of each run.")
     if debugging_mode(cfg):
         raise UserError(
-            f"{command} makes real runs. Remove the DEBUG option, or debug with `slowvid run`."
+            f"{command} makes real runs. Remove the DEBUG_RUN option, or debug with `slowvid run`."
         )
 
 

@@ -117,6 +117,12 @@ class Schema:
 
     def add(self, defaults: Mapping[str, Any]) -> None:
         """Declare the options of one module's nested `CONFIG_DEFAULTS`."""
+        for name, default in defaults.items():
+            if not isinstance(default, Mapping) and self.is_section(name):
+                raise UserError(
+                    f"A module in PROJECTS declares the option {name}, but that is already the "
+                    "name of a section. Rename the option."
+                )
         self.defaults.update(flatten(plain(defaults)))
 
     def default_config(self) -> CfgNode:

@@ -230,3 +230,9 @@ def test_every_shipped_config_loads_from_any_folder(path, tmp_path, monkeypatch)
         "masked/base": ["MASK.MAE_RND_MASK", True, "AUG.MASK_RATIO", 0.9],
     }.get(f"{path.parent.name}/{path.stem}", [])
     assert load_config(path.relative_to(ROOT), asked_for) == load_config(path, asked_for)
+
+
+def test_a_projects_option_cannot_take_the_name_of_a_section(tmp_path):
+    (project := tmp_path / "own_wandb.py").write_text("CONFIG_DEFAULTS = {'WANDB': False}")
+    with pytest.raises(UserError, match="WANDB, but that is already the name of a section"):
+        make_config("PROJECTS", [str(project)])

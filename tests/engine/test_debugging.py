@@ -32,7 +32,7 @@ def test_a_debugging_run_keeps_apart_from_a_real_run(out):
     run_here(TOY, out, "SOLVER.MAX_EPOCH", 1)
     real_files = files_in(out)
     for number in (1, 2):
-        results = run_job(load_config(TOY, ["OUTPUT_DIR", out, "DEBUG.QUICK", True]))
+        results = run_job(load_config(TOY, ["OUTPUT_DIR", out, "DEBUG_RUN.QUICK", True]))
         folder = out / f"debug/quick_{number}"
         kinds = Counter(record["_type"] for record in records(folder))
         assert [kinds[kind] for kind in ("train_iter", "train_epoch", "val_epoch")] == [2, 1, 1]
@@ -48,7 +48,7 @@ def test_a_quick_run_reads_few_videos_of_every_class(recordings, out, caplog):
     data = ("TRAIN.DATASET", "kinetics", "DATA.PATH_TO_DATA_DIR", recordings)
     stages = ("TRAIN.BEST_METRIC", "auc", "TRAIN.THRESHOLD_BY", "f1", "BN.USE_PRECISE_STATS", True)
     stages += ("MODEL.POSITIVE_CLASS", "b")
-    run_here(TINY, out, *QUIET, *data, *stages, "DEBUG.QUICK", True)
+    run_here(TINY, out, *QUIET, *data, *stages, "DEBUG_RUN.QUICK", True)
     folder = out / "debug/quick_1"
     rows = table(folder / "test_predictions.csv")
     assert len(rows) <= 9 and {row["label_name"] for row in rows} == {"a", "b"}
@@ -71,7 +71,7 @@ class SameInput(Hook):
 
 def test_one_fixed_batch_is_overfitted(out):
     hooks = ("HOOKS", f"[tests.engine.toy.Journal, {__name__}.SameInput]")
-    run_here(TOY, out, "DEBUG.OVERFIT_STEPS", 40, "SOLVER.WARMUP_EPOCHS", 2, *hooks)
+    run_here(TOY, out, "DEBUG_RUN.OVERFIT_STEPS", 40, "SOLVER.WARMUP_EPOCHS", 2, *hooks)
     folder = out / "debug/overfit_1"
     assert len(journal(folder)) == 40 and len({tuple(row[1:]) for row in journal(folder)}) == 1
     assert {record["_type"] for record in records(folder)} == {"train_iter", "train_epoch"}
@@ -79,12 +79,12 @@ def test_one_fixed_batch_is_overfitted(out):
     log = (folder / "stdout.log").read_text()
     first, last = map(float, re.search(r"loss went from (\S+) to (\S+) in 40 steps", log).groups())
     assert last < first / 50
-    assert load_config(folder / "resolved_config.yaml").DEBUG.OVERFIT_STEPS == 40
+    assert load_config(folder / "resolved_config.yaml").DEBUG_RUN.OVERFIT_STEPS == 40
 
 
 @pytest.mark.slow
 def test_each_ranks_trace_has_the_phases_of_each_step(out):
-    Ranks(TOY, out, "DEBUG.PROFILE_STEPS", 2, "LOG_PERIOD", 1, count=2).succeed()
+    Ranks(TOY, out, "DEBUG_RUN.PROFILE_STEPS", 2, "LOG_PERIOD", 1, count=2).succeed()
     phases = ("wait for data", "forward and backward", "backward", "optimizer step", "log")
     for rank in range(2):
         events = json.loads((out / f"debug/profile_1/trace_rank_{rank}.json").read_text())
@@ -97,9 +97,9 @@ def test_each_ranks_trace_has_the_phases_of_each_step(out):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (("DEBUG.QUICK", True, "DEBUG.OVERFIT_STEPS", 5), "Set one at a time"),
-        (("DEBUG.QUICK", True, "TRAIN.ENABLE", False), "TRAIN.ENABLE is False"),
-        (("DEBUG.PROFILE_STEPS", 16), "more than the run's 18"),
+        (("DEBUG_RUN.QUICK", True, "DEBUG_RUN.OVERFIT_STEPS", 5), "Set one at a time"),
+        (("DEBUG_RUN.QUICK", True, "TRAIN.ENABLE", False), "TRAIN.ENABLE is False"),
+        (("DEBUG_RUN.PROFILE_STEPS", 16), "more than the run's 18"),
         ((*ANOMALY, "COMPILE", True), "Add COMPILE False"),
     ],
 )
@@ -155,9 +155,11 @@ def test_the_advice_on_a_nan_names_the_layer(out, monkeypatch, inject, kind, fin
         assert expected in str(error.value)
 
 
-def test_the_anomaly_of_another_rank_is_named(out, inject):
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_the_anomaly_of_another_rank_is_named(out, inject, strategy):
     inject("step 2 1 nan")
-    ranks = Ranks(TOY, out, *ANOMALY, count=2)
+    ranks = Ranks(TOY, out, *ANOMALY, "DIST_STRATEGY", strategy, count=2)
     assert ranks.wait() == [1, 1]
     assert "on rank 1. That step was not applied. It first appears in the task" in ranks.output
 

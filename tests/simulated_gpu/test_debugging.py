@@ -11,7 +11,7 @@ pytestmark = pytest.mark.simulated_gpu
 
 def debug_and_sweep(folder):
     job = ("--cfg", TOY, "NUM_GPUS", 1, "SOLVER.MAX_EPOCH", 1, "OUTPUT_DIR", folder)
-    for option in ("DEBUG.QUICK", "DEBUG.OVERFIT_STEPS", "DEBUG.PROFILE_STEPS"):
+    for option in ("DEBUG_RUN.QUICK", "DEBUG_RUN.OVERFIT_STEPS", "DEBUG_RUN.PROFILE_STEPS"):
         slowvid("run", *job, option, 1)
     slowvid("sweep", *job, "--seeds", 2)
     (folder / "fault").write_text("step 2 0 nan")

@@ -9,7 +9,7 @@ from slowvid.config.rules import at_least
 from slowvid.config.schema import flatten
 
 CONFIG_DEFAULTS: dict[str, Any] = {
-    "DEBUG": {
+    "DEBUG_RUN": {
         # Take two training steps, then save, validate and test on a few videos. Like the next two
         # options, this makes a debugging run, which writes to a new folder under OUTPUT_DIR/debug.
         "QUICK": False,
@@ -26,15 +26,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 
 # The option that asks for each kind of debugging run.
 _OPTION_OF_MODE = {
-    "quick": "DEBUG.QUICK",
-    "overfit": "DEBUG.OVERFIT_STEPS",
-    "profile": "DEBUG.PROFILE_STEPS",
+    "quick": "DEBUG_RUN.QUICK",
+    "overfit": "DEBUG_RUN.OVERFIT_STEPS",
+    "profile": "DEBUG_RUN.PROFILE_STEPS",
 }
 
 
 def debugging_mode(cfg: CfgNode) -> str:
     """Return "quick", "overfit" or "profile" for a debugging run, and "" for a real run."""
-    return stored_debugging_mode(dict(flatten(cfg.DEBUG, "DEBUG.")))
+    return stored_debugging_mode(dict(flatten(cfg.DEBUG_RUN, "DEBUG_RUN.")))
 
 
 def stored_debugging_mode(values: Mapping[str, Any]) -> str:
@@ -44,12 +44,12 @@ def stored_debugging_mode(values: Mapping[str, Any]) -> str:
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
     """Yield an error message for each invalid debugging option."""
-    yield from at_least(cfg, 0, "DEBUG.OVERFIT_STEPS", "DEBUG.PROFILE_STEPS")
-    chosen = [key for key, value in flatten(cfg.DEBUG, "DEBUG.") if value]
+    yield from at_least(cfg, 0, "DEBUG_RUN.OVERFIT_STEPS", "DEBUG_RUN.PROFILE_STEPS")
+    chosen = [key for key, value in flatten(cfg.DEBUG_RUN, "DEBUG_RUN.") if value]
     if len(chosen) > 1:
         yield f"{' and '.join(chosen)} are different debugging runs. Set one at a time."
     for name, block in cfg.SETS.items():
-        if "DEBUG" in block:
-            yield f"SETS.{name} sets DEBUG options, which belong to the whole job. Move them out."
+        if "DEBUG_RUN" in block:
+            yield f"SETS.{name} sets DEBUG_RUN, which belongs to the whole job. Move it out."
     if cfg.TRAIN.DETECT_ANOMALY and cfg.COMPILE and cfg.TRAIN.ENABLE:
         yield "TRAIN.DETECT_ANOMALY cannot see into compiled networks. Add COMPILE False."

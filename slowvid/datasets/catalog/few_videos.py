@@ -9,7 +9,7 @@ _TRAINING_BATCHES = 2
 
 def shortened_for_debugging(catalog: Catalog, cfg: CfgNode, split: str) -> Catalog:
     """Return a few videos of every class for a quick or an overfitting run, and else `catalog`."""
-    if not (cfg.DEBUG.QUICK or cfg.DEBUG.OVERFIT_STEPS):
+    if not (cfg.DEBUG_RUN.QUICK or cfg.DEBUG_RUN.OVERFIT_STEPS):
         return catalog
     count = _EVALUATION_VIDEOS
     if split == "train":

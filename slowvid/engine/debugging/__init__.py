@@ -19,11 +19,11 @@ def debugging_tools(cfg: CfgNode, trainer: Trainer) -> Iterator[None]:
         if cfg.TRAIN.DETECT_ANOMALY:
             detector = stack.enter_context(AnomalyDetector(trainer.engine))
             trainer.find_anomaly = detector.finding_at
-        if cfg.DEBUG.QUICK:
+        if cfg.DEBUG_RUN.QUICK:
             run.hooks = [*run.hooks, EndAfterSteps(QUICK_STEPS)]
-        if cfg.DEBUG.OVERFIT_STEPS:
+        if cfg.DEBUG_RUN.OVERFIT_STEPS:
             stack.enter_context(overfitting(trainer))
-        if cfg.DEBUG.PROFILE_STEPS:
-            run.hooks = [*run.hooks, EndAfterSteps(WARMUP_STEPS + cfg.DEBUG.PROFILE_STEPS)]
-            stack.enter_context(profiling(trainer, cfg.DEBUG.PROFILE_STEPS, cfg.OUTPUT_DIR))
+        if cfg.DEBUG_RUN.PROFILE_STEPS:
+            run.hooks = [*run.hooks, EndAfterSteps(WARMUP_STEPS + cfg.DEBUG_RUN.PROFILE_STEPS)]
+            stack.enter_context(profiling(trainer, cfg.DEBUG_RUN.PROFILE_STEPS, cfg.OUTPUT_DIR))
         yield

@@ -8,13 +8,14 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from slowvid.engine.debugging.replacing import replaced
 from slowvid.engine.step.train_engine import TrainEngine
 from slowvid.utils.clock import Clock
+from slowvid.utils.tensors import is_sharded
 from slowvid.utils.types import Batch, Output
 
 _TASK = "the task's own code, such as the loss function"
@@ -155,7 +156,8 @@ def _float_tensors(value: Any) -> Iterator[Tensor]:
     """Yield the dense floating-point tensors in nested lists, tuples and dicts."""
     if isinstance(value, Tensor):
         if value.is_floating_point() and not value.is_sparse:
-            yield value
+            # Reading a whole sharded tensor would be a collective, which only this rank joins.
+            yield cast(Any, value).to_local() if is_sharded(value) else value
     elif isinstance(value, Mapping | list | tuple):
         items: Iterable[Any] = value.values() if isinstance(value, Mapping) else value
         for item in items:

@@ -34,8 +34,8 @@ def profiling(trainer: Trainer, num_steps: int, output_dir: str) -> Iterator[Non
     """Record `num_steps` steps after the warm-up, and write each rank's trace and summary."""
     if trainer.train_loader.plan.num_steps < WARMUP_STEPS + num_steps:
         raise UserError(
-            f"DEBUG.PROFILE_STEPS {num_steps} and {WARMUP_STEPS} warm-up steps are more than the "
-            f"run's {trainer.train_loader.plan.num_steps}. Lower it, or make the run longer."
+            f"DEBUG_RUN.PROFILE_STEPS {num_steps} and {WARMUP_STEPS} warm-up steps are more "
+            f"than the run's {trainer.train_loader.plan.num_steps}. Lower it, or train for longer."
         )
     activities = [ProfilerActivity.CPU]
     on_gpu = trainer.engine.precision.device.type == "cuda"

@@ -52,7 +52,7 @@ class EndAfterSteps(Hook):
 
 def only_trains(cfg: CfgNode) -> bool:
     """Tell whether the job is a debugging run that neither validates nor tests."""
-    return bool(cfg.DEBUG.OVERFIT_STEPS or cfg.DEBUG.PROFILE_STEPS)
+    return bool(cfg.DEBUG_RUN.OVERFIT_STEPS or cfg.DEBUG_RUN.PROFILE_STEPS)
 
 
 def with_debugging_options(cfg: CfgNode) -> CfgNode:
@@ -65,8 +65,8 @@ def with_debugging_options(cfg: CfgNode) -> CfgNode:
         return cfg
     if not cfg.TRAIN.ENABLE:
         raise UserError(
-            "A debugging run trains, but TRAIN.ENABLE is False. For a short test, remove the DEBUG "
-            "option and set TEST.MAX_SAMPLES."
+            "A debugging run trains, but TRAIN.ENABLE is False. For a short test, remove the "
+            "DEBUG_RUN option and set TEST.MAX_SAMPLES."
         )
     parent = os.path.join(cfg.OUTPUT_DIR, DEBUG_FOLDER)
     options: dict[str, Any] = {
@@ -81,11 +81,11 @@ def with_debugging_options(cfg: CfgNode) -> CfgNode:
     if du.on_master(lambda: is_folder(os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER))):
         options["DATA.SPLIT_RUN_DIR"] = cfg.OUTPUT_DIR
 
-    if cfg.DEBUG.QUICK:
+    if cfg.DEBUG_RUN.QUICK:
         options |= _quick_options(cfg)
     else:
         options |= _WITHOUT_EVALUATION
-    if cfg.DEBUG.OVERFIT_STEPS:
+    if cfg.DEBUG_RUN.OVERFIT_STEPS:
         options |= _overfitting_options(cfg)
     cfg = with_keys(cfg, options)
     record_as_default(cfg, options.keys() - {"DATA.SPLIT_RUN_DIR"})
@@ -141,7 +141,7 @@ def _shortens_its_list(cfg: CfgNode, split: str) -> bool:
 def _overfitting_options(cfg: CfgNode) -> dict[str, Any]:
     """Return the options for a constant learning rate, and for a loss that can reach 0."""
     options: dict[str, Any] = {
-        "SOLVER.MAX_ITER": cfg.DEBUG.OVERFIT_STEPS,
+        "SOLVER.MAX_ITER": cfg.DEBUG_RUN.OVERFIT_STEPS,
         "MULTIGRID.LONG_CYCLE": False,
         "MULTIGRID.SHORT_CYCLE": False,
         "TRAIN.CURRICULUM": [],

@@ -139,7 +139,7 @@ def test_a_setting_that_changes_the_videos_is_refused(tmp_path, capsys):
         ("--grid DATA.SPLIT_SEED 1 2", "different videos"),
         ("--grid RNG_SEED 1 2", "use --seeds"),
         ("--seeds 2 TRAIN.EVAL_PERIOD 0", "ranks them by validation"),
-        ("--seeds 2 DEBUG.QUICK True", "makes real runs"),
+        ("--seeds 2 DEBUG_RUN.QUICK True", "makes real runs"),
     ],
 )
 def test_a_mistake_is_refused_before_any_run(out, words, message):
