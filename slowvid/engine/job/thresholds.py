@@ -139,9 +139,8 @@ def for_test(
     else:
         new_options |= _NO_RULE
         logger.info(
-            f"Decision thresholds of this test, by {cfg.TRAIN.THRESHOLD_BY} on validation: "
-            f"{_describe(choice.pairs)}. The test's config keeps them as MODEL.THRESHOLDS, and "
-            f"{metadata.title} is not changed."
+            f"Decision thresholds of this test, {_describe_choice(cfg, choice)}. The test's config "
+            f"keeps them as MODEL.THRESHOLDS, and {metadata.title} is not changed."
         )
     return with_derived_values(cfg, new_options, metadata.title), _with_choosing_videos(
         tested, choice
@@ -252,10 +251,7 @@ def _store_choice(cfg: CfgNode, metadata: CheckpointMetadata, choice: ThresholdC
     options = select(config_values(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
     options["MODEL.THRESHOLDS"] = []  # Chosen thresholds replace any that the config had fixed.
     du.on_master(lambda: store_thresholds(metadata.path, choice.pairs, choice.videos, options))
-    logger.info(
-        f"Decision thresholds stored in {metadata.path}, by {cfg.TRAIN.THRESHOLD_BY} on "
-        f"validation: {_describe(choice.pairs)}."
-    )
+    logger.info(f"Decision thresholds stored in {metadata.path}, {_describe_choice(cfg, choice)}.")
 
 
 def _with_choosing_videos(tested: WeightsToTest, choice: ThresholdChoice) -> WeightsToTest:
@@ -264,6 +260,11 @@ def _with_choosing_videos(tested: WeightsToTest, choice: ThresholdChoice) -> Wei
     seen = dataclasses.replace(metadata.seen, chose_thresholds=choice.videos)
     metadata = dataclasses.replace(metadata, seen=seen)
     return tested._replace(weights=tested.weights._replace(metadata=metadata))
+
+
+def _describe_choice(cfg: CfgNode, choice: ThresholdChoice) -> str:
+    rule = f"TRAIN.THRESHOLD_BY {cfg.TRAIN.THRESHOLD_BY}"
+    return f"chosen on validation by {rule}: {_describe(choice.pairs)}"
 
 
 def _describe(pairs: Sequence[Sequence[Any]]) -> str:
