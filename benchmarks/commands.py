@@ -131,6 +131,10 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
+class CommandFailed(Exception):
+    """Holds the end of a command's output."""
+
+
 def all_rows() -> Iterator[Row]:
     for commands, sources in ((ON_THE_MODEL, [""]), (ON_A_VIDEO, VIDEOS), (ON_A_FOLDER, FOLDERS)):
         for title, command in commands.items():
@@ -154,7 +158,7 @@ def write_video(path: Path, codec: str, height: int, width: int, frames: int, se
 
 
 def measure(command: str) -> Cost:
-    """Run a shell command with an empty cache, and exit if it fails."""
+    """Run a shell command with an empty cache, and raise `CommandFailed` if it fails."""
     command = re.sub(r"(^|[|!] )slowvid ", r"\1python -m slowvid ", command)
     command = re.sub(r"(^|[|!] )python ", rf"\1{shlex.quote(sys.executable)} ", command)
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
@@ -166,7 +170,7 @@ def measure(command: str) -> Cost:
         wall_seconds = time.perf_counter() - start
         if status:
             output.seek(0)
-            sys.exit(f"{output.read()[-3000:]}\nThis failed: {command}")
+            raise CommandFailed(f"{output.read()[-3000:]}\nThis failed: {command}")
     return Cost(wall_seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
@@ -294,13 +298,21 @@ def main() -> None:
         print("\n".join(row.name for row in rows))
         return
     print(f"{'':44} {'wall s':>8} {'CPU s':>8} {'decoding':>9} {'peak MiB':>9}")
+    failed_rows = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.folder or Path(scratch)).absolute()
         workspace = Workspace(folder, args.model, args.detection_model)
         for row in rows:
-            wall, cpu, peak = workspace.measure(row)
+            try:
+                wall, cpu, peak = workspace.measure(row)
+            except CommandFailed as error:
+                print(f"{row.name:44} failed:\n{error}", flush=True)
+                failed_rows.append(row.name)
+                continue
             decoding = f"{decoding_seconds(workspace, row.source):.1f}" if row.source else ""
             print(f"{row.name:44} {wall:8.1f} {cpu:8.1f} {decoding:>9} {peak:9.0f}", flush=True)
+    if failed_rows:
+        sys.exit(f"These rows failed: {'; '.join(failed_rows)}")
 
 
 if __name__ == "__main__":
