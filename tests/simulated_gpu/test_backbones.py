@@ -4,9 +4,11 @@ A family joins by itself with its entry in tests/models/pretrained/tiny_models.p
 """
 
 import http.server
+import shutil
 import subprocess
 import threading
 
+import numpy as np
 import pytest
 
 from tests.models.pretrained import tiny_models
@@ -27,7 +29,7 @@ RUNS = {
     **{f"zero-shot {family}": (ZERO_SHOT, family, 1, "") for family in READ_TEXT},
     "full": (FULL, "dinov2", 2, "TEST.DTYPE bfloat16"),
     "frozen": (FROZEN, "vjepa2", 1, "TEST.DTYPE float16"),
-    "frozen with attentive head": (FROZEN, "xclip", 2, "MODEL.HEAD attentive"),
+    "frozen with attentive head": (FROZEN, "xclip", 2, "MODEL.HEAD attentive INPUTS.EXTRA [pose]"),
     "lora under fsdp": (LORA, "videomae", 2, "DIST_STRATEGY fsdp MODEL.ACT_CHECKPOINT True"),
 }
 
@@ -35,6 +37,10 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_a_recipe_runs(gpu, tmp_path, tiny, data, name):
     recipe, family, gpus, overrides = RUNS[name]
+    if "[pose]" in overrides:
+        data = shutil.copytree(data, tmp_path / "data")
+        for video in data.rglob("*.mp4"):
+            np.save(video.with_suffix(".pose.npy"), np.random.default_rng(0).random((8, 17, 3)))
     training = () if recipe == ZERO_SHOT else (*THREE_STEPS, "TRAIN.MIXED_PRECISION", True)
     half = () if "TEST.DTYPE" in overrides else ("TEST.MIXED_PRECISION", True)
     overrides = (*training, *half, *overrides.split())
