@@ -15,6 +15,7 @@ import pytest
 import torch
 from torchvision.models.optical_flow import raft_small
 
+from slowvid.datasets import read_frames
 from slowvid.inference import Predictor
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
@@ -111,6 +112,15 @@ def extract_twice(backbone, video, folder):
     with mock.patch.dict(os.environ, SLOWVID_VIEW_CACHE_GB="1"):
         for out in ("computed", "cached"):
             slowvid("extract", backbone, video, "--out", folder / out, *options)
+
+
+def score_frames_on_the_gpu(run, video):
+    model, frames = Predictor(run), read_frames(video, range(60))
+    torch.testing.assert_close(model.scores(frames.cuda(), fps=30), model.scores(video))
+
+
+def test_predictor_takes_a_tensor_on_the_gpu(gpu, trained, footage):
+    gpu.call(score_frames_on_the_gpu, trained("classifier"), footage)
 
 
 def predict_from_two_pipes(run, video):

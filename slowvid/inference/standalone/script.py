@@ -70,7 +70,10 @@ class ExportedModel:
         if not os.path.isfile(path):
             raise UserError(f"There is no model {path}. Name it with --model.")
         onnxruntime.disable_telemetry_events()
-        self._session = onnxruntime.InferenceSession(path, providers=list(providers))
+        options = onnxruntime.SessionOptions()
+        # Waiting threads must not hold the cores while the next window is decoded.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(path, options, providers=list(providers))
         self.metadata = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         self.class_names: list[str] = self.metadata["class_names"]
         self.thresholds = tuple(self.metadata.get("thresholds", ()))
