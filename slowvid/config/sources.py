@@ -80,7 +80,7 @@ class _LibyamlLoader(_ConfigYamlLoader):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        parser = yaml.cyaml.CParser(text)
+        parser = yaml.CBaseLoader(text)
         for method in ("check_event", "peek_event", "get_event"):
             setattr(self, method, getattr(parser, method))
 
