@@ -70,6 +70,16 @@ class Draw:
         return ["audio", "pose"] if self.seed % 5 in (0, 3) and self.task != "localisation" else []
 
     @property
+    def debugs(self):
+        """Whether a quick debugging run is made in the folder of the finished run."""
+        return self.seed % 3 == 0
+
+    @property
+    def resumes_in_sweep(self):
+        """Whether the interrupted run is part of a sweep, and has anomaly detection on."""
+        return self.interruption == "signal" and not self.crossval
+
+    @property
     def average_across_splits(self):
         """Whether the averaged runs split the data differently.
 

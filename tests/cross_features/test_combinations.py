@@ -78,6 +78,10 @@ class User:
         command = ["crossval", "--folds", FOLDS] if self.drawn.crossval else ["run"]
         return self.type(*command, "OUTPUT_DIR", folder, *overrides)
 
+    def sweep(self, folder, *overrides):
+        grid = ("--grid", "TRAIN.DETECT_ANOMALY", True)
+        return self.type("sweep", *grid, "OUTPUT_DIR", folder, *overrides)
+
 
 def runs_in(folder, drawn):
     if drawn.crossval:
@@ -165,13 +169,16 @@ def check_metrics_by_camera(run, raw):
 
 
 def check_resume(user, drawn, overrides):
+    train, resumed_runs = user.train, runs_in("resumed", drawn)
+    if drawn.resumes_in_sweep:
+        train, resumed_runs = user.sweep, [Path("resumed/TRAIN.DETECT_ANOMALY=True/seed_1")]
     Interrupter.interruption, Interrupter.steps_left = drawn.interruption, drawn.interrupted_after
     with pytest.raises(PlannedError if drawn.interruption == "exception" else SystemExit):
-        user.train("resumed", *overrides)
+        train("resumed", *overrides)
     assert Interrupter.steps_left <= 0
     assert list(Path("resumed").rglob("*.pyth")), "The interrupted run saved nothing."
-    user.train("resumed", *overrides)
-    for whole, resumed in zip(runs_in("whole", drawn), runs_in("resumed", drawn), strict=True):
+    train("resumed", *overrides)
+    for whole, resumed in zip(runs_in("whole", drawn), resumed_runs, strict=True):
         assert_same_state(whole, resumed)
         assert table(whole / "test_predictions.csv") == table(resumed / "test_predictions.csv")
 
@@ -221,6 +228,10 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         check_small_export(runs[0], raw)
     if drawn.uses_lists:
         check_metrics_by_camera(Path("whole"), raw)
+
+    if drawn.debugs:  # The comparison below then shows that the real run is untouched.
+        printed = user.type("run", "OUTPUT_DIR", "whole", *data, *start, "DEBUG_RUN.QUICK", True)
+        assert "debugging run" in printed and table("whole/debug/quick_1/test_predictions.csv")
 
     check_resume(user, drawn, [*data, *start])
 
