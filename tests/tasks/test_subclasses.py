@@ -30,6 +30,11 @@ MULTI_LABEL = f"{SHORT} DATA.MULTI_LABEL True MODEL.HEAD_ACT sigmoid TRAIN.DATAS
 MULTI_LABEL += " MOVING_STRIPES.NUM_TRAIN 8 MOVING_STRIPES.NUM_TEST 4"
 FEW_PATTERNS = f"{SHORT} DRIFTING_PATTERNS.NUM_TRAIN 6 DRIFTING_PATTERNS.NUM_VAL 2"
 LISTED = SHORT + " DATA.PATH_TO_DATA_DIR {data}"
+TWO_HEADS = f"{LISTED} DATA.LABEL_COLUMNS [label,side]"
+TAUGHT = "DISTILL.TEACHER {backbone} DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1"
+TAUGHT += " PROBE.CACHE_DIR {cache}"
+# These only combine two other parents, and CI has no time for them.
+COMBINED = ("MultiLabelDistillation", "MultiHeadDistillation", "RegressionDistillation")
 
 
 class Case(NamedTuple):
@@ -45,6 +50,15 @@ CASES = {
     "MultiLabel": Case(PIXELS, MULTI_LABEL, "crossval"),
     "Probe": Case(PIXELS, f"{LISTED} {FROZEN}"),
     "MultiLabelProbe": Case(PIXELS, f"{MULTI_LABEL} {FROZEN}", "crossval"),
+    "MultiHead": Case(PIXELS, TWO_HEADS),
+    "MultiHeadProbe": Case(PIXELS, f"{TWO_HEADS} {FROZEN}"),
+    "Distillation": Case(PIXELS, f"{LISTED} {TAUGHT} DISTILL.TEACHER_INPUT video"),
+    "FeatureDistillation": Case(
+        PIXELS, f"{LISTED} {TAUGHT} DISTILL.LABEL_WEIGHT 0", "crossval predict"
+    ),
+    "MultiLabelDistillation": Case(PIXELS, f"{MULTI_LABEL} {TAUGHT}", "crossval"),
+    "MultiHeadDistillation": Case(PIXELS, f"{TWO_HEADS} {TAUGHT}"),
+    "RegressionDistillation": Case(PIXELS, f"{LISTED} {TAUGHT} DATA.TARGET_COLUMNS [size]"),
     "Detection": Case(
         ROOT / "tests/tasks/tiny_detection.yaml",
         f"{SHORT} MOVING_STRIPES.NUM_TRAIN 6 MOVING_STRIPES.NUM_TEST 3",
@@ -68,8 +82,10 @@ def places(tmp_path_factory):
     folder = tmp_path_factory.mktemp("subclasses")
     for number in range(20):
         write_video(folder / f"{number}.mp4", moving_frames(3, 16, 16, seed=number))
-    rows = [f"{number}.mp4,{'ab'[number % 2]},{number / 3}" for number in range(20)]
-    (folder / "train.csv").write_text("\n".join(["path,label,size", *rows]))
+    rows = [
+        f"{number}.mp4,{'ab'[number % 2]},{number / 3},{'lr'[number // 10]}" for number in range(20)
+    ]
+    (folder / "train.csv").write_text("\n".join(["path,label,size,side", *rows]))
     backbone = tmp_path_factory.mktemp("backbone")
     options = f"{SHORT} TRAIN.DATASET moving_digits MOVING_DIGITS.NUM_TRAIN 8 TEST.ENABLE False"
     options += " TRAIN.EVAL_PERIOD 0"
@@ -100,8 +116,13 @@ def commands(task_name, case, places, folder, video):
     }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("parent", PARENTS)
+@pytest.mark.parametrize(
+    "parent",
+    [
+        pytest.param(name, marks=pytest.mark.long if name in COMBINED else pytest.mark.slow)
+        for name in PARENTS
+    ],
+)
 def test_a_subclass_works_with_its_parents_commands(tmp_path, places, monkeypatch, parent):
     everyone = torch.tensor([[0.1, 0.1, 0.9, 0.9]], dtype=torch.float64)
     monkeypatch.setattr(actions, "PersonDetector", lambda *_: lambda *_: everyone)

@@ -1,9 +1,10 @@
-# The distillation demo in a few seconds, with the videos of tests/engine/tiny.yaml.
+# The distillation demo in a few seconds. So few steps can only learn a few fixed clips by heart.
 _BASE_: ../../../configs/demo/distill.yaml
-MOVING_DIGITS: {NUM_CLASSES: 2, NUM_TRAIN: 37, NUM_VAL: 5, NUM_TEST: 7}
+MOVING_DIGITS: {NUM_CLASSES: 2, NUM_TRAIN: 19, NUM_VAL: 5, NUM_TEST: 7}
 MODEL: {CLASS_NAMES: [left, right]}
-TRAIN: {BATCH_SIZE: 6, EVAL_PERIOD: 2, CHECKPOINT_PERIOD: 2}
-RESNET: {WIDTH_PER_GROUP: 4}
-SOLVER: {MAX_EPOCH: 4, BASE_LR: 0.01}
+DATA: {SAMPLING_RATE: 4, TRAIN_JITTER_SCALES: [32, 32]}
+TRAIN: {BATCH_SIZE: 6, EVAL_PERIOD: 4, CHECKPOINT_PERIOD: 4}
+RESNET: {WIDTH_PER_GROUP: 4, ZERO_INIT_FINAL_BN: False}
+SOLVER: {MAX_EPOCH: 8, BASE_LR: 0.01}
 LOG_PERIOD: 2
 LOG_MODEL_INFO: False
