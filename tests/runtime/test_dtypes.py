@@ -1,5 +1,7 @@
 """The choice of the dtype. Where this CPU lacks bfloat16, torch emulates it for these tests."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -108,3 +110,16 @@ def test_extracted_features_of_another_dtype_are_computed_again(
         words = (tiny("clip").folder, video, "--out", tmp_path / "out")
         slowvid("extract", *words, "--opts", "TEST.DTYPE", dtype)
         assert f"and kept {kept} from" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_compiled_model_runs_in_bfloat16_too(native_bfloat16, tiny, video, monkeypatch):
+    zero_shot = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", ["day", "night"]]
+    expected = Predictor(tiny("clip").folder, overrides=zero_shot).features(video)
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    compiled = Predictor(tiny("clip").folder, overrides=[*zero_shot, "COMPILE", True])
+    features = compiled.features(video)
+    assert features.equal(features.bfloat16().float())
+    assert torch.cosine_similarity(features, expected, dim=0) > 0.999
+    assert compiled.scores(video).dtype == torch.float32
