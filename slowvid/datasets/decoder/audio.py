@@ -53,7 +53,7 @@ class AudioBuffer:
         """Add a decoded frame at its timestamp plus `offset` seconds."""
         array = frame.to_ndarray()
         samples = array.T if frame.format.is_planar else array.reshape(frame.samples, -1)
-        self.add(samples, frame.sample_rate, None if frame.pts is None else frame.time + offset)
+        self.add(samples, frame.sample_rate, None if frame.time is None else frame.time + offset)
 
     def drop_before(self, seconds: float) -> None:
         """Free the chunks that end before this time."""

@@ -64,7 +64,7 @@ class FileSource(ClipSource):
         self._arrays: dict[str, np.ndarray] = {}
 
     @functools.cached_property
-    def has_audio(self) -> bool:  # type: ignore[override]
+    def has_audio(self) -> bool:
         return self.video.has_audio
 
     def has_file(self, suffix: str) -> bool:

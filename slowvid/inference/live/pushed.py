@@ -64,6 +64,10 @@ class FrameStream:
     _first_time: float | None
     _latest_time: float
     _latest_scores: Tensor
+    _latest_rows: Mapping[str, np.ndarray]
+    _convert: Callable[[av.VideoFrame], np.ndarray]
+    _resampler: FpsResampler
+    _cutter: LiveWindowCutter
 
     def __init__(self, model: WindowPredictor, fps: float, spacing: Spacing) -> None:
         model.trained.require("scores")
@@ -159,7 +163,7 @@ class FrameStream:
         trained = self._model.trained
         self._audio = audio = AudioBuffer()
         self._recent = RecentSource(_NAME, (lambda: audio) if self._inputs.needs_audio else None)
-        self._latest_rows: Mapping[str, np.ndarray] = {}
+        self._latest_rows = {}
         self._cutter = LiveWindowCutter(trained.pipeline, self._window, self._stride, self._recent)
         self._resampler = FpsResampler(playing_rate(self._fps, trained.cfg.DATA.TARGET_FPS))
         self._convert = self._model.reader.frame_converter(_NAME)
