@@ -170,7 +170,7 @@ def atomic_write(path: str, mode: str = "wb") -> Iterator[IO[Any]]:
 
 def move(source: str, target: str) -> None:
     """Move a file or a folder. In object storage, each object is copied and then deleted."""
-    pathmgr.mkdirs(os.path.dirname(target))
+    pathmgr.mkdirs(os.path.dirname(target) or ".")
     if is_local(source):
         shutil.move(source, target)
         return

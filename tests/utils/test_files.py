@@ -10,6 +10,7 @@ import pytest
 
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, build_once, locked, write_csv
+from slowvid.utils.outputs import set_aside
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -67,3 +68,11 @@ def test_without_locks_two_builders_do_not_spoil_each_others_folder(tmp_path, mo
 
     assert sorted(os.listdir(build_once(str(tmp_path / "data"), write))) == ["first", "second"]
     assert not list(tmp_path.glob("*.partial"))
+
+
+def test_an_output_in_the_working_folder_is_moved_back_after_a_failure(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scores.csv").write_text("edited")
+    with pytest.raises(ValueError, match="the real error"), set_aside(["scores.csv"]):
+        raise ValueError("the real error")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"scores.csv": "edited"}
