@@ -39,7 +39,7 @@ class TrainerCallbacks(Protocol):
 
     def remember_batch(self, clock: Clock, batch: LoadedBatch) -> None: ...
     def local_flags(self) -> StepFlags: ...
-    def update_progress(self, clock: Clock) -> None: ...
+    def count_step(self, clock: Clock) -> None: ...
     def save_and_validate_if_due(self, clock: Clock, flags: StepFlags) -> None: ...
 
 
@@ -64,7 +64,8 @@ def train_epoch(
     for clock, batch in meter.timed(batches):
         # If the loss turns out to be NaN, the error message names the videos of this batch.
         trainer.remember_batch(clock, batch)
-        du.raise_if_any_rank_failed()  # For example, while it was loading its batch.
+        # Wait for all ranks, and raise if one has failed, for example while loading its batch.
+        du.raise_if_any_rank_failed()
 
         # Set the learning rate, zero the gradients, and run the forward and backward passes of
         # each micro-batch. DDP or FSDP all-reduces the gradients during the backward pass.
@@ -75,16 +76,16 @@ def train_epoch(
         flags = StepFlags(*du.all_reduce_flags(trainer.local_flags()))
 
         # Clip the gradients and update the parameters. A NaN or inf in a loss or gradient raises
-        # here, or on a GPU at the next check, which then undoes the update.
+        # here. On a GPU it raises up to one step later, and the update is then undone.
         grad_norms = engine.optimizer_step()
-        trainer.update_progress(clock)
+        trainer.count_step(clock)
 
         # Update this rank's meter. The values stay on the GPU until they are logged.
         meter.note_unreadable(batch.unreadable)  # The videos that failed to decode.
-        for output, micro_batch, ids, info in zip(
+        for output, micro_batch, ids, sample_info in zip(
             outputs, batch.micro_batches, batch.ids, batch.sample_info, strict=True
         ):
-            meter.update(output, {"sample_info": info, **micro_batch}, ids, grad_norms)
+            meter.update(output, {"sample_info": sample_info, **micro_batch}, ids, grad_norms)
 
         # Every LOG_PERIOD and at the end of the epoch, all-gather the meters and log their stats.
         if log.is_due(clock):
@@ -122,7 +123,7 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> MeterState:
             break
         meter.note_unreadable(loaded.unreadable)  # The videos that failed to decode.
         # There is one micro-batch, or none if no video of the batch could be decoded.
-        for batch, ids, info in zip(
+        for batch, ids, sample_info in zip(
             loaded.micro_batches, loaded.ids, loaded.sample_info, strict=True
         ):
             # Forward pass. It has no collective, as ranks may have unequal numbers of batches.
@@ -131,7 +132,7 @@ def eval_epoch(run: Run, evaluation: Evaluation, nets: Nets) -> MeterState:
             output = with_thresholds(output, evaluation.thresholds)  # From MODEL.THRESHOLDS.
 
             # Update this rank's meter with the predictions.
-            meter.update(output, {"sample_info": info, **batch}, ids)
+            meter.update(output, {"sample_info": sample_info, **batch}, ids)
 
             names = [evaluation.dataset.name(index) for index in ids]
             progress = EvalProgress(evaluation.split, evaluation.name, names, step, num_steps)

@@ -92,7 +92,7 @@ class Trainer:
         plan = self.train_loader.plan
         self.engine.steps_taken = steps_taken
         if steps_taken:
-            self.update_progress(plan.clock(steps_taken - 1))
+            self.count_step(plan.clock(steps_taken - 1))
         try:
             for hook in self.run.hooks:
                 hook.before_train(self.run)
@@ -136,7 +136,7 @@ class Trainer:
             end_training=int(self.run.is_ending),
         )
 
-    def update_progress(self, clock: Clock) -> None:
+    def count_step(self, clock: Clock) -> None:
         """Count the clock's step as done, in the counters that hooks and checkpoints read."""
         self.run.step = clock.step + 1
         self.run.epoch = clock.epoch + 1
@@ -248,7 +248,7 @@ class Trainer:
                 return
             if step is not None and step > self.checkpointer.saved_step:
                 clock = self.train_loader.plan.clock(step - 1)
-                self.update_progress(clock)
+                self.count_step(clock)
                 path = self.checkpointer.save_after_error(clock, with_all_ranks)
                 logger.info(f"Saved the last complete step to {path}.")
         except Exception as second_error:  # The caller raises the first error.

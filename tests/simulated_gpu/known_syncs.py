@@ -8,7 +8,7 @@ _VIDEOMAE = "transformers.models.videomae.modeling_videomae"
 
 KNOWN_SYNCS = {
     # It waits for the NaN check of the step before, while this step's kernels are queued.
-    "slowvid.engine.step.finite.FiniteCheck.result: Event.synchronize",
+    "slowvid.engine.step.finite.FiniteCheck.error: Event.synchronize",
     # Once in LOG_PERIOD steps, the meters' rows come to the host and are gathered.
     "slowvid.meters.meter.Meter._synchronize: blocking copy",
     "slowvid.meters.meter.gather: all_gather_object",

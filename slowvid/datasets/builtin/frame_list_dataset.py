@@ -19,7 +19,7 @@ from slowvid.utils.files import absolute, is_missing
 
 logger = logging.getLogger(__name__)
 
-SKIP_MISSING = "Or set DATA.SKIP_MISSING True to go on without such videos."
+SKIP_ADVICE = "Or set DATA.SKIP_MISSING True to go on without such videos."
 
 
 class FrameListDataset(VideoDataset):
@@ -74,7 +74,7 @@ class FrameListDataset(VideoDataset):
             examples = some_of(names[video] for video in missing)
             logger.warning(f"{path}: left out {len(missing)} missing: {examples}.")
         else:
-            advice = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_MISSING}"
+            advice = f"Set DATA.PATH_PREFIX to where the list's paths start. {SKIP_ADVICE}"
             for video, image in missing.items():
                 problem = f"there is no {absolute(image)}"
                 problems.add(f"{path}, video {names[video]}", problem, advice)

@@ -11,7 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.builtin.frame_list_dataset import (
-    SKIP_MISSING,
+    SKIP_ADVICE,
     FrameListDataset,
     data_file,
 )
@@ -76,8 +76,9 @@ class Ssv2(FrameListDataset):
         class_path = data_file(cfg, class_file) if class_file else _label_file(cfg, "labels")
         templates = _read_classes(class_path)
         classes = resolve_classes(cfg, Classes(templates, class_path))
-        names = class_names(cfg) or classes.names
+        label_names = class_names(cfg) or classes.names
         class_indices = {template: classes.index(template) for template in templates}
+        # The test split uses the validation labels.
         path = _label_file(cfg, "train" if split == "train" else "validation")
         labels = _read_labels(path, class_indices, problems)
         listed = self.frames.names
@@ -89,8 +90,8 @@ class Ssv2(FrameListDataset):
             logger.warning(f"{path}: left out {len(unlisted)} without frames: {some_of(unlisted)}.")
         else:
             for name in unlisted:
-                problems.add(path, f"video {name} has no frames", f"List them. {SKIP_MISSING}")
-        return [labels.get(name, -1) for name in listed], names
+                problems.add(path, f"video {name} has no frames", f"List them. {SKIP_ADVICE}")
+        return [labels.get(name, -1) for name in listed], label_names
 
 
 def _label_file(cfg: CfgNode, name: str) -> str:

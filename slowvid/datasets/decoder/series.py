@@ -9,7 +9,8 @@ from slowvid.utils.errors import DecodeError
 _NUMBER = re.compile(r"(\d+)")
 # TSN's and MMAction2's tools write optical flow beside the frames.
 _FLOW = re.compile(r"(flow_?[xy]?|[xy])_\d+", re.IGNORECASE)
-# A time written as several numbers: a time of day, or seconds with a fraction.
+# A time written as several numbers: a time of day, or seconds with a fraction. Examples are
+# 13-05-59, 2024-01-31_13.05.59.120, 20240131T130559 and 12.04.
 _TIME = re.compile(
     r"(?<!\d)(?:(?:(?:\d{4}[-_.]?\d\d[-_.]?\d\d[-_T ]?)?\d\d[-_:.h]\d\d[-_:.m]\d\d"
     r"|\d{8}[-_T ]\d{6})(?:[-_.]\d+)?|(?P<seconds>\d+\.\d+))(?!\d)"
@@ -38,7 +39,8 @@ def select_and_sort_frames(folder: str, names: list[str]) -> list[str]:
     """Return the frames among the images `names`, in order, or raise `SeriesError`.
 
     Names form a series if the first part in which they differ is a number, and no two names have
-    the same number there.
+    the same number there. Names that hold a time are otherwise sorted by that time. Images without
+    a number and optical flow images are left out. If no name has a number, all are sorted by name.
     """
     stems = {name: os.path.splitext(name)[0] for name in names}
     numbered = [name for name in names if _NUMBER.search(stems[name])]
@@ -53,7 +55,7 @@ def select_and_sort_frames(folder: str, names: list[str]) -> list[str]:
         return frames
     # The keys are sorted, so all of them share the prefix that the first and the last share.
     position = _first_difference(keys[0], keys[-1])
-    differ_in_a_number = position % 2 == 1
+    differ_in_a_number = position % 2 == 1  # A key has its numbers at the odd positions.
     if differ_in_a_number and len({key[position] for key in keys}) == len(frames):
         return frames
     if frames_by_time := _sort_by_time(frames):

@@ -39,9 +39,11 @@ class ClipSampler:
     target_fps: float = 30
     #: A random clip adds up to this much to `target_fps`.
     jitter_fps: float = 0
-    #: Spread clips from one end of the video to the other. Otherwise they stop short of its end.
+    #: Spread clips from one end of the video to the other, up to rounding down their spacing.
+    #: Otherwise they stop short of its end.
     cover_both_ends: bool = False
     #: Take a single evaluation clip from the video's start, as PySlowFast does, not its centre.
+    #: It is ignored with `cover_both_ends`.
     single_clip_at_start: bool = False
 
     @property
@@ -51,7 +53,7 @@ class ClipSampler:
 
     def span(self, timing: Timing, extra_fps: float = 0) -> float:
         """Return a clip's length in source frames. A frame folder counts as at `target_fps`."""
-        if not self.sampling_rate:
+        if not self.sampling_rate:  # From the first frame of the first part to that of the last.
             return timing.num_frames - timing.num_frames / self.num_frames + 1
         fps = timing.fps or self.target_fps
         return max(1.0, self.num_frames * self.sampling_rate * fps / (self.target_fps + extra_fps))

@@ -81,7 +81,7 @@ class FiniteCheck:
         if self.finished:
             self.finished.record()
 
-    def result(self) -> NonFiniteStep | None:
+    def error(self) -> NonFiniteStep | None:
         """Return the error to raise, or None if every value was finite on every rank."""
         if self.finished:
             self.finished.synchronize()

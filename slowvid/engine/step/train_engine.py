@@ -116,7 +116,7 @@ class TrainEngine:
             type(module).train is not nn.Module.train for module in self._modules
         )
         self._training_modes: list[bool] = []
-        self._changed_after_update = self._find_changed_after_update()
+        self._tensors_to_back_up = self._find_tensors_to_back_up()
 
     @property
     def eval_nets(self) -> Nets:
@@ -151,7 +151,7 @@ class TrainEngine:
             nets = {**self.nets, **self._trainable}
             train_steps = [turns_of(self.task, nets, batch, self) for batch in micro_batches]
             outputs = self._run_next_turn(train_steps)
-            while not outputs:
+            while not outputs:  # There are none yet if `train_step` has yielded.
                 self._update_between_turns(backup)
                 outputs = self._run_next_turn(train_steps)
         except BaseException:
@@ -203,7 +203,7 @@ class TrainEngine:
             monitor.latest_update = check.finished
             if self.checks_late:
                 self._make_update_reversible(check, self._backup)
-            elif error := check.result():
+            elif error := check.error():
                 self.undo_unfinished_step()
                 raise error
 
@@ -228,7 +228,7 @@ class TrainEngine:
             return
         check, backup = self._unchecked_step
         self._unchecked_step = None
-        if error := check.result():
+        if error := check.error():
             self.undo_unfinished_step()
             backup.restore()
             self.steps_taken = error.clock.step
@@ -335,7 +335,8 @@ class TrainEngine:
                 # Overflows are normal in float16: the scaler skips the step, and lowers its scale.
                 # Scaling a 1 reads the loss scale without waiting for the GPU.
                 loss_scale = self.scaler.scale(torch.ones_like(norm))
-                norm = norm.where(loss_scale < _LOWEST_LOSS_SCALE, 0.0)
+                scale_cannot_help = loss_scale < _LOWEST_LOSS_SCALE
+                norm = torch.where(scale_cannot_help, norm, 0.0)
             self._must_be_finite.append((f"{GRADIENT_OF} {name}", norm))
 
     def _step_optimizers(self) -> None:
@@ -357,11 +358,11 @@ class TrainEngine:
             else:
                 backup.add_optimizer(solver.optimizer)
         backup.add_scaler(self.scaler)
-        backup.add_tensors(self._changed_after_update)
+        backup.add_tensors(self._tensors_to_back_up)
         if self.ema:
             backup.add_buffers(self.ema.average.modules())
 
-    def _find_changed_after_update(self) -> list[Tensor]:
+    def _find_tensors_to_back_up(self) -> list[Tensor]:
         """Return the saved parameters that the EMA or the task's `after_step` may change."""
         nets = [self.ema.average] if self.ema else []
         if type(self.task).after_step is not Task.after_step:

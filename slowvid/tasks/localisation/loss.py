@@ -1,4 +1,7 @@
-"""ActionFormer's loss, and its assignment of points to events. Times are in steps."""
+"""ActionFormer's loss, and its assignment of points to events.
+
+Times are positions in the video's sequence of features, and not seconds.
+"""
 
 import math
 
@@ -13,7 +16,7 @@ _CENTRE_RADIUS = 1.5
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 
 
-def targets(
+def assign_targets(
     times: Tensor, strides: Tensor, events: Tensor, num_classes: int, levels: int
 ) -> tuple[Tensor, Tensor]:
     """Assign each of the P points of a feature pyramid to the shortest event that it fits.
@@ -36,7 +39,8 @@ def targets(
     # These and the masks below are P x E.
     to_start, to_end = times[:, None] - starts, ends - times[:, None]
     is_inside = (to_start > 0) & (to_end > 0)
-    is_central = (to_start - to_end).abs() / 2 < _CENTRE_RADIUS * stride
+    to_centre = (to_start - to_end).abs() / 2
+    is_central = to_centre < _CENTRE_RADIUS * stride
     # A level takes the events whose further end is 2 to 4 of its strides away. The lowest level
     # also takes shorter events, and the highest level longer events.
     extent = torch.maximum(to_start, to_end) / stride
@@ -62,7 +66,7 @@ def summed_losses(points: Points, events: list[Tensor], levels: int) -> tuple[Te
     """
     num_classes = points.logits.shape[2]
     targets_by_crop = [
-        targets(points.times, points.strides, crop_events, num_classes, levels)
+        assign_targets(points.times, points.strides, crop_events, num_classes, levels)
         for crop_events in events
     ]
     class_targets = torch.stack([classes for classes, _ in targets_by_crop])
@@ -76,9 +80,9 @@ def summed_losses(points: Points, events: list[Tensor], levels: int) -> tuple[Te
 
 
 def _focal(logits: Tensor, labels: Tensor) -> Tensor:
-    entropy = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    cross_entropy = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
     weights = _FOCAL_ALPHA * labels + (1 - _FOCAL_ALPHA) * (1 - labels)
-    return weights * (labels - logits.sigmoid()).abs() ** _FOCAL_GAMMA * entropy
+    return weights * (labels - logits.sigmoid()).abs() ** _FOCAL_GAMMA * cross_entropy
 
 
 def _distance_iou_loss(predicted: Tensor, target: Tensor) -> Tensor:

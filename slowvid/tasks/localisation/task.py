@@ -19,7 +19,7 @@ from slowvid.tasks.base import TASK_REGISTRY, Nets, Step, Task
 from slowvid.tasks.localisation.decoding import candidates, soft_nms
 from slowvid.tasks.localisation.encoder import frozen_backbone
 from slowvid.tasks.localisation.features import EventFeatures
-from slowvid.tasks.localisation.loss import summed_losses, targets
+from slowvid.tasks.localisation.loss import assign_targets, summed_losses
 from slowvid.tasks.localisation.sequence import TimeGrid
 from slowvid.utils.errors import UserError
 from slowvid.utils.seeding import seed_cpu
@@ -228,7 +228,9 @@ class Localisation(Task):
         levels, num_classes = self.cfg.LOCALISATION.LEVELS, self.cfg.MODEL.NUM_CLASSES
         times = [torch.arange(0, num_steps, 2**level) for level in range(levels)]
         strides = [torch.full_like(times[level], 2**level) for level in range(levels)]
-        labels, _ = targets(torch.cat(times), torch.cat(strides), events, num_classes, levels)
+        labels, _ = assign_targets(
+            torch.cat(times), torch.cat(strides), events, num_classes, levels
+        )
         return int(labels.any(1).sum())
 
 

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from slowvid.meters.localisation import temporal_iou
 from slowvid.models.actionformer import ActionFormer, local_attention
 from slowvid.tasks.localisation.decoding import candidates, soft_nms
-from slowvid.tasks.localisation.loss import summed_losses, targets
+from slowvid.tasks.localisation.loss import assign_targets, summed_losses
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_the_cost_grows_in_step_with_the_length(net):
 def test_a_point_takes_the_shortest_event_that_fits_its_level():
     times, strides = torch.tensor([[9, 10, 11, 12, 8, 10, 12, 16], [1, 1, 1, 1, 2, 2, 4, 4]])
     events = torch.tensor([[8, 12, 0], [8, 12, 1], [7, 13.5, 2], [-30, 58, 2]])
-    marks, distances = targets(times, strides, events, num_classes=3, levels=3)
+    marks, distances = assign_targets(times, strides, events, num_classes=3, levels=3)
     both, last, none = [1, 1, 0], [0, 0, 1], [0, 0, 0]
     assert marks.tolist() == [both, both, both, none, last, none, last, last]
     assert distances[[0, 4, 6]].tolist() == [[1, 3], [0.5, 2.75], [10.5, 11.5]]
@@ -77,7 +77,7 @@ def test_a_point_takes_the_shortest_event_that_fits_its_level():
 def test_the_targets_cost_nothing_and_decode_to_the_events(net):
     events = torch.tensor([[2.5, 5, 1], [10, 50.5, 0], [30, 39, 1]])
     points = whole(net, torch.zeros(60, 5).double())
-    marks, distances = targets(points.times, points.strides, events, 2, 3)
+    marks, distances = assign_targets(points.times, points.strides, events, 2, 3)
     perfect = points._replace(logits=40 * marks[None] - 20, distances=distances[None])
     assert sum(summed_losses(perfect, [events], 3)) == pytest.approx(0, abs=1e-6)
     best = soft_nms(candidates([perfect]), 0.5, max_segments=3)

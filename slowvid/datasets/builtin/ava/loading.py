@@ -16,7 +16,7 @@ from slowvid.datasets.builtin.ava.annotations import (
 )
 from slowvid.datasets.builtin.ava.key_frames import KeyFrames
 from slowvid.datasets.builtin.frame_list import FrameList
-from slowvid.datasets.builtin.frame_list_dataset import SKIP_MISSING
+from slowvid.datasets.builtin.frame_list_dataset import SKIP_ADVICE
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.datasets.tables.table import Problems, raise_problems, whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
@@ -179,9 +179,9 @@ class AvaSplit:
                     hint = did_you_mean(name, listed).strip() if len(absent) < 5 else ""
                     if hint:
                         problem += f" ({hint})"
-                    absent[name] = file.at(row), problem, f"List its frames. {SKIP_MISSING}"
+                    absent[name] = file.at(row), problem, f"List its frames. {SKIP_ADVICE}"
                 elif image := self.frames.missing_image(listed[name], self._cfg.DATA.SKIP_MISSING):
-                    advice = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_MISSING}"
+                    advice = f"Set AVA.FRAME_DIR to where the lists' paths start. {SKIP_ADVICE}"
                     absent[name] = f"Video {name}", f"there is no {absolute(image)}", advice
                 else:
                     found[name] = listed[name]
