@@ -138,8 +138,15 @@ def main() -> None:
     cost = (rows[-1]["cpu"] - first["cpu"]) / video_seconds
     print(f"CPU seconds for each scored second of video: {cost:.3f}.")
     print(f"So {args.cameras} cameras need {cost * args.cameras:.2f} cores.")
-    differences = [np.subtract(row["scores"], expected[row["video"], row["start"]]) for row in rows]
-    print(f"Largest difference from the files' scores: {np.abs(differences).max():.1e}.")
+    live_scores = np.array([row["scores"] for row in rows])
+    file_scores = np.array([expected[row["video"], row["start"]] for row in rows])
+    differences = np.abs(live_scores - file_scores)
+    # A confident model's scores are nearly 0 and 1 whatever it sees, which hides differences.
+    relative = differences / np.maximum(np.abs(file_scores), 1e-30)
+    print(
+        f"Largest difference from the files' scores: {differences.max():.1e}, and "
+        f"{relative.max():.1e} relative to the score."
+    )
 
 
 if __name__ == "__main__":

@@ -254,12 +254,12 @@ def _predict_live(
         may_skip=not args.every_window,
     )
     stop = StopRequest()
-    results: Generator[tuple[Any, Any], None, None]
-    as_object: Callable[[str, Any], dict[str, Any]]
-    if args.events:
-        results, as_object = group.events(_event_rule(args), lambda: stop.signal), event_object
-    else:
-        results, as_object = group.windows(lambda: stop.signal), table.as_object
+    results: Generator[tuple[Any, Any], None, None] = (
+        group.events(_event_rule(args), lambda: stop.signal)
+        if args.events
+        else group.windows(lambda: stop.signal)
+    )
+    as_object: Any = event_object if args.events else table.as_object
     try:
         with stop, contextlib.closing(results):
             for camera, result in results:
