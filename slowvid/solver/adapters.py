@@ -56,15 +56,16 @@ class MuonWithAdamW(Optimizer):
                 adamw.step()
 
     def _muon_step(self, weights: list[Any], shared_args: dict[str, Any]) -> None:
-        matrices = [weight.detach().flatten(1) for weight in weights]
+        matrices = [weight.detach().contiguous().flatten(1) for weight in weights]
         muon = torch.optim.Muon(matrices, **shared_args, **self._muon_args)
         for weight, matrix in zip(weights, matrices, strict=True):
             matrix.grad = weight.grad.flatten(1)
             muon.state[matrix] = self.state[weight]
         muon.step()
-        # In the channels-last memory format, a flattened kernel is a copy and not a view.
         for weight, matrix in zip(weights, matrices, strict=True):
-            weight.copy_(matrix.view(weight.shape))
+            # In the channels-last memory format, a flattened kernel is a copy and not a view.
+            if not weight.is_contiguous():
+                weight.copy_(matrix.view(weight.shape))
 
 
 class OneIterationLBFGS(Optimizer):

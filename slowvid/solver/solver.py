@@ -164,9 +164,12 @@ def frozen_steps(name: str, cfg: CfgNode) -> int:
 
 
 def _in_layout_of(parameter: Tensor, value: Any) -> Any:
-    """Give a momentum its parameter's memory layout, as fused kernels need. Other state is kept."""
-    is_momentum = isinstance(value, Tensor) and value.dim() > 0 and value.shape == parameter.shape
-    return laid_out_like(parameter, value) if is_momentum else value
+    """Move saved state to its parameter's device. Scalars, such as a step count, are kept."""
+    if not isinstance(value, Tensor) or value.dim() == 0:
+        return value
+    if value.shape != parameter.shape:  # Such as Adafactor's means over rows and columns.
+        return value.to(parameter.device)
+    return laid_out_like(parameter, value)  # Fused kernels need the parameter's memory format.
 
 
 def _with_saved_state(group: dict[str, Any], saved_groups: list[dict[str, Any]]) -> dict[str, Any]:

@@ -70,6 +70,17 @@ class Draw:
         return ["audio", "pose"] if self.seed % 5 in (0, 3) and self.task != "localisation" else []
 
     @property
+    def teacher_input(self):
+        """With a value of DISTILL.TEACHER_INPUT, the earlier run teaches and is not fine-tuned."""
+        can_distil = self.fine_tune and self.task != "localisation"
+        return ["clip", "video", ""][self.seed % 3] if can_distil else ""
+
+    @property
+    def uses_registries(self):
+        """Whether the optimizer, schedule, sampler and augmentation are not the default ones."""
+        return self.seed % 4 == 2
+
+    @property
     def debugs(self):
         """Whether a quick debugging run is made in the folder of the finished run."""
         return self.seed % 3 == 0
@@ -219,6 +230,14 @@ def config_of(drawn, backbone_folder):
     if drawn.extra_inputs:
         options["INPUTS.EXTRA"] = drawn.extra_inputs
         options |= {"INPUTS.AUDIO.STEPS": 4, "INPUTS.AUDIO.MEL_BANDS": 8}
+    if drawn.uses_registries:
+        options |= {"SOLVER.OPTIMIZING_METHOD": "muon", "SOLVER.LR_POLICY": "linear"}
+        options["SOLVER.OPTIMIZER_ARGS.ns_steps"] = 1
+        if drawn.task == "classification":
+            options["TRAIN.SAMPLER"] = "class_balanced"
+        if drawn.tuning != "frozen":
+            options["PROJECTS"] = ["tests.datasets.transforms.inverted"]
+            options["AUG.TRANSFORMS"] = ["one_inverted_frame"]
     if drawn.moving_average:
         options["SOLVER.EMA_DECAY"] = 0.5
 

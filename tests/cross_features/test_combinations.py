@@ -212,6 +212,15 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         other_split = [] if drawn.given_splits else ["DATA.SPLIT_SEED", 7]
         user.type("run", "OUTPUT_DIR", "earlier", *earlier_data, *other_split)
         start = ["TRAIN.CHECKPOINT_FILE_PATH", max(Path("earlier/checkpoints").glob("*.pyth"))]
+        if drawn.teacher_input:
+            start = ["DISTILL.TEACHER", "earlier", "DISTILL.TEACHER_INPUT", drawn.teacher_input]
+            # A teacher's scores cannot be used if they need extra inputs.
+            start += [
+                "DISTILL.FEATURE_WEIGHT",
+                1,
+                "DISTILL.LOGIT_WEIGHT",
+                1 - bool(drawn.extra_inputs),
+            ]
         seen_before = training_videos(Path("earlier"), raw)
 
     printed = user.train("whole", *data, *start)

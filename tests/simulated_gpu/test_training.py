@@ -23,11 +23,20 @@ FOUR_STEPS = ("SOLVER.MAX_EPOCH", 2)
 FEATURES = {
     "augmentation": (1, "AUG.ENABLE True AUG.AA_TYPE rand-m7-n4-mstd0.5-inc1 AUG.RE_PROB 0.9"),
     "class weights": (1, "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2]"),
-    "thresholds": (1, "TRAIN.THRESHOLD_BY f1 MODEL.POSITIVE_CLASS right"),
+    "thresholds and a cached teacher": (
+        1,
+        "TRAIN.THRESHOLD_BY f1 MODEL.POSITIVE_CLASS right DISTILL.TEACHER ShiftMatcher "
+        "DISTILL.TEACHER_INPUT video PROBE.CACHE_DIR {tmp_path}/cache",
+    ),
     "float16": (1, "TRAIN.AMP_DTYPE float16 SOLVER.OPTIMIZING_METHOD sgd SOLVER.ACCUM_STEPS 2"),
     "lars and ema": (1, "SOLVER.OPTIMIZING_METHOD sgd SOLVER.LARS_ON True SOLVER.EMA_DECAY 0.9"),
     "early stopping": (1, "TRAIN.BEST_METRIC loss TRAIN.PATIENCE 1 TRAIN.EVAL_PERIOD 1"),
-    "loader workers": (1, "DATA_LOADER.NUM_WORKERS 1"),
+    "loader workers and registries": (
+        1,
+        "DATA_LOADER.NUM_WORKERS 1 PROJECTS [tests.datasets.transforms.inverted] "
+        "AUG.TRANSFORMS [one_inverted_frame] TRAIN.SAMPLER class_balanced "
+        "SOLVER.OPTIMIZING_METHOD muon SOLVER.OPTIMIZER_ARGS.ns_steps 1 SOLVER.LR_POLICY linear",
+    ),
     "logging": (1, "TENSORBOARD.ENABLE True LOG_MODEL_INFO True VAL.NUM_VISUALS 1"),
     "synced batch norm": (2, "BN.NORM_TYPE sync_batchnorm BN.NUM_SYNC_DEVICES 2"),
     "fsdp": (2, "DIST_STRATEGY fsdp SOLVER.EMA_DECAY 0.9 SOLVER.CLIP_GRAD_L2NORM 1"),
@@ -53,5 +62,5 @@ def test_a_task_starts_on_one_gpu_and_resumes_on_two(gpu, tmp_path, config):
 @pytest.mark.parametrize("feature", FEATURES)
 def test_a_feature_runs_and_resumes(gpu, tmp_path, feature):
     gpus, overrides = FEATURES[feature]
-    options = (*SMALLER, *FOUR_STEPS, *overrides.split())
+    options = (*SMALLER, *FOUR_STEPS, *overrides.format(tmp_path=tmp_path).split())
     stop_and_resume(gpu, TINY, tmp_path / "run", *options, gpus_before=gpus, gpus_after=gpus)

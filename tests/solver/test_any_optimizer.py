@@ -41,7 +41,8 @@ class CountsInItsGroups(torch.optim.Optimizer):
 
 def build(method, fused=False, **options):
     torch.manual_seed(0)
-    net = nn.Sequential(nn.Conv3d(2, 4, 2), nn.BatchNorm3d(4), nn.Flatten(), nn.Linear(4, 3))
+    convolutions = nn.Conv3d(2, 4, 2), nn.Conv3d(4, 4, 1)
+    net = nn.Sequential(*convolutions, nn.BatchNorm3d(4), nn.Flatten(), nn.Linear(4, 3))
     net.to(memory_format=torch.channels_last_3d)
     options = {"OPTIMIZING_METHOD": method, "BASE_LR": 0.02, "LR_POLICY": "constant", **options}
     return net, Solver(net, make_config("SOLVER", options), fused)
@@ -120,10 +121,10 @@ def test_lbfgs_is_torchs_with_one_iteration():
 
 def test_an_optimizer_without_weight_decay_gets_it_in_its_gradients():
     net, solver = build("counts_in_its_groups", WEIGHT_DECAY=0.5)
-    before = net[3].weight.detach().clone()
+    before = net[-1].weight.detach().clone()
     (0 * loss_of(net)).backward()
     solver.optimizer.step()
-    torch.testing.assert_close(net[3].weight, before * (1 - 0.02 * 0.5 * 2))
+    torch.testing.assert_close(net[-1].weight, before * (1 - 0.02 * 0.5 * 2))
 
 
 def test_only_torchs_fused_kernels_are_trusted_to_skip_a_step():

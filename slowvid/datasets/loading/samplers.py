@@ -41,7 +41,7 @@ def _indices_by_class(dataset: Dataset) -> list[list[int]]:
     The videos without any label form one more group.
     """
     label_of = getattr(dataset, "label_of", None)
-    indices = defaultdict(list)
+    indices: dict[int, list[int]] = defaultdict(list)
     for index in range(len(dataset)):
         labels = _classes_in(label_of(index)) if label_of else None
         if labels is None:

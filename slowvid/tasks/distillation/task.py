@@ -73,9 +73,9 @@ class FeatureDistillation(ClipTask):
         teacher = load_teacher(cfg, reload=True)
         if cfg.DISTILL.LOGIT_WEIGHT and teacher.target_kind != cls.target_kind:
             raise UserError(
-                f"The student predicts {cls.target_kind}, but {teacher.title} predicts "
-                f"{teacher.target_kind}. Give both the same kind of labels, or "
-                "set DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1."
+                f"The student predicts {cls.target_kind or 'no label'}, but {teacher.title} "
+                f"predicts {teacher.target_kind}. Give both the same kind of labels, "
+                "or set DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1."
             )
         split_run = cfg.DATA.SPLIT_RUN_DIR or teacher.split_run
         values = {"DISTILL.TEACHER_REVISION": teacher.revision, "DATA.SPLIT_RUN_DIR": split_run}
@@ -87,7 +87,7 @@ class FeatureDistillation(ClipTask):
         return {teacher.title: teacher.seen_data}
 
     @classmethod
-    def build_dataset(cls, cfg: CfgNode, split: str) -> Dataset:  # type: ignore[override]
+    def build_dataset(cls, cfg: CfgNode, split: str) -> Dataset:
         return build_dataset_with_teacher(cfg, split, cls.reads_labels(cfg, split))
 
     @classmethod
@@ -207,7 +207,7 @@ class Distillation(FeatureDistillation, Classification):
         cfg: The run's config.
     """
 
-    recipe_keys = (
+    recipe_keys: Sequence[str] = (
         "DISTILL.TEACHER",
         *(key for key in Classification.recipe_keys if key != "MIXUP.ENABLE"),
     )

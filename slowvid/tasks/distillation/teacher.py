@@ -181,7 +181,7 @@ def load_teacher(cfg: CfgNode, reload: bool = False) -> Teacher:
 
 def _load_model(source: str, cfg: CfgNode) -> LoadedModel:
     # Only code that the student's config names is imported, never code that the teacher names.
-    overrides = ["PROJECTS", list(cfg.PROJECTS)] if cfg.PROJECTS else []
+    overrides: list[object] = ["PROJECTS", list(cfg.PROJECTS)] if cfg.PROJECTS else []
     if cfg.TRAIN.ALLOW_CHANGED_CODE:
         overrides += ["TRAIN.ALLOW_CHANGED_CODE", True]
     if _is_pretrained_model(source) and not os.path.exists(source):

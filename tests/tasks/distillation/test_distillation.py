@@ -237,6 +237,7 @@ def test_other_kinds_of_label(tmp_path, kind):
     run_here(recipe, tmp_path / "teacher", *options, "TEST.ENABLE", False)
     distill = {"TEACHER": str(tmp_path / "teacher"), "UNLABELLED": ["train", "val"]}
     distill["TEACHER_INPUT"] = "video" if kind == "multilabel" else "clip"
+    options += ("PROBE.CACHE_DIR", str(tmp_path / "cache"))
     run_here(recipe, tmp_path / "student", *options, "DISTILL", distill, "RNG_SEED", 5)
     [epoch] = records(tmp_path / "student", "train_epoch")
     assert epoch["loss"] == pytest.approx(epoch["logit_loss"]) and epoch["loss"] > 0
