@@ -8,14 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from slowvid.datasets import read_frames
+from slowvid.checkpoint.files import write_checkpoint
+from slowvid.config import dump_config
+from slowvid.datasets import INPUT_REGISTRY, ExtraInput, read_frames
 from slowvid.inference import Predictor
+from slowvid.models import MODEL_REGISTRY
 from slowvid.utils.errors import DecodeError, UserError
 from tests.datasets.inputs.demo_arrays import ALL_INPUTS, TINY_AUDIO, demo_with_arrays
 from tests.datasets.videos import remux
 from tests.engine.runs import table
 from tests.inference.support import QUIET, scores_in, slowvid, stacked
-from tests.support import run_here
+from tests.support import make_config, run_here
 
 TOLERANCE = {"rtol": 0, "atol": 1e-5}
 
@@ -73,6 +76,12 @@ def test_each_input_counts_and_none_may_be_lacking(trained, predictor, tmp_path,
         predictor.scores(videos[0], crop=(0, 0, 40, 40))
 
 
+@pytest.mark.slow
+def test_a_report_shows_its_mistakes(trained):
+    slowvid("report", trained[0])
+    assert "data:image/jpeg" in (trained[0] / "report.html").read_text()
+
+
 def push(stream, video, audio_lag):
     """Push a file's frames with their rows, and its audio `audio_lag` frames later."""
     rows = {
@@ -118,3 +127,36 @@ def test_an_export_and_its_script_give_the_scores_of_the_test(trained, predictor
     for video in (videos[0], silent):
         windows = [window.values for window in script.timeline(video, 0.4, 0.3)]
         np.testing.assert_allclose(windows, stacked(predictor.timeline(video, 0.4, 0.3)), atol=1e-5)
+
+
+@INPUT_REGISTRY.register()
+class MeanColour(ExtraInput):
+    shape = (3,)
+
+    def read(self, clip):
+        return clip.frames.mean((0, 1, 2)) / 255
+
+
+@MODEL_REGISTRY.register()
+class FusesByItself(torch.nn.Linear):
+    def __init__(self, cfg):
+        super().__init__(3, 2)
+
+    def forward(self, pathways, inputs):
+        return super().forward(inputs["mean_colour"] + pathways[0].mean((2, 3, 4))).softmax(1)
+
+
+@pytest.mark.slow
+def test_an_export_says_that_its_script_cannot_compute_a_users_input(trained, tmp_path, capsys):
+    cfg = make_config(
+        *("MODEL.MODEL_NAME", "FusesByItself", "MODEL.ARCH", "single", "MODEL.NUM_CLASSES", 2),
+        *("INPUTS.EXTRA", ["mean_colour"], "DATA.TEST_CROP_SIZE", 32),
+    )
+    content = {"model_state": FusesByItself(cfg).state_dict(), "class_names": list("ab")}
+    write_checkpoint(str(tmp_path / "model.pyth"), {**content, "cfg": dump_config(cfg)})
+    checked = ("--precision", "float16", "--check-videos", trained[1][0])
+    slowvid("export", tmp_path / "model.pyth", "--out", tmp_path / "model.onnx", *checked)
+    printed = capsys.readouterr().out
+    assert "mean_colour: float32, N x 3" in printed and "0 of 1 predictions changed" in printed
+    assert "without a script, which could not compute your own input mean_colour" in printed
+    assert not (tmp_path / "model_predict.py").exists()
