@@ -7,4 +7,7 @@ DISTILL:
   LOGIT_WEIGHT: 1
   FEATURE_WEIGHT: 1
   LABEL_WEIGHT: 1
+TEST: {NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 1}  # Twelve views would cost half the teacher.
+SOLVER: {MAX_EPOCH: 10}
+TRAIN: {EVAL_PERIOD: 5}
 OUTPUT_DIR: output/finetune/distill

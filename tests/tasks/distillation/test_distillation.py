@@ -169,6 +169,16 @@ def test_videos_without_any_label(project):
     assert result["teacher_agreement"] == 100 * (choices[0] == choices[1]).float().mean()
 
 
+def test_labelled_and_unlabelled_sets_take_turns(project):
+    write_videos("archive", seed=1)
+    archive = {"DATA": {"PATH_TO_DATA_DIR": "archive"}, "DISTILL": {"UNLABELLED": ["train"]}}
+    sets = ("SETS", {"labelled": {}, "archive": archive})
+    workflow = ("TRAIN.WORKFLOW", [["labelled", 1], ["archive", 1]])
+    run_here("c.yaml", "student", *project, *TAUGHT, *sets, *workflow, *ONE_EPOCH)
+    assert {"label_loss", "logit_loss"} <= records("student", "train_epoch")[0].keys()
+    assert "top1_acc" in records("student", "test_final")[0]
+
+
 def test_a_published_backbone_teaches_features_to_a_model_that_is_then_fine_tuned(project, tiny):
     teacher = ("DISTILL.TEACHER", str(tiny("dinov2").folder), "PROBE.CACHE_DIR", "cache")
     with pytest.raises(UserError, match=r"gives no class scores.*DISTILL\.LOGIT_WEIGHT 0"):
