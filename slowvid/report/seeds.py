@@ -1,11 +1,14 @@
 """Finding the runs that are seeds of one config, and averaging their scores."""
 
+import functools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from slowvid.config.fingerprint import VIEW_KEYS
+from slowvid.config.fingerprint import VIEW_KEYS, config_values
+from slowvid.config.loading import default_config
 from slowvid.config.no_effect.rule import matches_any
+from slowvid.config.schema import NAMED_BLOCKS, OPTIMIZER_ARGS
 from slowvid.report.runs import SavedRun
 from slowvid.report.summary import format_value, scores_of
 
@@ -23,6 +26,8 @@ _OPTIONS_OF_NO_CONSEQUENCE = (
 )
 # The options in which a later test of a run may differ from the test after its training.
 _OPTIONS_OF_A_TEST = (*VIEW_KEYS, "TEST.CHECKPOINT_FILE_PATH", "TEST.MAX_SAMPLES")
+# A stored config has these options only if the user has set them.
+_OPTIONS_WITHOUT_DEFAULTS = tuple(f"{section}.*" for section in (*NAMED_BLOCKS, OPTIMIZER_ARGS))
 
 
 class MeanOverSeeds(NamedTuple):
@@ -65,8 +70,13 @@ def are_seeds_of_one_config(first: SavedRun, second: SavedRun) -> bool:
     if first.training_settings.get("RNG_SEED") == second.training_settings.get("RNG_SEED"):
         return False
     first_options, second_options = _experiment_of(first), _experiment_of(second)
-    # An option that only one run has is of a later release.
-    return all(second_options.get(key, value) == value for key, value in first_options.items())
+    for key in first_options.keys() | second_options.keys():
+        if key in first_options and key in second_options:
+            if first_options[key] != second_options[key]:
+                return False
+        elif _is_set(key, first_options[key] if key in first_options else second_options[key]):
+            return False
+    return True
 
 
 def seeds_table(runs: Sequence[SavedRun], groups: Sequence[Sequence[int]]) -> dict[str, list[Any]]:
@@ -98,3 +108,16 @@ def _experiment_of(run: SavedRun) -> dict[str, str]:
         for key, value in options.items()
         if not matches_any(key, _OPTIONS_OF_NO_CONSEQUENCE)
     }
+
+
+def _is_set(key: str, value: str) -> bool:
+    """Tell whether an option that another run's config lacks makes this run another experiment.
+
+    A run of an earlier release lacks the newer options, and counts as having their defaults.
+    """
+    return matches_any(key, _OPTIONS_WITHOUT_DEFAULTS) or value != _defaults().get(key, value)
+
+
+@functools.cache
+def _defaults() -> dict[str, str]:
+    return {key: str(value) for key, value in config_values(default_config()).items()}

@@ -50,6 +50,25 @@ def test_only_options_that_change_the_experiment_make_a_setting(tmp_path):
     assert group_by_setting(read_runs(folders)) == [[0, 1, 4], [2], [3]]
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "is_same_setting"),
+    [
+        ("SOLVER.OPTIMIZER_ARGS.momentum", 0.9, False),
+        ("SOLVER.NETS.critic.BASE_LR", 0.1, False),
+        ("TRAIN.SAMPLER", "class_balanced", False),
+        ("TRAIN.SAMPLER", "", True),
+        ("SOLVER.OPTIMIZER_ARGS", {}, True),
+    ],
+)
+def test_an_option_that_one_run_lacks(tmp_path, option, value, is_same_setting):
+    folders = [
+        write_run(tmp_path / "without", 50, {"RNG_SEED": 1}),
+        write_run(tmp_path / "with", 50, {"RNG_SEED": 2, option: value}),
+    ]
+    for runs in (read_runs(folders), read_runs(folders[::-1])):
+        assert group_by_setting(runs) == ([[0, 1]] if is_same_setting else [[0], [1]])
+
+
 def test_a_difference_of_settings_covers_the_luck_of_seeds(tmp_path):
     accuracies = [60, 80, 70, 90]
     folders = [write_run(tmp_path / f"{accuracy}", accuracy, {}) for accuracy in accuracies]
