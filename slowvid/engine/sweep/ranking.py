@@ -16,7 +16,7 @@ from slowvid.utils.files import read_text
 
 # Without a choice by the user, the first of these that validation logs. The loss comes last,
 # because settings may define it differently.
-_USUAL_FIELDS = ("top1_err", "map", "mae", "loss")
+_USUAL_FIELDS = ("top1_err", "joint_top1_err", "map", "mae", "loss")
 
 
 class Ranking(NamedTuple):

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from slowvid.engine import Hook
+from slowvid.engine.sweep.ranking import choose_ranking
 from slowvid.report.sweep_table import SweepTable
 from slowvid.runs.sweep_results import SettingResults
 from tests.docs.pages import example
 from tests.engine.pixel_runs import PIXELS
 from tests.engine.runs import TOY, assert_same_state, table
 from tests.inference.support import slowvid
-from tests.support import ENV, FORKSERVER, ROOT, records, run_here
+from tests.support import ENV, FORKSERVER, ROOT, make_config, records, run_here
 
 GRID = ("--grid", "SOLVER.BASE_LR", 0.0001, 0.05, "--grid", "TOY.WIDTH", 4, "--seeds", 2)
 BEST = ("TRAIN.BEST_METRIC", "auc", "HOOKS", f"[{__name__}.Killer]")
@@ -146,6 +147,12 @@ def test_a_mistake_is_refused_before_any_run(out, words, message):
     with pytest.raises(SystemExit, match=message):
         sweep(out, *words.split())
     assert not out.exists()
+
+
+def test_several_heads_are_ranked_by_their_joint_error():
+    # A grid over MODEL.HEAD_LOSS_WEIGHTS would otherwise be won by the smallest weights.
+    results = {"val": {"loss": 1.0, "verb_top1_err": 10.0, "joint_top1_err": 20.0}}
+    assert choose_ranking(make_config(), results, "", "min").column == "val_joint_top1_err"
 
 
 def test_users_text_stays_text(tmp_path):
