@@ -40,6 +40,7 @@ def labels_of(catalog):
         ("path,labels\na.mp4,run fast|jump\nb.mp4,jump\nc.mp4,", NAMED),
         ('path,label\na.mp4,"run fast, jump"\nb.mp4,jump\nc.mp4,', NAMED),
         ("path,label\na.mp4,\"['run fast', 'jump']\"\nb.mp4,['jump']\nc.mp4,[]", NAMED),
+        ("path,label\na.mp4,['run fast' 'jump']\nb.mp4,{'jump'}\nc.mp4,set()", NAMED),
         ("path,label\na.mp4,run fast\nb.mp4,jump\na.mp4,jump\nc.mp4,", NAMED),
         ("a.mp4,run fast,jump\nb.mp4,jump\nc.mp4", NAMED),
         ("a.mp4\trun fast\tjump\nb.mp4\tjump\nc.mp4", NAMED),

@@ -13,6 +13,8 @@ from slowvid.utils.files import FORMULA_STARTS
 
 _SEPARATORS = re.compile("[|;,]")
 _BRACKETS = ("[]", "()", "{}")
+# A string literal, and the comma after it if there is one.
+_QUOTED_NAME = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*,?""")
 _ADVICE = (
     "List each class of a video once, by its name or number, as in run|jump or 0|3. A vector of "
     "zeros and ones is not read."
@@ -24,7 +26,7 @@ def read_labels(cell: str) -> str:
     """Return the labels of a cell, joined by `LABEL_JOINER`. An empty cell has none.
 
     The labels may be separated by bars, semicolons or commas, and numbers by spaces too. They may
-    also be a JSON or Python list, in which a name may contain those separators.
+    also be a JSON, Python or NumPy list, in which a name may contain those separators.
 
     Raises:
         BadRow: The cell repeats a label.
@@ -53,9 +55,13 @@ def labels_cell(names: Sequence[str]) -> str:
 
 
 def _split(cell: str) -> list[str]:
+    if cell == "set()":  # How Python writes an empty set.
+        return []
     if cell[:1] + cell[-1:] in _BRACKETS:
+        # NumPy writes ['run' 'jump'], which Python would read as the one name "runjump".
+        items = _QUOTED_NAME.sub(r"\1,", cell[1:-1])
         try:
-            return [str(label) for label in ast.literal_eval(f"[{cell[1:-1]}]")]
+            return [str(label) for label in ast.literal_eval(f"[{items}]")]
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             cell = cell[1:-1]  # The names have no quotes, as in [run, jump].
     parts = _SEPARATORS.split(cell)
