@@ -217,8 +217,9 @@ def breakdown_summary(fields: Record, class_names: Sequence[str]) -> str:
     text = ""
     for column, fields_by_value in fields.get("metrics_by", {}).items():
         for value, own in list(fields_by_value.items())[:_MAX_VALUES_SHOWN]:
-            summary = result_summary(own, class_names)
-            text += f"\n  {column} {value!r}, {own['num_videos']} videos: {summary}"
+            summary = result_summary(own, class_names) or "no score is defined"
+            videos = "1 video" if own["num_videos"] == 1 else f"{own['num_videos']} videos"
+            text += f"\n  {column} {value!r}, {videos}: {summary}"
         if len(fields_by_value) > _MAX_VALUES_SHOWN:
             text += f"\n  metrics.jsonl has all {len(fields_by_value)} values of {column}."
     return text

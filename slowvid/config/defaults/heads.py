@@ -80,8 +80,9 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     if len(columns) < 2 or len(set(columns)) < len(columns) or not are_usable:
         yield (
             f"DATA.LABEL_COLUMNS is {columns}. It must name two or more different columns, in "
-            "letters, digits and underscores, and none may be called joint. For one head, leave "
-            "it unset and call the column `label`."
+            "letters, digits and underscores, and none may be called joint. For a header such as "
+            "`Colour (main)`, write colour_main. For one head, leave the option unset and call the "
+            "column `label`."
         )
         return
     are_numbers = all(type(weight) in (int, float) and 0 <= weight < math.inf for weight in weights)
