@@ -16,6 +16,8 @@ from torchvision.models import optical_flow
 from torchvision.utils import flow_to_image
 
 from slowvid.checkpoint import load_strict, read_weights
+from slowvid.config import default_config
+from slowvid.runtime.runner import Item, Runner
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import DEVICE_HELP, choose_device
 
@@ -88,14 +90,15 @@ class Raft(FlowEstimator):
         load_strict(self.net, weights, source)
         values = (parameter.detach().numpy().tobytes() for parameter in self.net.parameters())
         self.weights_hash = hashlib.sha256(b"".join(values)).hexdigest()[:16]
-        self.net.to(device).eval()
-        self.device = device
+        self._runner = Runner(self.net.eval(), default_config(), device, name="RAFT")
 
-    @torch.inference_mode()
     def estimate(self, pair: Tensor) -> Tensor:
-        frames = pair.to(self.device).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+        return self._runner.run_unbatched(self._flow, Item("The video", {"pair": pair})).cpu()
+
+    def _flow(self, pair: Tensor) -> Tensor:
+        frames = pair.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
         refinements = self.net(frames[:1], frames[1:])
-        return refinements[-1][0].cpu()
+        return refinements[-1][0]
 
 
 def add_estimator_arguments(parser: argparse.ArgumentParser, default_method: str) -> None:

@@ -11,6 +11,7 @@ import torch
 from slowvid.cli import short_errors
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.writing import write_video
+from slowvid.runtime.runner import Runner
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import choose_device
@@ -92,7 +93,8 @@ def _segment(args: argparse.Namespace) -> None:
         estimator = build_estimator(args, args.method or cfg.REFVOS.MODEL.FLOW_METHOD)
         flows = estimator.flow_images(frame.numpy() for frame in video)
     results = segment_frames(
-        model.to(choose_device(args.device)),
+        model,
+        Runner.for_checkpoint(model, args.checkpoint, choose_device(args.device)),
         (frame.numpy() for frame in video),
         flows,
         args.sentence,

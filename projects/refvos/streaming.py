@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
-import torch
+from torch import Tensor
+
+from slowvid.runtime.runner import Item, Runner
 
 from .canvas import fitted_size, pad_to_square, resize_and_stack, restored_mask
 from .data.clips import zero_flow
@@ -17,6 +19,7 @@ T = TypeVar("T")
 
 def segment_frames(
     model: ReferringSegmenter,
+    runner: Runner,
     frames: Iterable[np.ndarray],
     flows: Iterable[np.ndarray],
     sentence: str,
@@ -28,7 +31,8 @@ def segment_frames(
     """Segment the object that `sentence` describes in every frame of a video.
 
     Args:
-        model: The network, in eval mode and on the device to run on.
+        model: The network, in eval mode.
+        runner: Runs that network, on its device and in its dtype.
         frames: uint8 RGB frames, each H x W x 3.
         flows: The flow image from each frame to the next. If they run out, the last is repeated.
         sentence: What to segment.
@@ -40,17 +44,21 @@ def segment_frames(
     Yields:
         Each frame, with its bool mask, H x W.
     """
-    device = next(model.parameters()).device
+
+    def mask_logits(frames: Tensor, flows: Tensor) -> Tensor:
+        return model(frames, flows, [sentence])[0]
+
     frames_with_flows = zip(frames, _repeat_last(flows), strict=False)
     for clip in _sliding_clips(frames_with_flows, neighbours):
         clip_frames, clip_flows = zip(*clip, strict=True)
         target = clip_frames[-1]
         size = fitted_size(target.shape, side)
-        frame_batch = pad_to_square(resize_and_stack(clip_frames, size), side)[None].to(device)
-        flow_batch = pad_to_square(resize_and_stack(clip_flows, size), side)[None].to(device)
-        with torch.inference_mode():
-            logits = model(frame_batch, flow_batch, [sentence])[0]
-            mask = restored_mask(logits, target.shape, threshold)
+        inputs = {
+            "frames": pad_to_square(resize_and_stack(clip_frames, size), side)[None],
+            "flows": pad_to_square(resize_and_stack(clip_flows, size), side)[None],
+        }
+        logits = runner.run_unbatched(mask_logits, Item("The video", inputs))
+        mask = restored_mask(logits, target.shape, threshold)
         yield target, mask.cpu().numpy()
 
 

@@ -10,6 +10,7 @@ import torch
 
 from slowvid.cli import short_errors
 from slowvid.datasets.writing import CONTAINERS, UncopyableSound, write_pictures, write_video
+from slowvid.runtime.runner import Runner
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import pathmgr
 from slowvid.utils.machine import DEVICE_HELP, choose_device
@@ -64,8 +65,9 @@ def _enlarge(args: argparse.Namespace) -> None:
         raise UserError(f"--fps is for folders of frames. {args.input} keeps its own timing.")
     if args.no_sound and not is_file:
         raise UserError(f"--no-sound has no effect, as the folder {args.input} has no audio.")
-    model = load_model(args.checkpoint).to(choose_device(args.device))
-    enlarged = enlarge_frames(model, clip, args.window, args.lookahead)
+    model = load_model(args.checkpoint)
+    runner = Runner.for_checkpoint(model, args.checkpoint, choose_device(args.device))
+    enlarged = enlarge_frames(model, runner, clip, args.window, args.lookahead)
     frames = with_progress(enlarged, "Enlarging", timing.num_frames, "frames")
     try:
         with contextlib.nullcontext() if args.overwrite else set_aside([args.output]):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from slowvid.config import CfgNode
+from slowvid.checkpoint.files import read_checkpoint
+from slowvid.config import CfgNode, default_config, values_in, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.models.precision import configure_for_inference
@@ -17,13 +18,24 @@ from slowvid.models.pretrained.backbone import Backbone
 from slowvid.runtime.dtypes import FeatureFunction, choose_dtype
 from slowvid.utils.errors import DecodeError
 
+__all__ = ["Item", "Runner"]
+
 logger = logging.getLogger(__name__)
 
 Outputs = TypeVar("Outputs")
 
+# The options of a run that say how its network computes in the test.
+_COMPUTE_OPTIONS = (
+    *("TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE"),
+    *("CHANNELS_LAST", "ALLOW_TF32", "COMPILE"),
+)
+
 
 class Item(NamedTuple):
-    """The network's inputs for one video, or for one window of a video."""
+    """The network's inputs for one video, or for one window of a video.
+
+    `Runner.run_batch` needs a row for each view, and `run_unbatched` takes tensors of any shape.
+    """
 
     #: The video's name, for error messages.
     source: str
@@ -72,6 +84,20 @@ class Runner:
         self._compiler_failed = False
         if self._precision.compiled:
             _compile_feature_methods(network)
+
+    @classmethod
+    def for_checkpoint(cls, network: nn.Module, path: str, device: torch.device) -> "Runner":
+        """Return a runner for a network that a project has loaded by itself.
+
+        Args:
+            network: In eval mode, with the checkpoint's weights.
+            path: The checkpoint. If slowvid wrote it, the network computes as in its run's test.
+            device: Where the network runs.
+        """
+        saved_config = read_checkpoint(path).get("cfg")
+        saved = values_in(saved_config, path) if isinstance(saved_config, str) else {}
+        options = {key: saved[key] for key in _COMPUTE_OPTIONS if key in saved}
+        return cls(network, with_keys(default_config(), options), device, name=path)
 
     def items_per_batch(self, views_per_item: int) -> int:
         """Return how many items fit into one forward pass, and at least 1."""

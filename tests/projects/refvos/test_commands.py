@@ -205,9 +205,9 @@ def test_segment_gives_the_flow_that_training_had(tmp_path, model, monkeypatch, 
         Image.fromarray(frame).save(support.at(tmp_path / f"frames/{number}.png"))
     seen = []
 
-    def watched(model, frames, flows, *args, **options):
+    def watched(model, runner, frames, flows, *args, **options):
         seen.extend(flows)
-        return streaming.segment_frames(model, frames, seen, *args, **options)
+        return streaming.segment_frames(model, runner, frames, seen, *args, **options)
 
     monkeypatch.setattr(segment, "segment_frames", watched)
     run_segment(tmp_path, tmp_path / "frames")

@@ -12,7 +12,9 @@ from slowvid.projects.vsr.enlarge import main
 from slowvid.projects.vsr.metrics import to_uint8
 from slowvid.projects.vsr.streaming import enlarge_frames
 
+from slowvid.config import default_config
 from slowvid.datasets import read_frames
+from slowvid.runtime.runner import Runner
 from tests.datasets.videos import (
     moving_frames,
     plain_decode,
@@ -49,6 +51,11 @@ def enlarge(tmp_path):
     return run
 
 
+def enlarge_stream(model, frames, window, lookahead):
+    runner = Runner(model, default_config(), torch.device("cpu"))
+    return enlarge_frames(model, runner, frames, window, lookahead)
+
+
 def frame_times(path):
     with av.open(str(path)) as container:
         return [frame.time for frame in container.decode(video=0)]
@@ -59,7 +66,7 @@ def frame_times(path):
 )
 def test_each_window_sees_the_whole_past_and_its_lookahead(length, window, lookahead):
     model, frames = small_model(), noise(length, 8, 10).movedim(1, 3)
-    outputs = torch.stack(list(enlarge_frames(model, frames, window, lookahead)))
+    outputs = torch.stack(list(enlarge_stream(model, frames, window, lookahead)))
     assert len(outputs) == length
     for start in range(0, length, window):
         expected = whole(model, frames[: start + window + lookahead])
@@ -73,12 +80,25 @@ def test_an_endless_video_holds_no_more_as_it_goes():
         return sum(tensor.untyped_storage().nbytes() for tensor in tensors)
 
     endless = (noise(1, 8, 8, seed)[0].movedim(0, 2) for seed in itertools.count())
-    outputs, held = enlarge_frames(small_model(), endless, 4, 2), []
+    outputs, held = enlarge_stream(small_model(), endless, 4, 2), []
     gc.collect()
     for count in (6, 40):
         assert sum(1 for _ in itertools.islice(outputs, count)) == count
         held.append(live_bytes())
     assert held[1] <= held[0]
+
+
+def test_a_checkpoint_runs_in_the_dtype_of_its_test(tmp_path):
+    saved = "TEST: {MIXED_PRECISION: True}\nTRAIN: {AMP_DTYPE: bfloat16}"
+    torch.save({"cfg": saved}, tmp_path / "model.pyth")
+    model, frames = small_model(), noise(3, 8, 10).movedim(1, 3)
+    expected = whole(model, frames)
+    runner = Runner.for_checkpoint(model, str(tmp_path / "model.pyth"), torch.device("cpu"))
+    dtypes = set()
+    model.conv_hr.register_forward_hook(lambda layer, inputs, output: dtypes.add(output.dtype))
+    outputs = torch.stack(list(enlarge_frames(model, runner, frames, 2, 1)))
+    assert dtypes == {torch.bfloat16}
+    assert (outputs.float() - expected.float()).abs().mean() < 2
 
 
 def test_frames_are_written_exactly(tmp_path, enlarge):
