@@ -57,6 +57,7 @@ def test_only_options_that_change_the_experiment_make_a_setting(tmp_path):
         ("SOLVER.NETS.critic.BASE_LR", 0.1, False),
         ("TRAIN.SAMPLER", "class_balanced", False),
         ("TRAIN.SAMPLER", "", True),
+        ("TEST.DTYPE", "float32", True),
         ("SOLVER.OPTIMIZER_ARGS", {}, True),
     ],
 )
