@@ -4,7 +4,7 @@ import numpy as np
 
 from slowvid.config.defaults.heads import class_name_problem
 from slowvid.datasets.catalog.classes import Classes, numbers_as_names
-from slowvid.datasets.catalog.listing import Listing
+from slowvid.datasets.catalog.listing import LABEL_JOINER, Listing
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.heads import head_name_of
@@ -18,6 +18,10 @@ def multi_hot(classes: Classes, listing: Listing) -> np.ndarray:
     if listing.names and not single_labels.names:
         advice = "Write the labels after each path, or in a column named `label`, as in run|jump."
         listing.label_problems.add(listing.source, "no row has a label", advice)
+    # Any other vector of zeros and ones repeats a label, and is refused when its cell is read.
+    if set(listing.label_codes) == {LABEL_JOINER.join("01"), LABEL_JOINER.join("10")}:
+        advice = "Write the name or number of each video's class. One-hot vectors are not read."
+        listing.label_problems.add(listing.source, "every row has the labels 0 and 1", advice)
     labels = classes.label_rows(single_labels)
     targets = np.zeros((len(listing.names), len(classes.names)), bool)
     targets[rows[labels >= 0], labels[labels >= 0]] = True

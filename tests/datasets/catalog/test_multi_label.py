@@ -68,6 +68,7 @@ def test_json_lines_and_a_written_list_keep_any_name(load, tmp_path):
     ("text", "message"),
     [
         ("a.mp4 0 1 0\nb.mp4 1", "line 1: '0 1 0' repeats a label"),
+        ("path,label\na.mp4,[1 0]\nb.mp4,[0 1]", "One-hot vectors are not read"),
         ("a.mp4 300 1\nb.mp4 200 0", "run up to 300.*count of frames"),
         ("a.mp4 run jump\nb.mp4 run\nc.mp4 jump", "line 1: a.mp4 has label 'run jump', which is"),
         ("path,kind\na.mp4,run\nb.mp4,jump", "no row has a label"),
