@@ -85,6 +85,7 @@ def load_catalog(
     first_row_of = _first_rows(listing)
     is_repeated = first_row_of != np.arange(len(labels))
     if kind == "several labels" and targets is not None:  # A video may have a row for each label.
+        _require_agreeing_rows(cfg, listing, first_row_of)
         merge_repeated_rows(targets, first_row_of)
         is_kept[is_repeated] = False
     elif is_repeated.any():
@@ -257,6 +258,20 @@ def _first_rows(listing: Listing) -> np.ndarray:
         row_keys = np.column_stack([row_keys, spans.view(np.int64)])
     _, first_rows, key_of_row = np.unique(row_keys, return_index=True, return_inverse=True, axis=0)
     return first_rows[key_of_row.reshape(-1)]
+
+
+def _require_agreeing_rows(cfg: CfgNode, listing: Listing, first_row_of: np.ndarray) -> None:
+    """Raise an error if merging a video's rows would drop a value that the run uses."""
+    columns = {name: listing.columns.get(name, []) for name in cfg.METRICS_BY}
+    columns[cfg.DATA.GROUP_COLUMN] = listing.groups
+    for name, cells in columns.items():
+        differing = [row for row, cell in enumerate(cells) if cell != cells[first_row_of[row]]]
+        if differing:
+            raise UserError(
+                f"{listing.source} has several rows, which disagree in the column {name}, for "
+                f"{_some_videos(listing, np.array(differing))}. A video's rows become one sample "
+                "with all their labels, so give them the same value."
+            )
 
 
 def _shared_video_warnings(validation: Listing, test: Listing) -> Iterator[str]:

@@ -87,3 +87,15 @@ def test_a_lone_list_is_split_so_that_each_split_has_the_rare_class(load, tmp_pa
         rows.append(f"v{number}.mp4,{'ab'[number % 2]}{rare}")
     train = load("\n".join(rows), "TRAIN.EVAL_PERIOD", 1, "TEST.ENABLE", True)
     assert train.targets.sum(0).tolist()[2] == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "options"), [("group", ()), ("camera", ("METRICS_BY", ["camera"]))]
+)
+def test_the_rows_of_one_video_must_agree_on_a_column_in_use(load, tmp_path, column, options):
+    text = f"path,label,{column}\na.mp4,run,x\nb.mp4,jump,y\na.mp4,jump,"
+    (tmp_path / "test.csv").write_text(f"path,label,{column}\nc.mp4,run,w")
+    options = (*options, "TEST.ENABLE", True)
+    assert len(load(text + "x", *options)) == 2
+    with pytest.raises(UserError, match=rf"disagree in the column {column}, for 1 video.*a\.mp4"):
+        load(text + "z", *options)
