@@ -135,6 +135,14 @@ def accepted_hashes(output_dir: str, task: str, step: int) -> set[str]:
     return hashes
 
 
+def trained_hashes(output_dir: str, task: str) -> dict[str, str]:
+    """Return the hashes of the user's modules in the run's latest training job, by module name."""
+    with ignoring_user_errors():
+        jobs = _read(code_record_path(output_dir, task)).get("jobs", [])
+        return next((job["modules"] for job in reversed(jobs) if job["trains"]), {})
+    return {}
+
+
 def has_finished(output_dir: str, task: str) -> bool:
     """Tell whether the run's latest training job has validated and tested its last step."""
     with ignoring_user_errors():

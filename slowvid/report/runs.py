@@ -1,5 +1,6 @@
 """Loading the records and the config of a run, which may be unfinished or from another machine."""
 
+import functools
 import logging
 import os
 from collections.abc import Collection, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from slowvid.checkpoint.code_record import has_finished
+from slowvid.checkpoint.code_record import has_finished, trained_hashes
 from slowvid.config.defaults.debugging import stored_debugging_mode
 from slowvid.config.sources import text_settings
 from slowvid.runs.files import (
@@ -49,6 +50,11 @@ class SavedRun:
         """Whether the run has been tested or, if it makes no test, has ended its training."""
         task = self.training_settings.get("TASK") or ""
         return bool(self.of_type("test_final")) or has_finished(self.folder.path, task)
+
+    @functools.cached_property
+    def code_hashes(self) -> dict[str, str]:
+        """The hash of each of the user's modules that trained the run, if it recorded them."""
+        return trained_hashes(self.folder.path, self.training_settings.get("TASK") or "")
 
     def add_note(self, text: str, reason: object = "") -> None:
         """Put `text` on the page and in the log.

@@ -70,6 +70,9 @@ def are_seeds_of_one_config(first: SavedRun, second: SavedRun) -> bool:
     """Tell whether two runs were trained and tested alike, but with different seeds."""
     if first.training_settings.get("RNG_SEED") == second.training_settings.get("RNG_SEED"):
         return False
+    shared_modules = first.code_hashes.keys() & second.code_hashes.keys()
+    if any(first.code_hashes[name] != second.code_hashes[name] for name in shared_modules):
+        return False  # The user's code was edited between the runs.
     first_options, second_options = _experiment_of(first), _experiment_of(second)
     for key in first_options.keys() | second_options.keys():
         if key in first_options and key in second_options:

@@ -70,6 +70,16 @@ def test_an_option_that_one_run_lacks(tmp_path, option, value, is_same_setting):
         assert group_by_setting(runs) == ([[0, 1]] if is_same_setting else [[0], [1]])
 
 
+def test_runs_of_edited_code_are_not_seeds_of_one_setting(tmp_path):
+    folders = []
+    for seed, code_hash in enumerate(["first", "edited", "first"]):
+        folders.append(write_run(tmp_path / f"{seed}", 50, {"RNG_SEED": seed}))
+        job = {"from_step": 0, "trains": True, "modules": {"my_model": code_hash}}
+        record = {"format_version": 1, "jobs": [job]}
+        (tmp_path / f"{seed}/code_record.json").write_text(json.dumps(record))
+    assert group_by_setting(read_runs(folders)) == [[0, 2], [1]]
+
+
 def test_a_difference_of_settings_covers_the_luck_of_seeds(tmp_path):
     accuracies = [60, 80, 70, 90]
     folders = [write_run(tmp_path / f"{accuracy}", accuracy, {}) for accuracy in accuracies]
