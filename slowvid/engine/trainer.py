@@ -170,7 +170,7 @@ class Trainer:
             if validation_due:
                 self._validate(clock)
             if self._is_last_step:
-                raise _TrainingEnded("a hook asked for it")
+                raise _TrainingEnded("a hook or a debugging option asked for it")
 
     def _is_due(self, period: Period, clock: Clock) -> bool:
         return period.ends_with(clock) or clock.ends_run or self._is_last_step
@@ -201,7 +201,7 @@ class Trainer:
         if self.best.is_out_of_patience and not clock.ends_run:
             raise _TrainingEnded(f"{self.best.field} has not improved within TRAIN.PATIENCE")
         if any(du.all_gather_unaligned(self.run.is_ending)):
-            raise _TrainingEnded("a hook asked for it")
+            raise _TrainingEnded("a hook or a debugging option asked for it")
 
     def _run_precise_batch_norm(self, clock: Clock) -> None:
         engine, num_batches = self.engine, self.periods.precise_bn_batches
@@ -222,7 +222,7 @@ class Trainer:
         elif end.validation_due:
             self._validate(clock)
         elif self.run.is_ending:
-            raise _TrainingEnded("a hook asked for it")
+            raise _TrainingEnded("a hook or a debugging option asked for it")
 
     def _videos_of(self, clock: Clock) -> list[str]:
         """Return the names of the videos in this rank's batch at a recent step."""

@@ -86,6 +86,11 @@ class Draw:
         return self.seed % 3 == 0
 
     @property
+    def logs_to_mlflow(self):
+        """Whether every job logs to MLflow, which costs each of them seconds of imports."""
+        return self.seed % 40 == 21
+
+    @property
     def resumes_in_sweep(self):
         """Whether the interrupted run is part of a sweep, and has anomaly detection on."""
         return self.interruption == "signal" and not self.crossval
@@ -238,6 +243,8 @@ def config_of(drawn, backbone_folder):
         if drawn.tuning != "frozen":
             options["PROJECTS"] = ["tests.datasets.transforms.inverted"]
             options["AUG.TRANSFORMS"] = ["one_inverted_frame"]
+    if drawn.logs_to_mlflow:
+        options["MLFLOW.ENABLE"] = True
     if drawn.moving_average:
         options["SOLVER.EMA_DECAY"] = 0.5
 

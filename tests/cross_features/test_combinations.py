@@ -25,6 +25,7 @@ from slowvid.inference import Predictor
 from tests.cross_features.draws import config_of, draw
 from tests.cross_features.hooks import Interrupter, PlannedError
 from tests.cross_features.raw_data import RawData
+from tests.engine.hooks.support import local_mlflow, mlflow_values
 from tests.engine.job.support import TEST_ONLY, slowvid
 from tests.engine.runs import assert_same_state, table
 from tests.models.pretrained import tiny_models
@@ -192,6 +193,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
     drawn = draw(seed)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache_home"))
     monkeypatch.setenv("SLOWVID_VIEW_CACHE_GB", "1" if drawn.caches_views else "0")
+    for name, value in local_mlflow(tmp_path).items():
+        monkeypatch.setenv(name, value)
     Path("draw.txt").write_text(repr(drawn))
     Path("my.yaml").write_text(yaml.safe_dump(config_of(drawn, backbone_folder(drawn.backbone))))
     raw, user = RawData(drawn), User(drawn, capfd)
@@ -233,6 +236,9 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
         leaks = check_claims(f"{result}\n{pooled_result}", run, trained, raw)
         assert user.allowing or not leaks, "A leak passed under default settings."
         check_predict(run, run, drawn, raw)
+    if drawn.logs_to_mlflow:
+        logged = [values[-1] for values in mlflow_values(tmp_path, "test_final/loss")]
+        assert all(records(run, "test_final")[-1]["loss"] in logged for run in runs)
     if drawn.small_export:
         check_small_export(runs[0], raw)
     if drawn.uses_lists:

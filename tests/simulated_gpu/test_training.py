@@ -8,9 +8,10 @@ import signal
 import pytest
 
 from tests.contract import CONFIGS, name_of
+from tests.engine.hooks.support import local_mlflow, mlflow_values
 from tests.engine.runs import TINY
 from tests.simulated_gpu.hooks import SHORT_RUN, STOP_EARLY
-from tests.simulated_gpu.support import MIXED_PRECISION, shallow
+from tests.simulated_gpu.support import MIXED_PRECISION, SimulatedGpu, shallow
 from tests.support import records
 
 pytestmark = pytest.mark.simulated_gpu
@@ -64,3 +65,9 @@ def test_a_feature_runs_and_resumes(gpu, tmp_path, feature):
     gpus, overrides = FEATURES[feature]
     options = (*SMALLER, *FOUR_STEPS, *overrides.format(tmp_path=tmp_path).split())
     stop_and_resume(gpu, TINY, tmp_path / "run", *options, gpus_before=gpus, gpus_after=gpus)
+
+
+def test_a_tracker_gets_the_scores(tmp_path):
+    gpu = SimulatedGpu(tmp_path, environment=local_mlflow(tmp_path))
+    gpu.run(TINY, tmp_path / "run", *COMMON, *SMALLER, *FOUR_STEPS, "MLFLOW.ENABLE", True)
+    assert mlflow_values(tmp_path, "test_final/top1_err")

@@ -9,6 +9,7 @@ import pytest
 from slowvid.engine.hooks import trackers
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped
+from tests.engine.hooks.support import local_mlflow
 from tests.engine.runs import TOY
 from tests.support import records, run_here
 
@@ -37,9 +38,7 @@ def _offline(tmp_path, monkeypatch):
             "NO_PROXY": "127.0.0.1",
             "HOME": str(tmp_path),
             "DO_NOT_TRACK": "true",
-            "MLFLOW_DISABLE_TELEMETRY": "true",
-            "MLFLOW_ALLOW_FILE_STORE": "true",  # Creating a database would take seconds.
-            "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri(),
+            **local_mlflow(tmp_path),
             "WANDB_ERROR_REPORTING": "false",
             "WANDB_BASE_URL": address,
             "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": address,
