@@ -186,7 +186,10 @@ def _compare_scores(trained: LoadedModel, before: Tensor, after: Tensor) -> Comp
         # How much each output varies among the videos, or its size if there is only one video.
         scale = before.std(0) if len(before) > 1 else before[0].abs()
     is_broken = bool((shifts / scale.clamp_min(1e-12)).amax(1).mean() > _MAX_MEAN_SHIFT)
-    lines = [f"The outputs move by {shifts.mean():.2g} on average, and {shifts.max():.2g} at most."]
+    lines = [
+        f"The output that moves most in each video moves by {shifts.amax(1).mean():.2g} on "
+        f"average, and {shifts.max():.2g} at most."
+    ]
     if not is_regression:
         multi_label = trained.task.target_kind == "several labels"
         changed = total = 0
