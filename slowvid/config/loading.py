@@ -94,7 +94,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     unset_inherited_warmup_start(cfg)
     _check(cfg, modules)
     refuse_warmup_from_above(cfg)
-    refuse_options_without_effect(cfg, _configs_of_blocks(cfg), _project_keys(modules))
+    refuse_options_without_effect(cfg, _configs_of_blocks(cfg), project_keys(cfg))
     compat.unset_unused_masks(cfg)
     return cfg
 
@@ -184,6 +184,14 @@ def users_keys(cfg: CfgNode) -> set[str]:
     return full_schema.defaults.keys() - shipped_schema.defaults.keys()
 
 
+def project_keys(cfg: CfgNode) -> set[str]:
+    """Return the options that the modules in `PROJECTS` declare, also if slowvid has them too."""
+    _, modules = _schema_of(cfg.PROJECTS)
+    projects = (module for module in modules if module not in MODULES)
+    declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
+    return {key for defaults in declared for key, _ in flatten(defaults)}
+
+
 def _complete_backbone(model: CfgNode, has_model_name: bool) -> None:
     """With `MODEL.BACKBONE`, default to the Pretrained model and make a local path absolute."""
     if model.BACKBONE and not has_model_name:
@@ -225,13 +233,6 @@ def _configs_of_blocks(cfg: CfgNode) -> dict[str, CfgNode]:
     """Return the config of each named data set and network, by the key of its block."""
     sets = {f"SETS.{name}": config_for_set(cfg, name) for name in cfg.SETS}
     return sets | {f"SOLVER.NETS.{name}": config_for_net(cfg, name) for name in cfg.SOLVER.NETS}
-
-
-def _project_keys(modules: Sequence[ModuleType]) -> set[str]:
-    """Return the options that the modules in `PROJECTS` declare."""
-    projects = (module for module in modules if module not in MODULES)
-    declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
-    return {key for defaults in declared for key, _ in flatten(defaults)}
 
 
 def stored_config(text: str, path: str, overrides: Sequence[Any] = ()) -> CfgNode:

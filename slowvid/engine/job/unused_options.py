@@ -1,6 +1,7 @@
 """Raising an error for config options that would have no effect in a job's task and data sets."""
 
 from slowvid.config import CfgNode
+from slowvid.config.loading import project_keys
 from slowvid.config.no_effect.check import set_by_user, switched_on
 from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.no_effect.table import RECIPE_SWITCHES, TRAINING_ONLY_OPTIONS
@@ -23,7 +24,8 @@ def check_training_options(cfg: CfgNode, task: type[Task], dataset: Dataset) -> 
     if cfg.TRAIN.ENABLE:
         _raise_if_any(set_by_user(cfg, task.unused_keys), task)
         check_solver_names(cfg)
-    supported = {*task.recipe_keys, *dataset.recipe_keys}
+    # A project reads the options that it declares, even if slowvid has one of the same name.
+    supported = {*task.recipe_keys, *dataset.recipe_keys, *project_keys(cfg)}
     if unsupported := switched_on(cfg, set(RECIPE_SWITCHES) - supported):
         raise UserError(
             f"{_has_no_effect(unsupported)} in the task {task.__name__} with the data set "
