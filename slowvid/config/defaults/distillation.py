@@ -37,8 +37,10 @@ _SPLITS = ("train", "val", "test")
 def trains_no_classifier(cfg: CfgNode) -> bool:
     """Tell whether the student learns from the teacher's features alone."""
     options = cfg.DISTILL
-    learns_labels = options.LABEL_WEIGHT and "train" not in options.UNLABELLED
-    return not (options.LOGIT_WEIGHT or learns_labels)
+    # A job has one task, so the answer must be the same for the config of each of its sets.
+    sets_differ = any("UNLABELLED" in block.get("DISTILL", {}) for block in cfg.SETS.values())
+    may_have_labels = sets_differ or "train" not in options.UNLABELLED
+    return not (options.LOGIT_WEIGHT or (options.LABEL_WEIGHT and may_have_labels))
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:

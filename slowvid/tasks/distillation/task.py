@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slowvid.config import CfgNode, config_for_set, with_keys
+from slowvid.config import CfgNode, config_for_set, label_heads, with_keys
 from slowvid.datasets import Dataset, DecodeError, SampleKey
 from slowvid.meters import Metric
 from slowvid.models import VideoModel, build_model
@@ -76,6 +76,12 @@ class FeatureDistillation(ClipTask):
                 f"The student predicts {cls.target_kind or 'no label'}, but {teacher.title} "
                 f"predicts {teacher.target_kind}. Give both the same kind of labels, "
                 "or set DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1."
+            )
+        has_labels = any(cls.reads_labels(set_cfg, "train") for set_cfg in _training_configs(cfg))
+        if cls.target_kind and not (cfg.DISTILL.LOGIT_WEIGHT or has_labels):
+            raise UserError(
+                "No training set has labels, and DISTILL.LOGIT_WEIGHT is 0, so nothing would train "
+                "the classifier. To learn from features alone, set DISTILL.LABEL_WEIGHT 0."
             )
         split_run = cfg.DATA.SPLIT_RUN_DIR or teacher.split_run
         values = {"DISTILL.TEACHER_REVISION": teacher.revision, "DATA.SPLIT_RUN_DIR": split_run}
@@ -267,14 +273,14 @@ class Distillation(FeatureDistillation, Classification):
         if self._always_reads_labels(split):
             return super(FeatureDistillation, self).metrics(split)
         metrics = super().metrics(split)
-        if split != "train" and self.cfg.DISTILL.LOGIT_WEIGHT and self.target_kind == "one label":
-            metrics.append(TeacherAgreement())
+        chooses_classes = self.target_kind in ("one label", "one label per head")
+        if split != "train" and self.cfg.DISTILL.LOGIT_WEIGHT and chooses_classes:
+            metrics.append(TeacherAgreement(self.cfg.MODEL.CLASS_NAMES, label_heads(self.cfg)))
         return metrics
 
     def _always_reads_labels(self, split: str) -> bool:
         """Tell whether all batches of a split have labels. Training may draw on several sets."""
-        names = [name for name, _ in self.cfg.TRAIN.WORKFLOW] if split == "train" else []
-        configs = [config_for_set(self.cfg, name) for name in names] or [self.cfg]
+        configs = _training_configs(self.cfg) if split == "train" else [self.cfg]
         return all(self.reads_labels(cfg, split) for cfg in configs)
 
     def _for_student_classes(self, teacher_logits: Tensor) -> Tensor:
@@ -356,6 +362,11 @@ class RegressionDistillation(Distillation, Regression):
         mean, std = load_teacher(self.cfg).target_scale()
         columns = list(self._teacher_columns())
         return mean[columns], std[columns]
+
+
+def _training_configs(cfg: CfgNode) -> list[CfgNode]:
+    """Return the config of each training set."""
+    return [config_for_set(cfg, name) for name, _ in cfg.TRAIN.WORKFLOW] or [cfg]
 
 
 def _head_of(net: nn.Module) -> Any:

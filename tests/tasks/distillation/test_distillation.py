@@ -161,12 +161,27 @@ def test_videos_without_any_label(project):
     run_here("c.yaml", "student", *TAUGHT, "DISTILL", options, "DATA.PATH_TO_DATA_DIR", "flat")
     [result] = records("student", "test_final")
     assert 0 < result["teacher_cka"] <= 1 and "top1_acc" not in result
-    videos = [f"flat/{row['video']}" for row in table("student/test_predictions.csv")]
+    rows = table("student/test_predictions.csv")
+    videos = [f"flat/{row['video']}" for row in rows]
     choices = [
         torch.stack([Predictor(model).scores(video) for video in videos]).argmax(1)
         for model in ("student", "teacher")
     ]
     assert result["teacher_agreement"] == 100 * (choices[0] == choices[1]).float().mean()
+    for column, labels in zip(("prediction_name", "teacher_prediction_name"), choices, strict=True):
+        assert [row[column] for row in rows] == [("blue", "red")[label] for label in labels]
+
+
+def test_several_heads_agree_only_if_each_does():
+    names = ["verb=cut", "verb=wash", "noun=onion", "noun=pan"]
+    options = {"DATA.LABEL_COLUMNS": ["verb", "noun"], "MODEL.CLASS_NAMES": names}
+    heads = config.label_heads(config.with_keys(config.default_config(), options))
+    metric = tasks.TeacherAgreement(names, heads)
+    student = torch.tensor([[0.9, 0.1, 0.4, 0.6]] * 2)
+    teacher = torch.tensor([[2.0, 1, 3, 4], [5, 1, 4, 3]])
+    rows = metric.rows(tasks.Output({}, {"scores": student, "teacher_logits": teacher}), {})
+    assert metric.compute(rows) == {"teacher_agreement": 50}
+    assert metric.columns(rows)["noun_teacher_prediction_name"] == ["pan", "onion"]
 
 
 def test_labelled_and_unlabelled_sets_take_turns(project):
@@ -176,6 +191,31 @@ def test_labelled_and_unlabelled_sets_take_turns(project):
     workflow = ("TRAIN.WORKFLOW", [["labelled", 1], ["archive", 1]])
     run_here("c.yaml", "student", *project, *TAUGHT, *sets, *workflow, *ONE_EPOCH)
     assert {"label_loss", "logit_loss"} <= records("student", "train_epoch")[0].keys()
+    assert "top1_acc" in records("student", "test_final")[0]
+
+
+def test_features_and_labels_train_a_classifier_if_any_set_has_labels(project):
+    write_videos("archive", seed=1)
+    archive = {"DATA": {"PATH_TO_DATA_DIR": "archive", "VAL_FRACTION": 0, "TEST_FRACTION": 0}}
+    sets = ("SETS", {"labelled": {"DISTILL": {"UNLABELLED": []}}, "archive": archive})
+    features = ("DISTILL", {"LOGIT_WEIGHT": 0, "FEATURE_WEIGHT": 1, "UNLABELLED": ["train"]})
+    options = (*project, *TAUGHT, *sets, *features, *ONE_EPOCH)
+    with pytest.raises(UserError, match="nothing would train the classifier"):
+        run_here("c.yaml", "refused", *options, "TRAIN.WORKFLOW", [["archive", 1]])
+    run_here("c.yaml", "student", *options, "TRAIN.WORKFLOW", [["archive", 1], ["labelled", 1]])
+    assert {"label_loss", "feature_loss"} <= records("student", "train_epoch")[0].keys()
+    assert "top1_acc" in records("student", "test_final")[0]
+
+
+def test_a_project_may_declare_the_teacher_option_for_its_own_task(project):
+    Path("own_distillation.py").write_text(
+        "from slowvid.tasks import TASK_REGISTRY, Classification\n"
+        "CONFIG_DEFAULTS = {'DISTILL': {'TEACHER': '', 'TEMPERATURE': 4.0, 'ALPHA': 0.5}}\n"
+        "@TASK_REGISTRY.register()\n"
+        "class OwnDistillation(Classification): pass\n"
+    )
+    own = ("PROJECTS", ["own_distillation.py"], "TASK_NAME", "own_distillation")
+    run_here("c.yaml", "student", *project, *own, "DISTILL.TEACHER", "own.pt", *ONE_EPOCH)
     assert "top1_acc" in records("student", "test_final")[0]
 
 
