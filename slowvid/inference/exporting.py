@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from slowvid.config import label_heads
 from slowvid.inference.export_check import compare_exports, named_videos, validation_videos
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
 from slowvid.inference.standalone.bundling import SCRIPT_PACKAGES, script_text
@@ -37,6 +38,8 @@ _EXTERNAL_DATA_SUFFIX = ".data"
 _SCRIPT_SUFFIX = "_predict.py"
 # The values of the metadata's "clip_positions" that the script knows.
 _SCRIPT_CLIP_POSITIONS = ("centre", "spread", "both_ends", "stride", "segments")
+# Smaller probabilities are near the limit of float32, where their logarithms are not reliable.
+_SMALLEST_PROBABILITY = 1e-30
 _ONNX_PACKAGES = ("onnxscript", "onnxruntime")
 # The model is traced at one batch size and checked at others, to prove that the size is dynamic.
 _TRACED_BATCH_SIZE = 2
@@ -72,6 +75,8 @@ class _ExportWrapper(nn.Module):
         self.output_name: Quantity = "features" if features else "scores"
         self.takes_pathways = pathways
         self.extra_inputs = trained.pipeline_for(self.output_name).inputs
+        has_softmax = trained.cfg.MODEL.HEAD_ACT == "softmax" or bool(label_heads(trained.cfg))
+        self.ends_in_softmax = has_softmax and not features
 
     def forward(self, *inputs: Tensor) -> Tensor:
         num_frame_inputs = len(inputs) - len(self.extra_inputs.shapes)
@@ -200,7 +205,8 @@ def _write_and_check(
             run_exact = _write_program(program, model, staged_path)
     announce_step("Comparing it with the eager model")
     error = max(
-        _relative_error(run_exact(model.example(size)), output) for size, output in expected.items()
+        _export_error(run_exact(model.example(size)), output, model.ends_in_softmax)
+        for size, output in expected.items()
     )
     if not error <= TOLERANCE:  # Also if the error is NaN.
         raise UserError(
@@ -361,10 +367,21 @@ def _optimize(converted: Any) -> None:
     converted.optimize()
 
 
-def _relative_error(output: Tensor, expected: Tensor) -> float:
+def _export_error(output: Tensor, expected: Tensor, is_softmax: bool) -> float:
+    """Return the largest difference of two outputs, as a fraction of the largest output.
+
+    A confident softmax gives nearly 0 and 1 even if its logits are wrong, and noise often makes a
+    model confident. So the logarithms of its probabilities are compared too.
+    """
     if output.shape != expected.shape:
         return torch.inf
-    return float((output - expected).abs().max() / expected.abs().max().clamp_min(1e-30))
+    error = (output - expected).abs().max() / expected.abs().max().clamp_min(1e-30)
+    if is_softmax:
+        log_output = output.clamp_min(_SMALLEST_PROBABILITY).log()
+        log_expected = expected.clamp_min(_SMALLEST_PROBABILITY).log()
+        log_error = (log_output - log_expected).abs().max() / log_expected.abs().max().clamp_min(1)
+        error = torch.maximum(error, log_error)
+    return float(error)
 
 
 @contextlib.contextmanager

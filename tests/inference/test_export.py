@@ -63,13 +63,19 @@ def test_a_program_moves_to_another_device_as_the_manual_says(tmp_path, checkpoi
     assert scores.is_meta and scores.shape == (4, 5)
 
 
-def test_an_export_that_differs_is_not_kept(tmp_path, checkpoint, monkeypatch):
-    capture = exporting._capture
+@pytest.mark.parametrize("lead", [0, 30], ids=["unsure", "confident"])
+def test_an_export_that_differs_is_not_kept(tmp_path, checkpoint, monkeypatch, lead):
+    capture, wrap = exporting._capture, exporting._ExportWrapper
+
+    def wrap_with_a_leading_class(trained, *options):
+        trained.net.head.projection.bias.data[1] += lead
+        return wrap(trained, *options)
 
     def capture_other_weights(model):
         model.net.head.projection.bias[0] += 0.01
         return capture(model)
 
+    monkeypatch.setattr(exporting, "_ExportWrapper", wrap_with_a_leading_class)
     monkeypatch.setattr(exporting, "_capture", capture_other_weights)
     with pytest.raises(SystemExit, match="differs from the eager one"):
         slowvid("export", checkpoint, "--out", tmp_path / "model.pt2")
