@@ -59,8 +59,7 @@ class WindowMerger:
         self._threshold = rule.threshold
         self._merger = EventMerger(rule.shortest, rule.gap)
         default_classes = [positive_class] if positive_class and not multi_label else class_names
-        _require_known_classes(rule.labels, class_names)
-        self._wanted_classes = set(rule.labels or default_classes)
+        self._wanted_classes = _known_classes(rule.labels, class_names) or set(default_classes)
 
     def add(self, window: Window) -> list[Event]:
         """Take the next window, and return the events that have ended before it."""
@@ -123,8 +122,7 @@ def localised_events(
     """Return a function that yields a video's events, for a model that predicts whole segments."""
     if rule.shortest or rule.gap:
         raise UserError("A localisation model finds whole events. Leave out `shortest` and `gap`.")
-    _require_known_classes(rule.labels, trained.class_names)
-    wanted_classes = rule.labels or trained.class_names
+    wanted_classes = _known_classes(rule.labels, trained.class_names) or set(trained.class_names)
 
     def find_events(video: Path) -> Iterator[Event]:
         for event in localiser.find(video, rule.threshold):
@@ -134,8 +132,11 @@ def localised_events(
     return find_events
 
 
-def _require_known_classes(names: Sequence[str], class_names: Sequence[str]) -> None:
+def _known_classes(labels: Sequence[str], class_names: Sequence[str]) -> set[str]:
+    """Return the classes that `labels` names. A string is one name, and not a list of letters."""
+    names = [labels] if isinstance(labels, str) else list(labels or ())
     for name in names:
         if name not in class_names:
             hint = did_you_mean(name, class_names) or f" It has {some_of(class_names)}."
             raise UserError(f"The model has no class {name!r}.{hint}")
+    return set(names)

@@ -46,7 +46,12 @@ def as_sources(videos: Any, fps: float | None) -> list[Path]:
     """Apply `as_source` to each video of a batch, or to a single video."""
     if not is_batch(videos):
         return [as_source(videos, fps)]
-    return [as_source(video, fps, f"videos[{index}]") for index, video in enumerate(videos)]
+    # Files in a list keep their own frame rates, if there is also an array that `fps` is for.
+    has_frames = any(_is_frames(video) for video in videos)
+    return [
+        as_source(video, None if has_frames and not _is_frames(video) else fps, f"videos[{index}]")
+        for index, video in enumerate(videos)
+    ]
 
 
 def as_source(video: Any, fps: float | None, name: str = "The video") -> Path:
@@ -62,14 +67,22 @@ def as_source(video: Any, fps: float | None, name: str = "The video") -> Path:
             f"{name} must be one video. Give several videos one by one, and join a list of frames "
             "with `numpy.stack`."
         )
-    if isinstance(video, np.ndarray | Tensor):
+    if _is_frames(video):
         if fps is not None and not 0 < fps < math.inf:
             raise UserError(f"The frame rate ({fps}) is in frames a second, above 0.")
         return InMemoryVideo(name, _as_frames(video, name), fps)
+    source = video if isinstance(video, str | os.PathLike) else _read_content(video, name)
     if fps is not None:
         raise UserError("`fps` is for arrays and tensors. A file has its own frame rate.")
-    if isinstance(video, str | os.PathLike):
-        return video
+    return source
+
+
+def _is_frames(video: Any) -> bool:
+    return isinstance(video, np.ndarray | Tensor)
+
+
+def _read_content(video: Any, name: str) -> InMemoryVideo:
+    """Take the bytes of a video file, or read them from a file object."""
     content = video.read() if hasattr(video, "read") and not hasattr(video, "encoding") else video
     if not isinstance(content, bytes | bytearray | memoryview):
         raise UserError(
@@ -84,9 +97,10 @@ def _as_frames(video: np.ndarray | Tensor, name: str) -> np.ndarray:
     is_uint8 = str(video.dtype).removeprefix("torch.") == "uint8"
     has_colours = video.ndim == 4 and 3 in (video.shape[1], video.shape[3])
     if not is_uint8 or not has_colours or 0 in video.shape:
+        advice = " Join a list of single frames with `numpy.stack`." if video.ndim == 3 else ""
         raise UserError(
             f"{name} is {video.dtype} of the shape {tuple(video.shape)}. Frames must be uint8 RGB "
-            "from 0 to 255, as T x H x W x 3 or T x 3 x H x W."
+            f"from 0 to 255, as T x H x W x 3 or T x 3 x H x W.{advice}"
         )
     frames = video.cpu().numpy() if isinstance(video, Tensor) else video
     return frames if frames.shape[3] == 3 else frames.transpose(0, 2, 3, 1)

@@ -13,6 +13,7 @@ from slowvid.inference import Event, Predictor, Window
 from slowvid.inference.prediction.copies import EventClips
 from slowvid.inference.prediction.event_tables import EventTable
 from slowvid.inference.windows import WindowPredictor
+from slowvid.utils.errors import UserError
 from tests.datasets.videos import numbered_frames, numbers_of, sound_packets, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import QUIET, needs_ffmpeg, slowvid, small_checkpoint
@@ -64,6 +65,9 @@ def test_python_json_and_clips_have_the_same_events(tmp_path, checkpoint, long_v
     slowvid("predict", checkpoint, long_video, "--events", *words)
     events = Predictor(checkpoint).events(long_video, 1, labels=["b"])
     assert events == [(2, 3, "b", pytest.approx(0.8)), (5, 8, "b", pytest.approx(0.8))]
+    with pytest.raises(UserError, match="no class 'ab'"):  # Not the classes a and b.
+        Predictor(checkpoint).events(long_video, labels="ab")
+    assert Predictor(checkpoint).events(long_video, 1, labels="b") == events
     assert json.loads((tmp_path / "clips/a.json").read_text()) == [
         {"video": "long.mp4", **event._asdict(), "score": 0.8} for event in events
     ]

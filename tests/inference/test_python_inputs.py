@@ -48,6 +48,8 @@ def test_a_list_gives_a_result_for_each_video(model, videos):
     found = [[event[:3] for event in events] for events in model.events(mixed)]
     assert found == [[event[:3] for event in model.events(video)] for video in videos]
     torch.testing.assert_close(model.scores(mixed[2][None]), scores[2:])
+    slowed = torch.stack([*scores[:2], model.scores(mixed[2], fps=10)])
+    torch.testing.assert_close(model.scores(mixed, fps=10), slowed)
 
 
 def test_class_names_follow_the_thresholds_of_a_multi_label_model(tmp_path, videos):
@@ -68,6 +70,9 @@ def test_class_names_follow_the_thresholds_of_a_multi_label_model(tmp_path, vide
         (np.zeros((4, 8, 8, 3), np.uint8), 0, "above 0"),
         ("a.mp4", 30, "its own frame rate"),
         (io.StringIO("text"), None, 'mode "rb"'),
+        ([io.StringIO("text")], 30, 'mode "rb"'),
+        (["a.mp4"], 30, "its own frame rate"),
+        ([np.zeros((8, 8, 3), np.uint8)] * 4, None, "numpy.stack"),
         ([], None, "empty"),
         ([[b""]], None, r"videos\[0\] must be one video"),
     ],
