@@ -16,7 +16,12 @@ from slowvid.config.fingerprint import shareable
 from slowvid.config.layers import file_of
 from slowvid.config.legacy_test_views import with_legacy_test_views
 from slowvid.config.no_effect.check import refuse_options_without_effect
-from slowvid.config.origins import record_as_default, record_origins
+from slowvid.config.origins import (
+    project_keys,
+    record_as_default,
+    record_origins,
+    record_project_keys,
+)
 from slowvid.config.schema import (
     NAMED_BLOCKS,
     OPTIMIZER_ARGS,
@@ -80,6 +85,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
     last_settings = {setting.key: setting for setting in settings}
     cfg, modules, ignored = _apply_all(last_settings)
+    record_project_keys(cfg, [module for module in modules if module not in MODULES])
     if cfg.MASK.ENABLE:
         compat.refuse_other_masked_models(ignored)
     compat.refuse_ignored_keys(cfg, ignored, settings)
@@ -182,14 +188,6 @@ def users_keys(cfg: CfgNode) -> set[str]:
     full_schema, _ = _schema_of(cfg.PROJECTS)
     shipped_schema, _ = _schema_of(shipped_projects)
     return full_schema.defaults.keys() - shipped_schema.defaults.keys()
-
-
-def project_keys(cfg: CfgNode) -> set[str]:
-    """Return the options that the modules in `PROJECTS` declare, also if slowvid has them too."""
-    _, modules = _schema_of(cfg.PROJECTS)
-    projects = (module for module in modules if module not in MODULES)
-    declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
-    return {key for defaults in declared for key, _ in flatten(defaults)}
 
 
 def _complete_backbone(model: CfgNode, has_model_name: bool) -> None:

@@ -7,6 +7,7 @@ does not.
 
 import os
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from yacs.config import CfgNode
@@ -46,6 +47,26 @@ class _Records(dict[str, Any]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Records":
         return _Records(self)
+
+
+def record_project_keys(cfg: CfgNode, projects: Iterable[ModuleType]) -> None:
+    """Record in `cfg` which options the modules of `PROJECTS` declare."""
+    declared = (getattr(module, "CONFIG_DEFAULTS", {}) for module in projects)
+    keys = frozenset(key for defaults in declared for key, _ in flatten(defaults))
+    vars(cfg)["project_keys"] = keys
+
+
+def project_keys(cfg: CfgNode) -> frozenset[str]:
+    """Return the options that the modules in `PROJECTS` declare, also if slowvid has them too."""
+    return vars(cfg).get("project_keys", frozenset())
+
+
+def turns_on_builtin(cfg: CfgNode, key: str) -> bool:
+    """Tell whether an option such as `WANDB.ENABLE` is set, and means slowvid's own feature.
+
+    A project that declares an option of the same name has its own code for it.
+    """
+    return bool(get_key(cfg, key)) and key not in project_keys(cfg)
 
 
 def record_origins(cfg: CfgNode, settings: Sequence[Setting]) -> None:

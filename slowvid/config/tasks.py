@@ -11,6 +11,7 @@ from fvcore.common.registry import Registry
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.distillation import trains_no_classifier
+from slowvid.config.origins import turns_on_builtin
 from slowvid.utils.plugins import NotRegistered, lookup
 
 TASK_REGISTRY = Registry("TASK")
@@ -88,7 +89,8 @@ def task_name(cfg: CfgNode) -> str:
     """
     name = _task_name_without_teacher(cfg)
     traits = BUILTIN_TASKS.get(name.replace("_", "").lower())
-    if not (cfg.DISTILL.TEACHER and traits and traits.predicts == "scores" and traits.target_kind):
+    has_teacher = turns_on_builtin(cfg, "DISTILL.TEACHER")
+    if not (has_teacher and traits and traits.predicts == "scores" and traits.target_kind):
         return name
     if trains_no_classifier(cfg):
         return "featuredistillation"

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from slowvid.config import CfgNode
+from slowvid.config.origins import turns_on_builtin
 from slowvid.engine.hooks.base import Hook, Run
 from slowvid.engine.hooks.console import Console
 from slowvid.engine.hooks.pictures import TrainPictures, ValPictures
@@ -34,9 +35,9 @@ def build_hooks(cfg: CfgNode) -> list[Hook]:
         classes += [JsonLinesWriter, Console, EvaluationTable, TrainPictures]
         if cfg.TENSORBOARD.ENABLE:
             classes.append(TensorBoard)
-        if cfg.MLFLOW.ENABLE:
+        if turns_on_builtin(cfg, "MLFLOW.ENABLE"):
             classes.append(MlflowTracker)
-        if cfg.WANDB.ENABLE:
+        if turns_on_builtin(cfg, "WANDB.ENABLE"):
             classes.append(WandbTracker)
     for name in cfg.HOOKS:
         user_class = import_class(name, "HOOKS")

@@ -1,11 +1,10 @@
 """Raising an error for config options that would have no effect in a job's task and data sets."""
 
 from slowvid.config import CfgNode
-from slowvid.config.loading import project_keys
 from slowvid.config.no_effect.check import set_by_user, switched_on
 from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.no_effect.table import RECIPE_SWITCHES, TRAINING_ONLY_OPTIONS
-from slowvid.config.origins import choice_of, is_from_stored_run
+from slowvid.config.origins import choice_of, is_from_stored_run, project_keys
 from slowvid.datasets import Dataset
 from slowvid.solver.solver import check_solver_names
 from slowvid.tasks.base import Task
