@@ -21,6 +21,7 @@ demo_data.share_between_runs()
 _VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "TORCH_CPP_LOG_LEVEL": "ERROR",
+    "ORT_DISABLE_TELEMETRY": "1",  # Tests also import ONNX Runtime themselves.
     "SLOWVID_VIEW_CACHE_GB": "0",  # No test may depend on what another has computed.
     # Page faults are slow in a virtual machine, so malloc uses huge pages and keeps freed memory.
     "GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={16 << 20}:"

@@ -337,10 +337,10 @@ def _convert_to_onnx(program: torch.export.ExportedProgram, model: _ExportWrappe
 
 
 def _write_onnx(converted: Any, path: str) -> LoadedExport:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it when imported.
     import onnxruntime
 
     converted.save(path, external_data=False)
-    onnxruntime.disable_telemetry_events()
     is_one_file = not os.path.exists(path + _EXTERNAL_DATA_SUFFIX)
     source = Path(path).read_bytes() if is_one_file else path
     options = onnxruntime.SessionOptions()

@@ -18,10 +18,11 @@ from slowvid.config.defaults.clips import INTERPOLATIONS
 from slowvid.datasets.transforms import spatial
 from slowvid.inference import Predictor
 from slowvid.inference.standalone import replacements
+from slowvid.inference.standalone.bundling import script_text
 from slowvid.models import MODEL_REGISTRY
 from tests.datasets.videos import moving_frames, write_video
 from tests.inference.support import slowvid
-from tests.support import ROOT, make_config
+from tests.support import ROOT, free_port, make_config
 
 
 @MODEL_REGISTRY.register()
@@ -157,3 +158,13 @@ def test_an_export_replaces_its_like_and_holds_facts_but_no_path(tmp_path, capsy
     assert json.loads(facts)["positive_class"] == "a"
     for folder in (ROOT, tmp_path, torch.__path__[0]):
         assert str(folder).encode() not in held
+
+
+def test_the_script_starts_no_telemetry(tmp_path, monkeypatch):
+    """With telemetry, importing ONNX Runtime stores a device id in the cache folder."""
+    (tmp_path / "script.py").write_text(script_text("model.onnx"))
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    subprocess.run([sys.executable, tmp_path / "script.py", "--help"], check=True)
+    assert not (tmp_path / "cache").exists()

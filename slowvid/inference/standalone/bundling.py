@@ -18,6 +18,10 @@ _SOURCE_ROOT = Path(__file__).parents[3]
 _SCRIPT = "slowvid.inference.standalone.script"
 _REPLACEMENTS = "slowvid.inference.standalone.replacements"
 _NO_INPUTS = "slowvid.inference.standalone.no_inputs"
+_NO_TELEMETRY = """import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it when imported.
+"""
 
 
 def script_text(model_file: str, has_extra_inputs: bool = False) -> str:
@@ -27,7 +31,7 @@ def script_text(model_file: str, has_extra_inputs: bool = False) -> str:
     docstring = f'"""{_parse(_SCRIPT).docstring}\n"""'
     # Annotations are never evaluated, so they may name classes that were not copied.
     header = "\n".join([docstring, "", "from __future__ import annotations", ""])
-    sections = ["\n".join([header, *sorted(bundle.imports)])]
+    sections = ["\n".join([header, _NO_TELEMETRY, *sorted(bundle.imports - {"import os"})])]
     for name, source in bundle.sources():
         sections.append(f"MODEL_FILE = {model_file!a}" if name == "MODEL_FILE" else source)
     sections.append('if __name__ == "__main__":\n    main()\n')

@@ -69,7 +69,6 @@ class ExportedModel:
         path = os.fspath(path) or os.path.join(os.path.dirname(__file__), MODEL_FILE)
         if not os.path.isfile(path):
             raise UserError(f"There is no model {path}. Name it with --model.")
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         # Waiting threads must not hold the cores while the next window is decoded.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -1,5 +1,6 @@
 """MLflow and Weights & Biases, with local files and with loopback ports that never answer."""
 
+import contextlib
 import importlib.util
 import os
 import socket
@@ -48,8 +49,9 @@ def _offline(tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         yield
         proxy.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            proxy.accept()
+        with contextlib.suppress(BlockingIOError):
+            connection, _ = proxy.accept()
+            pytest.fail(f"A request went to another host: {connection.recv(200)}")
 
 
 def log_of(folder):
