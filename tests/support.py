@@ -91,6 +91,16 @@ def run_here(config, output_dir, *overrides):
     run_job(load_config(config, ["OUTPUT_DIR", str(output_dir), *overrides]))
 
 
+def emulate_bfloat16(monkeypatch):
+    """Treat this CPU as one with bfloat16, and compute in it with torch's own kernels.
+
+    oneDNN's kernels round differently on each kind of CPU, and for each batch size.
+    """
+    monkeypatch.setattr("slowvid.models.precision._cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
 def records(output_dir, kind=None):
     lines = (Path(output_dir) / "metrics.jsonl").read_text().splitlines()
     return [record for record in map(json.loads, lines) if kind in (None, record["_type"])]

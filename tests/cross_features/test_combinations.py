@@ -29,7 +29,7 @@ from tests.engine.hooks.support import local_mlflow, mlflow_values
 from tests.engine.job.support import TEST_ONLY, slowvid
 from tests.engine.runs import assert_same_state, table
 from tests.models.pretrained import tiny_models
-from tests.support import records
+from tests.support import emulate_bfloat16, records
 
 QUICK_SEEDS, SLOW_SEEDS = range(2), range(2, 12)
 FOLDS = 2
@@ -188,9 +188,9 @@ def check_resume(user, drawn, overrides):
 def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Interrupter, "steps_left", 0)
-    # Where the CPU lacks bfloat16, torch emulates it.
-    monkeypatch.setattr("slowvid.models.precision._cpu_has_bfloat16", lambda: True)
     drawn = draw(seed)
+    if drawn.half_precision:
+        emulate_bfloat16(monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache_home"))
     monkeypatch.setenv("SLOWVID_VIEW_CACHE_GB", "1" if drawn.caches_views else "0")
     for name, value in local_mlflow(tmp_path).items():

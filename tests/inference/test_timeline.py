@@ -21,8 +21,8 @@ def numbers_in_windows(path, window, stride, clips=1):
     rule = ViewRule(ClipSampler(4, 1, 10, cover_both_ends=True), 36, 36, clips)
     windows = window_views(open_video(path).play(10), rule, window, stride)
     return [
-        (round(a, 3), round(b, 3), numbers_of(torch.tensor(views[order])))
-        for a, b, views, order in windows
+        (round(start, 3), round(end, 3), numbers_of(torch.tensor(views[order])))
+        for start, end, views, order, *_ in windows
     ]
 
 

@@ -1,4 +1,4 @@
-"""The choice of the dtype. Where this CPU lacks bfloat16, torch emulates it for these tests."""
+"""The choice of the dtype. torch emulates bfloat16 for these tests."""
 
 import functools
 
@@ -11,12 +11,13 @@ from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
 from slowvid.config import default_config
 from slowvid.inference import Predictor
 from slowvid.inference.windows import WindowPredictor
-from slowvid.models import packed_linear, precision
+from slowvid.models import packed_linear
 from slowvid.runtime import dtypes
 from slowvid.runtime.runner import Runner
 from slowvid.tasks.loaded_model import load_trained
 from tests.inference.support import slowvid
 from tests.models.pretrained import support as pretrained
+from tests.support import emulate_bfloat16
 
 CPU = torch.device("cpu")
 #: What torch reports of a CPU, whether oneDNN has bfloat16 kernels for it, and the right dtype.
@@ -39,7 +40,7 @@ CPUS = {
 def native_bfloat16(monkeypatch, tmp_path):
     """Treat this CPU as one with bfloat16, and the tiny models as large."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(precision, "_cpu_has_bfloat16", lambda: True)
+    emulate_bfloat16(monkeypatch)
     monkeypatch.setattr(dtypes, "MIN_CROP_SIZE", 0)
     monkeypatch.setattr(packed_linear, "_MIN_WEIGHT_ELEMENTS", 0)
 

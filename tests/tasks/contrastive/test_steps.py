@@ -141,7 +141,7 @@ def test_another_objectives_key_is_refused():
 
 def test_a_classifiers_weights_start_both_encoders():
     classifier = build_model(load_config("configs/demo/classify.yaml", ["MODEL.NUM_CLASSES", 3]))
-    options = (*SLOWFAST, "RESNET.WIDTH_PER_GROUP", 8)
+    options = (*SLOWFAST, "RESNET.DEPTH", 18, "RESNET.WIDTH_PER_GROUP", 8)
     model = make_engine(tiny("moco"), *options).nets["model"]
     model.load_state_dict(classifier.state_dict(), strict=False)
     for encoder in (model.backbone, model.backbone_hist):
