@@ -77,7 +77,7 @@ ON_A_VIDEO = {
 }
 ON_A_FOLDER = {
     "run": f"slowvid run {_JOB}",
-    "crossval": f"slowvid crossval --folds 2 {_JOB}",
+    "crossval": f"slowvid crossval --folds 2 {_JOB} TRAIN.BATCH_SIZE 2",
     "sweep": f"slowvid sweep --seeds 2 {_JOB}",
     "check": f"slowvid check {_JOB}",
     "prepare": f"slowvid prepare --out {{out}}/copy {_JOB}",

@@ -97,7 +97,7 @@ def emulate_bfloat16(monkeypatch):
     oneDNN's kernels round differently on each kind of CPU, and for each batch size.
     """
     monkeypatch.setattr("slowvid.models.precision._cpu_has_bfloat16", lambda: True)
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    monkeypatch.setattr("slowvid.models.packed_linear.onednn_is_faster", lambda dtype: False)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
 
 

@@ -246,7 +246,9 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
 
     if drawn.debugs:  # The comparison below then shows that the real run is untouched.
         printed = user.type("run", "OUTPUT_DIR", "whole", *data, *start, "DEBUG_RUN.QUICK", True)
-        assert "debugging run" in printed and table("whole/debug/quick_1/test_predictions.csv")
+        # A first attempt that was refused for a leak has a folder too.
+        [predictions] = Path("whole/debug").glob("quick_*/test_predictions.csv")
+        assert "debugging run" in printed and table(predictions)
 
     check_resume(user, drawn, [*data, *start])
 
