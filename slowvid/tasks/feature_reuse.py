@@ -9,7 +9,7 @@ from torch import nn
 from slowvid.config import CfgNode
 from slowvid.config.fingerprint import config_values
 from slowvid.config.loading import users_keys
-from slowvid.datasets.identity.versions import feature_code_version, user_code_version
+from slowvid.datasets.identity.versions import backbone_code_version, user_code_version
 from slowvid.models.pretrained.backbone import Backbone, family_of
 from slowvid.models.pretrained.build import source_of
 from slowvid.models.pretrained.networks import BackboneModel
@@ -44,7 +44,7 @@ def reuse_for_backbone(cfg: CfgNode, backbone: nn.Module) -> FeatureReuse:
 
     def settings() -> list[Any]:
         weight_dtypes = sorted({str(parameter.dtype) for parameter in backbone.parameters()})
-        return [feature_code_version(), backbone_settings(cfg), weight_dtypes]
+        return [backbone_code_version(), backbone_settings(cfg), weight_dtypes]
 
     folder = os.path.join(feature_cache_folder(cfg.PROBE.CACHE_DIR), "views")
     return FeatureReuse(backbone, ViewCache(folder, limit, settings))

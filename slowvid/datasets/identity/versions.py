@@ -15,6 +15,9 @@ from slowvid.utils.files import handler_of, is_local, is_store, pathmgr
 from slowvid.utils.stores import client
 
 _PACKAGE_FOLDER = Path(__file__).parents[2]
+# The source code that turns a view's pixels into a backbone's results.
+_BACKBONE_SOURCES = ("models", "runtime/runner.py", "runtime/view_cache.py")
+_BACKBONE_LIBRARIES = ("torch", "transformers", "timm")
 # The source code that a video passes through on its way to features.
 _FEATURE_SOURCES = (
     "datasets/decoder",
@@ -37,7 +40,7 @@ _FEATURE_SOURCES = (
     "tasks/probe",
     "tasks/localisation/encoder.py",
 )
-_FEATURE_LIBRARIES = ("av", "pillow", "torch", "transformers", "timm")
+_FEATURE_LIBRARIES = ("av", "pillow", *_BACKBONE_LIBRARIES)
 
 
 def video_version(media: Sequence[str], allow_urls: bool) -> str:
@@ -68,8 +71,22 @@ def feature_code_version() -> dict[str, str]:
 
     Unlike a version number, a hash cannot be forgotten by whoever changes that code.
     """
-    versions = {"slowvid": _source_hash(_PACKAGE_FOLDER / name for name in _FEATURE_SOURCES)}
-    for library in _FEATURE_LIBRARIES:
+    return _code_version(_FEATURE_SOURCES, _FEATURE_LIBRARIES)
+
+
+@functools.cache
+def backbone_code_version() -> dict[str, str]:
+    """Return a hash of slowvid's models, and the versions of the libraries that run them.
+
+    This is for results that are found by a hash of their pixels. A change to the decoder or the
+    transforms renews those only where it changes the pixels.
+    """
+    return _code_version(_BACKBONE_SOURCES, _BACKBONE_LIBRARIES)
+
+
+def _code_version(sources: Sequence[str], libraries: Sequence[str]) -> dict[str, str]:
+    versions = {"slowvid": _source_hash(_PACKAGE_FOLDER / name for name in sources)}
+    for library in libraries:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
     return versions

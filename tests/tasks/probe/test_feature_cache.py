@@ -80,11 +80,14 @@ def test_the_head_is_chosen_on_the_features_that_the_job_computed(probe, videos,
 
 def test_an_edited_decoder_gets_a_new_folder(probe, tmp_path, monkeypatch):
     probe("first")
+    view_version = versions.backbone_code_version()
     package = shutil.copytree(ROOT / "slowvid", tmp_path / "package", copy_function=shutil.copy)
     monkeypatch.setattr(versions, "_PACKAGE_FOLDER", package)
     assert versions.feature_code_version.__wrapped__() == versions.feature_code_version()
     with open(package / "datasets/decoder/frame_rate.py", "a") as file:
         file.write("FPS = 1\n")
+    # Single views are found by their pixels, so they stay valid.
+    assert versions.backbone_code_version.__wrapped__() == view_version
     versions.feature_code_version.cache_clear()
     try:
         probe("second")
