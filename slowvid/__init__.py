@@ -3,6 +3,8 @@
 import os
 import sys
 
+__version__ = "0.2.0"
+
 
 def _leave_the_working_folder() -> None:
     """`python -m slowvid...` puts it first on the module path, and it may be someone else's run."""

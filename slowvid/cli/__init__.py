@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
+from slowvid import __version__
 from slowvid.utils.errors import UserError, safe_message
 
 __all__ = ["main", "short_errors"]
@@ -84,7 +85,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         argv: The command's name and then its arguments. By default they come from `sys.argv`.
     """
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog="slowvid", description="Train and use video models.")
+    parser = argparse.ArgumentParser(
+        prog="slowvid",
+        description="Train and use video models.",
+        epilog="Each command has its own help, with examples: slowvid run --help",
+    )
+    parser.add_argument("--version", action="version", version=f"slowvid {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -3,15 +3,14 @@
 import argparse
 from collections.abc import Sequence
 
+from slowvid.cli.help import CommandParser
 from slowvid.config import CfgNode, config_for_set, load_config
 from slowvid.utils.machine import usable_cores
 
 
 def config_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     """Return a parser for `--cfg FILE` and overrides."""
-    parser = argparse.ArgumentParser(
-        prog=f"slowvid {command}", description=description, allow_abbrev=False
-    )
+    parser = CommandParser(command, description)
     parser.add_argument("--cfg", required=True, metavar="FILE", help="a YAML config")
     parser.add_argument("--opts", action="store_true", help="may stand before the overrides")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="config overrides")
@@ -42,7 +41,7 @@ def add_worker_arguments(parser: argparse.ArgumentParser, workers: int) -> None:
         type=positive_int,
         default=workers,
         metavar="N",
-        help="default here: %(default)s",
+        help="how many processes decode videos (default on this machine: %(default)s)",
     )
     add_timeout(parser)
 

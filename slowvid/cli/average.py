@@ -1,17 +1,15 @@
 """Average the weights of runs that were fine-tuned from the same model (a model soup)."""
 
-import argparse
 import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args
+from slowvid.cli.help import CommandParser
 from slowvid.cli.printing import say
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="slowvid average", description=__doc__, allow_abbrev=False
-    )
+    parser = CommandParser("average", __doc__)
     add = parser.add_argument
     add("checkpoints", nargs="+", metavar="CHECKPOINT", help="a run's folder, or one of its files")
     add(

@@ -16,7 +16,13 @@ from slowvid.utils.progress import with_progress
 
 def main(argv: Sequence[str]) -> None:
     parser = config_parser("crossval", __doc__)
-    parser.add_argument("--folds", type=positive_int, default=5, metavar="K", help="default: 5")
+    parser.add_argument(
+        "--folds",
+        type=positive_int,
+        default=5,
+        metavar="K",
+        help="the number of folds (default: 5)",
+    )
     parser.add_argument("--final", action="store_true", help="then fit one model on all the videos")
     args = parse_args(parser, argv)
     if args.folds < 2:

@@ -21,7 +21,13 @@ _MAX_DEFAULT_WORKERS = 8
 def main(argv: Sequence[str]) -> None:
     parser = model_parser("extract", __doc__)
     add_video_arguments(parser)
-    parser.add_argument("--out", required=True, type=os.path.expanduser, metavar="FOLDER")
+    parser.add_argument(
+        "--out",
+        required=True,
+        type=os.path.expanduser,
+        metavar="FOLDER",
+        help="the folder for the features, which may hold earlier ones of the same model",
+    )
     add_worker_arguments(parser, min(usable_cores(), _MAX_DEFAULT_WORKERS))
     args = parse_args(parser, argv)
     check_overrides(args)

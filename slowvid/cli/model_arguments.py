@@ -6,6 +6,7 @@ import math
 import re
 
 from slowvid.cli.arguments import positive_int
+from slowvid.cli.help import CommandParser
 from slowvid.config.spelling import check_model_spelling
 from slowvid.utils.errors import UserError
 from slowvid.utils.machine import DEVICE_HELP
@@ -35,9 +36,7 @@ _INFERENCE_OPTIONS = (
 
 def model_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     """Return a parser for a checkpoint, `--cfg` and `--opts`."""
-    parser = argparse.ArgumentParser(
-        prog=f"slowvid {command}", description=description, allow_abbrev=False
-    )
+    parser = CommandParser(command, description)
     parser.add_argument("checkpoint", help="a run's folder, a weights file, or a published model")
     parser.add_argument(
         "--cfg", default="", metavar="FILE", help="for a checkpoint without a config"

@@ -1,17 +1,17 @@
 """Write one HTML page about a run, or about several side by side."""
 
-import argparse
 import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args
+from slowvid.cli.help import CommandParser
 from slowvid.cli.model_arguments import add_overrides, check_overrides, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.machine import DEVICE_HELP
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="slowvid report", description=__doc__, allow_abbrev=False)
+    parser = CommandParser("report", __doc__)
     add = parser.add_argument
     add("runs", nargs="+", metavar="OUTPUT_DIR", help="the folder of a run or of a sweep")
     add("--out", type=os.path.expanduser, metavar="FILE", help="default: OUTPUT_DIR/report.html")

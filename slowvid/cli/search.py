@@ -1,17 +1,17 @@
 """Rank the videos or windows of an `extract` folder by similarity to a sentence or video."""
 
-import argparse
 import os
 from collections.abc import Sequence
 
 from slowvid.cli.arguments import parse_args, positive_int
+from slowvid.cli.help import CommandParser
 from slowvid.cli.model_arguments import add_overrides, check_overrides, overrides_of
 from slowvid.cli.printing import say
 from slowvid.utils.errors import UserError
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="slowvid search", description=__doc__, allow_abbrev=False)
+    parser = CommandParser("search", __doc__)
     add = parser.add_argument
     add("features", type=os.path.expanduser, help="a folder that `slowvid extract` wrote")
     add("query", help="a sentence in quotes, or a video")

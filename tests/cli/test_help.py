@@ -1,9 +1,13 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from slowvid.cli import _COMMANDS
+import slowvid
+from slowvid.cli import _COMMANDS, main
+from slowvid.cli.help import EXAMPLES, CommandParser
+from slowvid.config import load_config
 from slowvid.config.spelling import _PROJECT_SECTIONS
 from tests.support import ROOT
 
@@ -15,6 +19,32 @@ def test_help_does_not_wait_for_torch(command):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.stdout.startswith(f"usage: slowvid {command}") and "argparse" in imported
     assert "torch" not in imported
+    assert not command or f"\n  slowvid {command} " in result.stdout.partition("examples:")[2]
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"slowvid {slowvid.__version__}\n"
+
+
+class Parsed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("line", [line for own in EXAMPLES.values() for line in own.values()])
+def test_each_example_has_valid_arguments(line, monkeypatch):
+    parse = CommandParser.parse_intermixed_args
+
+    def parse_and_stop(parser, argv):
+        args = parse(parser, argv)
+        if getattr(args, "cfg", "").startswith("configs/"):
+            load_config(args.cfg, args.overrides)
+        raise Parsed
+
+    monkeypatch.setattr(CommandParser, "parse_intermixed_args", parse_and_stop)
+    with pytest.raises(Parsed):
+        main(shlex.split(line)[1:])
 
 
 MISSPELT = """
