@@ -4,7 +4,8 @@ Its parameters have the names that they have in the original code's checkpoints.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,10 @@ class Action4D(nn.Module):
 
     #: The number of frames in a training window. `load_model` sets it from the checkpoint.
     window = 10
+    #: The config options of the checkpoint that `load_model` read, for `Runner.as_saved`.
+    saved_options: Mapping[str, Any] = {}
+    #: What `Runner` compiles for online recognition.
+    inference_methods = ("encode", "decode")
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ from .data.volumes import unpack
 from .losses import temporal_margin_loss
 from .metrics import FrameAccuracy, FrameConfusion, StepAccuracy, TolerantAccuracy
 from .model import Action4D
-from .online import OnlineRecognizer
+from .online import SlidingWindow
 
 
 @MODEL_REGISTRY.register()
@@ -108,9 +108,9 @@ class VoxelActions(Task):
 
     def _score_stretch(self, model: Action4D, packed: Tensor) -> Tensor:
         """Slide a window over bit-packed frames, and return probabilities, M x num_classes."""
-        recognizer = OnlineRecognizer(model, self.cfg.DATA.NUM_FRAMES)
+        window = SlidingWindow(model, self.cfg.DATA.NUM_FRAMES)
         chunks = packed.split(self.cfg.ACTION4D.ONLINE.FRAMES_AT_ONCE)
-        return torch.cat([recognizer.push(self._unpack(chunk)) for chunk in chunks])
+        return torch.cat([window.push(self._unpack(chunk)) for chunk in chunks])
 
     def _unpack(self, packed: Tensor) -> Tensor:
         return unpack(packed, self.cfg.ACTION4D.GRID[2])

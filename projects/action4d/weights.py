@@ -2,8 +2,7 @@
 
 import itertools
 
-from slowvid.checkpoint import load_strict, read_checkpoint, weights_in
-from slowvid.config import values_in
+from slowvid.checkpoint import load_strict, read_checkpoint, saved_options_in, weights_in
 from slowvid.utils.errors import UserError
 
 from .model import Action4D
@@ -34,7 +33,6 @@ def load_model(path: str) -> Action4D:
     num_classes, hidden = classifier.shape
     model = Action4D(num_classes, channels, hidden)
     load_strict(model, weights, path)
-    if "format_version" in checkpoint:  # Only slowvid's checkpoints record their config.
-        saved_options = values_in(checkpoint["cfg"], path)
-        model.window = int(saved_options.get("DATA.NUM_FRAMES", model.window))
+    model.saved_options = saved_options_in(checkpoint, path)
+    model.window = int(model.saved_options.get("DATA.NUM_FRAMES", model.window))
     return model.eval()

@@ -94,7 +94,7 @@ def _segment(args: argparse.Namespace) -> None:
         flows = estimator.flow_images(frame.numpy() for frame in video)
     results = segment_frames(
         model,
-        Runner.for_checkpoint(model, args.checkpoint, choose_device(args.device)),
+        Runner.as_saved(model, model.saved_options, choose_device(args.device)),
         (frame.numpy() for frame in video),
         flows,
         args.sentence,

@@ -5,8 +5,14 @@ from typing import Any
 
 import torchvision
 
-from slowvid.checkpoint import load_strict, read_checkpoint, read_weights, weights_in
-from slowvid.config import CfgNode, default_config, values_in
+from slowvid.checkpoint import (
+    load_strict,
+    read_checkpoint,
+    read_weights,
+    saved_options_in,
+    weights_in,
+)
+from slowvid.config import CfgNode, default_config
 from slowvid.utils.errors import UserError
 
 from .modeling.model import ReferringSegmenter, build_segmenter
@@ -53,7 +59,7 @@ def load_model(path: str, bert_path: str = "") -> tuple[ReferringSegmenter, CfgN
         All other options have their defaults, because a saved config may name code to import.
     """
     checkpoint = read_checkpoint(path)
-    saved = values_in(checkpoint["cfg"], path) if isinstance(checkpoint.get("cfg"), str) else {}
+    saved = saved_options_in(checkpoint, path)
     options = {key: value for key, value in saved.items() if key.startswith("REFVOS.MODEL.")}
     if not options:
         raise UserError(f"{path} is not a checkpoint of text-based segmentation (projects/refvos).")
@@ -70,4 +76,5 @@ def load_model(path: str, bert_path: str = "") -> tuple[ReferringSegmenter, CfgN
         raise UserError(f"The network in {path} has no BERT, so it has no use for {bert_path}.")
     model = build_segmenter(cfg)
     load_strict(model, weights_in(checkpoint), path)
+    model.saved_options = saved
     return model.eval(), cfg

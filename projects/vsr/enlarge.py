@@ -66,7 +66,7 @@ def _enlarge(args: argparse.Namespace) -> None:
     if args.no_sound and not is_file:
         raise UserError(f"--no-sound has no effect, as the folder {args.input} has no audio.")
     model = load_model(args.checkpoint)
-    runner = Runner.for_checkpoint(model, args.checkpoint, choose_device(args.device))
+    runner = Runner.as_saved(model, model.saved_options, choose_device(args.device))
     enlarged = enlarge_frames(model, runner, clip, args.window, args.lookahead)
     frames = with_progress(enlarged, "Enlarging", timing.num_frames, "frames")
     try:

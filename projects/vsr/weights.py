@@ -4,7 +4,13 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from slowvid.checkpoint import load_strict, read_weights
+from slowvid.checkpoint import (
+    load_strict,
+    read_checkpoint,
+    read_weights,
+    saved_options_in,
+    weights_in,
+)
 from slowvid.utils.errors import UserError
 
 from .modeling.flow import SPyNet
@@ -21,7 +27,8 @@ def load_model(path: str) -> BasicVSR:
     Returns:
         The network, on the CPU and in eval mode.
     """
-    weights = generator_weights(read_weights(path))
+    checkpoint = read_checkpoint(path)
+    weights = generator_weights(weights_in(checkpoint))
     # The first convolution's weight in each level of SPyNet, and in each residual block.
     levels = _numbered_weights(weights, "spynet.basic_module.{}.basic_module.0.conv.weight")
     blocks = _numbered_weights(weights, "forward_resblocks.main.2.{}.conv1.weight")
@@ -40,6 +47,7 @@ def load_model(path: str) -> BasicVSR:
         spynet=spynet,
     )
     load_strict(model, weights, path)
+    model.saved_options = saved_options_in(checkpoint, path)
     return model.eval()
 
 

@@ -1,6 +1,6 @@
 """Reading and writing checkpoints, and loading weights from files, URLs and Hugging Face."""
 
-from slowvid.checkpoint.files import read_checkpoint
+from slowvid.checkpoint.files import read_checkpoint, saved_options_in
 from slowvid.checkpoint.layouts import IMAGENET_MEAN, IMAGENET_STD
 from slowvid.checkpoint.sources import hub_name, locate
 from slowvid.checkpoint.weights import load_strict, read_weights, weights_in
@@ -13,5 +13,6 @@ __all__ = [
     "locate",
     "read_checkpoint",
     "read_weights",
+    "saved_options_in",
     "weights_in",
 ]

@@ -8,6 +8,7 @@ import torch
 
 from slowvid.checkpoint.formats import DamagedCheckpoint, parse_checkpoint
 from slowvid.checkpoint.sources import forget_download, locate
+from slowvid.config import values_in
 from slowvid.utils.errors import StoreError, UserError
 from slowvid.utils.files import atomic_write, pathmgr
 from slowvid.utils.stores.client import normalized
@@ -83,3 +84,17 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer slowvid. Upgrade to read it.")
     return content
+
+
+def saved_options_in(checkpoint: dict[str, Any], path: str) -> dict[str, Any]:
+    """Return the config options that a checkpoint records.
+
+    Args:
+        checkpoint: What `read_checkpoint` returned.
+        path: Its path, for error messages.
+
+    Returns:
+        The values by their dotted names. It is empty for a checkpoint without a config.
+    """
+    saved_config = checkpoint.get("cfg")
+    return values_in(saved_config, path) if isinstance(saved_config, str) else {}

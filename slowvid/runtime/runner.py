@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from slowvid.checkpoint.files import read_checkpoint
-from slowvid.config import CfgNode, default_config, values_in, with_keys
+from slowvid.config import CfgNode, default_config, with_keys
 from slowvid.config.defaults.loader import split_option
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.models.precision import configure_for_inference
@@ -51,6 +50,9 @@ class Runner:
     the test's batch size. Each method takes a `forward` function, which preprocesses its keyword
     arguments and calls the network, so that one runner serves both scores and features.
 
+    `COMPILE` covers the network's `forward` and `features`. A network that is run through other
+    methods lists their dotted names in a class attribute, `inference_methods`.
+
     Args:
         network: In eval mode. It is moved to the device in place.
         cfg: The config.
@@ -83,21 +85,22 @@ class Runner:
         self._precision.pack_weights(network)
         self._compiler_failed = False
         if self._precision.compiled:
-            _compile_feature_methods(network)
+            _compile_other_methods(network)
 
     @classmethod
-    def for_checkpoint(cls, network: nn.Module, path: str, device: torch.device) -> "Runner":
+    def as_saved(
+        cls, network: nn.Module, saved_options: Mapping[str, Any], device: torch.device
+    ) -> "Runner":
         """Return a runner for a network that a project has loaded by itself.
 
         Args:
-            network: In eval mode, with the checkpoint's weights.
-            path: The checkpoint. If slowvid wrote it, the network computes as in its run's test.
+            network: In eval mode, with a checkpoint's weights.
+            saved_options: That checkpoint's config options by their dotted names. The network
+                computes as in its run's test, or by the defaults if this is empty.
             device: Where the network runs.
         """
-        saved_config = read_checkpoint(path).get("cfg")
-        saved = values_in(saved_config, path) if isinstance(saved_config, str) else {}
-        options = {key: saved[key] for key in _COMPUTE_OPTIONS if key in saved}
-        return cls(network, with_keys(default_config(), options), device, name=path)
+        options = {key: saved_options[key] for key in _COMPUTE_OPTIONS if key in saved_options}
+        return cls(network, with_keys(default_config(), options), device)
 
     def items_per_batch(self, views_per_item: int) -> int:
         """Return how many items fit into one forward pass, and at least 1."""
@@ -178,12 +181,15 @@ class Runner:
         return DecodeError(f"{source}: the outputs of {self.name} are not finite.")
 
 
-def _compile_feature_methods(network: nn.Module) -> None:
-    """`Module.compile` covers only `forward`, but feature extraction calls a model's `features`."""
+def _compile_other_methods(network: nn.Module) -> None:
+    """`Module.compile` covers only `forward`, but some networks are run through other methods."""
     for module in network.modules():
-        features = getattr(module, "features", None)
-        if inspect.ismethod(features):
-            module.features = torch.compile(features)  # type: ignore[assignment]
+        for dotted_name in ("features", *getattr(module, "inference_methods", ())):
+            submodule_name, _, method_name = dotted_name.rpartition(".")
+            owner = module.get_submodule(submodule_name)
+            method = getattr(owner, method_name, None)
+            if inspect.ismethod(method):
+                setattr(owner, method_name, torch.compile(method))
 
 
 def _concatenate(tensors: Sequence[Tensor]) -> Tensor:

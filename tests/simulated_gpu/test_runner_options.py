@@ -11,8 +11,11 @@ from unittest import mock
 
 import pytest
 import torch
+from slowvid.projects import action4d, vsr
+from slowvid.projects.vsr import enlarge
+from slowvid.projects.vsr.modeling.flow import SPyNet
 
-from slowvid.config import load_config
+from slowvid.config import default_config, load_config
 from slowvid.inference import Predictor
 from slowvid.models.spec import with_model_input
 from slowvid.report import mistakes
@@ -109,9 +112,29 @@ def report(files, options, out):
     assert overlay.called  # Grad-CAM has run.
 
 
+def checkpoint_of(network, options, out):
+    """These projects take no `--opts`, so the options are those that the checkpoint records."""
+    out.mkdir()
+    saved = {"model_state": network.state_dict(), "cfg": default_config(options).dump()}
+    torch.save(saved, out / "model.pyth")
+    return str(out / "model.pyth")
+
+
+def enlarge_video(files, options, out):
+    checkpoint = checkpoint_of(vsr.BasicVSR(4, 1, 4, SPyNet(levels=2, channels=[4])), options, out)
+    video = write_video(out / "a.mkv", moving_frames(2, 16, 16))
+    enlarge.main([str(video), str(out / "frames"), "--checkpoint", checkpoint])
+
+
+def recognise_online(files, options, out):
+    checkpoint = checkpoint_of(action4d.Action4D(3, (2, 2), 4), options, out)
+    recognizer = action4d.OnlineRecognizer(action4d.load_model(checkpoint).cuda(), window=2)
+    assert recognizer.push(torch.ones(3, 4, 4, 4)).shape == (2, 3)
+
+
 USERS = [
     *(probe_cache, localisation_cache, predict_scores, predict_segments, predict_actions),
-    *(live_input, pushed_frames, extract_and_search, report),
+    *(live_input, pushed_frames, extract_and_search, report, enlarge_video, recognise_online),
 ]
 
 

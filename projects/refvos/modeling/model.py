@@ -1,7 +1,7 @@
 """The whole network of "Modeling Motion with Multi-Modal Features" (Zhao et al., CVPR 2022)."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -40,6 +40,9 @@ class ReferringSegmenter(nn.Module):
         context_dropout: The dropout probability in the ASPP blocks.
         align_width: The size of the embeddings that the alignment losses compare.
     """
+
+    #: The config options of the checkpoint that `load_model` read, for `Runner.as_saved`.
+    saved_options: Mapping[str, Any] = {}
 
     def __init__(
         self,

@@ -119,6 +119,16 @@ class BasicVSR(nn.Module):
         spynet: The optical flow network. The default is a SPyNet of the published size.
     """
 
+    #: The config options of the checkpoint that `load_model` read, for `Runner.as_saved`.
+    saved_options: Mapping[str, Any] = {}
+    #: What `Runner` compiles. Each takes single frames, so a video's length causes no recompiling.
+    inference_methods = (
+        "spynet.forward",
+        "backward_resblocks.main.forward",
+        "forward_resblocks.main.forward",
+        "reconstruct",
+    )
+
     def __init__(
         self,
         channels: int = 64,

@@ -88,12 +88,11 @@ def test_an_endless_video_holds_no_more_as_it_goes():
     assert held[1] <= held[0]
 
 
-def test_a_checkpoint_runs_in_the_dtype_of_its_test(tmp_path):
-    saved = "TEST: {MIXED_PRECISION: True}\nTRAIN: {AMP_DTYPE: bfloat16}"
-    torch.save({"cfg": saved}, tmp_path / "model.pyth")
+def test_a_checkpoint_runs_in_the_dtype_of_its_test():
+    saved = {"TEST.MIXED_PRECISION": True, "TRAIN.AMP_DTYPE": "bfloat16"}
     model, frames = small_model(), noise(3, 8, 10).movedim(1, 3)
     expected = whole(model, frames)
-    runner = Runner.for_checkpoint(model, str(tmp_path / "model.pyth"), torch.device("cpu"))
+    runner = Runner.as_saved(model, saved, torch.device("cpu"))
     dtypes = set()
     model.conv_hr.register_forward_hook(lambda layer, inputs, output: dtypes.add(output.dtype))
     outputs = torch.stack(list(enlarge_frames(model, runner, frames, 2, 1)))
