@@ -92,6 +92,8 @@ class InputBlock(nn.Module):
         summarise: Maps N x `shape` to N x K without weights. It may return None for the default.
         encoder: Maps N x `shape` to N x `width`.
         width: The encoder's number of features.
+        total_variance: If it is given, the standardised features are scaled so that their variances
+            add up to it. Otherwise a few features would count for little beside a backbone's many.
 
     Attributes:
         width: The number of features, which include the mark.
@@ -105,11 +107,13 @@ class InputBlock(nn.Module):
         summarise: Callable[[Tensor], Tensor | None] | None = None,
         encoder: nn.Module | None = None,
         width: int = 0,
+        total_variance: float | None = None,
     ) -> None:
         super().__init__()
         self.name, self.mark, self.summarise = name, mark, summarise
         channels = self._summary(torch.zeros(2, *shape)).shape[-1]
         self.standardise = Standardise(channels)
+        self.gain = 1.0 if total_variance is None else math.sqrt(total_variance / channels)
         self.encoder = nn.Identity() if encoder is None else encoder
         self.width = (channels if encoder is None else width) + bool(mark)
 
@@ -123,7 +127,7 @@ class InputBlock(nn.Module):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Return N x `width`. For a clip without the input, all but the mark are 0."""
-        features = self.encoder(self.standardise(self._summary(inputs[self.name])))
+        features = self.encoder(self.gain * self.standardise(self._summary(inputs[self.name])))
         if not self.mark:
             return features
         is_present = inputs[self.mark][:, None].to(features.dtype)

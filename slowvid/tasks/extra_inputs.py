@@ -68,9 +68,14 @@ def add_fusion(model: nn.Module, reader: InputReader, cfg: CfgNode, is_linear: b
             f"INPUTS.EXTRA widens a linear classifier, but {type(model).__name__} has a "
             f"{type(head.projection).__name__}. Give the model a `forward(pathways, inputs)`."
         )
-    width = 0 if is_linear else cfg.INPUTS.WIDTH
-    blocks = [_build_block(name, extra, width) for name, extra in reader.inputs.items()]
-    fusion = Fusion(blocks, head.projection.in_features, width, cfg.INPUTS.USE_FRAMES)
+    # The head is then the same under any MODEL.TUNING, so a frozen run's head can be tuned further.
+    needs_no_encoder = all(extra.is_summary for extra in reader.inputs.values())
+    width = 0 if is_linear or (cfg.MODEL.BACKBONE and needs_no_encoder) else cfg.INPUTS.WIDTH
+    backbone_width = head.projection.in_features
+    blocks = [
+        _build_block(name, extra, width, backbone_width) for name, extra in reader.inputs.items()
+    ]
+    fusion = Fusion(blocks, backbone_width, width, cfg.INPUTS.USE_FRAMES)
     head.add_fusion(fusion, fusion.width)
 
 
@@ -125,11 +130,13 @@ def _check_own_forward(model: nn.Module, cfg: CfgNode) -> None:
         raise UserError(f"INPUTS.USE_FRAMES has no effect in {name}, which has its own `forward`.")
 
 
-def _build_block(name: str, extra: ExtraInput, width: int) -> InputBlock:
+def _build_block(name: str, extra: ExtraInput, width: int, backbone_width: int) -> InputBlock:
     """Build a block with an encoder of `width` features, or with a summary if `width` is 0."""
     mark = mark_field(name) if extra.is_optional else ""
     if not width:
-        return InputBlock(name, extra.shape, mark, summarise=extra.summarise)
+        # Each of the backbone's standardised features has a variance of 1.
+        variance = backbone_width if extra.is_summary else None
+        return InputBlock(name, extra.shape, mark, extra.summarise, total_variance=variance)
     encoder = extra.build_encoder(width)
     if encoder is None:
         encoder = default_encoder(extra.shape, width)

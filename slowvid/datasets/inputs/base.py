@@ -31,12 +31,19 @@ class ExtraInput:
     suffixes: Sequence[str] = ()
     #: Whether `read` calls `Clip.audio`. If so, `prepare` and live input keep the audio.
     needs_audio = False
+    #: Whether `read` calls `Clip.grey_frames`. If so, windows and live input keep such frames.
+    needs_grey_frames = False
     #: Whether a video may lack this input. `is_present` then says which videos have it. The others
     #: get zeros, and the batch marks them with a 0 in `has_NAME`.
     is_optional = False
     #: Whether the values are positions in the picture. Such an input follows `Clip.crop` and
     #: `Clip.flipped`, and augmentations that move the picture in other ways are refused.
     is_spatial = False
+    #: Whether all crops of a clip have the same values. `read` is then called for only one of them.
+    ignores_crop = False
+    #: Whether the values are finished features. A head on a pretrained backbone then gives them as
+    #: much weight as the backbone's features, and needs no encoder if all its inputs are such.
+    is_summary = False
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg
