@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: install demo docs test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint bench-gpu
+.PHONY: install demo docs site test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint bench-gpu
 
 install: $(INSTALLED)
 
@@ -17,6 +17,11 @@ demo: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python tools/config_keys.py
+	$(MAKE) site
+
+# The manual as a searchable site, in build/site. A broken link fails the build.
+site: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 test: $(INSTALLED)
 	$(PYTEST) -m 'not slow and not gpu and not wheel and not long and not slurm and not simulated_gpu'

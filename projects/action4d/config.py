@@ -6,6 +6,7 @@ from typing import Any
 from slowvid.config import CfgNode, are_whole, flatten
 from slowvid.config.rules import at_least, between, finite, inside_output_dir
 
+#: The config options that this project adds, with their defaults.
 CONFIG_DEFAULTS: dict[str, Any] = {
     "ACTION4D": {
         # Cells along x, y and height.

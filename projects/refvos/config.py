@@ -14,6 +14,7 @@ MAX_GAP = "max_gap"
 #: The name of the split that is taken out of the training split.
 HELD_OUT = "held_out"
 
+#: The config options that this project adds, with their defaults.
 CONFIG_DEFAULTS: dict[str, Any] = {
     "REFVOS": {
         "MODEL": {

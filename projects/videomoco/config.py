@@ -6,6 +6,7 @@ from typing import Any
 from slowvid.config import CfgNode, model_name
 from slowvid.config.rules import at_least, finite, one_of
 
+#: The config options that this project adds, with their defaults.
 CONFIG_DEFAULTS: dict[str, Any] = {
     "VIDEOMOCO": {
         # The encoder trains alone, on clips with no frame dropped, for this many epochs.

@@ -10,6 +10,7 @@ from slowvid.config.rules import at_least, between, finite, one_of
 from .modeling.losses import PIXEL_LOSSES
 from .resize import DEGRADATIONS
 
+#: The config options that this project adds, with their defaults.
 CONFIG_DEFAULTS: dict[str, Any] = {
     "VSR": {
         "MODEL": {

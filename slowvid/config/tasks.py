@@ -14,6 +14,7 @@ from slowvid.config.defaults.distillation import trains_no_classifier
 from slowvid.config.origins import turns_on_builtin
 from slowvid.utils.plugins import NotRegistered, lookup
 
+#: The `Task` classes that `TASK_NAME` may name. Add yours with `@TASK_REGISTRY.register()`.
 TASK_REGISTRY = Registry("TASK")
 
 #: What a sample is labelled with: one class, any number of classes, regression targets, or one

@@ -14,6 +14,7 @@ from slowvid.config.defaults.loader import split_option
 from slowvid.utils.plugins import lookup
 from slowvid.utils.signals import StopRequest
 
+#: The data sets that `TRAIN.DATASET` may name. Add yours with `@DATASET_REGISTRY.register()`.
 DATASET_REGISTRY = Registry("DATASET")
 
 

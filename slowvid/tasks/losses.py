@@ -14,6 +14,7 @@ from slowvid.tasks.base import Task, is_overridden
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
 
+#: The losses that `MODEL.LOSS_FUNC` may name. Add yours with `@LOSS_REGISTRY.register()`.
 LOSS_REGISTRY = Registry("LOSS")
 
 

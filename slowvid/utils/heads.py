@@ -24,7 +24,7 @@ class LabelHead(NamedTuple):
 
     @property
     def outputs(self) -> slice:
-        """The head's part of a row of scores or labels, as in `scores[:, head.outputs]`."""
+        """The head's columns in a tensor of scores or labels, as a slice."""
         return slice(self.start, self.start + len(self.class_names))
 
 

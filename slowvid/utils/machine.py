@@ -10,6 +10,7 @@ __all__ = ["DEVICE_HELP", "choose_device"]
 if TYPE_CHECKING:
     import torch
 
+#: The help text of a command's `--device` option, which `choose_device` reads.
 DEVICE_HELP = "such as cpu or cuda:1 (default: a GPU if there is one)"
 
 

@@ -1,5 +1,6 @@
 """What can be checked of every page without data."""
 
+import importlib
 import re
 import runpy
 
@@ -66,3 +67,12 @@ def test_the_page_of_keys_is_current_and_whole():
     assert page == runpy.run_path(str(ROOT / "tools/config_keys.py"))["page"](), "Run `make docs`."
     assert [key for key, _ in flatten(make_config()) if f"`{key}`" not in page] == []
     assert "|  |\n" not in page, "A key has no comment."
+
+
+def test_the_api_reference_has_every_exported_name():
+    reference = runpy.run_path(str(ROOT / "tools/api_reference.py"))["reference"]()
+    sections = dict(re.findall(r"^## (\S+)\n(.*?)^```$", reference, re.DOTALL | re.MULTILINE))
+    assert {"slowvid.meters", "slowvid.utils.distributed", "slowvid.projects.vsr"} <= set(sections)
+    for module, section in sections.items():
+        listed = re.findall(r"^\.\. (?:autoclass|autofunction|py:data):: (\w+)", section, re.M)
+        assert listed == importlib.import_module(module).__all__

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from slowvid.checkpoint.layouts import pytorchvideo
 
-#: The RGB mean and standard deviation that ImageNet weights expect, for pixels in [0, 1].
+#: The RGB mean that ImageNet weights expect, for pixels in [0, 1].
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
+#: The RGB standard deviation that ImageNet weights expect, for pixels in [0, 1].
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 # A pattern for the start of a name, and what takes its place. Every rule applies in turn.
