@@ -8,13 +8,12 @@ with `class_` is a list indexed by label, with None where the value is undefined
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from slowvid.meters.metric import Metric, Table
 from slowvid.meters.positive import WithPositiveClass
-from slowvid.meters.statistics import Score, Statistic, ratio_of
+from slowvid.meters.statistics import Statistic, balanced_accuracy_of, ratio_of
 from slowvid.meters.thresholds import thresholded_scores
 from slowvid.utils.errors import UserError
 from slowvid.utils.types import Batch, Output
@@ -73,18 +72,8 @@ class ClassAccuracy(_PredictionMetric):
 
     def with_intervals(self, table: Table) -> dict[str, Statistic]:
         """Return the bootstrap statistic for the confidence interval of `mean_class_acc`."""
-        from scipy import sparse  # Slow to import.
-
         labels, is_correct = table["label"].numpy(), (table["label"] == table["prediction"]).numpy()
-        classes, class_of_sample = np.unique(labels, return_inverse=True)
-        is_of_class = class_of_sample[:, None] == np.arange(len(classes))
-        # Sparse, because a test may have hundreds of classes and tens of thousands of videos.
-        members = sparse.csr_array(is_of_class).astype(float)
-
-        def mean_class_accuracy(weights: np.ndarray) -> np.ndarray:
-            return (100 * ((weights * is_correct) @ members) / (weights @ members)).mean(1)
-
-        return {"mean_class_acc": Score(mean_class_accuracy, (0.0, 100.0), is_of_class)}
+        return {"mean_class_acc": balanced_accuracy_of(labels, is_correct)}
 
 
 class PrecisionRecall(_PredictionMetric, WithPositiveClass):

@@ -56,6 +56,20 @@ def accuracy_of(is_correct: np.ndarray) -> Score:
     return ratio_of(100.0 * is_correct, np.ones(len(is_correct)), top=100.0)
 
 
+def balanced_accuracy_of(labels: np.ndarray, is_correct: np.ndarray) -> Score:
+    """Return the mean of the classes' accuracies in percent, over the classes that have samples."""
+    by_class = np.argsort(labels, kind="stable")
+    classes, starts = np.unique(labels[by_class], return_index=True)
+
+    def class_sums(weights: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(weights[:, by_class], starts, axis=1)
+
+    def balanced_accuracy(weights: np.ndarray) -> np.ndarray:
+        return (100 * class_sums(weights * is_correct) / class_sums(weights)).mean(1)
+
+    return Score(balanced_accuracy, (0.0, 100.0), labels[:, None] == classes)
+
+
 def mean_error_of(errors: np.ndarray) -> Score:
     """Return the mean of `errors`, which holds each sample's absolute error."""
     limits = 0.0, _largest_unseen(errors)

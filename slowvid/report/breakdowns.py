@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from slowvid.report.charts import is_score
-from slowvid.report.summary import format_value
+from slowvid.report.tables import format_value
 from slowvid.utils.types import Record
 
 _MAX_ROWS = 200

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
-from slowvid.report.classification import Curve
-from slowvid.report.runs import SavedRun
+from slowvid.report.class_metrics import Curve
+from slowvid.results.runs import SavedRun
 from slowvid.runs.scores import is_score
 from slowvid.utils.types import Record
 

@@ -10,8 +10,8 @@ from scipy import stats
 
 from slowvid.meters.intervals import CROSS_VALIDATION_VARIANCE, intervals
 from slowvid.meters.statistics import Statistic, difference_of
-from slowvid.report.classification import ClassificationResults
-from slowvid.report.regression import RegressionResults
+from slowvid.results.classification import ClassificationResults
+from slowvid.results.regression import RegressionResults
 
 Results = ClassificationResults | RegressionResults
 

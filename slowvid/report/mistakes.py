@@ -23,8 +23,8 @@ from slowvid.inference.windows import WindowPredictor
 from slowvid.models import VideoModel
 from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.report.charts import data_url
-from slowvid.report.classification import Mistake
-from slowvid.report.runs import SavedRun
+from slowvid.results.classification import Mistake
+from slowvid.results.runs import SavedRun
 from slowvid.runs.files import CHECKPOINTS_FOLDER
 from slowvid.runtime.runner import Item
 from slowvid.tasks.loaded_model import with_weights

@@ -1,20 +1,23 @@
 """Putting the report together, and filling the template page.html with it."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 
-from slowvid.report import charts
+from slowvid.report import charts, class_metrics, time_axis
 from slowvid.report.comparison import Difference, Results, differences_over_seeds
 from slowvid.report.panels import ResultPanel, add_mistake_images, build_panels
 from slowvid.report.privacy import redact
-from slowvid.report.runs import SavedRun, read_runs
 from slowvid.report.seeds import are_seeds_of_one_config, group_by_setting, seeds_table
-from slowvid.report.summary import config_differences, format_value, results_table
+from slowvid.report.tables import config_differences, format_value, results_table
+from slowvid.results.runs import SavedRun, read_runs
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.outputs import set_aside
+
+logger = logging.getLogger(__name__)
 
 
 def write_report(
@@ -34,6 +37,9 @@ def write_report(
         device: The device on which to run the models for those images.
     """
     runs = read_runs(folders)
+    for run in runs:
+        for note in run.notes:
+            logger.warning(f"{run.name}: {note}")
     choose_device(device)  # A wrong device is an error, and would later be only a note.
     # By the name of the test set and of any head, and then by the run's position in `runs`.
     panels: dict[str, dict[int, ResultPanel]] = {}
@@ -70,6 +76,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(format_value=format_value, redact=redact)
+    environment.globals.update(class_metrics=class_metrics, time_axis=time_axis)
     return environment.get_template("page.html")
 
 

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from slowvid.report import charts
+from slowvid.report import charts, class_metrics
 from slowvid.report.breakdowns import BreakdownTable, breakdown_tables
-from slowvid.report.classification import ClassificationResults, Mistake
-from slowvid.report.groups import GroupRow
 from slowvid.report.mistakes import MistakeRenderer, tested_config
 from slowvid.report.offline import offline
-from slowvid.report.predictions import read_predictions, tested_heads
 from slowvid.report.privacy import redact
-from slowvid.report.regression import RegressionResults
-from slowvid.report.runs import SavedRun, read_runs
-from slowvid.report.timelines import Timeline, class_precisions
+from slowvid.results.classification import ClassificationResults, Mistake
+from slowvid.results.groups import GroupRow
+from slowvid.results.predictions import read_predictions, tested_heads
+from slowvid.results.regression import RegressionResults
+from slowvid.results.runs import SavedRun, read_runs
+from slowvid.results.timelines import Timeline, class_precisions
 from slowvid.runs.files import fold_folder
 from slowvid.runs.folder import UnreadableTable
 from slowvid.utils.errors import UserError
@@ -144,10 +144,12 @@ def add_mistake_images(
 
 def _classification_panel(results: ClassificationResults, max_mistakes: int) -> ResultPanel:
     panel = ResultPanel(classification=results)
-    if roc_curves := list(results.roc_curves()):
+    if roc_curves := list(class_metrics.roc_curves(results)):
         panel.roc = charts.roc_chart(roc_curves)
-        panel.more_charts.append(charts.precision_chart(list(results.precision_curves())))
-    if calibration_curves := list(results.calibration_curves()):
+        panel.more_charts.append(
+            charts.precision_chart(list(class_metrics.precision_curves(results)))
+        )
+    if calibration_curves := list(class_metrics.calibration_curves(results)):
         panel.more_charts.append(charts.calibration_chart(calibration_curves))
     mistakes = results.mistakes()
     panel.num_mistakes = len(mistakes)

@@ -10,8 +10,8 @@ from slowvid.config.legacy_test_views import legacy_dtype
 from slowvid.config.loading import default_config
 from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.schema import NAMED_BLOCKS, OPTIMIZER_ARGS
-from slowvid.report.runs import SavedRun
-from slowvid.report.summary import format_value, scores_of
+from slowvid.report.tables import format_value, scores_of
+from slowvid.results.runs import SavedRun
 
 # Runs that differ only in these options are the same experiment. The options say where a run is
 # kept, on what it runs, and what it logs.

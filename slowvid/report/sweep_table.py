@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slowvid.report.seeds import MeanOverSeeds, means_over_seeds
-from slowvid.report.summary import format_value
+from slowvid.report.tables import format_value
 from slowvid.runs.files import SWEEP_LATEX_FILE, SWEEP_TABLE_FILE
 from slowvid.runs.scores import is_score
 from slowvid.runs.sweep_results import RunResults, SettingResults, column_name

@@ -96,7 +96,7 @@ class RunFolder:
         """Return every line of metrics.jsonl that is not blank, or none if there is no file."""
         if not self.has_log():
             return []
-        lines = enumerate(_read_utf8(self.metrics_path).split("\n"), start=1)
+        lines = enumerate(read_utf8(self.metrics_path).split("\n"), start=1)
         return [_parse_log_line(number, text) for number, text in lines if text.strip()]
 
     def replace_log(self, lines: Iterable[LogLine]) -> None:
@@ -118,10 +118,10 @@ class RunFolder:
         name = os.path.basename(path)
         if not pathmgr.isfile(path):
             raise UnreadableTable(f"There is no {name}.")
-        return PredictionFile(name, _read_utf8(path))
+        return PredictionFile(name, read_utf8(path))
 
 
-def _read_utf8(path: str) -> str:
+def read_utf8(path: str) -> str:
     """Read text as `atomic_write` wrote it. A video's name need not be valid UTF-8."""
     try:
         with pathmgr.open(path, "rb") as file:

@@ -11,7 +11,7 @@ from torch import nn
 from slowvid.config import load_config
 from slowvid.engine import Hook, run_job
 from slowvid.inference import Predictor
-from slowvid.report.runs import read_runs
+from slowvid.results.runs import read_runs
 from slowvid.tasks import TASK_REGISTRY
 from slowvid.utils.errors import UserError
 from tests.engine.runs import JOURNAL, TINY, TOY, assert_same_state, journal, table

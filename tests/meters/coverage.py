@@ -16,7 +16,7 @@ from slowvid.meters.localisation import SegmentMap
 from slowvid.meters.multi_label import MultiLabelMap
 from slowvid.meters.regression import RegressionErrors
 from slowvid.meters.statistics import difference_of
-from slowvid.report.regression import RegressionResults
+from slowvid.results.regression import RegressionResults
 
 NEGATIVES, CLASSES, FOLDS = 100, 6, 5
 LEVELS = ("low", "middle", "high")

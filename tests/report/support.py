@@ -9,7 +9,7 @@ from html import unescape
 
 import pytest
 
-from slowvid.report.runs import read_runs
+from slowvid.results.runs import read_runs
 from slowvid.utils.files import write_csv
 
 # A page of our own loads the report in a frame, and reads it once its images are decoded.

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from slowvid.report.classification import ClassificationResults
 from slowvid.report.comparison import differences
+from slowvid.results.classification import ClassificationResults
 
 
 def predictions(labels, scores, order):

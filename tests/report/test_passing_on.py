@@ -11,9 +11,10 @@ import pytest
 import yaml
 
 from slowvid.report import charts
-from slowvid.report.predictions import read_predictions
+from slowvid.report.class_metrics import commonest_confusions, roc_curves
 from slowvid.report.privacy import redact
-from slowvid.report.runs import read_runs
+from slowvid.results.predictions import read_predictions
+from slowvid.results.runs import read_runs
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY
 from tests.inference.support import QUIET, slowvid
@@ -77,7 +78,7 @@ def test_the_page_names_the_classes_and_the_weights(run):
     assert "<th>test recall</th>" not in page
     assert "<figcaption>f1 of fight<" in page and "<figcaption>ROC of fight<" in page
     assert "checkpoint_best.pyth, step 1, the best by loss" in page and "image/jpeg" in page
-    [(title, _, _)] = read_predictions(read_runs([str(run)])[0], "").roc_curves()
+    [(title, _, _)] = roc_curves(read_predictions(read_runs([str(run)])[0], ""))
     assert title == f"fight: AUC {tested['auc']:.3f}"
 
 
@@ -156,7 +157,7 @@ def test_many_classes_need_no_square_of_memory(tmp_path):
     saved = fake_run(tmp_path / "run", header, rows)
     tracemalloc.start()
     try:
-        confusions = read_predictions(saved, "").commonest_confusions()
+        confusions = commonest_confusions(read_predictions(saved, ""))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from slowvid.report.predictions import read_predictions
+from slowvid.report.class_metrics import class_rows, commonest_confusions
+from slowvid.results.predictions import read_predictions
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
 from tests.inference.support import QUIET, scores_in, slowvid
@@ -103,7 +104,7 @@ def test_figures_of_many_classes(tmp_path):
     header = ["video", "label", "prediction", *(f"score_{c}" for c in range(30))]
     rows = [[f"{n}.mp4", labels[n], chosen[n], *scores[n]] for n in range(300)]
     predictions = read_predictions(fake_run(tmp_path / "run", header, rows), "")
-    *present, absent = predictions.class_rows()
+    *present, absent = class_rows(predictions)
     for c, row in enumerate(present):
         right = ((labels == c) & (chosen == c)).sum()
         assert (row.precision, row.recall) == (right / (chosen == c).sum(), right / row.videos)
@@ -111,7 +112,7 @@ def test_figures_of_many_classes(tmp_path):
             (scores[labels == c, c, None] > scores[labels != c, c]).mean()
         )
     assert absent.videos == 0 and np.isnan(absent.recall) and np.isnan(absent.auc)
-    label, prediction, count = predictions.commonest_confusions()[0]
+    label, prediction, count = commonest_confusions(predictions)[0]
     assert count == ((labels == int(label)) & (chosen == int(prediction))).sum() > 1
     slowvid("report", tmp_path / "run")
     assert "The commonest confusions" in (tmp_path / "run/report.html").read_text()

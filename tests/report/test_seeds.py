@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from slowvid.report.comparison import differences, differences_over_seeds
-from slowvid.report.predictions import read_predictions
-from slowvid.report.runs import read_runs
 from slowvid.report.seeds import group_by_setting
+from slowvid.results.predictions import read_predictions
+from slowvid.results.runs import read_runs
 from slowvid.utils.files import write_csv
 from tests.inference.support import slowvid
 

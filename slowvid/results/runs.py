@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class SavedRun:
-    """What a report knows about one run."""
+    """What a run's folder says about the run."""
 
     folder: RunFolder
     #: The run's title on the page.
@@ -75,6 +75,10 @@ class SavedRun:
     def training_records(self) -> list[Record]:
         """Return the records of training iterations, or of training epochs if there are none."""
         return self.of_type("train_iter") or self.of_type("train_epoch")
+
+    def option(self, key: str, set_name: str = "") -> Any:
+        """Return a config option as it applies to a named set, or None if the config lacks it."""
+        return self.settings.get(f"SETS.{set_name}.{key}", self.settings.get(key))
 
     def configured_class_names(self) -> list[str]:
         """Return the config's class names, which may be none."""
@@ -124,12 +128,14 @@ def _read_run(folder: RunFolder, name: str) -> SavedRun:
     run = SavedRun(folder, name, records, config_path, options, training_options)
 
     if mode := stored_debugging_mode(training_options):
-        run.add_note(f"This is a debugging run ({mode}), whose scores are not a trained model's.")
+        run.notes.append(
+            f"This is a debugging run ({mode}), whose scores are not a trained model's."
+        )
     if damaged := [line.number for line in lines if not line.record]:
-        run.add_note(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
+        run.notes.append(f"{METRICS_FILE}, line {some_of(damaged)}: not a record, so left out.")
     kinds = [record["_type"] for record in records if not record["_type"].startswith("val")]
     if "test_final" in kinds and kinds[-1] != "test_final":
-        run.add_note("Training went on after the test, whose results are of earlier weights.")
+        run.notes.append("Training went on after the test, whose results are of earlier weights.")
     return run
 
 

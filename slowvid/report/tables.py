@@ -8,7 +8,7 @@ from typing import Any
 
 from slowvid.report.charts import binary_class_values, data_wait
 from slowvid.report.privacy import redact
-from slowvid.report.runs import SavedRun
+from slowvid.results.runs import SavedRun
 from slowvid.runs.scores import is_score
 from slowvid.utils.errors import without_secrets
 from slowvid.utils.types import Record

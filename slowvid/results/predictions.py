@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from slowvid.report.classification import ClassificationResults, read_classification
-from slowvid.report.regression import RegressionResults, read_regression
-from slowvid.report.runs import SavedRun
-from slowvid.report.timelines import Timeline, read_timelines
+from slowvid.results.classification import ClassificationResults, read_classification
+from slowvid.results.regression import RegressionResults, read_regression
+from slowvid.results.runs import SavedRun
+from slowvid.results.timelines import Timeline, read_timelines
 from slowvid.utils.heads import LabelHead, heads_in
 from slowvid.utils.types import Record
+
+#: What a prediction table holds. A localisation test has a timeline for each video.
+Predictions = ClassificationResults | RegressionResults | list[Timeline]
 
 _TableKind = Literal["single-label", "multi-label", "regression", "localisation"]
 
@@ -35,8 +38,8 @@ def tested_heads(run: SavedRun, set_name: str) -> list[LabelHead]:
 
 def read_predictions(
     run: SavedRun, set_name: str, head: LabelHead | None = None
-) -> ClassificationResults | RegressionResults | list[Timeline] | None:
-    """Return a test set's results, or None if the report has nothing to show of such a task.
+) -> Predictions | None:
+    """Return a test set's results, or None if the task's table is of no known kind.
 
     Of a model with several heads, these are the results of `head`.
 

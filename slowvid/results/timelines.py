@@ -1,19 +1,16 @@
-"""The results of a localisation test: each video's true events above its predicted events."""
+"""The results of a localisation test: each video's true and predicted events."""
 
-import datetime
 import json
 import math
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from slowvid.meters.localisation import MATCHING_TIOU, Matches
-from slowvid.report.runs import SavedRun
+from slowvid.results.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
 from slowvid.utils.events import Event
 
-_MINUTE, _HOUR = 60, 3600
 _MAX_DURATION = 1e9
 
 
@@ -24,14 +21,16 @@ class Timeline(NamedTuple):
     duration: float
     truth: list[Event]
     predicted: list[Event]
+    #: The video's group. A video without a group is a group by itself.
+    group: str
 
     @property
     def labels(self) -> list[str]:
         """The classes that have a true or a predicted event in this video."""
         return sorted({event.label for event in self.truth + self.predicted})
 
-    def mistakes(self) -> tuple[int, int]:
-        """Return the number of missed true events, and the number of false predictions."""
+    def num_found(self) -> int:
+        """Return how many true events a predicted event of the same class matches."""
         label_numbers = {label: number for number, label in enumerate(self.labels)}
 
         def as_array(events: list[Event]) -> np.ndarray:
@@ -42,30 +41,19 @@ class Timeline(NamedTuple):
             return np.array(rows).reshape(-1, 4)
 
         truth, predicted = as_array(self.truth), as_array(self.predicted)
-        num_found = int(
-            Matches([truth], [predicted], len(label_numbers), [MATCHING_TIOU]).hits.sum()
+        return int(Matches([truth], [predicted], len(label_numbers), [MATCHING_TIOU]).hits.sum())
+
+    def mistakes(self) -> tuple[int, int]:
+        """Return the number of missed true events, and the number of false predictions."""
+        num_found = self.num_found()
+        return len(self.truth) - num_found, len(self.predicted) - num_found
+
+    def of_class(self, label: str) -> "Timeline":
+        """Return the video with only the true and the predicted events of one class."""
+        return self._replace(
+            truth=[event for event in self.truth if event.label == label],
+            predicted=[event for event in self.predicted if event.label == label],
         )
-        return len(truth) - num_found, len(predicted) - num_found
-
-    def percent(self, seconds: float) -> str:
-        """Return the position of a time on the timeline, as a CSS percentage."""
-        return f"{100 * min(seconds / self.duration, 1):.3f}%"
-
-    def ticks(self) -> list[tuple[float, str]]:
-        """Return the ticks of the time axis: round times, each with a text such as "02:00"."""
-        if self.duration > 5 * _HOUR:
-            unit = _HOUR
-        elif self.duration > 5 * _MINUTE:
-            unit = _MINUTE
-        else:
-            unit = 1
-        locator = MaxNLocator(8, steps=[1, 2, 5], integer=True)
-        ticks = []
-        for seconds in unit * np.asarray(locator.tick_values(0, self.duration / unit)):
-            if 0 <= seconds < 0.97 * self.duration:  # A tick at the very end has no room for text.
-                text = str(datetime.timedelta(seconds=seconds)).removeprefix("0:")
-                ticks.append((seconds, text))
-        return ticks
 
 
 def read_timelines(table: PredictionFile) -> list[Timeline]:
@@ -80,7 +68,8 @@ def read_timelines(table: PredictionFile) -> list[Timeline]:
             predicted = [_checked_event(*fields) for fields in json.loads(row["events"])]
         except (ValueError, KeyError, TypeError):
             raise table.error_at(line_number, "not a duration and events") from None
-        timelines.append(Timeline(row["video"], duration, truth, predicted))
+        group = row.get("group", row["video"])
+        timelines.append(Timeline(row["video"], duration, truth, predicted, group))
     return sorted(timelines, key=lambda timeline: -sum(timeline.mistakes()))
 
 

@@ -1,40 +1,17 @@
-"""The results of a classification test: metrics by class, curves, confusions and mistakes."""
+"""The results of a classification test: its labels, predictions and mistakes."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from sklearn import metrics
-from sklearn.calibration import calibration_curve
 
 from slowvid.datasets.catalog.classes import MAX_CLASSES_FROM_DATA
 from slowvid.meters.positive import positive_label
 from slowvid.meters.statistics import Score, accuracy_of, auc_of, average_precision_of, mean_over
-from slowvid.report.groups import GroupRow, worst_groups
-from slowvid.report.runs import SavedRun
+from slowvid.results.groups import GroupRow, worst_groups
+from slowvid.results.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
 from slowvid.utils.heads import LabelHead
-
-# More curves or rows than these would be unreadable on the page.
-_MAX_CURVES = 8
-_MAX_CLASSES_IN_MATRIX = 20
-_MAX_CONFUSED_PAIRS = 15
-
-#: A curve's title, its x values and its y values.
-Curve = tuple[str, np.ndarray, np.ndarray]
-
-
-class ClassRow(NamedTuple):
-    """The metrics of one class. A metric that is undefined is NaN."""
-
-    name: str
-    videos: int
-    precision: float
-    recall: float
-    f1: float
-    auc: float
 
 
 class Mistake(NamedTuple):
@@ -95,61 +72,6 @@ class ClassificationResults:
         accuracies = 100.0 * self.is_correct
         return "accuracy, %", worst_groups(self.groups, accuracies, higher_is_better=True)
 
-    def class_rows(self) -> list[ClassRow]:
-        """Return the metrics of each class."""
-        precision, recall, f1, support = metrics.precision_recall_fscore_support(
-            self.truth, self.predicted, zero_division=np.nan
-        )
-        return [
-            ClassRow(
-                name,
-                int(support[label]),
-                precision[label],
-                recall[label],
-                f1[label],
-                self._auc(label),
-            )
-            for label, name in enumerate(self.class_names)
-        ]
-
-    def confusion(self) -> np.ndarray | None:
-        """Return the confusion matrix, with a row for each label, or None if none can be shown."""
-        if self.multi_label or len(self.class_names) > _MAX_CLASSES_IN_MATRIX:
-            return None
-        return self.truth.T.astype(int) @ self.predicted
-
-    def commonest_confusions(self) -> list[tuple[str, str, int]]:
-        """Return (label, prediction, count) rows, if the confusion matrix is too large to show."""
-        if self.multi_label or self.confusion() is not None:
-            return []
-        pairs = zip(self.truth.argmax(1).tolist(), self.predicted.argmax(1).tolist(), strict=True)
-        wrong_pairs = sorted((label, guess) for label, guess in pairs if label != guess)
-        return [
-            (self.class_names[label], self.class_names[guess], count)
-            for (label, guess), count in Counter(wrong_pairs).most_common(_MAX_CONFUSED_PAIRS)
-        ]
-
-    def roc_curves(self) -> Iterator[Curve]:
-        """Yield curves of the true positive rate against the false positive rate."""
-        for name, truth, scores in self._binary_problems():
-            false_rates, true_rates, _ = metrics.roc_curve(truth, scores)
-            yield f"{name}: AUC {metrics.auc(false_rates, true_rates):.3f}", false_rates, true_rates
-
-    def precision_curves(self) -> Iterator[Curve]:
-        """Yield curves of precision against recall."""
-        for name, truth, scores in self._binary_problems():
-            precision, recall, _ = metrics.precision_recall_curve(truth, scores)
-            average_precision = metrics.average_precision_score(truth, scores)
-            yield f"{name}: AP {average_precision:.3f}", recall, precision
-
-    def calibration_curves(self) -> Iterator[Curve]:
-        """Yield curves of the share of positives against the mean score, for probabilities."""
-        for name, truth, scores in self._binary_problems():
-            if scores.min() >= 0 and scores.max() <= 1:
-                num_bins = 5 if len(truth) < 500 else 10
-                positive_shares, mean_scores = calibration_curve(truth, scores, n_bins=num_bins)
-                yield name, mean_scores, positive_shares
-
     def mistakes(self) -> list[Mistake]:
         """Return the videos with a wrong prediction, the most confident first."""
         if self.scores is None:
@@ -171,30 +93,6 @@ class ClassificationResults:
             )
             for row in np.argsort(-worst_confidence, kind="stable")[:num_mistakes]
         ]
-
-    def _binary_problems(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Yield the name, truth and scores of each one-against-the-rest problem that gets a curve.
-
-        A binary classifier has one, for its positive class. Many classes are pooled into one.
-        """
-        if self.scores is None:
-            return
-        labels = range(len(self.class_names)) if self.positive is None else [self.positive]
-        problems = {
-            self.class_names[label]: (self.truth[:, label], self.scores[:, label])
-            for label in labels
-        }
-        if len(problems) > _MAX_CURVES:
-            problems = {"all classes pooled": (self.truth.ravel(), self.scores.ravel())}
-        for name, (truth, scores) in problems.items():
-            if truth.any() and not truth.all():
-                yield name, truth, scores
-
-    def _auc(self, label: int) -> float:
-        truth = self.truth[:, label]
-        if self.scores is None or truth.all() or not truth.any():
-            return np.nan
-        return float(metrics.roc_auc_score(truth, self.scores[:, label]))
 
 
 def read_classification(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowvid.meters.statistics import Score, mean_error_of, mean_over, spearman_of
-from slowvid.report.groups import GroupRow, worst_groups
-from slowvid.report.runs import SavedRun
+from slowvid.results.groups import GroupRow, worst_groups
+from slowvid.results.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
 
 _MAX_ERRORS_SHOWN = 20
