@@ -23,7 +23,13 @@ from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.defaults.models import class_names
-from slowvid.config.legacy_test_views import SINGLE_VIEW_KEYS, legacy_dtype, legacy_test_views
+from slowvid.config.legacy_test_views import (
+    PICTURE_KEYS,
+    SINGLE_VIEW_KEYS,
+    legacy_dtype,
+    legacy_picture,
+    legacy_test_views,
+)
 from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
 from slowvid.config.tasks import task_traits
@@ -82,7 +88,7 @@ class CheckpointMetadata:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):  # slowvid wrote this file.
             values, videos = keys.values_in(text, path), content.get("trained_on")
-            values |= legacy_test_views(values) | legacy_dtype(values)
+            values |= legacy_test_views(values) | legacy_dtype(values) | legacy_picture(values)
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             values.setdefault("INPUTS.EXTRA", [])  # Earlier releases had no extra inputs.
@@ -160,7 +166,7 @@ class CheckpointMetadata:
         if cfg.MODEL.ARCH == "single":
             filled += ["MODEL.ARCH"]
         # A run keeps the defaults that it began with, though a later release may have others.
-        filled += [*SINGLE_VIEW_KEYS, "TEST.DTYPE"]
+        filled += [*SINGLE_VIEW_KEYS, *PICTURE_KEYS, "TEST.DTYPE"]
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
         values = keys.select(self.values, filled)

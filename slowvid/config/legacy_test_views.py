@@ -2,7 +2,8 @@
 
 PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
 from the start of a video, and one crop of a frame list from the left. Runs that slowvid saved
-without `TEST.DTYPE` are tested in float32.
+without `TEST.DTYPE` are tested in float32, and those without `PICTURE_KEYS` see a centre crop at
+its own brightness.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from slowvid.config.layers import is_pyslowfast_config, is_saved_config, split_i
 from slowvid.config.sources import Setting
 
 SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
+PICTURE_KEYS = ("DATA.WHOLE_PICTURE", "DATA.BRIGHTEN")
 
 
 def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:
@@ -47,16 +49,21 @@ def legacy_dtype(values: Mapping[str, Any]) -> dict[str, str]:
     return {} if "TEST.DTYPE" in values else {"TEST.DTYPE": "float32"}
 
 
+def legacy_picture(values: Mapping[str, Any]) -> dict[str, bool]:
+    """Return the `PICTURE_KEYS` that a saved config does not have, switched off."""
+    return {key: False for key in PICTURE_KEYS if key not in values}
+
+
 def with_legacy_test_views(settings: Sequence[Setting]) -> list[Setting]:
     """Return the settings, with the options that each PySlowFast file or saved config implies."""
     result = []
     for layer in split_into_layers(settings):
         if is_pyslowfast_config(layer) or is_saved_config(layer):
             values = {setting.key: setting.value for setting in layer}
-            implied = legacy_test_views(values)
+            implied: dict[str, Any] = legacy_test_views(values)
             if is_saved_config(layer):
-                implied |= legacy_dtype(values)
+                implied |= legacy_dtype(values) | legacy_picture(values)
             for key, value in implied.items():
-                result.append(layer[0]._replace(key=key, value=value, text=value))
+                result.append(layer[0]._replace(key=key, value=value, text=str(value)))
         result += layer
     return result

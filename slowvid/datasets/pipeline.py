@@ -8,7 +8,7 @@ in `WORKER_KEYS` or `DEVICE_KEYS`, and in `RECIPE_SWITCHES` of `config/no_effect
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from slowvid.datasets.inputs.clip import sample_positions
 from slowvid.datasets.inputs.reader import InputArrays, InputReader
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.transforms.adaptive_crop import AdaptiveCrop
 from slowvid.datasets.transforms.augmentation import Augmentation, RandomErasing, Transform
 from slowvid.datasets.transforms.colours import ColourAugmentation
 from slowvid.datasets.transforms.mixing import Mixing
@@ -169,7 +170,7 @@ class ClipPipeline:
     def _random_crops(
         self, video: Video, indices: np.ndarray, crop: TrainingCrop
     ) -> list[RandomCrop]:
-        if self.augmentation.views > 1 or crop.has_moving_box:
+        if self.augmentation.views > 1 or crop.needs_whole_frames:
             clip = video.read(indices)
             return [crop.draw(clip) for _ in range(self.augmentation.views)]
         # Nothing needs the pixels outside the box, so they are never copied.
@@ -246,16 +247,28 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
         cover_both_ends=data.USE_OFFSET_SAMPLING,
         single_clip_at_start=cfg.TEST.SINGLE_CLIP == "start",
     )
-    resizing = _build_resizing(cfg)
-    if split != "test":
+    if split == "test":
+        size, num_clips = data.TEST_CROP_SIZE, cfg.TEST.NUM_ENSEMBLE_VIEWS
+        num_crops = cfg.TEST.NUM_SPATIAL_CROPS
+    else:
         num_clips = cfg.VAL.NUM_ENSEMBLE_VIEWS if split == "val" else 1
-        clips = num_clips if num_clips > 1 else None  # None takes the centre clip.
-        return ViewRule(sampler, short_side, data.TRAIN_CROP_SIZE, clips, resizing=resizing)
-    size = data.TEST_CROP_SIZE
-    num_clips, num_crops = cfg.TEST.NUM_ENSEMBLE_VIEWS, cfg.TEST.NUM_SPATIAL_CROPS
-    if num_crops > 1:
+        num_clips = num_clips if num_clips > 1 else None  # None takes the centre clip.
+        size, num_crops = data.TRAIN_CROP_SIZE, 1
+    whole_picture = data.WHOLE_PICTURE and num_crops == 1
+    if whole_picture or num_crops > 1:
         short_side = size
-    return ViewRule(sampler, short_side, size, num_clips, num_crops, resizing=resizing)
+    if whole_picture and data.KEEP_ASPECT:
+        num_crops = 2
+    return ViewRule(
+        sampler,
+        short_side,
+        size,
+        num_clips,
+        num_crops,
+        resizing=_build_resizing(cfg),
+        whole_picture=whole_picture,
+        brighten=data.BRIGHTEN,
+    )
 
 
 def _build_resizing(cfg: CfgNode) -> Resizing:
@@ -263,8 +276,16 @@ def _build_resizing(cfg: CfgNode) -> Resizing:
 
 
 def _build_training_crop(cfg: CfgNode) -> TrainingCrop:
-    data = cfg.DATA
-    return TrainingCrop(
+    data, resizing = cfg.DATA, _build_resizing(cfg)
+    follows_motion = data.WHOLE_PICTURE and data.KEEP_ASPECT
+    crop_class: Callable[..., TrainingCrop] = TrainingCrop
+    if follows_motion or data.BRIGHTEN:
+        crop_class = functools.partial(
+            AdaptiveCrop, follows_motion=follows_motion, brighten=data.BRIGHTEN
+        )
+    if data.WHOLE_PICTURE:
+        resizing = resizing._replace(keep_aspect=False)
+    return crop_class(
         data.TRAIN_CROP_SIZE,
         tuple(data.TRAIN_JITTER_SCALES),
         inverse_uniform=data.INV_UNIFORM_SAMPLE,
@@ -272,5 +293,5 @@ def _build_training_crop(cfg: CfgNode) -> TrainingCrop:
         aspect=tuple(data.TRAIN_JITTER_ASPECT_RELATIVE),
         motion_shift=data.TRAIN_JITTER_MOTION_SHIFT,
         random_flip=data.RANDOM_FLIP,
-        resizing=_build_resizing(cfg),
+        resizing=resizing,
     )

@@ -39,6 +39,10 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         "crop_positions": _crop_positions(views),
         "combine_views": "max" if takes_maximum else "mean",
     }
+    if views.whole_picture:
+        fields["whole_picture_views"] = ["frame", "motion"][: views.crops]
+    if views.brighten:
+        fields["brighten"] = True
     if trained.thresholds:
         fields["thresholds"] = trained.thresholds
     if trained.task.target_kind == "numbers":
@@ -65,6 +69,8 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
 
 def _crop_positions(views: ViewRule) -> list[float]:
     """Return where the crops lie along the frame's longer side, from 0 to 1."""
+    if views.whole_picture:
+        return []
     if views.crops == 3:
         return [0, 0.5, 1]
     return [0] if views.first_crop else [0.5]

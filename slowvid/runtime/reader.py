@@ -149,7 +149,8 @@ class VideoReader:
         views = self.pipeline.views(video).numpy()
         seconds = timing.num_frames / (timing.fps or self.cfg.DATA.TARGET_FPS)
         inputs = self.pipeline.inputs.of_video(video, self.pipeline.views, lambda: views)
-        return WindowViews(0.0, seconds, views, list(range(len(views))), inputs)
+        whole = WindowViews(0.0, seconds, views, list(range(len(views))), inputs)
+        return whole.without_repeated_crops(self.pipeline.views)
 
     def _play(self, video: Video, heartbeat: WorkerHeartbeat) -> Iterator[PlaybackFrame]:
         for played in video.play(self.cfg.DATA.TARGET_FPS):

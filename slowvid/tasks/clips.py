@@ -1,6 +1,6 @@
 """Helpers for batches in which each of N videos has V views. A view is one crop of one clip."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -24,12 +24,41 @@ def over_views(
     # The views go through in chunks, as even one video's views may be more than a batch.
     batch_size = split_option(cfg, "test", "BATCH_SIZE") // procs_per_machine(cfg)
     chunk_size = max(batch_size, len(frames))
-    clips, results = frames.flatten(0, 1), []
+    clips, inputs, results = frames.flatten(0, 1), dict(inputs or {}), []
+    # A training step must not wait for the GPU, as comparing views would.
+    order = None
+    if has_motion_view(cfg) and not torch.is_grad_enabled():
+        [clips, *distinct_inputs], order = without_repeats([clips, *inputs.values()])
+        inputs = dict(zip(inputs, distinct_inputs, strict=True))
     for start in range(0, len(clips), chunk_size):
         chunk = slice(start, start + chunk_size)
-        chunk_inputs = {name: rows[chunk] for name, rows in (inputs or {}).items()}
+        chunk_inputs = {name: rows[chunk] for name, rows in inputs.items()}
         results.append(function(clips[chunk], **inputs_argument(chunk_inputs)))
-    return torch.cat(results).unflatten(0, frames.shape[:2])
+    rows = torch.cat(results)
+    return (rows if order is None else rows[order]).unflatten(0, frames.shape[:2])
+
+
+def has_motion_view(cfg: CfgNode) -> bool:
+    """Tell whether a clip's second view follows the motion. It often repeats the first view."""
+    return bool(cfg.DATA.WHOLE_PICTURE and cfg.DATA.KEEP_ASPECT)
+
+
+def without_repeats(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[int]]:
+    """Drop each view that equals the view before it, so that a network need not run on it.
+
+    Args:
+        tensors: The frames and any extra inputs, each with a row for each of V views.
+
+    Returns:
+        The tensors with the remaining rows, and for each of the V views its row in them.
+    """
+    kept: list[int] = []
+    order = []
+    for view in range(len(tensors[0])):
+        if not kept or not all(torch.equal(rows[view], rows[view - 1]) for rows in tensors):
+            kept.append(view)
+        order.append(len(kept) - 1)
+    return [rows if len(kept) == len(rows) else rows[kept] for rows in tensors], order
 
 
 def combine_scores(views: Tensor, cfg: CfgNode) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from slowvid.config.origins import origin_of
 from slowvid.config.rules import at_least, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
@@ -36,6 +37,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "INTERPOLATION": "bilinear",
         # Keep the aspect ratio when resizing. If False, the whole frame is squeezed into a square.
         "KEEP_ASPECT": True,
+        # Evaluate on all of the picture, in place of a centre crop: on the whole frame squeezed
+        # into a square and, if the frame is wider or taller than about 4:3, also on a square around
+        # the motion. Training crops come from the same two views. Without KEEP_ASPECT there is
+        # only the first view, and a test with three spatial crops keeps those. The default is True
+        # with a MODEL.BACKBONE.
+        "WHOLE_PICTURE": False,
+        # Brighten each dark clip, with one contrast stretch and one gamma for all of its frames.
+        # Well-lit clips are not changed. The default is True with a MODEL.BACKBONE.
+        "BRIGHTEN": False,
         # How a centre crop's offset is rounded to whole pixels: "up" (as in PySlowFast), "down"
         # (transformers) or "even" (timm).
         "CROP_ROUNDING": "up",
@@ -95,10 +105,12 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
     yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
     if cfg.DETECTION.ENABLE:
-        for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING"):
+        for key in ("INTERPOLATION", "KEEP_ASPECT", "CROP_ROUNDING", "WHOLE_PICTURE", "BRIGHTEN"):
             if data[key] != CONFIG_DEFAULTS["DATA"][key]:
                 yield f"Detection resizes as PySlowFast does. Leave DATA.{key} unset."
-    if not data.KEEP_ASPECT and cfg.TEST.NUM_SPATIAL_CROPS == 3:
+    # A backbone takes one crop by default, but that is filled in only after this check has run.
+    is_unset = cfg.MODEL.BACKBONE and origin_of(cfg, "TEST.NUM_SPATIAL_CROPS") == "default"
+    if not data.KEEP_ASPECT and cfg.TEST.NUM_SPATIAL_CROPS == 3 and not is_unset:
         yield "Without DATA.KEEP_ASPECT, all crops are the same. Set TEST.NUM_SPATIAL_CROPS 1."
     yield from one_of(cfg, "DATA.ENSEMBLE_METHOD", ("sum", "max"))
     yield from one_of(cfg, "TEST.NUM_SPATIAL_CROPS", (1, 3))

@@ -55,12 +55,10 @@ class Clip:
     Times are seconds from the first frame of the whole video, also for a span or a window.
 
     Attributes:
-        crop: The part of the picture that the frames show: `left`, `top`, `width` and `height`, as
-            fractions of the upright frame.
-        flipped: Whether the crop was then mirrored left to right.
+        flipped: Whether the crop was mirrored left to right.
     """
 
-    crop: Crop
+    _get_crop: Callable[[], Crop]
     flipped: bool
     _excerpt: Excerpt
     _number: int
@@ -68,6 +66,14 @@ class Clip:
     # What the input has declared. Anything else would be missing in copies, or stale in caches.
     _has_declared_audio: bool = False
     _declared_suffixes: Sequence[str] = ()
+
+    @property
+    def crop(self) -> Crop:
+        """The part of the picture that the frames show.
+
+        Its `left`, `top`, `width` and `height` are fractions of the upright frame.
+        """
+        return self._get_crop()
 
     @property
     def times(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from slowvid.datasets.inputs.base import ExtraInput
 from slowvid.datasets.inputs.clip import Clip, Crop, Excerpt, sample_positions
 from slowvid.datasets.inputs.sources import ClipSource, FileSource
 from slowvid.datasets.sampling.clips import ClipSampler
-from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
 from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.transforms.spatial import Box, RandomCrop
 from slowvid.utils.errors import DecodeError, UserError
@@ -61,7 +61,12 @@ class InputReader:
         return shapes
 
     def of_video(
-        self, video: Video, rule: ViewRule, get_views: Callable[[], np.ndarray], path: str = ""
+        self,
+        video: Video,
+        rule: ViewRule,
+        get_views: Callable[[], np.ndarray],
+        path: str = "",
+        view_boxes: ViewBoxes | None = None,
     ) -> InputArrays:
         """Return the fields of the views that `rule` takes of a video or a span.
 
@@ -70,12 +75,14 @@ class InputReader:
             rule: The evaluation's clips and crops.
             get_views: Returns those views. It is called only if an input reads the frames.
             path: The path beside which the video's files are, if that is not `video.path`.
+            view_boxes: Where the views lie. By default `rule` finds that out, if an input asks.
         """
         if not self:
             return {}
         positions = sample_positions(rule.indices, video.timing())
         excerpt = _excerpt_of(video, rule.sampler, positions, path)
-        return self._of_views(excerpt, rule, video.frame_size, functools.cache(get_views))
+        get_boxes = functools.cache(lambda: view_boxes or rule.boxes_in(video))
+        return self._of_views(excerpt, rule, get_boxes, functools.cache(get_views))
 
     def of_training_crops(
         self,
@@ -87,10 +94,10 @@ class InputReader:
     ) -> InputArrays:
         """Return the fields of the random crops of one clip, which lies at T `positions`."""
         excerpt = _excerpt_of(video, sampler, positions[None], path)
-        clips = [
-            Clip(_crop_of(box, video.frame_size), flipped, excerpt, 0, frames.numpy)
-            for frames, box, flipped in crops
-        ]
+        clips = []
+        for frames, box, flipped in crops:
+            get_crop = functools.partial(_crop_of, box, video.frame_size)
+            clips.append(Clip(get_crop, flipped, excerpt, 0, frames.numpy))
         return self._of_clips(excerpt.source, clips)
 
     def added_to(self, window: WindowViews, rule: ViewRule, source: ClipSource) -> WindowViews:
@@ -98,7 +105,7 @@ class InputReader:
         if not self:
             return window
         assert window.origin is not None
-        fps, full_length, clip_numbers, frame_size = window.origin
+        fps, full_length, clip_numbers, _, (boxes, scaled_size) = window.origin
         positions = sample_positions(rule.indices, Timing(full_length, fps))[list(clip_numbers)]
         # Clips with the same frames may start between two frames, and so differ in their audio.
         distinct, first_clips, clip_order = np.unique(
@@ -107,6 +114,8 @@ class InputReader:
         crop_numbers = np.arange(rule.crops)
         view_order = np.reshape(window.order, (-1, rule.crops))
         views = window.views[view_order[first_clips].ravel()]
+        view_numbers = (first_clips.reshape(-1, 1) * rule.crops + crop_numbers).ravel()
+        view_boxes = ViewBoxes([boxes[number] for number in view_numbers], scaled_size)
         first_position, length = round(window.start * fps), round((window.end - window.start) * fps)
 
         def frames_at(clip_positions: np.ndarray) -> np.ndarray:
@@ -115,27 +124,30 @@ class InputReader:
 
         span = _single_frame_span(rule.sampler, full_length, fps)
         excerpt = Excerpt(source, window.start, window.end, fps, distinct, frames_at, span)
-        inputs = self._of_views(excerpt, rule, frame_size, lambda: views)
+        inputs = self._of_views(excerpt, rule, lambda: view_boxes, lambda: views)
         order = (clip_order.reshape(-1, 1) * rule.crops + crop_numbers).ravel().tolist()
-        return window._replace(views=views, order=order, inputs=inputs)
+        return window._replace(views=views, order=order, inputs=inputs).without_repeated_crops(rule)
 
     def _of_views(
         self,
         excerpt: Excerpt,
         rule: ViewRule,
-        frame_size: tuple[int, int],
+        get_boxes: Callable[[], ViewBoxes],
         get_views: Callable[[], np.ndarray],
     ) -> InputArrays:
-        boxes, scaled_size = rule.crop_boxes(*frame_size)
+        def crop_of_view(index: int) -> Crop:
+            boxes, scaled_size = get_boxes()
+            return _crop_of(boxes[index], scaled_size)
 
         def get_view(index: int) -> np.ndarray:
             return get_views()[index]
 
         clips: list[Clip] = []
         for number in range(len(excerpt.positions)):
-            for box in boxes:
+            for _ in range(rule.crops):
+                get_crop = functools.partial(crop_of_view, len(clips))
                 get_frames = functools.partial(get_view, len(clips))
-                clips.append(Clip(_crop_of(box, scaled_size), False, excerpt, number, get_frames))
+                clips.append(Clip(get_crop, False, excerpt, number, get_frames))
         return self._of_clips(excerpt.source, clips)
 
     def _of_clips(self, source: ClipSource, clips: Sequence[Clip]) -> InputArrays:

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing
-from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
 
 
 class WindowOrigin(NamedTuple):
@@ -27,6 +27,8 @@ class WindowOrigin(NamedTuple):
     clip_numbers: tuple[int, ...]
     #: The height and width of the decoded frames.
     frame_size: tuple[int, int]
+    #: Where each of the views in the window's `order` lies.
+    view_boxes: ViewBoxes
 
 
 class WindowViews(NamedTuple):
@@ -48,6 +50,22 @@ class WindowViews(NamedTuple):
     def later_by(self, seconds: float) -> "WindowViews":
         """Return the same views, with `seconds` added to the start and the end."""
         return self._replace(start=self.start + seconds, end=self.end + seconds)
+
+    def without_repeated_crops(self, rule: ViewRule) -> "WindowViews":
+        """Keep only one copy of a clip's two crops if they are equal, extra inputs included."""
+        if rule.crops != 2:
+            return self
+        arrays = [self.views, *self.inputs.values()]
+        is_kept = np.ones(len(self.views), bool)
+        for index in range(1, len(self.views), 2):
+            is_kept[index] = any(
+                not np.array_equal(rows[index], rows[index - 1]) for rows in arrays
+            )
+        if is_kept.all():
+            return self
+        order = (is_kept.cumsum() - 1)[self.order].tolist()
+        inputs = {name: rows[is_kept] for name, rows in self.inputs.items()}
+        return self._replace(views=self.views[is_kept], order=order, inputs=inputs)
 
 
 class _PendingWindow:
@@ -76,12 +94,19 @@ class _PendingWindow:
         distinct_clips, clip_order = np.unique(self.clips, axis=0, return_inverse=True)
         positions, frame_order = np.unique(distinct_clips, return_inverse=True)
         frames = [cast(np.ndarray, self.frames[position]) for position in positions.tolist()]
-        views = rule.cut(np.concatenate(frames), frame_order.reshape(distinct_clips.shape))
+        places = frame_order.reshape(distinct_clips.shape)
+        views, (boxes, scaled_size) = rule.cut_with_boxes(np.concatenate(frames), places)
         # Each clip has `rule.crops` views in a row.
         view_order = clip_order.reshape(-1, 1) * rule.crops + np.arange(rule.crops)
         order = view_order.ravel().tolist()
-        origin = WindowOrigin(fps, self.length, tuple(self.clip_numbers.tolist()), frame_size)
-        return WindowViews(self.start / fps, self.end / fps, views, order, origin=origin)
+        view_boxes = ViewBoxes([boxes[index] for index in order], scaled_size)
+        if not rule.whole_picture:  # `scale` keeps only the crops of a very thin frame.
+            boxes, scaled_size = rule.crop_boxes(*frame_size)
+            view_boxes = ViewBoxes(boxes * len(self.clips), scaled_size)
+        clip_numbers = tuple(self.clip_numbers.tolist())
+        origin = WindowOrigin(fps, self.length, clip_numbers, frame_size, view_boxes)
+        window = WindowViews(self.start / fps, self.end / fps, views, order, origin=origin)
+        return window.without_repeated_crops(rule)
 
     def cut_short(self, last_position: int, last_frame: np.ndarray) -> None:
         """End the window at the video's last frame.

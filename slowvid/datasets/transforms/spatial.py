@@ -205,6 +205,11 @@ class TrainingCrop:
     def has_moving_box(self) -> bool:
         return bool(self.area) and self.motion_shift
 
+    @property
+    def needs_whole_frames(self) -> bool:
+        """Whether `draw` is needed, as `box` and `finish` alone would give another result."""
+        return self.has_moving_box
+
     def __call__(self, clip: Tensor) -> Tensor:
         return self.draw(clip).frames
 

@@ -29,7 +29,7 @@ from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.datasets.sampling.windows import window_views
+from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.datasets.transforms.spatial import Resizing
 from slowvid.inference.events import EventRule, WindowMerger
 from slowvid.inference.export_metadata import METADATA_KEY
@@ -100,9 +100,12 @@ class ExportedModel:
                     for number, frame in frames
                     if number in distinct
                 ]
-            views = self._rule.cut(np.concatenate(scaled), places.reshape(indices.shape))
+            places = places.reshape(indices.shape)
+            views = self._rule.cut(np.concatenate(scaled), places)
             inputs = self._inputs.of_whole_video(video, views)
-        return self._combine(self._run(video, views, inputs))
+        whole = WindowViews(0, 0, views, list(range(len(views))), inputs)
+        whole = whole.without_repeated_crops(self._rule)
+        return self._combine(self._run(video, whole.views, whole.inputs)[whole.order])
 
     def timeline(
         self, video: str, window: float | None = None, stride: float | None = None
@@ -198,9 +201,11 @@ def _view_rule(metadata: dict[str, Any]) -> ViewRule:
         metadata["short_side"],
         metadata["crop_size"],
         clips=metadata["num_clips"],
-        crops=len(metadata["crop_positions"]),
+        crops=len(metadata.get("whole_picture_views") or metadata["crop_positions"]),
         first_crop=metadata["crop_positions"] == [0],
         resizing=Resizing(metadata["resize"], metadata["keep_aspect"], metadata["crop_rounding"]),
+        whole_picture="whole_picture_views" in metadata,
+        brighten=metadata.get("brighten", False),
     )
 
 

@@ -27,7 +27,7 @@ from slowvid.utils.errors import UserError, some_of
 
 logger = logging.getLogger(__name__)
 
-# By default, test as the publishers' examples do: on one view, whose frames are spread over the
+# By default, test as the publishers' examples do: on one clip, whose frames are spread over the
 # whole video and resized once.
 _VIEWS = {
     "DATA.SAMPLING_RATE": 0,
@@ -36,6 +36,8 @@ _VIEWS = {
     "TEST.NUM_ENSEMBLE_VIEWS": 1,
     "TEST.NUM_SPATIAL_CROPS": 1,
 }
+# A user's videos, in contrast to the publishers', may be dark or have their action at an edge.
+_PICTURE = {"DATA.WHOLE_PICTURE": True, "DATA.BRIGHTEN": True}
 _MULTI_LABEL = {"DATA.MULTI_LABEL": True, "MODEL.HEAD_ACT": "sigmoid", "MODEL.LOSS_FUNC": "bce"}
 
 
@@ -45,6 +47,7 @@ def pretrained_spec(cfg: CfgNode) -> ModelSpec:
     info = _describe(source)
     defaults: dict[str, Any] = {
         **_VIEWS,
+        **({} if cfg.MASK.ENABLE else _PICTURE),
         **info.defaults,
         "MODEL.BACKBONE_REVISION": source.revision,
     }

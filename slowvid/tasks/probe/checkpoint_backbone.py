@@ -57,6 +57,8 @@ class CheckpointBackbone(Backbone):
         if trained.cfg.MASK.ENABLE and trained.cfg.MODEL.BACKBONE:
             # It replaces the published backbone that it continued, whose clips span whole videos.
             defaults["DATA.SAMPLING_RATE"] = 0
+        else:  # The network knows dark videos as it saw them in training.
+            defaults["DATA.BRIGHTEN"] = data.BRIGHTEN
         defaults["DATA.REVERSE_INPUT_CHANNEL"] = views.bgr != data.REVERSE_INPUT_CHANNEL
         if metadata.run and os.path.isdir(os.path.join(metadata.run, "splits")):
             defaults["DATA.SPLIT_RUN_DIR"] = metadata.run

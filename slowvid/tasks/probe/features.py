@@ -19,6 +19,7 @@ from slowvid.models.pretrained.build import build_backbone
 from slowvid.runtime.dtypes import agreed_dtype, backbone_dtype
 from slowvid.runtime.feature_store import preprocessing_version
 from slowvid.runtime.runner import Item, Runner
+from slowvid.tasks.clips import without_repeats
 from slowvid.tasks.feature_reuse import backbone_settings, class_settings, reuse_for_backbone
 from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import distributed as du
@@ -213,16 +214,16 @@ class CachedFeatures(FeatureSet):
             for request, loaded in zip(requests, loader.read(requests), strict=True):
                 unreadable = dict(loaded.unreadable)
                 for batch, batch_indices in zip(loaded.micro_batches, loaded.ids, strict=True):
-                    items = [
-                        Item(self.name(index), {"frames": views})
-                        for index, views in zip(batch_indices, batch["frames"], strict=True)
-                    ]
+                    items, orders = [], {}
+                    for index, views in zip(batch_indices, batch["frames"], strict=True):
+                        [distinct_views], orders[index] = without_repeats([views])
+                        items.append(Item(self.name(index), {"frames": distinct_views}))
                     results = runner.run_batch(encode, items)
                     for index, result in zip(batch_indices, results, strict=True):
                         if isinstance(result, DecodeError):
                             unreadable[self.name(index)] = str(result)
                         else:
-                            self.cache.write(index, {"features": result.numpy()})
+                            self.cache.write(index, {"features": result[orders[index]].numpy()})
                 yield CacheProgress(len(request.ids), unreadable)
 
 

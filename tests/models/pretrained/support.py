@@ -7,6 +7,8 @@ from tests.support import run_here
 FROZEN, LORA, FULL, ZERO_SHOT = (
     f"configs/finetune/{name}.yaml" for name in ("frozen", "lora", "full", "zero_shot")
 )
+#: With these overrides, a backbone gets the pixels that its publisher's processor gives it.
+AS_PUBLISHED = ["DATA.WHOLE_PICTURE", False, "DATA.BRIGHTEN", False]
 
 
 def options(recipe, backbone, data, *overrides):

@@ -16,7 +16,7 @@ from slowvid.models.pretrained.lora import merge_adapters
 from slowvid.models.spec import with_model_input
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
-from tests.models.pretrained.support import middles
+from tests.models.pretrained.support import AS_PUBLISHED, middles
 from tests.models.pretrained.tiny_models import FRAMES, NAMES, SIZE, features_of
 
 CLIPS = torch.randn(2, FRAMES, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0))
@@ -31,7 +31,8 @@ def tuned(folder, *overrides):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_features_are_the_publishers(tiny, video, name):
-    theirs, trained = tiny(name), load_trained(tiny(name).folder, overrides=FEW_FRAMES)
+    theirs, overrides = tiny(name), [*FEW_FRAMES, *AS_PUBLISHED]
+    trained = load_trained(theirs.folder, overrides=overrides)
     ours = trained.net.features([CLIPS.transpose(1, 2)])
     torch.testing.assert_close(ours, features_of(name, theirs.model, CLIPS), rtol=0, atol=1e-4)
 
@@ -40,13 +41,13 @@ def test_features_are_the_publishers(tiny, video, name):
     views = trained.views(open_video(video))
     level = 1 / (255 * min(trained.cfg.DATA.STD))
     assert (trained.pipeline.normalize(views).transpose(1, 2) - pixels).abs().max() < 2.1 * level
-    features = Predictor(theirs.folder, overrides=FEW_FRAMES).features(video)
+    features = Predictor(theirs.folder, overrides=overrides).features(video)
     assert torch.cosine_similarity(features, features_of(name, theirs.model, pixels)) > 0.9999
 
 
 @pytest.mark.parametrize("name", ["videomae", "timesformer", "vivit"])
 def test_a_published_classifier_gives_its_own_classes(tiny, video, name):
-    theirs, ours = tiny(name), Predictor(tiny(name).folder)
+    theirs, ours = tiny(name), Predictor(tiny(name).folder, overrides=AS_PUBLISHED)
     expected = theirs.model(theirs.pixels(middles(video, FRAMES))).logits.softmax(1)[0]
     assert ours.class_names == ["walk", "run", "sit"]
     torch.testing.assert_close(ours.scores(video), expected, rtol=0, atol=0.01)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from slowvid.inference import Predictor
 from slowvid.utils.errors import UserError
-from tests.models.pretrained.support import middles
+from tests.models.pretrained.support import AS_PUBLISHED, middles
 from tests.models.pretrained.tiny_models import features_of, pixels_of, timm_pixels
 from tests.support import ENV, free_port
 
@@ -18,7 +18,7 @@ XCLIP, DINOV2 = "microsoft/xclip-base-patch32", "facebook/dinov2-small"
 
 def predictor(name, *overrides):
     try:
-        return Predictor(name, overrides=["TEST.DTYPE", "float32", *overrides])
+        return Predictor(name, overrides=["TEST.DTYPE", "float32", *AS_PUBLISHED, *overrides])
     except UserError as error:
         if "cannot be reached" not in str(error):
             raise

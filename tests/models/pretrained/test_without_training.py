@@ -16,11 +16,11 @@ from tests.support import records
 
 def test_a_zero_shot_test_and_the_commands_after_it(tiny, data, tmp_path, capsys):
     backbone, folder = tiny("xclip").folder, tmp_path / "run"
-    keys = ["MODEL.PROMPT_TEMPLATE", "in a {}", "MODEL.PROMPTS", [["dark_room", "night"]]]
+    keys = ["MODEL.PROMPT_TEMPLATE", "in a {}", "MODEL.PROMPTS", [["lightRoom", "night"]]]
     scores = scores_of(run(ZERO_SHOT, folder, backbone, data, *keys))
     assert records(folder, "test_final")[0]["num_videos"] == 6
     videos = [data / name for name in scores]
-    classes = ["--classes", "night", "in a light room"]
+    classes = ["--classes", "in a dark room", "night"]
     slowvid("predict", backbone, *videos, *classes, "--out", tmp_path / "scores.csv")
     rows = [
         [float(row["score_0"]), float(row["score_1"])] for row in table(tmp_path / "scores.csv")

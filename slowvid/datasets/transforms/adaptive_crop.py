@@ -1,0 +1,37 @@
+"""The training crop that depends on what a clip shows: its brightness, and where it moves."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from slowvid.datasets.sampling.clips import uniform
+from slowvid.datasets.transforms.brightness import brightness_table, with_brightness
+from slowvid.datasets.transforms.spatial import Box, RandomCrop, TrainingCrop, crop
+from slowvid.datasets.transforms.whole_picture import is_elongated, motion_box
+
+
+@dataclass(frozen=True)
+class AdaptiveCrop(TrainingCrop):
+    """A `TrainingCrop` that matches the views of `DATA.WHOLE_PICTURE` and `DATA.BRIGHTEN`."""
+
+    #: In a wide or tall frame, take half of the crops from the square around the motion.
+    follows_motion: bool = False
+    #: Brighten a dark clip.
+    brighten: bool = False
+
+    @property
+    def needs_whole_frames(self) -> bool:
+        return True
+
+    def draw(self, clip: Tensor) -> RandomCrop:
+        """Crop and flip a clip at random, and say how."""
+        _, height, width, _ = clip.shape
+        brightness = brightness_table(clip.numpy()) if self.brighten else None
+        region = Box(0, 0, height, width)
+        if self.follows_motion and is_elongated(height, width) and uniform(0, 1) < 0.5:
+            region = motion_box(clip.numpy(), brightness)
+        frames, box, flipped = super().draw(crop(clip, region))
+        box = box._replace(top=region.top + box.top, left=region.left + box.left)
+        frames = torch.from_numpy(with_brightness(frames.numpy(), brightness))
+        return RandomCrop(frames, box, flipped)
