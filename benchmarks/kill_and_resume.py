@@ -62,6 +62,8 @@ class Job:
         place |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
         log.write_text("")
         self.log = log
+        self.run_log = Path(words[words.index("OUTPUT_DIR") + 1], "stdout.log")
+        self.earlier_bytes = self.run_log.stat().st_size if self.run_log.exists() else 0
         self.ranks = [
             multiprocessing.Process(target=be_a_rank, args=(words, place | {"RANK": rank}, log))
             for rank in range(count)
@@ -83,8 +85,11 @@ class Job:
             time.sleep(pause)
 
     def steps(self):
-        lines = self.log.read_text().split("\n")[:-1]
-        return [json.loads(it.partition("json_stats:")[2]) for it in lines if "train_iter" in it]
+        """The `train_iter` records that this job has logged."""
+        content = self.run_log.read_bytes() if self.run_log.exists() else b""
+        lines = content[self.earlier_bytes :].decode().split("\n")[:-1]
+        texts = [line.partition("json_stats:")[2] for line in lines if "train_iter" in line]
+        return [json.loads(text) for text in texts]
 
 
 def is_mid_write(folder):

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from slowvid.cli import run
 from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
-from slowvid.cli.series import check_series_config, claim_folder, start_or_resume
+from slowvid.cli.series import SeriesProgress, check_series_config, claim_folder, start_or_resume
 from slowvid.config import CfgNode, with_classes
 from slowvid.config.spelling import check_job_spelling
 from slowvid.config.tasks import task_traits
 from slowvid.utils.errors import UserError
-from slowvid.utils.progress import with_progress
 
 
 def main(argv: Sequence[str]) -> None:
@@ -34,7 +33,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.crossval.output import provisional_lists
     from slowvid.engine.crossval.pooling import pool
     from slowvid.engine.job.claims import claims_note
-    from slowvid.engine.log_records import breakdown_summary, interval_note, result_summary
+    from slowvid.engine.result_table import show_result
     from slowvid.models.spec import with_model_input
     from slowvid.runs.files import CROSS_VALIDATION, fold_folder
 
@@ -53,18 +52,18 @@ def main(argv: Sequence[str]) -> None:
             write_fold(folder, videos, tested, rule)
             for folder, tested in zip(folders, folds, strict=True)
         ]
-        each_fold = with_progress(overrides_by_fold, "Cross-validating", args.folds, "folds")
-        for number, fold_overrides in enumerate(each_fold, start=1):
-            say(f"Fold {number} of {args.folds}.", to_stderr=True)
+        progress = SeriesProgress("Fold", args.folds)
+        for number, fold_overrides in enumerate(overrides_by_fold, start=1):
+            progress.announce(number)
             start_or_resume(args.cfg, [*args.overrides, *fold_overrides])
         if cfg.SHARD_ID == 0:
-            record = pool(
-                with_model_input(with_classes(cfg, videos.class_names)), folders, videos.has_groups
-            )
-            summary = f"{result_summary(record, videos.class_names)}.{interval_note(record)}"
-            summary += claims_note(record) + breakdown_summary(record, videos.class_names)
-            say(f"Result on {record['num_videos']} videos in {args.folds} folds: {summary}")
+            pooled_cfg = with_model_input(with_classes(cfg, videos.class_names))
+            record = pool(pooled_cfg, folders, videos.has_groups)
+            title = f"Result on {record['num_videos']} videos in {args.folds} folds"
+            say("")
+            show_result(pooled_cfg, title, claims_note(record), record)
     if args.final:
+        say("\nThe final model, on all the videos.", to_stderr=True)
         final = os.path.join(cfg.OUTPUT_DIR, "final")
         if not _chooses_on_validation(cfg):
             rule = rule._replace(val_fraction=0)

@@ -4,10 +4,13 @@ A series has no state of its own to resume. Its command starts each run again, a
 """
 
 import contextlib
+import datetime
 import os
+import time
 from collections.abc import Iterator, Sequence
 
 from slowvid.cli import run
+from slowvid.cli.printing import say
 from slowvid.config import CfgNode
 from slowvid.config.defaults.debugging import debugging_mode
 from slowvid.runs.files import TEST_CONFIG_FILE, folder_use, holds_checkpoints
@@ -49,6 +52,32 @@ def claim_folder(cfg: CfgNode, command: str, use: str) -> Iterator[None]:
             os.makedirs(folder, exist_ok=True)
             stack.enter_context(locked(os.path.join(folder, LOCK_FILE), f"OUTPUT_DIR {folder}"))
         yield
+
+
+class SeriesProgress:
+    """Announces each run of a series, with the time left.
+
+    It draws no bar, because a run may be other processes that write to the same terminal.
+
+    Args:
+        noun: What a run is called, such as "Fold".
+        total: The number of runs.
+    """
+
+    def __init__(self, noun: str, total: int) -> None:
+        self._noun, self._total = noun, total
+        self._start_time = time.monotonic()
+        self._num_started = 0
+
+    def announce(self, number: int, name: str = "") -> None:
+        """Say that the run with this number, counted from 1, starts now."""
+        text = f"{self._noun} {number} of {self._total}{f': {name}' if name else ''}."
+        if self._num_started:
+            seconds_per_run = (time.monotonic() - self._start_time) / self._num_started
+            seconds_left = round(seconds_per_run * (self._total - number + 1))
+            text = f"\n{text} About {datetime.timedelta(seconds=seconds_left)} left."
+        self._num_started += 1
+        say(text, to_stderr=True)
 
 
 def start_or_resume(config_path: str, overrides: Sequence[str]) -> None:

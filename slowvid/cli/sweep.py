@@ -1,19 +1,19 @@
 """Train every combination of some options' values with several seeds, and rank the settings."""
 
 import os
+import shlex
 import traceback
 from collections.abc import Sequence
 
 from slowvid.cli import run
 from slowvid.cli.arguments import config_parser, parse_args, positive_int
 from slowvid.cli.printing import say
-from slowvid.cli.series import check_series_config, claim_folder, start_or_resume
+from slowvid.cli.series import SeriesProgress, check_series_config, claim_folder, start_or_resume
 from slowvid.config.grid import split_grid
 from slowvid.config.spelling import check_job_spelling
 from slowvid.runs.files import SWEEP, SWEEP_TABLE_FILE
 from slowvid.utils.errors import UserError, safe_message, some_of
 from slowvid.utils.logging import buffered_log_records
-from slowvid.utils.progress import with_progress
 
 
 def main(argv: Sequence[str]) -> None:
@@ -53,13 +53,13 @@ def main(argv: Sequence[str]) -> None:
     failed, table = [], None
     with claim_folder(cfg, "sweep", SWEEP):
         folder = SweepFolder(cfg, runs)
-        each_run = with_progress(runs, "Sweeping", len(runs), "runs")
-        for number, planned in enumerate(each_run, start=1):
-            title = f"Run {number} of {len(runs)}: {planned.name}"
+        progress = SeriesProgress("Run", len(runs))
+        for number, planned in enumerate(runs, start=1):
             if folder.can_skip(planned):
+                title = f"Run {number} of {len(runs)}: {planned.name}"
                 say(f"{title} has finished before.", to_stderr=True)
                 continue
-            say(f"{title}.", to_stderr=True)
+            progress.announce(number, planned.name)
             folder.prepare(planned)
             try:
                 start_or_resume(args.cfg, planned.overrides)
@@ -76,8 +76,9 @@ def main(argv: Sequence[str]) -> None:
                 table = SweepTable(folder.results_by_setting(), ranking.column, ranking.mode)
                 table.write(cfg.OUTPUT_DIR)
     if table is not None:
-        say(table.summary())
+        say(f"\n{table.summary()}")
         say(f"Wrote {os.path.join(cfg.OUTPUT_DIR, SWEEP_TABLE_FILE)}, and the same as sweep.tex.")
+        say(f"See the results: {shlex.join(['slowvid', 'report', cfg.OUTPUT_DIR])}")
     if failed:
         raise UserError(
             f"{len(failed)} of {len(runs)} runs failed, so their settings have no rank: "

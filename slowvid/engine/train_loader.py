@@ -21,6 +21,7 @@ from slowvid.solver.multigrid import build_plan
 from slowvid.tasks import Task
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock
+from slowvid.utils.logging import FILE_ONLY
 from slowvid.utils.tensors import map_tensors
 from slowvid.utils.types import Batch
 
@@ -79,7 +80,8 @@ class TrainLoader:
         requests = map(self._sampler.request, draws)
         for index, loaded in enumerate(self.loader.read(requests)):
             if index == 0:
-                logger.info(f"First batch: {_shapes(loaded.micro_batches[0])}")
+                shapes = _shapes(loaded.micro_batches[0])
+                logger.info(f"First batch: {shapes}", extra={FILE_ONLY: True})
             yield loaded
 
     def epochs(self, first_step: int) -> Iterator[Iterator[tuple[Clock, LoadedBatch]]]:

@@ -23,6 +23,7 @@ from slowvid.engine.train_loader import TrainLoader
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.distributed.failures import RankFailed, is_failed_collective
+from slowvid.utils.logging import FILE_ONLY
 from slowvid.utils.progress import with_progress
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.signals import Stopped
@@ -93,6 +94,7 @@ class Trainer:
         self.engine.steps_taken = steps_taken
         if steps_taken:
             self.count_step(plan.clock(steps_taken - 1))
+        self.run.validation_sets = [evaluation.name for evaluation in self.validation_sets]
         try:
             for hook in self.run.hooks:
                 hook.before_train(self.run)
@@ -185,7 +187,7 @@ class Trainer:
         if signal:
             raise Stopped(signal, f"saved {path}. {self.how_to_resume}")
         if kind != "resume":
-            logger.info(f"Saved {path}.")
+            logger.info(f"Saved {path}.", extra={FILE_ONLY: True})
 
     def _validate(self, clock: Clock) -> None:
         """Evaluate each validation set, save a new best checkpoint, and stop early if asked."""

@@ -2,11 +2,10 @@
 
 import contextlib
 import logging
-import sys
 from collections.abc import Iterator
 
+from slowvid.utils.console import show, styled
 from slowvid.utils.errors import safe_message, without_secrets
-from slowvid.utils.progress import print_line
 from slowvid.utils.stores.growing_files import GrowingFile
 
 #: Set this attribute through `extra` to keep a line off the console.
@@ -22,16 +21,20 @@ class _RedactingFormatter(logging.Formatter):
 
 
 _FORMAT = _RedactingFormatter("[%(asctime)s][%(levelname)s] %(message)s", "%m/%d %H:%M:%S")
+_MESSAGE_ONLY = _RedactingFormatter()
 _package_logger = logging.getLogger("slowvid")
 
 
 class _ConsoleHandler(logging.Handler):
-    """Prints log lines without breaking a progress bar."""
+    """Prints messages without their time, which the log file has."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not getattr(record, FILE_ONLY, False):
-            with contextlib.suppress(OSError):  # A closed pipe must not end a run.
-                print_line(self.format(record), sys.stdout)
+        if getattr(record, FILE_ONLY, False):
+            return
+        message = _MESSAGE_ONLY.format(record)
+        if record.levelno >= logging.WARNING:
+            message = f"{styled(f'{record.levelname}:', 'bold yellow')} {message}"
+        show(message)
 
 
 class _FileHandler(logging.Handler):

@@ -1,7 +1,7 @@
 """Showing how far long work has come, and the time that is left. Every command does it here.
 
 Progress goes to standard error: as a bar on a terminal, and as occasional lines in a pipe or a
-file. Only a job's first rank shows it.
+file. Only a job's first rank shows it. If pieces of work are nested, the bar shows the innermost.
 """
 
 import contextlib
@@ -10,9 +10,10 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TextIO, TypeVar
+from typing import Any, Self, TypeVar
 
-from tqdm import tqdm
+from slowvid.utils.console import print_line
+from slowvid.utils.terminal import bar_line, is_terminal
 
 __all__ = ["Progress", "with_progress"]
 
@@ -21,7 +22,6 @@ T = TypeVar("T")
 # The pause between two lines starts short and doubles, so that days of work do not fill a log.
 _FIRST_PAUSE_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 60.0
-_BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {unit}{postfix}"
 
 # The `Progress` objects of unfinished work, the innermost last. A forked process has none.
 _unfinished: list["Progress"] = []
@@ -42,7 +42,7 @@ class Progress:
 
     def __init__(self, title: str, total: int, unit: str = "videos", done: int = 0) -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, done
-        #: Values to show beside the bar, such as the loss.
+        #: Values to show after the time left, such as the loss.
         self.details: Mapping[str, Any] = {}
         self._done_at_start = done
         # It also counts the parts of videos that are still being read.
@@ -50,18 +50,9 @@ class Progress:
         self._start_time = self._last_line_time = time.monotonic()
         self._pause = _FIRST_PAUSE_SECONDS
         self._is_shown = os.environ.get("RANK", "0") == "0"
-        self._bar: tqdm | None = None
-        if self._is_shown and sys.stderr.isatty():
-            self._bar = tqdm(
-                desc=title,
-                total=total,
-                unit=self._status(),
-                initial=done,
-                leave=False,
-                miniters=0,
-                bar_format=_BAR_FORMAT,
-            )
+        self._has_bar = self._is_shown and is_terminal(sys.stderr)
         _unfinished.append(self)
+        self._draw_bar()
 
     def __enter__(self) -> Self:
         return self
@@ -78,19 +69,40 @@ class Progress:
         """Show that work on the unfinished items adds up to `items`, such as 0.5 of a video."""
         # Some files are read twice, but progress never goes back.
         self._position = min(max(self._position, self.done + items), self.total)
-        if self._bar is not None:
-            self._bar.unit = self._status()
-            self._bar.set_postfix(self.details, refresh=False)
-            self._bar.update(self._position - self._bar.n)
+        if self._has_bar:
+            if bar_line.is_due():
+                self._draw_bar()
         elif self._is_shown and self.done < self.total:
             self._print_line_if_due()
 
+    def postpone_line(self) -> None:
+        """Start the pause before a pipe's next line anew, as other output has shown progress."""
+        self._last_line_time = time.monotonic()
+
+    def time_left(self) -> str:
+        """Return a text such as "0:01:30", or an empty one if nothing has been finished yet."""
+        finished_here = self._position - self._done_at_start
+        if finished_here <= 0:
+            return ""
+        seconds_per_item = (time.monotonic() - self._start_time) / finished_here
+        seconds_left = round(seconds_per_item * (self.total - self._position))
+        return str(datetime.timedelta(seconds=seconds_left))
+
     def close(self) -> None:
         """Remove the bar."""
-        if self._bar is not None:
-            self._bar.close()
-        if self in _unfinished:
-            _unfinished.remove(self)
+        if self not in _unfinished:
+            return
+        _unfinished.remove(self)
+        if _unfinished:
+            _unfinished[-1]._draw_bar()
+        else:
+            with contextlib.suppress(OSError):
+                bar_line.remove()
+
+    def _draw_bar(self) -> None:
+        if self._has_bar and _unfinished[-1:] == [self]:
+            with contextlib.suppress(OSError):  # A closed terminal must not end the work.
+                bar_line.draw(self.title, self._position / max(self.total, 1), self._status())
 
     def _print_line_if_due(self) -> None:
         if time.monotonic() < self._last_line_time + self._pause:
@@ -102,14 +114,11 @@ class Progress:
             print_line(f"{self.title}: {percent}%, {self._status()}", sys.stderr)
 
     def _status(self) -> str:
-        """Return a text such as "3 of 12 videos, 0:01:30 left"."""
-        count = f"{self.done} of {self.total} {self.unit}"
-        finished_here = self._position - self._done_at_start
-        if finished_here <= 0:
-            return count
-        seconds_per_item = (time.monotonic() - self._start_time) / finished_here
-        seconds_left = round(seconds_per_item * (self.total - self._position))
-        return f"{count}, {datetime.timedelta(seconds=seconds_left)} left"
+        """Return a text such as "3 of 12 videos, 0:01:30 left, loss 0.52"."""
+        parts = [f"{self.done} of {self.total} {self.unit}"]
+        if time_left := self.time_left():
+            parts.append(f"{time_left} left")
+        return ", ".join([*parts, *(f"{name} {value}" for name, value in self.details.items())])
 
 
 def with_progress(items: Iterable[T], title: str, total: int, unit: str = "videos") -> Iterator[T]:
@@ -145,12 +154,3 @@ def report_position(videos: float) -> None:
     for innermost in _unfinished[-1:]:  # A slice is safe while another thread changes the list.
         if innermost.unit == "videos":
             innermost.show_partly_done(videos)
-
-
-def print_line(text: str, stream: TextIO) -> None:
-    """Print a line at once, without breaking a progress bar."""
-    if any(progress._bar is not None for progress in _unfinished):
-        tqdm.write(text, stream)
-    else:
-        stream.write(f"{text}\n")
-    stream.flush()

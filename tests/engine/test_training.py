@@ -46,8 +46,7 @@ def test_records_checkpoints_and_config(out):
     assert load_config(out / "resolved_config.yaml").LOG_PERIOD == 2
 
     board = EventAccumulator(str(out / "tensorboard")).Reload()
-    assert [e.value for e in board.Scalars("train_epoch/samples_seen")] == [36, 72, 108]
-    assert board.Tags()["tensors"] == ["config/text_summary"]
+    assert [event.step for event in board.Scalars("train_epoch/loss")] == [6, 12, 18]
 
 
 def test_iteration_budget_and_periods_in_steps(out):

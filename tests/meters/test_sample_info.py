@@ -1,6 +1,7 @@
 """Metrics know which video each sample is, and can be broken down by a column of the list."""
 
 import csv
+import re
 import shlex
 from pathlib import Path
 
@@ -125,7 +126,9 @@ def test_metrics_by_camera_equal_sklearn(listed, tmp_path, capfd):
     accuracies = [fields["top1_acc"] for fields in record["metrics_by"]["camera"].values()]
     assert record["worst_camera_acc"] == pytest.approx(min(accuracies))
     assert record["mean_class_acc_low"] < record["mean_class_acc"] < record["mean_class_acc_high"]
-    assert "camera 'door', 6 videos: top1_err" in "".join(capfd.readouterr())
+    assert "camera 'door', 6 videos: top1_err" in (tmp_path / "stdout.log").read_text()
+    door = record["metrics_by"]["camera"]["door"]
+    assert re.search(rf"\n  door +6 +{door['top1_acc']:.2f}", capfd.readouterr().out)
 
     with pytest.raises(UserError, match=r"no column site\. Choose from group, label, camera, id"):
         run_here(config, tmp_path, *TEST_ONLY, "METRICS_BY", "[site]")

@@ -113,6 +113,7 @@ class Run:
         samples_seen: The number of training samples in those steps, over all ranks.
         epoch: The epoch of the last step, counted from 1.
         is_ending: Whether `end_training` has been called.
+        validation_sets: The names of the validation sets. The only set's name is empty.
     """
 
     hooks: Sequence[Hook]
@@ -122,6 +123,7 @@ class Run:
     samples_seen: int = 0
     epoch: int = 0
     is_ending: bool = False
+    validation_sets: Sequence[str] = ()
 
     def end_training(self) -> None:
         """Stop training early. The job still saves a checkpoint, validates and tests.

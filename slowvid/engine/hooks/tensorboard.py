@@ -3,17 +3,29 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
 from slowvid.config import CfgNode
-from slowvid.config.loading import dump_config_without_secrets
+from slowvid.config.fingerprint import config_values
+from slowvid.config.loading import default_config, dump_config_without_secrets
 from slowvid.engine.hooks.base import Hook, Run
+from slowvid.engine.hooks.trackers import public_options
+from slowvid.engine.shown_scores import is_optimizer_field, shown_scores
+from slowvid.runs.files import holds_checkpoints
+from slowvid.utils.errors import without_secrets
 from slowvid.utils.files import is_store
 from slowvid.utils.stores.growing_files import GrowingFile
 from slowvid.utils.types import Record
+
+_MAIN_OPTIONS = (
+    *("SOLVER.BASE_LR", "SOLVER.LR_POLICY", "SOLVER.OPTIMIZING_METHOD", "SOLVER.WEIGHT_DECAY"),
+    *("SOLVER.MAX_EPOCH", "TRAIN.BATCH_SIZE", "MODEL.MODEL_NAME", "MODEL.DROPOUT_RATE"),
+    *("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TRAIN_CROP_SIZE", "RNG_SEED"),
+)
+# These options, by prefix, say where and what a run logs. They are no hyper-parameters.
+_LOG_OPTIONS = ("OUTPUT_DIR", "LOG_", "TENSORBOARD.", "MLFLOW.", "WANDB.", "MODEL.CLASS_NAMES")
 
 
 def tensorboard_folder(cfg: CfgNode) -> str:
@@ -21,68 +33,74 @@ def tensorboard_folder(cfg: CfgNode) -> str:
     return os.path.join(cfg.OUTPUT_DIR, cfg.TENSORBOARD.LOG_DIR or "tensorboard")
 
 
-def val_iter_folder(cfg: CfgNode) -> str:
-    """Return the folder of the event files that hold single validation iterations."""
-    return os.path.join(tensorboard_folder(cfg), "val_iter")
-
-
 class TensorBoard(Hook):
-    """Plots every number against the optimizer step, as `<record type>[/<set>]/<field>`.
+    """Plots the main curves against the optimizer step, as `<record type>[/<set>]/<field>`.
 
-    All iterations of one validation have the same optimizer step, so they are plotted against a
-    running count instead. They need a separate folder, because resuming at a step makes
-    TensorBoard drop every event of the folder that has a higher step.
+    It also writes the config as text, and the hyper-parameters for the HParams tab.
     """
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
-        self._main_file: _EventFile | None = None
-        self._val_iter_file: _EventFile | None = None
-        self._val_iters = 0
+        self._file: _EventFile | None = None
 
     def before_train(self, run: Run) -> None:
-        self._open_main_file(run.step, purge_step=run.step + 1 if run.step else None)
+        self._open(run.step, purge_step=run.step + 1 if run.step else None)
 
     def on_record(self, record: Record) -> None:
-        step = record["step"]
-        event_file = self._main_file or self._open_main_file(step)
-        if record["_type"] == "val_iter":
-            self._val_iters += 1
-            step = self._val_iters
-            if self._val_iter_file is None:
-                self._val_iter_file = _EventFile(val_iter_folder(self.cfg), purge_step=step)
-            event_file = self._val_iter_file
+        event_file = self._file or self._open(record["step"])
         prefix = record["_type"]
         if record.get("set"):
             prefix += f"/{record['set']}"
-        for name, value in record.items():
-            if isinstance(value, int | float) and name != "step":
-                event_file.writer.add_scalar(f"{prefix}/{name}", value, step)
+        for name, value in _plotted_fields(record, self.cfg.MODEL.NUM_CLASSES).items():
+            event_file.writer.add_scalar(f"{prefix}/{name}", value, record["step"])
         event_file.upload_new_events()
 
     def add_image(self, tag: str, image: Tensor, step: int) -> None:
         """Log a uint8 image of shape 3 x H x W."""
-        event_file = self._main_file or self._open_main_file(step)
+        event_file = self._file or self._open(step)
         event_file.writer.add_image(tag, image, step)
         event_file.upload_new_events()
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"val_iters": self._val_iters}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._val_iters = state.get("val_iters", 0)
-
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:  # Closes both files even if one close fails.
-            for event_file in (self._main_file, self._val_iter_file):
-                if event_file is not None:
-                    stack.callback(event_file.close)
+        if self._file is not None:
+            self._file.close()
 
-    def _open_main_file(self, step: int, purge_step: int | None = None) -> "_EventFile":
-        self._main_file = _EventFile(tensorboard_folder(self.cfg), purge_step)
-        config_text = f"```yaml\n{dump_config_without_secrets(self.cfg)}```"
-        self._main_file.writer.add_text("config", config_text, step)
-        return self._main_file
+    def _open(self, step: int, purge_step: int | None = None) -> "_EventFile":
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        self._file = _EventFile(tensorboard_folder(self.cfg), purge_step)
+        writer = self._file.writer
+        writer.add_text("config", f"```yaml\n{dump_config_without_secrets(self.cfg)}```", step)
+        # A later test of a trained run does not replace the hyper-parameters of its training.
+        if self.cfg.TRAIN.ENABLE or not holds_checkpoints(self.cfg.OUTPUT_DIR):
+            # `writer.add_hparams` would start a second run, without this one's curves.
+            name = without_secrets(self.cfg.OUTPUT_DIR)
+            summary = hparams_pb(_hyper_parameters(self.cfg), trial_id=name)
+            writer._get_file_writer().add_summary(summary)
+        return self._file
+
+
+def _plotted_fields(record: Record, num_classes: int) -> dict[str, float]:
+    """Return the losses and metrics, and for a training iteration the optimizer's and the speed."""
+    if record["_type"] == "val_iter":
+        return {}  # All iterations of a validation have the same step.
+    fields = shown_scores(record, num_classes)
+    if record["_type"] == "train_iter":
+        names = [*filter(is_optimizer_field, record), "samples_per_sec", "dt_data", "gpu_mem"]
+        fields |= {name: record[name] for name in names if record.get(name) is not None}
+        if not fields.get("gpu_mem"):
+            fields.pop("gpu_mem", None)
+    return fields
+
+
+def _hyper_parameters(cfg: CfgNode) -> dict[str, Any]:
+    """Return the main options, and every other one that differs from its default."""
+    defaults = config_values(default_config())
+    return {
+        key: value if isinstance(value, bool | int | float | str) else str(value)
+        for key, value in public_options(cfg).items()
+        if key in _MAIN_OPTIONS or (value != defaults.get(key) and not key.startswith(_LOG_OPTIONS))
+    }
 
 
 class _EventFile:

@@ -96,7 +96,7 @@ class _Tracker(Hook):
             run_id=_run_id(folder),
             run_name=without_secrets(folder),
             project=self._project,
-            parameters=_parameters(self.cfg),
+            parameters=public_options(self.cfg),
             first_step=first_step,
             folder=folder if is_local(folder) else os.curdir,
             seconds_to_finish=SECONDS_TO_FINISH,
@@ -179,7 +179,7 @@ def _run_id(output_dir: str) -> str:
     return run_id
 
 
-def _parameters(cfg: CfgNode) -> dict[str, Any]:
+def public_options(cfg: CfgNode) -> dict[str, Any]:
     """Return the config's values by dotted key, without the secrets of URLs or any credentials."""
     return {
         key: "REDACTED" if value and isinstance(value, str) and _CREDENTIAL.search(key) else value

@@ -10,7 +10,7 @@ import re
 
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config import CfgNode
-from slowvid.engine.hooks.tensorboard import tensorboard_folder, val_iter_folder
+from slowvid.engine.hooks.tensorboard import tensorboard_folder
 from slowvid.engine.job.moving import move_into, unused_folder
 from slowvid.engine.job.result_files import ResultFiles
 from slowvid.runs.files import (
@@ -73,7 +73,11 @@ def _logs_and_results(cfg: CfgNode) -> list[str]:
     paths = [os.path.join(folder, name) for name in names]
     paths += [code_record_path(folder, cfg.TASK), *results.files_of(results.set_names)]
     paths += _matching_files(os.path.join(folder, TRAIN_VISUALS_FOLDER), r"iter_\d+\.png")
-    for event_folder in (tensorboard_folder(cfg), val_iter_folder(cfg)):
+    # Runs of version 0.1 have further events in the sub-folder val_iter.
+    for event_folder in (
+        tensorboard_folder(cfg),
+        os.path.join(tensorboard_folder(cfg), "val_iter"),
+    ):
         paths += _matching_files(event_folder, r"events\.out\.tfevents\..*")
     return paths
 

@@ -11,6 +11,7 @@ from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.claims import claim_fields, claims_note
 from slowvid.engine.job.overlap import check_no_overlap, listed_for_training, seen_by_checkpoint
+from slowvid.engine.job.overview import show_test_overview
 from slowvid.engine.job.result_files import ResultFiles, SetToTest
 from slowvid.engine.job.result_identity import options_hash, weights_hash
 from slowvid.engine.job.tested_weights import WeightsToTest, build_net_to_test
@@ -21,10 +22,13 @@ from slowvid.engine.log_records import (
     result_summary,
 )
 from slowvid.engine.loops import eval_epoch
+from slowvid.engine.result_table import show_result
 from slowvid.runs.files import predictions_path
 from slowvid.tasks.feature_reuse import reuse_for_model
 from slowvid.utils import distributed as du
+from slowvid.utils.console import show
 from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.logging import FILE_ONLY
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +48,10 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Weight
         run.step, run.samples_seen, run.epoch = tested.progress
     results = _prepare_output_dir(cfg, run, test_sets, tested)
 
+    if not cfg.TRAIN.ENABLE:
+        show_test_overview(cfg, run.nets, test_sets)
+    if du.is_master():
+        show()
     logger.info(f"Testing {metadata.title}.")
     checkpoint_path = without_secrets(metadata.path)
     skipped: list[str] = []
@@ -102,10 +110,14 @@ def _test_one_set(
     run.emit("test_final", {"split": "test_final", **sources, **task_kind, **fields})
     in_set = f" in SETS.{evaluation.name}" if evaluation.name else ""
     summary = result_summary(fields, cfg.MODEL.CLASS_NAMES)
+    title = f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{in_set}"
+    predictions = f"Predictions are in {predictions_path(cfg.OUTPUT_DIR, evaluation.name)}."
     logger.info(
-        f"Result on {len(total.ids)} of {len(evaluation.items)} test videos{in_set}: "
-        f"{summary}.{interval_note(fields)}{claims_note(fields)} "
-        f"Predictions are in {predictions_path(cfg.OUTPUT_DIR, evaluation.name)}."
-        f"{breakdown_summary(fields, cfg.MODEL.CLASS_NAMES)}"
+        f"{title}: {summary}.{interval_note(fields)}{claims_note(fields)} {predictions}"
+        f"{breakdown_summary(fields, cfg.MODEL.CLASS_NAMES)}",
+        extra={FILE_ONLY: True},
     )
+    if du.is_master():
+        show_result(cfg, title, claims_note(fields), fields)
+        show(predictions)
     return sorted(total.unreadable)

@@ -20,6 +20,7 @@ from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.earlier_run import set_earlier_run_aside
 from slowvid.engine.job.overlap import seen_by_run
+from slowvid.engine.job.overview import show_training_overview
 from slowvid.engine.job.provenance import Provenance
 from slowvid.engine.job.resuming import drop_outdated_best, resume
 from slowvid.engine.job.start import StartingPoint
@@ -34,6 +35,7 @@ from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Period
+from slowvid.utils.logging import FILE_ONLY
 from slowvid.utils.seeding import seed_all
 
 logger = logging.getLogger(__name__)
@@ -60,8 +62,14 @@ def train(
     run.nets = task.build_nets()
     provenance.model_options = shaping_keys(task, run.nets)
     train_loader = TrainLoader(cfg, task, provenance.training_sets, precision.device)
+    model_info = ""
     if cfg.LOG_MODEL_INFO and du.is_master():
-        logger.info(task.describe(run.nets))
+        model_info = task.describe(run.nets)
+        logger.info(model_info, extra={FILE_ONLY: True})
+    evaluations = [*validation_sets, *test_sets]
+    show_training_overview(
+        cfg, run.nets, precision, training_sets, evaluations, train_loader, model_info
+    )
     if not start.is_resumed:
         start.load_pretrained_weights(cfg, task, run.nets)
 
@@ -184,5 +192,7 @@ def _log_plan(cfg: CfgNode, train_loader: TrainLoader) -> None:
     logger.info(
         f"Global batch {plan.batch_size}, per-rank batch {per_rank_batch}, effective base learning "
         f"rate {lr_scale * cfg.SOLVER.BASE_LR:g}. Loader length {plan.clock(0).steps_in_epoch}, "
-        f"from {train_loader.num_items} videos; {plan.num_steps} steps in {plan.num_epochs} epochs."
+        f"from {train_loader.num_items} videos; {plan.num_steps} steps in {plan.num_epochs} "
+        "epochs.",
+        extra={FILE_ONLY: True},
     )

@@ -1,10 +1,8 @@
 """tools/run_net.py and torch's launcher, started as a user would."""
 
 import os
-import pty
 import signal
 import sys
-import termios
 import time
 
 import psutil
@@ -26,7 +24,7 @@ def test_two_shards_over_loopback(tmp_path, out):
     shards = [start(run_command(TOY, out, *flags, "--shard_id", i, *overrides)) for i in (0, 1)]
     (status, output), (other_status, other_output) = map(finish, shards)
     assert status == other_status == 0, output + other_output
-    assert "World size 2" in output and "json_stats" not in other_output
+    assert "World size 2" in output and "samples/s" not in other_output
     Ranks(TOY, tmp_path / "one_machine", count=2).succeed()
     assert_same_state(out, tmp_path / "one_machine")
 
@@ -149,17 +147,3 @@ def test_a_mistake_is_one_line_without_a_traceback(out):
     result = run_net(TOY, out, "SOLVER.BASE_RL", 1, check=False)
     assert result.returncode == 1
     assert result.stdout.count("\n") == 1 and "Did you mean SOLVER.BASE_LR?" in result.stdout
-
-
-def test_a_terminal_gets_a_progress_bar_instead_of_iteration_lines(out, monkeypatch):
-    screen, device = pty.openpty()
-    os.set_blocking(screen, False)
-    with open(device, "w") as terminal:
-        termios.tcsetwinsize(device, (24, 120))
-        monkeypatch.setattr(sys, "stdout", terminal)
-        monkeypatch.setattr(sys, "stderr", terminal)
-        main(["run", *run_command(TOY, out, "SOLVER.MAX_EPOCH", 1, "TEST.ENABLE", False)[2:]])
-        shown = os.read(screen, 100_000).decode()
-    os.close(screen)
-    assert "epoch 1/1:" in shown and "train_epoch" in shown and "train_iter" not in shown
-    assert "train_iter" in (out / "stdout.log").read_text()

@@ -1,22 +1,25 @@
-import time
-
-import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
-from slowvid.utils.signals import Stopped
 from tests.engine.runs import TOY
 from tests.support import records, run_here
 
 
-def test_each_validation_iteration_has_its_own_step_across_a_resume(out, inject):
-    # More iterations of validation than of training, so that a resume's purge could hit them.
-    keys = ("TENSORBOARD.ENABLE", True, "LOG_PERIOD", 1, "TOY.VAL", 60)
-    for fault in ("step 9 0 SIGTERM", "read val_30.mp4 0 SIGTERM"):
-        inject(fault)
-        with pytest.raises(Stopped):
-            run_here(TOY, out, *keys)
-        time.sleep(1)  # Event files are read in the order of their names, which hold the second.
-    run_here(TOY, out, *keys)
-    events = EventAccumulator(str(out / "tensorboard/val_iter")).Reload().Scalars("val_iter/iter")
-    assert [event.step for event in events] == list(range(1, 31))
-    assert [event.value for event in events] == [it["iter"] for it in records(out, "val_iter")]
+def test_tensorboard_has_the_main_curves_and_the_hyper_parameters(out):
+    run_here(TOY, out, "TENSORBOARD.ENABLE", True, "SOLVER.MOMENTUM", 0.5)
+    run_here(TOY, out, "TENSORBOARD.ENABLE", True, "TRAIN.ENABLE", False)
+    board = EventAccumulator(str(out / "tensorboard")).Reload()
+    tags = set(board.Tags()["scalars"])
+    assert {"train_iter/loss", "train_iter/lr", "train_iter/samples_per_sec"} < tags
+    assert {"train_epoch/top1_err", "val_epoch/auc", "test_final/auc"} < tags
+    assert len(tags) < 25 and not any("num_" in tag or "_low" in tag for tag in tags)
+    assert [event.step for event in board.Scalars("val_epoch/auc")] == [
+        record["step"] for record in records(out, "val_epoch")
+    ]
+    assert "config/text_summary" in board.Tags()["tensors"]
+
+    content = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    hparams = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert hparams["SOLVER.MOMENTUM"].number_value == 0.5
+    assert hparams["SOLVER.BASE_LR"].number_value == 0.05
+    assert "RNG_SEED" in hparams and "OUTPUT_DIR" not in hparams and len(hparams) < 40
