@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 
 from slowvid.config import CfgNode, with_keys
 from slowvid.config.defaults.models import is_self_supervised_model
+from slowvid.config.optional_splits import can_do_without
 from slowvid.datasets.base import Dataset, build_dataset, dataset_class
 from slowvid.datasets.builtin.kinetics import Kinetics
 from slowvid.datasets.catalog.splitting import ExtendedSplits
 from slowvid.datasets.decoder import Span, SpanError, Timing, Video
 from slowvid.datasets.pretraining import Unlabelled
 from slowvid.datasets.video_dataset import VideoDataset
-from slowvid.utils.errors import StoreError, UserError
+from slowvid.utils.errors import MissingSplitError, StoreError, UserError
 from slowvid.utils.workers import WorkerFailure
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ def _build_splits(
         except StoreError:
             raise
         except UserError as error:
-            if needed[split]:
+            is_optional = isinstance(error, MissingSplitError) and can_do_without(cfg, split)
+            if needed[split] and not is_optional:
                 problems[split] = str(error)
             continue
         if not isinstance(dataset, VideoDataset):

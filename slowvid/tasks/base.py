@@ -17,7 +17,7 @@ from slowvid.meters.thresholds import thresholds_by_label
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
-from slowvid.utils.types import Batch, Output, Phase
+from slowvid.utils.types import Batch, Output, Phase, Record
 
 #: A task's networks by name. The first is the main network.
 Nets = Mapping[str, nn.Module]
@@ -163,6 +163,13 @@ class Task:
             nets: The unwrapped networks.
         """
 
+    def use_training_sets(self, training_sets: Mapping[str, Dataset]) -> None:
+        """Receive the training sets. This is called on every rank, before training or a resume.
+
+        Args:
+            training_sets: The training sets by name, with their caches filled.
+        """
+
     def use_validation_sets(self, validation_sets: Sequence[Dataset]) -> None:
         """Receive the validation sets. This is called on every rank, before training or a resume.
 
@@ -290,6 +297,18 @@ class Task:
             nets: The unwrapped networks.
             clock: The position of the step in the run.
         """
+
+    def lookalike_check(self, nets: Nets) -> Record:
+        """Measure how much the score rests on similar videos. Rank 0 calls this after training.
+
+        Args:
+            nets: The unwrapped networks.
+
+        Returns:
+            The name of a "metric" whose best value is 1, and its cross-validated values when the
+            training set is split "by_video" and "by_cluster". By default it is empty: no check.
+        """
+        return {}
 
     def describe(self, nets: Nets) -> str:
         """Describe the networks, for `LOG_MODEL_INFO`.

@@ -52,6 +52,10 @@ class DecodeError(UserError):
     """Raised for a media file that cannot be read. It is the only error that a loader survives."""
 
 
+class MissingSplitError(UserError):
+    """Raised if the data has no such split. A run can do without a validation or a test split."""
+
+
 class StoreError(UserError):
     """Raised if object storage is down or denies access. The wanted file may well be fine."""
 

@@ -22,7 +22,7 @@ KNOWN_SYNCS = {
     "torchvision.transforms.v2.functional._color.adjust_sharpness_image: blocking copy",
     # In the step before a validation, a probe chooses its best head.
     "slowvid.tasks.probe.task.Probe._choose: blocking copy",
-    "slowvid.tasks.probe.task.Probe._choose: __int__",
+    "slowvid.tasks.probe.task.Probe._validation_losses: blocking copy",
     # In every step, transformers' VideoMAE copies its position embeddings from the host.
     f"{_VIDEOMAE}.VideoMAEEmbeddings.forward: blocking copy",
     f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: blocking copy",

@@ -54,7 +54,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # training: "text" compares the video with class names (zero-shot), and "published" is the
         # backbone's original classifier.
         "HEAD": "linear",
-        # The text head's prompt for each class, with {} in place of the class name.
+        # Each class's sentence, with {} in place of the class name. The text head classifies by
+        # these. On a frozen backbone, setting this option or PROMPTS adds them to the trained head.
         "PROMPT_TEMPLATE": "{}",
         # [class name, prompt] pairs, which replace the template for those classes.
         "PROMPTS": [],
@@ -72,9 +73,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     },
     "PROBE": {
         # On a frozen backbone, one head is trained for each combination of these multiples of
-        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. The head with the lowest validation loss is kept.
+        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. The head with the lowest held-out loss is kept.
         "LR_FACTORS": [1.0],
         "DECAY_FACTORS": [1.0],
+        # The number of folds of a cross-validation inside the training set. It helps to choose the
+        # head if validation has fewer than 50 videos or groups, and it checks whether the score
+        # rests on similar videos. 0 turns both off.
+        "FOLDS": 5,
         # The folder of the feature cache. By default, it is slowvid/features in the user's cache
         # folder.
         "CACHE_DIR": "",
@@ -93,6 +98,16 @@ def is_fine_tuned(cfg: CfgNode) -> bool:
     """Tell whether the backbone is trained or adapted, under a new head."""
     has_new_head = not (is_used_as_published(cfg) or cfg.MASK.ENABLE)
     return bool(cfg.MODEL.BACKBONE) and cfg.MODEL.TUNING != "frozen" and has_new_head
+
+
+def has_prompts(cfg: CfgNode) -> bool:
+    """Tell whether the config describes its classes in sentences."""
+    return bool(cfg.MODEL.PROMPTS) or cfg.MODEL.PROMPT_TEMPLATE != "{}"
+
+
+def chooses_head(cfg: CfgNode) -> bool:
+    """Tell whether a run on a frozen backbone has several heads to choose from."""
+    return len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS) > 1 or has_prompts(cfg)
 
 
 def check_config(cfg: CfgNode) -> Iterator[str]:
@@ -133,6 +148,8 @@ def _check_backbone(cfg: CfgNode) -> Iterator[str]:
         are_valid = all(type(factor) in (int, float) and 0 <= factor < 1e30 for factor in factors)
         if not (factors and are_valid):
             yield f"{key} is {factors}; it must list numbers from 0."
+    if cfg.PROBE.FOLDS < 0 or cfg.PROBE.FOLDS == 1:
+        yield f"PROBE.FOLDS is {cfg.PROBE.FOLDS}; it must be 0, or at least 2."
     if is_used_as_published(cfg):
         checkpoint_path = cfg.TRAIN.CHECKPOINT_FILE_PATH or cfg.TEST.CHECKPOINT_FILE_PATH
         if cfg.TRAIN.ENABLE or checkpoint_path or model.TUNING != "full":

@@ -214,7 +214,7 @@ TRAINING_RULES = (
     ),
     # Probes.
     Rule(
-        ["PROBE.*_FACTORS"],
+        ["PROBE.*_FACTORS", "PROBE.FOLDS"],
         "without MODEL.TUNING frozen and an empty TASK_NAME",
         lambda cfg: not task_traits(cfg).trains_heads_on_features,
         _TASK_SWITCHES,
@@ -258,7 +258,14 @@ TRAINING_RULES = (
     needs("CONTRASTIVE.BN_MLP", "CONTRASTIVE.BN_SYNC_MLP"),
 )
 
+
 #: Rules that hold for every job.
+def _adds_prompts_to_head(cfg: CfgNode) -> bool:
+    traits = task_traits(cfg)
+    is_classifier = traits.target_kind in ("one label", "several labels")
+    return traits.trains_heads_on_features and is_classifier and cfg.INPUTS.USE_FRAMES
+
+
 RULES = (
     needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
     needs("MLFLOW.ENABLE", "MLFLOW.EXPERIMENT"),
@@ -302,7 +309,12 @@ RULES = (
     ),
     # Pretrained backbones.
     needs_value("MODEL.TUNING", ["lora"], "MODEL.LORA.*"),
-    needs_value("MODEL.HEAD", ["text"], "MODEL.PROMPT*"),
+    Rule(
+        ["MODEL.PROMPT*"],
+        "except with MODEL.HEAD text, or in a single classifier on a frozen backbone's features",
+        lambda cfg: not (cfg.MODEL.HEAD == "text" or _adds_prompts_to_head(cfg)),
+        ["MODEL.HEAD", *_TASK_SWITCHES],
+    ),
     Rule(
         ["MODEL.TUNING", "MODEL.HEAD", "MODEL.BACKBONE_REVISION"],
         "without MODEL.BACKBONE",

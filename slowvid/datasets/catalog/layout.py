@@ -25,7 +25,7 @@ from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule
 from slowvid.datasets.tables.table import whole_number
 from slowvid.runs.files import FOLD_LISTS_FOLDER
-from slowvid.utils.errors import UserError, ignoring_user_errors
+from slowvid.utils.errors import MissingSplitError, UserError, ignoring_user_errors
 from slowvid.utils.files import absolute
 
 _HOW_TO_GO_WITHOUT = {
@@ -69,7 +69,10 @@ class DatasetLayout:
         if listing and (listing.names or listing.row_problems):
             self._refuse_unused_split_options()
             return listing
-        raise UserError(f"{self._why_empty(split, listing)} {_HOW_TO_GO_WITHOUT[split]}")
+        # An empty list or folder that is meant for the split is a mistake.
+        is_missing = listing is None or self.is_auto_split
+        error_class = MissingSplitError if is_missing else UserError
+        raise error_class(f"{self._why_empty(split, listing)} {_HOW_TO_GO_WITHOUT[split]}")
 
     @property
     def is_auto_split(self) -> bool:
@@ -181,6 +184,8 @@ class DatasetLayout:
         if self._auto_splits and split != "train":
             source = self._auto_splits[split].source
             reason = f"DATA.{split.upper()}_FRACTION leaves no video of {source} for {split}."
+            if self.cfg.DATA[f"{split.upper()}_FRACTION"]:
+                reason += " There are too few videos or groups."
             if run := self.cfg.DATA.SPLIT_RUN_DIR:
                 reason += (
                     f" This job keeps any split of {run}. To split again, though its checkpoint "
@@ -261,6 +266,9 @@ class DatasetLayout:
             by_class=task_traits(self.cfg).target_kind != "numbers",
             has_label_sets=task_traits(self.cfg).has_multi_hot_labels,
             allows_overlap=data.ALLOW_OVERLAP,
+            needs_every_split=bool(
+                switched_on(self.cfg, ["DATA.VAL_FRACTION", "DATA.TEST_FRACTION"])
+            ),
         )
 
 

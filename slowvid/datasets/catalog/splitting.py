@@ -24,6 +24,7 @@ from slowvid.datasets.catalog.listing import Listing, labels_in, resolve
 from slowvid.datasets.catalog.stratified_split import (
     SPLITS,
     SplitRule,
+    TooFewGroupsError,
     rarest_classes,
     split_videos,
 )
@@ -107,6 +108,8 @@ class Splitter(NamedTuple):
     has_label_sets: bool = False
     #: `DATA.ALLOW_OVERLAP`.
     allows_overlap: bool = False
+    #: Whether too few groups for validation or the test are an error. Otherwise those stay empty.
+    needs_every_split: bool = True
 
     def split_folders(self, root: str, names: Sequence[str]) -> dict[str, Listing]:
         """Split the videos in the class folders below `root`. `names` are relative to `root`."""
@@ -241,10 +244,22 @@ class Splitter(NamedTuple):
         empty: dict[str, list[str]] = {split: [] for split in SPLITS}
         splits = saved.splits if saved else empty
 
+        def with_new_videos(old: dict[str, list[str]]) -> dict[str, list[str]]:
+            video_groups = list(links)
+            if not (self.needs_every_split or trained_on):
+                # Validation goes first, because cross-validation can take its place.
+                for fewer in (rule, rule._replace(val_fraction=0)):
+                    with contextlib.suppress(TooFewGroupsError):
+                        return _with_new_videos(old, folder, names, fewer, class_of, video_groups)
+                return _with_new_videos(
+                    old, folder, names, SplitRule(0, 0, rule.seed), class_of, video_groups
+                )
+            return _with_new_videos(old, folder, names, rule, class_of, video_groups, trained_on)
+
         def first_split_of_run(base: SavedSplit | None) -> dict[str, list[str]]:
             """Extend another run's split, if there is one, and drop the videos that are gone."""
             old = base.splits if base else empty
-            new = _with_new_videos(old, folder, names, rule, class_of, links, trained_on)
+            new = with_new_videos(old)
             present = set(names)
             return {split: [name for name in new[split] if name in present] for split in SPLITS}
 
@@ -267,7 +282,7 @@ class Splitter(NamedTuple):
             return splits, []
         if training and extended:
             if path not in extended.by_path:
-                splits = _with_new_videos(splits, folder, names, rule, class_of, links, trained_on)
+                splits = with_new_videos(splits)
                 extended.by_path[path] = SavedSplit(path, splits, source, rule)
             return extended.by_path[path].splits, []
         return splits, [
@@ -385,7 +400,7 @@ def _with_new_videos(
     rule: SplitRule,
     class_of: Callable[[str], str],
     links: Iterable[tuple[str, str]],
-    trained_on: Collection[str],
+    trained_on: Collection[str] = (),
 ) -> dict[str, list[str]]:
     """Return `splits` with the `names` that it lacks. No video changes its split.
 

@@ -12,6 +12,10 @@ from slowvid.utils.errors import UserError, some_of
 SPLITS = ("train", "val", "test")
 
 
+class TooFewGroupsError(UserError):
+    """Raised if validation or the test cannot get a group of every class."""
+
+
 class SplitRule(NamedTuple):
     """`DATA.VAL_FRACTION`, `DATA.TEST_FRACTION` and `DATA.SPLIT_SEED`."""
 
@@ -131,7 +135,7 @@ def _check_no_class_lacks(
         problem = f"get videos of {some_of(lacking)}. Class {lacking[0]} has {num_groups} group(s)"
     else:
         problem = f"get any video. The data has {num_groups} group(s)"
-    raise UserError(
+    raise TooFewGroupsError(
         f"Cannot split the data: there are too few groups for the {split} split to {problem}. "
         f"Use `slowvid crossval`, or set DATA.{split.upper()}_FRACTION 0. If sub-folders and file "
         "names do not stand for recordings, set DATA.AUTO_GROUPS False."

@@ -12,6 +12,7 @@ from slowvid.datasets.identity.content import find_known
 from slowvid.datasets.identity.seen import kept_apart
 from slowvid.engine.evaluation import Evaluation
 from slowvid.meters.state import MeterState
+from slowvid.runs.lookalikes import LOOKALIKE_CHECK, lookalike_note
 from slowvid.utils import distributed as du
 from slowvid.utils.types import Record
 
@@ -72,6 +73,12 @@ def pooled_claims(fold_records: Sequence[Record], has_groups: bool) -> Record:
     for name in VALIDATION_COUNTS:
         if count := sum(record.get(name, 0) for record in fold_records):
             fields[name] = count
+    checks = [record[LOOKALIKE_CHECK] for record in fold_records if LOOKALIKE_CHECK in record]
+    if 2 * len(checks) >= len(fold_records):
+        fields[LOOKALIKE_CHECK] = {"metric": checks[0]["metric"]} | {
+            name: float(np.mean([check[name] for check in checks]))
+            for name in ("by_video", "by_cluster")
+        }
     return fields
 
 
@@ -88,4 +95,6 @@ def claims_note(fields: Record) -> str:
         counts = [name for name in counts if name != "num_in_validation"]
     for name in counts:
         sentences.append(f"{fields[name]} of the test videos {VALIDATION_COUNTS[name]}.")
+    if note := lookalike_note(fields):
+        sentences.append(note)
     return "".join(f" {sentence}" for sentence in sentences)

@@ -24,7 +24,12 @@ from slowvid.engine.job.channel_order import for_dataset_of
 from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
 from slowvid.engine.job.same_videos import require_same_videos
 from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
-from slowvid.engine.job.sets import build_evaluations, build_sets, precision_for_test
+from slowvid.engine.job.sets import (
+    build_evaluations,
+    build_evaluations_if_any,
+    build_sets,
+    precision_for_test,
+)
 from slowvid.engine.job.start import StartingPoint
 from slowvid.engine.job.test import test
 from slowvid.engine.job.tested_weights import find_weights_to_test
@@ -113,11 +118,13 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
             cfg = start.metadata.with_positive_class(cfg)
         thresholds.check_before_training(cfg, start.metadata, start.is_resumed)
         if cfg.TRAIN.EVAL_PERIOD and not only_trains(cfg):
-            cfg, validation_sets = build_evaluations(
+            cfg, validation_sets = build_evaluations_if_any(
                 cfg, "val", precision, start.keeps_shared_groups
             )
         if cfg.TEST.ENABLE:
-            cfg, test_sets = build_evaluations(cfg, "test", precision, start.keeps_shared_groups)
+            cfg, test_sets = build_evaluations_if_any(
+                cfg, "test", precision, start.keeps_shared_groups
+            )
     du.on_master(lambda: require_same_videos(cfg, training_sets, validation_sets + test_sets))
 
     with attached_hooks(cfg, run):
@@ -133,7 +140,7 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
         elif start.is_resumed:
             du.on_master(lambda: thresholds.store_without_rule(cfg))
 
-        if cfg.TEST.ENABLE:
+        if test_sets:
             _test_after_training(cfg, precision, run, test_sets, start.keeps_shared_groups)
     du.on_master(lambda: CodeRecord(cfg, last_step).mark_finished())
 

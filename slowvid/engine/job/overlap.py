@@ -12,6 +12,7 @@ import numpy as np
 from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode
+from slowvid.config.defaults.weights import chooses_head
 from slowvid.datasets.identity.content import find_known, identify_on_all_ranks, known_hashes
 from slowvid.datasets.identity.seen import seen_by, trained_groups
 from slowvid.engine.evaluation import Evaluation
@@ -147,8 +148,7 @@ def _with_validation_videos(cfg: CfgNode, seen: SeenData, sets: Sequence[Evaluat
         set_name = cfg.TRAIN.BEST_METRIC.rpartition("/")[0]
         deciding_videos = videos_by_set.get(set_name, videos_by_set[sets[0].name])
         seen = dataclasses.replace(seen, choose_best=deciding_videos)
-    num_probe_heads = len(cfg.PROBE.LR_FACTORS) * len(cfg.PROBE.DECAY_FACTORS)
-    if num_probe_heads > 1:  # Validation picks one of the heads.
+    if chooses_head(cfg):  # Validation picks one of the heads.
         return dataclasses.replace(seen, chose_weights=all_videos)
     if cfg.TRAIN.PATIENCE:  # Early stopping chooses the last checkpoint as well as the best.
         return dataclasses.replace(seen, chose_weights=seen.choose_best)

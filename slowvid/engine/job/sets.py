@@ -2,11 +2,14 @@
 
 import dataclasses
 import json
+import logging
 import shlex
 from collections.abc import Mapping
 
 from slowvid.config import CfgNode, config_for_set, with_classes, with_keys
 from slowvid.config.defaults.models import class_names
+from slowvid.config.loading import with_derived_values
+from slowvid.config.optional_splits import can_do_without
 from slowvid.datasets import Dataset
 from slowvid.datasets.base import summary
 from slowvid.datasets.catalog.classes import numbers_as_names
@@ -15,7 +18,9 @@ from slowvid.engine.job.unused_options import check_evaluation_options, check_tr
 from slowvid.models.precision import Precision, amp_dtype
 from slowvid.tasks.base import task_class
 from slowvid.utils import distributed as du
-from slowvid.utils.errors import UserError, some_of
+from slowvid.utils.errors import MissingSplitError, UserError, some_of
+
+logger = logging.getLogger(__name__)
 
 
 def set_names(cfg: CfgNode, split: str) -> list[str]:
@@ -72,6 +77,26 @@ def build_evaluations(
         for name, dataset in datasets.items()
     ]
     return cfg, evaluations
+
+
+def build_evaluations_if_any(
+    cfg: CfgNode, split: str, precision: Precision, keep_shared_groups: bool
+) -> tuple[CfgNode, list[Evaluation]]:
+    """Like `build_evaluations`, but go on without a split that the data does not have."""
+    try:
+        return build_evaluations(cfg, split, precision, keep_shared_groups)
+    except MissingSplitError:
+        if not can_do_without(cfg, split):
+            raise
+    if split == "test":
+        logger.warning(
+            "The data has no test split, or too few videos or groups to make one, so the model "
+            "will not be tested. To test it, name a list with DATA.TEST_LIST."
+        )
+        return cfg, []
+    logger.info("The data has no validation split, so the run keeps its last checkpoint.")
+    without_best = {"TRAIN.BEST_METRIC": "", "TRAIN.BEST_MODE": "auto", "TRAIN.PATIENCE": 0}
+    return with_derived_values(cfg, without_best, "the missing validation split"), []
 
 
 def precision_for_test(cfg: CfgNode, precision: Precision) -> Precision:

@@ -150,7 +150,12 @@ def test_declared_groups_stay_whole_also_in_a_prepared_copy(recordings, tmp_path
     ("header", "cells", "keys", "message"),
     [
         ("label,group,split", lambda c, r, n: f"{c},{r},{SPLITS[n % 3]}", [], "share 40 listed"),
-        ("label,group", lambda c, r, n: f"{c},{c}", [], r"too few groups.*a has 1.*crossval"),
+        (
+            "label,group",
+            lambda c, r, n: f"{c},{c}",
+            ["DATA.TEST_FRACTION", 0.3],
+            r"too few groups.*a has 1.*crossval",
+        ),
         ("label,group", lambda c, r, n: f"{c},{r or ''}", [], r"line \d+: the row has no group"),
         ("label", lambda c, r, n: c, ["DATA.GROUP_COLUMN", "who"], "has no column who"),
         ("label", lambda c, r, n: c, ["DATA.GROUP_PATTERN", "day"], "finds nothing in"),
