@@ -76,7 +76,9 @@ def _enlarge(args: argparse.Namespace) -> None:
                 crf = _DEFAULT_CRF if args.crf is None else args.crf
                 source_file = clip.path if is_file else ""
                 copy_audio = not args.no_sound
-                write_video(args.output, frames, timing, crf, source_file, copy_audio)
+                write_video(
+                    args.output, frames, timing, crf, source_file, copy_audio, as_stored=True
+                )
             else:
                 write_pictures(args.output, frames)
     except UncopyableSound as error:

@@ -21,6 +21,7 @@ from slowvid.data_tools.splits import (
     time_spans,
 )
 from slowvid.datasets.decoder import Timing, open_video
+from slowvid.datasets.decoder.notices import collected_notices
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
@@ -45,7 +46,7 @@ class VideoInfo(NamedTuple):
     height: int
     #: Whether each process must decode the whole file before it can read a clip.
     sequential: bool
-    #: Describes damage that does not stop a run. Empty if there is none.
+    #: Describes damage or doubtful times, which do not stop a run. Empty if there are none.
     flaw: str
     #: The timing of each span that the lists name, or why the span cannot be read.
     spans: Mapping[Seconds, Timing | WorkerFailure]
@@ -169,16 +170,17 @@ def _inspect(
     """Decode every frame of one video, and read its extra inputs. This runs in a worker process."""
     video = open_video(path, allow_urls=allow_urls)
     num_decoded = 0
-    # FFmpeg's log is the only sign of damage that it skips or conceals.
-    with ffmpeg_errors() as errors:
-        for _ in video.stored_frames():
-            num_decoded += 1
-            heartbeat()
-    flaw = ""
+    with collected_notices() as flaws:
+        # Some damage that FFmpeg skips or conceals shows only in its log.
+        with ffmpeg_errors() as errors:
+            for _ in video.stored_frames():
+                num_decoded += 1
+                heartbeat()
+        timing = video.timing(heartbeat)
     if errors:
         _, _, first_message = errors[0]
-        flaw = f"FFmpeg went past {len(errors)} error(s): {first_message.strip()}"
-    timing = video.timing(heartbeat)
+        flaws.append(f"FFmpeg went past {len(errors)} error(s): {first_message.strip()}")
+    flaw = " Also, ".join(flaws)
     if num_decoded != timing.num_frames:
         raise DecodeError(f"{path}: only {num_decoded} of its {timing.num_frames} frames decode.")
     _, height, width, _ = video.read([0]).shape

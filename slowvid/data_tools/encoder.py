@@ -1,8 +1,9 @@
 """Re-encodes a video as an ordinary MP4 file in which any frame is cheap to decode."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -14,7 +15,10 @@ from av.video.reformatter import Colorspace, VideoReformatter
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.decoder.audio_track import SILENT_COPY_COMMENT
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.conversion import Geometry, convertible
+from slowvid.datasets.decoder.conversion import FrameConverter, convertible
+from slowvid.datasets.decoder.geometry import Geometry, GeometryTracker
+from slowvid.datasets.decoder.tone_mapping import is_hdr, shown_colour_tags
+from slowvid.datasets.decoder.video_file import VideoFile
 from slowvid.datasets.writing import X264_REPEATABLE
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write
@@ -27,6 +31,9 @@ _TICKS_PER_VARIABLE_FRAME = 1000
 # misread some frame rates.
 _AUDIO_COPY_COMMENT = "slowvid copy 2 with audio"
 _AUDIO_PIECE_SECONDS = 10
+# A copy's metadata description, by the `as_stored` of the video that it was made from. Copies
+# without one hold the frames as stored, and lack the long pauses of MPEG-TS files.
+_DESCRIPTIONS = {False: "frames as displayed", True: "frames as stored"}
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,12 @@ class VideoEncoder:
             ticks = np.maximum.accumulate(rounded - ticks) + ticks
         frames = video.stored_frames()
         first = next(frames)
-        convert = _ToYuv(Geometry.of(first), self.short_side)
+        convert = _ToYuv(Geometry.of(first), self.short_side, video.as_stored)
         with atomic_write(path) as file, av.open(file, "w", format="mp4") as container:
             container.metadata["comment"] = (
                 _AUDIO_COPY_COMMENT if keep_audio else SILENT_COPY_COMMENT
             )
+            container.metadata["description"] = _DESCRIPTIONS[video.as_stored]
             options = {
                 "crf": str(self.crf),
                 "tune": "fastdecode",
@@ -75,8 +83,9 @@ class VideoEncoder:
             }
             stream = container.add_stream("libx264", frame_rate, options)
             stream.width, stream.height = convert.upright_size
-            stream.codec_context.time_base = time_base
-            stream.codec_context.thread_count = 1
+            encoder = stream.codec_context
+            encoder.time_base, encoder.thread_count = time_base, 1
+            encoder.color_trc, encoder.color_primaries = shown_colour_tags(first, video.as_stored)
             audio = None
             if keep_audio and video.has_audio:
                 audio = _AudioCopier(video, container, timing.num_frames / (timing.fps or self.fps))
@@ -105,20 +114,52 @@ class VideoEncoder:
         on_frame: Callable[[], None] = lambda: None,
         keep_audio: bool = False,
     ) -> bool:
-        """Whether the existing copy at `path` has as many frames as `video`, at the same times."""
+        """Whether the existing copy at `path` has the frames of `video`, at the same times."""
         try:
             with open_source(path, indexed=True) as source:
                 comment = source.container.metadata.get("comment")
-            if keep_audio or comment in (SILENT_COPY_COMMENT, _AUDIO_COPY_COMMENT):
-                return comment == _AUDIO_COPY_COMMENT or not keep_audio
+                description = source.container.metadata.get("description")
+            if keep_audio and comment != _AUDIO_COPY_COMMENT:
+                return False
+            if description == _DESCRIPTIONS[video.as_stored]:
+                return True
             copy_times = open_video(path).timing(on_frame).seconds(self.fps)
         except DecodeError:
+            return False
+        is_copy_as_stored = description != _DESCRIPTIONS[False]
+        if is_copy_as_stored != video.as_stored and _is_displayed_differently(video, on_frame):
             return False
         timing = video.timing(on_frame)
         if len(copy_times) != timing.num_frames:
             return False
         half_a_frame = 0.5 / (timing.fps or self.fps)
         return np.allclose(copy_times, timing.seconds(self.fps), rtol=0, atol=half_a_frame)
+
+
+def _is_displayed_differently(video: Video, on_frame: Callable[[], None]) -> bool:
+    """Tell whether `as_stored` changes the pixels of a video."""
+    first = None
+    for frame in _key_frames(video):
+        geometry = Geometry.of(frame)
+        first = first or geometry
+        if is_hdr(frame) or geometry.pixel_aspect != 1 or geometry != first:
+            return True
+        on_frame()
+    return False
+
+
+def _key_frames(video: Video) -> Iterator[av.VideoFrame]:
+    """Yield the frames at which a video's size, orientation or colours can change."""
+    if not isinstance(video, VideoFile):
+        yield from video.stored_frames()
+        return
+    with open_source(video.path) as source:
+        decoder, tracker = source.stream.codec_context, GeometryTracker(source)
+        for packet in source.packets():
+            if packet.is_keyframe:
+                with contextlib.suppress(av.FFmpegError):
+                    yield from map(tracker.mark, decoder.decode(packet) + decoder.decode(None))
+                decoder.flush_buffers()
 
 
 class _AudioCopier:
@@ -153,20 +194,32 @@ class _AudioCopier:
 
 
 class _ToYuv:
-    """Scales and rotates frames without going through RGB, which would round them twice."""
+    """Converts frames to what the decoder would give, but in 4:2:0 video.
 
-    def __init__(self, geometry: Geometry, short_side: int) -> None:
-        sides = geometry.width, geometry.height
+    Ordinary frames are scaled and rotated without going through RGB, which would round them twice.
+    """
+
+    def __init__(self, geometry: Geometry, short_side: int, as_stored: bool) -> None:
+        self.geometry = geometry._replace(pixel_aspect=1) if as_stored else geometry
+        sides = self.geometry.shown_size
         shortest = min(sides)
         target = min(short_side or shortest, shortest)
         # 4:2:0 video has even sides.
-        self.size = [(side * target // shortest + 1) // 2 * 2 for side in sides]
-        self.upright_size = self.size[::-1] if geometry.transpose else self.size
-        self.geometry = geometry
+        width, height = ((side * target // shortest + 1) // 2 * 2 for side in sides)
+        self.upright_size = width, height
+        self.as_stored = as_stored
+        self.to_rgb = FrameConverter(0, geometry)
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
-        width, height = self.size
+        geometry = self.geometry
+        if not self.as_stored and (is_hdr(frame) or Geometry.of(frame) != geometry):
+            pixels = np.ascontiguousarray(self.to_rgb.to_size(frame, self.upright_size))
+            frame, geometry = (
+                av.VideoFrame.from_ndarray(pixels, "rgb24"),
+                Geometry(*self.upright_size),
+            )
+        width, height = self.upright_size[::-1] if geometry.transpose else self.upright_size
         scaled = self.reformatter.reformat(
             convertible(frame),
             width,
@@ -181,6 +234,6 @@ class _ToYuv:
         luma, *chroma = np.split(scaled.to_ndarray().reshape(6, -1), [4, 5])
         planes = [luma.reshape(height, width)]
         planes += [plane.reshape(height // 2, -1) for plane in chroma]
-        upright = np.concatenate([self.geometry.upright(plane).ravel() for plane in planes])
+        upright = np.concatenate([geometry.upright(plane).ravel() for plane in planes])
         # A new frame, so that the source's picture type and rotation do not reach the encoder.
         return av.VideoFrame.from_ndarray(upright.reshape(-1, self.upright_size[0]), "yuv420p")

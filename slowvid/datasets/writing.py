@@ -18,9 +18,10 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Timing
 from slowvid.datasets.decoder.container import has_flag, open_source
-from slowvid.datasets.decoder.conversion import Geometry
 from slowvid.datasets.decoder.frame_rate import TimestampClock
+from slowvid.datasets.decoder.geometry import Geometry
 from slowvid.datasets.decoder.sequential import decode_in_order
+from slowvid.datasets.decoder.tone_mapping import BT709, shown_colour_tags
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import atomic_write, is_store
 from slowvid.utils.stores.ranges import StoredObject
@@ -32,7 +33,6 @@ CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 _TICKS_PER_FRAME = 100
 # In seconds: how far apart in a file the audio and the video of one moment may be stored.
 _SEEKING_MARGIN = 2
-_BT709 = 1  # FFmpeg's number for the BT.709 colour matrix.
 # Without this option, x264's AVX-512 code lets uninitialised memory sway the quality of each block.
 X264_REPEATABLE = "cpu-independent=1"
 
@@ -66,6 +66,7 @@ def write_video(
     span: tuple[float, float] | None = None,
     trailer: bytes = b"",
     preset: str = "medium",
+    as_stored: bool = False,
 ) -> None:
     """Encode frames as H.264. The file appears only once it is complete.
 
@@ -74,12 +75,14 @@ def write_video(
         frames: uint8 RGB frames, H x W x 3, on the CPU. An odd side is scaled up by one pixel.
         timing: When the frames are shown. It must have a frame rate.
         crf: x264's constant rate factor. Lower values give better quality and larger files.
-        source: The video file that the frames come from, if any. The output gets its pixel
-            aspect ratio and its audio.
+        source: The video file that the frames come from, if any. The output gets its colour
+            tags and its audio. If it is HDR, the tone-mapped output is tagged as BT.709.
         keep_sound: Whether to copy the audio of `source`, which is not encoded again.
         span: The start and end, in seconds, of the part of `source` that the frames show.
         trailer: Bytes to append to the file.
         preset: x264's preset. A faster one gives a little less quality at the same file size.
+        as_stored: Whether the frames were read with `open_video(source, as_stored=True)`. The
+            output then also gets the pixel aspect ratio and any HDR tags of `source`.
 
     Raises:
         UncopyableSound: If the output's container cannot hold the audio of `source`.
@@ -87,11 +90,11 @@ def write_video(
     assert timing.fps
     fps = Fraction(timing.fps).limit_denominator(1001)
     ticks_per_frame = 1 if timing.onsets is None else _TICKS_PER_FRAME
-    start, pixel_aspect = _start_and_pixel_aspect(source) if source else (Fraction(0), None)
     with atomic_write(path) as file, contextlib.ExitStack() as stack:
         container_format = CONTAINERS[os.path.splitext(path)[1].lower()]
         output = stack.enter_context(av.open(file, "w", format=container_format))
-        stream = _add_video_stream(output, fps, ticks_per_frame, crf, preset, pixel_aspect)
+        stream = _add_video_stream(output, fps, ticks_per_frame, crf, preset)
+        start = _take_over_tags(source, stream, as_stored) if source else Fraction(0)
         audio: Iterator[av.Packet] = iter(())
         if source and keep_sound:
             audio = _add_audio_streams(stack, output, source, start, span)
@@ -130,15 +133,17 @@ def write_video(
             file.write(trailer)
 
 
-def _start_and_pixel_aspect(path: str) -> tuple[Fraction, Fraction | None]:
-    """Return the time of a file's first frame, and the pixel aspect ratio of upright frames."""
+def _take_over_tags(path: str, output: VideoStream, as_stored: bool) -> Fraction:
+    """Tag `output` for the frames of the file at `path`, and return its first frame's time."""
     with open_source(path) as source:
-        stream, first_frame = source.stream, next(decode_in_order(source))
-        start = (first_frame.pts or 0) * (stream.time_base or Fraction(0))
-        pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
-        if pixel_aspect and Geometry.of(first_frame).transpose:
-            pixel_aspect = 1 / pixel_aspect
-        return start, pixel_aspect
+        first_frame = next(decode_in_order(source))
+        encoder = output.codec_context
+        encoder.color_trc, encoder.color_primaries = shown_colour_tags(first_frame, as_stored)
+        geometry = Geometry.of(first_frame)
+        if as_stored and geometry.pixel_aspect != 1:
+            aspect = Fraction(geometry.pixel_aspect).limit_denominator(10_000)
+            encoder.sample_aspect_ratio = 1 / aspect if geometry.transpose else aspect
+        return (first_frame.pts or 0) * (source.stream.time_base or Fraction(0))
 
 
 def _add_video_stream(
@@ -147,16 +152,13 @@ def _add_video_stream(
     ticks_per_frame: int,
     crf: int,
     preset: str,
-    pixel_aspect: Fraction | None,
 ) -> VideoStream:
     options = {"crf": str(crf), "preset": preset, "x264-params": X264_REPEATABLE}
     stream = output.add_stream("libx264", fps, options)
     assert isinstance(stream, VideoStream)
     encoder = stream.codec_context
     encoder.pix_fmt, encoder.time_base = "yuv420p", 1 / (fps * ticks_per_frame)
-    encoder.colorspace, encoder.color_range = _BT709, ColorRange.MPEG
-    if pixel_aspect:
-        encoder.sample_aspect_ratio = pixel_aspect
+    encoder.colorspace, encoder.color_range = BT709, ColorRange.MPEG
     return stream
 
 

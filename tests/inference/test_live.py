@@ -29,7 +29,7 @@ from slowvid.inference.windows import WindowPredictor
 from slowvid.runtime.reader import Spacing
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import DecodeError, UserError
-from tests.datasets.videos import moving_frames, write_video
+from tests.datasets.videos import moving_frames, numbered_frames, numbers_of, write_video
 from tests.inference.senders import PASSWORD, ffmpeg, rtsp_server, running, web_server
 from tests.inference.support import needs_ffmpeg, slowvid
 from tests.support import free_port, wait_for
@@ -321,6 +321,30 @@ def test_pictures_without_times_are_timed_as_they_come(reader):
         connection = LiveDecoder(live_source(f"http://{host}/"), reader, Spacing(0.5))
         *_, last = itertools.takewhile(bool, connection("camera", lambda: None))
     assert last.views.end > 2  # At FFmpeg's 25 fps it would be 1.2.
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        b"Content-Type: image/jpeg\r\nContent-Length: %(size)d\r\n\r\n%(jpeg)b\r\n--x\r\n",
+        b"\r\n--x\r\nContent-Type: image/jpeg\r\n\r\n%(jpeg)b",
+        b"x\nContent-Length: %(size)d\n\n%(jpeg)b\n",
+    ],
+    ids=["boundary after each picture", "no length", "no dashes or type"],
+)
+def test_motion_jpeg_of_simple_cameras(part):
+    parts = []
+    for pixels in numbered_frames(12):
+        Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG")
+        parts.append(part % {b"size": jpeg.tell(), b"jpeg": jpeg.getvalue()})
+    kind = {"Content-Type": "multipart/x-mixed-replace;boundary=x"}
+    with (
+        web_server({"/": (200, kind, parts)}) as (host, asked),
+        live_source(f"http://{host}/").open() as stream,
+    ):
+        frames = [frame for packet in stream.packets() for frame in packet.decode()]
+    assert [numbers_of(frame.to_ndarray(format="rgb24")) for frame in frames] == list(range(12))
+    assert len(asked) == 1
 
 
 @pytest.mark.parametrize("fps", [30, 10])

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from slowvid.datasets.decoder import IMAGE_SUFFIXES, natural_key, open_video, read_image
+from slowvid.datasets.decoder import IMAGE_SUFFIXES, Video, natural_key, open_video, read_image
 from slowvid.datasets.tables import Problems
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import atomic_write, pathmgr
@@ -113,19 +113,23 @@ class StoredClip(FlowClip):
     def frame_names(self) -> list[str]:  # type: ignore[override]
         if self._image_names or not pathmgr.isfile(self.source):
             return [os.path.splitext(name)[0] for name in self._image_names]
-        count = open_video(pathmgr.get_local_path(self.source)).timing().num_frames
+        count = self._open().timing().num_frames
         return [f"{number:05}" for number in range(1, count + 1)]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         if self._image_names:
             return (read_rgb(os.path.join(self.source, name)) for name in self._image_names)
-        return (frame.numpy() for frame in open_video(pathmgr.get_local_path(self.source)))
+        return (frame.numpy() for frame in self._open())
 
     def frames(self, positions: Sequence[int]) -> list[np.ndarray]:
         if self._image_names:
             names = [self._image_names[position] for position in positions]
             return [read_rgb(os.path.join(self.source, name)) for name in names]
-        return list(open_video(pathmgr.get_local_path(self.source)).read(positions).numpy())
+        return list(self._open().read(positions).numpy())
+
+    def _open(self) -> Video:
+        # The masks are drawn on the stored pixels, even where those are not square.
+        return open_video(pathmgr.get_local_path(self.source), as_stored=True)
 
     def flows(self, positions: Sequence[int]) -> list[np.ndarray]:
         files = self.flow_files()

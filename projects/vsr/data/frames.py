@@ -20,7 +20,7 @@ from slowvid.utils.errors import DecodeError, UserError, some_of
 
 def open_clip(path: str, allow_urls: bool = False) -> Video:
     """Open a video file or a folder of frames."""
-    video = open_video(path, allow_urls=allow_urls)
+    video = open_video(path, allow_urls=allow_urls, as_stored=True)
     return _StrictFrameFolder(video.path) if isinstance(video, FrameFolder) else video
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.decoder.frame_folder import IMAGE_SUFFIXES
+from slowvid.datasets.decoder.probing import is_video_file
 from slowvid.utils.errors import StoreError, UserError, some_of
 from slowvid.utils.files import list_folder
 
@@ -17,7 +18,7 @@ def _extensions(words: str) -> tuple[str, ...]:
     return tuple(f".{word}" for word in words.split())
 
 
-#: The lower-case extensions, with their dots, by which a file in a folder counts as a video.
+#: The lower-case extensions, with their dots, by which a file counts as a video unopened.
 VIDEO_EXTENSIONS = _extensions(
     "3g2 3gp asf avi dav divx dv f4v flv gif h264 h265 hevc ivf m2ts m2v m4v mjpeg mkv mov mp4 "
     "mpeg mpg mts mxf nut ogv qt rm rmvb ts vob webm wmv y4m"
@@ -26,6 +27,9 @@ VIDEO_EXTENSIONS = _extensions(
 VIDEO_EXTENSION = re.compile(rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_EXTENSIONS)})\b")
 # Files that are expected beside videos, and are left out without a warning.
 _SIDE_FILES = _extensions("csv db ini json log md npy srt tsv txt vtt xml yaml yml")
+# FFmpeg may read these as video, but they are archives, unfinished downloads, or the small copies
+# that action cameras store beside each video, which would put one recording into two splits.
+_NEVER_VIDEOS = _extensions("7z crdownload gz lrf lrv npz part partial pt pth pyth rar tar zip")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
@@ -67,7 +71,12 @@ def find_videos(root: str, skip: str = "", strict: bool = True) -> Iterator[str]
                 yield name
             elif lower_case.endswith(IMAGE_SUFFIXES):
                 has_images = True
-            elif folder and not lower_case.endswith(_SIDE_FILES):
+            elif lower_case.endswith(_SIDE_FILES):
+                continue
+            elif not lower_case.endswith(_NEVER_VIDEOS) and is_video_file(os.path.join(root, name)):
+                has_videos = True
+                yield name
+            elif folder:
                 unknown_files.append(name)
         if folder and has_images and not has_videos:  # The images are the frames of one video.
             yield folder.rstrip("/")
@@ -75,8 +84,8 @@ def find_videos(root: str, skip: str = "", strict: bool = True) -> Iterator[str]
     yield from walk("", ())
     if unknown_files:
         logger.warning(
-            f"Left out of {root}, as they are not named like videos: {some_of(unknown_files)}. "
-            "A list may name any file."
+            f"Left out of {root}, as they are not readable videos, or only previews or unfinished "
+            f"copies of videos: {some_of(unknown_files)}. A list may name any file."
         )
 
 

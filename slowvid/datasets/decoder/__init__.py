@@ -36,7 +36,11 @@ __all__ = [
 
 
 def open_video(
-    path: str | os.PathLike[str], *, short_side: int = 0, allow_urls: bool = False
+    path: str | os.PathLike[str],
+    *,
+    short_side: int = 0,
+    allow_urls: bool = False,
+    as_stored: bool = False,
 ) -> Video:
     """Open a video file or a folder of images.
 
@@ -46,6 +50,9 @@ def open_video(
             as they are decoded. 0 keeps the stored size.
         allow_urls: Whether a URL may be downloaded. Object storage does not need this, because
             the code that reads a list of videos checks which buckets the list names.
+        as_stored: By default, frames look as a player shows them. With True, HDR is not
+            tone-mapped, pixels that are not square stay so, and every frame is turned like the
+            first frame and stretched to its size.
 
     Returns:
         A reader, which holds no open file between calls.
@@ -61,8 +68,8 @@ def open_video(
         except FileNotFoundError as error:
             raise DecodeError(f"{path}: {error.strerror}.") from None
         if stored.is_folder:
-            return FrameFolder(path, short_side)
-        return VideoFile(stored, short_side)
+            return FrameFolder(path, short_side, as_stored)
+        return VideoFile(stored, short_side, as_stored)
     if is_local(path) or os.path.exists(path):
         local_path = path
     elif not handler_of(path):
@@ -75,8 +82,8 @@ def open_video(
     else:
         raise DecodeError(f"{path}: no such file. To fetch URLs, set DATA.ALLOW_URLS True.")
     if os.path.isdir(local_path):
-        return FrameFolder(local_path, short_side)
-    return VideoFile(local_path, short_side)
+        return FrameFolder(local_path, short_side, as_stored)
+    return VideoFile(local_path, short_side, as_stored)
 
 
 def read_frames(path: str | os.PathLike[str], indices: Iterable[int]) -> torch.Tensor:
@@ -91,7 +98,7 @@ def read_frames(path: str | os.PathLike[str], indices: Iterable[int]) -> torch.T
         uint8 RGB frames, T x H x W x 3, with one frame for each index.
 
     Raises:
-        DecodeError: If the file cannot be read, or is damaged where these frames are.
+        DecodeError: If the file cannot be read as far as these frames.
     """
     return open_video(path).read(indices)
 
@@ -103,7 +110,7 @@ def iter_frames(path: str | os.PathLike[str]) -> Iterator[torch.Tensor]:
         path: A video file or a folder of images.
 
     Returns:
-        An iterator of uint8 RGB frames, H x W x 3. For a damaged file, it yields the frames
-        before the damage and then raises `DecodeError`.
+        An iterator of uint8 RGB frames, H x W x 3. A damaged frame repeats the one before it.
+        For a file that is cut off, it yields the frames before the cut and raises `DecodeError`.
     """
     return iter(open_video(path))

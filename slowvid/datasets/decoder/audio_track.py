@@ -13,7 +13,7 @@ from av.stream import Discard
 
 from slowvid.datasets.decoder.audio import AudioBuffer, audio_stream
 from slowvid.datasets.decoder.container import OpenedVideo, open_source
-from slowvid.datasets.decoder.frame_rate import TimestampClock
+from slowvid.datasets.decoder.frame_rate import TimestampClock, without_strays
 from slowvid.datasets.decoder.packet_table import PacketTable
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.utils.errors import DecodeError, UserError
@@ -128,6 +128,9 @@ def _find_segments(timestamps: list[float], first: float, may_jump: bool) -> lis
     """
     if not (may_jump and timestamps):
         return [_Segment(offset=-first)]
+    usual_step = float(np.median(np.diff(np.sort(timestamps)))) if len(timestamps) > 1 else 0
+    checked = without_strays(zip(timestamps, timestamps, strict=True), usual_step)
+    timestamps = [timestamp for timestamp, _ in checked if timestamp is not None]
     clock = TimestampClock(may_jump)
 
     def offset_at(timestamp: float) -> float | None:

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import cast
 
 import av
@@ -210,6 +211,9 @@ def video_stream(path: str, container: InputContainer) -> VideoStream:
     # Loader workers are the parallelism, and frame threads can deadlock when a read ends early.
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    if has_flag(container, Flags.no_timestamps):
+        # This is FFmpeg's default so far. Decoding sets it again if the stream states a rate.
+        decoder.framerate = Fraction(0)
     for other in container.streams:
         if other is not stream:
             other.discard = Discard.all

@@ -1,12 +1,12 @@
-"""Converting decoded PyAV frames to upright RGB arrays."""
-
-from typing import NamedTuple
+"""Converting decoded PyAV frames to the RGB arrays that a player would show."""
 
 import numpy as np
 from av import VideoFrame
-from av.sidedata.sidedata import SideDataContainer, Type
 from av.video.reformatter import VideoReformatter
 
+from slowvid.datasets.decoder.geometry import Geometry as Geometry
+from slowvid.datasets.decoder.geometry import size_to_fit, with_black_bars
+from slowvid.datasets.decoder.tone_mapping import is_hdr, tone_map
 from slowvid.datasets.decoder.video import decoded_size
 
 # Colour matrices, by their numbers in ITU-T H.273.
@@ -16,57 +16,45 @@ _SCALER_MATRICES = {0, 1, _UNTAGGED, 4, 5, 6, 7, _BT2020}
 _NEAR_BT2020 = {10, 14}
 
 
-class Geometry(NamedTuple):
-    """A video's stored size, and the steps, in order, that turn its frames upright."""
-
-    width: int
-    height: int
-    transpose: bool = False
-    flip_columns: bool = False
-    flip_rows: bool = False
-
-    @classmethod
-    def of(cls, frame: VideoFrame) -> "Geometry":
-        """Read the size and the rotation or mirroring from a decoded frame."""
-        # `frame.side_data` would tie the frame into a reference cycle, which is freed late.
-        matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
-        if matrix is None:
-            return cls(frame.width, frame.height)
-        # The pixel stored at (x, y) is shown at (ax + cy, bx + dy).
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        if abs(b) > abs(a):
-            return cls(
-                frame.width, frame.height, transpose=True, flip_columns=c < 0, flip_rows=b < 0
-            )
-        return cls(frame.width, frame.height, flip_columns=a < 0, flip_rows=d < 0)
-
-    def upright(self, pixels: np.ndarray) -> np.ndarray:
-        """Return an upright view of a stored frame or plane, whose first two axes are H x W."""
-        if self.transpose:
-            pixels = pixels.swapaxes(0, 1)
-        if self.flip_rows:
-            pixels = pixels[::-1]
-        if self.flip_columns:
-            pixels = pixels[:, ::-1]
-        return pixels
-
-
 class FrameConverter:
-    """Converts the frames of one video to RGB. The default geometry is that of the first frame."""
+    """Converts the frames of one video to upright RGB in square pixels and SDR colours.
 
-    def __init__(self, short_side: int, geometry: Geometry | None = None) -> None:
+    All results have one size. A frame of another shape is fitted into it between black bars.
+
+    Args:
+        short_side: As in `open_video`.
+        geometry: That of the video's first frame. By default, that of the first converted frame.
+        as_stored: As in `open_video`.
+    """
+
+    def __init__(
+        self, short_side: int, geometry: Geometry | None = None, as_stored: bool = False
+    ) -> None:
         self.short_side = short_side
         self.geometry = geometry
+        self.as_stored = as_stored
         self.reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> np.ndarray:
-        """Return an upright uint8 RGB array, H x W x 3, which is usually not contiguous."""
+        """Return a uint8 RGB array, H x W x 3, which is usually not contiguous."""
         if self.geometry is None:
             self.geometry = Geometry.of(frame)
-        geometry = self.geometry
-        width, height = decoded_size(geometry.width, geometry.height, self.short_side)
-        rgb = self.reformatter.reformat(convertible(frame), width, height, "rgb24", threads=1)
-        return geometry.upright(rgb.to_ndarray())
+        first = self.geometry._replace(pixel_aspect=1) if self.as_stored else self.geometry
+        return self.to_size(frame, decoded_size(*first.shown_size, self.short_side))
+
+    def to_size(self, frame: VideoFrame, canvas: tuple[int, int]) -> np.ndarray:
+        """Convert a frame to this width and height, which have the shape of the first frame."""
+        assert self.geometry is not None
+        geometry = self.geometry if self.as_stored else Geometry.of(frame)
+        size = canvas if geometry == self.geometry else size_to_fit(geometry.shown_size, canvas)
+        width, height = size[::-1] if geometry.transpose else size
+        needs_tone_mapping = is_hdr(frame) and not self.as_stored
+        pixel_format = "rgb48le" if needs_tone_mapping else "rgb24"
+        rgb = self.reformatter.reformat(convertible(frame), width, height, pixel_format, threads=1)
+        pixels = rgb.to_ndarray()
+        if needs_tone_mapping:
+            pixels = tone_map(pixels, frame.color_trc, frame.color_primaries)
+        return with_black_bars(geometry.upright(pixels), canvas)
 
 
 def convertible(frame: VideoFrame) -> VideoFrame:

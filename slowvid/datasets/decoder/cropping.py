@@ -76,7 +76,7 @@ class CroppedVideo(Video):
     """
 
     def __init__(self, whole: Video, box: CropBox, short_side: int) -> None:
-        super().__init__(whole.path, short_side)
+        super().__init__(whole.path, short_side, whole.as_stored)
         self._whole = whole
         self._crop = Cropper(box, short_side, whole.path)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from slowvid.datasets.decoder.geometry import size_to_fit, with_black_bars
 from slowvid.datasets.decoder.series import natural_key as natural_key
 from slowvid.datasets.decoder.series import select_and_sort_frames
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, Timing, Video, decoded_size, size_problem
@@ -62,6 +63,7 @@ class FrameFolder(Video):
     Args:
         path: The folder.
         short_side: As in `open_video`.
+        as_stored: As in `open_video`.
     """
 
     def timing(self, on_frame: Callable[[], None] = lambda: None) -> Timing:
@@ -97,9 +99,11 @@ class FrameFolder(Video):
         return read_image(self.files[0])
 
     def _frame(self, file: str) -> np.ndarray:
-        """Read an image as H x W x 3, resized to the size at which the first frame is decoded."""
+        """Read an image as H x W x 3, fitted into the size at which the first frame is decoded."""
         image = self._first_image if file == self.files[0] else read_image(file)
-        size = decoded_size(*self._first_image.size, self.short_side)
+        canvas = decoded_size(*self._first_image.size, self.short_side)
+        fills_canvas = self.as_stored or image.size == self._first_image.size
+        size = canvas if fills_canvas else size_to_fit(image.size, canvas)
         if image.size != size:
             image = image.resize(size, Image.Resampling.BILINEAR)
-        return np.array(image)
+        return with_black_bars(np.array(image), canvas)

@@ -32,10 +32,10 @@ class InMemoryVideo:
     def __str__(self) -> str:
         return self.name
 
-    def open(self, short_side: int = 0) -> Video:
-        """Return a reader. `short_side` is as in `open_video`."""
+    def open(self, short_side: int = 0, as_stored: bool = False) -> Video:
+        """Return a reader. The arguments are as in `open_video`."""
         if isinstance(self.content, bytes):
-            return VideoFile(_BytesObject(self.name, self.content), short_side)
+            return VideoFile(_BytesObject(self.name, self.content), short_side, as_stored)
         return _FrameArray(self.name, self.content, self.fps, short_side)
 
 

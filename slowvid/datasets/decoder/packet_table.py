@@ -8,7 +8,7 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import OpenedVideo, open_source
-from slowvid.datasets.decoder.conversion import Geometry
+from slowvid.datasets.decoder.geometry import Geometry, GeometryTracker
 from slowvid.datasets.decoder.nal_units import make_frame_test
 from slowvid.utils.stores.ranges import StoredObject
 
@@ -18,6 +18,8 @@ _TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
 _REGULAR_CODECS = {"h264", "hevc", "vp9", "av1"}
 # An end marker or a delimiter is shorter than this, with its length field. A frame rarely is.
 _MIN_FRAME_BYTES = 9
+# No encoder moves a frame further than this many packets, so such a timestamp is wrong.
+_LONGEST_MOVE = 64
 
 
 class PacketTable(NamedTuple):
@@ -36,11 +38,17 @@ class PacketTable(NamedTuple):
     can_skip: bool
 
 
+def has_one_frame_per_packet(source: OpenedVideo) -> bool:
+    """Tell whether the container and the codec give each frame one packet with its timestamp."""
+    codec = source.stream.codec_context.codec
+    is_regular = codec.canonical_name in _REGULAR_CODECS or codec.intra_only
+    return is_regular and source.format in _TIMED_FORMATS
+
+
 def scan_packets(source: OpenedVideo) -> PacketTable | None:
     """Read every packet, and return their table unless there is any reason to doubt it."""
     decoder = source.stream.codec_context
-    regular = decoder.codec.canonical_name in _REGULAR_CODECS or decoder.codec.intra_only
-    if source.cut_off or source.format not in _TIMED_FORMATS or not regular:
+    if source.cut_off or not has_one_frame_per_packet(source):
         return None
     all_pts, key_numbers, hidden_numbers = array("q"), array("i"), array("i")
     positions, holds_frame = array("q"), make_frame_test(decoder)
@@ -81,7 +89,7 @@ def scan_packets(source: OpenedVideo) -> PacketTable | None:
     # Frames shown before the first key frame refer to frames that the file does not have.
     if not len(frame_packets) or timestamps[frame_packets[0]] < timestamps[0]:
         return None
-    geometry, can_skip = Geometry.of(first_frame), _can_skip(decoder)
+    geometry, can_skip = Geometry.of(GeometryTracker(source).mark(first_frame)), _can_skip(decoder)
     return PacketTable(
         timestamps, frame_packets, key_packets, np.array(positions), geometry, can_skip
     )
@@ -132,8 +140,14 @@ def _is_plausible_order(
     latest_so_far = np.maximum.accumulate(timestamps)
     clock_never_restarts = (latest_so_far[key_packets] == timestamps[key_packets]).all()
     # Remuxing from AVI or a raw stream numbers the packets in file order, B-frames or not.
-    in_file_order = (np.diff(timestamps) > 0).all()
-    return bool(distinct and clock_never_restarts and not (has_b_frames and in_file_order))
+    steps = np.diff(timestamps)
+    in_file_order = (steps > 0).all()
+    if not (has_b_frames or in_file_order) and -steps.min() > _LONGEST_MOVE * abs(np.median(steps)):
+        return False
+    stay_near = np.abs(display_order - np.arange(len(timestamps))).max() <= _LONGEST_MOVE
+    return bool(
+        distinct and clock_never_restarts and stay_near and not (has_b_frames and in_file_order)
+    )
 
 
 def _can_skip(decoder: VideoCodecContext) -> bool:

@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from slowvid.datasets.decoder.container import OpenedVideo
-from slowvid.datasets.decoder.conversion import Geometry
+from slowvid.datasets.decoder.geometry import Geometry, GeometryTracker, packet_tag
 
 # Other codecs may keep state, such as a palette, across their key frames.
 _RESTARTING_CODECS = {
@@ -69,8 +69,8 @@ class RestartRecorder:
             self.geometry = Geometry.of(frame)
             self.usable &= not frame.format.has_palette
         if self.usable:
-            if frame.key_frame and isinstance(frame.opaque, tuple):
-                self.key_frames.extend((len(self.checksums), *frame.opaque))
+            if frame.key_frame and isinstance(place := packet_tag(frame), tuple):
+                self.key_frames.extend((len(self.checksums), *place))
             self.checksums.append(_checksum(frame))
 
     def restarts(self) -> Restarts | None:
@@ -112,7 +112,7 @@ def _frames_from(
     source: OpenedVideo, packets: Iterator[av.Packet], position: int
 ) -> Iterator[av.VideoFrame]:
     """Yield the frame of the key packet at `position`, and the frames shown after it."""
-    decoder = source.stream.codec_context
+    decoder, tracker = source.stream.codec_context, GeometryTracker(source)
     decoder.flush_buffers()
     key = next(
         (packet for packet in packets if packet.pos == position and packet.is_keyframe), None
@@ -126,7 +126,7 @@ def _frames_from(
         for frame in decoder.decode(packet):
             reached_key_frame = reached_key_frame or bool(frame.opaque)
             if reached_key_frame:
-                yield frame
+                yield tracker.mark(frame)
 
 
 def _checksum(frame: av.VideoFrame) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import OpenedVideo
+from slowvid.datasets.decoder.geometry import GeometryTracker
 from slowvid.datasets.decoder.packet_table import PacketTable, position_of
 
 # Reading past this many packets costs about as much as a seek.
@@ -39,7 +40,8 @@ def decode_selected(
     reader = _PacketReader(source, table)
     try:
         for run in _plan_runs(table, indices):
-            yield from _decode_run(source.stream.codec_context, table, run, reader.read(run))
+            decoder, tracker = source.stream.codec_context, GeometryTracker(source)
+            yield from _decode_run(decoder, tracker, table, run, reader.read(run))
     except (_TableMismatch, av.FFmpegError):
         return
 
@@ -62,7 +64,11 @@ def _plan_runs(table: PacketTable, indices: list[int]) -> list[_PacketRun]:
 
 
 def _decode_run(
-    decoder: VideoCodecContext, table: PacketTable, run: _PacketRun, packets: Iterator[av.Packet]
+    decoder: VideoCodecContext,
+    tracker: GeometryTracker,
+    table: PacketTable,
+    run: _PacketRun,
+    packets: Iterator[av.Packet],
 ) -> Iterator[av.VideoFrame]:
     """Decode the packets of a run, and yield its wanted frames in display order."""
     decoder.flush_buffers()
@@ -90,6 +96,7 @@ def _decode_run(
             if frame.is_corrupt:
                 raise _TableMismatch
             latest_timestamp = timestamp
+            tracker.mark(frame)
             if pending and timestamp == pending[-1]:
                 pending.pop()
                 yield frame

@@ -1,6 +1,7 @@
 """Decoding a file from its first packet on. This defines which frame of a file is frame n."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterator
 
@@ -9,70 +10,148 @@ import av.logging
 from av.video.codeccontext import VideoCodecContext
 
 from slowvid.datasets.decoder.container import OpenedVideo, open_source
+from slowvid.datasets.decoder.geometry import GeometryTracker
+from slowvid.datasets.decoder.lost_frames import LostFrameFiller
 from slowvid.datasets.decoder.nal_units import make_frame_test
+from slowvid.datasets.decoder.notices import report_notice
 from slowvid.datasets.decoder.video import OVER_THE_LIMIT, size_problem
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.progress import report_position
 
 _PACKETS_BETWEEN_REPORTS = 32
+# After its last video packet, a file may go on for this many times the longest distance between
+# two video packets. More than that is worth a notice.
+_USUAL_TAIL = 8
+# A first picture that comes more seconds than this after the start of its file is reported.
+_NOTABLE_DELAY = 0.5
 
 
 def decode_in_order(
     source: OpenedVideo, on_packet: Callable[[av.Packet], None] = lambda packet: None
 ) -> Iterator[av.VideoFrame]:
-    """Yield the frames in display order, and raise `DecodeError` where some are lost."""
-    decoder = source.stream.codec_context
-    holds_frame = make_frame_test(decoder)
-    num_frames = num_packets = end_timestamp = 0
-    reached_key_frame = False
-    file_size = source.container.size or 0  # A pipe has none.
-    # FFmpeg's first error. It means damage, unless all the file's frames came before it.
-    failure = ""
+    """Yield the frames in display order. A frame that damage has cost repeats the one before it.
 
-    def damaged() -> DecodeError:
-        return DecodeError(f"{source.path}: damaged after {num_frames} frames ({failure}).")
+    Raises:
+        DecodeError: The file cannot be read to its end, or most of its frames are lost.
+    """
+    filler = LostFrameFiller(source)
+    is_finished = False
+    try:
+        frames = _decode_packets(source, filler, on_packet)
+        for first_frame in itertools.islice(frames, 1):
+            _report_late_start(source, first_frame)
+            yield first_frame
+        yield from frames
+        is_finished = True
+    finally:
+        if filler.num_lost and not is_finished:
+            report_notice(
+                source.path,
+                f"frame {filler.first_lost} is damaged, so the picture before it is repeated. "
+                "`slowvid check` counts the damaged frames.",
+            )
+    if filler.num_lost:
+        count = f"{filler.num_lost} of its {filler.num_frames} frames"
+        if filler.num_lost > filler.num_frames / 2:
+            raise DecodeError(f"{source.path}: {count} are damaged.")
+        report_notice(
+            source.path,
+            f"skipped {count} as damaged, starting at frame {filler.first_lost}. The picture "
+            "before each is repeated in its place.",
+        )
+
+
+def _decode_packets(
+    source: OpenedVideo, filler: LostFrameFiller, on_packet: Callable[[av.Packet], None]
+) -> Iterator[av.VideoFrame]:
+    decoder, tracker = source.stream.codec_context, GeometryTracker(source)
+    holds_frame = make_frame_test(decoder)
+    num_packets = num_rejected_in_a_row = end_timestamp = 0
+    position = longest_distance = num_concealed = 0
+    # A parser takes the key frame flag from a damaged packet, but an MP4 file's index keeps it.
+    entries = source.stream.index_entries
+    reached_key_frame = source.format == "mov" and len(entries) > 0 and entries[0].is_keyframe
+    file_size = source.container.size or 0  # A pipe has none.
+    read_error = ""
+
+    def passed_on(frames: list[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        nonlocal num_concealed
+        for frame in frames:
+            num_concealed += frame.is_corrupt
+            yield from filler.add(tracker.mark(frame))
 
     try:
         for packet in source.packets():
             if source.cut_off and packet.is_corrupt:
                 break
             on_packet(packet)
-            reached_key_frame = reached_key_frame or packet.is_keyframe or num_frames > 0
+            reached_key_frame = reached_key_frame or packet.is_keyframe or filler.num_frames > 0
+            is_frame = holds_frame(packet)
+            new_position = packet.pos or position
+            longest_distance = max(longest_distance, new_position - position, packet.size)
+            position = new_position
             try:
-                if holds_frame(packet):
-                    frames = decoder.decode(packet)
-                else:
-                    frames = _decode_non_frame(decoder, packet)
-            except av.FFmpegError as error:
+                frames = decoder.decode(packet) if is_frame else _decode_non_frame(decoder, packet)
+            except av.FFmpegError:
                 # A recording may start between key frames.
-                if reached_key_frame and not failure:
-                    _raise_if_too_large(source.path, packet)
-                    failure = str(error.strerror)
+                if reached_key_frame and is_frame:
+                    if not num_rejected_in_a_row:
+                        _raise_if_too_large(source.path, packet)
+                    num_rejected_in_a_row += 1
+                    filler.see_packet(packet, is_rejected=True)
                 continue
-            if failure:
-                raise damaged()
-            num_frames += len(frames)
-            num_packets += 1
+            if is_frame:
+                filler.see_packet(packet)
+            num_packets += 1 + num_rejected_in_a_row
+            num_rejected_in_a_row = 0
             if num_packets % _PACKETS_BETWEEN_REPORTS == 0 and file_size > 0:
-                report_position((packet.pos or 0) / file_size)
+                report_position(position / file_size)
             end_timestamp = max(end_timestamp, (packet.pts or 0) + (packet.duration or 0))
-            yield from frames
+            yield from passed_on(frames)
     except av.FFmpegError as error:
-        failure = failure or str(error.strerror)
-    if failure and not (num_frames and _is_complete(source, num_packets, end_timestamp)):
-        raise damaged()
+        read_error = str(error.strerror)
+    # Bytes after the last frame are no damage, whether the demuxer or the decoder rejects them.
+    has_trailing_bytes = bool(read_error or num_rejected_in_a_row) and _is_complete(
+        source, num_packets, end_timestamp
+    )
     lacks_only_index = source.format == "avi" and num_packets >= source.stream.frames
-    if source.cut_off and not lacks_only_index:
-        # What the decoder still holds may belong after frames that are lost.
-        raise DecodeError(f"{source.path}: the file is cut off after {num_frames} frames.")
-    try:
-        frames = decoder.decode(None)
-    except av.FFmpegError as error:
-        failure = str(error.strerror)
-        raise damaged() from None
-    if not num_frames and not frames:
+    is_cut_off = source.cut_off and not lacks_only_index
+    is_broken_off = bool(read_error) and not has_trailing_bytes
+    # In a file that ends early, what the decoder still holds may belong after missing frames.
+    if not (is_cut_off or is_broken_off):
+        with contextlib.suppress(av.FFmpegError):
+            yield from passed_on(decoder.decode(None))
+    yield from filler.flush()
+    if is_broken_off:
+        raise DecodeError(
+            f"{source.path}: damaged after {filler.num_frames} frames ({read_error})."
+        )
+    if is_cut_off:
+        raise DecodeError(f"{source.path}: the file is cut off after {filler.num_frames} frames.")
+    if not filler.num_frames:
         raise DecodeError(f"{source.path}: none of its frames can be decoded.")
-    yield from frames
+    if not has_trailing_bytes:
+        yield from filler.fill_end()
+    if num_concealed:
+        report_notice(source.path, f"FFmpeg painted over damage in {num_concealed} frame(s).")
+    if source.format == "mpegts" and file_size - position > _USUAL_TAIL * longest_distance:
+        report_notice(
+            source.path,
+            f"its video stream ends after {position / file_size:.0%} of the file. The rest is not "
+            "read. If it is another recording that was appended, give each its own file.",
+        )
+
+
+def _report_late_start(source: OpenedVideo, first_frame: av.VideoFrame) -> None:
+    """Report a file whose first picture comes well after its audio or its undecodable start."""
+    start, time_base = source.container.start_time, source.stream.time_base
+    if start is not None and first_frame.pts is not None and time_base:
+        delay = float(first_frame.pts * time_base) - start / av.time_base
+        if delay > _NOTABLE_DELAY:
+            report_notice(
+                source.path,
+                f"times count from its first picture, which a player shows at {delay:.1f} s.",
+            )
 
 
 def _decode_non_frame(decoder: VideoCodecContext, packet: av.Packet) -> list[av.VideoFrame]:

@@ -36,7 +36,7 @@ class Span(Video):
     """
 
     def __init__(self, whole: Video, start: float, end: float | None, default_fps: float) -> None:
-        super().__init__(whole.path, whole.short_side)
+        super().__init__(whole.path, whole.short_side, whole.as_stored)
         self.whole, self.start, self.end, self.default_fps = whole, start, end, default_fps
         if not 0 <= start < (math.inf if end is None else end):
             raise SpanError(f"{self._name} must start at 0 or later, and before its end.")

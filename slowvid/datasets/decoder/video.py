@@ -92,11 +92,13 @@ class Video:
     Args:
         path: The video file or the folder of images.
         short_side: As in `open_video`.
+        as_stored: As in `open_video`.
     """
 
-    def __init__(self, path: str, short_side: int = 0) -> None:
+    def __init__(self, path: str, short_side: int = 0, as_stored: bool = False) -> None:
         self.path = path
         self.short_side = short_side
+        self.as_stored = as_stored
 
     @property
     def sequential(self) -> bool:
@@ -144,7 +146,7 @@ class Video:
             The video's timing.
 
         Raises:
-            DecodeError: If the video is known to be damaged or cut off.
+            DecodeError: If the video is known to be unreadable or cut off.
         """
         raise NotImplementedError
 

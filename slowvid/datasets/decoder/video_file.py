@@ -11,8 +11,9 @@ import torch
 from slowvid.datasets.decoder.audio import AudioBuffer
 from slowvid.datasets.decoder.audio_track import AudioTrack, has_audio_stream
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.conversion import FrameConverter, Geometry
+from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, measure_timing, timing_of_frames
+from slowvid.datasets.decoder.geometry import Geometry
 from slowvid.datasets.decoder.index_cache import INDEX_CACHE, VideoIndex, file_version
 from slowvid.datasets.decoder.packet_table import scan_header, scan_packets
 from slowvid.datasets.decoder.restarts import RestartRecorder, decode_from_restarts
@@ -30,8 +31,10 @@ _CONVERTED_TOGETHER = 8
 class VideoFile(Video):
     """A `Video` that decodes a local file, or a file in object storage, with FFmpeg."""
 
-    def __init__(self, file: str | StoredObject, short_side: int = 0) -> None:
-        super().__init__(file if isinstance(file, str) else file.path, short_side)
+    def __init__(
+        self, file: str | StoredObject, short_side: int = 0, as_stored: bool = False
+    ) -> None:
+        super().__init__(file if isinstance(file, str) else file.path, short_side, as_stored)
         self._file = file
 
     @property
@@ -64,7 +67,7 @@ class VideoFile(Video):
         return timing
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        convert = FrameConverter(self.short_side)
+        convert = self._converter()
         with open_source(self._file) as source:
             for frame in decode_in_order(source):
                 yield torch.from_numpy(convert(frame).copy())
@@ -82,7 +85,7 @@ class VideoFile(Video):
 
     def play(self, target_fps: float) -> Iterator[PlaybackFrame]:
         with open_source(self._file) as source:
-            convert = FrameConverter(self.short_side)
+            convert = self._converter()
             shown = None
             for fps, frame in at_steady_rate(decode_in_order(source), source, target_fps):
                 if frame is not shown:  # A frame that stays on screen is yielded as one object.
@@ -117,6 +120,9 @@ class VideoFile(Video):
             self._cache_index(index)
         return index
 
+    def _converter(self, geometry: Geometry | None = None) -> FrameConverter:
+        return FrameConverter(self.short_side, geometry, self.as_stored)
+
     def _cache_index(self, index: VideoIndex) -> None:
         """Cache an index, unless the file changed while it was being scanned."""
         if self._current_version() == self._version:
@@ -148,7 +154,7 @@ class VideoFile(Video):
         """Do the work of `pick` by seeking. This may yield fewer frames than were asked for."""
         last = self.timing().num_frames - 1
         distinct, counts = np.unique([min(index, last) for index in indices], return_counts=True)
-        convert = FrameConverter(self.short_side, geometry)
+        convert = self._converter(geometry)
         counted = zip(self._from_key_frames(distinct.tolist()), counts.tolist(), strict=False)
         try:
             while group := list(itertools.islice(counted, _CONVERTED_TOGETHER)):
@@ -163,7 +169,7 @@ class VideoFile(Video):
         with open_source(self._file) as source:
             for number, frame in enumerate(decode_in_order(source)):
                 if number == 0:
-                    convert = FrameConverter(self.short_side, Geometry.of(frame))
+                    convert = self._converter(Geometry.of(frame))
                 if number == indices[num_yielded]:
                     yield convert(frame)
                     num_yielded += 1

@@ -18,6 +18,8 @@ import numpy as np
 from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.cropping import CropError
 from slowvid.datasets.decoder.frame_rate import TimestampClock, at_steady_rate
+from slowvid.datasets.decoder.geometry import GeometryTracker
+from slowvid.datasets.decoder.notices import report_notice
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.windows import WindowViews
@@ -27,6 +29,9 @@ from slowvid.inference.live.sources import LiveSource, cause_of
 from slowvid.runtime.reader import Spacing, VideoReader, as_decode_error
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat
+
+# After a longer gap in its timestamps, a sender that can reconnect is taken to have restarted.
+_LONGEST_LIVE_PAUSE = 10
 
 
 class LiveWindow(NamedTuple):
@@ -104,7 +109,9 @@ class LiveDecoder:
 
     def _segments(self, stream: OpenedVideo) -> Iterator[Iterator[av.VideoFrame]]:
         """Split the frames where timestamps jump: a sender may restart without closing a pipe."""
-        clock = TimestampClock(stream.clock_may_jump or self.source.kind == "url")
+        clock = TimestampClock(stream.clock_may_jump)
+        if self.source.can_reconnect and (stream.clock_may_jump or self.source.kind == "url"):
+            clock.longest_pause = _LONGEST_LIVE_PAUSE
         seconds_per_unit = float(stream.stream.time_base or 0)
         jumps = 0
 
@@ -121,15 +128,27 @@ class LiveDecoder:
 
     def _frames(self, stream: OpenedVideo) -> Iterator[av.VideoFrame]:
         """Skip undecodable packets: a stream may be joined between key frames, or lose packets."""
-        decoder = stream.stream.codec_context
+        decoder, tracker = stream.stream.codec_context, GeometryTracker(stream)
+        has_frames, num_skipped, next_report = False, 0, 1
         try:
             for packet in stream.packets():
-                with contextlib.suppress(av.FFmpegError):
-                    yield from decoder.decode(packet)
+                try:
+                    frames = decoder.decode(packet)
+                except av.FFmpegError:
+                    num_skipped += has_frames
+                    if num_skipped == next_report:  # A stream has no end at which to report.
+                        next_report *= 10
+                        report_notice(
+                            self.source.name, f"skipped {num_skipped} damaged packet(s) so far."
+                        )
+                    continue
+                has_frames = has_frames or bool(frames)
+                yield from map(tracker.mark, frames)
         except av.FFmpegError as error:
             self._why_lost = cause_of(error)
         with contextlib.suppress(av.FFmpegError):
-            yield from decoder.decode(None)  # Flushes the frames that the decoder still holds.
+            # Flushes the frames that the decoder still holds.
+            yield from map(tracker.mark, decoder.decode(None))
 
     def _play(
         self, frames: Iterator[av.VideoFrame], stream: OpenedVideo, is_file: bool
@@ -144,7 +163,8 @@ class LiveDecoder:
                 raise UserError(str(error)) from None
 
         target_fps = self._reader.cfg.DATA.TARGET_FPS
-        if stream.format == "mpjpeg" and not is_file:
+        is_from_camera = stream.format == "mjpeg" and self.source.kind == "url"
+        if (stream.format == "mpjpeg" or is_from_camera) and not is_file:
             # Motion JPEG has no timestamps, and FFmpeg would assume 25 fps. Use the arrival times.
             resampler, first_arrival = FpsResampler(target_fps), None
             for frame in frames:

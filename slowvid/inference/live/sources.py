@@ -15,6 +15,7 @@ from av.container import InputContainer
 
 from slowvid.datasets.decoder.container import OpenedVideo, stated_size, video_stream
 from slowvid.datasets.decoder.video import MAX_PIXELS
+from slowvid.inference.live.http_stream import HttpStream
 from slowvid.utils.errors import SECRET_START, DecodeError, UserError
 
 STANDARD_INPUT = "-"
@@ -75,24 +76,30 @@ class LiveSource:
 
     def _open_container(self, stack: contextlib.ExitStack, with_audio: bool) -> InputContainer:
         """Open the source with FFmpeg. `stack` closes any file descriptor that this opens."""
-        address, container_format = self.address, None
+        address: str | HttpStream = self.address
+        container_format = None
         options = {**_OPTIONS, "format_whitelist": _FORMATS}
         timeout: float | None = SILENCE_SECONDS
         if self.kind == "camera":
             container_format, options = "v4l2", _OPTIONS
         elif self.kind == "url":
-            scheme, _, rest = address.partition(":")
+            scheme, _, rest = self.address.partition(":")
             scheme = scheme.lower()
             address = f"{scheme}:{rest}"
             options |= _url_options(scheme, with_audio)
+            if scheme.startswith("http") and (stream := _endless_response(stack, address, options)):
+                address, container_format, timeout = stream, stream.format, None
+                options = {**_OPTIONS, "format_whitelist": _FORMATS, "protocol_whitelist": "none"}
         else:
             # Opening a named pipe blocks until it has a writer.
-            descriptor = os.dup(0) if address == STANDARD_INPUT else os.open(address, os.O_RDONLY)
+            is_stdin = self.address == STANDARD_INPUT
+            descriptor = os.dup(0) if is_stdin else os.open(self.address, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             address, timeout = "fd:", None
             options |= {"fd": str(descriptor), "protocol_whitelist": "fd"}
         return av.open(
             address,
+            mode="r",
             format=container_format,
             options={"threads": "1", "max_pixels": str(MAX_PIXELS)},
             container_options=options,
@@ -110,6 +117,19 @@ class LiveSource:
         elif self.kind == "url" and error.errno == errno.EIO:
             message += " Check its host's name and its certificate. Redirects are not followed."
         return UserError(message)
+
+
+def _endless_response(
+    stack: contextlib.ExitStack, url: str, options: dict[str, str]
+) -> HttpStream | None:
+    """Request an HTTP URL. Returns None if it is a file, in which FFmpeg itself must seek."""
+    options = options | {"format_whitelist": "data", "probesize": "32"}
+    response = av.open(url, "r", "data", container_options=options, timeout=SILENCE_SECONDS)
+    stack.enter_context(response)
+    if response.size:
+        response.close()
+        return None
+    return HttpStream(response)
 
 
 def _url_options(scheme: str, with_audio: bool) -> dict[str, str]:

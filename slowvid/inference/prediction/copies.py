@@ -1,12 +1,14 @@
 """The videos that `predict` writes: event clips (`--cut`) and labelled copies (`--draw`)."""
 
 import functools
+import itertools
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import av
+import numpy as np
 from torch import Tensor
 
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSIONS
@@ -20,6 +22,8 @@ from slowvid.utils.workers import WorkerHeartbeat
 
 # With the default preset, encoding takes several times as long as all the rest of `predict`.
 _X264_PRESET = "veryfast"
+# In seconds: during a pause at the end of a clip, its last frame is repeated at least this often.
+_LONGEST_REPEAT = 0.2
 
 
 def write_copy(
@@ -81,10 +85,13 @@ class EventClips:
     ) -> Iterator[str]:
         """Write the clips of the video at the path `name`, and yield `write_copy`'s warnings."""
 
-        def frames_of(span: Span) -> Iterator[Tensor]:
+        def frames_of(span: Span, num_repeats: int) -> Iterator[Tensor]:
             for frame in span:
                 heartbeat()
                 yield frame
+            for repeat in itertools.repeat(frame, num_repeats):
+                heartbeat()
+                yield repeat
 
         # The mark names the source video, so a model trained on a clip is never tested on it.
         source_mark = mark_of([video.path])
@@ -92,8 +99,24 @@ class EventClips:
             file_name = f"{self._stems[name]}_{start:.3f}-{end:.3f}.mp4"
             path = os.path.join(self.folder, _safe_folder_name(label), file_name)
             span = Span(video, start, end, default_fps)
-            timing = span.timing(heartbeat)
-            yield write_copy(path, frames_of(span), span, timing, default_fps, source_mark)
+            num_frames = span.timing(heartbeat).num_frames
+            timing = _timing_to_the_end(span, end)
+            frames = frames_of(span, timing.num_frames - num_frames)
+            yield write_copy(path, frames, span, timing, default_fps, source_mark)
+
+
+def _timing_to_the_end(span: Span, end: float) -> Timing:
+    """Return a span's timing. If it ends in a pause, times for repeats of its last frame follow."""
+    whole, _, start = span.place_in_whole()
+    timing, whole_timing = span.timing(), whole.timing()
+    if whole_timing.onsets is None:
+        return timing
+    # A screen recording's usual gap may be a pause itself.
+    step = min(float(np.median(np.diff(whole_timing.seconds(span.default_fps)))), _LONGEST_REPEAT)
+    step = max(step, 1 / span.default_fps)
+    seconds = timing.seconds(span.default_fps)
+    repeats = np.arange(seconds[-1] + step, end - start - step / 2, step)
+    return Timing.of(np.r_[seconds, repeats]) if len(repeats) else timing
 
 
 def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:

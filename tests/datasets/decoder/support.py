@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 
-from slowvid.datasets import read_frames
 from slowvid.datasets.decoder import open_video
 from tests.datasets.videos import (
     plain_decode,
@@ -70,7 +69,7 @@ def random_requests(count, rng):
 def assert_reads_like_plain_decode(path, rng=None, requests=None):
     expected = plain_decode(path)
     for indices in requests or random_requests(len(expected), rng or random.Random(0)):
-        frames = read_frames(path, indices).numpy()
+        frames = open_video(path, as_stored=True).read(indices).numpy()
         assert np.array_equal(frames, expected[np.minimum(indices, len(expected) - 1)]), indices
     assert open_video(path).timing().num_frames == len(expected)
     return expected

@@ -153,13 +153,13 @@ def test_an_edit_list_hides_frames_on_the_fast_path(tmp_path, slow_reads):
 
 
 @pytest.mark.parametrize("clock_restarts", [False, True])
-def test_a_change_of_size_is_scaled_to_the_first(tmp_path, clock_restarts):
+def test_a_change_of_size_is_fitted_into_the_first(tmp_path, clock_restarts):
     start = 0 if clock_restarts else 20
     parts = [
         write_video(tmp_path / f"{name}.ts", frames, fps=25, times=[40 * n + 400 for n in times])
         for name, frames, times in [
             ("a", numbered_frames(20), range(20)),
-            ("b", numbered_frames(40, 64, 128)[20:], range(start, start + 20)),
+            ("b", numbered_frames(40, 64, 96)[20:], range(start, start + 20)),
         ]
     ]
     path = tmp_path / "joined.ts"

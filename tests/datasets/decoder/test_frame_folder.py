@@ -25,7 +25,7 @@ def test_any_image_becomes_upright_rgb_of_the_first_size(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # To be shown turned clockwise.
     Image.fromarray(np.rot90(picture)).save(tmp_path / "2.png", exif=exif)
-    Image.new("L", (5, 7), 77).save(tmp_path / "3.png")
+    Image.new("L", (8, 6), 77).save(tmp_path / "3.png")
     expected = [picture, picture[..., [0, 0, 0]], picture, np.full_like(picture, 77)]
     assert np.array_equal(read_frames(tmp_path, range(4)), expected)
 

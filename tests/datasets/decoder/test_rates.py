@@ -2,15 +2,18 @@
 
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 
 from slowvid.data_tools.encoder import VideoEncoder
 from slowvid.datasets.decoder import open_video
 from slowvid.datasets.writing import write_video as write_with_source
+from slowvid.inference.prediction.copies import EventClips
 from tests.datasets.videos import (
     numbered_frames,
     numbers_of,
+    plain_decode,
     remux,
     sound_packets,
     write_video,
@@ -84,7 +87,7 @@ def test_a_bare_stream_has_the_rate_in_its_own_header(tmp_path, suffix, codec, f
 
 
 @pytest.mark.parametrize("options", [B_FRAMES, {"x264-params": "interlaced=1"}])
-@pytest.mark.parametrize(("second_start", "shown_at"), [(700, 1), (100, 1), (60, 1), (104, 4)])
+@pytest.mark.parametrize(("second_start", "shown_at"), [(7000, 1), (100, 1), (60, 1), (104, 4)])
 def test_joined_recordings(tmp_path, options, second_start, shown_at):
     frames, times, data = numbered_frames(50), np.arange(25) * 40, b""
     for part, start in ((frames[:25], 100), (frames[25:], second_start)):
@@ -95,15 +98,56 @@ def test_joined_recordings(tmp_path, options, second_start, shown_at):
     assert_shown_at(path, np.r_[times, times + 1000 * shown_at] / 1000)
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "flv"])
-def test_a_long_pause_keeps_its_time_where_the_clock_cannot_jump(tmp_path, suffix):
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "flv", "ts"])
+def test_a_long_pause_keeps_its_time(tmp_path, caplog, suffix):
     times = [*range(0, 800, 40), *range(20_000, 20_800, 40)]
     path = tmp_path / f"a.{suffix}"
     write_video(path, numbered_frames(40), options=B_FRAMES, fps=25, times=times)
     assert_shown_at(path, np.array(times) / 1000)
+    assert f"{path}: it has 1 gap(s) without frames, first from 0.8 s to 20.0 s" in caplog.text
 
 
-@pytest.mark.parametrize("starts", [(1, 600), (600, 1)])
+@pytest.mark.parametrize("suffix", ["mkv", "ts"])
+@pytest.mark.parametrize("strays", [[30], [30, 31, 32], [88]])
+def test_stray_timestamps_move_no_other_frame(tmp_path, caplog, suffix, strays):
+    def restamp(packets):
+        for number in strays:
+            packets[number].pts += round(600 / packets[number].time_base)
+        return packets
+
+    options = {"bf": "0", "g": "25"}
+    plain = write_video(tmp_path / "plain.mp4", numbered_frames(90), options=options, fps=25)
+    assert_shown_at(remux(plain, tmp_path / f"a.{suffix}", restamp), np.arange(90) / 25)
+    assert not caplog.text
+
+
+def test_a_clock_that_is_set_after_the_first_frame(tmp_path, caplog):
+    stamps = [0, *range(10**9, 10**9 + 1000, 40)]
+    assert_shown_at(as_a_browser_records(tmp_path, stamps), np.arange(26) / 25)
+    assert "its timestamps jump 1 time(s), first at 0.0 s" in caplog.text
+
+
+def test_a_guessed_frame_rate_is_reported(tmp_path, caplog):
+    open_video(write_video(tmp_path / "a.h264", numbered_frames(9), fps=10)).timing()
+    assert not caplog.text
+    source = write_video(tmp_path / "a.mkv", numbered_frames(9), "mjpeg", pix_fmt="yuvj420p")
+    open_video(remux(source, tmp_path / "a.mjpeg")).timing()
+    assert "their times assume 25 fps" in caplog.text
+
+
+@pytest.mark.parametrize(("start", "end"), [(0.5, 10), (3, 9), (0.2, 0.6)])
+def test_a_clip_lasts_as_long_as_its_event(tmp_path, start, end):
+    times = [*range(0, 1000, 100), *range(12_000, 13_000, 100)]
+    path = str(write_video(tmp_path / "a.mkv", numbered_frames(20), fps=10, times=times))
+    clips, events = EventClips(str(tmp_path / "clips"), [path]), [(start, end, "red", 1)]
+    assert not any(clips.write(path, open_video(path), events, 30, lambda: None))
+    [clip] = (tmp_path / "clips/red").iterdir()
+    with av.open(str(clip)) as file:
+        assert file.duration / av.time_base == pytest.approx(end - start, abs=0.1)
+    assert numbers_of(plain_decode(clip)[-1]) == min(round(10 * end) - 1, 9)
+
+
+@pytest.mark.parametrize("starts", [(1, 6000), (600, 1)])
 def test_copied_sound_runs_on_with_the_frames(tmp_path, starts):
     parts = [write_with_sound(tmp_path / f"{start}.ts", "aac", start) for start in starts]
     (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))

@@ -116,7 +116,10 @@ def test_a_video_keeps_its_colours_rate_and_pixel_shape(tmp_path, enlarge, name)
     rate = Fraction(30000, 1001)
     source = write_video(tmp_path / "in.mp4", moving_frames(7, 16, 24), fps=rate, prepare=widen)
     output = enlarge(source, name, "--window=3", "--crf=0")
-    assert psnr(plain_decode(output), whole(enlarge.model, read_frames(source, range(7)))) > 33
+    assert (
+        psnr(plain_decode(output), whole(enlarge.model, torch.from_numpy(plain_decode(source))))
+        > 33
+    )
     assert frame_times(output) == pytest.approx(frame_times(source), abs=1e-3)
     with av.open(str(output)) as container:
         assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
