@@ -8,6 +8,7 @@ DISTILL:
   FEATURE_WEIGHT: 1
   LABEL_WEIGHT: 1
 TEST: {NUM_ENSEMBLE_VIEWS: 1, NUM_SPATIAL_CROPS: 1}  # Twelve views would cost half the teacher.
+DATA: {WHOLE_PICTURE: True}  # A single central crop would miss the edges of the picture.
 SOLVER: {MAX_EPOCH: 10}
 TRAIN: {EVAL_PERIOD: 5}
 OUTPUT_DIR: output/finetune/distill

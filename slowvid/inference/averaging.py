@@ -31,7 +31,7 @@ _MIN_COSINE = 0.5
 # The options that decide a model's input. Augmentations, in contrast, may differ among the runs.
 _CLIP_KEYS = (
     *("DATA.NUM_FRAMES", "DATA.SAMPLING_RATE", "DATA.TARGET_FPS"),
-    *("DATA.TRAIN_CROP_SIZE", "DATA.KEEP_ASPECT"),
+    *("DATA.TRAIN_CROP_SIZE", "DATA.KEEP_ASPECT", "DATA.WHOLE_PICTURE", "DATA.BRIGHTEN"),
 )
 
 

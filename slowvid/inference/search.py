@@ -12,6 +12,7 @@ from torch import Tensor
 
 from slowvid.config import default_config
 from slowvid.config.fingerprint import describe_changes
+from slowvid.config.legacy_test_views import PICTURE_KEYS
 from slowvid.inference import extraction
 from slowvid.inference.windows import WindowPredictor
 from slowvid.models.pretrained.backbone import short_model_errors
@@ -123,6 +124,8 @@ class FeatureFolder:
         for name in ("DATA.MEAN", "DATA.STD"):
             if name in self._settings:
                 overrides += [name, self._settings[name]]
+        for name in PICTURE_KEYS:  # A folder of an earlier release was written without these.
+            overrides += [name, self._settings.get(name, False)]
         # A folder that does not record TEST.SINGLE_CLIP took a single clip from the video's start.
         if "TEST.SINGLE_CLIP" not in self._settings and self._has_one_clip_without_offset():
             overrides += ["TEST.SINGLE_CLIP", "start"]

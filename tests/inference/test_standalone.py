@@ -59,9 +59,9 @@ def export(folder, name, *keys):
 def awkward(tmp_path_factory):
     """Blocks under noise of single pixels, in files that each take another way through the code."""
 
-    def write(name, height, width, count=13, **options):
+    def write(name, height, width, count=13, darkening=1, **options):
         noise = np.random.default_rng(0).integers(0, 128, (height, width, 3), np.uint8)
-        frames = moving_frames(count, height, width) // 2 + noise
+        frames = (moving_frames(count, height, width) // 2 + noise) // darkening
         return str(write_video(folder / name, frames, options={"preset": "ultrafast"}, **options))
 
     def as_a_phone(stream):
@@ -73,7 +73,7 @@ def awkward(tmp_path_factory):
         write("phone.mov", 360, 640, prepare=as_a_phone),
         write("variable.mkv", 48, 64, times=[0, 30, 60, 90, 400, *range(430, 670, 30)]),
         write("slow.ts", 150, 134, fps=10),
-        write("short.mp4", 48, 64, count=3),
+        write("short.mp4", 48, 96, count=3, darkening=8),
         write("thin.mp4", 8, 96),
     ]
 
@@ -84,6 +84,7 @@ def awkward(tmp_path_factory):
         (),
         (
             *("TEST.NUM_SPATIAL_CROPS", 1, "DATA.USE_OFFSET_SAMPLING", True),
+            *("DATA.WHOLE_PICTURE", True, "DATA.BRIGHTEN", True),
             *("DATA.ENSEMBLE_METHOD", "max", "DATA.REVERSE_INPUT_CHANNEL", True),
         ),
         (

@@ -23,7 +23,10 @@ FOUR_STEPS = ("SOLVER.MAX_EPOCH", 2)
 #: The number of GPUs, and overrides of tests/engine/tiny.yaml. Each is stopped and resumed.
 FEATURES = {
     "augmentation": (1, "AUG.ENABLE True AUG.AA_TYPE rand-m7-n4-mstd0.5-inc1 AUG.RE_PROB 0.9"),
-    "class weights": (1, "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2]"),
+    "class weights and the whole picture": (
+        1,
+        "MIXUP.ENABLE True MODEL.CLASS_WEIGHTS [1,2] DATA.WHOLE_PICTURE True DATA.BRIGHTEN True",
+    ),
     "thresholds and a cached teacher": (
         1,
         "TRAIN.THRESHOLD_BY f1 MODEL.POSITIVE_CLASS right DISTILL.TEACHER ShiftMatcher "

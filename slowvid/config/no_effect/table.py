@@ -23,6 +23,7 @@ from slowvid.config.no_effect.rule import (
     only_in_models,
     replaced_by,
 )
+from slowvid.config.origins import choice_of
 from slowvid.config.tasks import task_traits
 
 #: Options that turn on a training technique. A task or data set that implements the technique
@@ -38,6 +39,7 @@ CLIP_AND_MODEL_OPTIONS = (
     *("DATA.SAMPLING_RATE", "DATA.TARGET_FPS", "DATA.*_CROP_SIZE", "DATA.TRAIN_JITTER_*"),
     *("DATA.TRAIN_CLIPS_PER_VIDEO", "DATA.RANDOM_FLIP", "DATA.MEAN", "DATA.STD"),
     *("DATA.INTERPOLATION", "DATA.KEEP_ASPECT", "DATA.USE_OFFSET_SAMPLING"),
+    *("DATA.WHOLE_PICTURE", "DATA.BRIGHTEN"),
     *("TEST.NUM_ENSEMBLE_VIEWS", "TEST.NUM_SPATIAL_CROPS", "DATA.ENSEMBLE_METHOD"),
     *("RESNET.*", "NONLOCAL.*", "SLOWFAST.*", "X3D.*", "MVIT.*"),
 )
@@ -63,6 +65,15 @@ _RESNETS = ("ResNet", "SlowFast", "X3D", "CSN", "R2Plus1D")
 _FRAME_LISTS = ("charades", "ssv2", "stripe_videos")
 _BOX_LISTS = ("ava", "stripe_boxes")
 _PIXEL_TARGET_OPTIONS = ("MASK.TIME_STRIDE_LOSS", "MASK.NORM_PRED_PIXEL", "MASK.VIDEOMAE_PIXELS")
+
+
+def _has_no_centre_crop(cfg: CfgNode) -> bool:
+    """Tell whether all views will show the whole picture, once a backbone has set its defaults."""
+    whole_picture, num_crops = cfg.DATA.WHOLE_PICTURE, cfg.TEST.NUM_SPATIAL_CROPS
+    if cfg.MODEL.BACKBONE and not cfg.MASK.ENABLE:
+        whole_picture = whole_picture or not choice_of(cfg, "DATA.WHOLE_PICTURE")
+        num_crops = num_crops if choice_of(cfg, "TEST.NUM_SPATIAL_CROPS") else 1
+    return bool(whole_picture) and num_crops == 1
 
 
 def _needs_input(name: str) -> Rule:
@@ -347,6 +358,13 @@ RULES = (
         *("DATA.VAL_FRACTION", "DATA.TEST_FRACTION", "DATA.LABELS_FROM_FOLDERS"),
     ),
     replaced_by("MODEL.BACKBONE", "TEST.SINGLE_CROP"),
+    replaced_by("DATA.WHOLE_PICTURE", "TEST.SINGLE_CROP"),
+    Rule(
+        ["DATA.CROP_ROUNDING"],
+        "with DATA.WHOLE_PICTURE, which takes no centre crop and is a backbone's default",
+        _has_no_centre_crop,
+        ["DATA.WHOLE_PICTURE"],
+    ),
     replaced_by("DATA.USE_OFFSET_SAMPLING", "TEST.SINGLE_CLIP"),
     # Action detection.
     needs(
