@@ -3,7 +3,7 @@
 PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
 from the start of a video, and one crop of a frame list from the left. Runs that slowvid saved
 without `TEST.DTYPE` are tested in float32, and those without `PICTURE_KEYS` see a centre crop at
-its own brightness.
+its own brightness. Those without `DATA.STRICT_TABLES` read their lists without its checks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -63,6 +63,8 @@ def with_legacy_test_views(settings: Sequence[Setting]) -> list[Setting]:
             implied: dict[str, Any] = legacy_test_views(values)
             if is_saved_config(layer):
                 implied |= legacy_dtype(values) | legacy_picture(values)
+                if "DATA.STRICT_TABLES" not in values:
+                    implied["DATA.STRICT_TABLES"] = False
             for key, value in implied.items():
                 result.append(layer[0]._replace(key=key, value=value, text=str(value)))
         result += layer

@@ -44,6 +44,7 @@ _SETTINGS_FILE, _CLASS_FILE = "prepared.json", "classes.txt"
 ORIGINAL_DATA_KEYS = {
     **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
     "PATH_LABEL_SEPARATOR": " ",
+    "COLUMNS": [],
     "LABELS_FROM_FOLDERS": False,
     "GROUP_COLUMN": "group",
     "GROUP_PATTERN": "",

@@ -85,7 +85,7 @@ class Localiser:
         """Yield a video's events, in order of their start.
 
         Args:
-            path: A video, or a .npy file if the run was trained on ready-made features.
+            path: A video, or a file of features if the run was trained on ready-made features.
             threshold: The lowest score of an event. By default it is `LOCALISATION.THRESHOLD`.
 
         Raises:
@@ -98,8 +98,8 @@ class Localiser:
             threshold = cfg.LOCALISATION.THRESHOLD
         if self._encoder is None:
             if isinstance(path, InMemoryVideo):
-                raise UserError(f"{self._trained.path} takes the path of a .npy file of features.")
-            sequence = FeatureSequence.from_npy_file(name, cfg, cfg.DATA.TARGET_FPS)
+                raise UserError(f"{self._trained.path} takes the path of a file of features.")
+            sequence = FeatureSequence.from_file(name, cfg, cfg.DATA.TARGET_FPS)
             yield from self._events_in(sequence, threshold)
             return
         errors: list[BaseException] = []

@@ -1,24 +1,33 @@
 """Video and label file options. docs/data.md describes the folder layouts."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from yacs.config import CfgNode
 
 from slowvid.config.defaults.models import class_names
 from slowvid.config.origins import is_from_stored_run
 from slowvid.config.rules import between
+from slowvid.config.schema import optional
 from slowvid.config.tasks import is_task_known, task_traits
 from slowvid.utils.errors import some_of
+
+#: The roles of columns that hold times. A `span` has both times in one cell, as in 0:05-0:09.
+TIME_ROLES = ("start", "end", "duration", "span")
+#: The units that may follow one of `TIME_ROLES`, as in `start_frame`.
+TIME_UNITS = ("seconds", "ms", "minutes", "minutes_seconds", "frame")
+_OTHER_ROLES = ("path", "label", "split", "group", "ignore")
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
         # The data set's folder. It holds train.csv, val.csv and test.csv, or a folder for each
         # class.
         "PATH_TO_DATA_DIR": "",
-        # The list file of each split, if it has another name. A relative path is looked for in
+        # The list of each split, if it has another name. It may be a spreadsheet, an annotation
+        # tool's export or a folder of such exports. A relative path is looked for in
         # PATH_TO_DATA_DIR first.
         "TRAIN_LIST": "",
         "VAL_LIST": "",
@@ -31,6 +40,21 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The separator between the path and the label in a list. A single space accepts any usual
         # separator: spaces, a tab, a comma, a semicolon or a bar.
         "PATH_LABEL_SEPARATOR": " ",
+        # The roles of a list's columns, or of an annotation tool's tiers, such as [from=start,
+        # to=end, notes=ignore]. A role is path, label, start, end, duration, span, split, group or
+        # ignore. The role of a time may end in its unit: _seconds, _ms, _minutes, _minutes_seconds
+        # or _frame.
+        "COLUMNS": [],
+        # The frame rate at which annotations count frames. With 0, each video's own frames are
+        # counted. Label Studio's timeline labels need it, unless their tasks have a field `fps`.
+        "ANNOTATION_FPS": 0.0,
+        # The length in seconds of the span that a point event stands for, with the event in its
+        # middle. With 0, point events are left out. With None, they are an error.
+        "POINT_EVENT_SECONDS": optional(float),
+        # Refuse unused columns that look like spans or splits, times that may be in another unit,
+        # and spreadsheets or XML files that label the videos in class folders. Runs of releases
+        # without this option have False, and so read their data as they did.
+        "STRICT_TABLES": True,
         # Allow a list to name videos by URL, or in another bucket than the one that its paths are
         # relative to.
         "ALLOW_URLS": False,
@@ -69,8 +93,49 @@ CONFIG_DEFAULTS: dict[str, Any] = {
 }
 
 
+class ColumnRole(NamedTuple):
+    """What a column of a list holds."""
+
+    #: "path", "label", "split", "group", "ignore" or one of `TIME_ROLES`.
+    name: str
+    #: One of `TIME_UNITS`, or "" if none is given.
+    unit: str = ""
+
+
+def column_roles(cfg: CfgNode) -> dict[str, ColumnRole]:
+    """Return the role that `DATA.COLUMNS` gives to each header."""
+    roles = {}
+    for entry in cfg.DATA.COLUMNS:
+        header, _, role = str(entry).rpartition("=")
+        name, _, unit = role.strip().lower().partition("_")
+        roles[header.strip()] = ColumnRole(name, unit)
+    return roles
+
+
+def _check_columns(cfg: CfgNode) -> Iterator[str]:
+    roles = column_roles(cfg)
+    if "" in roles or len(roles) < len(cfg.DATA.COLUMNS):
+        yield "In DATA.COLUMNS, name each header once as HEADER=ROLE: '[from=start, to=end]'."
+        return
+    for header, (name, unit) in roles.items():
+        is_time = name in TIME_ROLES and unit in ("", *TIME_UNITS)
+        if not (is_time or (name in _OTHER_ROLES and not unit)):
+            yield (
+                f"DATA.COLUMNS gives {header} an unknown role. The roles are "
+                f"{', '.join(_OTHER_ROLES + TIME_ROLES)}. The last four may end in a unit: "
+                f"_{', _'.join(TIME_UNITS)}."
+            )
+    has_group = any(role.name == "group" for role in roles.values())
+    if has_group and cfg.DATA.GROUP_COLUMN != "group":
+        yield "Name the group column in DATA.COLUMNS or with DATA.GROUP_COLUMN, not both."
+
+
 def check_config(cfg: CfgNode) -> Iterator[str]:
     """Yield an error message for each invalid option about lists, splits and class names."""
+    yield from _check_columns(cfg)
+    for option in ("ANNOTATION_FPS", "POINT_EVENT_SECONDS"):
+        if not 0 <= (cfg.DATA[option] or 0) < math.inf:
+            yield f"DATA.{option} must be a number from 0."
     yield from between(cfg, 0, 1, "DATA.VAL_FRACTION", "DATA.TEST_FRACTION")
     if cfg.DATA.VAL_FRACTION + cfg.DATA.TEST_FRACTION >= 1:
         yield "DATA.VAL_FRACTION and DATA.TEST_FRACTION leave nothing to train on."

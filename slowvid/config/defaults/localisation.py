@@ -17,8 +17,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # window to the next. Each window is one time step of the head.
         "WINDOW": 1.0,
         "STRIDE": 0.5,
-        # A folder of precomputed features, to use in place of videos and a backbone. It has a .npy
-        # file of shape (time steps, FEATURE_WIDTH) for each video.
+        # A folder of precomputed features, to use in place of videos and a backbone. It has a .npy,
+        # .npz or .pt file of shape (time steps, FEATURE_WIDTH) for each video.
         "FEATURE_DIR": "",
         "FEATURE_WIDTH": 0,
         # The [window, stride] of precomputed features in frames, in place of WINDOW and STRIDE.

@@ -77,6 +77,8 @@ class Catalog:
         self.grouping = Grouping()
         #: How `groups` were first found, if they are from a list that slowvid wrote.
         self.group_origins: GroupOrigins | None = None
+        #: Names the list that the videos are from, and the roles that its columns were given.
+        self.column_mapping = ""
         self.class_names = list(class_names)
         #: int64 of shape (N,): each video's class index, or -1 for a video without a label.
         self.labels = _checked_labels(names, labels, len(self.class_names))

@@ -49,9 +49,14 @@ class DataFolder:
         return self._first_file(self.path, names)
 
     def named_file(self, option: str) -> str:
-        """Return the file that an option under `DATA` names. A missing file is an error."""
+        """Return the file that an option under `DATA` names. A missing file is an error.
+
+        The option of a list may also name a folder of annotation files.
+        """
         if not self._data[option]:
             return ""
+        if option != "CLASS_FILE" and (folder := self._locate_folder(self._data[option])):
+            return folder
         path = self._locate(self._data[option])
         if is_missing(path):
             elsewhere = f", nor is it in {self.path}" if self.path else ""
@@ -69,7 +74,7 @@ class DataFolder:
         if self._data.LABELS_FROM_FOLDERS:
             return lists
         for split in SPLITS:
-            lists[split] = self.find_file(_usual_list_names(split))
+            lists[split] = self.find_file(_usual_list_names(split, self._data.STRICT_TABLES))
         if not self.can_be_listed:
             return lists
         for split in SPLITS:
@@ -136,6 +141,12 @@ class DataFolder:
         inside = os.path.join(self.path, name)
         return absolute(inside if is_local(name) and _handler_has_file(inside) else name)
 
+    def _locate_folder(self, name: str) -> str:
+        """Like `_locate`, for a folder. The result is empty if there is no such folder."""
+        name = os.path.expanduser(name)
+        paths = [os.path.join(self.path, name), name] if is_local(name) else [name]
+        return next((absolute(path) for path in paths if is_folder(path)), "")
+
     def _first_file(self, folder: str, names: Sequence[str]) -> str:
         paths = self._paths_named(folder, names)
         return next((path for path in paths if _handler_has_file(path)), "")
@@ -159,8 +170,8 @@ class DataFolder:
         return [os.path.join(folder, name) for name in found]
 
 
-def _usual_list_names(split: str) -> list[str]:
-    extensions = ("csv", "tsv", "txt")
+def _usual_list_names(split: str, with_sheets: bool) -> list[str]:
+    extensions = ("csv", "tsv", "txt", "xlsx", "ods") if with_sheets else ("csv", "tsv", "txt")
     names = [f"{name}.{extension}" for name in SPLIT_NAMES[split] for extension in extensions]
     return [*names, f"{split}list01.txt"]  # The last is the first fold of UCF101.
 

@@ -1,16 +1,28 @@
 """Detects label or split files beside class folders, so that they are never silently ignored."""
 
+import contextlib
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from slowvid.utils.errors import UserError, some_of
+from slowvid.datasets.tables.sheets import SHEET_EXTENSIONS, read_sheets
+from slowvid.utils.errors import UserError, ignoring_user_errors, some_of
 from slowvid.utils.files import is_store, list_folder
 from slowvid.utils.stores.ranges import StoredObject
 
 _TEXT_EXTENSIONS = (".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl")
-# These formats are not opened, so their names decide.
+# A file with such a name is a label file, whatever it holds.
 _BINARY_LABEL_FILE = re.compile(r".*(label|annot|metadata|split).*\.(parquet|xlsx?|ods)", re.I)
+# The files of spreadsheets and annotation tools, which only `DATA.STRICT_TABLES` looks into.
+_TOOL_EXTENSIONS = (*SHEET_EXTENSIONS, ".xml", ".eaf", ".boris", ".zip")
+# What only the files of ELAN, CVAT, Label Studio, VIA and BORIS hold. These count even if they are
+# about a single video.
+_TOOL_SIGNATURE = re.compile(
+    r'<ANNOTATION_DOCUMENT|<annotations>\s*<(version|meta)>|"was_cancelled"|"fid_list"'
+    r'|"behaviors_conf"|^\W*Observation id\b'
+)
 # How slowvid's saved splits, and the tables of `check` and `predict`, begin.
 _SLOWVID_OUTPUT = re.compile(
     r'\{\s*"format_version"|split,path,status,|video,(\w+,){0,3}prediction'
@@ -18,7 +30,7 @@ _SLOWVID_OUTPUT = re.compile(
 # These files mark the output folders of `run`, `prepare` and `extract`.
 _OUTPUT_FOLDER_MARKERS = {"stdout.log", "prepared.json", "extracted.json"}
 _CLASS_FILES = ("classes.txt", "classind.txt")
-_WORD_BREAK = re.compile(r"""[\s,;|:"'/\\\[\]{}]+""")
+_WORD_BREAK = re.compile(r"""[\s,;|:"'<>=/\\\[\]{}]+""")
 _LABEL_HEADER = re.compile(r"\W*(video_?|clip_?)?id\W.*\b(label|class|split)", re.I)
 _MAX_DEPTH = 2
 _MAX_FILES = 200
@@ -27,23 +39,32 @@ _MAX_BYTES_READ = 1 << 18
 _ENOUGH_VIDEOS = 10
 
 
-def refuse_label_files(folder: str, videos: Sequence[str], skip: str) -> None:
+class _Candidate(NamedTuple):
+    """A file that may be a label file. The likeliest sort first."""
+
+    #: A file that is named like a video beside it describes only that video.
+    is_sidecar: bool
+    depth: int
+    path: str
+
+
+def refuse_label_files(folder: str, videos: Sequence[str], skip: str, strict: bool = True) -> None:
     """Raise a `UserError` if a file in or just below `folder` seems to label or split the videos.
 
-    `videos` are paths relative to `folder`, and `skip` is a folder to leave out.
+    `videos` are paths relative to `folder`, and `skip` is a folder to leave out. `strict` is
+    `DATA.STRICT_TABLES`.
     """
-    candidates = _candidate_files(folder, set(videos), skip)
-    paths = sorted(candidates, key=lambda path: path.count(os.sep))
-    if not paths:
+    candidates = sorted(_candidate_files(folder, set(videos), skip))[:_MAX_FILES]
+    if not candidates:
         return
     video_words = _words_for(videos)
-    label_files = [path for path in paths[:_MAX_FILES] if _is_label_file(path, video_words)]
+    label_files = [file.path for file in candidates if _is_label_file(file, video_words, strict)]
     if label_files:
         raise UserError(
             f"{some_of(label_files)} may give these videos their labels or splits, which folders "
             "would overrule. Name lists with DATA.TRAIN_LIST, DATA.VAL_LIST and DATA.TEST_LIST; "
-            "one with a column `split` is enough. If the folders are right, set "
-            "DATA.LABELS_FROM_FOLDERS True."
+            "one with a column `split` is enough, and so is a folder of a tool's exports. If the "
+            "folders are right, set DATA.LABELS_FROM_FOLDERS True."
         )
 
 
@@ -59,10 +80,10 @@ def _words_for(videos: Sequence[str]) -> set[str]:
     return {word for word in words if not word.isdigit()}
 
 
-def _candidate_files(root: str, videos: set[str], skip: str) -> Iterator[str]:
+def _candidate_files(root: str, videos: set[str], skip: str) -> Iterator[_Candidate]:
     """Yield the files below `root` whose names allow them to be label files."""
     skipped = os.path.realpath(skip)
-    for folder, subfolders, files in _walk(root):
+    for folder, subfolders, files in walk(root):
         relative = os.path.relpath(folder, root)
         depth = 0 if relative == "." else relative.count(os.sep) + 1
         if depth and (os.path.realpath(folder) == skipped or _OUTPUT_FOLDER_MARKERS & set(files)):
@@ -81,17 +102,17 @@ def _candidate_files(root: str, videos: set[str], skip: str) -> Iterator[str]:
             continue
         media_stems = {name.partition(".")[0] for name in files if name not in tables}
         for name in sorted(tables):
-            # A file that is named like a video beside it describes only that video.
-            is_sidecar = name.partition(".")[0] in media_stems
-            if not (is_sidecar or name.startswith(".") or name.lower() in _CLASS_FILES):
-                yield os.path.join(folder, name)
+            is_sidecar = name.partition(".")[0] in media_stems and not name.endswith(".eaf")
+            if not (name.startswith((".", "~$")) or name.lower() in _CLASS_FILES):
+                yield _Candidate(is_sidecar, depth, os.path.join(folder, name))
 
 
 def _may_be_table(name: str) -> bool:
-    return name.lower().endswith(_TEXT_EXTENSIONS) or bool(_BINARY_LABEL_FILE.fullmatch(name))
+    extensions = _TEXT_EXTENSIONS + _TOOL_EXTENSIONS
+    return name.lower().endswith(extensions) or bool(_BINARY_LABEL_FILE.fullmatch(name))
 
 
-def _walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+def walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
     """As `os.walk`, but for object storage too. The caller may prune the list of sub-folders."""
     try:
         entries = list_folder(folder)
@@ -101,7 +122,7 @@ def _walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
     files = [name for name, is_folder in entries.items() if not is_folder]
     yield folder, subfolders, files
     for name in subfolders:
-        yield from _walk(os.path.join(folder, name))
+        yield from walk(os.path.join(folder, name))
 
 
 def _first_bytes(path: str) -> bytes:
@@ -113,12 +134,34 @@ def _first_bytes(path: str) -> bytes:
         return file.read(_MAX_BYTES_READ)
 
 
-def _is_label_file(path: str, video_words: set[str]) -> bool:
-    if _BINARY_LABEL_FILE.fullmatch(os.path.basename(path)):
-        return True
+def _text_of(path: str) -> str:
+    """Return the start of a file as text, in whichever form the file holds it."""
+    if path.lower().endswith(SHEET_EXTENSIONS):
+        with ignoring_user_errors():
+            rows = [row for sheet in read_sheets(path).values() for row in sheet]
+            return "\n".join(",".join(row) for row in rows if any(row))
+        return ""
+    if path.lower().endswith(".zip"):  # CVAT packs its export.
+        with (
+            contextlib.suppress(OSError, KeyError, zipfile.BadZipFile),
+            zipfile.ZipFile(path) as archive,
+            archive.open("annotations.xml") as file,
+        ):
+            return file.read(_MAX_BYTES_READ).decode(errors="ignore")
+        return ""
     # Without its null bytes, UTF-16 spells most file names as UTF-8 does.
-    text = _first_bytes(path).replace(b"\0", b"").decode(errors="ignore")
-    if _SLOWVID_OUTPUT.match(text):
+    return _first_bytes(path).replace(b"\0", b"").decode(errors="ignore")
+
+
+def _is_label_file(file: _Candidate, video_words: set[str], strict: bool) -> bool:
+    if _BINARY_LABEL_FILE.fullmatch(os.path.basename(file.path)) and not file.is_sidecar:
+        return True
+    if not strict and (file.is_sidecar or not file.path.lower().endswith(_TEXT_EXTENSIONS)):
+        return False
+    text = _text_of(file.path)
+    if strict and _TOOL_SIGNATURE.search(text):
+        return True
+    if file.is_sidecar or _SLOWVID_OUTPUT.match(text):
         return False
     lines = [line for line in text.splitlines() if line]
     videos_by_line = [video_words.intersection(_WORD_BREAK.split(line)) for line in lines]

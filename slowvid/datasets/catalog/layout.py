@@ -19,6 +19,7 @@ from slowvid.datasets.catalog.groups import Grouping
 from slowvid.datasets.catalog.label_files import refuse_label_files
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists.base import ListReader
+from slowvid.datasets.catalog.lists.cells import roles_of
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
@@ -68,6 +69,7 @@ class DatasetLayout:
         listing = self.find(split)
         if listing and (listing.names or listing.row_problems):
             self._refuse_unused_split_options()
+            self._refuse_roles_of_absent_columns()
             return listing
         # An empty list or folder that is meant for the split is a mistake.
         is_missing = listing is None or self.is_auto_split
@@ -139,6 +141,23 @@ class DatasetLayout:
                 f"Remove {' and '.join(options)} from the command line. Such an option has no "
                 f"effect on data that comes with its splits, such as {given.source}."
             )
+
+    def _refuse_roles_of_absent_columns(self) -> None:
+        """Raise an error if `DATA.COLUMNS` names a column that none of the lists has."""
+        cfg = self.cfg
+        # A named set, or a test of a stored run, may have other lists than the option is meant for.
+        if not cfg.DATA.COLUMNS or cfg.SETS or is_from_stored_run(cfg, "DATA.COLUMNS"):
+            return
+        if not (cfg.TRAIN.ENABLE or is_on_command_line(cfg, "DATA.COLUMNS")):
+            return
+        names: set[str] = set()
+        for split in SPLITS:
+            with ignoring_user_errors():  # The job may not need this split.
+                reader = self._reader(split) if self.has_list(split) else None
+                names |= reader.columns.names if isinstance(reader, VideoList) else set()
+        if absent := [name for name in roles_of(cfg) if name not in names]:
+            known = f" Their columns are {', '.join(sorted(names - {''}))}." if names else ""
+            raise UserError(f"DATA.COLUMNS: no list has a column {' or '.join(absent)}.{known}")
 
     def _reader(self, split: str) -> ListReader:
         path = self.list_path(split)
@@ -218,7 +237,8 @@ class DatasetLayout:
         if not self.cfg.DATA.LABELS_FROM_FOLDERS:
             relative_root = os.path.relpath(root, searched_folder)
             videos = [os.path.normpath(os.path.join(relative_root, name)) for name in names]
-            refuse_label_files(searched_folder, videos, self.cfg.OUTPUT_DIR)
+            strict = self.cfg.DATA.STRICT_TABLES
+            refuse_label_files(searched_folder, videos, self.cfg.OUTPUT_DIR, strict)
 
     @functools.cached_property
     def _auto_splits(self) -> dict[str, Listing]:

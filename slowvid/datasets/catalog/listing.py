@@ -5,7 +5,7 @@ import functools
 import os
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -69,6 +69,12 @@ class Listing:
         self.columns: dict[str, list[str]] = {}
         #: Whether `run jump` may be two labels.
         self.spaces_separate_labels = False
+        #: The decimal separator of the list's numbers, as `decimal_mark` gives it.
+        self.decimal_mark = "?."
+        #: Says which column has which role, for the log. Empty for a list without a header.
+        self.column_mapping = ""
+        #: Names the place of a line number in `source`, if that is not a line of a text file.
+        self.place_of_line: Callable[[int], str] | None = None
         #: The indices of the rows whose video does not exist.
         self.missing = array("i")
         # Label problems are kept apart, because some tasks need no labels.
@@ -109,6 +115,8 @@ class Listing:
         subset = Listing(self.source, self.root, self.from_folders, self._missing_advice)
         subset.label_codes = dict(self.label_codes)
         subset.spaces_separate_labels = self.spaces_separate_labels
+        subset.decimal_mark, subset.column_mapping = self.decimal_mark, self.column_mapping
+        subset.place_of_line = self.place_of_line
         subset.row_problems = self.row_problems
         subset.label_problems = copy.deepcopy(self.label_problems)
         labels, missing = list(self.label_codes), set(self.missing)
@@ -131,6 +139,7 @@ class Listing:
         """
         single = Listing(self.source, self.root, self.from_folders)
         single.spaces_separate_labels = self.spaces_separate_labels
+        single.place_of_line = self.place_of_line
         single.label_problems = self.label_problems
         labels_of_code = [labels_in(joined) for joined in self.label_codes]
         for labels in labels_of_code:  # A subset knows the labels of the whole list.
@@ -152,6 +161,8 @@ class Listing:
 
     def at(self, row: int) -> str:
         """Name a row's file and line for an error message."""
+        if self.place_of_line:
+            return self.place_of_line(self._lines[row])
         return f"{self.source}, line {self._lines[row]}" if self._lines[row] else self.source
 
     def path_hashes(self) -> np.ndarray:

@@ -122,6 +122,8 @@ def load_catalog(
         target_kind=kind,
         columns={name: kept(cells) for name, cells in listing.columns.items()},
     )
+    if listing.column_mapping:
+        catalog.column_mapping = without_secrets(f"{listing.source} with {listing.column_mapping}")
     catalog.grouping = layout.grouping.fitted_to(names, in_class_folders=listing.from_folders)
     if uses_group_column and cfg.DATA.GROUP_COLUMN == "group":
         catalog.group_origins = read_group_origins(listing.source)

@@ -1,17 +1,18 @@
 """Parses the regression targets in a list."""
 
 import math
-import re
 
 import numpy as np
 
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.listing import NOT_READ, Listing
-from slowvid.datasets.tables.columns import parse_number
+from slowvid.datasets.tables.numbers import AMBIGUOUS_NUMBER, read_number
 
 _ADVICE = "Write a number there. To take other columns of a list, set DATA.TARGET_COLUMNS."
-# In 1,234 the comma may mark decimals or thousands.
-_AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_AMBIGUITY_ADVICE = (
+    "Its mark may separate decimals or thousands. Write it without a thousands separator, or add "
+    "a 0 after its decimals."
+)
 # Targets become float32, so a value near its limit is treated as unreadable.
 _MAX_MAGNITUDE = 1e30
 
@@ -25,21 +26,20 @@ def read_targets(listing: Listing) -> np.ndarray:
     """Return targets of shape (rows, targets). A bad cell is NaN, and goes to `label_problems`."""
     labels = list(listing.label_codes)
     rows = listing.targets or [[labels[code]] for code in listing.codes]
-    values = [[_parse_target(cell) for cell in cells] for cells in rows]
+    values = [[_parse_target(cell, listing.decimal_mark) for cell in cells] for cells in rows]
     targets = np.array(values).reshape(len(rows), -1)
     for row, column in np.argwhere(np.isnan(targets)).tolist():
         cell = rows[row][column]
         if cell != NOT_READ:
             problem = f"cannot read {cell!r} as a number"
-            listing.label_problems.add(listing.at(row), problem, _ADVICE)
+            advice = _AMBIGUITY_ADVICE if AMBIGUOUS_NUMBER.fullmatch(cell) else _ADVICE
+            listing.label_problems.add(listing.at(row), problem, advice)
     return targets
 
 
-def _parse_target(cell: str) -> float:
-    if _AMBIGUOUS_COMMA.fullmatch(cell):
-        return math.nan
+def _parse_target(cell: str, decimal_mark: str) -> float:
     try:
-        value = parse_number(cell)
+        value = read_number(cell, decimal_mark)
     except ValueError:
         return math.nan
     return value if abs(value) < _MAX_MAGNITUDE else math.nan

@@ -21,6 +21,8 @@ from slowvid.datasets.events.published import AnnotatedVideo, PublishedList, is_
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import absolute, is_folder
 
+#: The extensions of ready-made feature files, in the order in which they are looked for.
+FEATURE_EXTENSIONS = (".npy", ".npz", ".pt")
 _EXPECTED_TABLE = "a table with the header video,start,end,label"
 
 #: Maps a video's id in the annotations to its file's relative path, and whether that file exists.
@@ -57,7 +59,8 @@ class EventLayout(DatasetLayout):
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__(cfg)
         self._annotations: dict[str, Annotations] = {}
-        self._events_csv = self.folder.find_file(["events.csv"])
+        sheets = ["events.xlsx", "events.ods"] if cfg.DATA.STRICT_TABLES else []
+        self._events_csv = self.folder.find_file(["events.csv", *sheets])
         train_list = self.folder.found_lists["train"]
         if self._events_csv and train_list and cfg.TRAIN.ENABLE and not cfg.DATA.TRAIN_LIST:
             raise UserError(
@@ -76,11 +79,7 @@ class EventLayout(DatasetLayout):
         return self._annotations["train" if self.is_auto_split else split]
 
     def list_path(self, split: str) -> str:
-        """Also accept events.csv for training, and a folder of THUMOS14's annotation files."""
-        if named := os.path.expanduser(self.cfg.DATA[list_option(split)]):
-            for path in (os.path.join(self.folder.path, named), named):
-                if is_folder(path):
-                    return absolute(path)
+        """Also accept events.csv for training."""
         path = super().list_path(split)
         if not path and split == "train":
             return self._events_csv
@@ -91,9 +90,10 @@ class EventLayout(DatasetLayout):
             return PublishedList(path)
         folders_are_splits = not self.folder.has_val_or_test_list
         table = VideoList(path, self.cfg, folders_are_splits)
-        if not table.header or "start" not in table.header.indices:
+        if not table.columns.spans:
             raise UserError(
-                f"{path} has no columns start and end. Localisation needs {_EXPECTED_TABLE}."
+                f"{path} has no columns start and end. Localisation needs {_EXPECTED_TABLE}. "
+                "If the columns have other names, give them these roles with DATA.COLUMNS."
             )
         if folders_are_splits and not table.splits:
             held_out = set(table.splits_by_folder) & {"val", "test"}
@@ -150,7 +150,8 @@ class EventLayout(DatasetLayout):
 
         def find(video_id: str) -> tuple[str, bool]:
             # ActivityNet's files have `v_` before the id.
-            files = files_by_stem.get(_stem(video_id)) or files_by_stem.get(f"v_{video_id}", [])
+            stems = (_stem(video_id), f"v_{video_id}", video_id.removeprefix("v_"))
+            files = next((files_by_stem[stem] for stem in stems if stem in files_by_stem), [])
             if len(files) > 1:
                 raise UserError(
                     f"{video_id} may be {' or '.join(files)} in {root}. Keep one there."
@@ -218,10 +219,16 @@ def _strata(annotations: Annotations) -> list[str]:
 
 
 def _find_feature_file(folder: str, list_root: str, video_id: str) -> tuple[str, bool]:
-    """Return a video's .npy file relative to `folder`, and whether that file exists."""
-    stem = _stem(video_id).removesuffix(".npy")
-    candidates = [f"{stem}.npy", f"{video_id}.npy", f"v_{stem}.npy"]
-    if video_id.endswith(".npy"):  # A table from `predict` gives the path of the feature file.
+    """Return a video's feature file relative to `folder`, and whether that file exists."""
+    candidates = []
+    stem = _stem(video_id)
+    if video_id.endswith(FEATURE_EXTENSIONS):
+        stem = os.path.splitext(video_id)[0]
+        candidates.append(video_id)
+    for extension in FEATURE_EXTENSIONS:
+        stems = (stem, video_id, f"v_{stem}", stem.removeprefix("v_"))
+        candidates += [name + extension for name in stems]
+    if video_id.endswith(FEATURE_EXTENSIONS):  # A table from `predict` has the file's path.
         candidates.append(os.path.relpath(resolve(list_root, video_id), folder))
     for name in candidates:
         if os.path.isfile(os.path.join(folder, name)):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from slowvid.datasets.catalog.annotations.formats import is_json_of_a_tool
 from slowvid.datasets.catalog.listing import Listing
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
 from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO, split_named
@@ -64,15 +65,20 @@ class PublishedList(ListReader):
 
 
 def is_published_list(path: str) -> bool:
-    return is_folder(path) or path.lower().endswith(".json")
+    """Whether a list is a folder of THUMOS14's files, or JSON that is no tool's export."""
+    if is_folder(path):
+        return any(map(_THUMOS_FILE.fullmatch, list_folder(path)))
+    return path.lower().endswith(".json") and not is_json_of_a_tool(read_json(path))
 
 
 def _read_activitynet(path: str) -> dict[str, AnnotatedVideo]:
     content = read_json(path)
-    if not (isinstance(content, dict) and isinstance(content.get("database"), dict)):
+    entries = content.get("database", content) if isinstance(content, dict) else None
+    # mmaction2's files hold the entries without the outer "database".
+    if not isinstance(entries, dict) or (entries is content and not _are_entries(entries)):
         raise UserError(f'{path} has no "database" that maps videos to entries. {_ENTRY_ADVICE}')
     videos = {}
-    for video_id, entry in content["database"].items():
+    for video_id, entry in entries.items():
         where = f"{path}, video {video_id}"
         try:
             videos[video_id] = _parse_activitynet_entry(entry)
@@ -85,13 +91,17 @@ def _read_activitynet(path: str) -> dict[str, AnnotatedVideo]:
     return videos
 
 
+def _are_entries(content: dict[str, Any]) -> bool:
+    return any(isinstance(entry, dict) and "annotations" in entry for entry in content.values())
+
+
 def _parse_activitynet_entry(entry: Any) -> AnnotatedVideo:
     subset = entry.get("subset", "")
     split = split_named(subset)
     if subset and not split:
         raise ValueError(f"the subset {subset!r} is not training, validation or testing")
     events = [_checked_event(event["segment"], event["label"]) for event in entry["annotations"]]
-    duration = _non_negative(entry.get("duration") or 0)
+    duration = _non_negative(entry.get("duration") or entry.get("duration_second") or 0)
     return AnnotatedVideo(split, events, duration, fps=_non_negative(entry.get("fps") or 0))
 
 

@@ -9,6 +9,8 @@ from slowvid.datasets.tables.table import SEPARATORS, Table, cell_at, split_cell
 from slowvid.utils.errors import UserError
 
 _LINES_SAMPLED = 20
+_MAX_LINES_ABOVE_HEADER = 100
+_OTHER_SEPARATORS = re.compile(r"([,;|]).*\1|\w \S.*\t.*\t|\t.*\t.*\w \S")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 
@@ -29,14 +31,17 @@ def find_header(
     columns: Mapping[str, Sequence[str]],
     required: Sequence[str],
     separators: Sequence[str] = SEPARATORS,
+    below_any_lines: bool = False,
 ) -> Header | None:
     """Return the line near the top that names the `required` columns. A title may stand above it.
 
     `columns` maps each column to regular expressions for its name. The first that matches counts.
+    With `below_any_lines`, many lines may stand above the header, and they may look like rows.
     """
     candidates = []
-    for line, text in itertools.islice(table.lines(), _LINES_SAMPLED):
-        if table.row_mark and table.row_mark.search(text):
+    num_lines = _MAX_LINES_ABOVE_HEADER if below_any_lines else _LINES_SAMPLED
+    for line, text in itertools.islice(table.lines(), num_lines):
+        if not below_any_lines and table.row_mark and table.row_mark.search(text):
             break
         for separator in separators:
             header = _as_header(line, text, separator, columns)
@@ -50,6 +55,16 @@ def find_header(
         if best.names.count(name) > 1:
             raise UserError(f"{table.at(best.line)}: two columns are named {name}.")
     return best
+
+
+def named_rows(table: Table, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the line number of each row below the header, and its cells by their column's name."""
+    for line, text in table.lines():
+        if line > header.line and text != header.text and not is_comment(text):
+            cells = split_cells(text, header.separator)
+            if len(cells) > len(header.names):
+                raise UserError(f"{table.at(line)}: the row has more cells than the header.")
+            yield line, {name: cell_at(cells, index) for index, name in enumerate(header.names)}
 
 
 def read_columns(
@@ -118,6 +133,8 @@ def _as_header(
     line: int, text: str, separator: str, columns: Mapping[str, Sequence[str]]
 ) -> Header | None:
     """Read a line as a header, or return None if it looks like a title, a comment or a row."""
+    if separator == " " and _OTHER_SEPARATORS.search(text):
+        return None  # The spaces lie inside the names of columns, as in `Start (s),Stop (s)`.
     cells = split_cells(text.removeprefix("#"), separator)
     names = [column_name(cell) for cell in cells]
     indices = {}

@@ -41,6 +41,10 @@ class Table:
         UserError: The file cannot be read, is too large, or is not text.
     """
 
+    #: The separators that the lines may have. Empty if the caller must find out.
+    separators: tuple[str, ...] = ()
+    row_mark: re.Pattern[str] | None = None
+
     def __init__(self, path: str, row_mark: re.Pattern[str] | None = None) -> None:
         if is_file(path) and size_of(path) > MAX_FILE_BYTES:
             raise UserError(f"{path} is above the limit of {MAX_FILE_BYTES >> 30} GiB for a list.")
@@ -52,6 +56,11 @@ class Table:
         if first_null >= 0:
             line = self._text.count("\n", 0, first_null) + 1
             raise UserError(f"{self.at(line)} is not plain text. Save the file as CSV in UTF-8.")
+
+    @property
+    def first_characters(self) -> str:
+        """The start of the file's text, from which its format can be told."""
+        return self._text[:1000]
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Iterate over the lines that hold data, joining lines that a quoted cell spans.
@@ -99,10 +108,12 @@ class Table:
 class JsonLinesTable(Table):
     """Presents a JSON Lines file as comma-separated rows, under a header of the objects' keys."""
 
+    separators = (",",)
+
     def lines(self) -> Iterator[tuple[int, str]]:
-        yield 0, _csv_line(self._keys)
+        yield 0, csv_line(self._keys)
         for number, record in self._records():
-            yield number, _csv_line(record.get(key) for key in self._keys)
+            yield number, csv_line(record.get(key) for key in self._keys)
 
     @functools.cached_property
     def _keys(self) -> list[str]:
@@ -123,7 +134,8 @@ def _has_unpaired_quote(line: str) -> bool:
     return line.count('"') % 2 == 1
 
 
-def _csv_line(cells: Iterable[object]) -> str:
+def csv_line(cells: Iterable[object]) -> str:
+    """Join cells with commas, each in quotes. None becomes an empty cell."""
     row = io.StringIO()
     csv.writer(row, quoting=csv.QUOTE_ALL, lineterminator="").writerow(cells)
     return row.getvalue()

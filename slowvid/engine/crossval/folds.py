@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import SPLIT_KEYS, values_in
+from slowvid.config.legacy_tables import with_tables_of_stored_run
 from slowvid.config.origins import is_from_stored_run, record_as_default
 from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
@@ -187,6 +188,7 @@ def _read_catalogs(cfg: CfgNode) -> tuple[CfgNode, list[Catalog]]:
     if cfg.DATA.GROUP_PATTERN and _has_begun(cfg):
         # An earlier release may have begun the folds, and let the pattern replace a group column.
         cfg = with_keys(cfg, {"DATA.GROUP_COLUMN": ""})
+    cfg = with_tables_of_stored_run(cfg, fold_folder(cfg.OUTPUT_DIR, 1))
     cfg = with_classes_of_run(cfg, _classes_of_first_fold(cfg))
     catalogs = []
     for split in SPLITS:

@@ -13,6 +13,7 @@ import torch
 from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode
+from slowvid.config.legacy_tables import with_tables_of_stored_run
 from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.process_group import joined_process_group
 from slowvid.engine.debugging.runs import marked_as_debugging, only_trains, with_debugging_options
@@ -77,6 +78,7 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
         # Lock the output folder, and start its log file.
         cfg = with_debugging_options(cfg)  # A debugging run gets a new folder.
         du.on_master(lambda: stack.enter_context(output.lock_output_dir(cfg.OUTPUT_DIR)))
+        cfg = with_tables_of_stored_run(cfg, cfg.OUTPUT_DIR)
         if is_master:
             stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
         stack.enter_context(_errors_logged(cfg.OUTPUT_DIR))

@@ -60,6 +60,8 @@ def build_sets(
             check_evaluation_options(set_cfg, task, name)
         cfg = with_classes(cfg, dataset.class_names)
         _check_classes(cfg, dataset, f"{name} {split}".strip())
+        if mapping := getattr(getattr(dataset, "catalog", None), "column_mapping", ""):
+            logger.info(f"The {f'{name} {split}'.strip()} set reads {mapping}.")
         datasets[name] = dataset
     return cfg, datasets
 

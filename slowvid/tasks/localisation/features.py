@@ -86,7 +86,7 @@ class EventFeatures(FeatureSet):
         """Return a video's features, memory-mapped from its ready-made file or from the cache."""
         if self.options.FEATURE_DIR:
             path, video = self.videos.catalog.path(index), self.videos.facts[index]
-            return FeatureSequence.from_npy_file(path, self.cfg, video.fps, video.duration)
+            return FeatureSequence.from_file(path, self.cfg, video.fps, video.duration)
         windows = self._cached_arrays(index, memory_map=True)
         return FeatureSequence.from_windows(self.name(index), windows, self.cfg)
 

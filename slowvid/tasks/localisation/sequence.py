@@ -1,7 +1,8 @@
 """A video's sequence of features, with the conversion between its steps and seconds."""
 
+import pickle
 from collections.abc import Mapping
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -46,20 +47,17 @@ class FeatureSequence(NamedTuple):
         return cls(name, windows["features"], grid)
 
     @classmethod
-    def from_npy_file(cls, path: str, cfg: CfgNode, fps: float, duration: float = 0) -> Self:
+    def from_file(cls, path: str, cfg: CfgNode, fps: float, duration: float = 0) -> Self:
         """Open ready-made features.
 
         Args:
-            path: A .npy file of steps x `LOCALISATION.FEATURE_WIDTH`.
+            path: A .npy, .npz or .pt file of steps x `LOCALISATION.FEATURE_WIDTH`.
             cfg: The config.
             fps: The video's frame rate, which converts `LOCALISATION.FEATURE_FRAMES` to seconds.
             duration: The video's length in seconds. By default it ends with its last window.
         """
         options = cfg.LOCALISATION
-        try:
-            features = np.lib.format.open_memmap(path, "r")
-        except (OSError, ValueError, EOFError) as error:
-            raise DecodeError(f"{path}: not a .npy file of numbers ({error}).") from None
+        features = _read_features(path)
         is_numeric = features.dtype.kind in "fiu"
         if features.shape[1:] != (options.FEATURE_WIDTH,) or len(features) == 0 or not is_numeric:
             raise DecodeError(
@@ -80,3 +78,28 @@ class FeatureSequence(NamedTuple):
         if not np.isfinite(features).all():
             raise DecodeError(f"{self.name}: its features are not finite.")
         return torch.from_numpy(features)
+
+
+def _read_features(path: str) -> np.ndarray:
+    """Return the array in a .npy, .npz or .pt file, without running any code from the file."""
+    extension = next((end for end in (".npz", ".pt") if path.endswith(end)), ".npy")
+    try:
+        if extension == ".npy":
+            return np.lib.format.open_memmap(path, "r")
+        if extension == ".npz":
+            with np.load(path, allow_pickle=False) as arrays:
+                return _the_features(arrays)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        tensor = _the_features(content) if isinstance(content, Mapping) else content
+        return tensor.detach().float().numpy()
+    except Exception as error:  # These libraries raise many kinds of error for a damaged file.
+        cause = "it holds other objects" if isinstance(error, pickle.UnpicklingError) else error
+        raise DecodeError(f"{path}: not a {extension} file of numbers ({cause}).") from None
+
+
+def _the_features(arrays: Mapping[str, Any]) -> Any:
+    """Return the only array of a file, or the one that ActionFormer's files call `feats`."""
+    names = [name for name in arrays if name in ("feats", "features")] or list(arrays)
+    if len(names) != 1:
+        raise ValueError(f"it holds {len(names)} arrays; keep one, or name the features `feats`")
+    return arrays[names[0]]

@@ -42,13 +42,14 @@ def test_times_as_people_write_them(data, content, caplog):
         ("path,start,end\na.mp4,-1,2\n", "line 2: '-1' is not a time"),
         ("path,start,end\na.mp4,0,nan\n", "line 2: 'nan' is not a time"),
         ("path,start,end\na.mp4,0,1:75\n", "line 2: '1:75' is not a time"),
-        ("path,start,end\na.mp4,0,0:00:01:12\n", "is not a time"),
+        ("path,start,end\na.mp4,0,0:00:61:12\n", "is not a time"),
         ('path,start,end\na.mp4,0,"1,234"\n', "decimals or thousands"),
         ("path,start,end\na.mp4,1,\n", "line 2: '' is not a time"),
         ("path,start,end\na.mp4,0,5,1,5\n", "line 2: the row has more cells"),
         ("path,start,duration\na.mp4,0,2\n", "line 1: cannot tell the part of a video from start"),
-        ("path,start_frame,end_frame\na.mp4,0,2\n", "from start_frame and end_frame"),
-        ("path,startMs,endMs\na.mp4,0,2\n", "from startms and endms"),
+        ("path,start_frame,end_frame\na.mp4,0,2.5\n", "'2.5' is not a frame number"),
+        ("path,start_frame,endMs\na.mp4,0,2\n", "from start_frame and endms"),
+        ("path,start_idx,end_idx\na.mp4,0,2\n", "from start_idx and end_idx"),
     ],
 )
 def test_times_that_cannot_be_read_are_refused_even_without_labels(data, content, expected):

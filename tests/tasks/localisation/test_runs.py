@@ -193,6 +193,20 @@ def test_wrong_features_are_refused(tmp_path, content, message):
         filled(cfg)
 
 
+def test_features_as_npz_and_pt_files(tmp_path):
+    cfg = load_config(RECIPES / "thumos14.yaml", thumos_like(tmp_path))
+    features = np.load(tmp_path / "video_0.npy")
+    (tmp_path / "video_0.npy").unlink()
+    torch.save(torch.from_numpy(features), tmp_path / "video_0.pt")
+    assert np.allclose(filled(cfg).sequence(0).features, features)
+    np.savez(tmp_path / "video_0.npz", feats=2 * features, times=np.arange(3))
+    assert np.allclose(filled(cfg).sequence(0).features, 2 * features)
+    (tmp_path / "video_0.npz").unlink()
+    torch.save(print, tmp_path / "video_0.pt")
+    with pytest.raises(UserError, match=r"not a \.pt file of numbers"):
+        filled(cfg)
+
+
 def test_features_by_frames_need_each_videos_rate(tmp_path):
     (tmp_path / "events.csv").write_text("video,start,end,label\nvideo_0.mp4,1,4,Diving")
     keys = *thumos_like(tmp_path), "DATA.TRAIN_LIST", tmp_path / "events.csv", *ONLY_TRAINING

@@ -1,11 +1,12 @@
-"""Recognises the columns of a video list by their names, and parses the times in their cells."""
+"""Gives the columns of a video list their roles, by `DATA.COLUMNS` or else by their names."""
 
-import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from slowvid.datasets.tables.columns import Header, find_header, parse_number
+from slowvid.config import CfgNode
+from slowvid.config.defaults.lists import TIME_ROLES, ColumnRole, column_roles
+from slowvid.datasets.tables.columns import Header, column_name, find_header
 from slowvid.datasets.tables.table import Table, split_cells
 from slowvid.utils.errors import UserError
 
@@ -62,25 +63,37 @@ _EDGE, _UNIT = f"({_STARTS}|{_ENDS}|first|last)", "(frames?|ms|msec|milliseconds
 _OTHER_TIMES = re.compile(rf"(\w+_)?({_EDGE}_?(time_?)?{_UNIT}|{_UNIT}_?{_EDGE})(_\w+)?")
 _NUMBERED_LABEL = re.compile(r"(label|class|action|tag)s?_?\d+")
 # slowvid writes this before a further column whose name would give it a meaning in the new list.
-_KEPT_COLUMN_PREFIX = "list_column_"
-# [[hours:]minutes:]seconds
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?|\.\d+) ?s?")
-_TIME_ADVICE = (
-    "Write `start` and `end` in seconds, as 83.5 or 1:23.5 or 0:01:23.5, with the end after the "
-    "start. The word `end` is the video's end. Leave both empty for a whole video."
-)
+KEPT_COLUMN_PREFIX = "list_column_"
+# The ends of the names of time columns that say their unit.
+_UNIT_NAMES = {
+    "frame": re.compile(r".*frames?(_?(idx|index|number|num|no))?|frames?_?[a-z]+"),
+    "ms": re.compile(r".*(ms|msec|milliseconds)"),
+    "seconds": re.compile(r".*_(s|secs?|seconds?)|.*(secs?|seconds?)"),
+}
 
 
 class BadRow(Exception):
     """A row cannot be read. The two arguments are what is wrong and how to fix it."""
 
 
+def roles_of(cfg: CfgNode) -> dict[str, ColumnRole]:
+    """Return the roles that `DATA.COLUMNS` gives, by the normalised names of the columns."""
+    return {column_name(header): role for header, role in column_roles(cfg).items()}
+
+
 def list_header(
-    table: Table, separators: Sequence[str], label_columns: Sequence[str] = ()
+    table: Table,
+    separators: Sequence[str],
+    roles: Mapping[str, ColumnRole],
+    label_columns: Sequence[str] = (),
 ) -> Header | None:
     """Return a video list's header, or None if the list has none.
 
-    `label_columns` are the columns from which the config takes its labels or targets, if any.
+    Args:
+        table: The list.
+        separators: The separators that it may have.
+        roles: The roles that are given to columns, by their normalised names.
+        label_columns: The columns from which the config takes its labels or targets, if any.
 
     Raises:
         UserError: A column would change what the rows mean, but cannot be read.
@@ -91,22 +104,50 @@ def list_header(
         cells = split_cells(text, separator)
         if line == 1 and separator != " " and cells in (["0", "1"], ["", "0", "1"]):
             return assumed_header([*cells[:-2], "path", "label"], separator, line, text)
-    header = find_header(table, _COLUMNS, ["path"], separators)
+    header = find_header(table, _patterns_with(roles), ["path"], separators)
     if header is None:
         return None
-    if is_kinetics(header):  # Kinetics' files are already cut at the times that its tables give.
-        header.indices.pop("start", None)
-        header.indices.pop("end", None)
-    if "split" not in header.indices:
+    where, indices = table.at(header.line), header.indices
+    given = _given_roles(header, roles, where)
+    if "span" in given or (is_kinetics(header) and "start" not in given):
+        # Kinetics' files are already cut at the times that its tables give.
+        indices.pop("start", None)
+        indices.pop("end", None)
+    if "duration" in given:
+        indices.pop("end", None)
+    free_names = [
+        name for name in header.names if not (name in roles or name.startswith(KEPT_COLUMN_PREFIX))
+    ]
+    if "split" not in indices:
         first_row = next((text for line, text in table.lines() if line > header.line), "")
         cells = split_cells(first_row, header.separator)
         for index, (name, cell) in enumerate(zip(header.names, cells, strict=False)):
-            if _MAYBE_SPLIT.fullmatch(name) and split_named(cell):
-                header.indices.setdefault("split", index)
-    _check_time_columns(header, table.at(header.line))
-    if not label_columns:
-        _check_label_columns(header, table.at(header.line))
+            if name in free_names and _MAYBE_SPLIT.fullmatch(name) and split_named(cell):
+                indices.setdefault("split", index)
+    if not is_kinetics(header):
+        _complete_time_columns(header, free_names, where)
+    if not label_columns and "label" not in given:
+        _check_label_columns(header, free_names, where)
     return header
+
+
+def time_units(header: Header, roles: Mapping[str, ColumnRole]) -> dict[str, str]:
+    """Return the unit of each of the `TIME_ROLES` that a list has, or "" where nothing says it."""
+    units = {}
+    for role in TIME_ROLES:
+        if role in header.indices:
+            name = header.names[header.indices[role]]
+            if name in roles:
+                units[role] = roles[name].unit
+            else:
+                named = (unit for unit, pattern in _UNIT_NAMES.items() if pattern.fullmatch(name))
+                units[role] = next(named, "")
+    return units
+
+
+def columns_option(roles: Mapping[str, str]) -> str:
+    """Return the override that gives these roles to columns, as it is typed in a shell."""
+    return f"DATA.COLUMNS '[{', '.join(f'{name}={role}' for name, role in roles.items())}]'"
 
 
 def assumed_header(names: list[str], separator: str, line: int = 0, text: str = "") -> Header:
@@ -119,12 +160,12 @@ def further_columns(header: Header) -> dict[str, int]:
     """Return the index of each named column beside the path, the span, the split and `group`."""
     if not header.text:  # The names were assumed.
         return {}
-    taken = {header.indices.get(column) for column in ("path", "start", "end", "split")}
+    taken = {header.indices.get(column) for column in ("path", "split", *TIME_ROLES)}
     columns: dict[str, int] = {}
     for index, name in enumerate(header.names):
         is_group = name == "group" and index == header.indices.get("group")
         if name and index not in taken and not is_group:
-            columns.setdefault(name.removeprefix(_KEPT_COLUMN_PREFIX), index)
+            columns.setdefault(name.removeprefix(KEPT_COLUMN_PREFIX), index)
     return columns
 
 
@@ -134,7 +175,7 @@ def header_cell_for(name: str) -> str:
     patterns += [_MAYBE_SPLIT.pattern, _OTHER_TIMES.pattern, _NUMBERED_LABEL.pattern]
     patterns += ["group", r"\d+"]
     has_meaning = any(re.fullmatch(pattern, name) for pattern in patterns)
-    return _KEPT_COLUMN_PREFIX + name if has_meaning else name
+    return KEPT_COLUMN_PREFIX + name if has_meaning else name
 
 
 def is_kinetics(header: Header) -> bool:
@@ -148,59 +189,65 @@ def split_named(word: str) -> str:
     return _SPLIT_OF.get(word.strip().lower(), "")
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def read_span(start: str, end: str, separator: str) -> tuple[float, float]:
-    """Parse a row's start and end cells into seconds. Raises `BadRow`."""
-    if not start and not end:
-        return WHOLE_VIDEO
-    # Where semicolons separate the columns, a comma is a decimal comma.
-    if separator != ";":
-        for cell in (start, end):
-            if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-                raise BadRow(f"the comma in {cell} may mark decimals or thousands", _TIME_ADVICE)
-    start_seconds = _seconds(start)
-    end_seconds = math.inf if end.lower() == TO_THE_END else _seconds(end)
-    if start_seconds >= end_seconds:
-        raise BadRow(f"the span from {start} to {end} is empty", _TIME_ADVICE)
-    return start_seconds, end_seconds
+def _patterns_with(roles: Mapping[str, ColumnRole]) -> dict[str, list[str]]:
+    """Return the patterns for each role's name. A column that is given a role can have no other."""
+    not_given = f"(?!(?:{'|'.join(map(re.escape, roles))})$)" if roles else ""
+    patterns = {role: [not_given + name for name in names] for role, names in _COLUMNS.items()}
+    for name, (role, _) in roles.items():
+        if role != "ignore":
+            patterns.setdefault(role, []).insert(0, re.escape(name))
+    return patterns
 
 
-def _seconds(cell: str) -> float:
-    if match := _TIME.fullmatch(cell):
-        hours, minutes, seconds = (parse_number(part or "0") for part in match.groups())
-        has_hours, has_minutes = bool(match[1]), bool(match[2])
-        is_out_of_range = (has_minutes and seconds >= 60) or (has_hours and minutes >= 60)
-        if not is_out_of_range:
-            return round(3600 * hours + 60 * minutes + seconds, 6)
-    raise BadRow(f"{cell!r} is not a time", _TIME_ADVICE)
+def _given_roles(header: Header, roles: Mapping[str, ColumnRole], where: str) -> set[str]:
+    """Return the roles that are given to columns of this header. Each may have one column."""
+    name_of_role: dict[str, str] = {}
+    for name in header.names:
+        if name in roles and roles[name].name != "ignore":
+            role = roles[name].name
+            if name_of_role.setdefault(role, name) != name:
+                raise UserError(
+                    f"{where}: DATA.COLUMNS gives both {name_of_role[role]} and {name} the role "
+                    f"{role}, which one column can have."
+                )
+    return set(name_of_role)
 
 
-def _check_time_columns(header: Header, where: str) -> None:
-    """Raise an error for time columns that would otherwise be ignored."""
+def _complete_time_columns(header: Header, free_names: Sequence[str], where: str) -> None:
+    """Take frames or milliseconds if there are no other times, and refuse half of a span."""
     names, indices = header.names, header.indices
-    time_columns = [names[indices[edge]] for edge in ("start", "end") if edge in indices]
-    if len(time_columns) < 2 and not is_kinetics(header):
-        time_columns += [
-            name
-            for name in names
-            if _OTHER_TIMES.fullmatch(name) and not name.startswith(_KEPT_COLUMN_PREFIX)
-        ]
-        if time_columns:
-            raise UserError(
-                f"{where}: cannot tell the part of a video from {' and '.join(time_columns)}. A "
-                "span needs the columns `start` and `end`, in seconds. If the files are already "
-                "cut, remove or rename such columns."
-            )
+    other_times = [name for name in free_names if _OTHER_TIMES.fullmatch(name)]
+    if "span" in indices or ("start" in indices and indices.keys() & {"end", "duration"}):
+        return
+    time_columns = [names[indices[role]] for role in TIME_ROLES if role in indices]
+    if not time_columns and len(other_times) == 2:
+        starts = [name for name in other_times if re.search(f"{_STARTS}|first", name)]
+        ends = [name for name in other_times if re.search(f"{_ENDS}|last", name)]
+        has_units = any(
+            all(_UNIT_NAMES[unit].fullmatch(name) for name in other_times)
+            for unit in ("frame", "ms")
+        )
+        if has_units and len(starts) == len(ends) == 1 and starts != ends:
+            indices.update(start=names.index(starts[0]), end=names.index(ends[0]))
+            return
+    if time_columns := time_columns + other_times:
+        ignored = columns_option(dict.fromkeys(time_columns, "ignore"))
+        raise UserError(
+            f"{where}: cannot tell the part of a video from {' and '.join(time_columns)}. A span "
+            "needs a start, and an end or a duration. Give two columns these roles, as in "
+            f"{columns_option({'NAME': 'start', 'OTHER_NAME': 'duration'})}, or the roles "
+            f"start_frame and end_frame. If the files are already cut, set {ignored}."
+        )
 
 
-def _check_label_columns(header: Header, where: str) -> None:
+def _check_label_columns(header: Header, free_names: Sequence[str], where: str) -> None:
     """Raise an error for label columns that would otherwise be ignored."""
     names, indices = header.names, header.indices
     label_columns = [names[indices["label"]]] if "label" in indices else []
-    label_columns += [name for name in names if _NUMBERED_LABEL.fullmatch(name)]
+    label_columns += [name for name in free_names if _NUMBERED_LABEL.fullmatch(name)]
     if len(label_columns) > 1:
         raise UserError(
             f"{where}: the columns {' and '.join(label_columns)} give a row several labels, and a "
-            "list has one. Name one column `label`, and remove or rename the others. For multi-"
-            "label data, write all labels of a row into that column, as in run|jump."
+            f"list has one. Choose one, as in {columns_option({label_columns[0]: 'label'})}. For "
+            "multi-label data, write all labels of a row into one column, as in run|jump."
         )

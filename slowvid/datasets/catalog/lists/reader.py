@@ -9,37 +9,41 @@ from collections.abc import Iterator, Sequence
 from slowvid.config import CfgNode
 from slowvid.config.defaults.heads import label_columns
 from slowvid.config.tasks import task_traits
+from slowvid.datasets.catalog.annotations.formats import open_table
+from slowvid.datasets.catalog.annotations.table import AnnotationTable
 from slowvid.datasets.catalog.classes import NOT_A_NAME
-from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
-from slowvid.datasets.catalog.listing import LABEL_JOINER, NOT_READ, Listing, normalize_label
+from slowvid.datasets.catalog.listing import (
+    LABEL_JOINER,
+    NOT_READ,
+    Listing,
+    normalize_label,
+    resolve,
+)
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
 from slowvid.datasets.catalog.lists.cells import (
     WHOLE_VIDEO,
     BadRow,
     assumed_header,
-    further_columns,
     is_kinetics,
-    list_header,
-    read_span,
     split_named,
 )
 from slowvid.datasets.catalog.lists.label_cells import labels_after_path, read_labels
+from slowvid.datasets.catalog.lists.list_columns import ListColumns
 from slowvid.datasets.catalog.lists.rows import (
     TWO_CELLS_ADVICE,
     RowParser,
     YoutubeRowParser,
     label_after_path,
 )
-from slowvid.datasets.tables.columns import Header, column_name, is_comment
+from slowvid.datasets.tables.columns import Header, is_comment
+from slowvid.datasets.tables.numbers import decimal_mark
 from slowvid.datasets.tables.table import (
     SEPARATORS,
-    JsonLinesTable,
-    Table,
     cell_at,
     split_cells,
     whole_number,
 )
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import some_of
 from slowvid.utils.files import is_folder, is_local, shares_bucket, unescape_formula
 from slowvid.utils.heads import full_class_name
 
@@ -54,7 +58,7 @@ class VideoList(ListReader):
     """A file with one video, or one span of a video, in each row.
 
     Args:
-        path: The file.
+        path: The file. It may be a spreadsheet, or the annotations of any tool that has a reader.
         cfg: The config, whose `DATA` options name the separator and the group and target columns.
         folders_are_splits: If there is no `split` column, take each row's split from a folder in
             its path, provided that every row has such a folder.
@@ -64,36 +68,18 @@ class VideoList(ListReader):
         self.path = path
         self._allow_urls = cfg.DATA.ALLOW_URLS
         self._folders_are_splits = folders_are_splits
-        self._table: Table
-        self._separators: tuple[str, ...]
-        if path.lower().endswith(".jsonl"):
-            self._table = JsonLinesTable(path, VIDEO_EXTENSION)
-            self._separators = (",",)
-        else:
-            self._table = Table(path, VIDEO_EXTENSION)
-            separator = cfg.DATA.PATH_LABEL_SEPARATOR
-            # The default, a space, accepts any of the usual separators.
-            self._separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
+        self._table = open_table(path, cfg)
+        separator = cfg.DATA.PATH_LABEL_SEPARATOR
+        # The default, a space, accepts any of the usual separators.
+        separators = SEPARATORS if separator == " " else (separator.replace("\\t", "\t"),)
+        self._separators = self._table.separators or separators
+        #: What the list's columns hold.
+        self.columns = ListColumns(self._table, self._separators, cfg)
+        self.header = self.columns.header
         self._heads = label_columns(cfg)
-        chosen_columns = self._heads or cfg.DATA.TARGET_COLUMNS
-        self.header = list_header(self._table, self._separators, chosen_columns)
         self._is_multi_label = task_traits(cfg).target_kind == "several labels"
-
-        self._target_keys = []
-        for name in cfg.DATA.TARGET_COLUMNS:
-            self._target_keys.append(f"target {name}")
-            self._add_column(f"target {name}", str(name), required_by="DATA.TARGET_COLUMNS")
-        for name in self._heads:
-            self._add_column(f"head {name}", name, required_by="DATA.LABEL_COLUMNS")
-        group_column = cfg.DATA.GROUP_COLUMN
-        if group_column == "group":  # The default column is optional.
-            self._add_column("group", group_column)
-        elif group_column:
-            self._add_column("group", group_column, required_by="DATA.GROUP_COLUMN")
-        self._further_columns = further_columns(self.header) if self.header else {}
-        if self.header:
-            for name, index in self._further_columns.items():
-                self.header.indices[f"column {name}"] = index
+        self._is_strict = cfg.DATA.STRICT_TABLES
+        self._keeps_videos_without_events = task_traits(cfg).predicts == "segments"
         self.splits = frozenset(self._row_splits or ()) - {""}
 
     @property
@@ -101,7 +87,8 @@ class VideoList(ListReader):
         return bool(self.header and is_kinetics(self.header))
 
     def read(self, roots: Sequence[str], split: str = "") -> Listing:
-        parser, num_found = self._choose_parser(roots, split)
+        annotations = self._table if isinstance(self._table, AnnotationTable) else None
+        parser, num_found = self._choose_parser([annotations.root] if annotations else roots, split)
         header, at = parser.header, self._table.at
         missing_advice = MISSING_VIDEOS_ADVICE
         if not header and not num_found:  # The rows may have been misread.
@@ -109,7 +96,15 @@ class VideoList(ListReader):
         listing = Listing(self.path, parser.root, missing_advice=missing_advice)
         listing.spaces_separate_labels = self._spaces_separate_labels(parser)
         columns = header.indices if header else {}
-        has_spans = "start" in columns
+        listing.column_mapping = self.columns.describe()
+        listing.warnings += annotations.warnings if annotations else []
+        if self._table.separators:
+            listing.place_of_line = at
+        spans = self.columns.spans
+        has_spans = spans is not None
+        if spans:
+            self.columns.refuse_ambiguous_times(lambda text: self._video_of(parser, text))
+        points_left_out: list[str] = []
         # A task that needs no labels ignores label problems, but still needs spans and splits.
         bad_rows = (
             listing.row_problems if has_spans or "split" in columns else listing.label_problems
@@ -131,8 +126,14 @@ class VideoList(ListReader):
                     label = self._label_in(cells)
                     if "split" in cells and not split_named(cells["split"]):
                         raise BadRow(f"{cells['split']!r} is not a split", _SPLIT_ADVICE)
-                    if has_spans:
-                        span = read_span(cells["start"], cells["end"], header.separator)
+                    if spans:
+                        read_span = spans.read(cells, resolve(parser.root, name), exists)
+                        if read_span is None:
+                            points_left_out.append(label.replace(LABEL_JOINER, "|"))
+                            if not self._keeps_videos_without_events:
+                                continue
+                            label = ""  # The video may have no other row.
+                        span = read_span or WHOLE_VIDEO
                 elif self._is_multi_label:
                     label = labels_after_path(rest, parser.separators)
                 else:
@@ -154,12 +155,20 @@ class VideoList(ListReader):
                 listing.groups.append(group)
                 if cells and not group:
                     listing.row_problems.add(at(line), "the row has no group", _GROUP_ADVICE)
-            if self._target_keys:
-                listing.targets.append([cells.get(key, "") for key in self._target_keys])
-            for column in self._further_columns:
+            if target_keys := self.columns.target_keys:
+                listing.targets.append([cells.get(key, "") for key in target_keys])
+            for column in self.columns.further:
                 cell = normalize_label(unescape_formula(cells.get(f"column {column}", "")))
                 listing.columns.setdefault(column, []).append(cell)
 
+        listing.decimal_mark = self.columns.decimal_mark
+        if self._is_strict and not self.header:
+            first_separator = ";" if ";" in parser.path(self._first_row())[1] else " "
+            listing.decimal_mark = decimal_mark(listing.label_codes, first_separator)
+        if points_left_out:
+            labels = some_of(dict.fromkeys(points_left_out))
+            message = f"{self.path}: left out {len(points_left_out)} point event(s) of {labels}."
+            listing.warnings.append(message)
         if 1 in first_line_with and 2 in first_line_with:
             problem = f"the row has two cells after the path, but line {first_line_with[1]} has one"
             listing.label_problems.add(at(first_line_with[2]), problem, TWO_CELLS_ADVICE)
@@ -199,15 +208,7 @@ class VideoList(ListReader):
                 return None
             splits = self.splits_by_folder
             return splits if all(splits) and set(splits) != {"train"} else None
-        splits = []
-        for _, text in self._lines():
-            cells = split_cells(text, header.separator)
-            index = header.indices["split"]
-            if index > header.indices["path"]:
-                # A path may contain the separator, which shifts the cells after it.
-                index += max(len(cells) - len(header.names), 0)
-            splits.append(split_named(cell_at(cells, index)))
-        return splits
+        return [split_named(cell) for cell in self.columns.cells_at(header.indices["split"])]
 
     def _label_in(self, cells: dict[str, str]) -> str:
         """Return the label of a row, or its labels joined by `LABEL_JOINER`. Raises `BadRow`."""
@@ -218,14 +219,10 @@ class VideoList(ListReader):
         label = cells.get("label", "")
         return read_labels(label) if self._is_multi_label else label
 
-    def _add_column(self, key: str, name: str, required_by: str = "") -> None:
-        """Let the header find the column `name` under `key`. `required_by` is a config option."""
-        names = self.header.names if self.header else []
-        if self.header and column_name(name) in names:
-            self.header.indices[key] = names.index(column_name(name))
-        elif required_by:
-            hint = f"Its columns are {', '.join(names)}" if names else "Give it a header"
-            raise UserError(f"{required_by}: {self.path} has no column {name}. {hint}.")
+    def _video_of(self, parser: RowParser, text: str) -> str:
+        """Return the path of a row's video, or "" if it may not or cannot be opened."""
+        name, _, exists = parser.path(text)
+        return resolve(parser.root, name) if exists and is_local(name) else ""
 
     def _is_allowed(self, video: str, root: str) -> bool:
         """Without `DATA.ALLOW_URLS`, a row may name only local files and the bucket of `root`."""
@@ -288,12 +285,7 @@ class VideoList(ListReader):
 
         A row whose split cannot be read comes with every split, so that it is reported.
         """
-        lines = self._table.lines()
-        if header := self.header:
-            # Concatenated files repeat their header.
-            lines = (
-                (line, text) for line, text in lines if line > header.line and text != header.text
-            )
+        lines = self.columns.row_lines()
         if split and self._row_splits:
             is_wanted = (row_split in (split, "") for row_split in self._row_splits)
             return itertools.compress(lines, is_wanted)

@@ -19,7 +19,8 @@ from slowvid.utils.files import is_folder, is_local, is_store
 _MAX_PATH_CHARS = 4096
 _FORMAT_ADVICE = (
     "A row is a path, then {}, then a label. For any other form, start the list with a header "
-    "that names the columns `path` and `label`."
+    "that names the columns `path` and `label`. If its header has other names, give their roles "
+    "with DATA.COLUMNS '[NAME=path, OTHER_NAME=label]'."
 )
 _EXTRA_CELLS_ADVICE = (
     "Name every column in the header, and put quotes around a cell that holds the separator."

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slowvid.datasets.catalog import Catalog
-from slowvid.datasets.catalog.lists.cells import TO_THE_END, header_cell_for
+from slowvid.datasets.catalog.lists.ambiguity import other_time_unit, suspicious_columns
+from slowvid.datasets.catalog.lists.cells import KEPT_COLUMN_PREFIX, TO_THE_END, header_cell_for
 from slowvid.datasets.catalog.lists.label_cells import labels_cell
 from slowvid.datasets.tables.columns import column_name
 from slowvid.utils.files import FORMULA_STARTS, write_csv
@@ -34,10 +35,10 @@ def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None
 
     header = ["path", *label_header]
     if has_spans:
-        header += ["start", "end"]
+        header += _span_header(rows)
     if has_groups:
         header.append("group")
-    header += map(header_cell_for, further_columns)
+    header += _further_header(rows, further_columns, has_spans)
 
     def cells_of(row: ListRow) -> list[Any]:
         cells: list[Any] = [row.path, *label_cells(row.catalog, row.number)]
@@ -52,6 +53,27 @@ def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None
         return cells + [columns.get(name, "") for name in further_columns]
 
     write_csv(path, header, map(cells_of, rows))
+
+
+def _span_header(rows: Sequence[ListRow]) -> list[str]:
+    """Return the names of the time columns. They give the unit if the times could have another."""
+    spans = filter(None, (row.catalog.span(row.number) for row in rows))
+    is_ambiguous = other_time_unit([(str(start), str(end)) for start, end in spans])
+    return ["start_seconds", "end_seconds"] if is_ambiguous else ["start", "end"]
+
+
+def _further_header(rows: Sequence[ListRow], names: Sequence[str], has_spans: bool) -> list[str]:
+    """Return the header cells under which the further columns read back without any role."""
+    cells_of_rows = [row.catalog.columns(row.number) for row in rows] if names else []
+    columns = {name: [cells.get(name, "") for cells in cells_of_rows] for name in names}
+    # Any part of the rows may look like spans or splits, although the user's list did not.
+    header = {name: header_cell_for(name) for name in names}
+    columns = {name: cells for name, cells in columns.items() if header[name] == name}
+    while suspicions := list(suspicious_columns(columns, [row.path for row in rows], has_spans)):
+        for name in {name for suspicion in suspicions for name in suspicion.roles}:
+            header[name] = KEPT_COLUMN_PREFIX + name
+            del columns[name]
+    return list(header.values())
 
 
 def _label_columns(
