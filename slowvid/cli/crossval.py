@@ -28,6 +28,7 @@ def main(argv: Sequence[str]) -> None:
         parser.error("--folds must be at least 2")
     check_job_spelling(args.cfg, args.overrides)
 
+    from slowvid.cli.conclusion import show_conclusion
     from slowvid.datasets.catalog.stratified_split import SplitRule
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
     from slowvid.engine.crossval.output import provisional_lists
@@ -72,6 +73,8 @@ def main(argv: Sequence[str]) -> None:
             if not rule.val_fraction:
                 final_overrides += ["TRAIN.EVAL_PERIOD", "0", "METRICS_BY", "[]"]
             start_or_resume(args.cfg, [*args.overrides, *final_overrides, "TEST.ENABLE", "False"])
+    if cfg.SHARD_ID == 0:
+        show_conclusion(cfg, model_folder=final if args.final else "")
 
 
 def _check_config(cfg: CfgNode) -> None:

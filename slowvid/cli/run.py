@@ -8,18 +8,14 @@ from typing import Any
 from slowvid.cli.arguments import config_parser, parse_args
 from slowvid.cli.printing import say
 from slowvid.config import CfgNode
-from slowvid.config.defaults.debugging import debugging_mode
 from slowvid.config.defaults.run import procs_per_machine
 from slowvid.config.loading import build_config
 from slowvid.config.sources import Setting, file_settings, find_config, override_settings
 from slowvid.config.spelling import check_job_spelling
-from slowvid.config.tasks import task_traits
 from slowvid.utils.logging import buffered_log_records, logging_to_console
 
 # The config option that each of PySlowFast's flags sets.
 _FLAGS = {"shard_id": "SHARD_ID", "num_shards": "NUM_SHARDS", "init_method": "INIT_METHOD"}
-# With fewer independent test samples than this, cross-validation is suggested.
-_FEW_GROUPS = 50
 
 
 def main(argv: Sequence[str]) -> None:
@@ -31,6 +27,7 @@ def main(argv: Sequence[str]) -> None:
     flags = {key: getattr(args, flag) for flag, key in _FLAGS.items() if getattr(args, flag)}
     check_job_spelling(args.cfg, args.overrides)
 
+    from slowvid.cli.conclusion import is_whole_experiment, show_conclusion
     from slowvid.engine import Stopped, run_job
     from slowvid.engine.cluster.environment import is_rank
     from slowvid.engine.cluster.launcher import launch
@@ -39,29 +36,15 @@ def main(argv: Sequence[str]) -> None:
         cfg = load(args.cfg, args.overrides, flags)
     if is_rank() or procs_per_machine(cfg) * cfg.NUM_SHARDS == 1:
         try:
-            records = run_job(cfg, early_log_records)
-            _suggest_cross_validation(cfg, records)
+            run_job(cfg, early_log_records)
         except Stopped as stopped:
             say(str(stopped), to_stderr=True)
             sys.exit(stopped.exit_status)
+        if os.environ.get("RANK", "0") == "0" and is_whole_experiment(cfg):
+            show_conclusion(cfg, model_folder=cfg.OUTPUT_DIR)
     else:
         with logging_to_console():
             launch(cfg, argv)
-
-
-def _suggest_cross_validation(cfg: CfgNode, records: Mapping[str, Mapping[str, Any]]) -> None:
-    num_groups = records.get("test", {}).get("num_groups", _FEW_GROUPS)
-    is_fold = os.path.join(cfg.OUTPUT_DIR, "lists") == cfg.DATA.PATH_TO_DATA_DIR
-    # "kinetics" is the data set class that reads users' own lists and class folders.
-    trains_on_own_videos = cfg.TRAIN.ENABLE and cfg.TRAIN.DATASET == "kinetics"
-    could_help = trains_on_own_videos and task_traits(cfg).can_cross_validate and not is_fold
-    could_help = could_help and not debugging_mode(cfg)
-    if num_groups < _FEW_GROUPS and could_help and os.environ.get("RANK", "0") == "0":
-        say(
-            f"The test has only {num_groups} independent samples, so its scores are unreliable. "
-            "`slowvid crossval` tests on all the videos.",
-            to_stderr=True,
-        )
 
 
 def load(path: str, overrides: Sequence[str], flags: dict[str, str]) -> CfgNode:

@@ -1,0 +1,48 @@
+"""How the console output of a run ends: what its scores mean, and what to run next."""
+
+import os
+import shlex
+
+from slowvid.config import CfgNode
+from slowvid.config.defaults.debugging import debugging_mode
+from slowvid.config.tasks import task_traits
+from slowvid.results.summary import summarise_run
+from slowvid.runs.files import FOLD_LISTS_FOLDER, holds_checkpoints
+from slowvid.utils.console import show, show_paragraph
+from slowvid.utils.errors import UserError
+
+
+def is_whole_experiment(cfg: CfgNode) -> bool:
+    """Tell whether a job is neither a debugging run, nor one run of a cross-validation or sweep."""
+    is_fold = os.path.join(cfg.OUTPUT_DIR, FOLD_LISTS_FOLDER) == cfg.DATA.PATH_TO_DATA_DIR
+    return not (debugging_mode(cfg) or is_fold or cfg.DATA.SUMMARY_FILE)
+
+
+def show_conclusion(cfg: CfgNode, model_folder: str) -> None:
+    """Print the sentences with which the report opens, and the commands to run next.
+
+    Args:
+        cfg: The config of a finished run or cross-validation.
+        model_folder: The folder that may hold its trained model, or "".
+    """
+    show()
+    if sentences := _sentences(cfg.OUTPUT_DIR):
+        for sentence in sentences:
+            show_paragraph("- ", sentence)
+        show()
+    show(f"See the results: {shlex.join(['slowvid', 'report', cfg.OUTPUT_DIR])}")
+    if model_folder and holds_checkpoints(model_folder) and task_traits(cfg).predicts:
+        show(f"Use the model:   {shlex.join(['slowvid', 'predict', model_folder])} VIDEO")
+
+
+def _sentences(output_dir: str) -> list[str]:
+    try:
+        summary = summarise_run(output_dir)
+    except UserError as error:  # The job itself has succeeded.
+        return [f"The results could not be summarised. {error}"]
+    sentences = [str(finding) for finding in summary.findings]
+    if summary.warnings:
+        sentences.append(
+            f"The run logged {len(summary.warnings)} warning(s). The report lists them."
+        )
+    return sentences
