@@ -32,6 +32,7 @@ _INFERENCE_OPTIONS = (
     "COMPILE",
     "PROBE.CACHE_DIR",
 )
+_DEVICE_BY_GPU_COUNT = {"0": "cpu", "1": "cuda:0", "auto": None}
 
 
 def model_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -86,8 +87,26 @@ def add_video_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_overrides(args: argparse.Namespace) -> None:
-    """Report a misspelt option of `--opts` or `--cfg` now, before torch is imported."""
+    """Report a misspelt option of `--opts` or `--cfg` now, before torch is imported.
+
+    `--opts NUM_GPUS 0` and `NUM_GPUS 1` are turned into `--device`, in a command that has that.
+    """
+    if hasattr(args, "device"):
+        _move_gpu_count_to_device(args)
     check_model_spelling(getattr(args, "cfg", ""), overrides_of(args))
+
+
+def _move_gpu_count_to_device(args: argparse.Namespace) -> None:
+    while "NUM_GPUS" in (keys := args.opts[:-1:2]):
+        position = 2 * keys.index("NUM_GPUS")
+        count = args.opts[position + 1]
+        del args.opts[position : position + 2]
+        if count not in _DEVICE_BY_GPU_COUNT or args.device:
+            raise UserError(
+                f"--opts: leave out NUM_GPUS {count}. This command chooses its device with "
+                "--device, as in --device cpu or --device cuda:1."
+            )
+        args.device = _DEVICE_BY_GPU_COUNT[count]
 
 
 def overrides_of(args: argparse.Namespace, reads_videos: bool = True) -> list[str]:
@@ -99,6 +118,8 @@ def overrides_of(args: argparse.Namespace, reads_videos: bool = True) -> list[st
     """
     allowed = _MODEL_OPTIONS + _INFERENCE_OPTIONS if reads_videos else _MODEL_OPTIONS
     for key in args.opts[::2]:
+        if key == "NUM_GPUS":
+            raise UserError("--opts: leave out NUM_GPUS. This command chooses its device itself.")
         if key.startswith(_JOB_OPTIONS) and key not in allowed:
             raise UserError(f"--opts: {key} has no effect in this command.")
     overrides = list(args.opts)

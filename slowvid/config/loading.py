@@ -41,7 +41,11 @@ from slowvid.config.sources import (
     to_yaml,
 )
 from slowvid.config.tasks import check_task_options, task_traits
-from slowvid.config.warmup import refuse_warmup_from_above, unset_inherited_warmup_start
+from slowvid.config.warmup import (
+    refuse_warmup_from_above,
+    unset_inherited_warmup_epochs,
+    unset_inherited_warmup_start,
+)
 from slowvid.utils.errors import UserError, did_you_mean
 from slowvid.utils.plugins import import_plugin
 
@@ -97,6 +101,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
     _reset_inherited_slowfast_arch(cfg, settings)
+    unset_inherited_warmup_epochs(cfg)
     unset_inherited_warmup_start(cfg)
     _check(cfg, modules)
     refuse_warmup_from_above(cfg)

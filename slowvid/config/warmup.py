@@ -1,4 +1,4 @@
-"""Keeping a warm-up from starting above the learning rate that it leads to."""
+"""Fitting a recipe's warm-up to overrides, and keeping it from starting too high."""
 
 import logging
 
@@ -10,6 +10,13 @@ from slowvid.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 _START_OPTION = "SOLVER.WARMUP_START_LR"
+
+
+def unset_inherited_warmup_epochs(cfg: CfgNode) -> None:
+    """Let an override of `WARMUP_ITERS` replace a recipe's `WARMUP_EPOCHS`."""
+    if cfg.SOLVER.WARMUP_ITERS and is_set_after(cfg, "SOLVER.WARMUP_ITERS", "SOLVER.WARMUP_EPOCHS"):
+        cfg.SOLVER.WARMUP_EPOCHS = 0.0
+        record_as_default(cfg, ["SOLVER.WARMUP_EPOCHS"])
 
 
 def unset_inherited_warmup_start(cfg: CfgNode) -> None:

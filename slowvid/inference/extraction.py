@@ -2,15 +2,13 @@
 
 import contextlib
 import copy
-import csv
-import glob
 import hashlib
 import json
 import math
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,6 +22,7 @@ from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.identity.versions import user_code_version, video_version
+from slowvid.inference.extraction_inputs import FolderInputs
 from slowvid.inference.windows import Window, WindowPredictor
 from slowvid.models.pretrained.networks import BackboneModel
 from slowvid.runtime.feature_store import (
@@ -36,7 +35,7 @@ from slowvid.runtime.read_ahead import batches_ahead
 from slowvid.runtime.reader import Spacing
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.tasks.loaded_model import LoadedModel
-from slowvid.utils.errors import DecodeError, UserError, public_name, without_secrets
+from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
 from slowvid.utils.plugins import import_plugin
 from slowvid.utils.progress import with_progress
@@ -106,7 +105,7 @@ class Extractor:
     skip_still: float = 0
 
     def run(self, trained: LoadedModel, videos: Sequence[str], timeout: float) -> ExtractionResult:
-        """Extract the videos that the folder lacks, and write the matrix of all `videos`.
+        """Extract the videos that the folder lacks, and write the folder's matrix.
 
         Args:
             trained: The model, on the CPU.
@@ -124,9 +123,7 @@ class Extractor:
             return _feature_key(video, trained, models[0].runner.dtype, options)
 
         with claim(self.folder, SETTINGS_FILE, settings):
-            paths = (os.path.join(self.folder, _file_name(video)) for video in videos)
-            if not any(map(os.path.isfile, paths)):
-                _refuse_other_videos(self.folder, videos)
+            videos = [*self._videos_of_earlier_commands(videos), *videos]
             keys, failed = {}, {}
             for video in with_progress(videos, "Looking for earlier features", len(videos)):
                 try:
@@ -152,6 +149,18 @@ class Extractor:
             shape = _write_matrix(store, written)
         causes = {video: str(failed[video]).removeprefix(f"{video}: ") for video in sorted(failed)}
         return ExtractionResult(len(written) - reused, reused, causes, shape)
+
+    def _videos_of_earlier_commands(self, videos: Sequence[str]) -> list[str]:
+        """Return the videos whose rows stay in the matrix, and record that `videos` join them."""
+        inputs = FolderInputs(self.folder, os.path.join(self.folder, TABLE_FILE), videos)
+        if inputs.lost:
+            raise UserError(
+                f"{self.folder} also holds the features of videos that are not local files now: "
+                f"{some_of(inputs.lost)}. Adding videos would drop their rows from {MATRIX_FILE}. "
+                "Put the files back, name remote videos again, or choose another folder."
+            )
+        inputs.save()
+        return inputs.kept
 
     def _model_on_each_device(self, trained: LoadedModel, num_videos: int) -> list[WindowPredictor]:
         devices = [self.device]
@@ -283,27 +292,6 @@ def _changed_model_options(cfg: CfgNode) -> dict[str, Any]:
         for name, value in options
         if value != defaults.get(name) and name not in _IGNORED_OPTIONS
     }
-
-
-def _refuse_other_videos(folder: str, videos: Collection[str]) -> None:
-    """Raise an error if the folder holds features, but its table names none of these videos.
-
-    It is called when none of the videos has a file, which also happens if they have all changed.
-    """
-    if not glob.glob("videos/*/*.npz", root_dir=folder):
-        return
-    earlier_videos: set[str] = set()
-    table = os.path.join(folder, TABLE_FILE)
-    with (
-        contextlib.suppress(FileNotFoundError, csv.Error),
-        open(table, encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
-        earlier_videos = {os.path.abspath(row[0]) for row in csv.reader(file) if row}
-    if earlier_videos.isdisjoint(os.path.abspath(public_name(video)) for video in videos):
-        raise UserError(
-            f"{folder} holds the features of other videos. Choose another folder, or name those "
-            "videos too."
-        )
 
 
 def _write_matrix(store: FeatureStore, keys: Mapping[str, FeatureKey]) -> tuple[int, int]:

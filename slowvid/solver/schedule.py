@@ -1,17 +1,21 @@
 """The learning rate as a function of the step, so that no scheduler state is saved."""
 
 import bisect
+import functools
+import logging
 import math
 import numbers
 from collections.abc import Callable
 
 from fvcore.common.registry import Registry
 
-from slowvid.config import CfgNode
+from slowvid.config import CfgNode, with_keys
 from slowvid.solver.multigrid import build_plan
 from slowvid.utils.clock import Clock
 from slowvid.utils.errors import UserError
 from slowvid.utils.plugins import lookup
+
+logger = logging.getLogger(__name__)
 
 #: The functions that `SOLVER.LR_POLICY` may name. Each takes the config, the time and the length of
 #: the run, and returns the learning rate. Both count epochs, with fractions, or steps if
@@ -62,6 +66,8 @@ def build_schedule(cfg: CfgNode) -> Schedule:
     """
     solver = cfg.SOLVER
     policy = lookup(LR_POLICY_REGISTRY, solver.LR_POLICY, "SOLVER.LR_POLICY")
+    if solver.WARMUP_ITERS and not solver.MAX_ITER:
+        return _schedule_with_warmup_in_steps(cfg)
     # Applied here and never to the config, so that a saved config does not scale twice.
     scale = cfg.NUM_SHARDS if solver.BASE_LR_SCALE_NUM_SHARDS else 1
     warmup = _warmup_length(solver)
@@ -85,6 +91,23 @@ def build_schedule(cfg: CfgNode) -> Schedule:
         return scale * (start + rise * time / warmup)
 
     return learning_rate
+
+
+def _schedule_with_warmup_in_steps(cfg: CfgNode) -> Schedule:
+    """For a run that counts epochs: convert the warm-up, once an epoch's length is known."""
+    warmup_steps = cfg.SOLVER.WARMUP_ITERS
+
+    @functools.cache
+    def schedule_for(steps_in_epoch: int, num_steps: int) -> Schedule:
+        if warmup_steps >= num_steps:
+            logger.warning(
+                f"SOLVER.WARMUP_ITERS is {warmup_steps}, but the run has {num_steps} steps, so the "
+                "learning rate never leaves its warm-up. Shorten the warm-up along with the run."
+            )
+        options = {"SOLVER.WARMUP_EPOCHS": warmup_steps / steps_in_epoch, "SOLVER.WARMUP_ITERS": 0}
+        return build_schedule(with_keys(cfg, options))
+
+    return lambda clock: schedule_for(clock.steps_in_epoch, clock.num_steps)(clock)
 
 
 def _progress(time: float, start: float, end: float) -> float:

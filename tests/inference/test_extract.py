@@ -110,15 +110,27 @@ def test_no_earlier_rows_outlast_a_command_that_fails_or_is_stopped(
     assert not list(tmp_path.glob("out/features.*"))
 
 
-def test_another_data_set_is_refused_but_a_changed_video_is_not(tmp_path, extract, videos, capsys):
+def test_new_videos_add_to_a_folder_and_a_changed_one_is_read_again(
+    tmp_path, extract, videos, capsys
+):
+    def listed():
+        return [row["video"] for row in table(tmp_path / "out/features.csv")]
+
     extract(videos[0])
-    with pytest.raises(SystemExit, match="features of other videos"):
-        extract(*videos[1:])
-    assert [row["video"] for row in table(tmp_path / "out/features.csv")] == [str(videos[0])]
+    first_row = np.load(tmp_path / "out/features.npy")[0]
+    (tmp_path / "out/inputs.json").unlink()  # As in a folder of version 0.1.
+    videos[0].rename(tmp_path / "away")
+    with pytest.raises(SystemExit, match="would drop their rows"):
+        extract(videos[1])
+    (tmp_path / "away").rename(videos[0])
+    for _ in range(2):
+        extract(videos[1])
+        assert listed() == [str(videos[0]), str(videos[1])]
+    assert np.array_equal(np.load(tmp_path / "out/features.npy")[0], first_row)
+    assert "Extracted 0 video(s), and kept 2" in capsys.readouterr().out
     write_video(videos[0], moving_frames(9))
     extract(videos[0])
-    assert table(tmp_path / "out/features.csv")[0]["end"] == "0.3"
-    assert capsys.readouterr().err.count("Using ") == 3
+    assert table(tmp_path / "out/features.csv")[-1]["end"] == "0.3"
 
 
 def test_a_users_own_keys_count_also_in_a_folder_that_did_not_record_them(

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from slowvid.config import load_config
 from slowvid.solver.schedule import build_schedule
 from slowvid.utils.clock import Clock
 from tests.support import make_config
@@ -38,6 +39,16 @@ def test_an_iteration_budget_counts_steps_and_machines_scale_the_rate():
     rates = [build_schedule(cfg)(Clock(step, 100, 0, 1, step, 100)) for step in (5, 49, 50)]
     assert rates == pytest.approx([0.11, 0.2, 0.02])
     assert cfg.SOLVER.BASE_LR == 0.1  # So a saved config is not scaled twice.
+
+
+@pytest.mark.parametrize("policy", ["linear", "cosine"])
+def test_a_warmup_in_steps_replaces_a_recipes_epochs_and_needs_no_iteration_budget(policy):
+    def rates(*overrides):
+        keys = ["SOLVER.LR_POLICY", policy, "SOLVER.WARMUP_ITERS", 7, *overrides]
+        schedule = build_schedule(load_config("configs/demo/classify.yaml", keys))
+        return [schedule(Clock(step, 20, step // 5, 4, step % 5, 5)) for step in range(20)]
+
+    assert rates("SOLVER.MAX_EPOCH", 4) == pytest.approx(rates("SOLVER.MAX_ITER", 20))
 
 
 def test_the_linear_schedule_is_torchs_after_the_warmup():

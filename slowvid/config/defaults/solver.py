@@ -61,7 +61,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The step schedule: from epoch STEPS[i] on, the learning rate is BASE_LR times LRS[i].
         "STEPS": [],
         "LRS": [],
-        # The length of the linear learning rate warm-up: in epochs, or with MAX_ITER in steps.
+        # The length of the linear learning rate warm-up, in epochs or in steps. With MAX_ITER, it
+        # must be in steps.
         "WARMUP_EPOCHS": 0.0,
         "WARMUP_ITERS": 0,
         # The learning rate at the start of the warm-up. None means 0.01 if BASE_LR is above 0.01,
@@ -128,8 +129,13 @@ def _check_optimizer(cfg: CfgNode) -> Iterator[str]:
         yield "Set SOLVER.CLIP_GRAD_VAL or SOLVER.CLIP_GRAD_L2NORM, not both."
     if solver.WARMUP_EPOCHS and solver.MAX_ITER:
         yield "With SOLVER.MAX_ITER, set SOLVER.WARMUP_ITERS, and SOLVER.WARMUP_EPOCHS 0."
-    if solver.WARMUP_ITERS and not solver.MAX_ITER:
-        yield "SOLVER.WARMUP_ITERS needs SOLVER.MAX_ITER. With epochs, set SOLVER.WARMUP_EPOCHS."
+    elif solver.WARMUP_ITERS and solver.WARMUP_EPOCHS:
+        yield "The warm-up has two lengths. Set SOLVER.WARMUP_EPOCHS 0, or SOLVER.WARMUP_ITERS 0."
+    if solver.WARMUP_ITERS and not solver.MAX_ITER and cfg.MULTIGRID.LONG_CYCLE:
+        yield (
+            "With MULTIGRID.LONG_CYCLE, epochs differ in their number of steps. Give the warm-up "
+            "in SOLVER.WARMUP_EPOCHS, and set SOLVER.WARMUP_ITERS 0."
+        )
     if policy in ("cosine", "linear") and solver[f"{policy.upper()}_END_LR"] > solver.BASE_LR:
         yield f"SOLVER.{policy.upper()}_END_LR must not be above SOLVER.BASE_LR."
     if policy == registry_name("steps_with_relative_lrs"):
