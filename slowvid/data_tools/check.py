@@ -3,6 +3,7 @@
 import functools
 import os
 import statistics
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from slowvid.datasets.decoder.sequential import ffmpeg_errors
 from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
 from slowvid.datasets.pipeline import ClipPipeline
+from slowvid.datasets.transforms.brightness import DARK_LEVEL
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, write_csv
@@ -35,7 +37,11 @@ from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 _TABLE_FILE, _SHEET_FILE = "videos.csv", "clips.jpg"
 _SHEET_ROWS = 12
 _CLASSES_SHOWN = 10
-_TABLE_COLUMNS = ("split", "path", "status", "cause", "frames", "fps", "width", "height")
+_TABLE_COLUMNS = (
+    *("split", "path", "status", "cause"),
+    *("frames", "fps", "width", "height", "brightness"),
+)
+_FRAMES_FOR_BRIGHTNESS = 3
 
 
 class VideoInfo(NamedTuple):
@@ -44,6 +50,8 @@ class VideoInfo(NamedTuple):
     timing: Timing
     width: int
     height: int
+    #: The mean RGB value, from 0 to 255, of a few frames that are spread over the whole video.
+    brightness: float
     #: Whether each process must decode the whole file before it can read a clip.
     sequential: bool
     #: Describes damage or doubtful times, which do not stop a run. Empty if there are none.
@@ -169,7 +177,7 @@ def _inspect(
 ) -> VideoInfo:
     """Decode every frame of one video, and read its extra inputs. This runs in a worker process."""
     video = open_video(path, allow_urls=allow_urls)
-    num_decoded = 0
+    num_decoded, began = 0, time.monotonic()
     with collected_notices() as flaws:
         # Some damage that FFmpeg skips or conceals shows only in its log.
         with ffmpeg_errors() as errors:
@@ -183,7 +191,12 @@ def _inspect(
     flaw = " Also, ".join(flaws)
     if num_decoded != timing.num_frames:
         raise DecodeError(f"{path}: only {num_decoded} of its {timing.num_frames} frames decode.")
-    _, height, width, _ = video.read([0]).shape
+    # Some files must be decoded from their start again, which sends no heartbeat.
+    heartbeat(grace=2 * (time.monotonic() - began))
+    part_centres = (np.arange(_FRAMES_FOR_BRIGHTNESS) + 0.5) / _FRAMES_FOR_BRIGHTNESS
+    frames = video.read((part_centres * num_decoded).astype(int)).numpy()
+    _, height, width, _ = frames.shape
+    brightness = float(frames[:, ::4, ::4].mean())
     if pipeline is not None:
         pipeline.inputs.of_video(video, pipeline.views, lambda: pipeline.views(video).numpy(), path)
     sorted_spans = sorted(spans.get(path, ()), key=lambda span: span[0])
@@ -191,7 +204,9 @@ def _inspect(
         span: result if isinstance(result, WorkerFailure) else _without_onsets(result)
         for span, result in time_spans(video, sorted_spans, fps).items()
     }
-    return VideoInfo(_without_onsets(timing), width, height, video.sequential, flaw, span_timings)
+    return VideoInfo(
+        _without_onsets(timing), width, height, brightness, video.sequential, flaw, span_timings
+    )
 
 
 def _without_onsets(timing: Timing) -> Timing:
@@ -240,6 +255,7 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> 
     if frames_and_fps:
         yield f"  seconds  {_range_and_median([frames / fps for frames, fps in frames_and_fps])}"
         yield f"  fps      {_range_and_median([fps for _, fps in frames_and_fps])}"
+    yield from _describe_brightness(dataset, readable)
     sampler = dataset.pipeline.sampler
     if num_short := sum(timing.num_frames < int(sampler.span(timing)) for timing in timings):
         yield f"  {num_short} shorter than a clip, so the last frame repeats"
@@ -250,6 +266,15 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> 
             f"  {num_sequential} decoded in full by each worker before its first clip; "
             "`slowvid prepare` fixes that"
         )
+
+
+def _describe_brightness(dataset: VideoDataset, videos: Sequence[VideoInfo]) -> Iterator[str]:
+    """Yield a line that counts the dark videos and says what a run does about them, if any."""
+    levels = [round(video.brightness) for video in videos if video.brightness <= DARK_LEVEL]
+    if levels:
+        is_on = dataset.pipeline.views.brighten
+        advice = "DATA.BRIGHTEN brightens them" if is_on else "consider DATA.BRIGHTEN True"
+        yield f"  {len(levels)} dark (brightness {_range_and_median(levels)}, of 255); {advice}"
 
 
 def _class_counts(dataset: VideoDataset) -> str:
@@ -286,11 +311,12 @@ def _table_rows(
         for index, row in enumerate(rows[split]):
             name = public_name(dataset.name(index))
             if isinstance(row, WorkerFailure):
-                yield split, name, "unreadable", without_secrets(row.cause), "", "", "", ""
+                yield split, name, "unreadable", without_secrets(row.cause), "", "", "", "", ""
                 continue
             status = "flawed" if row.flaw else "ok"
             fps = round(row.timing.fps, 3) if row.timing.fps else ""
-            yield split, name, status, row.flaw, row.timing.num_frames, fps, row.width, row.height
+            measures = (row.timing.num_frames, fps, row.width, row.height, round(row.brightness, 1))
+            yield split, name, status, row.flaw, *measures
 
 
 def _sheet_videos(dataset: VideoDataset, rows: Sequence[_Inspection], seed: int) -> list[int]:

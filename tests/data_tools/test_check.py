@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 
 import numpy as np
@@ -41,6 +42,17 @@ def test_a_sound_data_set_is_summed_up(config, tmp_path, capsys):
     sheet = np.asarray(Image.open(tmp_path / "output/check/clips.jpg"))
     assert sheet.shape == (3 * 144, 1024, 3)
     assert all(sheet[top + 16 : top + 144, :512].std() > 30 for top in (0, 144, 288))
+
+
+def test_dark_videos_are_counted_and_measured(config, tmp_path, capsys):
+    write_video(tmp_path / "data/walk/1.mp4", np.full((12, 48, 64, 3), 10, np.uint8))
+    check(config)
+    assert re.search(r"1 dark \(brightness \d+, of 255\); consider", capsys.readouterr().out)
+    brightness = {
+        path: float(row["brightness"]) for path, row in table(tmp_path / "output/check").items()
+    }
+    assert brightness.pop("walk/1.mp4") == pytest.approx(10, abs=1.5)
+    assert min(brightness.values()) > 100
 
 
 def test_every_problem_is_listed_in_one_run(config, tmp_path, capsys):
