@@ -35,13 +35,13 @@ def main(argv: Sequence[str]) -> None:
     if args.skip_still is not None and not (args.window or args.stride):
         raise UserError("--skip-still needs --window or --stride.")
 
-    from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor
+    from slowvid.inference.extraction import MATRIX_FILE, TABLE_FILE, Extractor, overrides_of_folder
     from slowvid.inference.inputs import list_videos
     from slowvid.runtime.reader import Spacing
     from slowvid.tasks.loaded_model import load_trained
 
     spacing = Spacing(args.window, args.stride) if args.window or args.stride else None
-    overrides = overrides_of(args)
+    overrides = [*overrides_of_folder(args.out), *overrides_of(args)]
     trained = load_trained(args.checkpoint, args.cfg, overrides)
     say(f"Using {trained.title}.", to_stderr=True)
     extractor = Extractor(

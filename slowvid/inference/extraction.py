@@ -19,6 +19,7 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import MODEL_KEYS, shareable
+from slowvid.config.legacy_test_views import PICTURE_KEYS
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.identity.versions import user_code_version, video_version
@@ -36,7 +37,7 @@ from slowvid.runtime.reader import Spacing
 from slowvid.runtime.result_folder import claim, result_name
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
-from slowvid.utils.files import atomic_write, inert_path, is_local, write_csv
+from slowvid.utils.files import atomic_write, inert_path, is_local, read_json, write_csv
 from slowvid.utils.plugins import import_plugin
 from slowvid.utils.progress import with_progress
 
@@ -223,6 +224,21 @@ class Extractor:
             model["backbone"] = {"name": source.name, "revision": source.revision}
         with atomic_write(os.path.join(self.folder, MODEL_FILE), "w") as file:
             print(json.dumps(model), file=file)
+
+
+def overrides_of_folder(folder: str) -> list[Any]:
+    """Return the overrides that keep a folder which was begun on centre crops on those crops.
+
+    An earlier release wrote its folders without `PICTURE_KEYS`, which a backbone now turns on.
+    """
+    path = os.path.join(folder, SETTINGS_FILE)
+    overrides: list[Any] = []
+    with contextlib.suppress(UserError):  # `claim` reports a damaged file.
+        settings = read_json(path) if os.path.isfile(path) else None
+        for name in PICTURE_KEYS:
+            if isinstance(settings, dict) and not settings.get(name):
+                overrides += [name, False]
+    return overrides
 
 
 def settings_of(trained: LoadedModel, spacing: Spacing | None) -> dict[str, Any]:
