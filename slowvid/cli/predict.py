@@ -72,7 +72,7 @@ def main(argv: Sequence[str]) -> None:
     if args.out and write_table is None:
         raise UserError("A WebVTT file holds the events that --events finds.")
 
-    results = job.results(plan.predict, videos)
+    results = plan.select(job.results(plan.predict, videos))
     with contextlib.ExitStack() as outputs:
         # The folder of clips is moved first, as the other outputs may lie inside it.
         for paths in (clip_folders, drawing_files, table_files):
@@ -100,6 +100,7 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--classes", nargs="+", metavar="TEXT", help="for a published model with a text encoder")
     add("--top", type=positive_int, metavar="K", help="how many classes to name (default: 3)")
+    add("--least-sure", type=positive_int, metavar="N", help="list the N most worth labelling")
     add("--out", type=path, default="", metavar="FILE", help="a .csv, .json or .vtt file to write")
     add("--draw", type=path, default="", metavar="PATH", help="a folder or .mp4 for labelled video")
     add("--detector", metavar="MODEL", help="finds people (default: facebook/detr-resnet-50)")
@@ -133,6 +134,8 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     args.format = os.path.splitext(args.out)[1].lower().removeprefix(".")
     if args.out and (args.format not in ("csv", "json", "vtt") or os.path.isdir(args.out)):
         parser.error("--out must be a file that ends in .csv, .json or .vtt")
+    if args.least_sure and (args.events or args.draw):
+        parser.error("--least-sure lists videos or windows. Leave out --events and --draw")
     if args.top and (args.format == "csv" or args.events) and not args.draw:
         parser.error("--top has no effect on events, or on a CSV file, which has every score")
     return args
@@ -168,6 +171,7 @@ def _predict_options(args: argparse.Namespace) -> "PredictOptions":
         device=args.device,
         crop=single_crop(args),
         skip_still=args.skip_still or 0,
+        least_sure=args.least_sure,
     )
 
 
@@ -232,7 +236,7 @@ def _predict_live(
     if not mode_of(trained).takes_live_input:
         raise UserError(f"{first_name} is live, which needs a classifier. Record it to a file.")
     reason = f"is for files. {first_name} is live, and prints lines"
-    _refuse_options(args, ("out", "draw", "cut"), reason)
+    _refuse_options(args, ("out", "draw", "cut", "least_sure"), reason)
     trained.require("scores")
     _refuse_unused_options(args, trained, is_live=True)
     crops = args.crop or [None]

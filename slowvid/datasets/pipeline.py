@@ -267,6 +267,7 @@ def _build_view_rule(cfg: CfgNode, split: str) -> ViewRule:
         num_crops,
         resizing=_build_resizing(cfg),
         whole_picture=whole_picture,
+        pads_last_window=data.PAD_LAST_WINDOW,
         brighten=data.BRIGHTEN,
     )
 

@@ -43,6 +43,10 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         fields["whole_picture_views"] = ["frame", "motion"][: views.crops]
     if views.brighten:
         fields["brighten"] = True
+    if cfg.DATA.CLIP_SECONDS:
+        fields["clip_seconds"] = cfg.DATA.CLIP_SECONDS
+    if not (views.sampler.sampling_rate or views.pads_last_window):
+        fields["last_window"] = "short video"
     if trained.thresholds:
         fields["thresholds"] = trained.thresholds
     if trained.task.target_kind == "numbers":

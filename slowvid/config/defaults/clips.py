@@ -46,6 +46,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Brighten each dark clip, with one contrast stretch and one gamma for all of its frames.
         # Well-lit clips are not changed. The default is True with a MODEL.BACKBONE.
         "BRIGHTEN": False,
+        # The length in seconds of the videos or spans that the model is trained on. It is the
+        # default window of `predict`. With SAMPLING_RATE 0, a new run measures it on its training
+        # set, unless it is set.
+        "CLIP_SECONDS": 0.0,
+        # Cut each span that is at least twice as long as CLIP_SECONDS into windows of about that
+        # length, in every split. Regression never does, as a number describes its whole span.
+        "CUT_LONG_SPANS": True,
+        # With SAMPLING_RATE 0, a video's last window is viewed as a shorter video. If True, as for
+        # runs of earlier releases, it keeps the spacing of a whole window and repeats a frame.
+        "PAD_LAST_WINDOW": False,
         # How a centre crop's offset is rounded to whole pixels: "up" (as in PySlowFast), "down"
         # (transformers) or "even" (timm).
         "CROP_ROUNDING": "up",
@@ -102,6 +112,7 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, min_sampling_rate, "DATA.SAMPLING_RATE")
     if data.TRAIN_JITTER_FPS and not data.SAMPLING_RATE:
         yield "DATA.TRAIN_JITTER_FPS has no effect at a DATA.SAMPLING_RATE of 0."
+    yield from at_least(cfg, 0, "DATA.CLIP_SECONDS")
     yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
     yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
     if cfg.DETECTION.ENABLE:

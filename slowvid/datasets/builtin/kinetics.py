@@ -4,6 +4,7 @@ from slowvid.config import CfgNode
 from slowvid.datasets.base import DATASET_REGISTRY
 from slowvid.datasets.catalog import Catalog, load_catalog
 from slowvid.datasets.catalog.few_videos import shortened_for_debugging
+from slowvid.datasets.catalog.long_spans import with_long_spans_cut
 from slowvid.datasets.video_dataset import VideoDataset
 
 
@@ -20,4 +21,5 @@ class Kinetics(VideoDataset):
 
     def load_catalog(self, cfg: CfgNode, split: str) -> Catalog:
         """Return the videos and labels of `split`, from the folder that `cfg` names."""
-        return shortened_for_debugging(load_catalog(cfg, split), cfg, split)
+        catalog = with_long_spans_cut(load_catalog(cfg, split), cfg, split)
+        return shortened_for_debugging(catalog, cfg, split)

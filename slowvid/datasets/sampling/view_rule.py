@@ -56,6 +56,8 @@ class ViewRule:
     whole_picture: bool = False
     #: Brighten each dark clip.
     brighten: bool = False
+    #: `DATA.PAD_LAST_WINDOW`.
+    pads_last_window: bool = False
 
     @property
     def count(self) -> int:

@@ -10,6 +10,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.claims import claim_fields, claims_note
+from slowvid.engine.job.lookalikes import lookalikes_of
 from slowvid.engine.job.overlap import check_no_overlap, listed_for_training, seen_by_checkpoint
 from slowvid.engine.job.overview import show_test_overview
 from slowvid.engine.job.result_files import ResultFiles, SetToTest
@@ -29,6 +30,7 @@ from slowvid.utils import distributed as du
 from slowvid.utils.console import show
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.logging import FILE_ONLY
+from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +56,10 @@ def test(cfg: CfgNode, run: Run, test_sets: Sequence[Evaluation], tested: Weight
         show()
     logger.info(f"Testing {metadata.title}.")
     checkpoint_path = without_secrets(metadata.path)
+    lookalikes = du.on_master(lambda: lookalikes_of(metadata))
     skipped: list[str] = []
     for evaluation in test_sets:
-        skipped += _test_one_set(cfg, run, evaluation, checkpoint_path, results, seen)
+        skipped += _test_one_set(cfg, run, evaluation, checkpoint_path, results, seen, lookalikes)
     if skipped and not cfg.TEST.ALLOW_SKIPPED:
         raise UserError(
             f"The results are written, but lack {len(skipped)} unreadable test videos: "
@@ -92,12 +95,15 @@ def _test_one_set(
     checkpoint_path: str,
     results: ResultFiles,
     seen: SeenData,
+    lookalikes: Record,
 ) -> list[str]:
     """Evaluate a set, save and log its results, and return the names of unreadable videos."""
     reuse = reuse_for_model(cfg, evaluation.task, next(iter(run.nets.values())))
     with evaluation.loader, reuse.active():
         total = eval_epoch(run, evaluation, run.nets)
-    fields = evaluation_fields(evaluation, total) | claim_fields(evaluation, total, seen)
+    fields = (
+        evaluation_fields(evaluation, total) | claim_fields(evaluation, total, seen) | lookalikes
+    )
 
     def save_results() -> None:
         with results.writing(evaluation.name) as folder:

@@ -19,6 +19,7 @@ from slowvid.engine.evaluation import Evaluation, build_metrics
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output
 from slowvid.engine.job.earlier_run import set_earlier_run_aside
+from slowvid.engine.job.lookalikes import check_lookalikes
 from slowvid.engine.job.overlap import seen_by_run
 from slowvid.engine.job.overview import show_training_overview
 from slowvid.engine.job.provenance import Provenance
@@ -77,6 +78,7 @@ def train(
     validation_datasets = [evaluation.dataset for evaluation in validation_sets]
     for dataset in (*training_sets.values(), *validation_datasets):
         dataset.fill_cache(precision.device, run.stop)
+    task.use_training_sets(training_sets)
     task.use_validation_sets(validation_datasets)
     if not start.is_resumed:
         task.before_first_step(run.nets, training_sets)
@@ -120,6 +122,7 @@ def train(
         check_changes_have_effect(start.metadata.path, saved_options, cfg, is_finished=True)
         du.on_master(code_record.require_unchanged)
         du.on_master(lambda: code_record.add_job(has_steps_left=False))
+    check_lookalikes(task, run, will_test=bool(test_sets))
 
 
 def _build_provenance(

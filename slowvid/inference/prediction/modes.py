@@ -1,5 +1,6 @@
 """How `slowvid predict` runs a model, for each value of its task's `predicts` attribute."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from slowvid.inference.events import EventFinder, EventRule, localised_events
 from slowvid.inference.localiser import Localiser
 from slowvid.inference.prediction.action_tables import ActionTable
 from slowvid.inference.prediction.event_tables import EventTable
+from slowvid.inference.prediction.least_sure import PredictorWithFeatures, least_sure
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.prediction.videos import PredictionJob, VideoFunction
 from slowvid.inference.windows import WindowPredictor
@@ -44,6 +46,8 @@ class PredictOptions:
     crop: Sequence[int] | None = None
     #: The change of pixel values up to which a window counts as still.
     skip_still: float = 0
+    #: If set, only this many results are kept: those that the model is least sure of.
+    least_sure: int | None = None
 
 
 class PredictionPlan(NamedTuple):
@@ -53,6 +57,8 @@ class PredictionPlan(NamedTuple):
     table: ScoreTable | EventTable | ActionTable
     #: Names the model for the user.
     description: str
+    #: Chooses which results to write, and in which order. By default all are written.
+    select: Callable[[Iterator[Any]], Iterator[Any]] = iter
 
 
 class PredictionMode(NamedTuple):
@@ -99,8 +105,16 @@ def _plan_scores(
     finder = EventFinder(trained, options.event_rule) if options.events else None
     table = score_table(trained, options.top, is_timed)
     spacing = Spacing(options.window, options.stride) if is_timed else None
-    model = WindowPredictor(trained, options.device).with_options(options.crop, options.skip_still)
+    if options.least_sure:
+        if table.regression:
+            raise UserError("--least-sure needs class scores, and regression has none.")
+        trained.require("features")
+    model_class = PredictorWithFeatures if options.least_sure else WindowPredictor
+    model = model_class(trained, options.device).with_options(options.crop, options.skip_still)
     predict_windows = job.windows(model, spacing, table)
+    if options.least_sure:
+        select = functools.partial(least_sure, table=table, count=options.least_sure)
+        return PredictionPlan(predict_windows, table, describe_classifier(trained), select)
     if finder is None:
         return PredictionPlan(predict_windows, table, describe_classifier(trained))
 
@@ -142,13 +156,30 @@ MODES: dict[PredictionKind, PredictionMode] = {
     ),
     "boxes": PredictionMode(
         "an action detection model",
-        unused_options=["window", "clips", "crops", "crop", "skip_still", "events", *EVENT_OPTIONS],
+        unused_options=[
+            "window",
+            "clips",
+            "crops",
+            "crop",
+            "skip_still",
+            "events",
+            "least_sure",
+            *EVENT_OPTIONS,
+        ],
         takes_live_input=False,
         plan=_plan_boxes,
     ),
     "segments": PredictionMode(
         "a localisation model",
-        unused_options=["window", "stride", "top", "draw", "detector", *MERGE_OPTIONS],
+        unused_options=[
+            "window",
+            "stride",
+            "top",
+            "draw",
+            "detector",
+            "least_sure",
+            *MERGE_OPTIONS,
+        ],
         takes_live_input=False,
         plan=_plan_segments,
     ),

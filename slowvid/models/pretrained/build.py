@@ -156,7 +156,7 @@ def _build_published(cfg: CfgNode) -> PublishedModel:
         backbone = build_backbone(cfg, with_classifier=bool(names))
         backbone.drop_text_encoder()
         return PublishedModel(backbone, [], model_cfg.HEAD_ACT, labels)
-    prompts = _prompts(names, model_cfg.PROMPT_TEMPLATE, model_cfg.PROMPTS)
+    prompts = class_prompts(names, model_cfg.PROMPT_TEMPLATE, model_cfg.PROMPTS)
     logger.info(f"The prompts are {some_of(map(repr, prompts))}.")
     return PublishedModel(build_backbone(cfg), prompts, model_cfg.HEAD_ACT)
 
@@ -185,7 +185,7 @@ def _published_labels(
     )
 
 
-def _prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]) -> list[str]:
+def class_prompts(names: Sequence[str], template: str, pairs: Sequence[Sequence[Any]]) -> list[str]:
     """Return each class's sentence: from the (name, sentence) `pairs`, or else the template."""
     given = {str(name): sentence for name, sentence in pairs}
     if unknown := sorted(given.keys() - set(names)):

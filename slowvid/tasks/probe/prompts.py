@@ -6,8 +6,7 @@ from torch.nn import functional
 
 from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
-from slowvid.models.pretrained.build import _prompts as class_prompts
-from slowvid.models.pretrained.build import build_backbone
+from slowvid.models.pretrained.build import build_backbone, class_prompts
 from slowvid.runtime.text import embed_sentences
 
 #: The weights on the standardised zero-shot logits among which a run chooses.

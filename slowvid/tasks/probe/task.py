@@ -142,7 +142,6 @@ class Probe(Classification):
             training_sets: The training sets by name.
         """
         super().before_first_step(nets, training_sets)
-        self.use_training_sets(training_sets)
         samples = []
         for dataset in training_sets.values():
             evenly_spaced = np.linspace(0, len(dataset) - 1, _MAX_VIDEOS_IN_MEMORY).astype(int)
@@ -316,7 +315,7 @@ class Probe(Classification):
         """Whether the validation set is missing, or too small to choose a head by itself."""
         dataset = self._validation_set or ()
         groups = {self._validation_set.group_of(index) for index in range(len(dataset))}
-        return bool(self.cfg.PROBE.FOLDS and self._training_set) and len(groups) < _FEW_GROUPS
+        return bool(self.cfg.PROBE.FOLDS) and len(groups) < _FEW_GROUPS
 
     def _cross_validate(self, candidates: CandidateHeads) -> Tensor:
         """Return `_summed_losses` of the training videos, from heads that did not train on them."""

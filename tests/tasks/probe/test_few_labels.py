@@ -1,5 +1,8 @@
 """Frozen runs on few videos: missing splits, cross-validation of the head, and prompts."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +12,9 @@ from slowvid.models.pretrained.build import load_backbone
 from slowvid.models.pretrained.source import find_source
 from slowvid.tasks.probe.cross_validation import split_into_folds
 from slowvid.utils.errors import UserError
+from tests.datasets.videos import moving_frames, write_video
+from tests.engine.runs import table
+from tests.inference.support import slowvid
 from tests.models.pretrained.support import FROZEN
 from tests.support import records, run_here
 
@@ -79,3 +85,36 @@ def test_prompts_count_if_they_fit_the_labels_and_are_dropped_if_not(train, tiny
         forwards, backwards, zero_shot = backwards, forwards, -zero_shot
     assert np.corrcoef(forwards, zero_shot)[0, 1] > 0.9999 and forwards.std() > 0.4
     assert backwards.abs().max() < 1e-4
+
+
+def test_least_sure_lists_the_closest_calls_without_copies(train, data, tmp_path):
+    folder = train("run", "DATA.PATH_TO_DATA_DIR", str(data), "PROBE.LR_FACTORS", [1])
+    videos = sorted(data.glob("*/*"))
+    scores = Predictor(folder).scores(videos)
+    closest = [videos[index] for index in (scores[:, 0] - 0.5).abs().argsort()]
+    copy = shutil.copy(closest[0], tmp_path / "copy.mp4")
+    slowvid("predict", folder, *videos, copy, "--least-sure", 4, "--out", tmp_path / "next.csv")
+    rows = table(tmp_path / "next.csv")
+    listed = [closest[0] if row["video"] == str(copy) else Path(row["video"]) for row in rows]
+    ranks = [closest.index(video) for video in listed]
+    assert len(set(ranks)) == 4 and ranks == sorted(ranks) and ranks[0] == 0
+    assert float(rows[0]["score_0"]) == pytest.approx(scores[videos.index(closest[0]), 0], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_the_result_says_when_it_rests_on_similar_videos(train, tmp_path):
+    """Each of 24 scenes has five takes, and a class that nothing in the picture gives away."""
+    rng = np.random.default_rng(0)
+    for scene, take in np.ndindex(24, 5):
+        frames = moving_frames(4, 32, 32, seed=scene) // 4 + rng.integers(0, 3, (4, 32, 32, 3))
+        frames += np.random.default_rng(scene).integers(0, 180, 3)
+        path = tmp_path / "videos" / "ab"[scene % 2] / f"{scene}_{take}.mp4"
+        write_video(path, frames.astype(np.uint8))
+    keys = ["DATA.PATH_TO_DATA_DIR", str(tmp_path / "videos"), "PROBE.LR_FACTORS", [100]]
+    keys += ["SOLVER.MAX_EPOCH", 12]
+    folder = train("by_video", *keys)
+    check = records(folder, "test_final")[0]["lookalike_check"]
+    assert check["by_video"] > check["by_cluster"] + 0.15
+    assert "clusters of similar videos" in (folder / "stdout.log").read_text()
+    grouped = train("by_scene", *keys, "DATA.GROUP_PATTERN", r"(\d+)_")
+    assert "lookalike_check" not in records(grouped, "test_final")[0]
