@@ -25,6 +25,8 @@ from slowvid.datasets.decoder import Timing
 from slowvid.inference import Predictor
 
 MODEL = "microsoft/xclip-base-patch32"
+# The plain loop takes the processor's centre crop, so slowvid must take it too.
+SAME_PIXELS = ["DATA.WHOLE_PICTURE", "False", "DATA.BRIGHTEN", "False"]
 PLAIN = "plain transformers loop"
 
 
@@ -49,13 +51,13 @@ def plain_loop(choose_frames):
 def predictor_with(dtype, folder):
     # A frozen backbone that is used for zero-shot classification accepts a cache folder.
     overrides = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", ["day", "night"]]
-    overrides += ["PROBE.CACHE_DIR", f"{folder}/{dtype}", "TEST.DTYPE", dtype]
+    overrides += ["PROBE.CACHE_DIR", f"{folder}/{dtype}", "TEST.DTYPE", dtype, *SAME_PIXELS]
     return Predictor(MODEL, overrides=overrides, device="cpu")
 
 
 def int8_export(folder, check_video):
     arguments = ["--features", "--precision", "int8", "--check-videos", check_video]
-    slowvid(["export", MODEL, "--out", f"{folder}/model.onnx", *arguments])
+    slowvid(["export", MODEL, "--out", f"{folder}/model.onnx", *arguments, "--opts", *SAME_PIXELS])
     model = runpy.run_path(f"{folder}/model_predict.py")["ExportedModel"]()
     return lambda videos: torch.from_numpy(np.stack([model.scores(video) for video in videos]))
 
