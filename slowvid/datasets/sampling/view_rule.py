@@ -9,7 +9,7 @@ from torch import Tensor
 
 from slowvid.datasets.decoder import Timing, Video
 from slowvid.datasets.sampling.clips import ClipSampler
-from slowvid.datasets.transforms.brightness import brightness_table, with_brightness
+from slowvid.datasets.transforms.brightness import brightened
 from slowvid.datasets.transforms.spatial import (
     Box,
     Resizing,
@@ -111,15 +111,15 @@ class ViewRule:
         for clip_views, clip_places in zip(views, places, strict=True):
             is_in_order = np.array_equal(clip_places, np.arange(len(scaled)))
             clip = scaled if is_in_order else scaled[clip_places]
-            brightness = brightness_table(clip) if self.brighten else None
+            if self.brighten:
+                clip = brightened(clip)
             boxes = self._fixed_boxes(height, width)
             if self.whole_picture and height != width:
-                boxes[1] = motion_box(clip, brightness)
+                boxes[1] = motion_box(clip)
             for view, box in zip(clip_views, boxes, strict=True):
-                square = resize_array(
+                view[:] = resize_array(
                     crop(clip, box), self.size, self.size, self.resizing.interpolation
                 )
-                view[:] = with_brightness(square, brightness)
             all_boxes += boxes
         return views.reshape(-1, *views.shape[2:]), ViewBoxes(all_boxes, (height, width))
 

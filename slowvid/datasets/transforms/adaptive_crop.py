@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from slowvid.datasets.sampling.clips import uniform
-from slowvid.datasets.transforms.brightness import brightness_table, with_brightness
+from slowvid.datasets.transforms.brightness import brightened
 from slowvid.datasets.transforms.spatial import Box, RandomCrop, TrainingCrop, crop
 from slowvid.datasets.transforms.whole_picture import is_elongated, motion_box
 
@@ -27,11 +27,11 @@ class AdaptiveCrop(TrainingCrop):
     def draw(self, clip: Tensor) -> RandomCrop:
         """Crop and flip a clip at random, and say how."""
         _, height, width, _ = clip.shape
-        brightness = brightness_table(clip.numpy()) if self.brighten else None
+        if self.brighten:
+            clip = torch.from_numpy(brightened(clip.numpy()))
         region = Box(0, 0, height, width)
         if self.follows_motion and is_elongated(height, width) and uniform(0, 1) < 0.5:
-            region = motion_box(clip.numpy(), brightness)
+            region = motion_box(clip.numpy())
         frames, box, flipped = super().draw(crop(clip, region))
         box = box._replace(top=region.top + box.top, left=region.left + box.left)
-        frames = torch.from_numpy(with_brightness(frames.numpy(), brightness))
         return RandomCrop(frames, box, flipped)

@@ -47,6 +47,7 @@ def brightness_table(frames: np.ndarray) -> np.ndarray | None:
     return np.round(levels + strength * (brightened - levels)).astype(np.uint8)
 
 
-def with_brightness(frames: np.ndarray, table: np.ndarray | None) -> np.ndarray:
-    """Return uint8 frames of any shape with a result of `brightness_table` applied."""
+def brightened(frames: np.ndarray) -> np.ndarray:
+    """Return uint8 T x H x W x 3 with its `brightness_table` applied, or itself if well lit."""
+    table = brightness_table(frames)
     return frames if table is None else table[frames]

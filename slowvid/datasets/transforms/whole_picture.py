@@ -5,7 +5,6 @@ An export's script holds a copy of this code, so it must not use torch.
 
 import numpy as np
 
-from slowvid.datasets.transforms.brightness import with_brightness
 from slowvid.datasets.transforms.spatial import Box, resize_array
 
 #: The side of the square is at least the frame's short side divided by this.
@@ -27,15 +26,14 @@ def is_elongated(height: int, width: int) -> bool:
     return max(height, width) > _MAX_SQUASHED_ASPECT * min(height, width)
 
 
-def motion_box(clip: np.ndarray, brightness: np.ndarray | None = None) -> Box:
+def motion_box(clip: np.ndarray) -> Box:
     """Return the square around a clip's motion, or the whole frame if nothing moves.
 
     Args:
         clip: uint8 T x H x W x 3.
-        brightness: The clip's `brightness_table`, with which faint motion in the dark is found.
     """
     _, height, width, _ = clip.shape
-    motion = _motion_by_cell(clip, brightness)
+    motion = _motion_by_cell(clip)
     if not motion.any():
         return Box(0, 0, height, width)
     if height > width:
@@ -45,13 +43,12 @@ def motion_box(clip: np.ndarray, brightness: np.ndarray | None = None) -> Box:
     return Box(top, left, side, side)
 
 
-def _motion_by_cell(clip: np.ndarray, brightness: np.ndarray | None) -> np.ndarray:
+def _motion_by_cell(clip: np.ndarray) -> np.ndarray:
     """Return how much more each cell of the grid changes than a typical cell does."""
     cells = resize_array(clip, _GRID_SIDE, _GRID_SIDE, "bilinear_antialiased")
-    levels = with_brightness(cells, brightness).astype(np.int64)
-    changes = np.abs(np.diff(levels, axis=0)).max(axis=3)
-    # The median change between two frames is that of flicker or of noise.
-    noise = _NOISE_LEVEL + np.median(changes, axis=(1, 2), keepdims=True).astype(np.int64)
+    changes = np.abs(np.diff(cells.astype(np.int64), axis=0)).max(axis=3)
+    # The median change between two frames is that of flicker or noise, which may reach twice that.
+    noise = _NOISE_LEVEL + 2 * np.median(changes, axis=(1, 2), keepdims=True).astype(np.int64)
     return (changes - noise).clip(min=0).sum(axis=0)
 
 
