@@ -9,7 +9,7 @@ import torch
 from slowvid.inference import Predictor
 from slowvid.tasks.loaded_model import load_trained
 from slowvid.utils.errors import UserError
-from tests.models.pretrained.support import LORA, middles, run
+from tests.models.pretrained.support import AS_PUBLISHED, LORA, middles, run
 from tests.models.pretrained.tiny_models import FRAMES, SIZE, pixels_of
 
 SIZES = {"size": {"shortest_edge": SIZE}, "crop_size": SIZE}
@@ -124,7 +124,8 @@ def test_classes_in_another_order_keep_their_scores(tiny, video):
 def test_unnamed_classes_can_be_named(tiny, copy_of, video, tmp_path):
     folder = copy_of("vivit", id2label={label: f"LABEL_{label}" for label in range(3)})
     (tmp_path / "classes.txt").write_text("zebra\nant\nmoth\n")
-    named = Predictor(folder, overrides=["DATA.CLASS_FILE", str(tmp_path / "classes.txt")])
+    class_file = ["DATA.CLASS_FILE", str(tmp_path / "classes.txt")]
+    named = Predictor(folder, overrides=[*class_file, *AS_PUBLISHED])
     assert named.class_names == ["zebra", "ant", "moth"]
     expected = tiny("vivit").model(tiny("vivit").pixels(middles(video, FRAMES))).logits.softmax(1)
     torch.testing.assert_close(named.scores(video), expected[0], rtol=0, atol=0.01)

@@ -241,6 +241,7 @@ def test_the_recipe_for_videos_caches_a_published_backbones_own_features(tmp_pat
     keys = ["DATA.PATH_TO_DATA_DIR", tmp_path, "MODEL.BACKBONE", tmp_path / "xclip"]
     keys += ["PROBE.CACHE_DIR", tmp_path / "cache", "OUTPUT_DIR", tmp_path / "run"]
     keys += ["SOLVER.MAX_ITER", 2, "SOLVER.WARMUP_ITERS", 0, "DATA.TARGET_FPS", 4]
+    keys += ["DATA.WHOLE_PICTURE", False]  # The processor takes a centre crop.
     assert run_job(load_config(RECIPES / "videos.yaml", keys))["test"]["num_videos"] == 1
     trained = load_trained(str(tmp_path / "run"))
     dataset = filled(trained.cfg)

@@ -12,7 +12,7 @@ from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import newest
 from tests.models.pretrained import tiny_models
 from tests.models.pretrained.conftest import data, tiny, video  # noqa: F401
-from tests.models.pretrained.support import FROZEN, FULL, LORA, middles, run
+from tests.models.pretrained.support import AS_PUBLISHED, FROZEN, FULL, LORA, middles, run
 from tests.support import records, run_here
 from tests.tasks.masked.published import RECIPE, publish
 from tests.tasks.masked.support import step_with_mask
@@ -66,7 +66,8 @@ def test_the_result_is_a_backbone(recipe, continued, data, video, tmp_path):  # 
         expected = model.videomae(pixels).last_hidden_state.mean(1)[0]
 
     def distance(run):
-        return float((Predictor(run).features(video) - expected).norm() / expected.norm())
+        features = Predictor(run, overrides=AS_PUBLISHED).features(video)
+        return float((features - expected).norm() / expected.norm())
 
     still = ("SOLVER.BASE_LR", 0, "SOLVER.WARMUP_START_LR", 0, "SOLVER.MAX_EPOCH", 1)
     assert distance(run(recipe, tmp_path / "still", folder, data, *still)) < 0.01
