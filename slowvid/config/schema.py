@@ -142,6 +142,9 @@ class Schema:
         if key == "NUM_GPUS" and setting.text == "auto":
             return "auto"  # A job replaces it by a number when it starts.
         default = self.defaults[key]
+        is_one_name = isinstance(setting.value, str) and not setting.text.startswith("[")
+        if key == "DATA.EXTRA_TRAIN_LIST" and is_one_name:  # A single file needs no brackets.
+            return [setting.text] if setting.text else []
         try:
             return _convert(setting, default)
         except ValueError as error:

@@ -45,6 +45,7 @@ ORIGINAL_DATA_KEYS = {
     **dict.fromkeys(("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE"), ""),
     "PATH_LABEL_SEPARATOR": " ",
     "COLUMNS": [],
+    "EXTRA_TRAIN_LIST": [],
     "LABELS_FROM_FOLDERS": False,
     "GROUP_COLUMN": "group",
     "GROUP_PATTERN": "",

@@ -32,6 +32,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TRAIN_LIST": "",
         "VAL_LIST": "",
         "TEST_LIST": "",
+        # A table, or a list of tables, whose rows are added to the training split, such as the
+        # corrected output of `predict`. Validation and the test stay as they are. Where two tables
+        # label the same part of a video, the later one holds.
+        "EXTRA_TRAIN_LIST": [],
         # A file of class names, one on each line or as JSON. By default, classInd.txt or
         # classes.txt is read if it exists.
         "CLASS_FILE": "",

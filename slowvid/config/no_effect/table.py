@@ -353,6 +353,7 @@ RULES = (
     only_in_datasets(["sounding_digits"], "SOUNDING_DIGITS.*"),
     only_in_datasets(["drifting_patterns", "pattern_actions"], "DRIFTING_PATTERNS.*"),
     only_in_datasets(_FRAME_LISTS, "TEST.SINGLE_CROP"),
+    only_in_datasets(["kinetics"], "DATA.EXTRA_TRAIN_LIST", "DATA.CUT_LONG_SPANS"),
     not_in_datasets(
         [*_FRAME_LISTS, *_BOX_LISTS],
         *("DATA.VAL_FRACTION", "DATA.TEST_FRACTION", "DATA.LABELS_FROM_FOLDERS"),

@@ -83,6 +83,8 @@ class Catalog:
         #: int64 of shape (N,): each video's class index, or -1 for a video without a label.
         self.labels = _checked_labels(names, labels, len(self.class_names))
         self._spans = None if spans is None else _checked_spans(names, spans)
+        #: Bool of shape (N,): which videos come from `DATA.EXTRA_TRAIN_LISTS`.
+        self.is_extra = np.zeros(len(names), bool)
         self.root = root
         self._set_names(names)
 
@@ -239,11 +241,14 @@ class Catalog:
         self.labels = np.array([*new_labels, -1], np.int64)[self.labels]
         self.class_names = list(class_names)
 
-    def subset(self, indices: Sequence[int]) -> "Catalog":
+    def subset(
+        self, indices: Sequence[int], spans: Sequence[tuple[float, float | None] | None] = ()
+    ) -> "Catalog":
         """Make a catalog of some of the videos.
 
         Args:
             indices: The videos to keep.
+            spans: A new span for each of them. By default they keep theirs.
 
         Returns:
             A new catalog with those videos in that order, and with all the classes.
@@ -253,9 +258,11 @@ class Catalog:
         subset._columns = {
             name: (values, codes[rows]) for name, (values, codes) in self._columns.items()
         }
-        for name in ("labels", "targets", "_groups", "_spans"):
+        for name in ("labels", "targets", "_groups", "_spans", "is_extra"):
             if getattr(self, name) is not None:
                 setattr(subset, name, getattr(self, name)[rows])
+        if spans:
+            subset._spans = _checked_spans(subset._listed_paths(), spans)
         return subset
 
     def fingerprint(self) -> str:

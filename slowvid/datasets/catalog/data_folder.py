@@ -53,11 +53,18 @@ class DataFolder:
 
         The option of a list may also name a folder of annotation files.
         """
-        if not self._data[option]:
-            return ""
-        if option != "CLASS_FILE" and (folder := self._locate_folder(self._data[option])):
+        return self._existing_file(option, self._data[option]) if self._data[option] else ""
+
+    @property
+    def extra_lists(self) -> list[str]:
+        """The files of `DATA.EXTRA_TRAIN_LIST`, which are found as in `named_file`."""
+        names = self._data.EXTRA_TRAIN_LIST
+        return [self._existing_file("EXTRA_TRAIN_LIST", str(name)) for name in names]
+
+    def _existing_file(self, option: str, name: str) -> str:
+        if option != "CLASS_FILE" and (folder := self._locate_folder(name)):
             return folder
-        path = self._locate(self._data[option])
+        path = self._locate(name)
         if is_missing(path):
             elsewhere = f", nor is it in {self.path}" if self.path else ""
             raise UserError(f"DATA.{option}: there is no file {path}{elsewhere}.")

@@ -73,7 +73,7 @@ class Grouping(NamedTuple):
         if not self.automatic:
             return {}
         # A clip that is named for its recording is not grouped by its sub-folder.
-        nested = (name for name in names if name.count("/") > 1)
+        nested = filter(_is_in_sub_folder, names)
         if self.in_class_folders and all(self.by_name(name)[1] == "sub-folders" for name in nested):
             return {"recordings": "", "sub-folders": ""}
         return {"recordings": ""}
@@ -114,11 +114,16 @@ class Grouping(NamedTuple):
             if match := _RECORDING.search(uncut):
                 return "".join(match.groups("")), "recordings"
             # A camera's folder may be in several classes, so the group's name has no class in it.
-            if self.in_class_folders and name.count("/") > 1:
+            if self.in_class_folders and _is_in_sub_folder(name):
                 return name.split("/")[1], "sub-folders"
             if uncut != name:
                 return os.path.basename(uncut), "recordings"
         return video_key(name), "videos"
+
+
+def _is_in_sub_folder(name: str) -> bool:
+    """An absolute path or a URL is from an extra list, and lies in no class folder."""
+    return name.count("/") > 1 and is_local(name) and not os.path.isabs(name)
 
 
 def group_key(group: str) -> str:

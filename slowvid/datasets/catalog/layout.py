@@ -13,6 +13,11 @@ from slowvid.config.origins import is_from_stored_run, is_on_command_line
 from slowvid.config.tasks import task_traits
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
+from slowvid.datasets.catalog.extra_lists import (
+    read_extra_lists,
+    with_corrections_as_extra_list,
+    with_extra_rows,
+)
 from slowvid.datasets.catalog.folders import class_of, find_videos, folder_listing
 from slowvid.datasets.catalog.group_origins import read_group_origins
 from slowvid.datasets.catalog.groups import Grouping
@@ -41,6 +46,7 @@ class DatasetLayout:
 
     A split comes from its list, else from the rows that another split's list assigns to it, else
     from its folder. Class folders alone, or a training list alone, are split automatically.
+    The rows of `DATA.EXTRA_TRAIN_LIST` then join the training split.
 
     A subclass for another kind of annotation may override `uses_split_folders`, `list_path`,
     `open_list` and `read_list`.
@@ -50,7 +56,7 @@ class DatasetLayout:
     uses_split_folders = True
 
     def __init__(self, cfg: CfgNode) -> None:
-        self.cfg = cfg
+        self.cfg = cfg = with_corrections_as_extra_list(cfg)
         self.folder = DataFolder(cfg, self.uses_split_folders)
         self.grouping = Grouping(
             cfg.DATA.GROUP_PATTERN, automatic=cfg.DATA.AUTO_GROUPS, column=cfg.DATA.GROUP_COLUMN
@@ -61,7 +67,11 @@ class DatasetLayout:
     def find(self, split: str) -> Listing | None:
         """Return a split's rows, or None if the data has no such split."""
         if split not in self._listings:
-            self._listings[split] = self._find(split)
+            listing = self._find(split)
+            if split == "train" and listing and self._extra_readers:
+                extra_lists = read_extra_lists(self._extra_readers, self.folder)
+                listing = with_extra_rows(listing, extra_lists)
+            self._listings[split] = listing
         return self._listings[split]
 
     def require(self, split: str) -> Listing:
@@ -155,9 +165,16 @@ class DatasetLayout:
             with ignoring_user_errors():  # The job may not need this split.
                 reader = self._reader(split) if self.has_list(split) else None
                 names |= reader.columns.names if isinstance(reader, VideoList) else set()
+        with ignoring_user_errors():
+            for reader in self._extra_readers:
+                names |= reader.columns.names if isinstance(reader, VideoList) else set()
         if absent := [name for name in roles_of(cfg) if name not in names]:
             known = f" Their columns are {', '.join(sorted(names - {''}))}." if names else ""
             raise UserError(f"DATA.COLUMNS: no list has a column {' or '.join(absent)}.{known}")
+
+    @functools.cached_property
+    def _extra_readers(self) -> list[ListReader]:
+        return [self.open_list(path) for path in self.folder.extra_lists]
 
     def _reader(self, split: str) -> ListReader:
         path = self.list_path(split)

@@ -75,6 +75,8 @@ class Listing:
         self.column_mapping = ""
         #: Names the place of a line number in `source`, if that is not a line of a text file.
         self.place_of_line: Callable[[int], str] | None = None
+        #: How many of the last rows come from `DATA.EXTRA_TRAIN_LIST`.
+        self.num_extra_rows = 0
         #: The indices of the rows whose video does not exist.
         self.missing = array("i")
         # Label problems are kept apart, because some tasks need no labels.

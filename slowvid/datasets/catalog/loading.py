@@ -124,6 +124,7 @@ def load_catalog(
     )
     if listing.column_mapping:
         catalog.column_mapping = without_secrets(f"{listing.source} with {listing.column_mapping}")
+    catalog.is_extra = (np.arange(len(labels)) >= len(labels) - listing.num_extra_rows)[is_kept]
     catalog.grouping = layout.grouping.fitted_to(names, in_class_folders=listing.from_folders)
     if uses_group_column and cfg.DATA.GROUP_COLUMN == "group":
         catalog.group_origins = read_group_origins(listing.source)

@@ -1,0 +1,55 @@
+"""Corrections that join the training split."""
+
+import pytest
+
+EXTRA = "DATA.EXTRA_TRAIN_LIST"
+HEADER = "video,start,end,label,score\n"
+
+
+@pytest.fixture
+def corrected(data, tmp_path):
+    data.touch(*(f"{label}/{number}.mp4" for label in ("run", "walk") for number in range(10)))
+    (tmp_path / "cam.mp4").touch()
+    (tmp_path / "one.csv").write_text(f"{HEADER}cam.mp4,0,10,walk,0.9\ncam.mp4,12,14,run,0.6\n")
+    return str(tmp_path / "one.csv")
+
+
+@pytest.mark.parametrize("option", [EXTRA, "DATA.TRAIN_LIST"])
+def test_corrections_join_training_and_change_no_other_split(data, corrected, tmp_path, option):
+    before = {split: data.rows(split) for split in ("train", "val", "test")}
+    added = [(f"{tmp_path}/cam.mp4 [0 s to 10 s]", 1), (f"{tmp_path}/cam.mp4 [12 s to 14 s]", 0)]
+    data.output_dir = tmp_path / "second_run"
+    after = {split: data.rows(split, option, corrected) for split in before}
+    assert after == before | {"train": before["train"] + added}
+    catalog = data.load("train", option, corrected)
+    assert catalog.is_extra.tolist() == [False] * 16 + [True] * 2
+    assert catalog.group(16) == catalog.group(17) == f"{tmp_path}/cam.mp4"
+
+
+def test_a_later_list_replaces_what_it_labels_again(data, corrected, tmp_path):
+    trained = data.rows()[0][0]
+    rows = f"cam.mp4,4,6,run,1\ncam.mp4,12,14,walk,1\n{data.folder / trained},,,walk,1\n"
+    (tmp_path / "two.csv").write_text(HEADER + rows)
+    found = data.rows("train", EXTRA, f"[{corrected}, {tmp_path}/two.csv]")
+    assert [(name.removeprefix(f"{tmp_path}/"), label) for name, label in found[15:]] == [
+        ("cam.mp4 [0 s to 4 s]", 1),
+        ("cam.mp4 [6 s to 10 s]", 1),
+        ("cam.mp4 [4 s to 6 s]", 0),
+        ("cam.mp4 [12 s to 14 s]", 1),
+        (f"data/{trained}", 1),
+    ]
+
+
+def test_only_a_table_of_predictions_is_added_to_the_folders_own_list(data, corrected, tmp_path):
+    data.train_only().write("train.csv", "run/0.mp4,run\nwalk/0.mp4,walk\n")
+    assert len(data.rows("train", "DATA.TRAIN_LIST", corrected)) == 4
+    data.write("other.csv", "path,label\nrun/1.mp4,run\nwalk/1.mp4,walk\n")
+    assert len(data.rows("train", "DATA.TRAIN_LIST", "other.csv")) == 2
+
+
+def test_mistakes_name_the_line_of_their_own_list(data, corrected, tmp_path):
+    (tmp_path / "one.csv").write_text(f"{HEADER}cam.mp4,0,2,walk,1\ngone.mp4,0,2,run,1\n")
+    assert "one.csv, line 3: there is no" in data.error("train", EXTRA, corrected)
+    (tmp_path / "one.csv").write_text(f"{HEADER}cam.mp4,0,2,walk,1\ncam.mp4,2,4,,1\n")
+    assert "one.csv, line 3" in data.error("train", EXTRA, corrected)
+    assert f"{EXTRA}: there is no file" in data.error("train", EXTRA, "none.csv")
