@@ -5,6 +5,8 @@ MODEL:
   TUNING: frozen
   HEAD: linear
   DROPOUT_RATE: 0.0
+INPUTS:
+  EXTRA: [motion]  # The head also reads statistics of the optical flow. See docs/extra_inputs.md.
 PROBE:
   LR_FACTORS: [0.1, 1, 10]
   DECAY_FACTORS: [0.1, 1, 10, 100]
@@ -17,7 +19,7 @@ SOLVER:
 # No BEST_METRIC: choosing among all epochs of all heads would overfit a small validation set.
 TRAIN: {BATCH_SIZE: 32, EVAL_PERIOD: 10, KEEP_LAST: 1, NUM_WORKERS: 0}
 VAL: {NUM_WORKERS: 0}
-TEST: {BATCH_SIZE: 4}  # The batch size of feature extraction.
+TEST: {BATCH_SIZE: 8}  # The batch size of feature extraction, in views.
 # The workers decode while the backbone runs. Training and validation only read cached features.
 DATA_LOADER: {NUM_WORKERS: 2, DROP_LAST: False}
 LOG_PERIOD: 100

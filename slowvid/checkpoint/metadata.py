@@ -152,12 +152,14 @@ class CheckpointMetadata:
                 f"and not on {cfg.MODEL.BACKBONE}. Name that one as MODEL.BACKBONE."
             )
         cfg = self._adopt(cfg, keys.select(self.values, _INHERITED_KEYS), required={})
+        cfg = self._with_motion(cfg)
         return self._with_adapters(cfg)
 
     def for_resuming(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the options that were filled in automatically when the run began."""
         filled: list[str] = []
         if self.values.get("TRAIN.CHECKPOINT_FILE_PATH"):
+            cfg = self._with_motion(cfg)
             filled += _INHERITED_KEYS
             if cfg.MODEL.TUNING == "lora":
                 filled += _ADAPTER_KEYS
@@ -172,7 +174,7 @@ class CheckpointMetadata:
         values = keys.select(self.values, filled)
         if "TASK_NAME" in self.values:  # A run whose config lacks this option trained with it off.
             values[_FROZEN_LAYERS_EVAL] = self.values.get(_FROZEN_LAYERS_EVAL, False)
-        return self._adopt(cfg, values, required={})
+        return self._adopt(self._without_later_motion(cfg), values, required={})
 
     def for_scoring(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the checkpoint's model, input and classes, for testing or inference."""
@@ -265,6 +267,22 @@ class CheckpointMetadata:
                 cfg, {"MODEL.POSITIVE_CLASS": self._positive_class}, self.title
             )
         return cfg
+
+    def _with_motion(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` with the input `motion`, if it continues a backbone's head that reads it."""
+        has_head = bool(cfg.MODEL.BACKBONE) and task_traits(cfg).predicts == "scores"
+        if has_head and self.values.get("INPUTS.EXTRA") == ["motion"]:
+            return self._adopt(cfg, {"INPUTS.EXTRA": ["motion"]}, required={})
+        return cfg
+
+    def _without_later_motion(self, cfg: CfgNode) -> CfgNode:
+        """Return `cfg` without the `motion` that frozen.yaml has gained since the run began."""
+        predates_inputs = "INPUTS.USE_FRAMES" not in self.values
+        is_from_recipe = cfg.INPUTS.EXTRA == ["motion"] and origin_of(cfg, "INPUTS.EXTRA") == "file"
+        if not (predates_inputs and is_from_recipe):
+            return cfg
+        logger.info("This run began before slowvid had the input motion, so it goes on without it.")
+        return with_derived_values(cfg, {"INPUTS.EXTRA": []}, self.title)
 
     def _with_adapters(self, cfg: CfgNode) -> CfgNode:
         """Return `cfg` with the weights' LoRA options, if it trains their adapters further."""

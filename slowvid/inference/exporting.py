@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from slowvid.config import label_heads
 from slowvid.inference.export_check import compare_exports, named_videos, validation_videos
 from slowvid.inference.export_metadata import METADATA_KEY, metadata
-from slowvid.inference.standalone.bundling import SCRIPT_PACKAGES, script_text
+from slowvid.inference.standalone.bundling import script_packages, script_text
 from slowvid.inference.standalone.inputs import SCRIPT_INPUTS
 from slowvid.models import VideoModel, pack_pathways, pathway_alpha
 from slowvid.models.pretrained.lora import merge_adapters
@@ -256,9 +256,10 @@ def _write_script(model: _ExportWrapper, path: str, folder: str) -> str:
                 f"program that runs the model must give it what {type(extra).__name__}.read gives."
             )
     script = _script_path(path)
-    text = script_text(os.path.basename(path), bool(model.extra_inputs))
+    text = script_text(os.path.basename(path), model.extra_inputs)
     Path(folder, os.path.basename(script)).write_text(text, "utf-8")
-    return f"Wrote {script}, which runs it on videos and needs only: {', '.join(SCRIPT_PACKAGES)}."
+    packages = ", ".join(script_packages(model.extra_inputs))
+    return f"Wrote {script}, which runs it on videos and needs only: {packages}."
 
 
 def _script_path(path: str) -> str:

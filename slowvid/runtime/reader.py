@@ -18,7 +18,7 @@ from slowvid.datasets.decoder.cropping import CropBox, CroppedVideo, Cropper
 from slowvid.datasets.decoder.in_memory import InMemoryVideo
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.inputs.sources import FileSource
-from slowvid.datasets.sampling.windows import WindowViews, window_views
+from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.utils.errors import DecodeError, UserError
 from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
@@ -123,9 +123,9 @@ class VideoReader:
             yield self._whole_video(video, heartbeat)
         else:
             window, stride = self.window_and_stride(spacing)
-            rule, source = self.pipeline.views, FileSource(video)
-            for cut in window_views(self._play(video, heartbeat), rule, window, stride):
-                yield self.pipeline.inputs.added_to(cut, rule, source)
+            played_frames, source = self._play(video, heartbeat), FileSource(video)
+            rule = self.pipeline.views
+            yield from self.pipeline.inputs.windows_of(played_frames, source, rule, window, stride)
 
     def window_and_stride(self, spacing: Spacing) -> tuple[float, float]:
         """Return the window's length and the stride in seconds, with their defaults filled in."""

@@ -69,6 +69,8 @@ class ChangeDetector:
             return False
         # The sound, for one, may change while the picture stays the same.
         for name, rows in window.inputs.items():
+            if self._tolerance and name in window.picture_inputs:
+                continue  # The tolerance covers the noise in the pictures, and so in their motion.
             if not np.array_equal(rows, reference.inputs[name]):
                 return False
         if window.views is self._known_alike:

@@ -1,4 +1,4 @@
-"""Extra inputs: audio, poses, optical flow and sensors beside the frames."""
+"""Extra inputs: motion, audio, poses, optical flow and sensors beside the frames."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +9,8 @@ from slowvid.config.rules import at_least, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "INPUTS": {
-        # The inputs that the model gets beside the frames: any of audio, pose, flow and sensors,
-        # or an `ExtraInput` that a module in PROJECTS registers.
+        # The inputs that the model gets beside the frames: any of motion, audio, pose, flow and
+        # sensors, or an `ExtraInput` that a module in PROJECTS registers.
         "EXTRA": [],
         # The number of features into which a trained model encodes each extra input.
         "WIDTH": 64,

@@ -40,7 +40,7 @@ _FEATURE_SOURCES = (
     "tasks/probe",
     "tasks/localisation/encoder.py",
 )
-_FEATURE_LIBRARIES = ("av", "pillow", *_BACKBONE_LIBRARIES)
+_FEATURE_LIBRARIES = ("av", "pillow", "opencv-python-headless", *_BACKBONE_LIBRARIES)
 
 
 def video_version(media: Sequence[str], allow_urls: bool) -> str:

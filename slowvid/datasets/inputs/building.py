@@ -5,7 +5,7 @@ import sys
 
 from slowvid.config import CfgNode
 from slowvid.config.schema import flatten
-from slowvid.datasets.inputs import arrays, audio  # noqa: F401  (These register their inputs.)
+from slowvid.datasets.inputs import arrays, audio, motion  # noqa: F401  (These register inputs.)
 from slowvid.datasets.inputs.base import INPUT_REGISTRY, ExtraInput
 from slowvid.datasets.inputs.reader import InputReader
 from slowvid.utils.errors import UserError

@@ -37,6 +37,8 @@ class Excerpt(NamedTuple):
     positions: np.ndarray
     #: Takes one clip's positions, and returns the numbers of its frames in the source.
     frames_at: Callable[[np.ndarray], np.ndarray]
+    #: Takes N positions, and returns the small grey frames that are shown there, N x 60 x 80.
+    grey_frames_at: Callable[[np.ndarray], np.ndarray]
     #: The length in frames of a clip that has only one frame.
     single_frame_span: float = 1
 
@@ -65,6 +67,7 @@ class Clip:
     _get_frames: Callable[[], np.ndarray]
     # What the input has declared. Anything else would be missing in copies, or stale in caches.
     _has_declared_audio: bool = False
+    _has_declared_grey_frames: bool = False
     _declared_suffixes: Sequence[str] = ()
 
     @property
@@ -135,6 +138,25 @@ class Clip:
         heard = excerpt.source.decoded_audio(*decoded_range).read(start, end, sample_rate)
         paste_samples(heard, samples, (start - self.start) * sample_rate)
         return samples
+
+    def grey_frames(self, times: np.ndarray) -> np.ndarray:
+        """Read small grey frames at any times of the clip. The input must set `needs_grey_frames`.
+
+        Args:
+            times: N times from `start` to `end`. After the end of the video, span or window, its
+                last frame is repeated.
+
+        Returns:
+            float32 brightness from 0 to 255, N x 60 x 80. Each frame shows the whole picture,
+            neither cropped nor flipped.
+        """
+        if not self._has_declared_grey_frames:
+            raise UserError(
+                "An extra input that calls `clip.grey_frames` must set `needs_grey_frames = True`."
+            )
+        excerpt = self._excerpt
+        # The margin keeps a rounding error from giving the previous frame.
+        return excerpt.grey_frames_at((np.asarray(times) - excerpt.start) * excerpt.fps + 1e-3)
 
     def rows(self, suffix: str) -> np.ndarray:
         """Read the clip's rows of a `.npy` file beside the video, which has a row for each frame.

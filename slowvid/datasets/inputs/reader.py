@@ -5,17 +5,18 @@ An export's script holds a copy of this code and of the built-in inputs, so read
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from slowvid.datasets.decoder.video import Timing, Video
+from slowvid.datasets.decoder.video import PlaybackFrame, Timing, Video
 from slowvid.datasets.inputs.base import ExtraInput
 from slowvid.datasets.inputs.clip import Clip, Crop, Excerpt, sample_positions
+from slowvid.datasets.inputs.grey_frames import RecentGreyFrames
 from slowvid.datasets.inputs.sources import ClipSource, FileSource
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
-from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.datasets.transforms.spatial import Box, RandomCrop
 from slowvid.utils.errors import DecodeError, UserError
 
@@ -44,6 +45,10 @@ class InputReader:
     @property
     def needs_audio(self) -> bool:
         return any(extra.needs_audio for extra in self.inputs.values())
+
+    @property
+    def needs_grey_frames(self) -> bool:
+        return any(extra.needs_grey_frames for extra in self.inputs.values())
 
     @property
     def suffixes(self) -> list[str]:
@@ -100,8 +105,28 @@ class InputReader:
             clips.append(Clip(get_crop, flipped, excerpt, 0, frames.numpy))
         return self._of_clips(excerpt.source, clips)
 
-    def added_to(self, window: WindowViews, rule: ViewRule, source: ClipSource) -> WindowViews:
-        """Return a window that `WindowCutter` has cut from `source`, with its `inputs` added."""
+    def windows_of(
+        self,
+        played_frames: Iterable[PlaybackFrame],
+        source: ClipSource,
+        rule: ViewRule,
+        window: float,
+        stride: float,
+    ) -> Iterator[WindowViews]:
+        """Yield what `window_views` does for the playback of `source`, with the `inputs` added."""
+        grey_frames = RecentGreyFrames(window, stride)
+        if self.needs_grey_frames:
+            played_frames = grey_frames.passing_through(played_frames)
+        for cut in window_views(played_frames, rule, window, stride):
+            yield self.added_to(cut, rule, source, grey_frames)
+
+    def added_to(
+        self, window: WindowViews, rule: ViewRule, source: ClipSource, grey_frames: RecentGreyFrames
+    ) -> WindowViews:
+        """Return a window that `WindowCutter` has cut from `source`, with its `inputs` added.
+
+        With `needs_grey_frames`, `grey_frames` must have been given the same frames as the cutter.
+        """
         if not self:
             return window
         assert window.origin is not None
@@ -118,15 +143,24 @@ class InputReader:
         view_boxes = ViewBoxes([boxes[number] for number in view_numbers], scaled_size)
         first_position, length = round(window.start * fps), round((window.end - window.start) * fps)
 
+        def in_playback(clip_positions: np.ndarray) -> np.ndarray:
+            return first_position + np.clip(clip_positions, 0, length - 1).astype(np.int64)
+
         def frames_at(clip_positions: np.ndarray) -> np.ndarray:
-            played = np.clip(clip_positions, 0, length - 1).astype(np.int64)
-            return source.frames_played_at(first_position + played, fps)
+            return source.frames_played_at(in_playback(clip_positions), fps)
+
+        def grey_frames_at(clip_positions: np.ndarray) -> np.ndarray:
+            return grey_frames.at(in_playback(clip_positions))
 
         span = _single_frame_span(rule.sampler, full_length, fps)
-        excerpt = Excerpt(source, window.start, window.end, fps, distinct, frames_at, span)
+        excerpt = Excerpt(
+            source, window.start, window.end, fps, distinct, frames_at, grey_frames_at, span
+        )
         inputs = self._of_views(excerpt, rule, lambda: view_boxes, lambda: views)
         order = (clip_order.reshape(-1, 1) * rule.crops + crop_numbers).ravel().tolist()
-        return window._replace(views=views, order=order, inputs=inputs).without_repeated_crops(rule)
+        names = [name for name, extra in self.inputs.items() if _reads_only_grey_frames(extra)]
+        window = window._replace(views=views, order=order, inputs=inputs, picture_inputs=names)
+        return window.without_repeated_crops(rule)
 
     def _of_views(
         self,
@@ -156,7 +190,7 @@ class InputReader:
         for name, extra in self.inputs.items():
             is_present = not extra.is_optional or extra.is_present(source)
             if is_present:
-                fields[name] = np.stack([_read_checked(name, extra, clip) for clip in clips])
+                fields[name] = _read_all(name, extra, clips)
             else:
                 fields[name] = np.zeros((len(clips), *extra.shape), np.float32)
             if extra.is_optional:
@@ -173,9 +207,13 @@ def _excerpt_of(video: Video, sampler: ClipSampler, positions: np.ndarray, path:
     def frames_at(clip_positions: np.ndarray) -> np.ndarray:
         return first_frame + timing.frames_at(clip_positions)
 
+    def grey_frames_at(clip_positions: np.ndarray) -> np.ndarray:
+        return source.grey_frames(frames_at(clip_positions))
+
+    source = FileSource(whole, path)
     end = start + timing.num_frames / fps
     span = _single_frame_span(sampler, timing.num_frames, fps)
-    return Excerpt(FileSource(whole, path), start, end, fps, positions, frames_at, span)
+    return Excerpt(source, start, end, fps, positions, frames_at, grey_frames_at, span)
 
 
 def _crop_of(box: Box, frame_size: tuple[int, int]) -> Crop:
@@ -189,9 +227,25 @@ def _single_frame_span(sampler: ClipSampler, num_frames: int, fps: float) -> flo
     return sampler.sampling_rate * fps / sampler.target_fps or num_frames
 
 
+def _reads_only_grey_frames(extra: ExtraInput) -> bool:
+    return extra.needs_grey_frames and not (extra.needs_audio or extra.suffixes)
+
+
+def _read_all(name: str, extra: ExtraInput, clips: Sequence[Clip]) -> np.ndarray:
+    """Return an input's row for each view. One that ignores the crop is read once for each clip."""
+    if not extra.ignores_crop:
+        return np.stack([_read_checked(name, extra, clip) for clip in clips])
+    distinct = {(clip._number, clip.flipped): clip for clip in clips}
+    rows = {key: _read_checked(name, extra, clip) for key, clip in distinct.items()}
+    return np.stack([rows[clip._number, clip.flipped] for clip in clips])
+
+
 def _read_checked(name: str, extra: ExtraInput, clip: Clip) -> np.ndarray:
     clip = dataclasses.replace(
-        clip, _has_declared_audio=extra.needs_audio, _declared_suffixes=extra.suffixes
+        clip,
+        _has_declared_audio=extra.needs_audio,
+        _has_declared_grey_frames=extra.needs_grey_frames,
+        _declared_suffixes=extra.suffixes,
     )
     values = np.asarray(extra.read(clip), np.float32)
     if values.shape != tuple(extra.shape):

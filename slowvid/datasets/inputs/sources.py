@@ -7,6 +7,7 @@ import numpy as np
 
 from slowvid.datasets.decoder.audio import AudioBuffer
 from slowvid.datasets.decoder.video import Video
+from slowvid.datasets.inputs.grey_frames import small_grey_frame
 from slowvid.utils.errors import DecodeError
 from slowvid.utils.files import is_file, is_folder, is_local, pathmgr
 
@@ -86,6 +87,12 @@ class FileSource(ClipSource):
         if (start, end) not in self._latest_audio:
             self._latest_audio = {(start, end): self.video.decode_audio(start, end)}
         return self._latest_audio[start, end]
+
+    def grey_frames(self, frame_indices: np.ndarray) -> np.ndarray:
+        """Decode N frames, and return their small grey copies as N x 60 x 80."""
+        distinct, places = np.unique(frame_indices, return_inverse=True)
+        frames = [small_grey_frame(pixels) for pixels in self.video.pick(distinct.tolist())]
+        return np.stack(frames)[places]
 
     def frames_played_at(self, positions: np.ndarray, fps: float) -> np.ndarray:
         timing = self.video.timing()

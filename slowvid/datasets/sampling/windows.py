@@ -7,7 +7,7 @@ script holds a copy of this code, so it must not use torch.
 import functools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -46,6 +46,8 @@ class WindowViews(NamedTuple):
     inputs: Mapping[str, np.ndarray] = {}
     #: None unless a `WindowCutter` made the window.
     origin: WindowOrigin | None = None
+    #: The names of the `inputs` that are computed from the pictures alone, such as their motion.
+    picture_inputs: Sequence[str] = ()
 
     def later_by(self, seconds: float) -> "WindowViews":
         """Return the same views, with `seconds` added to the start and the end."""

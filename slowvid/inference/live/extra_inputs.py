@@ -16,6 +16,7 @@ from slowvid.datasets.decoder.audio import AudioBuffer, audio_stream
 from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.frame_rate import TimestampClock
 from slowvid.datasets.decoder.video import PlaybackFrame
+from slowvid.datasets.inputs.grey_frames import RecentGreyFrames
 from slowvid.datasets.inputs.sources import ClipSource
 from slowvid.datasets.sampling.windows import WindowCutter, WindowViews
 from slowvid.utils.errors import UserError
@@ -90,6 +91,7 @@ class LiveWindowCutter:
     ) -> None:
         self._cutter = WindowCutter(pipeline.views, window, stride)
         self._pipeline, self._source = pipeline, source
+        self._grey_frames = RecentGreyFrames(window, stride, delay=MAX_AUDIO_LAG + 1)
         self._waiting: deque[WindowViews] = deque()
         self._frames_seen = 0
         #: Where the video has got to, in seconds from its first frame.
@@ -101,6 +103,8 @@ class LiveWindowCutter:
         """Take the next frame with its `rows` by suffix, and return the windows that are ready."""
         if not self._pipeline.inputs:
             return list(self._cutter.add(played))
+        if self._pipeline.inputs.needs_grey_frames:
+            self._grey_frames.add(played)
         if rows:
             self._source.frame_rows[self._frames_seen] = rows
         self._frames_seen += 1
@@ -125,7 +129,8 @@ class LiveWindowCutter:
         return [self._with_inputs(window) for window in (*self._waiting, *self._cutter.finish())]
 
     def _with_inputs(self, window: WindowViews) -> WindowViews:
-        return self._pipeline.inputs.added_to(window, self._pipeline.views, self._source)
+        inputs, rule = self._pipeline.inputs, self._pipeline.views
+        return inputs.added_to(window, rule, self._source, self._grey_frames)
 
 
 @dataclass

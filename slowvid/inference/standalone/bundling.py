@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from slowvid.datasets.inputs.grey_frames import OPENCV_PACKAGE
+from slowvid.datasets.inputs.reader import InputReader
+
 #: The packages that the script may import, besides the standard library.
 SCRIPT_PACKAGES = ("av", "numpy", "onnxruntime")
 
@@ -24,11 +27,18 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it whe
 """
 
 
-def script_text(model_file: str, has_extra_inputs: bool = False) -> str:
-    """Return the source code of the script for the export with this file name."""
-    bundle = _Bundle([_REPLACEMENTS] if has_extra_inputs else [_REPLACEMENTS, _NO_INPUTS])
+def script_packages(inputs: InputReader | None) -> list[str]:
+    """Return what must be installed to run the script of a model with these extra inputs."""
+    # The script imports OpenCV inside a function, and only if an input calls that function.
+    return [*SCRIPT_PACKAGES, *([OPENCV_PACKAGE] if inputs and inputs.needs_grey_frames else [])]
+
+
+def script_text(model_file: str, inputs: InputReader | None = None) -> str:
+    """Return the source code of the script for the export with this file name and these inputs."""
+    bundle = _Bundle([_REPLACEMENTS] if inputs else [_REPLACEMENTS, _NO_INPUTS])
     bundle.collect(_SCRIPT, "main")
     docstring = f'"""{_parse(_SCRIPT).docstring}\n"""'
+    docstring = docstring.replace(" ".join(SCRIPT_PACKAGES), " ".join(script_packages(inputs)))
     # Annotations are never evaluated, so they may name classes that were not copied.
     header = "\n".join([docstring, "", "from __future__ import annotations", ""])
     sections = ["\n".join([header, _NO_TELEMETRY, *sorted(bundle.imports - {"import os"})])]

@@ -15,16 +15,18 @@ from slowvid.datasets.decoder.container import open_source
 from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import timing_of_frames
 from slowvid.datasets.decoder.sequential import decode_in_order
-from slowvid.datasets.decoder.video import Timing
+from slowvid.datasets.decoder.video import PlaybackFrame, Timing
 from slowvid.datasets.inputs.arrays import Flow, Pose, Sensors
 from slowvid.datasets.inputs.audio import Audio
+from slowvid.datasets.inputs.motion import Motion
 from slowvid.datasets.inputs.reader import InputReader
 from slowvid.datasets.inputs.sources import FileSource
-from slowvid.datasets.sampling.view_rule import ViewRule
+from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
 from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.inference.standalone.picking import pick_frames
 
 #: The inputs that a script can read, by name.
-SCRIPT_INPUTS = {"audio": Audio, "pose": Pose, "flow": Flow, "sensors": Sensors}
+SCRIPT_INPUTS = {"motion": Motion, "audio": Audio, "pose": Pose, "flow": Flow, "sensors": Sensors}
 
 
 class ScriptInputs:
@@ -38,15 +40,20 @@ class ScriptInputs:
         self._short_side = metadata["decoding_short_side"]
         self._rule = rule
 
-    def of_whole_video(self, path: str, views: np.ndarray) -> dict[str, np.ndarray]:
+    def of_whole_video(
+        self, path: str, views: np.ndarray, view_boxes: ViewBoxes
+    ) -> dict[str, np.ndarray]:
         """Return each input, with a row for each of the video's `views`."""
-        return self._reader.of_video(self._open(path), self._rule, lambda: views)
+        return self._reader.of_video(
+            self._open(path), self._rule, lambda: views, view_boxes=view_boxes
+        )
 
-    def added_to_windows(self, path: str, windows: Iterable[WindowViews]) -> Iterator[WindowViews]:
-        """Yield the video's windows with their inputs."""
+    def windows_of(
+        self, path: str, played_frames: Iterable[PlaybackFrame], window: float, stride: float
+    ) -> Iterator[WindowViews]:
+        """Cut the playing video into windows, with their inputs."""
         source = FileSource(self._open(path))
-        for window in windows:
-            yield self._reader.added_to(window, self._rule, source)
+        return self._reader.windows_of(played_frames, source, self._rule, window, stride)
 
     def _open(self, path: str) -> Any:
         video = _PlainVideo(path, self._short_side)
@@ -59,7 +66,7 @@ class _PlainVideo:
     """What the inputs need of slowvid's `Video`, for a local file."""
 
     def __init__(self, path: str, short_side: int) -> None:
-        self.path = path
+        self.path, self._short_side = path, short_side
         self.has_audio = has_audio_stream(path)
         self._audio_track = AudioTrack(path)
         with open_source(path) as source:
@@ -67,6 +74,9 @@ class _PlainVideo:
 
     def decode_audio(self, start: float, end: float) -> AudioBuffer:
         return self._audio_track.decode(start, end)
+
+    def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
+        return pick_frames(self.path, indices, self._short_side)
 
     def place_in_whole(self) -> tuple["_PlainVideo", int, float]:
         return self, 0, 0.0

@@ -1,12 +1,13 @@
 """The script of a model without extra inputs gets this class, in place of all their code."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.datasets.decoder.video import PlaybackFrame
+from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
+from slowvid.datasets.sampling.windows import WindowViews, window_views
 from slowvid.utils.errors import UserError
 
 
@@ -18,9 +19,14 @@ class ScriptInputs:
             raise UserError(
                 "This model has extra inputs. Use the script that was exported with it."
             )
+        self._rule = rule
 
-    def of_whole_video(self, path: str, views: np.ndarray) -> dict[str, np.ndarray]:
+    def of_whole_video(
+        self, path: str, views: np.ndarray, view_boxes: ViewBoxes
+    ) -> dict[str, np.ndarray]:
         return {}
 
-    def added_to_windows(self, path: str, windows: Iterable[WindowViews]) -> Iterable[WindowViews]:
-        return windows
+    def windows_of(
+        self, path: str, played_frames: Iterable[PlaybackFrame], window: float, stride: float
+    ) -> Iterator[WindowViews]:
+        return window_views(played_frames, self._rule, window, stride)

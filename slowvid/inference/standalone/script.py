@@ -29,13 +29,14 @@ from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewRule
-from slowvid.datasets.sampling.windows import WindowViews, window_views
+from slowvid.datasets.sampling.windows import WindowViews
 from slowvid.datasets.transforms.spatial import Resizing
 from slowvid.inference.events import EventRule, WindowMerger
 from slowvid.inference.export_metadata import METADATA_KEY
 from slowvid.inference.prediction.event_tables import EventTable, event_object
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.standalone.inputs import ScriptInputs
+from slowvid.inference.standalone.picking import pick_frames
 from slowvid.inference.windows import Window
 from slowvid.runtime.reader import _DEFAULT_WINDOW_SECONDS, as_decode_error
 from slowvid.utils.errors import DecodeError, UserError
@@ -84,25 +85,16 @@ class ExportedModel:
     def scores(self, video: str) -> np.ndarray:
         """Return a whole video's score for each class or, with `--features`, its feature vector."""
         video = os.fspath(video)
-        convert = FrameConverter(self.metadata["decoding_short_side"])
         with as_decode_error(video):
             with open_source(video) as source:
-                timestamps = []
-                for frame in decode_in_order(source):
-                    convert.geometry = convert.geometry or Geometry.of(frame)
-                    timestamps.append((frame.pts, frame.dts))
+                timestamps = [(frame.pts, frame.dts) for frame in decode_in_order(source)]
                 indices = self._rule.indices(timing_of_frames(source, timestamps))
             distinct, places = np.unique(indices, return_inverse=True)
-            with open_source(video) as source:
-                frames = zip(range(distinct[-1] + 1), decode_in_order(source), strict=False)
-                scaled = [
-                    self._rule.scale(convert(frame)[None])
-                    for number, frame in frames
-                    if number in distinct
-                ]
+            frames = pick_frames(video, distinct.tolist(), self.metadata["decoding_short_side"])
+            scaled = [self._rule.scale(pixels[None]) for pixels in frames]
             places = places.reshape(indices.shape)
-            views = self._rule.cut(np.concatenate(scaled), places)
-            inputs = self._inputs.of_whole_video(video, views)
+            views, view_boxes = self._rule.cut_with_boxes(np.concatenate(scaled), places)
+            inputs = self._inputs.of_whole_video(video, views, view_boxes)
         whole = WindowViews(0, 0, views, list(range(len(views))), inputs)
         whole = whole.without_repeated_crops(self._rule)
         return self._combine(self._run(video, whole.views, whole.inputs)[whole.order])
@@ -127,8 +119,7 @@ class ExportedModel:
         stride = window if stride is None else stride
         if not (0 < window < math.inf and 0 < stride < math.inf):
             raise UserError(f"The window ({window}) and stride ({stride}) are seconds, above 0.")
-        cuts = window_views(self._play(video), self._rule, window, stride)
-        for cut in self._inputs.added_to_windows(video, cuts):
+        for cut in self._inputs.windows_of(video, self._play(video), window, stride):
             values: Any = self._combine(self._run(video, cut.views, cut.inputs)[cut.order])
             yield Window(cut.start, cut.end, values)
 

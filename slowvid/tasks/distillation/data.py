@@ -11,6 +11,7 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.models import class_names
 from slowvid.datasets import Dataset, Kinetics, SampleKey, VideoDataset, dataset_class
 from slowvid.datasets.inputs.base import ExtraInput
+from slowvid.datasets.inputs.building import build_inputs
 from slowvid.datasets.inputs.clip import Clip
 from slowvid.datasets.inputs.reader import InputReader
 from slowvid.datasets.pretraining import Unlabelled
@@ -27,9 +28,10 @@ def build_dataset_with_teacher(cfg: CfgNode, split: str, labelled: bool) -> Data
 
     A sample holds the student's `frames`, uint8 V x T x H x W x 3, and `label` only if `labelled`.
     In training with `DISTILL.TEACHER_INPUT clip`, it also holds `teacher_frames`: the same V views,
-    with the teacher's number of frames and crop size. With `video`, and in evaluation without
-    labels, it holds the teacher's outputs for the whole video instead: `teacher_logits`, of the
-    shape (classes,), and `teacher_features`, of the shape (D,).
+    with the teacher's number of frames and crop size. If the teacher reads the input `motion`, that
+    is in `teacher_motion`, V x 36. With `video`, and in evaluation without labels, the sample holds
+    the teacher's outputs for the whole video instead: `teacher_logits`, of the shape (classes,),
+    and `teacher_features`, of the shape (D,).
 
     Args:
         cfg: The config, whose `DISTILL.TEACHER` names the teacher.
@@ -102,6 +104,8 @@ class _WithTeacherFrames(_StudentVideos):
         if short_side:  # Frames must not be shrunk below the size that the teacher needs.
             short_side = max(short_side, *teacher_cfg.DATA.TRAIN_JITTER_SCALES)
         inputs = {**pipeline.inputs.inputs, "teacher_frames": _TeacherFrames(teacher_cfg)}
+        for name, extra in build_inputs(teacher_cfg).inputs.items():
+            inputs[f"teacher_{name}"] = extra
         videos.pipeline = dataclasses.replace(
             pipeline, decoding_short_side=short_side, inputs=InputReader(inputs)
         )

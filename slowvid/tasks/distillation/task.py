@@ -127,8 +127,8 @@ class FeatureDistillation(ClipTask):
             for index in torch.randperm(len(dataset))[:_VIDEOS_TO_STANDARDISE_BY].tolist():
                 with contextlib.suppress(DecodeError):
                     batch = dataset.collate([dataset[SampleKey(index)]])
-                    if "teacher_frames" in batch:
-                        batch["teacher_frames"] = batch["teacher_frames"].to(self._device())
+                    for name in batch.keys() & {"teacher_frames", "teacher_motion"}:
+                        batch[name] = batch[name].to(self._device())
                     features.append(self.teacher_outputs(batch)["teacher_features"][0].cpu())
         if len(features) > 1:
             variance, centre = torch.var_mean(torch.stack(features), dim=0)
@@ -145,7 +145,9 @@ class FeatureDistillation(ClipTask):
             What `Teacher.outputs` returns, with a row for each of the N * V views.
         """
         if "teacher_frames" in batch:
-            return load_teacher(self.cfg).outputs(batch["teacher_frames"].flatten(0, 1))
+            teacher = load_teacher(self.cfg)
+            inputs = {name: batch[f"teacher_{name}"].flatten(0, 1) for name in teacher.input_names}
+            return teacher.outputs(batch["teacher_frames"].flatten(0, 1), **inputs)
         num_views = batch["frames"].shape[1]
         names = [name for name in ("teacher_logits", "teacher_features") if name in batch]
         return {name: batch[name].repeat_interleave(num_views, dim=0) for name in names}

@@ -12,6 +12,7 @@ from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, default_config, get_key, with_classes, with_keys
 from slowvid.datasets import ClipPipeline
 from slowvid.datasets.identity.seen import seen_by
+from slowvid.datasets.inputs.motion import Motion
 from slowvid.models.spec import MODEL_REGISTRY, model_spec, with_model_input
 from slowvid.runs.files import SPLITS_FOLDER
 from slowvid.runtime.runner import Runner
@@ -49,6 +50,7 @@ class Teacher:
         target_kind: What it was trained to predict, as in `Task.target_kind`.
         revision: A hash of its weights, classes and input, which does not depend on its path.
         feature_width: The size D of its features, or 0 if the student does not learn from them.
+        input_names: The extra inputs that `outputs` needs beside the frames: "motion", or none.
     """
 
     def __init__(self, model: LoadedModel, student_cfg: CfgNode) -> None:
@@ -57,15 +59,17 @@ class Teacher:
         job_options = {key: get_key(student_cfg, key) for key in _OPTIONS_OF_THE_JOB}
         if student_cfg.PROBE.CACHE_DIR:
             job_options["PROBE.CACHE_DIR"] = student_cfg.PROBE.CACHE_DIR
-        # A model's features do not depend on its extra inputs.
-        self.cfg = with_keys(model.cfg, job_options | {"INPUTS.EXTRA": []})
+        self.gives_logits = bool(student_cfg.DISTILL.LOGIT_WEIGHT)
+        self.input_names = list(model.pipeline.inputs.shapes) if self.gives_logits else []
+        if not self.gives_logits:  # A model's features do not depend on its extra inputs.
+            job_options["INPUTS.EXTRA"] = []
+        self.cfg = with_keys(model.cfg, job_options)
         self.class_names = model.class_names
         self.target_kind = model.task.target_kind
         # Several heads apply a softmax each, whatever MODEL.HEAD_ACT is.
         has_heads = self.target_kind == "one label per head"
         self.activation = "softmax" if has_heads else model.cfg.MODEL.HEAD_ACT
         self.revision = _hash_of(model)
-        self.gives_logits = bool(student_cfg.DISTILL.LOGIT_WEIGHT)
         self.feature_width = 0
         _check_outputs(model, student_cfg)
         if student_cfg.DISTILL.FEATURE_WEIGHT:
@@ -92,17 +96,24 @@ class Teacher:
         buffers = {name.rpartition(".")[2]: value for name, value in self.model.net.named_buffers()}
         return buffers["target_mean"].cpu(), buffers["target_std"].cpu()
 
-    def outputs(self, clips: Tensor) -> dict[str, Tensor]:
+    def outputs(self, clips: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         """Run the teacher without gradients, on the device of `clips`, and without waiting for it.
 
         Args:
             clips: uint8 RGB, N x T x H x W x 3, with the teacher's number of frames and crop size.
+            **inputs: Each of `input_names`, with a row for each clip.
 
         Returns:
             "teacher_logits" of N x classes, and "teacher_features" of N x D, each only if the
             student learns from it.
         """
-        rows = self.runner(clips.device).run_on_device(self.scores_and_features, {"frames": clips})
+        if missing := [name for name in self.input_names if name not in inputs]:
+            raise UserError(
+                f"The scores of {self.title} need its input {missing[0]}. Call "
+                f"`outputs(clips, {missing[0]}=batch['teacher_{missing[0]}'].flatten(0, 1))`."
+            )
+        arguments = {"frames": clips, **inputs}
+        rows = self.runner(clips.device).run_on_device(self.scores_and_features, arguments)
         scores, features = rows.tensor_split([rows.shape[1] - self.feature_width], dim=1)
         return named_outputs(scores, features, self.activation)
 
@@ -113,9 +124,9 @@ class Teacher:
             self._runner = Runner(self.model.net, self.cfg, device, dtype, self.title, features)
         return self._runner
 
-    def scores_and_features(self, frames: Tensor) -> Tensor:
+    def scores_and_features(self, frames: Tensor, **inputs: Tensor) -> Tensor:
         """Turn uint8 N x T x H x W x 3 into N x (classes + D), without any part that is unused."""
-        parts = [self.model.of_rgb("scores", frames)] if self.gives_logits else []
+        parts = [self.model.of_rgb("scores", frames, **inputs)] if self.gives_logits else []
         if self.feature_width:
             parts.append(self.model.of_rgb("features", frames))
         return torch.cat(parts, dim=1).float()
@@ -215,18 +226,19 @@ def _build_registered(name: str, overrides: list[object]) -> LoadedModel:
 
 
 def _check_outputs(model: LoadedModel, student_cfg: CfgNode) -> None:
-    """Raise an error unless the model can give what the student learns from, for frames alone."""
+    """Raise an error unless the model can give what the student learns from, for pictures alone."""
     options = student_cfg.DISTILL
     if options.LOGIT_WEIGHT and not (model.task.predicts == "scores" and model.class_names):
         raise UserError(
             f"DISTILL.TEACHER {model.title} gives no class scores for a video. To learn from its "
             "features, set DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1."
         )
-    if options.LOGIT_WEIGHT and model.cfg.INPUTS.EXTRA:
+    extra_inputs = model.pipeline.inputs.inputs.values()
+    if options.LOGIT_WEIGHT and any(type(extra) is not Motion for extra in extra_inputs):
         raise UserError(
             f"The scores of DISTILL.TEACHER {model.title} need its extra inputs, but a teacher "
-            "gets only frames. To learn from its features, set DISTILL.LOGIT_WEIGHT 0 "
-            "DISTILL.FEATURE_WEIGHT 1."
+            "gets only frames and their motion. To learn from its features, set "
+            "DISTILL.LOGIT_WEIGHT 0 DISTILL.FEATURE_WEIGHT 1."
         )
     if options.LOGIT_WEIGHT:
         model.require("scores")

@@ -210,14 +210,17 @@ class CachedFeatures(FeatureSet):
         runner, encode = self._build_encoder()
         requests = list(eval_requests(indices, runner.items_per_batch(self.views), 0, 1))
         checked_videos = _UnchangedVideos(self.videos, self.cache)
+        fields = ["frames", *self.videos.pipeline.inputs.shapes]
         with Loader([checked_videos], self.cfg, "test", runner.device) as loader:
             for request, loaded in zip(requests, loader.read(requests), strict=True):
                 unreadable = dict(loaded.unreadable)
                 for batch, batch_indices in zip(loaded.micro_batches, loaded.ids, strict=True):
                     items, orders = [], {}
-                    for index, views in zip(batch_indices, batch["frames"], strict=True):
-                        [distinct_views], orders[index] = without_repeats([views])
-                        items.append(Item(self.name(index), {"frames": distinct_views}))
+                    for row, index in enumerate(batch_indices):
+                        views = [batch[field][row] for field in fields]
+                        distinct, orders[index] = without_repeats(views)
+                        arguments = dict(zip(fields, distinct, strict=True))
+                        items.append(Item(self.name(index), arguments))
                     results = runner.run_batch(encode, items)
                     for index, result in zip(batch_indices, results, strict=True):
                         if isinstance(result, DecodeError):

@@ -29,9 +29,7 @@ class CachedFeaturesAndInputs(CachedFeatures):
 
     def __init__(self, cfg: CfgNode, split: str, videos: Dataset) -> None:
         super().__init__(cfg, split, videos)
-        self._inputs = _CachedInputs(cfg, split, self.videos)
-        self._inputs.unreadable = self.unreadable  # A video needs both.
-        self.videos.pipeline = self.videos.pipeline.without_inputs()
+        self._inputs = CachedInputs.taken_from(self)
 
     def source_videos(self) -> Dataset:
         return self._inputs.videos
@@ -45,10 +43,18 @@ class CachedFeaturesAndInputs(CachedFeatures):
         return super().__getitem__(key) | self._inputs[key]
 
 
-class _CachedInputs(FeatureSet):
+class CachedInputs(FeatureSet):
     """A data set of the extra inputs of each video's test views."""
 
     content = "extra inputs"
+
+    @classmethod
+    def taken_from(cls, features: FeatureSet) -> "CachedInputs":
+        """Return the inputs of the videos of `features`, which from then on reads only frames."""
+        inputs = cls(features.cfg, features.split, features.videos)
+        inputs.unreadable = features.unreadable  # A video needs both.
+        features.videos.pipeline = features.videos.pipeline.without_inputs()
+        return inputs
 
     @functools.cached_property
     def cache(self) -> FeatureCache:

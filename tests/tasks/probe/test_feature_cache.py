@@ -93,7 +93,7 @@ def test_an_edited_decoder_gets_a_new_folder(probe, tmp_path, monkeypatch):
         probe("second")
     finally:
         versions.feature_code_version.cache_clear()
-    assert len(list((tmp_path / "cache").iterdir())) == 2
+    assert len(list((tmp_path / "cache").iterdir())) == 4  # Features and motion, twice.
 
 
 def test_every_image_of_a_frame_list_counts(tmp_path):

@@ -37,7 +37,13 @@ def probed(tiny, data, tmp_path_factory):
 def written(monkeypatch):
     """The items whose features are computed."""
     indices, write = [], FeatureCache.write
-    monkeypatch.setattr(FeatureCache, "write", lambda *a: indices.append(a[1]) or write(*a))
+
+    def note_and_write(cache, index, arrays):
+        if "features" in arrays:  # The motion has cache files of its own.
+            indices.append(index)
+        write(cache, index, arrays)
+
+    monkeypatch.setattr(FeatureCache, "write", note_and_write)
     return indices
 
 
@@ -68,7 +74,7 @@ def test_two_ranks_fill_the_cache_and_agree_with_one(
     caches = [tmp_path / "a", tmp_path / ("a" if shares_the_cache else "b")]
     own = {shard: ("PROBE.CACHE_DIR", cache) for shard, cache in enumerate(caches)}
     Ranks(FROZEN, tmp_path / "run", *keys, count=2, shards=2, per_shard=own).succeed()
-    assert [len(list(cache.rglob("*.npz"))) for cache in caches] == [30, 30]
+    assert [len(list(cache.rglob("*.npz"))) for cache in caches] == [60, 60]  # With the motion.
     assert_same_scores(scores_of(tmp_path / "run"), scores_of(probed))
 
 
@@ -115,7 +121,7 @@ def test_a_stopped_extraction_goes_on(probed, tiny, data, tmp_path, written, mon
 def test_a_linear_head_is_a_logistic_regression(tiny, data, tmp_path):
     keys = ["PROBE.LR_FACTORS", [30], "PROBE.DECAY_FACTORS", [100], "SOLVER.MAX_EPOCH", 150]
     keys += ["TRAIN.BATCH_SIZE", 18, "TRAIN.EVAL_PERIOD", 150, "TRAIN.CHECKPOINT_PERIOD", 150]
-    run(FROZEN, tmp_path, tiny("dinov2").folder, data, *keys)
+    run(FROZEN, tmp_path, tiny("dinov2").folder, data, *keys, "INPUTS.EXTRA", [])
     cfg = load_config(
         FROZEN, options(FROZEN, tiny("dinov2").folder, data, "OUTPUT_DIR", str(tmp_path))
     )
