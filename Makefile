@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
-.PHONY: install demo docs site test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint bench-gpu
+.PHONY: install demo docs site test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint
+.PHONY: bench-gpu profile-gpu gpu-wheels gpu-check
 
 install: $(INSTALLED)
 
@@ -62,6 +63,19 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# docs/gpu_benchmark.md describes the next four. OPTS=--help lists the options of each.
 # For another config: make bench-gpu CFG=FILE OPTS='KEY VALUE ...'
 bench-gpu: $(INSTALLED)
-	$(BIN)/python benchmarks/training_speed.py $(if $(CFG),--cfg $(CFG)) $(OPTS)
+	$(BIN)/python -m benchmarks.gpu.speed $(if $(CFG),--cfg $(CFG)) $(OPTS)
+
+profile-gpu: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu.step_profile $(if $(CFG),--cfg $(CFG)) $(OPTS)
+
+gpu-wheels:
+	test -x build/gpu-wheels/bin/pip || $(PYTHON) -m venv build/gpu-wheels
+	build/gpu-wheels/bin/pip install --quiet 'uv>=0.10'
+	build/gpu-wheels/bin/python tools/gpu_wheels.py $(OPTS)
+
+# PYTHON must have torch and torchvision. This needs no network, and does not use .venv.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(OPTS)

@@ -134,7 +134,7 @@ class Conv3d(nn.Conv3d):
             y = y + F.pad(term, (0, 0, 0, 0, *shift))
         return y
 
-    def _in_tiles(self, x: Tensor) -> Tensor:
+    def _in_tiles(self, x: Tensor, max_channels: int = _LANES) -> Tensor:
         """Compute a tile of neighbouring outputs at once, as the channels of a larger kernel.
 
         The stem of SlowFast's fast pathway has too few output channels to fill a CPU vector.
@@ -142,7 +142,7 @@ class Conv3d(nn.Conv3d):
         """
         geometry = zip(x.shape[2:], self.kernel_size, self.stride, self.padding, strict=True)
         sizes = [(size + 2 * pad - kernel) // stride + 1 for size, kernel, stride, pad in geometry]
-        tile = _choose_tile(sizes, _LANES // self.out_channels)
+        tile = _choose_tile(sizes, max_channels // self.out_channels)
         if max(tile) == 1 or max(self.dilation) > 1:
             return super().forward(x)
         # For each axis and each position in the tile: the zeros before and after the kernel.

@@ -104,6 +104,13 @@ def _replace_outside_torch(owner, name, replacement):
     setattr(owner, name, dispatch)
 
 
+def _warm_up_without_capturing(module, sample_args, **options):
+    """Like `make_graphed_callables`, run both passes first. The module stays an eager one."""
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    torch.autograd.grad(module(*sample_args).sum(), trained, allow_unused=True)
+    return module
+
+
 def _replace_cuda():
     def set_device(device):
         context.current_device = location_named(device)
@@ -120,6 +127,8 @@ def _replace_cuda():
         "manual_seed": lambda seed: None,
         "synchronize": lambda device=None: report_sync("torch.cuda.synchronize"),
         "max_memory_allocated": lambda device=None: 0,
+        "reset_peak_memory_stats": lambda device=None: None,
+        "make_graphed_callables": _warm_up_without_capturing,
         "is_current_stream_capturing": lambda: False,
         "current_stream": _Stream,
         "stream": contextlib.nullcontext,
