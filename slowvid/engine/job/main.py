@@ -87,7 +87,8 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
             logger.handle(notice)
         logger.info(
             f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}. "
-            f"Shard 0 is {socket.gethostname()}."
+            f"Shard 0 is {socket.gethostname()}.",
+            extra={FILE_ONLY: True},
         )
         # A job that fails before its first step leaves no saved split behind.
         splits = os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER)
