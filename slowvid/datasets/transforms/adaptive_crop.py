@@ -7,7 +7,7 @@ from torch import Tensor
 
 from slowvid.datasets.sampling.clips import uniform
 from slowvid.datasets.transforms.brightness import brightened
-from slowvid.datasets.transforms.spatial import Box, RandomCrop, TrainingCrop, crop
+from slowvid.datasets.transforms.spatial import Box, RandomCrop, TrainingCrop, crop, random_area_box
 from slowvid.datasets.transforms.whole_picture import is_elongated, motion_box
 
 
@@ -23,6 +23,13 @@ class AdaptiveCrop(TrainingCrop):
     @property
     def needs_whole_frames(self) -> bool:
         return True
+
+    def box(self, height: int, width: int) -> Box:
+        """Choose the random box. Its aspect ratio is measured in the squashed view."""
+        if self.area and self.follows_motion:
+            aspect = [ratio * width / height for ratio in self.aspect]
+            return random_area_box(height, width, self.area, aspect)
+        return super().box(height, width)
 
     def draw(self, clip: Tensor) -> RandomCrop:
         """Crop and flip a clip at random, and say how."""

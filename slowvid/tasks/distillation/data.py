@@ -15,7 +15,8 @@ from slowvid.datasets.inputs.building import build_inputs
 from slowvid.datasets.inputs.clip import Clip
 from slowvid.datasets.inputs.reader import InputReader
 from slowvid.datasets.pretraining import Unlabelled
-from slowvid.datasets.transforms.spatial import Box, flip, resize
+from slowvid.datasets.transforms.brightness import brightened
+from slowvid.datasets.transforms.spatial import Box, crop, flip, resize
 from slowvid.datasets.wrapper import DatasetWrapper
 from slowvid.tasks.distillation.outputs import TeacherOutputs
 from slowvid.tasks.distillation.teacher import load_teacher
@@ -134,15 +135,19 @@ class _TeacherFrames(ExtraInput):
 
     def read(self, clip: Clip) -> Tensor:
         num_frames, size = self.shape[:2]
-        student_indices, crop = clip.frame_indices, clip.crop
+        student_indices, region = clip.frame_indices, clip.crop
         # Interpolating the student's indices follows its times at a variable frame rate too.
         positions = np.linspace(0, len(student_indices) - 1, num_frames)
         indices = np.interp(positions, np.arange(len(student_indices)), student_indices).round()
 
         def box(height: int, width: int) -> Box:
-            sides = (crop.top * height, crop.left * width, crop.height * height, crop.width * width)
-            return Box(*map(round, sides))
+            top, left = region.top * height, region.left * width
+            return Box(*map(round, (top, left, region.height * height, region.width * width)))
 
-        frames = clip.whole_video.read(indices.astype(int), box)
+        if self.cfg.DATA.BRIGHTEN:  # The whole picture decides whether a clip is dark.
+            whole_frames = brightened(clip.whole_video.read(indices.astype(int)).numpy())
+            frames = torch.from_numpy(crop(whole_frames, box(*whole_frames.shape[1:3])))
+        else:
+            frames = clip.whole_video.read(indices.astype(int), box)
         frames = resize(frames, size, size, self.cfg.DATA.INTERPOLATION)
         return flip(frames) if clip.flipped else frames

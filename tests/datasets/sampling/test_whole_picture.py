@@ -111,6 +111,16 @@ def test_training_draws_the_views_that_the_test_takes():
     assert len({crop.box for crop in drawn}) == 2
 
 
+def test_a_random_resized_crop_can_take_the_whole_frame():
+    ranges = (
+        "DATA.TRAIN_JITTER_SCALES_RELATIVE",
+        [1, 1],
+        "DATA.TRAIN_JITTER_ASPECT_RELATIVE",
+        [1, 1],
+    )
+    assert pipeline(*ranges, split="train").training_crop.box(108, 192) == (0, 0, 108, 192)
+
+
 def test_keypoints_follow_the_square_in_videos_and_in_windows(tmp_path):
     places = [(10, 160), (70, 4)]
     frames = np.concatenate([scene(108, 192, *place, count=8) for place in places])

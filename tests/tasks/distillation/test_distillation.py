@@ -18,7 +18,7 @@ from slowvid.tasks.probe.cache import FeatureCache
 from slowvid.utils import errors, tensors
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import StopRequest
-from tests.datasets.videos import write_video
+from tests.datasets.videos import moving_frames, write_video
 from tests.engine.job.support import CONFIG, TEST_ONLY, write_videos
 from tests.engine.runs import assert_same_state, newest, table
 from tests.inference.support import QUIET, scores_in, slowvid
@@ -270,6 +270,16 @@ def test_the_tasks_use_only_exported_names():
     imports = [node for node in ast.walk(source) if isinstance(node, ast.ImportFrom)]
     used = {alias.name for node in imports if "slowvid" in node.module for alias in node.names}
     assert "load_teacher" in used and used <= public
+
+
+def test_a_teacher_that_brightens_gets_dark_clips_brightened(project, tiny):
+    write_video(Path("night/0.mp4"), moving_frames(8) // 10)
+    Path("night/train.csv").write_text("0.mp4\n")
+    options = ["DISTILL.TEACHER", str(tiny("dinov2").folder), "DISTILL.UNLABELLED", ["train"]]
+    options += ["DATA.PATH_TO_DATA_DIR", "night", "TEST.ENABLE", False, "TRAIN.EVAL_PERIOD", 0]
+    cfg = load_config("c.yaml", [*options, *FEATURES_ONLY])
+    sample = Distillation.build_dataset(cfg, "train")[SampleKey(0)]
+    assert sample["frames"].max() < 40 and sample["teacher_frames"].float().mean() > 80
 
 
 def test_a_published_teacher_comes_with_its_own_input(tiny):
