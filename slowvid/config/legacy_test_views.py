@@ -2,8 +2,8 @@
 
 PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
 from the start of a video, and one crop of a frame list from the left. Runs that slowvid saved
-without `TEST.DTYPE` are tested in float32, and those without `PICTURE_KEYS` see a centre crop at
-its own brightness. Those without `DATA.STRICT_TABLES` read their lists without its checks.
+without `TEST.DTYPE` are tested in float32, and those without `PICTURE_KEYS` see a centre crop of
+the stored pixels. Those without `DATA.STRICT_TABLES` read their lists without its checks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from slowvid.config.layers import is_pyslowfast_config, is_saved_config, split_i
 from slowvid.config.sources import Setting
 
 SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
-PICTURE_KEYS = ("DATA.WHOLE_PICTURE", "DATA.BRIGHTEN")
+PICTURE_KEYS = ("DATA.WHOLE_PICTURE", "DATA.BRIGHTEN", "DATA.AS_DISPLAYED")
 
 
 def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:

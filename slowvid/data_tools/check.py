@@ -176,7 +176,8 @@ def _inspect(
     heartbeat: WorkerHeartbeat,
 ) -> VideoInfo:
     """Decode every frame of one video, and read its extra inputs. This runs in a worker process."""
-    video = open_video(path, allow_urls=allow_urls)
+    as_stored = pipeline is not None and pipeline.as_stored
+    video = open_video(path, allow_urls=allow_urls, as_stored=as_stored)
     num_decoded, began = 0, time.monotonic()
     with collected_notices() as flaws:
         # Some damage that FFmpeg skips or conceals shows only in its log.

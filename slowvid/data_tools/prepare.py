@@ -10,7 +10,7 @@ import functools
 import glob
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from slowvid.datasets.catalog.group_origins import (
 from slowvid.datasets.catalog.layout import DatasetLayout, typed_split_options
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.stratified_split import SPLITS
-from slowvid.datasets.decoder import open_video
+from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
 from slowvid.datasets.inputs.building import build_inputs
 from slowvid.datasets.inputs.sources import path_beside
@@ -94,6 +94,9 @@ def prepare_dataset(
         for index, path in enumerate(paths_of(dataset)):
             media[path] = dataset.media(index)
     inputs = build_inputs(cfg)
+    open_original = functools.partial(
+        open_video, allow_urls=cfg.DATA.ALLOW_URLS, as_stored=not cfg.DATA.AS_DISPLAYED
+    )
     settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(encoder)}
     with claim(folder, _SETTINGS_FILE, settings):
         # For each original video, the path of its copy relative to `folder`.
@@ -102,7 +105,7 @@ def prepare_dataset(
 
         with_copy = [path for path in copies if os.path.isfile(os.path.join(folder, copies[path]))]
         verify = functools.partial(
-            _is_true_copy, encoder, folder, cfg.DATA.ALLOW_URLS, inputs.needs_audio
+            _is_true_copy, encoder, folder, open_original, inputs.needs_audio
         )
         verified = WorkerPool(verify, timeout, workers).imap(with_copy, "Verifying the copies")
         # A result may also be a `WorkerFailure`, which is truthy.
@@ -110,7 +113,7 @@ def prepare_dataset(
 
         to_encode = [path for path in copies if path not in reused]
         encode = functools.partial(
-            _encode, encoder, folder, cfg.DATA.ALLOW_URLS, inputs.needs_audio, media
+            _encode, encoder, folder, open_original, inputs.needs_audio, media
         )
         failed = []
         for path, result in WorkerPool(encode, timeout, workers).imap(to_encode, "Encoding"):
@@ -197,21 +200,19 @@ def _content_hashes(videos: Sequence[Sequence[str]]) -> np.ndarray:
 def _is_true_copy(
     encoder: VideoEncoder,
     folder: str,
-    allow_urls: bool,
+    open_original: Callable[[str], Video],
     keep_audio: bool,
     path: str,
     heartbeat: WorkerHeartbeat,
 ) -> bool:
     copy = os.path.join(folder, result_name(path, ".mp4"))
-    return encoder.is_true_copy(
-        open_video(path, allow_urls=allow_urls), copy, heartbeat, keep_audio
-    )
+    return encoder.is_true_copy(open_original(path), copy, heartbeat, keep_audio)
 
 
 def _encode(
     encoder: VideoEncoder,
     folder: str,
-    allow_urls: bool,
+    open_original: Callable[[str], Video],
     keep_audio: bool,
     media: Mapping[str, Sequence[str]],
     path: str,
@@ -219,7 +220,7 @@ def _encode(
 ) -> None:
     target = os.path.join(folder, result_name(path, ".mp4"))
     try:
-        encoder.write(open_video(path, allow_urls=allow_urls), target, heartbeat, keep_audio)
+        encoder.write(open_original(path), target, heartbeat, keep_audio)
         mark_as_copy(target, media[path])
     except OSError as error:
         raise UserError(f"Cannot write {target}: {error.strerror}.") from None

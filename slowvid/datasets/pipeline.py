@@ -56,6 +56,7 @@ class ClipPipeline:
         mixing: Mixup and cutmix.
         normalize: Turns N x T x H x W x 3 from 0 to 255 into normalised N x 3 x T x H x W.
         inputs: Reads the extra inputs of each view, such as its audio, in the loader worker.
+        as_stored: The `as_stored` for `open_video`.
     """
 
     decoding_short_side: int
@@ -66,6 +67,7 @@ class ClipPipeline:
     mixing: Mixing
     normalize: Normalization
     inputs: InputReader = dataclasses.field(default_factory=InputReader)
+    as_stored: bool = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode, split: str = "test") -> "ClipPipeline":
@@ -97,6 +99,7 @@ class ClipPipeline:
             mixing=mixing,
             normalize=Normalization(tuple(data.MEAN), tuple(data.STD), data.REVERSE_INPUT_CHANNEL),
             inputs=build_inputs(cfg, is_training=split == "train"),
+            as_stored=not data.AS_DISPLAYED,
         )
 
     @property

@@ -178,7 +178,12 @@ class VideoDataset(Dataset):
         """
         path, span = self.catalog.path(index), self.catalog.span(index)
         short_side = self.pipeline.decoding_short_side
-        video = open_video(path, short_side=short_side, allow_urls=self.allow_urls)
+        video = open_video(
+            path,
+            short_side=short_side,
+            allow_urls=self.allow_urls,
+            as_stored=self.pipeline.as_stored,
+        )
         return Span(video, *span, self.pipeline.sampler.target_fps) if span else video
 
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:

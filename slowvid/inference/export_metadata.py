@@ -30,6 +30,7 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         "num_clips": views.clips or 1,
         "clip_positions": _clip_positions(views),
         "decoding_short_side": trained.pipeline.decoding_short_side,
+        "as_stored": trained.pipeline.as_stored,
         "decoding_resize": "bilinear_antialiased",
         "short_side": max(views.short_side, views.size),
         "resize": views.resizing.interpolation,

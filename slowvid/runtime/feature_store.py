@@ -90,6 +90,7 @@ def preprocessing_version(pipeline: ClipPipeline) -> dict[str, Any]:
     return {
         "code": feature_code_version(),
         "views": repr([pipeline.views, pipeline.decoding_short_side, pipeline.normalize]),
+        "as_stored": pipeline.as_stored,
     }
 
 

@@ -23,6 +23,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TRAIN_CLIPS_PER_VIDEO": 1,
         # Spread the test clips so that the first starts with the video and the last ends with it.
         "USE_OFFSET_SAMPLING": False,
+        # Decode the picture that a player shows: tone-map HDR, make pixels square, and put black
+        # bars around frames whose shape changes in mid-stream. False keeps the stored pixels.
+        "AS_DISPLAYED": True,
         # Large frames are downscaled during decoding, but their short side stays at least this many
         # pixels, and as large as the crops need. 0 decodes at full size.
         "DECODING_SHORT_SIZE": 256,

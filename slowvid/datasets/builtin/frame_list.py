@@ -150,7 +150,8 @@ class ListedVideo(Video):
         indices = [min(index, last) for index in indices]
         self.span_read = range(indices[0], indices[-1] + 1)
         # A frame folder reads and resizes the images. It is given only the wanted files.
-        folder = FrameFolder(self.path, self.short_side)
+        # Black bars would depend on the first wanted file, and would move AVA's boxes.
+        folder = FrameFolder(self.path, self.short_side, as_stored=True)
         folder.files = [_readable_path(self.frames.image(self.video, index)) for index in indices]
         images = folder.pick(list(range(len(indices))))
         return (image[..., ::-1] if self.bgr else image for image in images)

@@ -151,8 +151,13 @@ def measure_timing(source: OpenedVideo, timestamps: Sequence[int | None]) -> Tim
     """Return a video's timing from one timestamp for each frame, in display order."""
     num_frames, time_base = len(timestamps), _time_base(source)
     usual_fps = _usual_fps(source, timestamps)
-    stamped = zip(timestamps, itertools.repeat(None))
-    times = [time for time, _ in _frame_times(source, stamped, 1 / usual_fps)]
+    times = np.array(timestamps, dtype=np.float64) * time_base  # None becomes NaN.
+    steps = np.diff(times)
+    if num_frames > 1 and ((steps > 0) & (steps <= 1)).all():  # Nothing to mend or to report.
+        times -= times[0]
+    else:
+        stamped = zip(timestamps, itertools.repeat(None))
+        times = np.array([time for time, _ in _frame_times(source, stamped, 1 / usual_fps)])
     # A frame whose time was estimated must not come after a later frame that has a timestamp.
     seconds = np.minimum.accumulate(times[::-1])[::-1]
     if not seconds[-1]:

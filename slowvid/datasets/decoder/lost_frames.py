@@ -10,7 +10,7 @@ from slowvid.datasets.decoder.container import OpenedVideo
 from slowvid.datasets.decoder.packet_table import has_one_frame_per_packet
 
 # A frame that has not come this many frames after its turn is lost, and not just out of order.
-_LONGEST_REORDERING = 16
+_LONGEST_REORDERING = 24
 
 
 class LostFrameFiller:
@@ -46,14 +46,23 @@ class LostFrameFiller:
         elif is_rejected or self._expects_every_packet:
             self._awaited[timestamp] = is_rejected
 
-    def add(self, frame: av.VideoFrame) -> Iterator[av.VideoFrame]:
-        """Take the decoder's next frame, and yield the frames that are now certain."""
-        if frame.pts is not None:
-            self._awaited.pop(frame.pts, None)
-        self._waiting.append((frame, self._overdue_at(frame)))
+    def add(self, frames: list[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        """Take the decoder's next frames, and yield the frames that are now certain."""
+        for frame in frames:
+            if frame.pts is not None:
+                self._awaited.pop(frame.pts, None)
+        if not frames:
+            return
+        last_overdue = self._overdue_at(max(frames, key=lambda frame: frame.pts or 0))
+        if not (last_overdue or self._waiting or self._num_rejected_without_timestamp):
+            self._previous = frames[-1]
+            self.num_frames += len(frames)
+            yield from frames
+            return
+        self._waiting.extend((frame, self._overdue_at(frame)) for frame in frames)
         while self._waiting:
             _, overdue = self._waiting[0]
-            may_still_come = overdue and any(awaited in self._awaited for awaited in overdue)
+            may_still_come = any(awaited in self._awaited for awaited in overdue)
             if may_still_come and len(self._waiting) <= _LONGEST_REORDERING:
                 return
             yield from self._release()

@@ -19,6 +19,8 @@ from slowvid.utils.errors import DecodeError
 from slowvid.utils.progress import report_position
 
 _PACKETS_BETWEEN_REPORTS = 32
+# Decoding evicts all other code from the processor's caches, so frames are passed on in groups.
+_DECODED_TOGETHER = 8
 # After its last video packet, a file may go on for this many times the longest distance between
 # two video packets. More than that is worth a notice.
 _USUAL_TAIL = 8
@@ -72,13 +74,16 @@ def _decode_packets(
     entries = source.stream.index_entries
     reached_key_frame = source.format == "mov" and len(entries) > 0 and entries[0].is_keyframe
     file_size = source.container.size or 0  # A pipe has none.
+    is_transport_stream = source.format == "mpegts"
     read_error = ""
+    decoded: list[av.VideoFrame] = []
 
-    def passed_on(frames: list[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    def passed_on() -> Iterator[av.VideoFrame]:
         nonlocal num_concealed
-        for frame in frames:
-            num_concealed += frame.is_corrupt
-            yield from filler.add(tracker.mark(frame))
+        num_concealed += sum(frame.is_corrupt for frame in decoded)
+        frames = decoded.copy()
+        decoded.clear()
+        return filler.add(frames)
 
     try:
         for packet in source.packets():
@@ -87,9 +92,10 @@ def _decode_packets(
             on_packet(packet)
             reached_key_frame = reached_key_frame or packet.is_keyframe or filler.num_frames > 0
             is_frame = holds_frame(packet)
-            new_position = packet.pos or position
-            longest_distance = max(longest_distance, new_position - position, packet.size)
-            position = new_position
+            if is_transport_stream:
+                new_position = packet.pos or position
+                longest_distance = max(longest_distance, new_position - position, packet.size)
+                position = new_position
             try:
                 frames = decoder.decode(packet) if is_frame else _decode_non_frame(decoder, packet)
             except av.FFmpegError:
@@ -98,6 +104,7 @@ def _decode_packets(
                     if not num_rejected_in_a_row:
                         _raise_if_too_large(source.path, packet)
                     num_rejected_in_a_row += 1
+                    yield from passed_on()
                     filler.see_packet(packet, is_rejected=True)
                 continue
             if is_frame:
@@ -105,9 +112,11 @@ def _decode_packets(
             num_packets += 1 + num_rejected_in_a_row
             num_rejected_in_a_row = 0
             if num_packets % _PACKETS_BETWEEN_REPORTS == 0 and file_size > 0:
-                report_position(position / file_size)
+                report_position((packet.pos or 0) / file_size)
             end_timestamp = max(end_timestamp, (packet.pts or 0) + (packet.duration or 0))
-            yield from passed_on(frames)
+            decoded.extend(map(tracker.mark, frames))
+            if len(decoded) >= _DECODED_TOGETHER or not filler.num_frames:
+                yield from passed_on()
     except av.FFmpegError as error:
         read_error = str(error.strerror)
     # Bytes after the last frame are no damage, whether the demuxer or the decoder rejects them.
@@ -120,7 +129,8 @@ def _decode_packets(
     # In a file that ends early, what the decoder still holds may belong after missing frames.
     if not (is_cut_off or is_broken_off):
         with contextlib.suppress(av.FFmpegError):
-            yield from passed_on(decoder.decode(None))
+            decoded.extend(map(tracker.mark, decoder.decode(None)))
+    yield from passed_on()
     yield from filler.flush()
     if is_broken_off:
         raise DecodeError(
@@ -134,7 +144,7 @@ def _decode_packets(
         yield from filler.fill_end()
     if num_concealed:
         report_notice(source.path, f"FFmpeg painted over damage in {num_concealed} frame(s).")
-    if source.format == "mpegts" and file_size - position > _USUAL_TAIL * longest_distance:
+    if is_transport_stream and file_size - position > _USUAL_TAIL * longest_distance:
         report_notice(
             source.path,
             f"its video stream ends after {position / file_size:.0%} of the file. The rest is not "
