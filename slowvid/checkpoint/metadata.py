@@ -50,6 +50,8 @@ _INHERITED_KEYS = (
 _ADAPTER_KEYS = ("MODEL.LORA.RANK", "MODEL.LORA.ALPHA", "MODEL.LORA.TARGETS")
 # These options choose the events that a localisation model reports.
 _EVENT_KEYS = ("LOCALISATION.THRESHOLD", "LOCALISATION.NMS_SPREAD", "LOCALISATION.MAX_EVENTS")
+# How videos and spans are cut into windows.
+_WINDOW_KEYS = ("DATA.CLIP_SECONDS", "DATA.CUT_LONG_SPANS", "DATA.PAD_LAST_WINDOW")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class CheckpointMetadata:
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             values.setdefault("INPUTS.EXTRA", [])  # Earlier releases had no extra inputs.
+            if values.get("DATA.SAMPLING_RATE") == 0:
+                values.setdefault("DATA.PAD_LAST_WINDOW", True)
+            if values.get("MODEL.TUNING") == "frozen":  # They chose a head by validation alone.
+                values.setdefault("PROBE.FOLDS", 0)
             if thresholds := content.get("thresholds"):
                 values["MODEL.THRESHOLDS"] = thresholds
             is_best = path.endswith("checkpoint_best.pyth")
@@ -169,6 +175,7 @@ class CheckpointMetadata:
             filled += ["MODEL.ARCH"]
         # A run keeps the defaults that it began with, though a later release may have others.
         filled += [*SINGLE_VIEW_KEYS, *PICTURE_KEYS, "TEST.DTYPE"]
+        filled += [*_WINDOW_KEYS, "PROBE.FOLDS"]
         if self.values.get("SOLVER.BASE_LR") == cfg.SOLVER.BASE_LR:
             filled += ["SOLVER.WARMUP_START_LR"]
         values = keys.select(self.values, filled)
@@ -192,7 +199,7 @@ class CheckpointMetadata:
         if not cfg.MODEL.THRESHOLDS:  # Thresholds are chosen after the run has saved its config.
             required |= keys.select(self.values, ["MODEL.THRESHOLDS"])
         optional = keys.select(self.values, (*_INHERITED_KEYS, *keys.VIEW_KEYS, *keys.SPLIT_KEYS))
-        optional |= keys.select(self.values, ["TEST.DTYPE"])
+        optional |= keys.select(self.values, ["TEST.DTYPE", *_WINDOW_KEYS])
         if task_traits(cfg).predicts == "segments":
             optional |= keys.select(self.values, _EVENT_KEYS)
         cfg = self._adopt(cfg, optional | required, required)

@@ -24,14 +24,14 @@ from slowvid.utils.workers import WorkerHeartbeat, no_heartbeat
 
 #: Where a video is.
 Path = str | os.PathLike[str] | InMemoryVideo
-# For a model whose clips span whole videos, and so have no duration.
+# For a model whose clips span whole videos, and that has no record of their length.
 _DEFAULT_WINDOW_SECONDS = 2.0
 
 
 class Spacing(NamedTuple):
     """How a video is cut into windows, in seconds."""
 
-    #: The length of a window. By default it is as long as a clip.
+    #: The length of a window. By default it is as long as a training clip.
     window: float | None = None
     #: The time from one window's start to the next one's. By default it is the window's length.
     stride: float | None = None
@@ -124,8 +124,16 @@ class VideoReader:
         else:
             window, stride = self.window_and_stride(spacing)
             played_frames, source = self._play(video, heartbeat), FileSource(video)
-            rule = self.pipeline.views
-            yield from self.pipeline.inputs.windows_of(played_frames, source, rule, window, stride)
+            rule, began = self.pipeline.views, time.monotonic()
+
+            def read_again(positions: np.ndarray, fps: float) -> np.ndarray:
+                # A file that allows no seeking is decoded once more, without a heartbeat.
+                heartbeat(grace=3 * (time.monotonic() - began))
+                return video.read(source.frames_played_at(positions, fps)).numpy()
+
+            yield from self.pipeline.inputs.windows_of(
+                played_frames, source, rule, window, stride, read_again
+            )
 
     def window_and_stride(self, spacing: Spacing) -> tuple[float, float]:
         """Return the window's length and the stride in seconds, with their defaults filled in."""
@@ -133,7 +141,7 @@ class VideoReader:
         if window is None:
             data = self.cfg.DATA
             clip_seconds = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS
-            window = clip_seconds or _DEFAULT_WINDOW_SECONDS
+            window = data.CLIP_SECONDS or clip_seconds or _DEFAULT_WINDOW_SECONDS
         if stride is None:
             stride = window
         if not (0 < window < math.inf and 0 < stride < math.inf):

@@ -16,7 +16,7 @@ from slowvid.datasets.inputs.grey_frames import RecentGreyFrames
 from slowvid.datasets.inputs.sources import ClipSource, FileSource
 from slowvid.datasets.sampling.clips import ClipSampler
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
-from slowvid.datasets.sampling.windows import WindowViews, window_views
+from slowvid.datasets.sampling.windows import FrameReader, WindowViews, window_views
 from slowvid.datasets.transforms.spatial import Box, RandomCrop
 from slowvid.utils.errors import DecodeError, UserError
 
@@ -112,12 +112,13 @@ class InputReader:
         rule: ViewRule,
         window: float,
         stride: float,
+        read_again: FrameReader,
     ) -> Iterator[WindowViews]:
         """Yield what `window_views` does for the playback of `source`, with the `inputs` added."""
         grey_frames = RecentGreyFrames(window, stride)
         if self.needs_grey_frames:
             played_frames = grey_frames.passing_through(played_frames)
-        for cut in window_views(played_frames, rule, window, stride):
+        for cut in window_views(played_frames, rule, window, stride, read_again):
             yield self.added_to(cut, rule, source, grey_frames)
 
     def added_to(

@@ -7,7 +7,7 @@ script holds a copy of this code, so it must not use torch.
 import functools
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,13 +15,19 @@ import numpy as np
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
 
+#: Reads frames again, by their ascending positions in a playback at the given frame rate. It
+#: returns uint8 H x W x 3 for each position.
+FrameReader = Callable[[np.ndarray, float], Iterable[np.ndarray]]
+# A live source keeps at most this many of a window's frames, in case it ends inside that window.
+_MAX_KEPT_FRAMES = 64
+
 
 class WindowOrigin(NamedTuple):
     """How a window's views were cut, from which its extra inputs can be computed."""
 
     #: The frame rate of the playback.
     fps: float
-    #: The number of frames that the window would have if the video did not end inside it.
+    #: The number of frames over which the rule has placed the clips. The video may end before that.
     length: int
     #: Which of the rule's clips the window has. A window that is cut short lacks some.
     clip_numbers: tuple[int, ...]
@@ -122,6 +128,33 @@ class _PendingWindow:
         self.frames[last_position] = last_frame
 
 
+class _RecentFrames:
+    """Evenly spaced frames since a position, still unconverted. A long stretch keeps fewer."""
+
+    def __init__(self) -> None:
+        self._frames: dict[int, PlaybackFrame] = {}
+        self._first_position, self._step = 0, 1
+
+    def add(self, position: int, played: PlaybackFrame, first_position: int) -> None:
+        """Take the next frame, and forget those before `first_position`."""
+        step = 1 << ((position - first_position) // _MAX_KEPT_FRAMES).bit_length()
+        if (first_position, step) != (self._first_position, self._step):
+            self._first_position, self._step = first_position, step
+            self._frames = {
+                kept: frame
+                for kept, frame in self._frames.items()
+                if kept >= first_position and kept % step == 0
+            }
+        if position % step == 0 or not self._frames:
+            self._frames[position] = played
+
+    def read(self, positions: np.ndarray, fps: float) -> Iterator[np.ndarray]:
+        """A `FrameReader` that gives the nearest of the kept frames."""
+        kept = np.array(list(self._frames))
+        for position in positions:
+            yield self._frames[kept[np.abs(kept - position).argmin()]].pixels()
+
+
 class WindowCutter:
     """Cuts a window of `window` seconds every `stride` seconds from the frames that it is given.
 
@@ -130,9 +163,18 @@ class WindowCutter:
 
     A file may hold one frame for hours. If that frame is passed as the same object each time, it is
     converted once, and the windows that show nothing else share one array of views.
+
+    Where a clip spans its whole window, the frames of a shorter last window are known only at the
+    video's end. They then come from `read_again` or, without it, from a few frames that were kept.
     """
 
-    def __init__(self, rule: ViewRule, window: float, stride: float) -> None:
+    def __init__(
+        self, rule: ViewRule, window: float, stride: float, read_again: FrameReader | None = None
+    ) -> None:
+        self._shortens_last_window = not (rule.sampler.sampling_rate or rule.pads_last_window)
+        self._recent = _RecentFrames()
+        self._keeps_frames = self._shortens_last_window and read_again is None
+        self._read_again = read_again or self._recent.read
         self.rule = rule
         self.window = window
         self.stride = stride
@@ -157,6 +199,8 @@ class WindowCutter:
         position, pending = self._frames_seen, self._pending
         self._frames_seen += 1
         self._last_played = played
+        if self._keeps_frames:
+            self._recent.add(position, played, pending[0].start if pending else position)
         if position < self._next_due:
             return ()
         start, end = self._next_window(played.fps)
@@ -180,8 +224,22 @@ class WindowCutter:
         played = self._last_played
         if played is not None and self._pending and self._covered_until < self._frames_seen:
             window = self._pending[0]
-            window.cut_short(self._frames_seen - 1, self._resize(played))
+            if self._shortens_last_window:
+                window = self._as_short_video(window.start, played.fps)
+            else:
+                window.cut_short(self._frames_seen - 1, self._resize(played))
             yield window.to_views(self.rule, played.fps, self._frame_size)
+
+    def _as_short_video(self, start: int, fps: float) -> _PendingWindow:
+        """Return the window from `start` to the video's end, with all of its frames."""
+        length = self._frames_seen - start
+        window = _PendingWindow(start, length, self._clip_indices(length, fps))
+        positions = list(window.frames)
+        frames = self._read_again(np.array(positions), fps)
+        for position, pixels in zip(positions, frames, strict=True):
+            self._frame_size = pixels.shape[0], pixels.shape[1]
+            window.frames[position] = self.rule.scale(pixels.copy()[None])
+        return window
 
     def _next_window(self, fps: float) -> tuple[int, int]:
         """Return the positions at which the next window starts and ends."""
@@ -209,10 +267,14 @@ class WindowCutter:
 
 
 def window_views(
-    played_frames: Iterable[PlaybackFrame], rule: ViewRule, window: float, stride: float
+    played_frames: Iterable[PlaybackFrame],
+    rule: ViewRule,
+    window: float,
+    stride: float,
+    read_again: FrameReader | None = None,
 ) -> Iterator[WindowViews]:
     """Yield the windows of a whole video, as `WindowCutter` describes them."""
-    cutter = WindowCutter(rule, window, stride)
+    cutter = WindowCutter(rule, window, stride, read_again)
     for played in played_frames:
         yield from cutter.add(played)
     yield from cutter.finish()

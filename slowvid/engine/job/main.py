@@ -14,6 +14,7 @@ from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode
 from slowvid.config.legacy_tables import with_tables_of_stored_run
+from slowvid.datasets.catalog.extra_lists import with_corrections_as_extra_list
 from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.process_group import joined_process_group
 from slowvid.engine.debugging.runs import marked_as_debugging, only_trains, with_debugging_options
@@ -22,6 +23,7 @@ from slowvid.engine.hooks import attached_hooks
 from slowvid.engine.hooks.base import Run
 from slowvid.engine.job import output, thresholds
 from slowvid.engine.job.channel_order import for_dataset_of
+from slowvid.engine.job.clip_length import with_clip_length
 from slowvid.engine.job.remote_checkpoints import check_first_node_has_newest_checkpoint
 from slowvid.engine.job.same_videos import require_same_videos
 from slowvid.engine.job.saved_splits import uses_splits_of_run, with_splits_of_run
@@ -108,7 +110,7 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     # Find the checkpoint to resume or to fine-tune, and complete the config from it.
     check_first_node_has_newest_checkpoint(cfg)
     start = StartingPoint(cfg)
-    cfg = start.complete_config(cfg)
+    cfg = with_corrections_as_extra_list(start.complete_config(cfg))
     cfg = with_recorded_dtype(cfg, precision.device, gives_features(task_class(cfg)))
     check_same_on_all_ranks(cfg)  # Nodes may have found different revisions of a backbone.
 
@@ -117,6 +119,8 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     test_sets: list[Evaluation] = []
     with start.building_datasets():
         cfg, training_sets = build_sets(cfg, "train")
+        if not start.is_resumed:
+            cfg, training_sets = with_clip_length(cfg, training_sets)
         if start.metadata:
             cfg = start.metadata.with_positive_class(cfg)
         thresholds.check_before_training(cfg, start.metadata, start.is_resumed)

@@ -22,7 +22,7 @@ from slowvid.datasets.inputs.motion import Motion
 from slowvid.datasets.inputs.reader import InputReader
 from slowvid.datasets.inputs.sources import FileSource
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
-from slowvid.datasets.sampling.windows import WindowViews
+from slowvid.datasets.sampling.windows import FrameReader, WindowViews
 from slowvid.inference.standalone.picking import pick_frames
 
 #: The inputs that a script can read, by name.
@@ -49,11 +49,18 @@ class ScriptInputs:
         )
 
     def windows_of(
-        self, path: str, played_frames: Iterable[PlaybackFrame], window: float, stride: float
+        self,
+        path: str,
+        played_frames: Iterable[PlaybackFrame],
+        window: float,
+        stride: float,
+        read_again: FrameReader,
     ) -> Iterator[WindowViews]:
         """Cut the playing video into windows, with their inputs."""
         source = FileSource(self._open(path))
-        return self._reader.windows_of(played_frames, source, self._rule, window, stride)
+        return self._reader.windows_of(
+            played_frames, source, self._rule, window, stride, read_again
+        )
 
     def _open(self, path: str) -> Any:
         video = _PlainVideo(path, self._short_side)

@@ -7,7 +7,7 @@ import numpy as np
 
 from slowvid.datasets.decoder.video import PlaybackFrame
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
-from slowvid.datasets.sampling.windows import WindowViews, window_views
+from slowvid.datasets.sampling.windows import FrameReader, WindowViews, window_views
 from slowvid.utils.errors import UserError
 
 
@@ -27,6 +27,11 @@ class ScriptInputs:
         return {}
 
     def windows_of(
-        self, path: str, played_frames: Iterable[PlaybackFrame], window: float, stride: float
+        self,
+        path: str,
+        played_frames: Iterable[PlaybackFrame],
+        window: float,
+        stride: float,
+        read_again: FrameReader,
     ) -> Iterator[WindowViews]:
-        return window_views(played_frames, self._rule, window, stride)
+        return window_views(played_frames, self._rule, window, stride, read_again)

@@ -106,7 +106,7 @@ class ExportedModel:
 
         Args:
             video: A video file.
-            window: A window's length in seconds. By default it is the length of a clip.
+            window: A window's length in seconds. By default it is the length of a training clip.
             stride: The seconds from one window's start to the next. By default it is `window`.
 
         Yields:
@@ -115,11 +115,13 @@ class ExportedModel:
         video = os.fspath(video)
         if window is None:
             clip_frames = self.metadata["num_frames"] * self.metadata["sampling_rate"]
-            window = clip_frames / self.metadata["target_fps"] or _DEFAULT_WINDOW_SECONDS
+            window = self.metadata.get("clip_seconds") or clip_frames / self.metadata["target_fps"]
+            window = window or _DEFAULT_WINDOW_SECONDS
         stride = window if stride is None else stride
         if not (0 < window < math.inf and 0 < stride < math.inf):
             raise UserError(f"The window ({window}) and stride ({stride}) are seconds, above 0.")
-        for cut in self._inputs.windows_of(video, self._play(video), window, stride):
+        read_again = functools.partial(self._play_again, video)
+        for cut in self._inputs.windows_of(video, self._play(video), window, stride, read_again):
             values: Any = self._combine(self._run(video, cut.views, cut.inputs)[cut.order])
             yield Window(cut.start, cut.end, values)
 
@@ -156,6 +158,12 @@ class ExportedModel:
             for fps, frame in at_steady_rate(frames, source, self.metadata["target_fps"]):
                 convert.geometry = convert.geometry or Geometry.of(frame)
                 yield PlaybackFrame(fps, functools.partial(convert, frame))
+
+    def _play_again(self, video: str, positions: np.ndarray, fps: float) -> Iterator[np.ndarray]:
+        wanted = set(positions.tolist())
+        for position, played in enumerate(self._play(video)):
+            if position in wanted:
+                yield played.pixels()
 
     def _run(self, video: str, views: np.ndarray, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return a row for each of the uint8 views, V x T x H x W x 3, with their extra inputs."""
@@ -197,6 +205,7 @@ def _view_rule(metadata: dict[str, Any]) -> ViewRule:
         resizing=Resizing(metadata["resize"], metadata["keep_aspect"], metadata["crop_rounding"]),
         whole_picture="whole_picture_views" in metadata,
         brighten=metadata.get("brighten", False),
+        pads_last_window="last_window" not in metadata,
     )
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +33,9 @@ class CandidateHeads(nn.Module):
         self.register_buffer("chosen", torch.zeros((), dtype=torch.long))
         #: A copy of `chosen` on the host. Reading the buffer in each step would wait for the GPU.
         self.chosen_index = 0
-        self.prompts = PromptClassifier(self.heads[0].projection) if has_prompts else None
+        self.prompts: PromptClassifier | None = None
+        if has_prompts:
+            self.prompts = PromptClassifier(cast(nn.Linear, head.projection))
         self._initial_weights = {
             name: weight.detach().clone() for name, weight in head.named_parameters()
         }

@@ -98,7 +98,8 @@ def test_least_sure_lists_the_closest_calls_without_copies(train, data, tmp_path
     listed = [closest[0] if row["video"] == str(copy) else Path(row["video"]) for row in rows]
     ranks = [closest.index(video) for video in listed]
     assert len(set(ranks)) == 4 and ranks == sorted(ranks) and ranks[0] == 0
-    assert float(rows[0]["score_0"]) == pytest.approx(scores[videos.index(closest[0]), 0], abs=1e-5)
+    expected = scores[videos.index(closest[0]), 0].item()
+    assert float(rows[0]["score_0"]) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.slow

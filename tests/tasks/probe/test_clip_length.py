@@ -1,0 +1,72 @@
+"""A model's windows are as long as its training clips, in `predict` and in long spans."""
+
+import numpy as np
+import pytest
+
+from slowvid.config import load_config
+from slowvid.datasets import build_dataset
+from slowvid.inference import Predictor
+from tests.datasets.videos import moving_frames, write_video
+from tests.engine.runs import table
+from tests.inference.support import slowvid
+from tests.models.pretrained.support import FROZEN, run
+from tests.support import records
+
+ONE_HEAD = ("PROBE.LR_FACTORS", [10], "PROBE.DECAY_FACTORS", [1])
+
+
+@pytest.fixture(scope="module")
+def recording(tmp_path_factory):
+    """Dark for 40 frames, and then light for 24."""
+    frames = moving_frames(64, seed=99) // 2
+    frames[40:] += 100
+    return write_video(tmp_path_factory.mktemp("recording") / "cam.mp4", frames)
+
+
+@pytest.fixture(scope="module")
+def trained(tiny, data, tmp_path_factory):
+    return run(FROZEN, tmp_path_factory.mktemp("run"), tiny("videomae").folder, data, *ONE_HEAD)
+
+
+def test_the_default_window_is_a_training_videos_length(trained, recording):
+    ends = [window.end for window in Predictor(trained).timeline(recording)]
+    assert ends == pytest.approx(np.arange(1, 9) * 8 / 30)
+
+
+def test_a_last_window_is_scored_as_a_short_video(trained, recording, tmp_path):
+    model = Predictor(trained)
+    frames = moving_frames(150, seed=3)
+    for video in (recording, write_video(tmp_path / "longer.mp4", frames)):
+        [window] = model.timeline(video, window=20)
+        np.testing.assert_allclose(window.values, model.scores(video), atol=1e-5)
+    stream = model.stream(fps=30, window=2)
+    windows = [window for frame in frames[:100] for window in stream.push(frame)]
+    np.testing.assert_allclose(stream.finish()[0].values, model.scores(frames[60:100]), atol=1e-5)
+    assert len(windows) == 1
+
+
+def test_events_are_trained_on_as_the_windows_that_found_them(
+    trained,
+    tiny,
+    data,
+    recording,
+    tmp_path,
+):
+    events = tmp_path / "events.csv"
+    slowvid("predict", trained, recording, "--events", "--out", events)
+    assert len(table(events)) < 8
+    extra = ("DATA.EXTRA_TRAIN_LIST", str(events), "TRAIN.BATCH_SIZE", 2)
+    folder = run(FROZEN, tmp_path / "run", tiny("videomae").folder, data, *ONE_HEAD, *extra)
+    assert records(folder, "train_epoch")[0]["num_videos"] == 18 + 8
+    tests = [records(path, "test_final")[0]["videos_digest"] for path in (trained, folder)]
+    assert tests[0] == tests[1]
+
+
+def test_a_window_in_two_events_gets_both_labels(recording, tmp_path):
+    rows = f"video,start,end,label\n{recording},0,1.5,a\n{recording},1,2,b\n"
+    (tmp_path / "events.csv").write_text(rows)
+    keys = ["DATA.TRAIN_LIST", str(tmp_path / "events.csv"), "DATA.CLIP_SECONDS", 0.5]
+    keys += ["DATA.MULTI_LABEL", True, "MODEL.HEAD_ACT", "sigmoid", "OUTPUT_DIR", str(tmp_path)]
+    catalog = build_dataset(load_config(FROZEN, keys), "train").catalog
+    assert [catalog.span(index)[0] for index in range(4)] == [0, 0.5, 1, 1.5]
+    assert catalog.targets.tolist() == [[1, 0], [1, 0], [1, 1], [0, 1]]
