@@ -277,7 +277,7 @@ def test_a_teacher_that_brightens_gets_dark_clips_brightened(project, tiny):
     Path("night/train.csv").write_text("0.mp4\n")
     options = ["DISTILL.TEACHER", str(tiny("dinov2").folder), "DISTILL.UNLABELLED", ["train"]]
     options += ["DATA.PATH_TO_DATA_DIR", "night", "TEST.ENABLE", False, "TRAIN.EVAL_PERIOD", 0]
-    cfg = load_config("c.yaml", [*options, *FEATURES_ONLY])
+    cfg = load_config("c.yaml", [*options, "DISTILL", {"LOGIT_WEIGHT": 0, "FEATURE_WEIGHT": 1}])
     sample = Distillation.build_dataset(cfg, "train")[SampleKey(0)]
     assert sample["frames"].max() < 40 and sample["teacher_frames"].float().mean() > 80
 
