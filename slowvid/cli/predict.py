@@ -217,7 +217,7 @@ def _find_live_sources(args: argparse.Namespace, trained: "LoadedModel") -> "lis
     if sources and len(sources) < len(found):
         message = f"{sources[0].name} is live, so the other inputs must be live too, and not files."
         if sources[0].name.startswith("http"):
-            message += " To fetch files by URL, set DATA.ALLOW_URLS True."
+            message += " To fetch files by URL, add --opts DATA.ALLOW_URLS True."
         raise UserError(message)
     return sources
 

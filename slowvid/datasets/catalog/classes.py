@@ -86,12 +86,11 @@ class Classes:
         if number is not None and numbers:
             advice = f"By {self.origin}, labels run from {numbers[0]} to {numbers[-1]}."
             if numbers[0] == 0 and number == len(numbers):
-                advice += (
-                    " If yours count from 1, subtract 1, or set MODEL.CLASS_NAMES to "
-                    f"[1, ..., {number}]."
-                )
+                names = _as_override(range(1, number + 1))
+                advice += f" If yours count from 1, subtract 1, or set MODEL.CLASS_NAMES {names}."
             elif numbers[0] == 1 and number == 0:
-                advice += f" If 0 is a class too, set MODEL.CLASS_NAMES to [0, ..., {numbers[-1]}]."
+                names = _as_override(range(numbers[-1] + 1))
+                advice += f" If 0 is a class too, set MODEL.CLASS_NAMES {names}."
             return f"has label {label}", advice
         problem = f"has label {label!r}, which is not a class"
         suggestion = did_you_mean(label, self.names).strip() if suggest else ""
@@ -220,6 +219,13 @@ def classes_of(reading: Reading, path: str) -> Classes:
     """Return the classes of one reading of the class file at `path`."""
     numbered = reading.names if reading.has_numbers else None
     return Classes(list(reading.names.values()), path, numbered)
+
+
+def _as_override(numbers: range) -> str:
+    """Return a list as it is typed in a shell. For a long one, the shell writes the numbers."""
+    if len(numbers) > 20:
+        return f'"[$(seq -s, {numbers[0]} {numbers[-1]})]"'
+    return f"'{list(numbers)}'"
 
 
 def _is_several_labels(label: str, classes: Collection[str], listing: Listing) -> bool:

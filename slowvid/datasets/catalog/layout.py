@@ -225,7 +225,8 @@ class DatasetLayout:
             if run := self.cfg.DATA.SPLIT_RUN_DIR:
                 reason += (
                     f" This job keeps any split of {run}. To split again, though its checkpoint "
-                    "has seen the videos, set DATA.SPLIT_RUN_DIR '' DATA.ALLOW_OVERLAP True."
+                    "has seen the videos, use a new OUTPUT_DIR and set DATA.SPLIT_RUN_DIR '' "
+                    "DATA.ALLOW_OVERLAP True. A test there needs TEST.CHECKPOINT_FILE_PATH too."
                 )
             return reason
         if listing and self.list_path(split) and self._reader(split).splits:

@@ -80,7 +80,10 @@ def open_video(
         except OSError as error:
             raise DecodeError(f"{path}: cannot be fetched ({error}).") from None
     else:
-        raise DecodeError(f"{path}: no such file. To fetch URLs, set DATA.ALLOW_URLS True.")
+        raise DecodeError(
+            f"{path}: no such file. To fetch URLs, set DATA.ALLOW_URLS True (after --opts, in a "
+            "command that has it)."
+        )
     if os.path.isdir(local_path):
         return FrameFolder(local_path, short_side, as_stored)
     return VideoFile(local_path, short_side, as_stored)

@@ -51,7 +51,7 @@ def test_labels_counted_from_one(data):
     assert data.rows("train") == [("a.mp4", 0), ("b.mp4", 1)]
     assert data.load("train", "MODEL.NUM_CLASSES", 3).class_names == ["0", "1", "2"]
     data.write("val.csv", "c.mp4 0\n")
-    assert "set MODEL.CLASS_NAMES to [0, ..., 2]" in data.error("val")
+    assert "set MODEL.CLASS_NAMES '[0, 1, 2]'" in data.error("val")
     assert data.rows("val", "MODEL.CLASS_NAMES", [0, 1, 2]) == [("c.mp4", 0)]
     assert data.rows("train", "MODEL.CLASS_NAMES", [1, 2]) == [("a.mp4", 0), ("b.mp4", 1)]
 
