@@ -29,7 +29,12 @@ RUNS = {
     **{f"zero-shot {family}": (ZERO_SHOT, family, 1, "") for family in READ_TEXT},
     "full": (FULL, "dinov2", 2, "TEST.DTYPE bfloat16"),
     "frozen": (FROZEN, "vjepa2", 1, "TEST.DTYPE float16"),
-    "frozen with attentive head": (FROZEN, "xclip", 2, "MODEL.HEAD attentive INPUTS.EXTRA [pose]"),
+    "frozen with attentive head": (
+        FROZEN,
+        "xclip",
+        2,
+        "MODEL.HEAD attentive INPUTS.EXTRA [pose] MODEL.PROMPTS [[dark_room,night]]",
+    ),
     "lora under fsdp": (LORA, "videomae", 2, "DIST_STRATEGY fsdp MODEL.ACT_CHECKPOINT True"),
 }
 
