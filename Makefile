@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
 
 .PHONY: install demo docs site test test-slow test-simulated-gpu test-wheel test-long test-oldest test-slurm test-gpu lint
-.PHONY: bench-gpu profile-gpu gpu-wheels gpu-check
+.PHONY: test-label-studio bench-gpu profile-gpu gpu-wheels gpu-check
 
 install: $(INSTALLED)
 
@@ -52,6 +52,16 @@ test-oldest:
 # Needs root, and: apt-get install slurmctld slurmd slurm-client munge iproute2
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
+
+# Label Studio pins many libraries, so it gets an environment of its own.
+LABEL_STUDIO_VENV ?= build/label-studio
+$(LABEL_STUDIO_VENV)/bin/label-studio:
+	$(PYTHON) -m venv $(LABEL_STUDIO_VENV)
+	$(LABEL_STUDIO_VENV)/bin/pip install uv
+	$(LABEL_STUDIO_VENV)/bin/uv pip install --python $(LABEL_STUDIO_VENV) label-studio
+
+test-label-studio: $(LABEL_STUDIO_VENV)/bin/label-studio $(INSTALLED)
+	SLOWVID_LABEL_STUDIO=$(abspath $<) $(BIN)/pytest tests/inference/test_label_studio_server.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU.")'

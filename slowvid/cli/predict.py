@@ -2,12 +2,13 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import math
 import os
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from slowvid.cli.arguments import add_timeout, parse_args, positive_int
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from slowvid.tasks.loaded_model import LoadedModel
     from slowvid.utils.events import Event
 
+_TOOL_FORMATS = ("label-studio", "elan")
+
 
 def main(argv: Sequence[str]) -> None:
     args = _parse_arguments(argv)
@@ -47,7 +50,7 @@ def main(argv: Sequence[str]) -> None:
     clips = EventClips(args.cut, videos) if args.cut else None
 
     inputs = [*videos, args.checkpoint, args.cfg]
-    table_files = [args.out] if args.out else []
+    table_files = _table_files(args, videos)
     drawing_files = list(drawings.values())
     clip_folders = [args.cut] if args.cut else []
     check_outputs(table_files, inputs)
@@ -68,9 +71,7 @@ def main(argv: Sequence[str]) -> None:
     )
     plan = mode_of(trained).plan(trained, _predict_options(args), job)
     say(f"Using {plan.description}.", to_stderr=True)
-    write_table = getattr(plan.table, f"write_{args.format}", None)
-    if args.out and write_table is None:
-        raise UserError("A WebVTT file holds the events that --events finds.")
+    write_table = _table_writer(args, trained, plan.table, videos)
 
     results = plan.select(job.results(plan.predict, videos))
     with contextlib.ExitStack() as outputs:
@@ -81,9 +82,41 @@ def main(argv: Sequence[str]) -> None:
             for line in plan.table.lines(results):
                 say(line)
         elif first_result := next(results, None):  # Without any result, no file is written.
-            write_table(args.out, itertools.chain([first_result], results))
+            write_table(itertools.chain([first_result], results))
             say(f"Wrote the results of {job.num_done} of {len(videos)} videos to {args.out}.")
     job.raise_errors()
+
+
+def _table_files(args: argparse.Namespace, videos: Sequence[str]) -> list[str]:
+    """Return the files that `--out` stands for."""
+    from slowvid.inference.prediction.elan import elan_files
+    from slowvid.inference.prediction.label_studio import label_studio_files
+
+    if args.format == "label-studio":
+        return label_studio_files(args.out)
+    if args.format == "elan":
+        return list(elan_files(videos, args.out).values())
+    return [args.out] if args.out else []
+
+
+def _table_writer(
+    args: argparse.Namespace, trained: "LoadedModel", table: object, videos: Sequence[str]
+) -> Callable[[Iterable[Any]], None] | None:
+    """Return the function that writes the results to `--out`, or None if they are printed."""
+    from slowvid.inference.prediction.elan import elan_files, write_elan
+    from slowvid.inference.prediction.label_studio import write_label_studio
+    from slowvid.inference.prediction.review import Review
+
+    if not args.out:
+        return None
+    if args.format == "label-studio":
+        return functools.partial(write_label_studio, Review(trained, table, videos), args.out)
+    if args.format == "elan":
+        files = elan_files(videos, args.out)
+        return functools.partial(write_elan, Review(trained, table, videos), files)
+    if not hasattr(table, f"write_{args.format}"):
+        raise UserError("A WebVTT file holds the events that --events finds.")
+    return functools.partial(getattr(table, f"write_{args.format}"), args.out)
 
 
 def _announce_event(video: str, event: "Event") -> None:
@@ -101,7 +134,8 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--classes", nargs="+", metavar="TEXT", help="for a published model with a text encoder")
     add("--top", type=positive_int, metavar="K", help="how many classes to name (default: 3)")
     add("--least-sure", type=positive_int, metavar="N", help="list the N most worth labelling")
-    add("--out", type=path, default="", metavar="FILE", help="a .csv, .json or .vtt file to write")
+    add("--out", type=path, default="", metavar="FILE", help="a .csv, .json, .vtt or .eaf file")
+    add("--format", choices=_TOOL_FORMATS, help="write --out for correction in this tool")
     add("--draw", type=path, default="", metavar="PATH", help="a folder or .mp4 for labelled video")
     add("--detector", metavar="MODEL", help="finds people (default: facebook/detr-resnet-50)")
     add_timeout(parser)
@@ -131,9 +165,17 @@ def _parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     parser.error = error_without_urls  # type: ignore[method-assign]
     args = parse_args(parser, argv)
-    args.format = os.path.splitext(args.out)[1].lower().removeprefix(".")
-    if args.out and (args.format not in ("csv", "json", "vtt") or os.path.isdir(args.out)):
-        parser.error("--out must be a file that ends in .csv, .json or .vtt")
+    extension = os.path.splitext(args.out)[1].lower().removeprefix(".")
+    if args.format == "label-studio" and extension != "json":
+        parser.error("--format label-studio needs --out with a file that ends in .json")
+    if args.format == "elan" and (not args.out or extension in ("csv", "json", "vtt")):
+        parser.error("--format elan needs --out with a folder, or with a file that ends in .eaf")
+    args.format = args.format or {"eaf": "elan"}.get(extension, extension)
+    is_table = args.format in ("csv", "json", "vtt") and not os.path.isdir(args.out)
+    if args.out and not (is_table or args.format in _TOOL_FORMATS):
+        parser.error("--out must be a file that ends in .csv, .json, .vtt or .eaf")
+    if args.top and args.format in _TOOL_FORMATS and not args.draw:
+        parser.error("--top has no effect on the files for an annotation tool")
     if args.least_sure and (args.events or args.draw):
         parser.error("--least-sure lists videos or windows. Leave out --events and --draw")
     if args.top and (args.format == "csv" or args.events) and not args.draw:

@@ -45,6 +45,11 @@ class Draw:
     moving_average: bool
 
     @property
+    def maps_columns(self):
+        """Whether the lists have headers that need DATA.COLUMNS, and give their times in frames."""
+        return self.uses_lists and self.seed % 4 == 2
+
+    @property
     def caches_views(self):
         """Whether all commands share the disk cache of a frozen backbone's views."""
         return self.seed % 4 != 3
@@ -198,6 +203,10 @@ def config_of(drawn, backbone_folder):
     }
     if drawn.uses_lists:
         options["METRICS_BY"] = ["camera"]
+    if drawn.maps_columns:
+        has_times = drawn.spans or drawn.task == "localisation"
+        times = ["In=start_frame", "Out=end_frame"] if has_times else []
+        options["DATA.COLUMNS"] = ["Recording=path", *times]
     if drawn.labels == "heads":
         options["DATA.LABEL_COLUMNS"] = ["label", "side"]
     if drawn.labels == "several":

@@ -100,6 +100,12 @@ class RawData:
             name = video.split if self.drawn.given_splits else "train"
             lists.setdefault(name, []).extend(self._rows_of(video, folder.absolute()))
         for name, rows in lists.items():
+            for row in rows if self.drawn.maps_columns else ():
+                row["Recording"] = row.pop("path")
+                if "start" in row:
+                    row["In"], row["Out"] = (
+                        row.pop(key) * self.drawn.fps for key in ("start", "end")
+                    )
             with open(folder / f"{name}.csv", "w", newline="") as file:
                 writer = csv.DictWriter(file, list(rows[0]))
                 writer.writeheader()

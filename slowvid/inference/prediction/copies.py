@@ -73,7 +73,7 @@ class EventClips:
 
     def __init__(self, folder: str, videos: Sequence[str]) -> None:
         self.folder = folder
-        self._stems = dict(zip(videos, _distinct_stems(videos, "--cut"), strict=True))
+        self._stems = dict(zip(videos, distinct_stems(videos, "--cut"), strict=True))
 
     def write(
         self,
@@ -133,7 +133,7 @@ def drawing_paths(videos: Sequence[str], target: str) -> dict[str, str]:
             f"--draw {target}: name a folder or, for one video, a {', '.join(CONTAINERS)} file."
         )
     else:
-        paths = [os.path.join(target, f"{stem}.mp4") for stem in _distinct_stems(videos, "--draw")]
+        paths = [os.path.join(target, f"{stem}.mp4") for stem in distinct_stems(videos, "--draw")]
     for video, path in zip(videos, paths, strict=True):
         folder, real_video = os.path.dirname(os.path.realpath(path)), os.path.realpath(video)
         is_beside_input = suffix not in CONTAINERS and folder == os.path.dirname(real_video)
@@ -148,7 +148,7 @@ def _safe_folder_name(class_name: str) -> str:
     return re.sub(r"[%/\\\0]|^\.", lambda match: f"%{ord(match[0]):02X}", class_name)
 
 
-def _distinct_stems(videos: Sequence[str], option: str) -> list[str]:
+def distinct_stems(videos: Sequence[str], option: str) -> list[str]:
     """Return the videos' paths relative to the folder that holds them all, without extensions."""
     full_paths = [os.path.abspath(public_name(video)) for video in videos]
     root = os.path.commonpath([os.path.dirname(path) for path in full_paths])

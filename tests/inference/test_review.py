@@ -1,0 +1,82 @@
+"""`predict` writes files for Label Studio and ELAN, which read back as the same labels."""
+
+import itertools
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pympi
+import pytest
+
+from slowvid.datasets.catalog import load_catalog
+from slowvid.utils.errors import UserError
+from tests.engine.runs import table
+from tests.inference.support import slowvid
+from tests.support import make_config
+
+
+def read_back(path, *overrides):
+    """Return the path, span and class of each sample that a test reads from `path`."""
+    names = ("MODEL.CLASS_NAMES", "[a, b, c, d, e]", "TRAIN.ENABLE", False)
+    catalog = load_catalog(make_config("DATA.TEST_LIST", path, *names, *overrides), "test")
+    return sorted(
+        (catalog.path(index), catalog.span(index), catalog.class_names[catalog.label(index)])
+        for index in range(len(catalog))
+    )
+
+
+def accept_all(path):
+    """Turn each task's prediction into its annotation, as submitting it unchanged does."""
+    tasks = json.loads(path.read_text())
+    path.write_text(json.dumps([task | {"annotations": task["predictions"]} for task in tasks]))
+    return tasks
+
+
+def test_whole_videos_for_label_studio_come_least_sure_first(checkpoint, videos, tmp_path):
+    slowvid("predict", checkpoint, *videos, "--out", tmp_path / "scores.csv")
+    out = tmp_path / "tasks.json"
+    slowvid("predict", checkpoint, *videos, "--out", out, "--format", "label-studio")
+    rows = table(tmp_path / "scores.csv")
+
+    def lead(row):
+        *_, second, best = sorted(float(row[f"score_{label}"]) for label in range(5))
+        return best - second
+
+    urls = [task["data"]["video"] for task in accept_all(out)]
+    assert urls == [f"/data/local-files/?d={row['video'][1:]}" for row in sorted(rows, key=lead)]
+    assert read_back(out) == sorted((row["video"], None, row["prediction_name"]) for row in rows)
+    config = ElementTree.parse(tmp_path / "tasks.xml")
+    assert [choice.get("value") for choice in config.iter("Choice")] == list("abcde")
+
+
+def test_spans_survive_both_tools(checkpoint, videos, tmp_path):
+    windows = ("predict", checkpoint, *videos, "--window", 0.3, "--stride", 0.2, "--clips", 1)
+    slowvid(*windows, "--out", tmp_path / "windows.csv")
+    slowvid(*windows, "--out", tmp_path / "tasks.json", "--format", "label-studio")
+    slowvid(*windows, "--out", tmp_path / "elan", "--format", "elan")
+    fps = accept_all(tmp_path / "tasks.json")[0]["data"]["fps"]
+    expected = sorted(
+        (row["video"], (float(row["start"]), float(row["end"])), row["prediction_name"])
+        for row in table(tmp_path / "windows.csv")
+    )
+    assert read_back(tmp_path / "elan") == expected
+    for found, wanted in zip(read_back(tmp_path / "tasks.json"), expected, strict=True):
+        assert found[::2] == wanted[::2]
+        np.testing.assert_allclose(found[1], wanted[1], atol=0.51 / fps)
+
+    elan = pympi.Eaf(tmp_path / "elan/deep/c.eaf")
+    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "../../videos/deep/c.mp4"
+    assert len(elan.get_cv_entries("label")) == 5
+    tiers = [sorted(elan.get_annotation_data_for_tier(name)) for name in elan.get_tier_names()]
+    assert all(one[1] <= other[0] for tier in tiers for one, other in itertools.pairwise(tier))
+    assert sorted(
+        (start / 1000, end / 1000, label) for tier in tiers for start, end, label in tier
+    ) == [(*span, label) for path, span, label in expected if path.endswith("c.mp4")]
+
+
+def test_what_the_tools_cannot_take_is_refused(checkpoint, videos, tmp_path):
+    with pytest.raises(UserError, match="An ELAN file is for one video"):
+        slowvid("predict", checkpoint, *videos, "--out", tmp_path / "a.eaf")
+    for words in (["--format", "elan"], ["--format", "label-studio", "--out", "a.xml"]):
+        with pytest.raises(SystemExit):
+            slowvid("predict", checkpoint, *videos, *words)
