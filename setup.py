@@ -10,6 +10,6 @@ setup(
         *(f"slowvid.projects.{name}" for name in find_packages("projects")),
     ],
     package_dir={"slowvid.configs": "configs", "slowvid.projects": "projects"},
-    package_data={"": ["**/*.yaml", "*.html"], "slowvid": ["py.typed"]},
+    package_data={"": ["**/*.yaml", "**/*.html"], "slowvid": ["py.typed"]},
     include_package_data=False,
 )

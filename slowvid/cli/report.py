@@ -15,15 +15,16 @@ def main(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="OUTPUT_DIR", help="the folder of a run or of a sweep")
     add("--out", type=os.path.expanduser, metavar="FILE", help="default: OUTPUT_DIR/report.html")
-    add("--mistakes", type=int, default=6, metavar="N", help="shown for each test (default: 6)")
+    mistakes_help = "how many of each test to show as clips (default: 6, as far as 5 MB allow)"
+    add("--mistakes", type=int, metavar="N", help=mistakes_help)
     add("--device", help=DEVICE_HELP)
     add_overrides(parser)
     args = parse_args(parser, argv)
-    if args.mistakes < 0:
+    if args.mistakes is not None and args.mistakes < 0:
         parser.error("--mistakes must be 0 or more")
     if args.out and not args.out.lower().endswith((".html", ".htm")):
         parser.error("--out must end in .html")
-    if not args.mistakes and (args.opts or args.device):
+    if args.mistakes == 0 and (args.opts or args.device):
         parser.error("--opts and --device are for showing mistakes")
     check_overrides(args)
 

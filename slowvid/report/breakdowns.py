@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from slowvid.report.charts import is_score
 from slowvid.report.tables import format_value
+from slowvid.results.runs import SavedRun
 from slowvid.utils.types import Record
 
 _MAX_ROWS = 200
@@ -17,7 +17,9 @@ class BreakdownTable(NamedTuple):
     rows: list[list[Any]]
 
 
-def breakdown_tables(test_record: Record, prefixes: tuple[str, ...]) -> list[BreakdownTable]:
+def breakdown_tables(
+    run: SavedRun, test_record: Record, prefixes: tuple[str, ...]
+) -> list[BreakdownTable]:
     """Return a table for each column, with the metrics whose names start with one of `prefixes`."""
     tables = []
     for column, fields_by_value in test_record.get("metrics_by", {}).items():
@@ -25,7 +27,7 @@ def breakdown_tables(test_record: Record, prefixes: tuple[str, ...]) -> list[Bre
             name
             for fields in fields_by_value.values()
             for name, value in fields.items()
-            if is_score(name, value) and name.startswith(prefixes)
+            if run.is_worth_showing(name, value) and name.startswith(prefixes)
         }
         # An error says nothing that its accuracy does not.
         shown = sorted(name for name in names if f"{name.removesuffix('_err')}_acc" not in names)
@@ -33,7 +35,7 @@ def breakdown_tables(test_record: Record, prefixes: tuple[str, ...]) -> list[Bre
             [value, fields.get("num_videos"), *(_with_interval(fields, name) for name in shown)]
             for value, fields in fields_by_value.items()
         ]
-        title = f"By {column}, with any 95% intervals"
+        title = f"By {column}, with 95% confidence intervals"
         if len(rows) > _MAX_ROWS:
             title += f": the first {_MAX_ROWS} of {len(rows)} values"
         tables.append(BreakdownTable(title, [column, "videos", *shown], rows[:_MAX_ROWS]))

@@ -1,55 +1,102 @@
-"""Images of a test's mistakes: the frames that misled the model most, with their Grad-CAM."""
+"""Making the clips of a test's mistakes: what the model saw, beside its Grad-CAM."""
 
-import io
-import os
+import contextlib
+import functools
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from slowvid.checkpoint import read_checkpoint
-from slowvid.config import CfgNode, config_for_set, with_keys
-from slowvid.config.defaults.weights import is_used_as_published
-from slowvid.config.loading import stored_config
-from slowvid.config.sources import override_settings
-from slowvid.datasets import SampleKey
+from slowvid.config import CfgNode, with_keys
+from slowvid.datasets import SampleKey, VideoDataset
 from slowvid.inference.gradcam import grad_cam
 from slowvid.inference.windows import WindowPredictor
 from slowvid.models import VideoModel
 from slowvid.models.pretrained.networks import BackboneModel
-from slowvid.report.charts import data_url
-from slowvid.results.classification import Mistake
-from slowvid.results.runs import SavedRun
-from slowvid.runs.files import CHECKPOINTS_FOLDER
+from slowvid.report.clips import Clip, encode_clip, evenly_spaced
+from slowvid.report.mistake_cards import MistakeCard
+from slowvid.report.offline import offline
+from slowvid.report.privacy import redact
+from slowvid.report.tested_model import tested_config, tested_model
+from slowvid.results.runs import SavedRun, read_runs
+from slowvid.runs.files import fold_folder
 from slowvid.runtime.runner import Item
-from slowvid.tasks.loaded_model import with_weights
 from slowvid.utils.errors import DecodeError, UserError
-from slowvid.utils.files import inert_path, is_file, read_text
+from slowvid.utils.files import inert_path
+from slowvid.utils.progress import with_progress
 
-_FRAMES_SHOWN = 4
-_CELL_PIXELS = 144
-# The options of the DATA section that may name a path inside DATA.PATH_TO_DATA_DIR.
-_PATH_OPTIONS = ("PATH_PREFIX", "TRAIN_LIST", "VAL_LIST", "TEST_LIST", "CLASS_FILE")
+_VIEW_SECONDS = 2.0
+_MIN_HEAT_CONTRAST = 0.05
+# The clip of an event starts and ends this many seconds outside it. A long event is sped up.
+_EVENT_MARGIN, _MAX_EVENT_SECONDS = 0.5, 6.0
+
+
+class ClipMaker:
+    """Gives mistakes their clips, while they fit on the page.
+
+    Args:
+        overrides: `KEY VALUE` pairs for the config with which a set was tested.
+        device: The device on which to run the models.
+        free_bytes: The size that all clips together may have.
+    """
+
+    def __init__(self, overrides: Sequence[Any], device: str | None, free_bytes: float) -> None:
+        self.overrides, self.device, self.free_bytes = overrides, device, free_bytes
+
+    def add_clips(self, cards: Sequence[MistakeCard], run: SavedRun, set_name: str) -> None:
+        """Set the `clip` of each mistake of a test. The run gets a note if one is missing."""
+        # This is outside the `try` below, so that a wrong override is an error and not only a note.
+        # Only an override can allow URLs. A stored config cannot.
+        overrides = self.overrides
+        allows_urls = bool(overrides) and tested_config(run, set_name, overrides).DATA.ALLOW_URLS
+        if run.option("LOCALISATION.FEATURE_DIR", set_name):  # The run never saw a video.
+            return
+
+        def network_guard() -> contextlib.AbstractContextManager[None]:
+            return contextlib.nullcontext() if allows_urls else offline(run.folder.path, *overrides)
+
+        # In a cross-validation, each video was scored by the model of its fold.
+        for fold in sorted({card.fold for card in cards}):
+            try:
+                model_run = read_runs([fold_folder(run.folder.path, fold)])[0] if fold else run
+                with network_guard():
+                    cfg = tested_config(model_run, set_name, overrides)
+                    renderer = MistakeRenderer(model_run, set_name, cfg, self.device)
+            except UserError as error:
+                note = "The mistakes have no clips, as the checkpoint or the videos were not found."
+                run.add_note(note, error)
+                return
+            of_fold = [card for card in cards if card.fold == fold]
+            for card in with_progress(of_fold, "Making clips", len(of_fold), "mistakes"):
+                try:
+                    with network_guard():
+                        clip = renderer.render(card)
+                except UserError as error:
+                    run.add_note(f"{redact(card.video)} has no clip.", error)
+                    continue
+                if clip.num_bytes > self.free_bytes:
+                    run.add_note(
+                        "Some mistakes have no clip, to keep the page under 5 MB. "
+                        "With --mistakes N, there is no limit."
+                    )
+                    return
+                card.clip = clip
+                self.free_bytes -= clip.num_bytes
 
 
 class MistakeRenderer:
-    """Loads a test's model and videos again, to draw the test's mistakes.
+    """Loads a test's model and videos again, to make clips of the test's mistakes.
 
     Building it raises a `UserError` if the checkpoint or the videos are not on this machine.
     """
 
     def __init__(self, run: SavedRun, set_name: str, cfg: CfgNode, device: str | None) -> None:
-        if is_used_as_published(cfg):
-            self.model = with_weights(cfg.MODEL.BACKBONE, {}, cfg)
-        else:
-            self.model = with_weights(*_read_tested_checkpoint(run, set_name), cfg)
-        self.model.require("scores")
-        self.predictor = WindowPredictor(self.model, device)
+        self.model, self.device = tested_model(run, set_name, cfg), device
+        if self.model.task.predicts != "segments":
+            self.model.require("scores")
         cfg = with_keys(self.model.cfg, {"DATA.SKIP_MISSING": True})
         try:
             self.dataset = self.model.task.build_dataset(cfg, "test").source_videos()
@@ -62,105 +109,61 @@ class MistakeRenderer:
             inert_path(self.dataset.name(index)): index for index in range(len(self.dataset))
         }
 
-    def render(self, mistake: Mistake) -> str:
-        """Return a JPEG, as a data URL, of the view that scored highest for the mistaken class.
+    @functools.cached_property
+    def predictor(self) -> WindowPredictor:
+        return WindowPredictor(self.model, self.device)
 
-        It has a row of frames and, if the model allows Grad-CAM, a row of heat maps.
-        """
-        if mistake.video not in self.index_of_video:
+    def render(self, card: MistakeCard) -> Clip:
+        """Return the clip of a mistake: its event's part of the video, or one of its test views."""
+        if card.video not in self.index_of_video:
             raise UserError("It is no longer in the test set.")
-        sample = self.dataset[SampleKey(self.index_of_video[mistake.video])]
+        index = self.index_of_video[card.video]
+        if card.span:
+            return self._event_clip(index, *card.span)
+        sample = self.dataset[SampleKey(index)]
         views = sample["frames"]  # uint8, views x T x H x W x 3.
         rgb_views = views.flip(-1) if self.model.views.bgr else views
+        shown = evenly_spaced(views.shape[1])
+        if card.label is None:
+            return encode_clip(rgb_views[len(views) // 2].numpy()[shown], _VIEW_SECONDS)
+
         inputs = {name: sample[name] for name in self.model.pipeline.inputs.shapes}
-        item = Item(mistake.video, {"frames": rgb_views, **inputs})
+        item = Item(card.video, {"frames": rgb_views, **inputs})
         [scores] = self.predictor.predict_views("scores", [item])
         if isinstance(scores, DecodeError):
             raise scores
-        top_view = int(scores[:, mistake.label].argmax())
-        evenly_spaced = np.linspace(0, views.shape[1] - 1, _FRAMES_SHOWN)
-        frame_indices = np.unique(evenly_spaced.round().astype(int))
-        frames = rgb_views[top_view].numpy()[frame_indices]
+        top_view = int(scores[:, card.label].argmax())
+        frames = rgb_views[top_view].numpy()[shown]
+        heat_maps = self._grad_cam(card.video, views[top_view], card.label)
+        # If the last feature map has a single cell, the heat is the same all over a frame.
+        if heat_maps is None or heat_maps.flatten(1).std(1).max() < _MIN_HEAT_CONTRAST:
+            return encode_clip(frames, _VIEW_SECONDS)
+        side_by_side = np.concatenate([frames, _overlay(frames, heat_maps[shown])], axis=2)
+        return encode_clip(side_by_side, _VIEW_SECONDS)._replace(has_heat_map=True)
 
-        net = self.model.net
-        batch_of_one = views[top_view, None].to(self.predictor.runner.device)
-        pathways = self.model.task.grad_cam_inputs(batch_of_one)
+    def _grad_cam(self, video: str, view: Tensor, label: int) -> Tensor | None:
+        """Return a view's heat maps, T x H x W on the CPU, or None if the model allows none."""
+        net, runner = self.model.net, self.predictor.runner
+        pathways = self.model.task.grad_cam_inputs(view[None].to(runner.device))
         if pathways is None or not isinstance(net, VideoModel) or isinstance(net, BackboneModel):
-            return _image_grid([frames])
-        heat_maps = self.predictor.runner.run_unbatched(
-            lambda: grad_cam(net, pathways, mistake.label), Item(mistake.video, {})
-        )
-        return _image_grid([frames, _overlay(frames, heat_maps.cpu()[frame_indices])])
+            return None
+        return runner.run_unbatched(lambda: grad_cam(net, pathways, label), Item(video, {})).cpu()
 
-
-def tested_config(run: SavedRun, set_name: str, overrides: Sequence[Any] = ()) -> CfgNode:
-    """Return the config with which a set was tested, changed by the user's `--opts`.
-
-    If `DATA.PATH_TO_DATA_DIR` is overridden, the paths inside the old folder move with it.
-    """
-    if not run.config_path:
-        raise UserError(f"{run.folder.path} has no config.")
-    text = read_text(run.config_path)
-    user_settings = override_settings(overrides)
-    extra_overrides = ["OUTPUT_DIR", run.folder.path, "TRAIN.ENABLE", False, "TEST.ENABLE", True]
-    for setting in user_settings:
-        # A named set's own DATA options would otherwise win over the user's.
-        if set_name and setting.key.startswith("DATA."):
-            extra_overrides += [f"SETS.{set_name}.{setting.key}", setting.value]
-    cfg = stored_config(text, run.config_path, [*overrides, *extra_overrides])
-    cfg = config_for_set(cfg, set_name)
-
-    folder_of_set = run.settings.get(f"SETS.{set_name}.DATA.PATH_TO_DATA_DIR")
-    old_folder = folder_of_set or run.settings.get("DATA.PATH_TO_DATA_DIR")
-    if not old_folder:
-        return cfg
-    overridden_keys = {setting.key for setting in user_settings}
-    for name in _PATH_OPTIONS:
-        path = PurePath(cfg.DATA[name])
-        is_in_old_folder = cfg.DATA[name] and path.is_relative_to(str(old_folder))
-        if is_in_old_folder and f"DATA.{name}" not in overridden_keys:
-            relative_parts = path.relative_to(str(old_folder)).parts
-            cfg.DATA[name] = os.path.join(cfg.DATA.PATH_TO_DATA_DIR, *relative_parts)
-    return cfg
-
-
-def _read_tested_checkpoint(run: SavedRun, set_name: str) -> tuple[str, dict[str, Any]]:
-    """Return the path and the content of the checkpoint that a test used."""
-    path = _find_tested_checkpoint(run, set_name)
-    checkpoint = read_checkpoint(path)
-    tested_step = run.latest("test_final")[set_name]["step"]
-    if "format_version" in checkpoint and checkpoint.get("step", tested_step) != tested_step:
-        raise UserError(f"{path} has been saved again since it was tested.")
-    return path, checkpoint
-
-
-def _find_tested_checkpoint(run: SavedRun, set_name: str) -> str:
-    recorded = str(run.latest("test_final")[set_name].get("checkpoint", ""))
-    in_run_folder = os.path.join(run.folder.path, CHECKPOINTS_FOLDER, os.path.basename(recorded))
-    if recorded == run.settings.get("TEST.CHECKPOINT_FILE_PATH"):
-        candidates = (recorded, in_run_folder)
-    else:  # The run's folder may have been moved or copied since, so look there first.
-        candidates = (in_run_folder, recorded)
-    for path in candidates:
-        if is_file(path):
-            return path
-    raise UserError(f"The weights that were tested, {recorded}, are not here.")
+    def _event_clip(self, index: int, start: float, end: float) -> Clip:
+        assert isinstance(self.dataset, VideoDataset)
+        video = self.dataset.open(index)
+        times = video.timing().seconds(self.dataset.pipeline.sampler.target_fps)
+        first, stop = np.searchsorted(times, [start - _EVENT_MARGIN, end + _EVENT_MARGIN]).tolist()
+        frames = video.read((first + evenly_spaced(max(stop - first, 1))).tolist()).numpy()
+        return encode_clip(frames, min(end - start + 2 * _EVENT_MARGIN, _MAX_EVENT_SECONDS))
 
 
 def _overlay(frames: np.ndarray, heat_maps: Tensor) -> np.ndarray:
-    """Blend T x H x W heat maps, from 0 to 1, into grey copies of T x H x W x 3 frames."""
-    colours = mpl.colormaps["turbo"](heat_maps.to(torch.float32).numpy(), bytes=True)[..., :3]
-    grey = frames.mean(-1, keepdims=True)
-    return (0.55 * grey + 0.45 * colours).astype(np.uint8)
+    """Blend T x H x W heat maps, from 0 to 1, into grey copies of T x H x W x 3 frames.
 
-
-def _image_grid(rows: Sequence[np.ndarray]) -> str:
-    """Return a JPEG, as a data URL, with a row of images for each T x H x W x 3 array."""
-    grid = Image.new("RGB", (len(rows[0]) * _CELL_PIXELS, len(rows) * _CELL_PIXELS), "white")
-    for row, frames in enumerate(rows):
-        for column, frame in enumerate(frames):
-            cell = Image.fromarray(frame).resize((_CELL_PIXELS - 2, _CELL_PIXELS - 2))
-            grid.paste(cell, (column * _CELL_PIXELS, row * _CELL_PIXELS))
-    jpeg = io.BytesIO()
-    grid.save(jpeg, "JPEG", quality=85)
-    return data_url("image/jpeg", jpeg.getvalue())
+    Cold pixels stay grey, so that the colour marks a region and does not tint the whole frame.
+    """
+    heat = heat_maps.to(torch.float32).numpy()
+    colours = mpl.colormaps["autumn_r"](heat, bytes=True)[..., :3]
+    opacity = 0.6 * heat[..., None] ** 2
+    return ((1 - opacity) * frames.mean(-1, keepdims=True) + opacity * colours).astype(np.uint8)

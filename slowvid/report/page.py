@@ -1,29 +1,44 @@
 """Putting the report together, and filling the template page.html with it."""
 
 import logging
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 
-from slowvid.report import charts, class_metrics, time_axis
+from slowvid.report import charts, class_metrics, overview, time_axis
 from slowvid.report.comparison import Difference, Results, differences_over_seeds
-from slowvid.report.panels import ResultPanel, add_mistake_images, build_panels
-from slowvid.report.privacy import redact
+from slowvid.report.mistakes import ClipMaker
+from slowvid.report.panels import ResultPanel, build_panels
+from slowvid.report.privacy import redact, redact_sentences
 from slowvid.report.seeds import are_seeds_of_one_config, group_by_setting, seeds_table
 from slowvid.report.tables import config_differences, format_value, results_table
 from slowvid.results.runs import SavedRun, read_runs
+from slowvid.results.summary import summarise_run
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.outputs import set_aside
 
 logger = logging.getLogger(__name__)
 
+#: The panels by the name of the test set and of any head, and then by the run's position.
+Panels = dict[str, dict[int, ResultPanel]]
+
+_DEFAULT_MISTAKES = 6
+_MAX_BYTES = 5_000_000
+# Room for the markup around the clips, and for the notes about those that are missing.
+_RESERVED_BYTES = 100_000
+_MAX_DETAILED_RUNS = 4
+# A command, a config option or a column in backticks, as the findings write them.
+_CODE = re.compile(r"`(slowvid \w+|[A-Z][A-Z_.]+(?: \w+)?|group)`")
+
 
 def write_report(
     folders: Sequence[str],
     path: str,
-    mistakes: int,
+    mistakes: int | None = None,
     overrides: Sequence[Any] = (),
     device: str | None = None,
 ) -> None:
@@ -32,51 +47,97 @@ def write_report(
     Args:
         folders: The output folder of each run.
         path: The file to write. A file that is there already is renamed.
-        mistakes: How many mistakes of each test to show. With 0, the page names no video.
-        overrides: `KEY VALUE` pairs for the config with which the mistakes are drawn.
-        device: The device on which to run the models for those images.
+        mistakes: How many mistakes of each test to show. With 0, the page names no video. The
+            default is six, with as many of their clips as keep the page under 5 MB.
+        overrides: `KEY VALUE` pairs for the config with which the clips are made.
+        device: The device on which to run the models for those clips.
     """
     runs = read_runs(folders)
-    for run in runs:
+    choose_device(device)  # A wrong device is an error, and would later be only a note.
+    max_bytes = _MAX_BYTES - _RESERVED_BYTES if mistakes is None else math.inf
+    mistakes = _DEFAULT_MISTAKES if mistakes is None else mistakes
+    panels: Panels = {}
+    for run_number, run in enumerate(runs):
         for note in run.notes:
             logger.warning(f"{run.name}: {note}")
-    choose_device(device)  # A wrong device is an error, and would later be only a note.
-    # By the name of the test set and of any head, and then by the run's position in `runs`.
-    panels: dict[str, dict[int, ResultPanel]] = {}
-    for run_number, run in enumerate(runs):
         for set_name in run.latest("test_final"):
             for title, panel in build_panels(run, set_name, mistakes).items():
-                add_mistake_images(panel, run, set_name, overrides, device)
                 if not panel.is_empty:
                     panels.setdefault(title, {})[run_number] = panel
 
     settings = group_by_setting(runs)
-    page = _template().render(
-        runs=runs,
-        settings=settings,
-        over_seeds=seeds_table(runs, settings),
-        colour=charts.colour,
-        summary=results_table(runs),
-        differences=config_differences(runs),
-        learning=list(charts.learning_curves(runs)),
-        speed=list(charts.speed_curves(runs)),
-        tests=panels,
-        paired={name: _paired_differences(runs, settings, panels[name]) for name in panels},
-    )
+    template, content = _template(), _content(runs, settings, panels)
+
+    def render(detailed_runs: Sequence[int]) -> bytes:
+        page = template.render(content, detailed_runs=detailed_runs, names_videos=mistakes > 0)
+        return page.lstrip().encode(errors="backslashreplace")
+
+    detailed_runs = _detailed_runs(settings, panels)
+    while len(page := render(detailed_runs)) > max_bytes and len(detailed_runs) > 1:
+        detailed_runs.pop()
+    clip_maker = ClipMaker(overrides, device, free_bytes=max_bytes - len(page))
+    for number in detailed_runs:
+        for set_name in runs[number].latest("test_final"):
+            own = [by_run[number] for by_run in panels.values() if number in by_run]
+            cards = [card for panel in own if panel.set_name == set_name for card in panel.mistakes]
+            clip_maker.add_clips(cards, runs[number], set_name)
+    page = render(detailed_runs)
     with set_aside([path]), atomic_write(path) as file:
-        file.write(page.lstrip().encode(errors="backslashreplace"))
+        file.write(page)
+
+
+def _content(
+    runs: Sequence[SavedRun], settings: Sequence[Sequence[int]], panels: Panels
+) -> dict[str, Any]:
+    """Return the variables of the template."""
+    summaries = [summarise_run(run) for run in runs]
+    colours = charts.run_colours(settings)
+
+    def setting_name(run_numbers: Sequence[int]) -> str:
+        return overview.setting_name([runs[number] for number in run_numbers])
+
+    return {
+        "runs": runs,
+        "colours": colours,
+        "summaries": summaries,
+        "comparisons": overview.comparison_tables(summaries, settings),
+        "paired": {name: _paired_differences(runs, settings, panels[name]) for name in panels},
+        "tests": panels,
+        "learning": list(charts.learning_curves(runs, colours)),
+        "speed": list(charts.speed_curves(runs, colours)),
+        "settings": settings,
+        "setting_name": setting_name,
+        "setting_names": [setting_name(setting) for setting in settings],
+        "over_seeds": seeds_table(runs, settings),
+        "all_results": results_table(runs),
+        "differences": config_differences(runs),
+    }
+
+
+def _detailed_runs(settings: Sequence[Sequence[int]], panels: Panels) -> list[int]:
+    """Return the runs whose tests are shown in full: the first tested seed of a few settings."""
+    tested = {number for by_run in panels.values() for number in by_run}
+    if len(tested) > _MAX_DETAILED_RUNS or len(settings) > 1:
+        tested_seeds = ([number for number in setting if number in tested] for setting in settings)
+        return [seeds[0] for seeds in tested_seeds if seeds][:_MAX_DETAILED_RUNS]
+    return sorted(tested)
 
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("slowvid.report", "."),
+        loader=jinja2.PackageLoader("slowvid.report", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(format_value=format_value, redact=redact)
-    environment.globals.update(class_metrics=class_metrics, time_axis=time_axis)
+    environment.filters.update(
+        format_value=format_value,
+        redact=redact,
+        redact_sentences=redact_sentences,
+        split_at_code=_CODE.split,
+    )
+    environment.globals.update(class_metrics=class_metrics, time_axis=time_axis, overview=overview)
     return environment.get_template("page.html")
 
 

@@ -3,54 +3,48 @@
 Whatever cannot be shown becomes a note at the top of the page, and the rest is still shown.
 """
 
-import contextlib
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from slowvid.report import charts, class_metrics
 from slowvid.report.breakdowns import BreakdownTable, breakdown_tables
-from slowvid.report.mistakes import MistakeRenderer, tested_config
-from slowvid.report.offline import offline
-from slowvid.report.privacy import redact
-from slowvid.results.classification import ClassificationResults, Mistake
+from slowvid.report.mistake_cards import MistakeCard, class_cards, event_cards, regression_cards
+from slowvid.results.classification import ClassificationResults
 from slowvid.results.groups import GroupRow
-from slowvid.results.predictions import read_predictions, tested_heads
+from slowvid.results.predictions import Predictions, read_predictions, tested_heads
 from slowvid.results.regression import RegressionResults
-from slowvid.results.runs import SavedRun, read_runs
+from slowvid.results.runs import SavedRun
 from slowvid.results.timelines import Timeline, class_precisions
-from slowvid.runs.files import fold_folder
 from slowvid.runs.folder import UnreadableTable
 from slowvid.utils.errors import UserError
 from slowvid.utils.heads import LabelHead
-from slowvid.utils.progress import with_progress
 
 _MAX_LABELS_TO_CHECK = 20
 _MAX_TIMELINES = 20
+# Each drawn event takes about 150 bytes of the page.
+_MAX_EVENTS_DRAWN = 5000
+_MAX_SCATTER_PLOTS = 12
 
 
 @dataclass
 class ResultPanel:
-    """What page.html shows of one run's test. Each kind of task fills only some of the fields."""
+    """What the page shows of one run's test. Each kind of task fills only some of the fields."""
 
+    set_name: str
     classification: ClassificationResults | None = None
     regression: RegressionResults | None = None
-    roc: charts.Chart | None = None
-    more_charts: list[charts.Chart] = field(default_factory=list)
-    num_mistakes: int = 0
-    #: The most confident mistakes, each with the data URL of its image or with "".
-    mistakes: list[tuple[Mistake, str]] = field(default_factory=list)
-    #: The rows of the table of videos whose labels may be wrong.
-    labels_to_check: Sequence[tuple[Any, ...]] = ()
+    #: The worst mistakes, which get clips, and a longer list of them for a table.
+    mistakes: Sequence[MistakeCard] = ()
+    labels_to_check: Sequence[MistakeCard] = ()
     #: The name of a metric, and the groups that are worst in that metric.
     groups: tuple[str, Sequence[GroupRow]] = ("", ())
     #: For localisation: each class's average precision, and the videos with the most mistakes.
     precisions: Sequence[tuple[str, float | None]] = ()
-    timelines: Sequence[Timeline] = ()
+    timelines: list[Timeline] = field(default_factory=list)
     #: The metrics for each value of each column in `METRICS_BY`.
     breakdowns: Sequence[BreakdownTable] = ()
-    #: Of a model with several heads, the one that this panel shows.
-    head: LabelHead | None = None
 
     @property
     def comparable_results(self) -> ClassificationResults | RegressionResults | None:
@@ -60,6 +54,22 @@ class ResultPanel:
     @property
     def is_empty(self) -> bool:
         return not (self.comparable_results or self.precisions or self.timelines or self.breakdowns)
+
+    @functools.cached_property
+    def plots(self) -> list[charts.Chart]:
+        """A regression's scatter plots, or a classifier's ROC and other curves."""
+        plots: list[charts.Chart | None] = []
+        if regression := self.regression:
+            for target, name in enumerate(regression.class_names[:_MAX_SCATTER_PLOTS]):
+                truth, predicted = regression.truth[:, target], regression.scores[:, target]
+                plots.append(charts.scatter_chart(name, truth, predicted))
+        if results := self.classification:
+            positive = results.positive
+            title = "ROC" if positive is None else f"ROC of {results.class_names[positive]}"
+            plots.append(charts.roc_chart(title, list(class_metrics.roc_curves(results))))
+            plots.append(charts.precision_chart(list(class_metrics.precision_curves(results))))
+            plots.append(charts.calibration_chart(list(class_metrics.calibration_curves(results))))
+        return [plot for plot in plots if plot]
 
 
 def build_panels(run: SavedRun, set_name: str, max_mistakes: int) -> dict[str, ResultPanel]:
@@ -71,110 +81,47 @@ def build_panels(run: SavedRun, set_name: str, max_mistakes: int) -> dict[str, R
     heads: Sequence[LabelHead | None] = tested_heads(run, set_name)
     panels = {}
     for head in heads or [None]:
-        panel = build_panel(run, set_name, max_mistakes, head)
-        panel.head = head
+        predictions, panel = _read_or_note(run, set_name, head), ResultPanel(set_name)
+        if isinstance(predictions, ClassificationResults):
+            panel.classification = predictions
+        elif isinstance(predictions, RegressionResults):
+            panel.regression = predictions
+        elif predictions:
+            panel.precisions = class_precisions(run, set_name)
         if max_mistakes:
             prefixes = (f"{head.name}_", "joint_") if head else ("",)
-            panel.breakdowns = breakdown_tables(record, prefixes)
+            panel.breakdowns = breakdown_tables(run, record, prefixes)
+        if max_mistakes and predictions:
+            _add_mistakes(panel, predictions, max_mistakes, head.start if head else 0)
         panels[f"{set_name} of the head {head.name}".strip() if head else set_name] = panel
     return panels
 
 
-def build_panel(
-    run: SavedRun, set_name: str, max_mistakes: int, head: LabelHead | None = None
-) -> ResultPanel:
-    """Return what the prediction table shows of a test set, or of one head in it."""
+def _read_or_note(run: SavedRun, set_name: str, head: LabelHead | None) -> Predictions | None:
     try:
-        results = read_predictions(run, set_name, head)
+        return read_predictions(run, set_name, head)
     except UnreadableTable as error:
         run.add_note(f"The results by class are left out. {error}")
-        return ResultPanel()
     except UserError as error:
         run.add_note("The results by class are left out.", error)
-        return ResultPanel()
-    if isinstance(results, ClassificationResults):
-        return _classification_panel(results, max_mistakes)
-    if isinstance(results, RegressionResults):
-        return _regression_panel(results, names_videos=max_mistakes > 0)
-    if results:
-        timelines = results[:_MAX_TIMELINES] if max_mistakes else []
-        return ResultPanel(precisions=class_precisions(run, set_name), timelines=timelines)
-    return ResultPanel()
+    return None
 
 
-def add_mistake_images(
-    panel: ResultPanel, run: SavedRun, set_name: str, overrides: Sequence[Any], device: str | None
+def _add_mistakes(
+    panel: ResultPanel, predictions: Predictions, max_mistakes: int, first_label: int
 ) -> None:
-    """Run the tested model on the panel's mistakes, and give each mistake its image."""
-    # This is outside the `try` below, so that a wrong override is an error and not only a note.
-    # Only an override can allow URLs. A stored config cannot.
-    allows_urls = bool(overrides) and tested_config(run, set_name, overrides).DATA.ALLOW_URLS
-    if not (panel.mistakes and panel.classification):
+    if isinstance(predictions, list):
+        panel.mistakes = list(itertools.islice(event_cards(predictions), max_mistakes))
+        num_events = 0
+        for timeline in predictions[:_MAX_TIMELINES]:
+            num_events += len(timeline.truth) + len(timeline.predicted)
+            if num_events <= _MAX_EVENTS_DRAWN:
+                panel.timelines.append(timeline)
         return
-
-    def network_guard() -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if allows_urls else offline(run.folder.path, *overrides)
-
-    # In a cross-validation, each video was scored by the model of its fold. Otherwise all videos
-    # have the fold "".
-    folds = [panel.classification.folds.get(mistake.video, "") for mistake, _ in panel.mistakes]
-    first_label = panel.head.start if panel.head else 0
-    for fold in sorted(set(folds)):
-        try:
-            model_run = read_runs([fold_folder(run.folder.path, fold)])[0] if fold else run
-            with network_guard():
-                cfg = tested_config(model_run, set_name, overrides)
-                renderer = MistakeRenderer(model_run, set_name, cfg, device)
-        except UserError as error:
-            run.add_note(
-                "The mistakes have no pictures: the weights or videos were not at hand.", error
-            )
-            return
-        shown = with_progress(panel.mistakes, "Drawing", len(panel.mistakes), "mistakes")
-        for position, (mistake, _) in enumerate(shown):
-            if folds[position] != fold:
-                continue
-            try:
-                with network_guard():
-                    among_all_scores = mistake._replace(label=first_label + mistake.label)
-                    panel.mistakes[position] = mistake, renderer.render(among_all_scores)
-            except UserError as error:
-                run.add_note(f"{redact(mistake.video)} has no picture.", error)
-
-
-def _classification_panel(results: ClassificationResults, max_mistakes: int) -> ResultPanel:
-    panel = ResultPanel(classification=results)
-    if roc_curves := list(class_metrics.roc_curves(results)):
-        panel.roc = charts.roc_chart(roc_curves)
-        panel.more_charts.append(
-            charts.precision_chart(list(class_metrics.precision_curves(results)))
-        )
-    if calibration_curves := list(class_metrics.calibration_curves(results)):
-        panel.more_charts.append(charts.calibration_chart(calibration_curves))
-    mistakes = results.mistakes()
-    panel.num_mistakes = len(mistakes)
-    if max_mistakes:
-        names = results.class_names
-        panel.mistakes = [(mistake, "") for mistake in mistakes[:max_mistakes]]
-        panel.labels_to_check = [
-            (
-                mistake.video,
-                ", ".join(names[label] for label in mistake.truth),
-                names[mistake.label],
-                mistake.score,
-            )
-            for mistake in mistakes[:_MAX_LABELS_TO_CHECK]
-        ]
-        panel.groups = results.by_group()
-    return panel
-
-
-def _regression_panel(results: RegressionResults, names_videos: bool) -> ResultPanel:
-    panel = ResultPanel(regression=results)
-    for target, name in enumerate(results.class_names):
-        truth, predicted = results.truth[:, target], results.scores[:, target]
-        panel.more_charts.append(charts.scatter_chart(name, truth, predicted))
-    if names_videos:
-        panel.labels_to_check = results.largest_errors()
-        panel.groups = results.by_group()
-    return panel
+    if isinstance(predictions, ClassificationResults):
+        all_cards = class_cards(predictions, first_label)
+    else:
+        all_cards = regression_cards(predictions)
+    cards = list(itertools.islice(all_cards, max(max_mistakes, _MAX_LABELS_TO_CHECK)))
+    panel.mistakes, panel.labels_to_check = cards[:max_mistakes], cards[:_MAX_LABELS_TO_CHECK]
+    panel.groups = predictions.by_group()

@@ -10,6 +10,15 @@ from slowvid.utils.errors import without_secrets
 _ABSOLUTE_FOLDERS = re.compile(
     r"""(?<![^\s=,;'"(\[])(?:file://)?(?:/|[A-Za-z]:[\\/]|\\\\)(?:.*[\\/])?(?=[^\\/])""", re.DOTALL
 )
+# The same within sentences, where a folder's name ends at the latest with its clause.
+_ABSOLUTE_FOLDERS_IN_SENTENCES = re.compile(
+    r"""(?<![^\s=,;'"(\[])(?:file://)?/(?:(?:(?![,:;.]\s|\s/).)*/)?(?=[^/\s])"""
+)
+
+
+def redact_sentences(text: str) -> str:
+    """Return a logged message without credentials, and with `…/` for each path's folders."""
+    return _ABSOLUTE_FOLDERS_IN_SENTENCES.sub("…/", without_secrets(text))
 
 
 def redact(value: Any) -> Any:

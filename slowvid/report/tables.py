@@ -1,4 +1,4 @@
-"""The two tables at the top of the page: the runs' results, and where their configs differ."""
+"""The tables at the end of the page: all of the runs' results, and where their configs differ."""
 
 import math
 import os
@@ -9,7 +9,6 @@ from typing import Any
 from slowvid.report.charts import binary_class_values, data_wait
 from slowvid.report.privacy import redact
 from slowvid.results.runs import SavedRun
-from slowvid.runs.scores import is_score
 from slowvid.utils.errors import without_secrets
 from slowvid.utils.types import Record
 
@@ -80,7 +79,7 @@ def _results_of(run: SavedRun) -> dict[str, Any]:
             record["samples_per_sec"] for record in training if record.get("samples_per_sec")
         ]
         rows["steps"] = max(record["step"] for record in run.records)
-        rows["samples a second, median"] = statistics.median(throughputs) if throughputs else None
+        rows["samples per second, median"] = statistics.median(throughputs) if throughputs else None
         rows["data wait, % of a step"] = data_wait(training)
     return {title: value for title, value in rows.items() if value is not None}
 
@@ -89,7 +88,7 @@ def _scores(record: Record, run: SavedRun) -> dict[str, Any]:
     """Return an evaluation's metrics and their confidence intervals, sorted by title."""
     scores: dict[str, Any] = {}
     for name, value in record.items():
-        if not is_score(name, value):
+        if not run.is_worth_showing(name, value):
             continue
         # For a binary classifier, show the precision and the like of both classes, by name.
         if class_values := binary_class_values(record, name):
@@ -97,8 +96,9 @@ def _scores(record: Record, run: SavedRun) -> dict[str, Any]:
                 scores[f"{name} of {class_name}"] = class_value
         else:
             scores[name] = value
-    with_interval = [name.removesuffix("_low") for name in record if name.endswith("_low")]
-    for name in with_interval:
+    for name, value in record.items():
+        if f"{name}_low" not in record or not run.is_worth_showing(name, value):
+            continue
         title = name if name in scores else f"{name} of {record.get('positive_class')}"
         low, high = format_value(record[f"{name}_low"]), format_value(record.get(f"{name}_high"))
         scores[f"{title}, 95% interval"] = f"{low} to {high}"

@@ -1,6 +1,6 @@
 """The results of a regression test: its metrics, its worst groups and its largest errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from slowvid.meters.statistics import Score, mean_error_of, mean_over, spearman_
 from slowvid.results.groups import GroupRow, worst_groups
 from slowvid.results.runs import SavedRun
 from slowvid.runs.folder import PredictionFile
-
-_MAX_ERRORS_SHOWN = 20
 
 
 @dataclass
@@ -24,7 +22,12 @@ class RegressionResults:
     #: The true and the predicted values. Both are videos x targets.
     truth: np.ndarray
     scores: np.ndarray
-    is_cross_validated: bool = False
+    #: In a cross-validation, the fold that tested each video, by the video's name.
+    folds: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return bool(self.folds)
 
     def statistics(self) -> dict[str, Score]:
         """Return the metrics in which two runs are compared, by name."""
@@ -39,13 +42,13 @@ class RegressionResults:
         return "MAE", worst_groups(self.groups, self._errors_by_video(), higher_is_better=False)
 
     def largest_errors(self) -> list[tuple[str, str, float, float]]:
-        """Return (video, target, label, prediction) rows, with each video's worst target.
+        """Return (video, target, label, prediction) rows of each video's worst target, worst first.
 
         Errors are measured in standard deviations of their target, so that targets compare.
         """
         errors = abs(self.scores - self.truth) / self.truth.std(axis=0).clip(min=1e-30)
         rows = []
-        for row in np.argsort(-errors.max(axis=1), kind="stable")[:_MAX_ERRORS_SHOWN]:
+        for row in np.argsort(-errors.max(axis=1), kind="stable"):
             target = errors[row].argmax()
             label, prediction = float(self.truth[row, target]), float(self.scores[row, target])
             rows.append((self.videos[row], self.class_names[target], label, prediction))
@@ -64,10 +67,13 @@ def read_regression(run: SavedRun, table: PredictionFile) -> RegressionResults |
         return np.asarray_chkfinite(values)
 
     videos, groups, truth, scores = [], [], [], []
+    folds: dict[str, str] = {}
     for line_number, row in table.rows():
         videos.append(row["video"])
         groups.append(row.get("group", row["video"]))
         try:
+            if "fold" in row:
+                folds[row["video"]] = str(int(row["fold"]))
             truth.append(parse(row, "label"))
             scores.append(parse(row, "score"))
         except (ValueError, KeyError):
@@ -80,5 +86,5 @@ def read_regression(run: SavedRun, table: PredictionFile) -> RegressionResults |
         run.class_names(num_targets),
         np.stack(truth),
         np.stack(scores),
-        is_cross_validated="fold" in table.columns,
+        folds,
     )

@@ -1,8 +1,12 @@
 """Loading the records and the config of a run, which may be unfinished or from another machine."""
 
+import csv
 import functools
+import io
 import logging
+import math
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -15,13 +19,16 @@ from slowvid.runs.files import (
     CONFIG_FILE,
     METRICS_FILE,
     SWEEP,
+    SWEEP_TABLE_FILE,
     TEST_CONFIG_FILE,
     folder_use,
     runs_of_sweep,
 )
-from slowvid.runs.folder import RunFolder
+from slowvid.runs.folder import RunFolder, read_utf8
+from slowvid.runs.scores import is_score
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import is_file, read_text
+from slowvid.utils.heads import heads_in
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
@@ -61,7 +68,8 @@ class SavedRun:
 
         The `reason` goes only to the log, because an error may name this machine's folders.
         """
-        self.notes.append(text)
+        if text not in self.notes:
+            self.notes.append(text)
         logger.warning(without_secrets(f"{self.name}: {text} {reason}".strip()))
 
     def of_type(self, kind: str) -> list[Record]:
@@ -79,6 +87,19 @@ class SavedRun:
     def option(self, key: str, set_name: str = "") -> Any:
         """Return a config option as it applies to a named set, or None if the config lacks it."""
         return self.settings.get(f"SETS.{set_name}.{key}", self.settings.get(key))
+
+    def is_worth_showing(self, name: str, value: Any) -> bool:
+        """Return whether a record's field is a score that tells a reader something.
+
+        The default top-5 scores do not if a guess would be right more often than not.
+        """
+        top5 = re.fullmatch(r"(?:(.+)_)?top5_(acc|err)", name)
+        if not top5 or self.settings.get("TOP_K", [1, 5]) != [1, 5]:
+            return is_score(name, value)
+        names = self.configured_class_names()
+        head_sizes = {head.name: len(head.class_names) for head in heads_in(names)}
+        num_classes = head_sizes.get(top5[1]) or len(names) or self.option("MODEL.NUM_CLASSES")
+        return is_score(name, value) and not 0 < (num_classes or 0) < 10
 
     def configured_class_names(self) -> list[str]:
         """Return the config's class names, which may be none."""
@@ -102,9 +123,14 @@ def read_runs(folders: Sequence[str]) -> list[SavedRun]:
 
 
 def _runs_in(folder: str) -> list[str]:
-    """Return the runs of a sweep's folder, or else the folder itself."""
-    runs = runs_of_sweep(folder) if folder_use(folder) == SWEEP else []
-    return [run for run in runs if RunFolder(run).log_lines()] or [folder]
+    """Return the runs of a sweep's folder, the best setting's first, or else the folder itself."""
+    if folder_use(folder) != SWEEP:
+        return [folder]
+    table_path = os.path.join(folder, SWEEP_TABLE_FILE)
+    rows = csv.DictReader(io.StringIO(read_utf8(table_path) if is_file(table_path) else ""))
+    places = {row.get("folder"): place for place, row in enumerate(rows)}
+    runs = [run for run in runs_of_sweep(folder) if RunFolder(run).log_lines()]
+    return sorted(runs, key=lambda run: places.get(PurePath(run).parent.name, math.inf)) or [folder]
 
 
 def _shortest_unique_name(parts: tuple[str, ...], all_paths: Collection[tuple[str, ...]]) -> str:

@@ -12,28 +12,45 @@ import pytest
 from slowvid.results.runs import read_runs
 from slowvid.utils.files import write_csv
 
-# A page of our own loads the report in a frame, and reads it once its images are decoded.
-_PROBE = """<!doctype html><iframe src="%s" style="width: 1280px; height: 900px"></iframe>
-<pre id="facts"></pre><script>
-onload = () => {
-  const page = frames[0].document;
+# A page of our own loads the report in a frame, plays its clips, and reads it. Chromium prints that
+# page once it has loaded, and an unclosed document in a second frame holds that up until the end.
+_PROBE = """<!doctype html><iframe id="hold"></iframe><pre id="facts"></pre><script>
+const hold = document.getElementById("hold").contentDocument;
+hold.open();
+const plays = video => new Promise(resolve => {
+  video.ontimeupdate = () => video.currentTime > 0 && resolve(video.videoWidth > 0);
+  video.onerror = () => resolve(false);
+  video.autoplay = false;
+  video.play().catch(() => resolve(false));
+});
+async function read(frame) {
+  const page = frame.contentDocument;
   const all = (selector, from = page) => [...from.querySelectorAll(selector)];
-  const cells = table => [...table.rows].map(row => [...row.cells].map(it => it.innerText.trim()));
-  document.getElementById("facts").textContent = JSON.stringify({
+  const text = element => element.innerText.trim();
+  const cells = table => [...table.rows].map(row => [...row.cells].map(text));
+  const overflow = () => page.documentElement.scrollWidth - page.documentElement.clientWidth;
+  all("details").forEach(details => details.open = true);
+  const facts = {
+    played: await Promise.all(all("video").map(plays)),
     text: page.body.innerText,
     tags: [...new Set(all("*").map(element => element.localName))],
     sources: all("[src], [href]").map(element => (element.src || element.href).slice(0, 5)),
     widths: all("img").map(image => image.naturalWidth),
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    charts: all(".chart figcaption").map(caption => caption.innerText),
-    mistakes: all(".mistake").map(it => [all("code", it)[0].innerText, all("img", it).length]),
-    panels: all(".panels > section").map(it => it.getBoundingClientRect().toJSON()),
+    charts: all(".chart figcaption").map(text),
+    mistakes: all(".mistake").map(card => [text(all("code", card)[0]), all("video", card).length]),
+    panels: all(".panels > section").map(panel => panel.getBoundingClientRect().toJSON()),
     ...Object.fromEntries(["#summary", "#differences", ".confusion", ".classes", ".pairs"].map(
       selector => [selector.slice(1), all(selector).map(cells)])),
-  });
-};
-</script>"""
+    overflow: overflow(),
+  };
+  frame.style.width = "390px";  // A phone.
+  facts.overflow += overflow();
+  document.getElementById("facts").textContent = JSON.stringify(facts);
+}
+</script><iframe src="%s" style="width: 1280px; height: 900px"
+  onload="read(this).finally(() => hold.close())"></iframe>"""
 _FLAGS = (
+    "--autoplay-policy=no-user-gesture-required",
     *("--headless", "--disable-gpu", "--no-first-run", "--allow-file-access-from-files"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     *("--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"),

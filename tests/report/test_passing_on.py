@@ -12,7 +12,7 @@ import yaml
 
 from slowvid.report import charts
 from slowvid.report.class_metrics import commonest_confusions, roc_curves
-from slowvid.report.privacy import redact
+from slowvid.report.privacy import redact, redact_sentences
 from slowvid.results.predictions import read_predictions
 from slowvid.results.runs import read_runs
 from tests.datasets.videos import moving_frames, write_video
@@ -76,16 +76,16 @@ def test_the_page_names_the_classes_and_the_weights(run):
     for name, recall in zip(("fight", "noFight"), tested["class_recall"], strict=True):
         assert f"<th>test recall of {name}</th><td>{recall:.4g}</td>" in page
     assert "<th>test recall</th>" not in page
-    assert "<figcaption>f1 of fight<" in page and "<figcaption>ROC of fight<" in page
-    assert "checkpoint_best.pyth, step 1, the best by loss" in page and "image/jpeg" in page
+    assert ">F1 of fight<" in page and "<figcaption>ROC of fight<" in page
+    assert "checkpoint_best.pyth, step 1, the best by loss" in page and "video/mp4" in page
     [(title, _, _)] = roc_curves(read_predictions(read_runs([str(run)])[0], ""))
     assert title == f"fight: AUC {tested['auc']:.3f}"
 
 
-def test_weights_that_were_saved_again_give_no_pictures(run, caplog):
+def test_weights_that_were_saved_again_give_no_clips(run, caplog):
     lines = [json.dumps({**record, "step": 7}) + "\n" for record in records(run)]
     (run / "metrics.jsonl").write_text("".join(lines))
-    assert "image/jpeg" not in page_of(run) and "saved again since it was tested" in caplog.text
+    assert "video/mp4" not in page_of(run) and "saved again since it was tested" in caplog.text
 
 
 @pytest.mark.parametrize("key", ["TEST_LIST", "CLASS_FILE"])
@@ -93,7 +93,7 @@ def test_no_url_is_fetched_unless_the_user_says_so(run, server, key, caplog, mon
     monkeypatch.setenv("FVCORE_CACHE", str(run / "cache"))
     url, asked = server
     edit_config(run, "DATA", ALLOW_URLS=True, **{key: f"{url}/beacon.csv"})
-    assert "no pictures" in page_of(run) and "DATA.ALLOW_URLS True" in caplog.text
+    assert "no clips" in page_of(run) and "DATA.ALLOW_URLS True" in caplog.text
     assert asked == []
     page_of(run, "--opts", "DATA.ALLOW_URLS", True)
     assert asked
@@ -103,7 +103,7 @@ def test_no_code_is_run(run, monkeypatch):
     monkeypatch.chdir(run)
     (run / "mine.py").write_text("raise SystemExit('imported')")
     edit_config(run, "", PROJECTS=["mine.py"], METRICS=["mine.Metric"], HOOKS=["mine.py:Hook"])
-    assert "image/jpeg" in page_of(run, "--mistakes", 1)
+    assert "video/mp4" in page_of(run, "--mistakes", 1)
 
 
 def test_the_page_holds_no_absolute_path_and_no_secret(trained, run, tmp_path):
@@ -114,8 +114,8 @@ def test_the_page_holds_no_absolute_path_and_no_secret(trained, run, tmp_path):
     with open(run / "metrics.jsonl", "a") as file:
         file.write("torn\n" + json.dumps({**records(trained)[-1], "checkpoint": signed}))
     page = page_of(run, trained, "--mistakes", 1)
-    assert all(shown in page for shown in ("…/videos", "…/mine.py", "w.pyth", "no pictures"))
-    assert "<code>…/" in page and "image/jpeg" in page
+    assert all(shown in page for shown in ("…/videos", "…/mine.py", "w.pyth", "no clips"))
+    assert "<code>…/" in page and "video/mp4" in page
     for hidden in ("SECRET", "gone away", tmp_path.parent.name, f"{trained.parent.name}/data"):
         assert hidden not in page
 
@@ -132,6 +132,15 @@ def test_the_page_holds_no_absolute_path_and_no_secret(trained, run, tmp_path):
 )
 def test_only_absolute_paths_lose_their_folders(value, shown):
     assert redact(value) == shown
+
+
+def test_a_warning_loses_its_folders_and_keeps_its_words():
+    warning = (
+        "Since /home/a b/x.pyth was saved, 1 video changed: a/1.mp4. See /tmp/y and /z, 3 / 4."
+    )
+    assert redact_sentences(warning) == (
+        "Since …/x.pyth was saved, 1 video changed: a/1.mp4. See …/y and …/z, 3 / 4."
+    )
 
 
 def test_an_existing_page_is_moved_aside(run):

@@ -1,12 +1,17 @@
 import base64
+import io
 import re
 import shutil
 
+import av
 import numpy as np
 import pytest
 from sklearn import metrics
 
+from slowvid.report import charts
 from slowvid.report.class_metrics import class_rows, commonest_confusions
+from slowvid.report.clips import Clip
+from slowvid.report.mistakes import MistakeRenderer
 from slowvid.results.predictions import read_predictions
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import TINY, table
@@ -39,9 +44,8 @@ def test_the_page_in_a_browser(tmp_path, runs):
     assert set(page["sources"]) == {"data:"} and min(page["widths"]) > 100
     assert not {"script", "i", "link"} & set(page["tags"])
     assert all(name in page["text"] for name in [*CLASSES, "<i>second", "<script>"])
-    assert {"loss", "top1_err", "samples a second", "data wait, % of a step", "ROC"} <= set(
-        page["charts"]
-    )
+    assert {"loss", "top-1 error, %", "samples per second", "ROC"} <= set(page["charts"])
+    assert page["played"] == [True] * 4
 
     left, right = page["panels"]
     assert left["top"] == right["top"] and left["right"] <= right["left"] and not page["overflow"]
@@ -60,11 +64,34 @@ def test_the_page_in_a_browser(tmp_path, runs):
         assert page["mistakes"][2 * number :][:2] == [[wrong[i]["video"], 1] for i in worst]
 
 
-def test_names_stay_text_in_charts(tmp_path, runs):
-    slowvid("report", runs[0], "--out", tmp_path / "page.html", "--mistakes", 0)
-    images = re.findall(r"svg\+xml;base64,([^\"]+)", (tmp_path / "page.html").read_text())
-    roc = base64.b64decode(images[-3]).decode()
+def test_one_run_opens_with_its_answer(tmp_path, runs):
+    slowvid("report", runs[0], "--out", tmp_path / "page.html", "--mistakes", 1)
+    page = (tmp_path / "page.html").read_text().partition("<body>")[2]
+    parts = ["95% CI", "majority class", "The test is too small", "Confusion matrix", "By class"]
+    parts += ["<video", "Training curves", "Throughput", "All numbers"]
+    assert sorted(parts, key=page.index) == parts
+    assert "<code>slowvid crossval</code>" in page
+
+    # Safari and Firefox play H.264 only with 8 bits and 4:2:0 colour.
+    [clip] = re.findall(r"video/mp4;base64,([^\"]+)", page)
+    with av.open(io.BytesIO(base64.b64decode(clip))) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt, codec.profile) == ("h264", "yuv420p", "High")
+        assert len(list(container.decode(video=0))) > 1
+
+    roc = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1]).decode()
     assert "=$a_$ &amp; &lt;b&gt;ü: AUC" in roc and "&lt;img src" in roc
+
+
+def test_clips_are_left_out_to_keep_the_page_small(tmp_path, runs, monkeypatch):
+    monkeypatch.setattr(charts, "line_chart", lambda title, *_, **__: charts.Chart(title, ""))
+    clip = Clip("data:video/mp4;" + "x" * 2_600_000, "")
+    monkeypatch.setattr(MistakeRenderer, "render", lambda *_: clip)
+    slowvid("report", runs[0], "--out", page := tmp_path / "page.html")
+    assert page.stat().st_size < 5e6 and page.read_text().count("<video") == 1
+    assert "With --mistakes N, there is no limit" in page.read_text()
+    slowvid("report", runs[0], "--out", page, "--mistakes", 2)
+    assert page.read_text().count("<video") == 2
 
 
 def test_what_is_missing_is_named_and_the_rest_is_shown(tmp_path, runs, caplog):
@@ -77,16 +104,17 @@ def test_what_is_missing_is_named_and_the_rest_is_shown(tmp_path, runs, caplog):
     with open(run / "metrics.jsonl", "a") as file:
         file.write('{"_type": "train_it')
     slowvid("report", run)
-    assert "not a record" in caplog.text and "The mistakes have no pictures" in caplog.text
-    assert "image/jpeg" not in page.read_text() and 'class="mistake"' in page.read_text()
+    assert "not a record" in caplog.text and "The mistakes have no clips" in caplog.text
+    assert "video/mp4" not in page.read_text() and 'class="mistake"' in page.read_text()
 
     slowvid("report", run, "--opts", "DATA.PATH_TO_DATA_DIR", runs[0].parent / "data")
-    assert "image/jpeg" in page.read_text()
+    assert "video/mp4" in page.read_text()
 
     with pytest.raises(SystemExit, match="unknown option"):
         slowvid("report", run, "--opts", "DATA.PATH_TO_DATA", "x")
 
     with open(run / "metrics.jsonl", "a") as file:
+        file.write('\n{"_type": "train_epoch", "step": 98, "step_accuracy": 2}')
         file.write('\n{"_type": "train_epoch", "step": 99, "step_accuracy": 3}\n')
     with open(run / "test_predictions.csv", "a") as file:
         file.write("a.mp4,1\n")
@@ -154,5 +182,5 @@ def test_every_kind_of_task_has_a_report(tmp_path, config, caplog):
     caplog.clear()
     slowvid("report", tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "A chart of loss" in page and not caplog.text
-    assert ("image/jpeg" in page) == ("multilabel" in config)
+    assert 'class="headline"' in page and not caplog.text
+    assert ("video/mp4" in page) == ("multilabel" in config)

@@ -107,9 +107,9 @@ def extract_and_search(files, options, out):
 
 
 def report(files, options, out):
-    with mock.patch.object(mistakes, "_overlay", wraps=mistakes._overlay) as overlay:
+    with mock.patch.object(mistakes, "grad_cam", wraps=mistakes.grad_cam) as grad_cam:
         slowvid("report", files.runs / "classifier", "--out", f"{out}.html", "--opts", *options)
-    assert overlay.called  # Grad-CAM has run.
+    assert grad_cam.called
 
 
 def checkpoint_of(network, options, out):

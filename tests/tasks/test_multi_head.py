@@ -139,7 +139,7 @@ def test_the_report_has_a_panel_for_each_head(trained, tmp_path):
     _, verb_panel, noun_panel = page.split("<h2>Test of the head ")
     for panel, names in zip((verb_panel, noun_panel), HEADS.values(), strict=True):
         assert all(f"<th>{name}</th>" in panel for name in [*names, "noisy", "joint_top1_acc"])
-        assert 'alt="Frames of' in panel
+        assert "data:video/mp4" in panel
 
 
 @pytest.mark.slow

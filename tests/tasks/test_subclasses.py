@@ -12,7 +12,7 @@ from slowvid.config import default_config, dump_config, flatten, load_config, wi
 from slowvid.config.tasks import BUILTIN_TASKS, task_name, task_traits
 from slowvid.inference import actions
 from slowvid.models.spec import with_model_input
-from slowvid.report.mistakes import tested_config as config_of_the_test
+from slowvid.report.tested_model import tested_config as config_of_the_test
 from slowvid.results.runs import read_runs
 from slowvid.utils.errors import UserError
 from tests.datasets.videos import moving_frames, write_video

@@ -6,6 +6,7 @@ from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE
 from slowvid.results.evaluated_set import EvaluatedSet
 from slowvid.results.findings.chance import is_surely_above_chance
 from slowvid.results.findings.finding import Finding
+from slowvid.runs.lookalikes import LOOKALIKE_CHECK
 
 # Beyond this share of the way from guessing to a faultless model, a score is suspiciously good.
 _SUSPICIOUS_GAIN = 0.97
@@ -48,7 +49,14 @@ def _signs(evaluated: EvaluatedSet, warnings: Sequence[str]) -> Iterator[tuple[s
         text = "this test reads the data set's validation files."
         yield text, "Report its scores as validation scores."
 
-    if _is_suspiciously_good(evaluated):
+    if check := record.get(LOOKALIKE_CHECK):
+        text = (
+            f"inside the training set, {check['metric']} falls from {check['by_video']:.0%} to "
+            f"{check['by_cluster']:.0%} when clusters of similar videos are held out together. "
+            "A test that has look-alikes of training videos is too easy."
+        )
+        yield text, _NAME_GROUPS
+    elif _is_suspiciously_good(evaluated):
         text = "the score is nearly perfect, and only whole videos were kept out of training."
         yield text, _NAME_GROUPS
 

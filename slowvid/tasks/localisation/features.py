@@ -55,6 +55,9 @@ class EventFeatures(FeatureSet):
                 "FEATURE_FRAMES [], and LOCALISATION.WINDOW and STRIDE in seconds."
             )
 
+    def source_videos(self) -> Events:
+        return self.videos
+
     def __getitem__(self, key: SampleKey) -> dict[str, Any]:
         sequence = self.sequence(key.index)
         grid = sequence.grid

@@ -79,8 +79,8 @@ def test_two_ranks_agree_with_one(recordings, done, tmp_path):
 def test_the_report_shows_each_folds_own_mistakes(done):
     slowvid("report", done, *TRUSTED)
     page = (done / "report.html").read_text()
-    assert page.count("image/jpeg") == 6
-    for part in ("auc, 95% interval", "The worst groups", "Labels to check", "Calibration"):
+    assert page.count("video/mp4") == 6
+    for part in ("auc, 95% interval", "The worst groups", "Cross-validation over", "ROC"):
         assert part in page
 
 

@@ -226,6 +226,7 @@ def test_the_report_draws_truth_above_prediction(run, tmp_path):
     )
     facts = in_chromium(page)
     assert f"{ODD_CLASS}\ntruth\npredicted" in facts["text"] and not facts["overflow"]
+    assert facts["played"] == [True] * len(facts["mistakes"])
     assert [row[0] for row in facts["classes"][0][1:]] == [ODD_CLASS, "down", "right", "up"]
     main(["report", str(run), "--out", str(page), "--mistakes", "0"])
     assert not any(row["video"] in page.read_text() for row in rows)

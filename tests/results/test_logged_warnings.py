@@ -1,0 +1,32 @@
+import logging
+
+from slowvid.results.logged_warnings import logged_warnings
+from slowvid.utils.logging import logging_to_file
+from tests.engine.runs import TINY
+from tests.inference.support import QUIET
+from tests.support import run_here
+
+logger = logging.getLogger("slowvid.test")
+
+
+def test_the_warnings_of_a_failed_job_are_left_out(tmp_path):
+    assert logged_warnings(str(tmp_path)) == []
+    with logging_to_file(str(tmp_path / "stdout.log")):
+        logger.warning("Of a job that fails.")
+        logger.error("It failed.")
+        for _ in range(2):
+            logger.warning("Two\nlines.")
+            logger.info("json_stats: {}")
+        logger.error("Stopped.")
+        logger.warning("The last.")
+    assert logged_warnings(str(tmp_path)) == ["Two\nlines.", "The last."]
+
+
+def test_a_fresh_start_forgets_the_earlier_runs_warnings(tmp_path):
+    short = (*QUIET, "TEST.ENABLE", False, "TRAIN.EVAL_PERIOD", 0)
+    with logging_to_file(str(tmp_path / "stdout.log")):
+        logger.warning("Of the first run.")
+    run_here(TINY, tmp_path, *short)
+    assert "Of the first run." in logged_warnings(str(tmp_path))
+    run_here(TINY, tmp_path, *short, "TRAIN.AUTO_RESUME", False)
+    assert "Of the first run." not in logged_warnings(str(tmp_path))
