@@ -147,7 +147,7 @@ def scatter_chart(name: str, truth: np.ndarray, predicted: np.ndarray) -> Chart 
     if not _has_a_curve([dots]):
         return None
     lines = [dots, _diagonal(truth.min(), truth.max())]
-    title = f"target {name}" if name.isdigit() else name
+    title = f"{name}: predictions against labels"
     return line_chart(title, lines, "label", ylabel="prediction")
 
 

@@ -44,7 +44,7 @@ def class_cards(results: ClassificationResults, first_label: int) -> Iterator[Mi
         yield MistakeCard(
             mistake.video,
             truth=", ".join(names[label] for label in mistake.truth) or "no class",
-            prediction=f"{negation}{names[mistake.label]}, score {mistake.score:.2f}",
+            prediction=f"{negation}{names[mistake.label]} ({mistake.score:.2f})",
             label=first_label + mistake.label,
             fold=results.folds.get(mistake.video, ""),
         )
@@ -62,15 +62,15 @@ def event_cards(timelines: Sequence[Timeline]) -> Iterator[MistakeCard]:
     """Yield, in turn, the most confident false event and the longest missed event."""
     false_events, missed_events = [], []
     for timeline in timelines:
-        for event in timeline.predicted:
-            if not _is_matched(event, timeline.truth):
-                truth = _most_overlapping(event, timeline.truth)
-                prediction = f"{_describe(event)}, score {event.score:.2f}"
-                card = MistakeCard(timeline.video, truth, prediction, span=event[:2])
-                false_events.append((event.score, card))
+        wrong = [event for event in timeline.predicted if not _is_matched(event, timeline.truth)]
+        for event in wrong:
+            truth = _most_overlapping(event, timeline.truth)
+            prediction = f"{_describe(event)} ({event.score:.2f})"
+            card = MistakeCard(timeline.video, truth, prediction, span=event[:2])
+            false_events.append((event.score, card))
         for event in timeline.truth:
             # An event that was only misplaced or mislabelled is among the false events already.
-            if not _overlaps(event, timeline.predicted).any():
+            if not (_is_matched(event, timeline.predicted) or _overlaps(event, wrong).any()):
                 card = MistakeCard(timeline.video, _describe(event), "nothing", span=event[:2])
                 missed_events.append((event.end - event.start, card))
     ranked = [

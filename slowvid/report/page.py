@@ -17,6 +17,7 @@ from slowvid.report.seeds import are_seeds_of_one_config, group_by_setting, seed
 from slowvid.report.tables import config_differences, format_value, results_table
 from slowvid.results.runs import SavedRun, read_runs
 from slowvid.results.summary import summarise_run
+from slowvid.runs.files import SWEEP, folder_use
 from slowvid.utils.files import atomic_write
 from slowvid.utils.machine import choose_device
 from slowvid.utils.outputs import set_aside
@@ -67,6 +68,7 @@ def write_report(
 
     settings = group_by_setting(runs)
     template, content = _template(), _content(runs, settings, panels)
+    content["is_one_sweep"] = len(folders) == 1 and folder_use(folders[0]) == SWEEP
 
     def render(detailed_runs: Sequence[int]) -> bytes:
         page = template.render(content, detailed_runs=detailed_runs, names_videos=mistakes > 0)

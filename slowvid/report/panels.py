@@ -115,7 +115,7 @@ def _add_mistakes(
         num_events = 0
         for timeline in predictions[:_MAX_TIMELINES]:
             num_events += len(timeline.truth) + len(timeline.predicted)
-            if num_events <= _MAX_EVENTS_DRAWN:
+            if timeline.labels and num_events <= _MAX_EVENTS_DRAWN:
                 panel.timelines.append(timeline)
         return
     if isinstance(predictions, ClassificationResults):

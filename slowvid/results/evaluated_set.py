@@ -1,6 +1,7 @@
 """One evaluation of a run, with everything that the headlines and the findings are made from."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slowvid.results import headlines
@@ -10,6 +11,7 @@ from slowvid.results.predictions import Predictions, read_predictions, tested_he
 from slowvid.results.regression import RegressionResults
 from slowvid.results.runs import SavedRun
 from slowvid.utils.errors import UserError
+from slowvid.utils.heads import LabelHead
 from slowvid.utils.types import Record
 
 
@@ -35,9 +37,12 @@ class EvaluatedSet:
         """
         if not self.is_test:
             return {}
-        heads = {head.name: head for head in tested_heads(self.run, self.name)} or {"": None}
+        heads: Sequence[LabelHead | None] = tested_heads(self.run, self.name)
         try:
-            read = {name: read_predictions(self.run, self.name, heads[name]) for name in heads}
+            read = {
+                head.name if head else "": read_predictions(self.run, self.name, head)
+                for head in heads or [None]
+            }
         except UserError:
             return {}
         return {name: predictions for name, predictions in read.items() if predictions}

@@ -75,7 +75,7 @@ def test_false_and_missed_events_take_turns():
     predicted = [Event(0, 4, "sit", 0.9), Event(10, 13, "sit", 0.5), Event(40, 42, "sit", 0.8)]
     cards = event_cards([Timeline("a.mp4", 60, truth, predicted, "a.mp4")])
     assert [(card.truth, card.prediction, card.span) for card in cards] == [
-        ("nothing", "sit from 40.0 to 42.0 s, score 0.80", (40, 42)),
+        ("nothing", "sit from 40.0 to 42.0 s (0.80)", (40, 42)),
         ("fall from 20.0 to 29.0 s", "nothing", (20, 29)),
-        ("fall from 10.0 to 14.0 s", "sit from 10.0 to 13.0 s, score 0.50", (10, 13)),
+        ("fall from 10.0 to 14.0 s", "sit from 10.0 to 13.0 s (0.50)", (10, 13)),
     ]

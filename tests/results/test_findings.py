@@ -155,5 +155,5 @@ def test_weak_class_of_several_labels(said):
 def test_weak_class_of_events(said):
     truth = [[10, 20, "sit"], [40, 50, "fall"]]
     text = said("weak class", events_table(truth, [[10, 20, "sit", 1], [40, 50, "sit", 1]]))
-    assert '"fall": the model misses 50 of its 50 events, and takes 50 of those for "sit".' in text
+    assert '"fall": the model misses 50 of its 50 events, and takes those for "sit".' in text
     assert not said("weak class", events_table(truth, [[*event, 1] for event in truth]))

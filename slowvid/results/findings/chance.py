@@ -30,8 +30,8 @@ def near_chance(evaluated: EvaluatedSet, is_overfitted: bool) -> Iterator[Findin
             advice = "Check that the labels, and the classes of the model, fit these videos."
         else:
             advice = (
-                "Check the videos and labels with `slowvid check`. Then train for longer, try "
-                "another `SOLVER.BASE_LR`, or start from a pretrained model."
+                "Check the videos and labels with `slowvid check`. Then train for longer, or try "
+                "another `SOLVER.BASE_LR` or `MODEL.BACKBONE`."
             )
         yield Finding("near chance", text, advice)
 

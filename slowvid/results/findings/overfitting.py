@@ -13,7 +13,6 @@ _MIN_ACCURACY_GAP = 15
 # Differences between losses are measured as shares of the first epoch's training loss, because a
 # loss that doubles from 0.01 to 0.02 is no sign of anything.
 _MIN_LOSS_GAP, _MIN_LOSS_RISE = 0.3, 0.2
-_MORE_DATA = "Add videos or augmentation, or train fewer layers of a pretrained model."
 
 
 def overfitting(evaluated: EvaluatedSet) -> Finding | None:
@@ -37,7 +36,10 @@ def overfitting(evaluated: EvaluatedSet) -> Finding | None:
     evidence = [_gap(training, held_out, split), _loss_rise(training, validation)]
     if not any(evidence):
         return None
-    advice = _MORE_DATA
+    if run.option("MODEL.BACKBONE"):
+        advice = "Add more varied training videos, or regularise more."
+    else:
+        advice = "Add more varied training videos, regularise more, or use a pretrained backbone."
     if evidence[1] and not run.training_settings.get("TRAIN.BEST_METRIC"):
         advice += " In a new run, `TRAIN.BEST_METRIC loss` keeps the checkpoint of the best epoch."
     text = " ".join(["The model is overfitted.", *filter(None, evidence)])

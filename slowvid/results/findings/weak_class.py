@@ -8,6 +8,7 @@ import numpy as np
 from slowvid.results.classification import ClassificationResults
 from slowvid.results.evaluated_set import EvaluatedSet
 from slowvid.results.findings.finding import Finding
+from slowvid.results.runs import SavedRun
 from slowvid.results.timelines import Timeline
 
 # A class is weak if it is missed this often, and its recall is this far below the other classes'.
@@ -18,12 +19,12 @@ def weak_classes(evaluated: EvaluatedSet) -> Iterator[Finding]:
     """Yield a finding about the weakest class of the model, or of each of its heads."""
     for head, predictions in evaluated.predictions.items():
         if isinstance(predictions, ClassificationResults):
-            yield from _weak_class(predictions, head)
+            yield from _weak_class(predictions, head, evaluated.run)
         elif isinstance(predictions, list):
             yield from _weak_event_class(predictions)
 
 
-def _weak_class(results: ClassificationResults, head: str) -> Iterator[Finding]:
+def _weak_class(results: ClassificationResults, head: str, run: SavedRun) -> Iterator[Finding]:
     is_missed = results.truth & ~results.predicted
     totals, misses = results.truth.sum(0), is_missed.sum(0)
     label = _weakest(totals, misses)
@@ -34,9 +35,12 @@ def _weak_class(results: ClassificationResults, head: str) -> Iterator[Finding]:
     taken_for = Counter(dict(zip(results.class_names, false_positives.tolist(), strict=True)))
     text = _describe(name, head or "class", int(totals[label]), int(misses[label]), "videos")
     advice = f'Watch those videos for wrong labels, and add training videos of "{name}".'
-    if results.multi_label or (results.positive is not None and not head):
-        advice += " `TRAIN.THRESHOLD_BY` chooses a decision threshold on the validation set."
-    yield Finding("weak class", text + _confusion(taken_for), advice)
+    has_thresholds = results.multi_label or (results.positive is not None and not head)
+    if has_thresholds and not run.option("TRAIN.THRESHOLD_BY"):
+        advice += " `TRAIN.THRESHOLD_BY f1` tunes the decision threshold on the validation set"
+        is_class_chosen = results.multi_label or run.option("MODEL.POSITIVE_CLASS")
+        advice += "." if is_class_chosen else ", for the class in `MODEL.POSITIVE_CLASS`."
+    yield Finding("weak class", text + _confusion(taken_for, int(misses[label])), advice)
 
 
 def _weak_event_class(timelines: Sequence[Timeline]) -> Iterator[Finding]:
@@ -60,7 +64,7 @@ def _weak_event_class(timelines: Sequence[Timeline]) -> Iterator[Finding]:
             taken_for[other] += with_other.num_found() - own.num_found()
     text = _describe(name, "class", totals[name], misses[name], "events")
     advice = f'Check the annotations of "{name}", and add training videos that have it.'
-    yield Finding("weak class", text + _confusion(taken_for), advice)
+    yield Finding("weak class", text + _confusion(taken_for, misses[name]), advice)
 
 
 def _weakest(totals: np.ndarray, misses: np.ndarray) -> int | None:
@@ -79,7 +83,8 @@ def _describe(name: str, kind: str, total: int, num_missed: int, unit: str) -> s
     return f'The weakest {kind} is "{name}": the model misses {num_missed} of its {total} {unit}'
 
 
-def _confusion(taken_for: Counter[str]) -> str:
+def _confusion(taken_for: Counter[str], num_missed: int) -> str:
     """Return the end of the sentence, with the class that the missed samples were most given."""
     name, count = max(sorted(taken_for.items()), key=lambda item: item[1], default=("", 0))
-    return f', and takes {count} of those for "{name}".' if count else "."
+    how_many = "those" if count == num_missed else f"{count} of those"
+    return f', and takes {how_many} for "{name}".' if count else "."
