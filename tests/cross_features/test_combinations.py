@@ -22,6 +22,7 @@ import yaml
 from slowvid.config import load_config
 from slowvid.datasets import build_dataset, read_frames
 from slowvid.inference import Predictor
+from slowvid.results.summary import summarise_run
 from tests.cross_features.draws import config_of, draw
 from tests.cross_features.hooks import Interrupter, PlannedError
 from tests.cross_features.raw_data import RawData
@@ -108,7 +109,11 @@ def check_claims(printed, run, trained, raw):
     for claim in re.findall(r"shares no (.+?) with", printed):
         assert not shared_videos, printed
         assert claim == "videos" or not shared_groups, printed
-    return bool(shared_videos or shared_groups)
+    leaks = bool(shared_videos or shared_groups)
+    summary = summarise_run(str(run))
+    assert summary.evaluations[0].headlines
+    assert not leaks or "possible leak" in [finding.kind for finding in summary.findings]
+    return leaks
 
 
 def score_columns(row):
