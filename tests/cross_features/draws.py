@@ -60,6 +60,11 @@ class Draw:
         return self.seed % 3 != 2 and not self.extra_inputs  # Keypoints take no region.
 
     @property
+    def sees_whole_picture(self):
+        """Whether DATA.WHOLE_PICTURE and DATA.BRIGHTEN are on. With a backbone they always are."""
+        return self.tuning != "scratch" or self.seed % 2 == 0
+
+    @property
     def half_precision(self):
         """Whether the test, the feature cache and `predict` run the backbone in bfloat16."""
         return self.seed % 4 == 1
@@ -221,6 +226,8 @@ def config_of(drawn, backbone_folder):
         options["TEST.NUM_SPATIAL_CROPS"] = drawn.test_crops
         if drawn.tuning == "scratch":
             options |= SMALL_RESNET
+            if drawn.sees_whole_picture:
+                options |= {"DATA.WHOLE_PICTURE": True, "DATA.BRIGHTEN": True}
         else:
             options["_BASE_"] = f"configs/finetune/{drawn.tuning}.yaml"
             if drawn.test_clips > 1:  # Clips that span the whole video would all be the same.
