@@ -22,8 +22,10 @@ from slowvid.data_tools.splits import (
     time_spans,
 )
 from slowvid.datasets.decoder import Timing, open_video
+from slowvid.datasets.decoder.geometry import Geometry
 from slowvid.datasets.decoder.notices import collected_notices
 from slowvid.datasets.decoder.sequential import ffmpeg_errors
+from slowvid.datasets.decoder.tone_mapping import is_hdr
 from slowvid.datasets.events import Events
 from slowvid.datasets.identity.content import find_known, identify_many, known_hashes
 from slowvid.datasets.pipeline import ClipPipeline
@@ -58,6 +60,8 @@ class VideoInfo(NamedTuple):
     flaw: str
     #: The timing of each span that the lists name, or why the span cannot be read.
     spans: Mapping[Seconds, Timing | WorkerFailure]
+    #: Where the video is not shown as it is stored, as texts that follow a count of videos.
+    corrections: Sequence[str] = ()
 
 
 #: The result of decoding one video.
@@ -167,6 +171,7 @@ def _write_files(
         yield f"Augmented training clips: {sheet}"
 
 
+@collected_notices()  # Later reads would log again what the flaw already says.
 def _inspect(
     pipeline: ClipPipeline | None,
     spans: Mapping[str, Collection[Seconds]],
@@ -178,11 +183,14 @@ def _inspect(
     """Decode every frame of one video, and read its extra inputs. This runs in a worker process."""
     as_stored = pipeline is not None and pipeline.as_stored
     video = open_video(path, allow_urls=allow_urls, as_stored=as_stored)
-    num_decoded, began = 0, time.monotonic()
+    num_decoded, has_hdr, began = 0, False, time.monotonic()
+    geometries: set[Geometry] = set()
     with collected_notices() as flaws:
         # Some damage that FFmpeg skips or conceals shows only in its log.
         with ffmpeg_errors() as errors:
-            for _ in video.stored_frames():
+            for frame in video.stored_frames():
+                geometries.add(Geometry.of(frame))
+                has_hdr = has_hdr or is_hdr(frame)
                 num_decoded += 1
                 heartbeat()
         timing = video.timing(heartbeat)
@@ -205,9 +213,21 @@ def _inspect(
         span: result if isinstance(result, WorkerFailure) else _without_onsets(result)
         for span, result in time_spans(video, sorted_spans, fps).items()
     }
+    timing, corrections = _without_onsets(timing), [*_corrections(geometries, has_hdr, as_stored)]
     return VideoInfo(
-        _without_onsets(timing), width, height, brightness, video.sequential, flaw, span_timings
+        timing, width, height, brightness, video.sequential, flaw, span_timings, corrections
     )
+
+
+def _corrections(geometries: Collection[Geometry], has_hdr: bool, as_stored: bool) -> Iterator[str]:
+    """Describe where a video is not shown as it is stored, and what the decoder does about it."""
+    left_as_is = "which DATA.AS_DISPLAYED False leaves uncorrected" if as_stored else ""
+    if has_hdr:
+        yield f"in HDR, {left_as_is or 'which is tone-mapped to SDR'}"
+    if any(geometry.pixel_aspect != 1 for geometry in geometries):
+        yield f"with non-square pixels, {left_as_is or 'which are made square'}"
+    if len(geometries) > 1:
+        yield f"with a change of size or shape, {left_as_is or 'fitted into the first size'}"
 
 
 def _without_onsets(timing: Timing) -> Timing:
@@ -262,6 +282,8 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> 
         yield f"  {num_short} shorter than a clip, so the last frame repeats"
     if num_variable := sum(timing.onsets is not None for timing in timings):
         yield f"  {num_variable} at a variable frame rate"
+    for correction, count in Counter(text for row in readable for text in row.corrections).items():
+        yield f"  {count} {correction}"
     if num_sequential := sum(video.sequential for video in readable):
         yield (
             f"  {num_sequential} decoded in full by each worker before its first clip; "

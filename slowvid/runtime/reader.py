@@ -80,10 +80,10 @@ class VideoReader:
 
     def frame_converter(self, name: str) -> Callable[[av.VideoFrame], np.ndarray]:
         """Return a function that does to the frames of the live video `name` what `open` does."""
-        short_side = self.pipeline.decoding_short_side
+        short_side, as_stored = self.pipeline.decoding_short_side, self.pipeline.as_stored
         if self.crop is None:
-            return FrameConverter(short_side)
-        convert, crop = FrameConverter(0), Cropper(self.crop, short_side, name)
+            return FrameConverter(short_side, as_stored=as_stored)
+        convert, crop = FrameConverter(0, as_stored=as_stored), Cropper(self.crop, short_side, name)
         return lambda frame: crop(convert(frame))
 
     def _open_whole_picture(self, path: Path, short_side: int) -> Video:
@@ -94,9 +94,12 @@ class VideoReader:
                     f"This model needs audio, but {path.name} holds only frames. Give it the video "
                     "file or its bytes, or push frames and audio to `Predictor.stream`."
                 )
-            return path.open(short_side)
+            return path.open(short_side, self.pipeline.as_stored)
         return open_video(
-            os.path.expanduser(path), short_side=short_side, allow_urls=self.cfg.DATA.ALLOW_URLS
+            os.path.expanduser(path),
+            short_side=short_side,
+            allow_urls=self.cfg.DATA.ALLOW_URLS,
+            as_stored=self.pipeline.as_stored,
         )
 
     def read(

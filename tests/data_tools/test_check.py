@@ -2,7 +2,9 @@ import csv
 import os
 import re
 import shutil
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -81,6 +83,23 @@ def test_damage_that_ffmpeg_goes_past_is_reported(config, tmp_path, suffix):
     check(config)
     rows = table(tmp_path / "output/check")
     assert [key for key, row in rows.items() if row["status"] == "flawed"] == [name]
+
+
+def test_lost_frames_and_corrected_pictures_are_counted(config, tmp_path, capsys):
+    def with_wide_pixels(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    path = tmp_path / "data/wide.mov"
+    write_video(path, moving_frames(9), "mjpeg", pix_fmt="yuvj420p", prepare=with_wide_pixels)
+    with av.open(str(path)) as file:
+        packet = bytes(list(file.demux(video=0))[4])
+    path.write_bytes(path.read_bytes().replace(packet, bytes(len(packet))))
+    (tmp_path / "data/val.csv").write_text("wide.mov 0\n")
+    check(config)
+    assert "1 with non-square pixels, which are made square" in capsys.readouterr().out
+    row = table(tmp_path / "output/check")["wide.mov"]
+    assert (row["status"], row["frames"], row["width"]) == ("flawed", "9", "128")
+    assert "skipped 1 of its 9 frames" in row["cause"]
 
 
 def test_a_training_video_in_another_split_is_a_problem(config, tmp_path, capsys):

@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 import zipfile
+from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -68,11 +69,14 @@ def awkward(tmp_path_factory):
         stream.codec_context.colorspace = 1
         stream.set_display_rotation(-90)
 
+    def with_wide_pixels(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
     folder = tmp_path_factory.mktemp("awkward")
     return [
         write("phone.mov", 360, 640, prepare=as_a_phone),
         write("variable.mkv", 48, 64, times=[0, 30, 60, 90, 400, *range(430, 670, 30)]),
-        write("slow.ts", 150, 134, fps=10),
+        write("slow.ts", 150, 134, fps=10, prepare=with_wide_pixels),
         write("short.mp4", 48, 96, count=3, darkening=8),
         write("thin.mp4", 8, 96),
     ]
@@ -90,6 +94,7 @@ def awkward(tmp_path_factory):
         (
             *("TEST.NUM_SPATIAL_CROPS", 1, "DATA.SAMPLING_RATE", 0, "DATA.CROP_ROUNDING", "down"),
             *("DATA.INTERPOLATION", "bicubic_antialiased", "DATA.DECODING_SHORT_SIZE", 0),
+            *("DATA.AS_DISPLAYED", False),
         ),
     ],
 )

@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import subprocess
+from fractions import Fraction
 from unittest import mock
 
 import numpy as np
@@ -64,7 +65,11 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def footage(tmp_path_factory):
-    return write_video(tmp_path_factory.mktemp("footage") / "a.mkv", moving_frames(60))
+    def with_wide_pixels(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    path = tmp_path_factory.mktemp("footage") / "a.mkv"
+    return write_video(path, moving_frames(60), prepare=with_wide_pixels)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -12,7 +12,6 @@ import numpy as np
 from slowvid.datasets.decoder.audio import AudioBuffer
 from slowvid.datasets.decoder.audio_track import AudioTrack, has_audio_stream
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.conversion import FrameConverter
 from slowvid.datasets.decoder.frame_rate import timing_of_frames
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing
@@ -23,7 +22,7 @@ from slowvid.datasets.inputs.reader import InputReader
 from slowvid.datasets.inputs.sources import FileSource
 from slowvid.datasets.sampling.view_rule import ViewBoxes, ViewRule
 from slowvid.datasets.sampling.windows import FrameReader, WindowViews
-from slowvid.inference.standalone.picking import pick_frames
+from slowvid.inference.standalone.picking import frame_converter, pick_frames
 
 #: The inputs that a script can read, by name.
 SCRIPT_INPUTS = {"motion": Motion, "audio": Audio, "pose": Pose, "flow": Flow, "sensors": Sensors}
@@ -37,7 +36,7 @@ class ScriptInputs:
         cfg = json.loads(options, object_hook=lambda section: SimpleNamespace(**section))
         names = [name for name in metadata.get("extra_inputs", ()) if name in SCRIPT_INPUTS]
         self._reader = InputReader({name: SCRIPT_INPUTS[name](cfg) for name in names})
-        self._short_side = metadata["decoding_short_side"]
+        self._metadata = metadata
         self._rule = rule
 
     def of_whole_video(
@@ -63,7 +62,7 @@ class ScriptInputs:
         )
 
     def _open(self, path: str) -> Any:
-        video = _PlainVideo(path, self._short_side)
+        video = _PlainVideo(path, self._metadata)
         if self._reader.needs_audio and not video.has_audio:
             print(f"warning: {path} has no audio, and is marked as such.", file=sys.stderr)
         return video
@@ -72,18 +71,18 @@ class ScriptInputs:
 class _PlainVideo:
     """What the inputs need of slowvid's `Video`, for a local file."""
 
-    def __init__(self, path: str, short_side: int) -> None:
-        self.path, self._short_side = path, short_side
+    def __init__(self, path: str, metadata: dict[str, Any]) -> None:
+        self.path, self._metadata = path, metadata
         self.has_audio = has_audio_stream(path)
         self._audio_track = AudioTrack(path)
         with open_source(path) as source:
-            self.frame_size = FrameConverter(short_side)(next(decode_in_order(source))).shape[:2]
+            self.frame_size = frame_converter(metadata)(next(decode_in_order(source))).shape[:2]
 
     def decode_audio(self, start: float, end: float) -> AudioBuffer:
         return self._audio_track.decode(start, end)
 
     def pick(self, indices: list[int]) -> Iterator[np.ndarray]:
-        return pick_frames(self.path, indices, self._short_side)
+        return pick_frames(self.path, indices, self._metadata)
 
     def place_in_whole(self) -> tuple["_PlainVideo", int, float]:
         return self, 0, 0.0

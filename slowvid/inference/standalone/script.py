@@ -23,7 +23,7 @@ import onnxruntime
 from slowvid.datasets.builtin.charades import StrideSampler
 from slowvid.datasets.builtin.ssv2 import SegmentSampler
 from slowvid.datasets.decoder.container import open_source
-from slowvid.datasets.decoder.conversion import FrameConverter, Geometry
+from slowvid.datasets.decoder.conversion import Geometry
 from slowvid.datasets.decoder.frame_rate import at_steady_rate, timing_of_frames
 from slowvid.datasets.decoder.sequential import decode_in_order
 from slowvid.datasets.decoder.video import PlaybackFrame
@@ -36,7 +36,7 @@ from slowvid.inference.export_metadata import METADATA_KEY
 from slowvid.inference.prediction.event_tables import EventTable, event_object
 from slowvid.inference.prediction.tables import ScoreTable
 from slowvid.inference.standalone.inputs import ScriptInputs
-from slowvid.inference.standalone.picking import pick_frames
+from slowvid.inference.standalone.picking import frame_converter, pick_frames
 from slowvid.inference.windows import Window
 from slowvid.runtime.reader import _DEFAULT_WINDOW_SECONDS, as_decode_error
 from slowvid.utils.errors import DecodeError, UserError
@@ -90,7 +90,7 @@ class ExportedModel:
                 timestamps = [(frame.pts, frame.dts) for frame in decode_in_order(source)]
                 indices = self._rule.indices(timing_of_frames(source, timestamps))
             distinct, places = np.unique(indices, return_inverse=True)
-            frames = pick_frames(video, distinct.tolist(), self.metadata["decoding_short_side"])
+            frames = pick_frames(video, distinct.tolist(), self.metadata)
             scaled = [self._rule.scale(pixels[None]) for pixels in frames]
             places = places.reshape(indices.shape)
             views, view_boxes = self._rule.cut_with_boxes(np.concatenate(scaled), places)
@@ -152,7 +152,7 @@ class ExportedModel:
         return merger.events(self.timeline(video, window, stride))
 
     def _play(self, video: str) -> Iterator[PlaybackFrame]:
-        convert = FrameConverter(self.metadata["decoding_short_side"])
+        convert = frame_converter(self.metadata)
         with as_decode_error(video), open_source(video) as source:
             frames = decode_in_order(source)
             for fps, frame in at_steady_rate(frames, source, self.metadata["target_fps"]):
