@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pympi
 import pytest
+import torch
 
 from slowvid.datasets.catalog import load_catalog
-from slowvid.utils.errors import UserError
 from tests.engine.runs import table
-from tests.inference.support import slowvid
+from tests.inference.support import slowvid, small_checkpoint
 from tests.support import make_config
 
 
@@ -74,8 +74,41 @@ def test_spans_survive_both_tools(checkpoint, videos, tmp_path):
     ) == [(*span, label) for path, span, label in expected if path.endswith("c.mp4")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (
+            ["Verb=cut", "Verb=put", "noun=egg", "noun=pan"],
+            {"DATA.LABEL_COLUMNS": ["Verb", "noun"]},
+        ),
+        (["speed", "size"], {"TASK_NAME": "regression", "DATA.TARGET_COLUMNS": ["speed", "size"]}),
+        (["a, b", "<c>", "d", "e"], {"DATA.MULTI_LABEL": True, "MODEL.HEAD_ACT": "sigmoid"}),
+    ],
+)
+def test_heads_numbers_and_several_labels(videos, tmp_path, names, options):
+    options = options | {"MODEL.NUM_CLASSES": len(names)}
+    small_checkpoint(tmp_path / "model.pyth", class_names=names, **options)
+    if "TASK_NAME" in options:
+        content = torch.load(tmp_path / "model.pyth")
+        scale = {"head.target_mean": torch.full([2], 1.25), "head.target_std": torch.ones(2)}
+        content["model_state"] |= scale
+        torch.save(content, tmp_path / "model.pyth")
+    predict = ("predict", tmp_path / "model.pyth", videos[0], "--clips", 1, "--out")
+    slowvid(*predict, tmp_path / "scores.json")
+    slowvid(*predict, tmp_path / "a.eaf")
+    slowvid(*predict, tmp_path / "tasks.json", "--format", "label-studio")
+    accept_all(tmp_path / "tasks.json")
+    scores = np.array(json.loads((tmp_path / "scores.json").read_text())[0]["scores"])
+    expected = scores if "TASK_NAME" in options else scores >= 0.5
+    overrides = [*itertools.chain(*options.items()), "MODEL.CLASS_NAMES", names]
+    for name in ("a.eaf", "tasks.json"):
+        cfg = make_config("DATA.TEST_LIST", tmp_path / name, "TRAIN.ENABLE", False, *overrides)
+        np.testing.assert_allclose(load_catalog(cfg, "test").targets, [expected], rtol=1e-6)
+
+
 def test_what_the_tools_cannot_take_is_refused(checkpoint, videos, tmp_path):
-    with pytest.raises(UserError, match="An ELAN file is for one video"):
+    with pytest.raises(SystemExit, match="An ELAN file is for one video"):
         slowvid("predict", checkpoint, *videos, "--out", tmp_path / "a.eaf")
     for words in (["--format", "elan"], ["--format", "label-studio", "--out", "a.xml"]):
         with pytest.raises(SystemExit):

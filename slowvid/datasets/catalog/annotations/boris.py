@@ -42,7 +42,7 @@ def boris_header(table: Table) -> Header | None:
 
 def read_boris(table: Table, header: Header, source: AnnotationSource) -> Iterator[Annotation]:
     """Yield each event, with its times in its own media file."""
-    above_header = defaultdict(list)
+    above_header: dict[str, list[str]] = defaultdict(list)
     for line, text in table.lines():
         if line >= header.line:
             break
