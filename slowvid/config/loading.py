@@ -11,6 +11,7 @@ from yacs.config import CfgNode
 
 from slowvid.config import compat
 from slowvid.config.defaults import MODULES
+from slowvid.config.defaults.detection import lacks_sigmoid
 from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.fingerprint import shareable
 from slowvid.config.layers import file_of
@@ -100,6 +101,8 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
     if has_plain_outputs and "MODEL.HEAD_ACT" not in last_settings:
         cfg.MODEL.HEAD_ACT = "none"
     record_origins(cfg, settings)
+    if lacks_sigmoid(cfg) and "MODEL.HEAD_ACT" not in last_settings:
+        cfg.MODEL.HEAD_ACT = "sigmoid"
     _reset_inherited_slowfast_arch(cfg, settings)
     unset_inherited_warmup_epochs(cfg)
     unset_inherited_warmup_start(cfg)

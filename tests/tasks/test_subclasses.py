@@ -175,8 +175,9 @@ def test_a_subclass_gets_its_parents_defaults_and_checks():
     assert cfg.MODEL.HEAD_ACT == "none" and task_traits(cfg).target_kind == "numbers"
     with pytest.raises(UserError, match="Localisation needs either"):
         default_config([*PROJECTS, "TASK_NAME", "my_localisation"])
+    assert default_config([*PROJECTS, "TASK_NAME", "my_multi_label"]).MODEL.HEAD_ACT == "sigmoid"
     with pytest.raises(UserError, match="HEAD_ACT sigmoid"):
-        default_config([*PROJECTS, "TASK_NAME", "my_multi_label"])
+        default_config([*PROJECTS, "TASK_NAME", "my_multi_label", "MODEL.HEAD_ACT", "softmax"])
 
 
 def test_a_stored_run_of_a_subclass_keeps_options_that_its_parent_refuses(tmp_path):

@@ -77,6 +77,15 @@ _FILE_LISTS = (
 )
 
 
+def lacks_sigmoid(cfg: CfgNode) -> bool:
+    """Tell whether a new run's task scores each class alone, but its head has no sigmoid."""
+    task = task_traits(cfg)
+    needs_sigmoid = task.predicts is not None and task.target_kind == "several labels"
+    if not needs_sigmoid or cfg.MODEL.HEAD_ACT == "sigmoid":
+        return False
+    return not is_from_stored_run(cfg, "MODEL.HEAD_ACT")
+
+
 def check_config(cfg: CfgNode) -> Iterator[str]:
     """Yield an error message for each invalid detection or multi-label option."""
     yield from at_least(cfg, 1, "MOVING_STRIPES.NUM_TRAIN", "MOVING_STRIPES.NUM_TEST")
@@ -92,12 +101,9 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     is_3_by_3 = len(rows) == 3 and all(_is_triple(row) for row in rows)
     if not (is_3_by_3 and _is_triple(cfg.DATA.TRAIN_PCA_EIGVAL)):
         yield "DATA.TRAIN_PCA_EIGVAL takes 3 numbers, and DATA.TRAIN_PCA_EIGVEC 3 rows of 3."
-    task = task_traits(cfg)
-    needs_sigmoid = task.predicts is not None and task.target_kind == "several labels"
-    lacks_sigmoid = needs_sigmoid and cfg.MODEL.HEAD_ACT != "sigmoid"
-    if lacks_sigmoid and not is_from_stored_run(cfg, "MODEL.HEAD_ACT"):
+    if lacks_sigmoid(cfg):
         yield f"The {task_name(cfg)} task scores each class alone. Set MODEL.HEAD_ACT sigmoid."
-    if task.predicts == "boxes" and not is_task_of_stored_run(cfg):
+    if task_traits(cfg).predicts == "boxes" and not is_task_of_stored_run(cfg):
         yield from _check_detection(cfg)
 
 

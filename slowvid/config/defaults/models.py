@@ -37,6 +37,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The standard deviation of the classifier's initial weights.
         "FC_INIT_STD": 0.01,
         # The activation that turns logits into scores in eval mode: "softmax", "sigmoid" or "none".
+        # Multi-label classification and detection default to "sigmoid".
         "HEAD_ACT": "softmax",
         # Activation checkpointing: recompute each block in the backward pass, to save memory.
         "ACT_CHECKPOINT": False,

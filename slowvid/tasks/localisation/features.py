@@ -52,7 +52,8 @@ class EventFeatures(FeatureSet):
             raise UserError(
                 f"LOCALISATION.FEATURE_FRAMES needs each video's fps, which {videos.source} does "
                 "not give. Use JSON annotations that do. Or if all videos have one frame rate, set "
-                "FEATURE_FRAMES [], and LOCALISATION.WINDOW and STRIDE in seconds."
+                "LOCALISATION.FEATURE_FRAMES [], and give LOCALISATION.WINDOW and "
+                "LOCALISATION.STRIDE in seconds."
             )
 
     def source_videos(self) -> Events:
