@@ -68,7 +68,8 @@ def slowvid(scripts, tmp_path):
 
 
 def test_the_demo_and_what_follows_it(slowvid, tmp_path):
-    slowvid("run", "--cfg", "configs/demo/classify.yaml")
+    lines = slowvid("run", "--cfg", "configs/demo/classify.yaml").splitlines()
+    assert len(lines) < 40 and all(len(line) <= 120 or "output/demo" in line for line in lines)
     run = tmp_path / "output/demo/classify"
     assert records(run, "test_final")[0]["top1_acc"] > 90
     [video] = run.glob("moving_digits*/test/0000.mp4")

@@ -7,9 +7,11 @@ from slowvid.config import CfgNode
 from slowvid.config.defaults.debugging import debugging_mode
 from slowvid.config.tasks import task_traits
 from slowvid.results.summary import summarise_run
-from slowvid.runs.files import FOLD_LISTS_FOLDER, holds_checkpoints
+from slowvid.runs.files import FOLD_LISTS_FOLDER, LOG_FILE, holds_checkpoints
 from slowvid.utils.console import show, show_paragraph
 from slowvid.utils.errors import UserError
+
+_MAX_WARNINGS_REPEATED = 3
 
 
 def is_whole_experiment(cfg: CfgNode) -> bool:
@@ -41,8 +43,8 @@ def _sentences(output_dir: str) -> list[str]:
     except UserError as error:  # The job itself has succeeded.
         return [f"The results could not be summarised. {error}"]
     sentences = [str(finding) for finding in summary.findings]
-    if summary.warnings:
-        sentences.append(
-            f"The run logged {len(summary.warnings)} warning(s). The report lists them."
-        )
+    # The warnings have scrolled away by now.
+    sentences += [f"Warning: {warning}" for warning in summary.warnings[:_MAX_WARNINGS_REPEATED]]
+    if len(summary.warnings) > _MAX_WARNINGS_REPEATED:
+        sentences.append(f"{LOG_FILE} has all {len(summary.warnings)} warnings.")
     return sentences

@@ -76,7 +76,7 @@ def main(argv: Sequence[str]) -> None:
                 table = SweepTable(folder.results_by_setting(), ranking.column, ranking.mode)
                 table.write(cfg.OUTPUT_DIR)
     if table is not None:
-        say(f"\n{table.summary()}")
+        table.show()
         say(f"Wrote {os.path.join(cfg.OUTPUT_DIR, SWEEP_TABLE_FILE)}, and the same as sweep.tex.")
         say(f"See the results: {shlex.join(['slowvid', 'report', cfg.OUTPUT_DIR])}")
     if failed:

@@ -30,7 +30,7 @@ def show_result(cfg: CfgNode, title: str, claims: str, fields: Record) -> None:
     if any(interval for _, _, interval in rows):
         interval_title = f"95% confidence interval, from {fields['num_groups']} groups"
     elif "num_groups" in fields:
-        interval_title = f"({fields['num_groups']} groups are too few for a confidence interval)"
+        interval_title = "(too few groups for a confidence interval)"
     else:
         interval_title = ""
     show_table(["metric", "value", interval_title], rows, "<><")

@@ -9,6 +9,7 @@ from slowvid.report.tables import format_value
 from slowvid.runs.files import SWEEP_LATEX_FILE, SWEEP_TABLE_FILE
 from slowvid.runs.scores import is_score
 from slowvid.runs.sweep_results import RunResults, SettingResults, column_name
+from slowvid.utils.console import show, show_table
 from slowvid.utils.files import atomic_write, write_csv
 
 _NEGATIVE_NUMBER = r"-[\d.e+-]+"
@@ -76,15 +77,20 @@ class SweepTable:
         with atomic_write(os.path.join(folder, SWEEP_LATEX_FILE), "w") as file:
             file.write(self._latex())
 
-    def summary(self) -> str:
-        """Return a line for each setting, with its rank and the score that it is ranked by."""
-        lines = [f"Ranked by {self._rank_by}, as the mean and standard deviation over seeds:"]
-        for row in self._rows:
-            setting = " ".join(f"{key} {value}" for key, value in row.results.setting.items())
-            score = row.scores.get(self._rank_by, "no score")
-            seeds = f"{len(row.results.runs)} of {row.results.num_seeds} seeds"
-            lines.append(f"{row.rank or '-':>4}  {score}  ({seeds})  {setting}".rstrip())
-        return "\n".join(lines)
+    def show(self) -> None:
+        """Print a row for each setting, with its rank and the score that it is ranked by."""
+        show(f"\nRanked by {self._rank_by}, as the mean and standard deviation over seeds:")
+        rows = [
+            [
+                str(row.rank or "-"),
+                str(row.scores.get(self._rank_by, "no score")),
+                f"{len(row.results.runs)} of {row.results.num_seeds}",
+                *row.results.setting.values(),
+            ]
+            for row in self._rows
+        ]
+        header = ["rank", self._rank_by, "seeds", *self._options]
+        show_table(header, rows, ">>>" + "<" * len(self._options))
 
     def _first_cells(self, row: _Row) -> list[Any]:
         return [row.rank, *row.results.setting.values(), len(row.results.runs)]

@@ -76,10 +76,11 @@ class Progress:
             self._print_line_if_due()
 
     def postpone_line(self) -> None:
-        """Start the pause before a pipe's next line anew, as other output has shown progress."""
+        """Give a pipe no line for the longest pause, because other output has shown progress."""
         self._last_line_time = time.monotonic()
+        self._pause = _LONGEST_PAUSE_SECONDS
 
-    def time_left(self) -> str:
+    def _time_left(self) -> str:
         """Return a text such as "0:01:30", or an empty one if nothing has been finished yet."""
         finished_here = self._position - self._done_at_start
         if finished_here <= 0:
@@ -116,7 +117,7 @@ class Progress:
     def _status(self) -> str:
         """Return a text such as "3 of 12 videos, 0:01:30 left, loss 0.52"."""
         parts = [f"{self.done} of {self.total} {self.unit}"]
-        if time_left := self.time_left():
+        if time_left := self._time_left():
             parts.append(f"{time_left} left")
         return ", ".join([*parts, *(f"{name} {value}" for name, value in self.details.items())])
 

@@ -64,7 +64,11 @@ class _BarLine:
         bar = ProgressBar(total=1, completed=fraction, width=_BAR_WIDTH)
         segments = [(segment.text, segment.style or "") for segment in live.console.render(bar)]
         line = Text.assemble((title, "bold"), " ", *segments, f" {int(100 * fraction)}% {status}")
-        line.truncate(live.console.width - 1, overflow="crop")
+        # Half a number would be misread, so whole parts of the status are dropped.
+        width = live.console.width - 1
+        if line.cell_len > width and (end := line.plain.rfind(", ", 0, width)) > 0:
+            line = line[:end]
+        line.truncate(width, overflow="crop")
         live.update(line, refresh=True)
         self._drawn_at = time.monotonic()
 
