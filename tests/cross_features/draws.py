@@ -65,6 +65,11 @@ class Draw:
         return self.tuning != "scratch" or self.seed % 2 == 0
 
     @property
+    def wide_pixels(self):
+        """Whether the videos' pixels are not square."""
+        return self.seed % 3 == 2
+
+    @property
     def half_precision(self):
         """Whether the test, the feature cache and `predict` run the backbone in bfloat16."""
         return self.seed % 4 == 1
@@ -246,6 +251,8 @@ def config_of(drawn, backbone_folder):
         options |= {"TRAIN.THRESHOLD_BY": drawn.threshold_rule, "MODEL.POSITIVE_CLASS": "blue"}
     if drawn.threshold_rule in ("recall", "false_alarms"):
         options["TRAIN.THRESHOLD_TARGET"] = 0.5
+    if drawn.wide_pixels and drawn.seed % 4 == 0:
+        options["DATA.AS_DISPLAYED"] = False
     if drawn.half_precision:
         options["TEST.DTYPE"] = "bfloat16"
     if drawn.extra_inputs:

@@ -42,6 +42,15 @@ class RawVideo:
         return hashlib.sha256(self.path.read_bytes()).hexdigest()
 
 
+def _double_shown_width(path):
+    """The header of an MP4 file's first track ends in the size at which it is shown."""
+    content = bytearray(path.read_bytes())
+    width_at = content.index(b"tkhd", content.rindex(b"moov")) + 80
+    width = int.from_bytes(content[width_at : width_at + 4])
+    content[width_at : width_at + 4] = (2 * width).to_bytes(4)
+    path.write_bytes(content)
+
+
 class RawData:
     """All files of one draw, in any number of data folders."""
 
@@ -90,6 +99,8 @@ class RawData:
             if len(self.videos) % 7:  # Its loudness varies, so that a wrong time changes a score.
                 audio = self.rng.normal(0, self.rng.uniform(0, 0.2, 8 * SECONDS).repeat(1000))
         write_h264(str(path), blocks.astype(np.uint8).repeat(16, 1).repeat(16, 2), fps, audio, 8000)
+        if self.drawn.wide_pixels:
+            _double_shown_width(path)
         group = {"none": None, "recording": f"{label} {person}"}.get(kind, person)
         self.videos.append(RawVideo(path, label, person, split, group))
         return self.videos[-1]

@@ -128,5 +128,6 @@ def _repeated(frame: av.VideoFrame, timestamp: int | None) -> av.VideoFrame:
     graph.link_nodes(source, graph.add("buffersink")).configure()
     graph.vpush(frame)
     repeat = graph.vpull()
-    repeat.pts, repeat.dts, repeat.key_frame = timestamp, None, False
+    repeat.pts, repeat.dts = timestamp, None
+    repeat.key_frame = False  # type: ignore[misc]  # PyAV's stubs lack this setter.
     return repeat
