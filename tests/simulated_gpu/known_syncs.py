@@ -22,11 +22,11 @@ KNOWN_SYNCS = {
     "torchvision.transforms.v2.functional._color.adjust_sharpness_image: blocking copy",
     # In the step before a validation, a probe chooses its best head.
     "slowvid.tasks.probe.task.Probe._choose: blocking copy",
+    "slowvid.tasks.probe.task.Probe._choose: broadcast_object_list",
     "slowvid.tasks.probe.task.Probe._validation_losses: blocking copy",
-    # In every step, transformers' VideoMAE copies its position embeddings from the host.
-    f"{_VIDEOMAE}.VideoMAEEmbeddings.forward: blocking copy",
+    # In every step of pre-training, transformers' VideoMAE copies its mean and standard deviation
+    # from the host, and selects patches with a boolean mask.
     f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: blocking copy",
-    # In every step of pre-training, it also selects patches with a boolean mask.
     f"{_VIDEOMAE}.VideoMAEEmbeddings.forward: indexing",
     f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: indexing",
 }

@@ -13,6 +13,15 @@ class VideoMae(TransformersBackbone):
 
     model_types = ("videomae",)
 
+    def __init__(self, source: ModelSource, with_classifier: bool = False) -> None:
+        super().__init__(source, with_classifier)
+        # transformers keeps the fixed position embeddings on the host and copies them in every
+        # forward pass, which waits for the GPU. As buffers, they move with the network.
+        for module in self.network.modules():
+            if isinstance(vars(module).get("position_embeddings"), Tensor):
+                table = vars(module).pop("position_embeddings")
+                module.register_buffer("position_embeddings", table, persistent=False)
+
     @classmethod
     def describe(cls, source: ModelSource) -> BackboneInfo:
         # With mean pooling, the encoder's last layer norm is moved into the classifier.
