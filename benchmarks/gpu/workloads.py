@@ -49,7 +49,7 @@ WORKLOADS = {
         CONFIGS / "Kinetics/MVITv2_S_16x4.yaml",
         # A batch of 8 then has 8 clips, and the loader does the same work as the peer's.
         options="AUG.ENABLE False",
-        toy_options="DATA.TRAIN_CROP_SIZE 32 DATA.NUM_FRAMES 8 MVIT.DEPTH 2 MVIT.DIM_MUL [[1,2]] "
+        toy_options="DATA.TRAIN_CROP_SIZE 32 DATA.NUM_FRAMES 8 MVIT.DEPTH 3 MVIT.DIM_MUL [[1,2]] "
         "MVIT.HEAD_MUL [[1,2]] MVIT.POOL_Q_STRIDE [[0,1,1,1],[1,1,2,2]]",
     ),
     "vit-lora": Workload(
