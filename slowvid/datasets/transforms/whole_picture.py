@@ -32,9 +32,8 @@ def motion_box(clip: np.ndarray) -> Box:
     Args:
         clip: uint8 T x H x W x 3.
     """
-    _, height, width, _ = clip.shape
-    motion = _motion_by_cell(clip)
-    if not motion.any():
+    num_frames, height, width, _ = clip.shape
+    if num_frames == 1 or not (motion := _motion_by_cell(clip)).any():
         return Box(0, 0, height, width)
     if height > width:
         left, top, side = _square_around(motion.T, width, height)

@@ -92,6 +92,10 @@ def test_only_a_wide_frame_with_motion_costs_a_second_view(frames, num_distinct)
     assert np.array_equal(window.views[window.order], views_of(frames))
 
 
+def test_a_single_frame_has_no_motion():
+    assert motion_box(scene(108, 192, 0, 0, count=1)) == (0, 0, 108, 192)
+
+
 def test_other_options_choose_other_views():
     frames = scene(108, 192, 0, 0)
     assert np.array_equal(views_of(frames, "DATA.KEEP_ASPECT", False), views_of(frames)[:1])
