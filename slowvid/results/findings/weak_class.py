@@ -87,4 +87,4 @@ def _confusion(taken_for: Counter[str], num_missed: int) -> str:
     """Return the end of the sentence, with the class that the missed samples were most given."""
     name, count = max(sorted(taken_for.items()), key=lambda item: item[1], default=("", 0))
     how_many = "those" if count == num_missed else f"{count} of those"
-    return f', and takes {how_many} for "{name}".' if count else "."
+    return f', and takes {how_many} for "{name}".' if count > 1 else "."
