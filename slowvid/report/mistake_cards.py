@@ -93,7 +93,7 @@ def _is_matched(event: Event, others: Sequence[Event]) -> bool:
 
 def _most_overlapping(event: Event, others: Sequence[Event]) -> str:
     overlaps = _overlaps(event, others)
-    return _describe(others[overlaps.argmax()]) if overlaps.any() else "nothing"
+    return _describe(others[int(overlaps.argmax())]) if overlaps.any() else "nothing"
 
 
 def _describe(event: Event) -> str:
