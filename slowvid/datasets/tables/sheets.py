@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 from collections.abc import Iterator
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
@@ -15,20 +16,28 @@ SHEET_EXTENSIONS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 class SheetTable(Table):
-    """Presents the one sheet of a workbook that has content as comma-separated rows.
+    """Presents the one sheet of a workbook that holds a table as comma-separated rows.
 
     Args:
         path: A local path or a URL.
+        row_mark: A pattern that only data rows contain, such as a video's extension. If some sheet
+            has such rows, the sheets without any are taken for notes.
 
     Raises:
-        UserError: The file is no spreadsheet, or several of its visible sheets have content.
+        UserError: The file is no spreadsheet, or several of its visible sheets may be the table.
     """
 
     separators = (",",)
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, row_mark: re.Pattern[str]) -> None:
         self.path = path
         sheets = read_sheets(path)
+        with_rows = {
+            name: rows
+            for name, rows in sheets.items()
+            if any(row_mark.search(cell) for row in rows for cell in row)
+        }
+        sheets = with_rows or sheets
         if len(sheets) > 1:
             raise UserError(
                 f"{path} has the sheets {some_of(sheets)}, and a list is one table. Save each "

@@ -204,7 +204,9 @@ def test_minutes_and_seconds_that_a_spreadsheet_took_for_hours_and_minutes(data)
     assert spans(data.load("train", *as_minutes)) == [(5, 9), (60, 70)]
 
 
-def test_unreadable_workbooks(data):
+def test_the_sheet_that_names_videos_is_the_list(data):
+    write_xlsx(data.folder / "train.xlsx", [["Notes"]], [["a.mp4", "x"], ["b.mp4", "y"]])
+    assert data.rows() == [("a.mp4", 0), ("b.mp4", 1)]
     write_xlsx(data.folder / "train.xlsx", [["a.mp4", "x"]], [], [["b.mp4", "y"]])
     assert "has the sheets Day 0, Day 2" in data.error()
     data.write("train.xlsx", "a.mp4,x\n")

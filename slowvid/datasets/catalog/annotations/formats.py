@@ -114,7 +114,8 @@ def _open_file(path: str, source: AnnotationSource) -> Table | Iterator[Annotati
         return _read_xml(path, source)
     if name.endswith(".jsonl"):
         return JsonLinesTable(path, VIDEO_EXTENSION)
-    table = SheetTable(path) if name.endswith(SHEET_EXTENSIONS) else Table(path, VIDEO_EXTENSION)
+    table_class = SheetTable if name.endswith(SHEET_EXTENSIONS) else Table
+    table = table_class(path, VIDEO_EXTENSION)
     if not table.separators:
         if _JSON_START.match(table.first_characters):
             return _read_json(path, source)
