@@ -1,5 +1,6 @@
 """How the console output of a run ends: what its scores mean, and what to run next."""
 
+import json
 import os
 import shlex
 
@@ -32,9 +33,13 @@ def show_conclusion(cfg: CfgNode, model_folder: str) -> None:
         for sentence in sentences:
             show_paragraph("- ", sentence)
         show()
-    show(f"See the results: {shlex.join(['slowvid', 'report', cfg.OUTPUT_DIR])}")
+    # These commands run a user's own code only if the command line names it.
+    has_own_code = any(not str(name).startswith("slowvid.") for name in cfg.PROJECTS)
+    options = ["--opts", "PROJECTS", json.dumps(cfg.PROJECTS)] if has_own_code else []
+    show(f"See the results: {shlex.join(['slowvid', 'report', cfg.OUTPUT_DIR, *options])}")
     if model_folder and holds_checkpoints(model_folder) and task_traits(cfg).predicts:
-        show(f"Use the model:   {shlex.join(['slowvid', 'predict', model_folder])} VIDEO")
+        predict = ["slowvid", "predict", model_folder, "VIDEO", *options]
+        show(f"Use the model:   {shlex.join(predict)}")
 
 
 def _sentences(output_dir: str) -> list[str]:
