@@ -50,6 +50,18 @@ class Draw:
         return self.uses_lists and self.seed % 4 == 2
 
     @property
+    def has_corrections(self):
+        """Whether a table of further videos, with long spans, is added to the training split."""
+        stays_in_training = self.groups == "none" or (self.given_splits and self.uses_lists)
+        return stays_in_training and self.task == "classification" and self.seed % 3 != 2
+
+    @property
+    def has_prompts(self):
+        """Whether sentences are added to a frozen run's head."""
+        is_classifier = self.task == "classification" and self.labels != "heads"
+        return is_classifier and self.tuning == "frozen" and self.backbone == "xclip"
+
+    @property
     def caches_views(self):
         """Whether all commands share the disk cache of a frozen backbone's views."""
         return self.seed % 4 != 3
@@ -217,6 +229,8 @@ def config_of(drawn, backbone_folder):
         has_times = drawn.spans or drawn.task == "localisation"
         times = ["In=start_frame", "Out=end_frame"] if has_times else []
         options["DATA.COLUMNS"] = ["Recording=path", *times]
+    if drawn.has_prompts:
+        options["MODEL.PROMPTS"] = [["blue", "the sky"]]
     if drawn.labels == "heads":
         options["DATA.LABEL_COLUMNS"] = ["label", "side"]
     if drawn.labels == "several":

@@ -79,6 +79,18 @@ class RawData:
         if self.drawn.uses_lists:
             self._write_lists(Path(folder), self.videos[first:])
 
+    def write_corrections(self, folder):
+        """Write a table with one long span of a new video of each class, and return its path."""
+        labels = list(COLOURS)[: self.drawn.num_classes]
+        videos = [self._write_video(folder, label, PEOPLE[0], "train") for label in labels]
+        whole = {"start": 0, "end": SECONDS}
+        rows = [self._rows_of(video, Path(folder).absolute())[0] | whole for video in videos]
+        with open(Path(folder, "corrected.csv"), "w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+        return file.name
+
     def _write_video(self, folder, label, person, split):
         kind = self.drawn.groups
         name = FILE_NAMES[kind].format(

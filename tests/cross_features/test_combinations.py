@@ -206,6 +206,8 @@ def test_features_work_together(seed, backbone_folder, tmp_path, monkeypatch, ca
 
     raw.write("data", takes=2, leak=drawn.leak)
     data = ["DATA.PATH_TO_DATA_DIR", "data"]
+    if drawn.has_corrections:
+        data += ["DATA.EXTRA_TRAIN_LIST", raw.write_corrections("corrections")]
     if drawn.prepare:
         printed = user.type(
             "prepare", "--out", "prepared", "--workers", 1, "OUTPUT_DIR", "x", *data

@@ -38,6 +38,10 @@ CONFIGS = {
 #: The model, and a command that writes into the folder {out}.
 COMMANDS = {
     "events": ("classifier", "predict {run} {video} --events --labels left --out {out}/a.csv"),
+    "least sure": (
+        "classifier",
+        "predict {run} {video} --window 1 --least-sure 1 --out {out}/a.csv",
+    ),
     "drawing": ("classifier", "predict {run} {video} --window 1 --draw {out}/a.mp4"),
     "region": (
         "classifier",

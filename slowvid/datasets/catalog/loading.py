@@ -103,6 +103,13 @@ def load_catalog(
     for warning in warnings:
         logger.warning(without_secrets(warning))
 
+    if num_extra := listing.num_extra_rows:
+        num_videos = len(set(listing.names[:-num_extra]))
+        logger.info(
+            f"Adding {num_extra} rows of {without_secrets(some_of(layout.folder.extra_lists))} "
+            f"to the labels from {num_videos} videos of {without_secrets(listing.source)}."
+        )
+
     is_kept[listing.missing] = False
 
     def kept(cells: Sequence[str]) -> list[str]:
