@@ -47,7 +47,10 @@ COMMANDS = {
         "classifier",
         "extract {run} {video} --window 1 --crop 2,2,40,40 --skip-still 4 --out {out}",
     ),
-    "localisation": ("localisation", "predict {run} {video} --out {out}/a.csv"),
+    "localisation": (
+        "localisation",
+        "predict {run} {video} --out {out}/a.json --format label-studio",
+    ),
     "export": ("classifier", "export {run} --out {out}/a.pt2"),
     "report": ("classifier", "report {run} --out {out}/a.html"),
 }

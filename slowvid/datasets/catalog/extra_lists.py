@@ -73,6 +73,8 @@ def _adds_to_folder(cfg: CfgNode) -> bool:
     if folder.has_val_or_test_list or folder.split_folders:
         return False
     listing = reader.read(folder.video_roots(path, "train"))
+    if len(listing.missing) == len(listing.names):  # Its paths may be meant for the folder.
+        return False
     inside = os.path.join(os.path.realpath(folder.path), "")
     for name in set(listing.names):
         video = resolve(listing.root, name)
