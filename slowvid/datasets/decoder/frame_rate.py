@@ -80,17 +80,13 @@ def without_strays(
         duration: The usual seconds from one timestamp to the next.
     """
     longest_step = max(1, 3 * duration)
-
-    def is_jump(step: float) -> bool:
-        return not -_RESTART_SECONDS <= step <= longest_step
-
     # The pairs since a jump, and the timestamps before the jump and of the latest pair.
     held: list[tuple[float | None, Stamped]] = []
     before_jump, latest = 0.0, None
     for pair in stamped:
         timestamp = pair[0]
         if timestamp is not None:
-            if latest is not None and is_jump(timestamp - latest):
+            if latest is not None and not -_RESTART_SECONDS <= timestamp - latest <= longest_step:
                 if held and 0 < timestamp - before_jump <= longest_step + len(held) * duration:
                     yield from ((None, owner) for _, owner in held)
                     held = []
@@ -194,8 +190,10 @@ def at_steady_rate(
     for time, frame in _frame_times(source, stamped, 1 / usual_fps):
         # The previous frame stays on screen until the output position of this frame.
         position = round(time * fps)
-        yield from itertools.repeat((fps, previous_frame), position - num_yielded)
-        num_yielded, previous_frame = max(num_yielded, position), frame
+        while num_yielded < position:
+            yield fps, previous_frame
+            num_yielded += 1
+        previous_frame = frame
     yield fps, previous_frame
 
 

@@ -23,12 +23,13 @@ class LostFrameFiller:
         num_frames: How many frames have been passed on, including the repeated ones.
         num_lost: How many of them are repeats.
         first_lost: The number of the first lost frame, or None.
+        expects_every_packet: If False, `see_packet` needs only the rejected packets.
     """
 
     def __init__(self, source: OpenedVideo) -> None:
         self.num_frames = self.num_lost = 0
         self.first_lost: int | None = None
-        self._expects_every_packet = has_one_frame_per_packet(source)
+        self.expects_every_packet = has_one_frame_per_packet(source)
         # By timestamp, the packets whose frames have not come, and whether each was rejected.
         self._awaited: dict[int, bool] = {}
         self._num_rejected_without_timestamp = 0
@@ -43,18 +44,21 @@ class LostFrameFiller:
         timestamp = packet.pts
         if timestamp is None:
             self._num_rejected_without_timestamp += is_rejected
-        elif is_rejected or self._expects_every_packet:
+        elif is_rejected or self.expects_every_packet:
             self._awaited[timestamp] = is_rejected
 
     def add(self, frames: list[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         """Take the decoder's next frames, and yield the frames that are now certain."""
-        for frame in frames:
-            if frame.pts is not None:
-                self._awaited.pop(frame.pts, None)
         if not frames:
             return
-        last_overdue = self._overdue_at(max(frames, key=lambda frame: frame.pts or 0))
-        if not (last_overdue or self._waiting or self._num_rejected_without_timestamp):
+        is_any_overdue = False
+        if self._awaited:
+            timestamps = [frame.pts for frame in frames if frame.pts is not None]
+            for timestamp in timestamps:
+                self._awaited.pop(timestamp, None)
+            if timestamps and self._awaited:
+                is_any_overdue = min(self._awaited) < max(timestamps)
+        if not (is_any_overdue or self._waiting or self._num_rejected_without_timestamp):
             self._previous = frames[-1]
             self.num_frames += len(frames)
             yield from frames
@@ -83,7 +87,7 @@ class LostFrameFiller:
 
     def _release(self) -> Iterator[av.VideoFrame]:
         _, overdue = self._waiting[0]
-        if overdue and self._expects_every_packet and any(map(self._awaited.get, overdue)):
+        if overdue and self.expects_every_packet and any(map(self._awaited.get, overdue)):
             # After a rejected packet, a decoder may give its frames out of order.
             frames = sorted((frame for frame, _ in self._waiting), key=lambda frame: frame.pts or 0)
             self._waiting = deque((frame, self._overdue_at(frame)) for frame in frames)

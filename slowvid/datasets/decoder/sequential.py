@@ -20,7 +20,8 @@ from slowvid.utils.progress import report_position
 
 _PACKETS_BETWEEN_REPORTS = 32
 # Decoding evicts all other code from the processor's caches, so frames are passed on in groups.
-_DECODED_TOGETHER = 8
+# Larger groups cost more in fresh memory than they save.
+_DECODED_TOGETHER = 4
 # After its last video packet, a file may go on for this many times the longest distance between
 # two video packets. More than that is worth a notice.
 _USUAL_TAIL = 8
@@ -43,6 +44,7 @@ def decode_in_order(
         for first_frame in itertools.islice(frames, 1):
             _report_late_start(source, first_frame)
             yield first_frame
+            del first_frame  # So that the decoder can use its memory again.
         yield from frames
         is_finished = True
     finally:
@@ -107,14 +109,16 @@ def _decode_packets(
                     yield from passed_on()
                     filler.see_packet(packet, is_rejected=True)
                 continue
-            if is_frame:
+            if is_frame and filler.expects_every_packet:
                 filler.see_packet(packet)
             num_packets += 1 + num_rejected_in_a_row
             num_rejected_in_a_row = 0
             if num_packets % _PACKETS_BETWEEN_REPORTS == 0 and file_size > 0:
                 report_position((packet.pos or 0) / file_size)
-            end_timestamp = max(end_timestamp, (packet.pts or 0) + (packet.duration or 0))
-            decoded.extend(map(tracker.mark, frames))
+            if (packet_end := (packet.pts or 0) + (packet.duration or 0)) > end_timestamp:
+                end_timestamp = packet_end
+            for frame in frames:
+                decoded.append(tracker.mark(frame))
             if len(decoded) >= _DECODED_TOGETHER or not filler.num_frames:
                 yield from passed_on()
     except av.FFmpegError as error:
