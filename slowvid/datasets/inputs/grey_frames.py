@@ -54,6 +54,8 @@ class RecentGreyFrames:
         self._frames_seen = 0
         self._converted: PlaybackFrame | None = None
         self._latest = np.zeros((GREY_HEIGHT, GREY_WIDTH), np.float32)
+        #: The time in seconds from which all kept frames are the same.
+        self.still_since = 0.0
 
     def add(self, played: PlaybackFrame) -> None:
         """Take the next frame. One that stays on screen as the same object is converted once."""
@@ -61,6 +63,7 @@ class RecentGreyFrames:
         is_in_a_window = since_window_start <= self._window * played.fps + 2 * _ROUNDING_FRAMES
         if is_in_a_window and played is not self._converted:
             self._converted, self._latest = played, small_grey_frame(played.pixels())
+            self.still_since = self._frames_seen / played.fps
         self._frames.append(self._latest)
         self._frames_seen += 1
         frames_to_keep = math.ceil((self._window + self._delay) * played.fps) + _ROUNDING_FRAMES

@@ -118,8 +118,18 @@ class InputReader:
         grey_frames = RecentGreyFrames(window, stride)
         if self.needs_grey_frames:
             played_frames = grey_frames.passing_through(played_frames)
+        needs_only_pictures = all(map(_reads_only_grey_frames, self.inputs.values()))
+        # A file may hold one frame for hours. The cutter then repeats one array of views for each
+        # length that a window has, and such a window's inputs are computed once too.
+        latest_by_length: dict[int, tuple[np.ndarray, WindowViews]] = {}
         for cut in window_views(played_frames, rule, window, stride, read_again):
-            yield self.added_to(cut, rule, source, grey_frames)
+            assert cut.origin is not None
+            views, result = latest_by_length.get(cut.origin.length, (None, cut))
+            is_pause = cut.views is views and grey_frames.still_since <= result.start
+            if not (is_pause and needs_only_pictures):
+                result = self.added_to(cut, rule, source, grey_frames)
+                latest_by_length[cut.origin.length] = cut.views, result
+            yield result._replace(start=cut.start, end=cut.end)
 
     def added_to(
         self, window: WindowViews, rule: ViewRule, source: ClipSource, grey_frames: RecentGreyFrames

@@ -46,12 +46,11 @@ class CachedFeaturesAndInputs(CachedFeatures):
 class CachedInputs(FeatureSet):
     """A data set of the extra inputs of each video's test views."""
 
-    content = "extra inputs"
-
     @classmethod
     def taken_from(cls, features: FeatureSet) -> "CachedInputs":
         """Return the inputs of the videos of `features`, which from then on reads only frames."""
         inputs = cls(features.cfg, features.split, features.videos)
+        inputs.content = " and ".join(inputs.videos.pipeline.inputs.inputs)
         inputs.unreadable = features.unreadable  # A video needs both.
         features.videos.pipeline = features.videos.pipeline.without_inputs()
         return inputs

@@ -14,6 +14,7 @@ from slowvid.datasets.inputs.motion import flow_statistics
 from slowvid.runtime.reader import Spacing, VideoReader
 from slowvid.utils.errors import UserError
 from tests.datasets.inputs.moving_squares import DIRECTIONS, square_frames, texture
+from tests.datasets.videos import write_video
 from tests.support import make_config
 
 RIGHT, DOWN, LEFT, UP = DIRECTIONS.values()
@@ -95,12 +96,22 @@ def test_a_window_and_a_span_have_the_motion_of_their_frames_alone(fps, stride_f
         spacing = Spacing(12 / fps, stride_frames / fps)
         windows = list(reader_of().read(InMemoryVideo("frames", frames, fps), spacing))
     assert len(windows) >= 3
-    for window in windows[:-1]:
-        first = round(window.start * fps)
-        expected = motion_of(video_of(frames[first : first + 12], fps))
+    for window in windows:
+        first, end = round(window.start * fps), round(window.end * fps)
+        expected = motion_of(video_of(frames[first:end], fps))
         span = Span(video_of(frames, fps), window.start, window.end, fps)
         np.testing.assert_allclose(window.inputs["motion"][0], expected, atol=1e-5)
         np.testing.assert_allclose(motion_of(span), expected, atol=1e-5)
+
+
+def test_a_long_pause_is_measured_once(tmp_path):
+    frames = square_frames([RIGHT] * 19)
+    times = [40 * number + (60_000 if number >= 10 else 0) for number in range(20)]
+    video = write_video(tmp_path / "pause.mkv", frames, fps=25, times=times)
+    motions = [window.inputs["motion"] for window in reader_of().read(video, Spacing(0.4, 0.4))]
+    is_moving = [speeds(motion[0]).max() > 1 for motion in motions]
+    assert is_moving == [True, *[False] * 150, True]
+    assert len(set(map(id, motions))) <= 4
 
 
 def test_a_long_video_costs_a_bounded_number_of_frames(monkeypatch):
