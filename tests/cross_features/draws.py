@@ -245,6 +245,7 @@ def config_of(drawn, backbone_folder):
         options["TEST.NUM_SPATIAL_CROPS"] = drawn.test_crops
         if drawn.tuning == "scratch":
             options |= SMALL_RESNET
+            options["SOLVER.WARMUP_ITERS"] = 1  # In steps, although the run counts epochs.
             if drawn.sees_whole_picture:
                 options |= {"DATA.WHOLE_PICTURE": True, "DATA.BRIGHTEN": True}
         else:
