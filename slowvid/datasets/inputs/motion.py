@@ -13,9 +13,8 @@ from slowvid.datasets.inputs.grey_frames import import_opencv
 _FLOW_STEP_SECONDS = 0.1
 # In a longer clip, this many pairs of frames are spread evenly, so that the cost stays bounded.
 _MAX_FRAME_PAIRS = 48
-# Farneback's method damps the flow where the contrast is low. With grey values from 0 to this, it
-# follows edges and texture, but not the noise in flat regions.
-_WHITE = 25
+# This percentile of a clip's grey values becomes white, so that a lamp does not set the contrast.
+_WHITE_PERCENTILE = 99
 _FAST_PERCENTILE = 97
 # Speeds well below this, in pixels for each step, count as no motion.
 _SPEED_FLOOR = 0.01
@@ -48,7 +47,7 @@ class Motion(ExtraInput):
         steps = np.linspace(0, num_steps - 1, min(num_steps, _MAX_FRAME_PAIRS)).round()
         distinct_steps, places = np.unique([steps, steps + 1], return_inverse=True)
         frames = clip.grey_frames(clip.start + distinct_steps * _FLOW_STEP_SECONDS)
-        frames = _with_even_contrast(frames[:, :, ::-1] if clip.flipped else frames)
+        frames = _with_full_contrast(frames[:, :, ::-1] if clip.flipped else frames)
         pairs = zip(*places.reshape(2, -1), strict=True)
         return flow_statistics(np.stack([_flow(frames[one], frames[two]) for one, two in pairs]))
 
@@ -93,7 +92,7 @@ def _flow(frame: np.ndarray, next_frame: np.ndarray) -> np.ndarray:
         None,
         pyr_scale=0.5,
         levels=2,
-        winsize=15,
+        winsize=9,
         iterations=2,
         poly_n=5,
         poly_sigma=1.1,
@@ -101,8 +100,14 @@ def _flow(frame: np.ndarray, next_frame: np.ndarray) -> np.ndarray:
     )
 
 
-def _with_even_contrast(frames: np.ndarray) -> np.ndarray:
-    """Stretch a clip's grey frames to the range 0 to `_WHITE`, and brighten them if dark."""
-    stretched = (frames - frames.min()) / max(np.ptp(frames), 1)
-    gamma = math.log(0.5) / math.log(np.clip(stretched.mean(), 0.1, 0.5))
-    return (_WHITE * stretched**gamma).astype(np.float32)
+def _with_full_contrast(frames: np.ndarray) -> np.ndarray:
+    """Stretch a clip's grey frames so that white is 255, and brighten them if they are dark.
+
+    Farneback's method finds almost no motion where the contrast is low. Brighter values are not
+    clipped, because a small bright object may be what moves.
+    """
+    black, white = np.percentile(frames, [0, _WHITE_PERCENTILE])
+    stretched = (frames - black) / max(white - black, 1)
+    mean = stretched.clip(max=1).mean()
+    gamma = math.log(0.5) / math.log(np.clip(mean, 0.1, 0.5))
+    return (255 * stretched**gamma).astype(np.float32)

@@ -63,6 +63,7 @@ def test_the_statistics_of_a_known_flow():
 @pytest.mark.parametrize("dimming", [1, 40])
 def test_each_third_has_its_direction_and_speed_even_in_the_dark(dimming):
     frames = square_frames([RIGHT] * 10 + [UP] * 10 + [LEFT] * 10) // dimming
+    frames[:, :4, :4] = 255  # A lamp.
     fastest = speeds(motion_of(video_of(frames)))[1:, 1]
     assert fastest.argmax(1).tolist() == [0, 3, 2]
     assert fastest.max(1) == pytest.approx([3, 3, 3], rel=0.3)  # Three frames make a step.
