@@ -29,6 +29,7 @@ from slowvid.models.precision import configure_device
 from slowvid.runtime.runner import Item
 from slowvid.tasks import build_task
 from slowvid.tasks.loaded_model import load_trained
+from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.seeding import seed_all
 from slowvid.utils.signals import StopRequest
@@ -65,8 +66,12 @@ class Training:
         self.run = Run(hooks=(), stop=StopRequest())
         meter = Meter(build_metrics(self.task, self.cfg, "train"), split="train")
         self._log = TrainLog(self.run, meter, Period(cfg.LOG_PERIOD, cfg.LOG_UNIT), 1, 0)
+        self._sample_ids = itertools.count(du.get_rank(), du.get_world_size())
 
     def step(self, batch: LoadedBatch) -> None:
+        # Batches repeat here, and the meter refuses to count a sample twice.
+        ids = [list(itertools.islice(self._sample_ids, len(old_ids))) for old_ids in batch.ids]
+        batch = batch._replace(ids=ids)
         # Pose as the last of many epochs, because methods do less while they warm up.
         taken = self.engine.steps_taken % 10**6
         clock = Clock(

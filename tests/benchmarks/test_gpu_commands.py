@@ -1,6 +1,7 @@
 """The order of the GPU benchmark's rows, its results files, and the profile's arithmetic."""
 
 import contextlib
+import dataclasses
 import json
 from types import SimpleNamespace
 
@@ -23,6 +24,12 @@ def test_each_workload_has_both_baselines_at_both_sizes_and_the_aims_come_first(
     first = rows[: len(speed.MOST_TELLING)]
     assert first == [Row(workload, 8, name) for workload, name in speed.MOST_TELLING]
     assert rows[len(first)] == Row("slowfast", 32, OURS)
+
+
+def test_a_row_goes_on_past_its_log_lines(toy):
+    setup = dataclasses.replace(toy, overrides=("LOG_PERIOD", "2"))
+    figures = speed.measure(setup, Row("vit-lora", 2, OURS), steps=3, from_files=True)
+    assert figures.keys() == {"alone", "original", "prepared", "GiB"}
 
 
 @pytest.fixture
