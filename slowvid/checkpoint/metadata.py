@@ -23,12 +23,10 @@ from slowvid.checkpoint.thresholds import SCORED_VIEW_KEYS
 from slowvid.config import CfgNode, with_classes
 from slowvid.config import fingerprint as keys
 from slowvid.config.defaults.models import class_names
-from slowvid.config.legacy_test_views import (
+from slowvid.config.implied_options import (
     PICTURE_KEYS,
     SINGLE_VIEW_KEYS,
-    legacy_dtype,
-    legacy_picture,
-    legacy_test_views,
+    implied_by_stored_run,
 )
 from slowvid.config.loading import with_derived_values
 from slowvid.config.origins import origin_of
@@ -90,7 +88,7 @@ class CheckpointMetadata:
         text, values = content.get("cfg"), {}
         if "format_version" in content and isinstance(text, str):  # slowvid wrote this file.
             values, videos = keys.values_in(text, path), content.get("trained_on")
-            values |= legacy_test_views(values) | legacy_dtype(values) | legacy_picture(values)
+            values |= implied_by_stored_run(values)
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             values.setdefault("INPUTS.EXTRA", [])  # Earlier releases had no extra inputs.

@@ -14,8 +14,8 @@ from slowvid.config.defaults import MODULES
 from slowvid.config.defaults.detection import lacks_sigmoid
 from slowvid.config.defaults.models import is_chosen_by_arch
 from slowvid.config.fingerprint import shareable
+from slowvid.config.implied_options import with_implied_options
 from slowvid.config.layers import file_of
-from slowvid.config.legacy_test_views import with_legacy_test_views
 from slowvid.config.no_effect.check import refuse_options_without_effect
 from slowvid.config.origins import (
     project_keys,
@@ -87,7 +87,7 @@ def default_config(overrides: Sequence[Any] = ()) -> CfgNode:
 
 def build_config(settings: Sequence[Setting]) -> CfgNode:
     """Apply settings in order, after importing the `PROJECTS` that they name."""
-    settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
+    settings = with_implied_options(compat.unwrap_pytorchvideo(settings))
     last_settings = {setting.key: setting for setting in settings}
     cfg, modules, ignored = _apply_all(last_settings)
     record_project_keys(cfg, [module for module in modules if module not in MODULES])
@@ -115,7 +115,7 @@ def build_config(settings: Sequence[Setting]) -> CfgNode:
 
 def check_settings(settings: Sequence[Setting]) -> None:
     """Check only each setting's name and type, which needs no other setting to be right."""
-    settings = with_legacy_test_views(compat.unwrap_pytorchvideo(settings))
+    settings = with_implied_options(compat.unwrap_pytorchvideo(settings))
     _apply_all({setting.key: setting for setting in settings})
 
 

@@ -19,7 +19,7 @@ import torch
 from slowvid.config import CfgNode
 from slowvid.config.defaults.weights import is_used_as_published
 from slowvid.config.fingerprint import MODEL_KEYS, shareable
-from slowvid.config.legacy_test_views import PICTURE_KEYS
+from slowvid.config.implied_options import PICTURE_KEYS
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
 from slowvid.datasets.identity.versions import user_code_version, video_version

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from slowvid.config import default_config
 from slowvid.config.fingerprint import describe_changes
-from slowvid.config.legacy_test_views import PICTURE_KEYS
+from slowvid.config.implied_options import PICTURE_KEYS
 from slowvid.inference import extraction
 from slowvid.inference.windows import WindowPredictor
 from slowvid.models.pretrained.backbone import short_model_errors

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slowvid.config.fingerprint import VIEW_KEYS, config_values
-from slowvid.config.legacy_test_views import legacy_dtype
+from slowvid.config.implied_options import WITHOUT_THE_OPTION
 from slowvid.config.loading import default_config
 from slowvid.config.no_effect.rule import matches_any
 from slowvid.config.schema import NAMED_BLOCKS, OPTIMIZER_ARGS
@@ -125,5 +125,5 @@ def _is_set(key: str, value: str) -> bool:
 @functools.cache
 def _defaults() -> dict[str, str]:
     """Return, as text, the value of each option in a run whose stored config lacks it."""
-    values = config_values(default_config()) | legacy_dtype({})
+    values = config_values(default_config()) | {"TEST.DTYPE": WITHOUT_THE_OPTION["TEST.DTYPE"]}
     return {key: str(value) for key, value in values.items()}

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from slowvid.config import CfgNode, with_classes, with_keys
 from slowvid.config.defaults.models import class_names
 from slowvid.config.fingerprint import SPLIT_KEYS, values_in
-from slowvid.config.legacy_tables import with_tables_of_stored_run
 from slowvid.config.origins import is_from_stored_run, record_as_default
+from slowvid.config.stored_tables import with_tables_of_stored_run
 from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog

@@ -13,7 +13,7 @@ import torch
 from slowvid.checkpoint.code_record import CodeRecord
 from slowvid.checkpoint.comparison import check_same_on_all_ranks
 from slowvid.config import CfgNode
-from slowvid.config.legacy_tables import with_tables_of_stored_run
+from slowvid.config.stored_tables import with_tables_of_stored_run
 from slowvid.datasets.catalog.extra_lists import with_corrections_as_extra_list
 from slowvid.engine.cluster.gpus import with_gpu_count
 from slowvid.engine.cluster.process_group import joined_process_group

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from slowvid.config.legacy_tables import with_tables_of_stored_run
+from slowvid.config.stored_tables import with_tables_of_stored_run
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.utils.errors import UserError
 from tests.datasets.catalog.files import Time, write_ods, write_video, write_xlsx

@@ -1,9 +1,7 @@
-"""Keeping the test views of configs that were written for PySlowFast's single clip and crop.
+"""The values that a config implies by lacking an option, because it was written without it.
 
 PySlowFast's files, and runs that slowvid saved without `TEST.SINGLE_CLIP`, take one test clip
-from the start of a video, and one crop of a frame list from the left. Runs that slowvid saved
-without `TEST.DTYPE` are tested in float32, and those without `PICTURE_KEYS` see a centre crop of
-the stored pixels. Those without `DATA.STRICT_TABLES` read their lists without its checks.
+from the start of a video, and one crop of a frame list from the left.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,9 +12,22 @@ from slowvid.config.sources import Setting
 
 SINGLE_VIEW_KEYS = ("TEST.SINGLE_CLIP", "TEST.SINGLE_CROP")
 PICTURE_KEYS = ("DATA.WHOLE_PICTURE", "DATA.BRIGHTEN", "DATA.AS_DISPLAYED")
+#: How a stored run that lacks one of these options behaved: it was tested in float32, saw a centre
+#: crop of the stored pixels, and read its lists without the strict checks.
+WITHOUT_THE_OPTION: Mapping[str, Any] = {
+    "TEST.DTYPE": "float32",
+    **dict.fromkeys(PICTURE_KEYS, False),
+    "DATA.STRICT_TABLES": False,
+}
 
 
-def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:
+def implied_by_stored_run(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that a stored run's config implies, given its values by dotted key."""
+    lacking = {key: value for key, value in WITHOUT_THE_OPTION.items() if key not in values}
+    return _single_views(values) | lacking
+
+
+def _single_views(values: Mapping[str, Any]) -> dict[str, str]:
     """Return the `SINGLE_VIEW_KEYS` values that such a config implies and does not set.
 
     `values` are the config's values by dotted key. A config that tests on several clips or crops
@@ -44,27 +55,14 @@ def legacy_test_views(values: Mapping[str, Any]) -> dict[str, str]:
     return {key: value for key, value in implied.items() if key not in values}
 
 
-def legacy_dtype(values: Mapping[str, Any]) -> dict[str, str]:
-    """Return the `TEST.DTYPE` of a saved config that does not have this option, or nothing."""
-    return {} if "TEST.DTYPE" in values else {"TEST.DTYPE": "float32"}
-
-
-def legacy_picture(values: Mapping[str, Any]) -> dict[str, bool]:
-    """Return the `PICTURE_KEYS` that a saved config does not have, switched off."""
-    return {key: False for key in PICTURE_KEYS if key not in values}
-
-
-def with_legacy_test_views(settings: Sequence[Setting]) -> list[Setting]:
+def with_implied_options(settings: Sequence[Setting]) -> list[Setting]:
     """Return the settings, with the options that each PySlowFast file or saved config implies."""
     result = []
     for layer in split_into_layers(settings):
         if is_pyslowfast_config(layer) or is_saved_config(layer):
             values = {setting.key: setting.value for setting in layer}
-            implied: dict[str, Any] = legacy_test_views(values)
-            if is_saved_config(layer):
-                implied |= legacy_dtype(values) | legacy_picture(values)
-                if "DATA.STRICT_TABLES" not in values:
-                    implied["DATA.STRICT_TABLES"] = False
+            is_stored = is_saved_config(layer)
+            implied = implied_by_stored_run(values) if is_stored else _single_views(values)
             for key, value in implied.items():
                 result.append(layer[0]._replace(key=key, value=value, text=str(value)))
         result += layer
