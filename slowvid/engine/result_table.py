@@ -22,7 +22,7 @@ def show_result(cfg: CfgNode, title: str, claims: str, fields: Record) -> None:
         fields: The fields of the `test_final` record.
     """
     show(styled(f"{title}.", "bold") + claims)
-    scores = shown_scores(fields, cfg.MODEL.NUM_CLASSES)
+    scores = shown_scores(fields, cfg)
     rows = [
         [_label(name, fields), format_score(name, value), _interval(name, fields)]
         for name, value in scores.items()

@@ -3,12 +3,11 @@
 import math
 import re
 
-from slowvid.runs.scores import is_score
+from slowvid.config import CfgNode
+from slowvid.runs.scores import is_score, is_trivial_top_5
 from slowvid.utils.types import Record
 
 _OPTIMIZER_FIELD = re.compile(r"(lr|grad_norm)(_.+)?")
-# With fewer classes than this, guessing gets most videos right among its top five.
-_MIN_CLASSES_FOR_TOP_5 = 10
 
 
 def is_optimizer_field(name: str) -> bool:
@@ -16,14 +15,15 @@ def is_optimizer_field(name: str) -> bool:
     return bool(_OPTIMIZER_FIELD.fullmatch(name))
 
 
-def shown_scores(record: Record, num_classes: int) -> dict[str, float]:
+def shown_scores(record: Record, cfg: CfgNode) -> dict[str, float]:
     """Return a record's losses and metrics, including the user's own, in the record's order.
 
     Args:
         record: A log record, or its fields.
-        num_classes: `MODEL.NUM_CLASSES`. With few classes, the top-5 scores are left out.
+        cfg: The run's config. With few classes, the top-5 scores are left out.
     """
-    hidden = {"top5_err", "top5_acc"} if 0 < num_classes < _MIN_CLASSES_FOR_TOP_5 else set()
+    classes = [str(name) for name in cfg.MODEL.CLASS_NAMES], cfg.MODEL.NUM_CLASSES
+    hidden = {name for name in record if is_trivial_top_5(name, cfg.TOP_K, *classes)}
     # A test has both the error and the accuracy, which say the same.
     hidden |= {f"{name[:-3]}err" for name in record if re.search(r"top\d+_acc$", name)}
     if str(record.get("_type")).startswith("train"):

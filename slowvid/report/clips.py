@@ -23,7 +23,7 @@ _MAX_WIDTH = 512
 _CRF = 26
 
 
-class Clip(NamedTuple):
+class EmbeddedClip(NamedTuple):
     """A clip and a still of it, both as data URLs. The still shows where nothing plays."""
 
     video: str
@@ -42,7 +42,7 @@ def evenly_spaced(num_frames: int) -> np.ndarray:
     return np.linspace(0, num_frames - 1, min(num_frames, _MAX_FRAMES)).round().astype(int)
 
 
-def encode_clip(frames: np.ndarray, seconds: float) -> Clip:
+def encode_clip(frames: np.ndarray, seconds: float) -> EmbeddedClip:
     """Encode uint8 RGB frames, T x H x W x 3, as a small clip that plays for `seconds`."""
     height, width = frames.shape[1:3]
     scale = min(_HEIGHT / height, _MAX_WIDTH / width)
@@ -56,4 +56,4 @@ def encode_clip(frames: np.ndarray, seconds: float) -> Clip:
         video = Path(path).read_bytes()
     poster = io.BytesIO()
     images[len(images) // 2].save(poster, "JPEG", quality=70)
-    return Clip(data_url("video/mp4", video), data_url("image/jpeg", poster.getvalue()))
+    return EmbeddedClip(data_url("video/mp4", video), data_url("image/jpeg", poster.getvalue()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowvid.meters.localisation import MATCHING_TIOU, temporal_iou
-from slowvid.report.clips import Clip
+from slowvid.report.clips import EmbeddedClip
 from slowvid.results.classification import ClassificationResults
 from slowvid.results.regression import RegressionResults
 from slowvid.results.timelines import Timeline
@@ -28,7 +28,7 @@ class MistakeCard:
     span: tuple[float, float] | None = None
     #: In a cross-validation, the fold whose model made the mistake.
     fold: str = ""
-    clip: Clip | None = None
+    clip: EmbeddedClip | None = None
 
 
 def class_cards(results: ClassificationResults, first_label: int) -> Iterator[MistakeCard]:

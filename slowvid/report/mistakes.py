@@ -16,7 +16,7 @@ from slowvid.inference.gradcam import grad_cam
 from slowvid.inference.windows import WindowPredictor
 from slowvid.models import VideoModel
 from slowvid.models.pretrained.networks import BackboneModel
-from slowvid.report.clips import Clip, encode_clip, evenly_spaced
+from slowvid.report.clips import EmbeddedClip, encode_clip, evenly_spaced
 from slowvid.report.mistake_cards import MistakeCard
 from slowvid.report.offline import offline
 from slowvid.report.privacy import redact
@@ -113,7 +113,7 @@ class MistakeRenderer:
     def predictor(self) -> WindowPredictor:
         return WindowPredictor(self.model, self.device)
 
-    def render(self, card: MistakeCard) -> Clip:
+    def render(self, card: MistakeCard) -> EmbeddedClip:
         """Return the clip of a mistake: its event's part of the video, or one of its test views."""
         if card.video not in self.index_of_video:
             raise UserError("It is no longer in the test set.")
@@ -149,7 +149,7 @@ class MistakeRenderer:
             return None
         return runner.run_unbatched(lambda: grad_cam(net, pathways, label), Item(video, {})).cpu()
 
-    def _event_clip(self, index: int, start: float, end: float) -> Clip:
+    def _event_clip(self, index: int, start: float, end: float) -> EmbeddedClip:
         assert isinstance(self.dataset, VideoDataset)
         video = self.dataset.open(index)
         times = video.timing().seconds(self.dataset.pipeline.sampler.target_fps)

@@ -6,7 +6,6 @@ import io
 import logging
 import math
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -25,10 +24,9 @@ from slowvid.runs.files import (
     runs_of_sweep,
 )
 from slowvid.runs.folder import RunFolder, read_utf8
-from slowvid.runs.scores import is_score
+from slowvid.runs.scores import is_score, is_trivial_top_5
 from slowvid.utils.errors import UserError, some_of, without_secrets
 from slowvid.utils.files import is_file, read_text
-from slowvid.utils.heads import heads_in
 from slowvid.utils.types import Record
 
 logger = logging.getLogger(__name__)
@@ -89,17 +87,10 @@ class SavedRun:
         return self.settings.get(f"SETS.{set_name}.{key}", self.settings.get(key))
 
     def is_worth_showing(self, name: str, value: Any) -> bool:
-        """Return whether a record's field is a score that tells a reader something.
-
-        The default top-5 scores do not if a guess would be right more often than not.
-        """
-        top5 = re.fullmatch(r"(?:(.+)_)?top5_(acc|err)", name)
-        if not top5 or self.settings.get("TOP_K", [1, 5]) != [1, 5]:
-            return is_score(name, value)
-        names = self.configured_class_names()
-        head_sizes = {head.name: len(head.class_names) for head in heads_in(names)}
-        num_classes = head_sizes.get(top5[1]) or len(names) or self.option("MODEL.NUM_CLASSES")
-        return is_score(name, value) and not 0 < (num_classes or 0) < 10
+        """Return whether a record's field is a score that tells a reader something."""
+        names, num_classes = self.configured_class_names(), self.option("MODEL.NUM_CLASSES") or 0
+        is_trivial = is_trivial_top_5(name, self.option("TOP_K"), names, num_classes)
+        return is_score(name, value) and not is_trivial
 
     def configured_class_names(self) -> list[str]:
         """Return the config's class names, which may be none."""

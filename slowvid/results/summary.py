@@ -8,12 +8,13 @@ from slowvid.results.findings.chance import is_surely_above_chance, near_chance
 from slowvid.results.findings.finding import Finding
 from slowvid.results.findings.leaks import possible_leaks
 from slowvid.results.findings.overfitting import overfitting
-from slowvid.results.findings.sample_size import counted, small_test
+from slowvid.results.findings.sample_size import small_test
 from slowvid.results.findings.weak_class import weak_classes
 from slowvid.results.headlines import Headline
 from slowvid.results.logged_warnings import logged_warnings
 from slowvid.results.runs import SavedRun, read_runs
 from slowvid.runs.folder import RunFolder
+from slowvid.utils.errors import counted
 
 
 class EvaluationSummary(NamedTuple):

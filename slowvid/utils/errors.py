@@ -78,6 +78,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
+def counted(number: int, noun: str) -> str:
+    """Return text such as "1 video" or "1,200 videos"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     """Join the first few items for a message, and count the rest.
 

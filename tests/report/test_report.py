@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from slowvid.report import charts
 from slowvid.report.class_metrics import class_rows, commonest_confusions
-from slowvid.report.clips import Clip
+from slowvid.report.clips import EmbeddedClip
 from slowvid.report.mistakes import MistakeRenderer
 from slowvid.results.predictions import read_predictions
 from tests.datasets.videos import moving_frames, write_video
@@ -85,7 +85,7 @@ def test_one_run_opens_with_its_answer(tmp_path, runs):
 
 def test_clips_are_left_out_to_keep_the_page_small(tmp_path, runs, monkeypatch):
     monkeypatch.setattr(charts, "line_chart", lambda title, *_, **__: charts.Chart(title, ""))
-    clip = Clip("data:video/mp4;" + "x" * 2_600_000, "")
+    clip = EmbeddedClip("data:video/mp4;" + "x" * 2_600_000, "")
     monkeypatch.setattr(MistakeRenderer, "render", lambda *_: clip)
     slowvid("report", runs[0], "--out", page := tmp_path / "page.html")
     assert page.stat().st_size < 5e6 and page.read_text().count("<video") == 1

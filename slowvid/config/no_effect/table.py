@@ -270,13 +270,13 @@ TRAINING_RULES = (
 )
 
 
-#: Rules that hold for every job.
 def _adds_prompts_to_head(cfg: CfgNode) -> bool:
     traits = task_traits(cfg)
     is_classifier = traits.target_kind in ("one label", "several labels")
     return traits.trains_heads_on_features and is_classifier and cfg.INPUTS.USE_FRAMES
 
 
+#: Rules that hold for every job.
 RULES = (
     needs("TENSORBOARD.ENABLE", "TENSORBOARD.LOG_DIR"),
     needs("MLFLOW.ENABLE", "MLFLOW.EXPERIMENT"),

@@ -83,7 +83,7 @@ class Catalog:
         #: int64 of shape (N,): each video's class index, or -1 for a video without a label.
         self.labels = _checked_labels(names, labels, len(self.class_names))
         self._spans = None if spans is None else _checked_spans(names, spans)
-        #: Bool of shape (N,): which videos come from `DATA.EXTRA_TRAIN_LISTS`.
+        #: Bool of shape (N,): which videos come from `DATA.EXTRA_TRAIN_LIST`.
         self.is_extra = np.zeros(len(names), bool)
         self.root = root
         self._set_names(names)

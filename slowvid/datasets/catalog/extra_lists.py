@@ -14,20 +14,20 @@ from slowvid.datasets.catalog.folders import class_of, find_videos
 from slowvid.datasets.catalog.groups import video_key
 from slowvid.datasets.catalog.listing import Listing, resolve
 from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReader
+from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
 from slowvid.datasets.catalog.lists.hmdb import is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.tables.table import raise_problems
 from slowvid.utils.errors import UserError, ignoring_user_errors
 from slowvid.utils.files import absolute, is_local
 
-_WHOLE_VIDEO = (0.0, math.inf)
 # Tables give times to the millisecond, so less than this is left of a span only by rounding.
 _SHORTEST_REST = 0.05
 # The tables of `predict` have one of these sets of columns.
 _PREDICTED_COLUMNS = ({"start", "end", "score"}, {"prediction_name"}, {"predictions"})
 
 
-class _Row(NamedTuple):
+class _ListedSpan(NamedTuple):
     """A row of one of the lists that are joined."""
 
     listing: Listing
@@ -126,7 +126,7 @@ def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
     joined.place_of_line = lambda position: rows[position].listing.at(rows[position].number)
     labels = {id(listing): list(listing.label_codes) for listing in (base, *extra_lists)}
     missing = {id(listing): set(listing.missing) for listing in (base, *extra_lists)}
-    has_spans = any(row.span != _WHOLE_VIDEO for row in rows)
+    has_spans = any(row.span != WHOLE_VIDEO for row in rows)
     for position, row in enumerate(rows):
         listing, number = row.listing, row.number
         name = listing.names[number]
@@ -145,12 +145,14 @@ def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
     return joined
 
 
-def _rows_of(listing: Listing) -> list[_Row]:
-    spans = [_WHOLE_VIDEO] * len(listing.names) if listing.spans is None else listing.spans.tolist()
-    return [_Row(listing, number, (start, end)) for number, (start, end) in enumerate(spans)]
+def _rows_of(listing: Listing) -> list[_ListedSpan]:
+    spans = [WHOLE_VIDEO] * len(listing.names) if listing.spans is None else listing.spans.tolist()
+    return [_ListedSpan(listing, number, (start, end)) for number, (start, end) in enumerate(spans)]
 
 
-def _without_corrected_parts(rows: Sequence[_Row], corrections: Sequence[_Row]) -> list[_Row]:
+def _without_corrected_parts(
+    rows: Sequence[_ListedSpan], corrections: Sequence[_ListedSpan]
+) -> list[_ListedSpan]:
     """Take the times that `corrections` label out of earlier `rows` of the same videos."""
     corrected_spans = defaultdict(list)
     for correction in corrections:

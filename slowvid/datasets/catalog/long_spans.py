@@ -9,14 +9,13 @@ import numpy as np
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.decoder import open_video
+from slowvid.datasets.decoder.span import OVERSHOOT_SECONDS
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
 logger = logging.getLogger(__name__)
 
 # A span is long from twice the window's length. Tables round their times, hence the margin.
 _LONG_SPAN_WINDOWS = 1.99
-# As in `Span`, a list may round the end of a video up to a whole second.
-_OVERSHOOT_SECONDS = 1
 _TIMEOUT_SECONDS = 120
 
 
@@ -75,7 +74,7 @@ def _windows(
     start: float, end: float | None, video_seconds: float, window: float
 ) -> list[tuple[float, float]]:
     """Return a span's windows. There are none if it is short, or lies outside its video."""
-    if end is not None and end >= video_seconds + _OVERSHOOT_SECONDS:
+    if end is not None and end >= video_seconds + OVERSHOOT_SECONDS:
         return []  # Reading the span will report the mistake, with the times that the user wrote.
     end = video_seconds if end is None else min(end, video_seconds)
     if end - start < _LONG_SPAN_WINDOWS * window:

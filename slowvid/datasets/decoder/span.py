@@ -13,8 +13,8 @@ from slowvid.datasets.decoder.frame_rate import playing_rate
 from slowvid.datasets.decoder.video import PlaybackFrame, Timing, Video
 from slowvid.utils.errors import UserError
 
-# Annotation files round the end of a video up to a whole second.
-_OVERSHOOT_SECONDS = 1
+#: Annotation files round the end of a video up to a whole second.
+OVERSHOOT_SECONDS = 1
 # Annotation files give a frame's time to the millisecond, as many containers do.
 _ROUNDING_SECONDS = 1e-3
 
@@ -108,7 +108,7 @@ class Span(Video):
         fps = native_fps or self.default_fps
         duration = num_frames / fps
         end = duration if self.end is None else self.end
-        if self.start >= duration or end >= duration + _OVERSHOOT_SECONDS:
+        if self.start >= duration or end >= duration + OVERSHOOT_SECONDS:
             raise SpanError(
                 f"{self._name} is outside the video, which lasts {duration:.2f} s. "
                 "Times are seconds from its first frame."

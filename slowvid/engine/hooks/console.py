@@ -112,7 +112,7 @@ class Console(Hook):
             self._training.postpone_line()
 
     def _formatted_scores(self, record: Record) -> dict[str, str]:
-        scores = shown_scores(record, self.cfg.MODEL.NUM_CLASSES)
+        scores = shown_scores(record, self.cfg)
         return {name: format_score(name, value) for name, value in scores.items()}
 
 

@@ -51,7 +51,7 @@ class TensorBoard(Hook):
         prefix = record["_type"]
         if record.get("set"):
             prefix += f"/{record['set']}"
-        for name, value in _plotted_fields(record, self.cfg.MODEL.NUM_CLASSES).items():
+        for name, value in _plotted_fields(record, self.cfg).items():
             event_file.writer.add_scalar(f"{prefix}/{name}", value, record["step"])
         event_file.upload_new_events()
 
@@ -80,11 +80,11 @@ class TensorBoard(Hook):
         return self._file
 
 
-def _plotted_fields(record: Record, num_classes: int) -> dict[str, float]:
+def _plotted_fields(record: Record, cfg: CfgNode) -> dict[str, float]:
     """Return the losses and metrics, and for a training iteration the optimizer's and the speed."""
     if record["_type"] == "val_iter":
         return {}  # All iterations of a validation have the same step.
-    fields = shown_scores(record, num_classes)
+    fields = shown_scores(record, cfg)
     if record["_type"] == "train_iter":
         names = [*filter(is_optimizer_field, record), "samples_per_sec", "dt_data", "gpu_mem"]
         fields |= {name: record[name] for name in names if record.get(name) is not None}

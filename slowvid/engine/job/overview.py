@@ -15,7 +15,7 @@ from slowvid.models.precision import Precision
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
 from slowvid.utils.console import show_paragraph
-from slowvid.utils.errors import some_of
+from slowvid.utils.errors import counted, some_of
 
 _LABEL_WIDTH = 10
 
@@ -39,7 +39,7 @@ def show_training_overview(
         Model=f"{_describe_model(cfg, nets)} {model_info}",
         Device=_describe_device(precision),
         Training=(
-            f"{_count(plan.num_epochs, 'epoch')}, {_count(plan.num_steps, 'step')}, global batch "
+            f"{counted(plan.num_epochs, 'epoch')}, {counted(plan.num_steps, 'step')}, global batch "
             f"size {plan.batch_size}, {solver.OPTIMIZING_METHOD} with base learning rate "
             f"{learning_rate:g}."
         ),
@@ -92,7 +92,3 @@ def _describe_device(precision: Precision) -> str:
     if (num_nodes := world_size // du.get_local_size()) > 1:
         text += f", {num_nodes} nodes"
     return f"{text}, {str(precision.dtype).removeprefix('torch.')}, torch {torch.__version__}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,7 @@ from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE
 from slowvid.results.evaluated_set import EvaluatedSet
 from slowvid.results.findings.chance import is_surely_above_chance
 from slowvid.results.findings.finding import Finding
-from slowvid.runs.lookalikes import LOOKALIKE_CHECK
+from slowvid.runs.lookalikes import LOOKALIKE_CHECK, describe_fall
 
 # Beyond this share of the way from guessing to a faultless model, a score is suspiciously good.
 _SUSPICIOUS_GAIN = 0.97
@@ -51,9 +51,8 @@ def _signs(evaluated: EvaluatedSet, warnings: Sequence[str]) -> Iterator[tuple[s
 
     if check := record.get(LOOKALIKE_CHECK):
         text = (
-            f"inside the training set, {check['metric']} falls from {check['by_video']:.0%} to "
-            f"{check['by_cluster']:.0%} when clusters of similar videos are held out together. "
-            "A test that has look-alikes of training videos is too easy."
+            f"inside the training set, {describe_fall(check)}. A test that has look-alikes of "
+            "training videos is too easy."
         )
         yield text, _NAME_GROUPS
     elif _is_suspiciously_good(evaluated):

@@ -7,7 +7,7 @@ from slowvid.config.defaults.debugging import stored_debugging_mode
 from slowvid.results.evaluated_set import EvaluatedSet
 from slowvid.results.findings.finding import Finding
 from slowvid.runs.files import FOLD_LISTS_FOLDER
-from slowvid.utils.errors import some_of
+from slowvid.utils.errors import counted, some_of
 
 _MIN_INDEPENDENT_SAMPLES = 50
 _MIN_VIDEOS_OF_A_CLASS = 5
@@ -36,11 +36,6 @@ def small_test(evaluated: EvaluatedSet) -> Iterator[Finding]:
     if _can_cross_validate(evaluated):
         advice = "Add videos, or test on all that you have with `slowvid crossval`."
     yield Finding("small test", text, advice)
-
-
-def counted(number: int, noun: str) -> str:
-    """Return text such as "1 video" or "1,200 videos"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _rare_classes(evaluated: EvaluatedSet) -> list[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slowvid.config import CfgNode
 from slowvid.datasets.catalog.lists.cells import TO_THE_END, WHOLE_VIDEO, BadRow
 from slowvid.datasets.decoder import Timing, open_video
+from slowvid.datasets.decoder.span import OVERSHOOT_SECONDS
 from slowvid.datasets.tables.numbers import AmbiguousNumber, read_number
 from slowvid.utils.errors import DecodeError
 
@@ -25,8 +26,6 @@ _RANGES = (
 # The minutes and seconds in 2.35, 2:35, or the 2:35:00 that a spreadsheet makes of 2:35.
 _MINUTES_SECONDS = re.compile(r"(\d+)(?:[.,]([0-5]\d?))?|(\d+):([0-5]\d)(?::00)?")
 _SECONDS_PER_UNIT = {"": 1, "seconds": 1, "ms": 0.001, "minutes": 60}
-# Annotation files round the end of a video up to a whole second.
-_OVERSHOOT_SECONDS = 1
 
 _TIME_ADVICE = (
     "Write `start` and `end` in seconds, as 83.5 or 1:23.5 or 0:01:23.5, or as timecodes such as "
@@ -104,7 +103,7 @@ class VideoClock:
         is_any_readable = False
         for path, end in ends:
             duration = self.duration(path)
-            if duration is not None and end > duration + _OVERSHOOT_SECONDS:
+            if duration is not None and end > duration + OVERSHOOT_SECONDS:
                 return False
             is_any_readable |= duration is not None
         return is_any_readable
