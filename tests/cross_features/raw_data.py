@@ -105,6 +105,8 @@ class RawData:
         fps = self.drawn.fps
         # The picture differs along time and width, so that a wrong clip or crop changes a score.
         blocks = self.rng.normal(COLOURS[label], 40, (fps * SECONDS, 2, 3, 3)).clip(0, 255)
+        if len(self.videos) % 5 == 0:  # Dark enough to be brightened.
+            blocks /= 4
         audio = None
         if self.drawn.extra_inputs:
             np.save(path.with_suffix(".pose.npy"), self.rng.random((len(blocks), 17, 3)))
