@@ -36,7 +36,10 @@ def long_spans(catalog: Catalog, cfg: CfgNode) -> dict[int, tuple[float, float |
     limit = _LONG_SPAN_WINDOWS * cfg.DATA.CLIP_SECONDS
     if not (limit and cfg.DATA.CUT_LONG_SPANS) or catalog.target_kind == "numbers":
         return {}
-    spans = {index: span for index in range(len(catalog)) if (span := catalog.span(index))}
+    # With a sampling rate, clips do not stretch with their span. Corrections are still cut, so that
+    # every window that was corrected is trained on.
+    rows = np.flatnonzero(catalog.is_extra | (cfg.DATA.SAMPLING_RATE == 0)).tolist()
+    spans = {index: span for index in rows if (span := catalog.span(index))}
     return {
         index: (start, end)
         for index, (start, end) in spans.items()
