@@ -43,7 +43,7 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
         "labelled.mp4",
     ):
         assert (tmp_path / file).stat().st_size > 1000
-    assert table("found.csv")[-1]["end"] == "4.0"
+    assert table("corrected.csv")[-1]["end"] == "4.0"
     assert len(table("scores.csv")) == len(table("features/features.csv")) == 20
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
     scripts = (text for page in PAGES for language, text in blocks(page) if language == "sh")
