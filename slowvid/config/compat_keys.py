@@ -143,7 +143,7 @@ _REFUSED: dict[str, dict[str, Any]] = {
     "TRAIN.VISUAL_PERIOD and VAL.NUM_VISUALS draw reconstructions": {"VIS_MASK.ENABLE": False},
     "slowvid has no reversible models": {"MVIT.REV.ENABLE": False},
     "slowvid has no ImageNet training, and its models take clips": {"MVIT.PATCH_2D": False},
-    "slowvid has no live demo, but `predict --draw` labels a video": {"DEMO.ENABLE": False},
+    "`slowvid predict` labels video files and live streams": {"DEMO.ENABLE": False},
     "`slowvid report` shows wrong predictions, with Grad-CAM": {
         "TENSORBOARD.MODEL_VIS.ENABLE": False,
         "TENSORBOARD.WRONG_PRED_VIS.ENABLE": False,
