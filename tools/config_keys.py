@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Write docs/config_keys.md from the `CONFIG_DEFAULTS` of slowvid and of its projects.
 
-A comment there describes the options below it, up to the next comment or the end of its section.
+Each option has a comment above it, which becomes its row. A comment above a section describes the
+whole section, or its option if it has only one.
 """
 
 import ast
 import importlib
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,19 +20,13 @@ from slowvid.config.schema import flatten
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/config_keys.md"
-_HEAD = """# Config keys
+_HEAD = """# Config options
 
 This page lists every config option with its default. [Configs](config.md) says how to set them, and
 [Moving from PySlowFast](pyslowfast.md#its-keys) lists the PySlowFast options that are ignored or
 unsupported.
 `make docs` writes this page from the comments in the code.
 """
-
-# Stands for the default in a row that describes a whole section.
-_NO_DEFAULT = object()
-
-#: A row of a table: (dotted key, default) pairs, and the comment that describes those options.
-Row = tuple[list[tuple[str, Any]], str]
 
 
 def page() -> str:
@@ -53,42 +48,52 @@ def _title(module: ModuleType) -> str:
 
 def _section(title: str, module: ModuleType) -> str:
     """Return a heading and the table of one module's options."""
-    source = inspect.getsource(module)
-    [tree] = (
-        node.value
-        for node in ast.parse(source).body
-        if isinstance(node, ast.AnnAssign) and ast.unparse(node.target) == "CONFIG_DEFAULTS"
-    )
-    assert isinstance(tree, ast.Dict)
+    comments = _read_comments(inspect.getsource(module))
     lines = [f"## {title}", "", "| Option | Default | Meaning |", "|---|---|---|"]
-    for keys, text in _rows(tree, module.CONFIG_DEFAULTS, "", source.splitlines()):
-        names = "<br>".join(f"`{key}`" for key, _ in keys)
-        values = "<br>".join(_format_default(value) for _, value in keys)
-        lines.append(f"| {names} | {values} | {text.replace('<', '&lt;')} |")
+    for key, default, text in _rows(module.CONFIG_DEFAULTS, "", comments):
+        lines.append(f"| `{key}` | {default} | {text.replace('<', '&lt;')} |")
     return "\n".join(lines) + "\n"
 
 
-def _rows(tree: ast.Dict, values: Mapping[str, Any], prefix: str, lines: list[str]) -> list[Row]:
-    """Return the rows for a dict literal. `values` is its value, and `lines` its file's source."""
-    rows: list[Row] = []
-    can_extend_last_row = False
-    for key, node in zip(tree.keys, tree.values, strict=True):
-        assert isinstance(key, ast.Constant), f"Write the keys of {prefix} out, one by one."
-        name = str(key.value)
-        comment = _comment_above(key.lineno, lines)
-        # A section that fits on one line, or that unpacks another dict (a key of None), is one row.
-        if isinstance(node, ast.Dict) and node.end_lineno != node.lineno and None not in node.keys:
-            if comment:
-                rows.append(([(f"{prefix}{name}.*", _NO_DEFAULT)], comment))
-            rows += _rows(node, values[name], f"{prefix}{name}.", lines)
-            can_extend_last_row = False
+def _rows(
+    values: Mapping[str, Any], prefix: str, comments: Mapping[str, str]
+) -> Iterator[tuple[str, str, str]]:
+    """Yield (dotted key, default, meaning) for each option, and for each section with a comment."""
+    for name, value in values.items():
+        key = prefix + name
+        options = list(flatten({name: value}, prefix))
+        if len(options) == 1:
+            [(option, default)] = options
+            yield option, _format_default(default), comments[option] or comments[key]
             continue
-        if comment or not can_extend_last_row:
-            rows.append(([], comment))
-        options, _ = rows[-1]
-        options.extend(flatten({name: values[name]}, prefix))
-        can_extend_last_row = True
-    return rows
+        if comments[key]:
+            yield f"{key}.*", "", comments[key]
+        yield from _rows(value, f"{key}.", comments)
+
+
+def _read_comments(source: str) -> dict[str, str]:
+    """Return the comment above each key of a module's `CONFIG_DEFAULTS`, by dotted key."""
+    constants: dict[str, ast.expr | None] = {}
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                constants[name] = value
+    lines = source.splitlines()
+
+    def walk(node: ast.expr | None, prefix: str) -> Iterator[tuple[str, str]]:
+        if not isinstance(node, ast.Dict):
+            return
+        for key, value in zip(node.keys, node.values, strict=True):
+            if key is None:  # `**NAME` unpacks another dict of the module.
+                yield from walk(constants[ast.unparse(value)], prefix)
+                continue
+            dotted_key = prefix + ast.literal_eval(key)
+            # In a section that is written on one line, the comment above is the section's.
+            starts_line = not lines[key.lineno - 1][: key.col_offset].strip()
+            yield dotted_key, _comment_above(key.lineno, lines) if starts_line else ""
+            yield from walk(value, f"{dotted_key}.")
+
+    return dict(walk(constants["CONFIG_DEFAULTS"], ""))
 
 
 def _comment_above(line_number: int, lines: list[str]) -> str:
@@ -103,8 +108,6 @@ def _comment_above(line_number: int, lines: list[str]) -> str:
 
 def _format_default(value: Any) -> str:
     """Return a default as Markdown code, written as it would be in a config."""
-    if value is _NO_DEFAULT:
-        return ""
     if isinstance(value, optional):
         value = value.default
     if value is None or isinstance(value, bool):

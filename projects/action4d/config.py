@@ -11,16 +11,26 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "ACTION4D": {
         # Cells along x, y and height.
         "GRID": [61, 61, 85],
-        # The width of each block, and of the LSTM.
-        "MODEL": {"CHANNELS": [64, 128, 256, 256], "HIDDEN": 512},
-        # The margin and weight of the temporal margin loss, which asks the last frame's embedding
-        # to be nearer to the previous frame's than to any earlier frame's.
-        "LOSS": {"MARGIN": 0.5, "MARGIN_WEIGHT": 1.0},
+        "MODEL": {
+            # The number of channels in each block.
+            "CHANNELS": [64, 128, 256, 256],
+            # The hidden size of the LSTM.
+            "HIDDEN": 512,
+        },
+        "LOSS": {
+            # The margin of the temporal margin loss, which asks the last frame's embedding to be
+            # nearer to the previous frame's than to any earlier frame's.
+            "MARGIN": 0.5,
+            # The weight of the temporal margin loss.
+            "MARGIN_WEIGHT": 1.0,
+        },
         "DATA": {
-            # The tar archive or folder with a list's frames. By default it is the list's name with
-            # .tar if there is such a file, and otherwise the list's folder.
+            # The tar archive or folder with the training list's frames. By default it is the list's
+            # name with .tar if there is such a file, and otherwise the list's folder.
             "TRAIN_PATH": "",
+            # The same for the validation list.
             "VAL_PATH": "",
+            # The same for the test list.
             "TEST_PATH": "",
             # Each loader process keeps up to this many decoded frames, at one bit a cell.
             "CACHE_FRAMES": 0,
@@ -45,8 +55,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             # How many frames are encoded in one batch. It bounds the device's memory.
             "FRAMES_AT_ONCE": 8,
         },
-        # How many sequences and recordings of generated figures to make.
-        "FIGURES": {"NUM_TRAIN": 420, "NUM_VAL": 120, "NUM_TEST": 360, "NUM_RECORDINGS": 2},
+        "FIGURES": {
+            # The number of training sequences of generated figures.
+            "NUM_TRAIN": 420,
+            # The number of generated validation sequences.
+            "NUM_VAL": 120,
+            # The number of generated test sequences.
+            "NUM_TEST": 360,
+            # The number of generated recordings.
+            "NUM_RECORDINGS": 2,
+        },
     },
 }
 

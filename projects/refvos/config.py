@@ -24,10 +24,23 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "NEIGHBOURS": 1,
             # The --method that computed the model's flow images: "raft" or "opencv".
             "FLOW_METHOD": "raft",
-            # Two ResNets. WEIGHTS_PATH is a file, a URL, a Hugging Face name, "torchvision" for
-            # its ImageNet weights of that depth, or "" for random ones.
-            "APPEARANCE": {"DEPTH": 101, "WIDTH": 64, "WEIGHTS_PATH": "torchvision"},
-            "MOTION": {"DEPTH": 34, "WIDTH": 64, "WEIGHTS_PATH": "torchvision"},
+            "APPEARANCE": {
+                # The number of layers in the ResNet that reads the frames.
+                "DEPTH": 101,
+                # The number of channels in its first stage.
+                "WIDTH": 64,
+                # Its initial weights: a file, a URL, a Hugging Face name, "torchvision" for the
+                # ImageNet weights of that depth, or "" for random ones.
+                "WEIGHTS_PATH": "torchvision",
+            },
+            "MOTION": {
+                # The number of layers in the ResNet that reads the optical flow.
+                "DEPTH": 34,
+                # The number of channels in its first stage.
+                "WIDTH": 64,
+                # Its initial weights, in the same forms as APPEARANCE.WEIGHTS_PATH.
+                "WEIGHTS_PATH": "torchvision",
+            },
             "TEXT": {
                 # "bert", or "small": a transformer on whole words, trained from scratch.
                 "ENCODER": "bert",
@@ -35,15 +48,33 @@ CONFIG_DEFAULTS: dict[str, Any] = {
                 "BERT_PATH": "google-bert/bert-base-uncased",
                 # The number of tokens, including [CLS] and [SEP]. Longer sentences are truncated.
                 "MAX_TOKENS": 20,
-                # The size of the "small" encoder.
-                "SMALL": {"WIDTH": 32, "LAYERS": 1, "HEADS": 2},
+                "SMALL": {
+                    # The number of channels in the "small" encoder.
+                    "WIDTH": 32,
+                    # The number of its layers.
+                    "LAYERS": 1,
+                    # The number of its attention heads.
+                    "HEADS": 2,
+                },
             },
             # The width of the transformer's tokens and of the decoder.
             "WIDTH": 256,
-            # The pyramid of dilated convolutions.
-            "ASPP": {"DILATIONS": [3, 5, 7], "DROPOUT": 0.5},
-            # The transformer that joins appearance, motion and words.
-            "TRANSFORMER": {"LAYERS": 4, "HEADS": 4, "MLP_WIDTH": 128, "DROPOUT": 0.1},
+            "ASPP": {
+                # The dilations in the pyramid of dilated convolutions (ASPP).
+                "DILATIONS": [3, 5, 7],
+                # The dropout probability in that pyramid.
+                "DROPOUT": 0.5,
+            },
+            "TRANSFORMER": {
+                # The number of layers in the transformer that joins appearance, motion and words.
+                "LAYERS": 4,
+                # The number of its attention heads.
+                "HEADS": 4,
+                # The hidden dimension of its MLPs.
+                "MLP_WIDTH": 128,
+                # Its dropout probability.
+                "DROPOUT": 0.1,
+            },
             # The width of the embeddings that the alignment losses compare.
             "ALIGN_WIDTH": 128,
         },
@@ -54,9 +85,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "MAX_PAIRS": 4_000_000,
         },
         "DATA": {
-            # Names of splits as the data set defines them, or "held_out".
+            # The split to train on, by the name that the data set gives it.
             "TRAIN_SPLIT": "train",
+            # The split to validate on: one of the data set's, or "held_out".
             "VAL_SPLIT": HELD_OUT,
+            # The split to test on: one of the data set's, or "held_out".
             "TEST_SPLIT": "test",
             # The fraction of TRAIN_SPLIT's videos that form "held_out", and are never trained on.
             "HELD_OUT_SHARE": 0.0,
@@ -66,7 +99,7 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "BLANK_FLOW": False,
             # Training draws each gap between frames from 1 to this value. Evaluation uses 1.
             "MAX_GAP": 5,
-            # Brightness, contrast and saturation.
+            # The strength of the colour jitter, as [brightness, contrast, saturation].
             "COLOR_JITTER": [0.1, 0.05, 0.05],
             # Evenly spaced frames to score in each video of J-HMDB's download. 0 scores all.
             "JHMDB_FRAMES": 3,
@@ -82,9 +115,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         },
         # The generated `refvos_scenes` data set.
         "SCENES": {
-            # How many scenes, and the frames of each.
+            # The number of training scenes.
             "TRAIN_SCENES": 400,
+            # The number of scenes for evaluation.
             "EVAL_SCENES": 100,
+            # The number of frames in each scene.
             "NUM_FRAMES": 9,
             # Which sentences to use: "all"; "motion" or "appearance", the sentences that do or do
             # not need motion; or "swapped", which pairs each mask with another object's sentence.

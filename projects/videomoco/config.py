@@ -11,9 +11,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "VIDEOMOCO": {
         # The encoder trains alone, on clips with no frame dropped, for this many epochs.
         "ENCODER_ONLY_EPOCHS": 100.0,
-        # The fraction of a query's frames to drop, and whether the frames with the "lowest" or the
-        # "highest" scores are dropped.
+        # The fraction of a query clip's frames to drop.
         "DROP_SHARE": 0.25,
+        # Whether the frames with the "lowest" or the "highest" scores are dropped.
         "DROP_SCORES": "lowest",
         # "reinforce" draws the frames by their scores. "surrogate" is the released method.
         "GENERATOR_GRADIENT": "reinforce",
@@ -21,8 +21,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "GENERATOR_WEIGHT": 100.0,
         # A checkpoint to initialise the generator. TRAIN.CHECKPOINT_FILE_PATH is for the encoder.
         "GENERATOR_FILE_PATH": "",
-        # A negative's logit is scaled by DECAY to the power of its age, in "step"s or "key"s.
+        # A negative's logit is scaled by this number to the power of its age.
         "DECAY": 0.99999,
+        # The unit of that age: "step" or "key".
         "AGE_UNIT": "step",
     },
 }

@@ -14,14 +14,17 @@ from .resize import DEGRADATIONS
 CONFIG_DEFAULTS: dict[str, Any] = {
     "VSR": {
         "MODEL": {
-            # The channels and residual blocks of each propagation branch, and the channels of the
-            # layers at high resolution.
+            # The number of channels in each propagation branch.
             "CHANNELS": 64,
+            # The number of residual blocks in each propagation branch.
             "BLOCKS": 30,
+            # The number of channels in the layers at high resolution.
             "HIGH_CHANNELS": 64,
-            # SPyNet, the flow network: its pyramid levels, and each level's widths and kernel size.
+            # The number of pyramid levels in SPyNet, the optical flow network.
             "FLOW_LEVELS": 6,
+            # The number of channels in each hidden layer of a SPyNet level.
             "FLOW_CHANNELS": [32, 64, 32, 16],
+            # The kernel size of SPyNet's convolutions.
             "FLOW_KERNEL": 7,
         },
         # Pretrained weights for SPyNet alone.
@@ -38,12 +41,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "DEGRADATION": "BI",
             # A folder of low-resolution clips with the same names, in place of the data set's.
             "LOW_DIR": "",
-            # Keep only the clips that match one of these names or shell wildcards. [] keeps all.
+            # Train only on the clips that match one of these names or shell wildcards. [] keeps
+            # all.
             "TRAIN_CLIPS": [],
+            # The same filter for validation.
             "VAL_CLIPS": [],
+            # The same filter for the test.
             "TEST_CLIPS": [],
-            # The number of frames in a training sample, and the side of its low-resolution crop.
+            # The number of frames in a training sample.
             "NUM_FRAMES": 15,
+            # The side of a training sample's low-resolution crop.
             "CROP_SIZE": 64,
             # Training samples from each clip in an epoch.
             "REPEATS": 100,
@@ -74,18 +81,27 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "GAN": {
             # The width of the discriminator's first layer.
             "DISC_CHANNELS": 64,
-            # The generator learns at every DISC_STEPS-th step, from step DISC_INIT_STEPS on.
+            # The generator is updated once in this many steps.
             "DISC_STEPS": 1,
+            # The number of steps at the start in which only the discriminator is updated.
             "DISC_INIT_STEPS": 0,
             # The weight of the adversarial loss. The pixel loss has weight 1.
             "ADVERSARIAL_WEIGHT": 0.05,
-            # The weight of the perceptual loss. Above 0, it needs torchvision's VGG19 weights in
-            # VGG_FILE_PATH.
+            # The weight of the perceptual loss. Above 0, it needs VGG_FILE_PATH.
             "PERCEPTUAL_WEIGHT": 0.0,
+            # A file of torchvision's VGG19 weights, for the perceptual loss.
             "VGG_FILE_PATH": "",
         },
-        # The generated clips of the `vsr_synthetic` data set. SIZE is at full resolution.
-        "SYNTHETIC": {"TRAIN_CLIPS": 32, "EVAL_CLIPS": 4, "NUM_FRAMES": 7, "SIZE": 96},
+        "SYNTHETIC": {
+            # The number of training clips that the `vsr_synthetic` data set generates.
+            "TRAIN_CLIPS": 32,
+            # The number of generated clips for evaluation.
+            "EVAL_CLIPS": 4,
+            # The number of frames in each generated clip.
+            "NUM_FRAMES": 7,
+            # The side of each generated frame, at high resolution.
+            "SIZE": 96,
+        },
     },
 }
 

@@ -1,8 +1,8 @@
 """Every config option with its default, in one module for each area.
 
 Each module has what a project's config module has: a nested `CONFIG_DEFAULTS`, and a
-`check_config(cfg)` that yields an error message for each mistake. A comment in `CONFIG_DEFAULTS`
-describes the options below it, up to the next comment. `make docs` turns these comments into
+`check_config(cfg)` that yields an error message for each mistake. Each option in
+`CONFIG_DEFAULTS` has its own comment above it. `make docs` turns these comments into
 docs/config_keys.md, with the start of each module's docstring as a heading.
 """
 

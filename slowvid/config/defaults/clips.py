@@ -10,11 +10,13 @@ from slowvid.config.rules import at_least, one_of
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
-        # A clip has NUM_FRAMES frames, taken SAMPLING_RATE frames apart at a frame rate of
-        # TARGET_FPS. So it lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS seconds. With
-        # SAMPLING_RATE 0, its frames are spread over the whole video.
+        # The number of frames in a clip. A clip lasts NUM_FRAMES * SAMPLING_RATE / TARGET_FPS
+        # seconds.
         "NUM_FRAMES": 8,
+        # The temporal stride between a clip's frames, counted at TARGET_FPS. With 0, the frames are
+        # spread over the whole video.
         "SAMPLING_RATE": 8,
+        # The frame rate at which SAMPLING_RATE is counted, whatever a video's own frame rate is.
         "TARGET_FPS": 30.0,
         # Frame rate augmentation: each training clip adds a random amount, up to this much, to
         # TARGET_FPS.
@@ -29,9 +31,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Large frames are downscaled during decoding, but their short side stays at least this many
         # pixels, and as large as the crops need. 0 decodes at full size.
         "DECODING_SHORT_SIZE": 256,
-        # The side, in pixels, of the square crop that the model sees. Validation uses
-        # TRAIN_CROP_SIZE.
+        # The side, in pixels, of the square crop for training and validation.
         "TRAIN_CROP_SIZE": 224,
+        # The side, in pixels, of the square crop for the test.
         "TEST_CROP_SIZE": 256,
         # Before the training crop, the short side is resized to a random length in this [minimum,
         # maximum] range of pixels.
@@ -65,17 +67,19 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Sample the reciprocal of the short side uniformly, which favours the small end of
         # TRAIN_JITTER_SCALES.
         "INV_UNIFORM_SAMPLE": False,
-        # Train with a random resized crop instead of TRAIN_JITTER_SCALES. These are the [minimum,
-        # maximum] of its fraction of the frame's area, and of its aspect ratio.
+        # Train with a random resized crop instead of TRAIN_JITTER_SCALES. This is the [minimum,
+        # maximum] of the crop's fraction of the frame's area.
         "TRAIN_JITTER_SCALES_RELATIVE": [],
+        # The [minimum, maximum] of the random resized crop's aspect ratio.
         "TRAIN_JITTER_ASPECT_RELATIVE": [],
         # Let the random resized crop move during the clip.
         "TRAIN_JITTER_MOTION_SHIFT": False,
         # Flip each training clip horizontally with probability 0.5.
         "RANDOM_FLIP": True,
-        # The mean and standard deviation that normalise each RGB channel, for pixel values from 0
-        # to 1. If not set, they come from the checkpoint that is loaded.
+        # The mean that normalises each RGB channel, for pixel values from 0 to 1. If not set, it
+        # comes from the checkpoint that is loaded.
         "MEAN": [0.45, 0.45, 0.45],
+        # The standard deviation that normalises each RGB channel. The same rules apply as for MEAN.
         "STD": [0.225, 0.225, 0.225],
         # Convert RGB to BGR after normalising.
         "REVERSE_INPUT_CHANNEL": False,
@@ -86,8 +90,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     # several are spread as in the test.
     "VAL": {"NUM_ENSEMBLE_VIEWS": 1},
     "TEST": {
-        # The number of test clips from each video, and of spatial crops (1 or 3) from each clip.
+        # The number of test clips from each video.
         "NUM_ENSEMBLE_VIEWS": 10,
+        # The number of spatial crops from each test clip: 1 or 3.
         "NUM_SPATIAL_CROPS": 3,
         # Where the clip lies in the video when the test takes only one: "centre", or "start" as in
         # PySlowFast.

@@ -8,10 +8,24 @@ from yacs.config import CfgNode
 from slowvid.config.rules import at_least, between
 
 CONFIG_DEFAULTS: dict[str, Any] = {
-    # The number of classes, and of videos in each split, that the classification demos generate.
-    "MOVING_DIGITS": {"NUM_CLASSES": 4, "NUM_TRAIN": 320, "NUM_VAL": 48, "NUM_TEST": 100},
-    # The number of videos in each split that the audio demo generates.
-    "SOUNDING_DIGITS": {"NUM_TRAIN": 192, "NUM_VAL": 24, "NUM_TEST": 100},
+    "MOVING_DIGITS": {
+        # The number of classes that the classification demos generate, from 2 to 4.
+        "NUM_CLASSES": 4,
+        # The number of training videos that the classification demos generate.
+        "NUM_TRAIN": 320,
+        # The number of their validation videos.
+        "NUM_VAL": 48,
+        # The number of their test videos.
+        "NUM_TEST": 100,
+    },
+    "SOUNDING_DIGITS": {
+        # The number of training videos that the audio demo generates.
+        "NUM_TRAIN": 192,
+        # The number of its validation videos.
+        "NUM_VAL": 24,
+        # The number of its test videos.
+        "NUM_TEST": 100,
+    },
 }
 
 

@@ -14,21 +14,23 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "AVA": {
         # The folder that the image paths in the frame lists are relative to.
         "FRAME_DIR": "",
-        # The folder of the frame lists, and the file names of the lists for training and for
-        # evaluation.
+        # The folder of the frame lists.
         "FRAME_LIST_DIR": "",
+        # The file names of the frame lists for training.
         "TRAIN_LISTS": ["train.csv"],
+        # The file names of the frame lists for evaluation.
         "TEST_LISTS": ["val.csv"],
-        # The frame rate of the listed frames, and the timestamp in seconds of each video's first
-        # frame.
+        # The frame rate of the listed frames.
         "FPS": 30.0,
+        # The timestamp, in seconds, of each video's first frame.
         "START_SECOND": 900.0,
         # The folder of the box files, the label map and the excluded timestamps.
         "ANNOTATION_DIR": "",
-        # The files of ground-truth boxes to train on, and of a person detector's boxes to train on
-        # and to evaluate on.
+        # The files of ground-truth boxes to train on.
         "TRAIN_GT_BOX_LISTS": ["ava_train_v2.2.csv"],
+        # The files of a person detector's boxes to train on.
         "TRAIN_PREDICT_BOX_LISTS": [],
+        # The files of a person detector's boxes to evaluate on.
         "TEST_PREDICT_BOX_LISTS": ["ava_val_predicted_boxes.csv"],
         # The detector's boxes with a score below this threshold are left out.
         "DETECTION_SCORE_THRESH": 0.9,
@@ -44,9 +46,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "DETECTIONS_FILE": "detections_latest.csv",
         # Give the model its channels in BGR order.
         "BGR": False,
-        # Add PCA lighting noise in training. With TRAIN_PCA_JITTER_ONLY False, also jitter the
-        # brightness, contrast and saturation.
+        # Use colour augmentation in training.
         "TRAIN_USE_COLOR_AUGMENTATION": False,
+        # Limit the colour augmentation to PCA lighting noise. If False, it also jitters the
+        # brightness, contrast and saturation.
         "TRAIN_PCA_JITTER_ONLY": True,
         # Evaluate on horizontally flipped clips.
         "TEST_FORCE_FLIP": False,
@@ -54,18 +57,22 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "DATA": {
         # Multi-label classification: a video has any number of labels.
         "MULTI_LABEL": False,
-        # The eigenvalues and eigenvectors of ImageNet's colours, for the PCA lighting noise. The
-        # eigenvector matrix has a row for each of R, G and B.
+        # The eigenvalues of ImageNet's colours, for the PCA lighting noise.
         "TRAIN_PCA_EIGVAL": [0.225, 0.224, 0.229],
+        # The matrix of their eigenvectors, with a row for each of R, G and B.
         "TRAIN_PCA_EIGVEC": [
             [-0.5675, 0.7192, 0.4009],
             [-0.5808, -0.0045, -0.814],
             [-0.5836, -0.6948, 0.4203],
         ],
     },
-    # The number of videos that the multi-label demo generates, or of key frames for the detection
-    # demo.
-    "MOVING_STRIPES": {"NUM_TRAIN": 320, "NUM_TEST": 80},
+    "MOVING_STRIPES": {
+        # The number of training videos that the multi-label demo generates, or of key frames for
+        # the detection demo.
+        "NUM_TRAIN": 320,
+        # The number of test videos or key frames that these demos generate.
+        "NUM_TEST": 80,
+    },
 }
 
 _FILE_LISTS = (

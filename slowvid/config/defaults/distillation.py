@@ -18,10 +18,11 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # What the teacher sees. With "clip" it runs at every step, on the student's random clip and
         # crop. With "video" it runs once for each video, as in its test, and the result is cached.
         "TEACHER_INPUT": "clip",
-        # The weights of the three losses: against the teacher's logits, against its features, and
-        # against the videos' labels.
+        # The weight of the loss against the teacher's logits.
         "LOGIT_WEIGHT": 1.0,
+        # The weight of the loss against the teacher's features.
         "FEATURE_WEIGHT": 0.0,
+        # The weight of the loss against the videos' labels.
         "LABEL_WEIGHT": 1.0,
         # Both models' logits are divided by this before they are compared.
         "TEMPERATURE": 2.0,

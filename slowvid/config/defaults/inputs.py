@@ -21,8 +21,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
             "FORM": "log_mel",
             # The audio is mixed to one channel, and resampled to this many samples a second.
             "SAMPLE_RATE": 16000,
-            # The spectrogram's size: its frequency bands, and the time steps that divide a clip.
+            # The number of frequency bands in the spectrogram.
             "MEL_BANDS": 64,
+            # The number of time steps in a clip's spectrogram.
             "STEPS": 128,
         },
         "POSE": {

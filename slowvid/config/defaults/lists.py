@@ -26,11 +26,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The data set's folder. It holds train.csv, val.csv and test.csv, or a folder for each
         # class.
         "PATH_TO_DATA_DIR": "",
-        # The list of each split, if it has another name. It may be a spreadsheet, an annotation
-        # tool's export or a folder of such exports. A relative path is looked for in
+        # The list of the training split, if it is not train.csv. It may be a spreadsheet, an
+        # annotation tool's export or a folder of such exports. A relative path is looked for in
         # PATH_TO_DATA_DIR first.
         "TRAIN_LIST": "",
+        # The list of the validation split, in the same forms as TRAIN_LIST.
         "VAL_LIST": "",
+        # The list of the test split, in the same forms as TRAIN_LIST.
         "TEST_LIST": "",
         # A table, or a list of tables, whose rows are added to the training split, such as the
         # corrected output of `predict`. Validation and the test stay as they are. Where two tables
@@ -55,9 +57,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The length in seconds of the span that a point event stands for, with the event in its
         # middle. With 0, point events are left out. With None, they are an error.
         "POINT_EVENT_SECONDS": optional(float),
-        # Refuse unused columns that look like spans or splits, times that may be in another unit,
-        # and spreadsheets or XML files that label the videos in class folders. Runs of releases
-        # without this option have False, and so read their data as they did.
+        # Raise an error for unused columns that look like spans or splits, for times that may be in
+        # another unit, and for spreadsheets or XML files that label the videos in class folders.
+        # Runs from before version 0.2.0 have False, so that they read their data as they did.
         "STRICT_TABLES": True,
         # Allow a list to name videos by URL, or in another bucket than the one that its paths are
         # relative to.
@@ -67,16 +69,16 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Use the names of the class folders as labels, even if lists or label files lie beside
         # them.
         "LABELS_FROM_FOLDERS": False,
-        # For data that comes without splits, as class folders or a single list: the fractions held
-        # out for validation and for the test, and the random seed of that split.
+        # The fraction of the videos to hold out for validation, if the data comes without splits.
         "VAL_FRACTION": 0.1,
+        # The fraction of the videos to hold out for the test, if the data comes without splits.
         "TEST_FRACTION": 0.1,
+        # The random seed of that automatic split.
         "SPLIT_SEED": 0,
-        # Videos of one group, such as one person or recording, stay in the same split to prevent
-        # leakage. GROUP_COLUMN is the list's column that names the group, if the list has it.
-        # Alternatively, GROUP_PATTERN is a regular expression that captures the group from the
-        # path.
+        # The list's column that names each video's group, such as its person or recording. The
+        # videos of a group stay in the same split, to prevent leakage.
         "GROUP_COLUMN": "group",
+        # A regular expression that captures the group from a video's path, instead of a column.
         "GROUP_PATTERN": "",
         # Without a group column or pattern, infer groups from the sub-folders of each class, and
         # from the names that UCF101, Kinetics and `predict --cut` give to clips.

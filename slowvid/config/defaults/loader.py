@@ -10,15 +10,22 @@ from slowvid.config.rules import at_least, between
 from slowvid.config.schema import optional
 
 _TRAIN_OVERRIDES = {
+    # Overrides DATA_LOADER.NUM_WORKERS for this split, unless it is None.
     "NUM_WORKERS": optional(int),
+    # Overrides DATA_LOADER.PREFETCH_FACTOR for this split, unless it is None.
     "PREFETCH_FACTOR": optional(int),
+    # Overrides DATA_LOADER.PIN_MEMORY for this split, unless it is None.
     "PIN_MEMORY": optional(bool),
+    # Overrides DATA_LOADER.SHUFFLE for this split, unless it is None.
     "SHUFFLE": optional(bool),
+    # Overrides DATA_LOADER.DROP_LAST for this split, unless it is None.
     "DROP_LAST": optional(bool),
 }
 _EVAL_OVERRIDES = {
     **_TRAIN_OVERRIDES,
+    # Overrides DATA_LOADER.SHUFFLE for this split, unless it is None.
     "SHUFFLE": optional(bool, False),
+    # Overrides DATA_LOADER.DROP_LAST for this split, unless it is None.
     "DROP_LAST": optional(bool, False),
 }
 
@@ -46,30 +53,33 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # unreadable.
         "MAX_UNREADABLE": 0.05,
     },
-    # The training split's loader. DATASET is a registered data set's name. BATCH_SIZE counts the
-    # clips of all processes on one machine. MAX_SAMPLES limits the samples in an epoch, and 0 means
-    # no limit. SAMPLER chooses the videos of each epoch: "class_balanced", or a sampler that you
-    # registered. If it is empty, each video comes once. An option that is None takes its value from
-    # DATA_LOADER.
     "TRAIN": {
+        # The name of the registered data set to train on.
         "DATASET": "kinetics",
+        # The number of training clips in a batch, summed over all processes of one machine.
         "BATCH_SIZE": 64,
+        # The largest number of training samples in an epoch. 0 means no limit.
         "MAX_SAMPLES": 0,
+        # The sampler that chooses each epoch's videos: "class_balanced", or one that you
+        # registered. If empty, each video is used once.
         "SAMPLER": "",
         **_TRAIN_OVERRIDES,
     },
-    # The validation split's loader, with the same options as in TRAIN. An option that is None takes
-    # its value from DATA_LOADER, or else from TRAIN.
     "VAL": {
+        # The name of the data set to validate on. None means TRAIN.DATASET.
         "DATASET": optional(str),
+        # The validation batch size on one machine. None means TRAIN.BATCH_SIZE.
         "BATCH_SIZE": optional(int),
+        # The largest number of samples to validate on. 0 means no limit.
         "MAX_SAMPLES": 0,
         **_EVAL_OVERRIDES,
     },
-    # The test split's loader, with the same options and fallbacks as in VAL.
     "TEST": {
+        # The name of the data set to test on. None means TRAIN.DATASET.
         "DATASET": optional(str),
+        # The test batch size on one machine. None means TRAIN.BATCH_SIZE.
         "BATCH_SIZE": optional(int, 8),
+        # The largest number of samples to test on. 0 means no limit.
         "MAX_SAMPLES": 0,
         **_EVAL_OVERRIDES,
     },

@@ -13,29 +13,31 @@ from slowvid.config.tasks import task_traits
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "LOCALISATION": {
-        # The length in seconds of the window that each feature vector covers, and the time from one
-        # window to the next. Each window is one time step of the head.
+        # The length in seconds of the window that each feature vector covers.
         "WINDOW": 1.0,
+        # The time in seconds from one window to the next. Each window is one time step of the head.
         "STRIDE": 0.5,
         # A folder of precomputed features, to use in place of videos and a backbone. It has a .npy,
         # .npz or .pt file of shape (time steps, FEATURE_WIDTH) for each video.
         "FEATURE_DIR": "",
+        # The length of each precomputed feature vector.
         "FEATURE_WIDTH": 0,
         # The [window, stride] of precomputed features in frames, in place of WINDOW and STRIDE.
         # Each video's `fps` in the annotations converts frames to seconds.
         "FEATURE_FRAMES": [],
         # The number of time steps in a training crop.
         "LENGTH": 256,
-        # The head's number of channels, the number of levels in its feature pyramid, and the number
-        # of time steps in its local attention window.
+        # The number of channels in the head.
         "WIDTH": 128,
+        # The number of levels in the head's feature pyramid.
         "LEVELS": 6,
+        # The number of time steps in the head's local attention window.
         "ATTENTION_WINDOW": 9,
         # The stochastic depth rate in the head.
         "DROP_PATH": 0.1,
-        # Soft-NMS multiplies the score of an overlapping event by exp(-tIoU^2 / NMS_SPREAD). It
-        # keeps MAX_EVENTS events for every LENGTH time steps of a video.
+        # Soft-NMS multiplies the score of an overlapping event by exp(-tIoU^2 / NMS_SPREAD).
         "NMS_SPREAD": 0.5,
+        # The number of events that Soft-NMS keeps for every LENGTH time steps of a video.
         "MAX_EVENTS": 100,
         # The temporal IoU thresholds over which mAP is averaged.
         "TIOU_THRESHOLDS": [0.3, 0.4, 0.5, 0.6, 0.7],
@@ -46,8 +48,12 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # .json file in ActivityNet's format.
         "DETECTIONS_FILE": "detections.csv",
     },
-    # The number and the length of the videos that the localisation demo generates.
-    "SLIDING_DIGITS": {"NUM_VIDEOS": 50, "SECONDS": 60},
+    "SLIDING_DIGITS": {
+        # The number of videos that the localisation demo generates.
+        "NUM_VIDEOS": 50,
+        # The length of each of those videos.
+        "SECONDS": 60,
+    },
 }
 
 ATTENTION_HEADS = 4

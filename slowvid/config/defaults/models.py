@@ -14,13 +14,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The model's name in MODEL_REGISTRY. With MODEL.BACKBONE, the default is Pretrained.
         "MODEL_NAME": "SlowFast",
         # The variant of a ResNet, such as "slow", "c2d" or "i3d", or the encoder of a
-        # ContrastiveModel. A custom model gets two input pathways if its ARCH is listed in
-        # MULTI_PATHWAY_ARCH.
+        # ContrastiveModel.
         "ARCH": "slowfast",
+        # A custom model gets two input pathways if its ARCH is in this list.
         "MULTI_PATHWAY_ARCH": ["slowfast"],
-        # The number of classes and their names. If left at 0 and [], they are filled in from the
-        # training set, or from the checkpoint that is tested.
+        # The number of classes. With 0, it comes from the training set, or from the checkpoint that
+        # is tested.
         "NUM_CLASSES": 0,
+        # The names of the classes, in order. If empty, they come from the training set, or from the
+        # checkpoint that is tested.
         "CLASS_NAMES": [],
         # In binary classification, the name or label of the class whose precision and recall are
         # reported. By default, it is label 1.
@@ -56,9 +58,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "DEPTH": 50,
         # The type of residual block: "bottleneck_transform", "basic_transform" or "x3d_transform".
         "TRANS_FUNC": "bottleneck_transform",
-        # The number of groups in a bottleneck's convolution (above 1 for ResNeXt), and the channels
-        # of each group in the first stage.
+        # The number of groups in a bottleneck's convolution. It is above 1 for ResNeXt.
         "NUM_GROUPS": 1,
+        # The number of channels of each group in the first stage.
         "WIDTH_PER_GROUP": 64,
         # A block's output channels divided by its stage's width. ImageNet's ResNet-18 and ResNet-34
         # have 1. X3D does not use this option.
@@ -67,14 +69,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "INPLACE_RELU": True,
         # Put a bottleneck's stride in its first (1x1) convolution, not in its second.
         "STRIDE_1X1": False,
-        # Initialise each residual block as the identity, by zeroing the weight of its last batch
-        # norm or of its last convolution.
+        # Initialise each residual block as the identity, by zeroing its last batch norm's weight.
         "ZERO_INIT_FINAL_BN": False,
+        # Initialise each residual block as the identity, by zeroing its last convolution's weight.
         "ZERO_INIT_FINAL_CONV": False,
         # In each stage, the number of leading blocks that have temporal kernels.
         "NUM_BLOCK_TEMP_KERNEL": [[3], [4], [6], [3]],
-        # The spatial stride and dilation of each stage.
+        # The spatial stride of each stage.
         "SPATIAL_STRIDES": [[1], [2], [2], [2]],
+        # The spatial dilation of each stage.
         "SPATIAL_DILATIONS": [[1], [1], [1], [1]],
     },
     "NONLOCAL": {
@@ -89,24 +92,26 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "POOL": [[[1, 2, 2], [1, 2, 2]] for _ in range(4)],
     },
     "SLOWFAST": {
-        # The fast pathway has ALPHA times the frames, and 1 / BETA_INV of the channels, of the slow
-        # pathway.
+        # The fast pathway has this many times the frames of the slow pathway.
         "ALPHA": 8,
+        # The slow pathway has this many times the channels of the fast pathway.
         "BETA_INV": 8,
-        # The ratio of output to input channels, and the temporal kernel size, of each lateral
-        # connection from the fast pathway to the slow one.
+        # The ratio of output to input channels in each lateral connection from the fast pathway to
+        # the slow one.
         "FUSION_CONV_CHANNEL_RATIO": 2,
+        # The temporal kernel size of each lateral connection.
         "FUSION_KERNEL_SZ": 5,
     },
     "X3D": {
-        # The expansion factors for the number of channels, the number of blocks, and the inner
-        # channels of a block.
+        # The expansion factor for the number of channels.
         "WIDTH_FACTOR": 1.0,
+        # The expansion factor for the number of blocks.
         "DEPTH_FACTOR": 1.0,
+        # The expansion factor for the inner channels of a block.
         "BOTTLENECK_FACTOR": 1.0,
-        # The channels of the stem (before WIDTH_FACTOR is applied), and of the layer before the
-        # classifier.
+        # The number of channels in the stem, before WIDTH_FACTOR is applied.
         "DIM_C1": 12,
+        # The number of channels in the layer before the classifier.
         "DIM_C5": 2048,
         # Double the channels in the first stage too.
         "SCALE_RES2": False,
@@ -134,9 +139,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # With sub_batchnorm, each rank's batch is split into this many parts with separate
         # statistics.
         "NUM_SPLITS": 1,
-        # With sync_batchnorm, groups of NUM_SYNC_DEVICES ranks share their statistics, and 0 or
-        # less means the whole machine. GLOBAL_SYNC shares them across all ranks of the job.
+        # With sync_batchnorm, groups of this many ranks share their statistics. 0 or less means all
+        # ranks of a machine.
         "NUM_SYNC_DEVICES": 1,
+        # With sync_batchnorm, share the statistics across all ranks of the job.
         "GLOBAL_SYNC": False,
     },
 }

@@ -11,12 +11,13 @@ from slowvid.config.rules import at_least
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MULTIGRID": {
         # Turn on the long cycle, which changes the number of frames and the crop size between
-        # epochs. It goes through these [time, space] factors.
+        # epochs.
         "LONG_CYCLE": False,
+        # The [time, space] factors that the long cycle goes through.
         "LONG_CYCLE_FACTORS": [[0.25, 0.5**0.5], [0.5, 0.5**0.5], [0.5, 1], [1, 1]],
-        # Turn on the short cycle, which changes the crop size at each step. It goes through these
-        # factors, and then the long cycle's current size.
+        # Turn on the short cycle, which changes the crop size at each step.
         "SHORT_CYCLE": False,
+        # The short cycle goes through these factors, and then the long cycle's current size.
         "SHORT_CYCLE_FACTORS": [0.5, 0.5**0.5],
         # Multigrid training lasts this many times SOLVER.MAX_EPOCH epochs.
         "EPOCH_FACTOR": 1.5,

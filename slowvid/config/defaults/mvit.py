@@ -11,16 +11,19 @@ from slowvid.config.schema import optional
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     "MVIT": {
-        # The kernel size, stride and padding of the patch embedding, each as [time, height, width].
+        # The [time, height, width] kernel size of the patch embedding.
         "PATCH_KERNEL": [3, 7, 7],
+        # The [time, height, width] stride of the patch embedding.
         "PATCH_STRIDE": [2, 4, 4],
+        # The [time, height, width] padding of the patch embedding.
         "PATCH_PADDING": [2, 4, 4],
-        # The number of channels and of attention heads in the first block.
+        # The number of channels in the first block.
         "EMBED_DIM": 96,
+        # The number of attention heads in the first block.
         "NUM_HEADS": 1,
-        # [block, factor] pairs that multiply the number of channels, and of heads, from that block
-        # on.
+        # [block, factor] pairs that multiply the number of channels from that block on.
         "DIM_MUL": [],
+        # [block, factor] pairs that multiply the number of heads from that block on.
         "HEAD_MUL": [],
         # Increase the channels in that block's attention, as MViTv2 does, and not in the MLP before
         # the block.
@@ -33,9 +36,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "QKV_BIAS": True,
         # Use three linear layers for the queries, keys and values, instead of one fused layer.
         "SEPARATE_QKV": False,
-        # The type of normalisation (only "layernorm"), and whether to normalise after the patch
-        # embedding.
+        # The type of normalisation. Only "layernorm" is supported.
         "NORM": "layernorm",
+        # Normalise after the patch embedding.
         "NORM_STEM": False,
         # How queries, keys and values are pooled: "conv", "conv_unshared" (a kernel for each head),
         # "avg" or "max".
@@ -45,9 +48,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "POOL_NORM_EPS": 1e-6,
         # Pool before the query, key and value projections, not after them.
         "POOL_FIRST": False,
-        # The pooling strides of the queries, and of the keys and values. Each entry is [block,
-        # time, height, width].
+        # The pooling strides of the queries. Each entry is [block, time, height, width].
         "POOL_Q_STRIDE": [],
+        # The pooling strides of the keys and values, in the same form.
         "POOL_KV_STRIDE": [],
         # Replaces POOL_KV_STRIDE with one [time, height, width] stride for the first block. The
         # stride shrinks each time the queries are pooled.
@@ -61,15 +64,17 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "CLS_EMBED_ON": True,
         # Classify the mean of the patch tokens, not the class token.
         "USE_MEAN_POOLING": False,
-        # Add absolute position embeddings. They are one learnt table, or separate tables for time
-        # and space with SEP_POS_EMBED, or fixed sinusoids with USE_FIXED_SINCOS_POS.
+        # Add absolute position embeddings. By default, they are one learnt table.
         "USE_ABS_POS": True,
+        # Use separate tables of absolute position embeddings for time and for space.
         "SEP_POS_EMBED": False,
+        # Use fixed sinusoids as the absolute position embeddings.
         "USE_FIXED_SINCOS_POS": False,
-        # Add relative position embeddings in space and in time, and initialise them to zero with
-        # REL_POS_ZERO_INIT.
+        # Add relative position embeddings in space.
         "REL_POS_SPATIAL": False,
+        # Add relative position embeddings in time.
         "REL_POS_TEMPORAL": False,
+        # Initialise the relative position embeddings to zero.
         "REL_POS_ZERO_INIT": False,
         # Exempt the class token and the position embeddings from weight decay.
         "ZERO_DECAY_POS_CLS": True,

@@ -44,22 +44,24 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The interpolation of RandAugment's geometric operations: "nearest", "bilinear", "bicubic"
         # or "random".
         "INTERPOLATION": "bicubic",
-        # Random erasing: its probability, what it fills a box with ("pixel", "rand" or "const"),
-        # and the largest number of boxes.
+        # The probability of random erasing.
         "RE_PROB": 0.25,
+        # What random erasing fills a box with: "pixel", "rand" or "const".
         "RE_MODE": "pixel",
+        # The largest number of boxes that random erasing draws.
         "RE_COUNT": 1,
     },
     "MIXUP": {
         # Turn on mixup and CutMix.
         "ENABLE": False,
-        # The parameter of the Beta distribution from which mixup, and CutMix, draw the mixing
-        # ratio. 0 turns that method off.
+        # The parameter of the Beta distribution from which mixup draws its mixing ratio. 0 turns
+        # mixup off.
         "ALPHA": 0.8,
+        # The same parameter for CutMix. 0 turns CutMix off.
         "CUTMIX_ALPHA": 1.0,
-        # The probability that a batch is mixed, and the probability that a mixed batch uses CutMix
-        # and not mixup.
+        # The probability that a batch is mixed.
         "PROB": 1.0,
+        # The probability that a mixed batch uses CutMix and not mixup.
         "SWITCH_PROB": 0.5,
         # The label smoothing with MIXUP.ENABLE. It replaces MODEL.LABEL_SMOOTHING.
         "LABEL_SMOOTH_VALUE": 0.1,

@@ -20,8 +20,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     # A prefix for the file names of checkpoints, as in PySlowFast. With "ssl_eval" in it, training
     # starts from the checkpoint of a pre-training run.
     "TASK": "",
-    # Additional Metric and Hook classes, each written as module.Class or file.py:Class.
+    # Additional Metric classes, each written as module.Class or file.py:Class.
     "METRICS": [],
+    # Additional Hook classes, each written as module.Class or file.py:Class.
     "HOOKS": [],
     # Columns of the list, such as [camera]. Validation and the test also compute every metric for
     # each value of each column. "group" is available for all data.
@@ -39,8 +40,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "NUM_GPUS": 1,
     # The number of CPU processes on each machine, when NUM_GPUS is 0.
     "NUM_PROCS": 1,
-    # The number of machines (nodes) in the job, and the index of this machine, from 0.
+    # The number of machines (nodes) in the job.
     "NUM_SHARDS": 1,
+    # The index of this machine, counted from 0.
     "SHARD_ID": 0,
     # The address of machine 0, at which all processes meet.
     "INIT_METHOD": "tcp://localhost:9999",
@@ -64,9 +66,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
     "ALLOW_TF32": True,
     # Compile the networks with torch.compile.
     "COMPILE": False,
-    # Log every LOG_PERIOD steps or epochs, as LOG_UNIT says: "step" or "epoch". Here and in the
-    # other _PERIOD options, 0 means never.
+    # The number of steps or epochs between two log entries. 0 means never.
     "LOG_PERIOD": 10,
+    # The unit of LOG_PERIOD: "step" or "epoch".
     "LOG_UNIT": "step",
     # Log the number of parameters and FLOPs at the start.
     "LOG_MODEL_INFO": True,
@@ -83,13 +85,15 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Accept a finished run although its PROJECTS, HOOKS or METRICS code has been edited since,
         # and score a checkpoint with edited PROJECTS code.
         "ALLOW_CHANGED_CODE": False,
-        # Validate every EVAL_PERIOD epochs or steps, as EVAL_UNIT says.
+        # The number of epochs or steps between two validations. 0 means never.
         "EVAL_PERIOD": 10,
+        # The unit of EVAL_PERIOD and EVAL_START: "epoch" or "step".
         "EVAL_UNIT": "epoch",
         # Skip validation until this many epochs or steps (see EVAL_UNIT) are done.
         "EVAL_START": 0,
-        # Save a checkpoint every CHECKPOINT_PERIOD epochs or steps, as CHECKPOINT_UNIT says.
+        # The number of epochs or steps between two periodic checkpoints. 0 means never.
         "CHECKPOINT_PERIOD": 10,
+        # The unit of CHECKPOINT_PERIOD: "epoch" or "step".
         "CHECKPOINT_UNIT": "epoch",
         # Also save a checkpoint to resume from when this many minutes have passed since the last
         # save. 0 turns this off.
@@ -106,13 +110,14 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # BEST_METRIC. 0 turns this off.
         "PATIENCE": 0,
         # After training, choose the decision thresholds (MODEL.THRESHOLDS) on the validation split.
-        # "f1" maximises F1. "precision", "recall" and "false_alarms" aim at THRESHOLD_TARGET, from
-        # 0 to 1.
+        # "f1" maximises F1. "precision", "recall" and "false_alarms" aim at THRESHOLD_TARGET.
         "THRESHOLD_BY": "",
+        # The precision, recall or false alarm rate that THRESHOLD_BY aims at, from 0 to 1.
         "THRESHOLD_TARGET": 0.0,
-        # Save the task's visualisations of a training batch under visuals/, every VISUAL_PERIOD
-        # steps or epochs, as VISUAL_UNIT says.
+        # Save the task's visualisations of a training batch under visuals/, every this many steps
+        # or epochs. 0 means never.
         "VISUAL_PERIOD": 0,
+        # The unit of VISUAL_PERIOD: "step" or "epoch".
         "VISUAL_UNIT": "step",
         # Train and validate with automatic mixed precision (torch.autocast).
         "MIXED_PRECISION": False,
@@ -146,14 +151,17 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "SAVE_RESULTS_PATH": "",
     },
     "BN": {
-        # Precise batch norm: before saving or validating, recompute the statistics on
-        # NUM_BATCHES_PRECISE training batches, over all ranks.
+        # Precise batch norm: recompute the batch norm statistics before saving or validating.
         "USE_PRECISE_STATS": False,
+        # The number of training batches, over all ranks, that precise batch norm uses.
         "NUM_BATCHES_PRECISE": 200,
     },
-    # Write TensorBoard logs into LOG_DIR, a folder under OUTPUT_DIR. If empty, the folder is
-    # "tensorboard".
-    "TENSORBOARD": {"ENABLE": True, "LOG_DIR": ""},
+    "TENSORBOARD": {
+        # Write TensorBoard logs.
+        "ENABLE": True,
+        # The folder for those logs, under OUTPUT_DIR. If empty, it is "tensorboard".
+        "LOG_DIR": "",
+    },
 }
 
 # All data sets of a job share one model, optimizer and schedule, so a block in SETS may not

@@ -29,21 +29,24 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "OPTIMIZING_METHOD": "sgd",
         # Further keyword arguments of the optimizer, such as {eps: 1e-6}.
         "OPTIMIZER_ARGS": {},
-        # The momentum, dampening and Nesterov arguments of torch.optim.SGD.
+        # The momentum of SGD.
         "MOMENTUM": 0.9,
+        # The dampening of SGD's momentum.
         "DAMPENING": 0.0,
+        # Use Nesterov momentum in SGD.
         "NESTEROV": True,
         # The betas of Adam and AdamW.
         "BETAS": [0.9, 0.999],
-        # The weight decay. ZERO_WD_1D_PARAM exempts biases and other one-dimensional parameters
-        # from it.
+        # The weight decay.
         "WEIGHT_DECAY": 1e-4,
+        # Exempt biases and other one-dimensional parameters from weight decay.
         "ZERO_WD_1D_PARAM": False,
         # Use LARS with SGD: scale each weight tensor's update by the ratio of its norm to its
         # gradient's norm.
         "LARS_ON": False,
-        # Gradient clipping, by value or by L2 norm. Set at most one of the two.
+        # Clip each gradient element to this absolute value.
         "CLIP_GRAD_VAL": optional(float),
+        # Clip the gradient to this L2 norm. It cannot be combined with CLIP_GRAD_VAL.
         "CLIP_GRAD_L2NORM": optional(float),
         # The base learning rate, which the schedule scales.
         "BASE_LR": 0.1,
@@ -52,18 +55,20 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The learning rate schedule: "cosine", "linear", "steps_with_relative_lrs", "constant", or
         # one that you registered.
         "LR_POLICY": "cosine",
-        # The final learning rate of the cosine schedule, and whether the cosine starts only after
-        # the warm-up.
+        # The final learning rate of the cosine schedule.
         "COSINE_END_LR": 0.0,
+        # Start the cosine schedule only after the warm-up.
         "COSINE_AFTER_WARMUP": False,
         # The final learning rate of the linear schedule, which starts to fall after the warm-up.
         "LINEAR_END_LR": 0.0,
-        # The step schedule: from epoch STEPS[i] on, the learning rate is BASE_LR times LRS[i].
+        # The epochs at which the step schedule changes the learning rate.
         "STEPS": [],
+        # The factors of the step schedule: from epoch STEPS[i] on, the learning rate is BASE_LR
+        # times LRS[i].
         "LRS": [],
-        # The length of the linear learning rate warm-up, in epochs or in steps. With MAX_ITER, it
-        # must be in steps.
+        # The length of the linear learning rate warm-up, in epochs.
         "WARMUP_EPOCHS": 0.0,
+        # The length of the warm-up in steps. With MAX_ITER, use this instead of WARMUP_EPOCHS.
         "WARMUP_ITERS": 0,
         # The learning rate at the start of the warm-up. None means 0.01 if BASE_LR is above 0.01,
         # and otherwise a tenth of BASE_LR.

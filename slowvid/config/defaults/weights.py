@@ -33,9 +33,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # initial weights.
         "CHECKPOINT_ALLOW_PARTIAL": False,
     },
-    # The checkpoint to test, and the strings to delete from its parameter names. By default, the
-    # best checkpoint in OUTPUT_DIR is tested, or else the latest.
-    "TEST": {"CHECKPOINT_FILE_PATH": "", "CHECKPOINT_CLEAR_NAME_PATTERN": []},
+    "TEST": {
+        # The checkpoint to test. By default, it is the best checkpoint in OUTPUT_DIR, or else the
+        # latest.
+        "CHECKPOINT_FILE_PATH": "",
+        # Strings to delete from that checkpoint's parameter names.
+        "CHECKPOINT_CLEAR_NAME_PATTERN": [],
+    },
     "MODEL": {
         # A pretrained model: a Hugging Face name with an optional @REVISION, a folder of its files,
         # or a slowvid run or checkpoint. The backbone fills in the DATA options that are not set.
@@ -60,9 +64,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # [class name, prompt] pairs, which replace the template for those classes.
         "PROMPTS": [],
         "LORA": {
-            # Each LoRA adapter adds a matrix of rank RANK, scaled by ALPHA / RANK, to its layer's
-            # weight.
+            # The rank of the matrix that each LoRA adapter adds to its layer's weight.
             "RANK": 8,
+            # Each LoRA adapter's matrix is scaled by ALPHA / RANK.
             "ALPHA": 16,
             # The dropout probability on an adapter's input.
             "DROPOUT": 0.0,
@@ -72,9 +76,10 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         },
     },
     "PROBE": {
-        # On a frozen backbone, one head is trained for each combination of these multiples of
-        # SOLVER.BASE_LR and SOLVER.WEIGHT_DECAY. The head with the lowest held-out loss is kept.
+        # Multiples of SOLVER.BASE_LR. On a frozen backbone, one head is trained for each
+        # combination with DECAY_FACTORS, and the head with the lowest held-out loss is kept.
         "LR_FACTORS": [1.0],
+        # Multiples of SOLVER.WEIGHT_DECAY, for the same search.
         "DECAY_FACTORS": [1.0],
         # The number of folds of a cross-validation inside the training set. It helps to choose the
         # head if validation has fewer than 50 videos or groups, and it checks whether the score

@@ -15,72 +15,84 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "TYPE": "mem",
         # The temperature of the loss, and of the kNN monitor's votes.
         "T": 0.07,
-        # The projection head's output dimension, number of layers and hidden dimension, and whether
-        # its hidden layers have batch norm.
+        # The output dimension of the projection head.
         "DIM": 128,
+        # The number of layers in the projection head.
         "NUM_MLP_LAYERS": 1,
+        # The hidden dimension of the projection head.
         "MLP_DIM": 2048,
+        # Add batch norm to the projection head's hidden layers.
         "BN_MLP": False,
         # Synchronise the projection head's batch norm across the ranks that BN.NUM_SYNC_DEVICES or
         # BN.GLOBAL_SYNC selects.
         "BN_SYNC_MLP": False,
         # Back-propagate one view, or one pair of views, at a time, to save memory.
         "SEQUENTIAL": False,
-        # For MoCo and BYOL, the momentum of the key (target) encoder, and whether the momentum
-        # rises to 1 on a cosine schedule.
+        # For MoCo and BYOL, the momentum of the key (target) encoder.
         "MOMENTUM": 0.5,
+        # Raise that momentum to 1 on a cosine schedule.
         "MOMENTUM_ANNEALING": False,
-        # For MoCo, the number of negatives in the queue, and whether every view is enqueued or only
-        # the first.
+        # For MoCo, the number of negatives in the queue.
         "QUEUE_LEN": 65536,
+        # For MoCo, enqueue every view, and not only the first.
         "MOCO_MULTI_VIEW_QUEUE": False,
         # For MoCo's shuffled batch norm, shuffle the key clips within each machine, not across all
         # machines.
         "LOCAL_SHUFFLE_BN": True,
         # For BYOL, a list with the number of layers in the predictor, such as [2].
         "PREDICTOR_DEPTHS": [],
-        # For SimCLR, gather negatives from the other ranks. SIMCLR_LOCAL limits that to the ranks
-        # of the same machine.
+        # For SimCLR, gather negatives from the other ranks.
         "SIMCLR_DIST_ON": True,
+        # For SimCLR, gather negatives only from the ranks of the same machine.
         "SIMCLR_LOCAL": False,
-        # For SwAV, the number of prototypes, and the number of epochs for which they are frozen at
-        # the start.
+        # For SwAV, the number of prototypes.
         "SWAV_PROTOTYPES": 1000,
+        # For SwAV, the number of epochs for which the prototypes are frozen at the start.
         "SWAV_FREEZE_EPOCHS": 1.0,
         # For SwAV, the number of earlier embeddings (over all ranks) that join the batch in the
-        # Sinkhorn step, and the epoch from which they do. "QEUE" is PySlowFast's spelling.
+        # Sinkhorn step. "QEUE" is PySlowFast's spelling.
         "SWAV_QEUE_LEN": 0,
+        # For SwAV, the epoch from which those earlier embeddings are used.
         "SWAV_QUEUE_START_EPOCH": 15.0,
-        # Evaluate with a k-nearest-neighbour classifier (the kNN monitor). KNN_K neighbours vote,
-        # out of at most LENGTH training videos.
+        # Evaluate with a k-nearest-neighbour classifier (the kNN monitor).
         "KNN_ON": True,
+        # The number of neighbours that vote in the kNN monitor.
         "KNN_K": 200,
+        # The largest number of training videos among which the kNN monitor looks for neighbours.
         "LENGTH": 239975,
     },
     "DATA": {
-        # The views of each training video: the number of random clips, and the number of random
-        # crops of each clip.
+        # The number of random clips that are taken as views of each training video.
         "TRAIN_CROP_NUM_TEMPORAL": 1,
+        # The number of random crops of each of those clips.
         "TRAIN_CROP_NUM_SPATIAL": 1,
-        # Turn on colour jitter, which changes each training clip's [brightness, contrast,
-        # saturation] and hue by up to these amounts.
+        # Apply colour jitter to each training clip.
         "SSL_COLOR_JITTER": False,
+        # The largest changes of [brightness, contrast, saturation] in the colour jitter.
         "SSL_COLOR_BRI_CON_SAT": [0.4, 0.4, 0.4],
+        # The largest change of hue in the colour jitter.
         "SSL_COLOR_HUE": 0.1,
         # The probability that a training clip is converted to greyscale.
         "COLOR_RND_GRAYSCALE": 0.0,
         # Use MoCo v2's augmentation: colour jitter with probability 0.8, and Gaussian blur with
         # probability 0.5.
         "SSL_MOCOV2_AUG": False,
-        # The range of the blur's standard deviation. Each bound is [in frames, in pixels].
+        # The smallest standard deviation of the blur, as [in frames, in pixels].
         "SSL_BLUR_SIGMA_MIN": [0.0, 0.1],
+        # The largest standard deviation of the blur, in the same form.
         "SSL_BLUR_SIGMA_MAX": [0.0, 2.0],
         # The size, an odd number, at which the blur kernel is truncated. 0 does not truncate it.
         "SSL_BLUR_TAPS": 0,
     },
-    # The number of videos that the pre-training demos, or the verb and noun demo, generate for each
-    # split.
-    "DRIFTING_PATTERNS": {"NUM_TRAIN": 384, "NUM_VAL": 120, "NUM_TEST": 240},
+    "DRIFTING_PATTERNS": {
+        # The number of training videos that the pre-training demos, or the verb and noun demo,
+        # generate.
+        "NUM_TRAIN": 384,
+        # The number of their validation videos.
+        "NUM_VAL": 120,
+        # The number of their test videos.
+        "NUM_TEST": 240,
+    },
 }
 
 TYPES = ("moco", "simclr", "byol", "swav")

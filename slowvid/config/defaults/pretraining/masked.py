@@ -22,9 +22,9 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # The prediction head: "separate_xformer" is MAE's transformer decoder, and "separate" is
         # MaskFeat's linear layer.
         "HEAD_TYPE": "separate",
-        # The number of blocks and of channels in MAE's decoder. It has one attention head for every
-        # 64 channels.
+        # The number of blocks in MAE's decoder.
         "DECODER_DEPTH": 0,
+        # The number of channels in MAE's decoder. It has one attention head for every 64 channels.
         "DECODER_EMBED_DIM": 512,
         # Predict histograms of oriented gradients (HOG), not pixels.
         "PRED_HOG": False,
@@ -39,13 +39,13 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         "MAE_RND_MASK": False,
     },
     "AUG": {
-        # Mask random cubes instead of individual tokens, on a [time, height, width] grid of
-        # MASK_WINDOW_SIZE. None of the mask options needs AUG.ENABLE.
+        # Mask random cubes instead of individual tokens. No mask option needs AUG.ENABLE.
         "GEN_MASK_LOADER": False,
+        # The [time, height, width] size of the grid on which those cubes are drawn.
         "MASK_WINDOW_SIZE": [8, 7, 7],
-        # With either kind of mask, MASK_TUBE masks the same positions at all times, and MASK_FRAMES
-        # masks whole time steps.
+        # With either kind of mask, mask the same positions at all times.
         "MASK_TUBE": False,
+        # With either kind of mask, mask whole time steps.
         "MASK_FRAMES": False,
         # The fraction of the tokens that is masked.
         "MASK_RATIO": 0.0,
