@@ -67,6 +67,7 @@ def test_a_window_in_two_events_gets_both_labels(recording, tmp_path):
     (tmp_path / "events.csv").write_text(rows)
     keys = ["DATA.TRAIN_LIST", str(tmp_path / "events.csv"), "DATA.CLIP_SECONDS", 0.5]
     keys += ["DATA.MULTI_LABEL", True, "MODEL.HEAD_ACT", "sigmoid", "OUTPUT_DIR", str(tmp_path)]
+    keys += ["DATA.SAMPLING_RATE", 0]
     catalog = build_dataset(load_config(FROZEN, keys), "train").catalog
     assert [catalog.span(index)[0] for index in range(4)] == [0, 0.5, 1, 1.5]
     assert catalog.targets.tolist() == [[1, 0], [1, 0], [1, 1], [0, 1]]
