@@ -1,4 +1,8 @@
 PYTHON ?= python3
+# `make install CPU=1` takes PyTorch's CPU-only wheels. TORCH_INDEX=URL takes any other build.
+ifeq ($(CPU),1)
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+endif
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -n 2 --dist loadscope
@@ -10,6 +14,9 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml setup.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+ifdef TORCH_INDEX
+	$(BIN)/pip install torch torchvision --index-url $(TORCH_INDEX)
+endif
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@
 

@@ -1,5 +1,6 @@
 """The wheel, installed on its own and used from another folder."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import venv
 import pytest
 
 from tests.docs.folder import prepare_folder
-from tests.docs.pages import blocks, slowvid_commands
+from tests.docs.pages import blocks, example, slowvid_commands
 from tests.support import ENV, ROOT, records
 
 pytestmark = pytest.mark.wheel
@@ -67,18 +68,31 @@ def slowvid(scripts, tmp_path):
     return run
 
 
-def test_the_demo_and_what_follows_it(slowvid, tmp_path):
-    lines = slowvid("run", "--cfg", "configs/demo/classify.yaml").splitlines()
-    assert len(lines) < 40 and all(len(line) <= 120 or "output/demo" in line for line in lines)
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+def test_the_walkthrough_as_typed(scripts, tmp_path):
+    (tmp_path / "confidence.py").write_text(example("../README.md", "confidence.py"))
+    env = {**ENV, "PATH": os.pathsep.join([str(scripts), ENV["PATH"]])}
+
+    def output_of(script):
+        result = subprocess.run(
+            ["bash", "-ec", script], cwd=tmp_path, env=env, input="", capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout.splitlines()
+
+    page = blocks(ROOT / "docs/walkthrough.md")
+    outputs = [output_of(text) for language, text in page if language == "sh"]
+    checked, trained, _, predicted, events, tested_again = outputs
+    assert checked[-1] == "Every video is readable."
+    assert len(trained) < 40 and all(len(line) <= 120 or "output/demo" in line for line in trained)
     run = tmp_path / "output/demo/classify"
     assert records(run, "test_final")[0]["top1_acc"] > 90
-    [video] = run.glob("moving_digits*/test/0000.mp4")
-    [names] = run.glob("moving_digits*/classes.txt")
-    assert slowvid("predict", run, video).startswith(
-        f"{video}  {names.read_text().splitlines()[0]} "
-    )
-    slowvid("report", run)
     assert "Confusion" in (run / "report.html").read_text()
+    assert [line.split()[1] for line in predicted] == ["left", "fast_right"]
+    # The scores depend a little on the kind of CPU, but the times and classes do not.
+    [shown] = [text.splitlines() for _, text in page if text.startswith("joined.mp4")]
+    assert [line.split()[:-1] for line in events] == [line.split()[:-1] for line in shown]
+    assert any(line.split()[:1] == ["confidence"] for line in tested_again)
 
 
 @pytest.mark.parametrize("project", PROJECTS)
@@ -92,6 +106,7 @@ def test_the_readmes_way_from_class_folders_to_an_export(slowvid, tmp_path, monk
     monkeypatch.setitem(ENV, "XDG_CACHE_HOME", str(tmp_path / "cache"))
     for language, text in blocks(ROOT / "README.md"):
         for words in slowvid_commands(text) if language == "sh" else ():
-            slowvid(*words)
+            if "configs/Kinetics" not in " ".join(words):  # tests/docs/test_readme.py runs those.
+                slowvid(*words)
     assert "Confusion" in (tmp_path / "runs/mine/report.html").read_text()
     assert (tmp_path / "model.onnx").stat().st_size > 1000

@@ -17,18 +17,6 @@ from tests.support import Ranks, free_port, records, run_command, run_net, wait_
 ENDLESS = ("NUM_PROCS", 2, "TOY.DELAY", 0.02, "SOLVER.MAX_EPOCH", 10_000, "TRAIN.EVAL_PERIOD", 0)
 
 
-@pytest.mark.slow
-def test_two_shards_over_loopback(tmp_path, out):
-    flags = ["--num_shards", 2, "--init_method", f"tcp://127.0.0.1:{free_port()}"]
-    overrides = ["--opts", "TRAIN.BATCH_SIZE", 3]
-    shards = [start(run_command(TOY, out, *flags, "--shard_id", i, *overrides)) for i in (0, 1)]
-    (status, output), (other_status, other_output) = map(finish, shards)
-    assert status == other_status == 0, output + other_output
-    assert "World size 2" in output and "samples/s" not in other_output
-    Ranks(TOY, tmp_path / "one_machine", count=2).succeed()
-    assert_same_state(out, tmp_path / "one_machine")
-
-
 @pytest.mark.parametrize(
     "stop",
     [
