@@ -38,6 +38,7 @@ def kinetics_commands():
 @pytest.mark.slow
 def test_one_node_and_two_nodes_train_the_same_model(tmp_path):
     videos, metric = tmp_path / "kinetics", tmp_path / "confidence.py"
+    videos.mkdir()
     write_videos(str(videos), {"train": 8, "val": 3, "test": 3}, num_classes=4)
     metric.write_text(example("../README.md", "confidence.py"))
     toy = [word for pair in TOY_SIZE.items() for word in pair]

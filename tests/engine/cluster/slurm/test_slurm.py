@@ -1,4 +1,4 @@
-"""docs/slurm.md, under a real Slurm."""
+"""The Slurm script of docs/clusters.md, under a real Slurm."""
 
 import os
 import pty
@@ -31,7 +31,7 @@ def cluster():
 
 
 def script_at_cpu_size():
-    [script] = [text for language, text in blocks(ROOT / "docs/slurm.md") if language == "sh"]
+    [script] = [text for _, text in blocks(ROOT / "docs/clusters.md") if "#SBATCH" in text]
     keys = (
         "NUM_GPUS",
         0,
