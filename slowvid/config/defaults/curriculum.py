@@ -7,7 +7,7 @@ from yacs.config import CfgNode
 
 CONFIG_DEFAULTS: dict[str, Any] = {
     # A list of stages, each [fraction of the run at which it starts, {sample option: integer}]. The
-    # data set receives the current stage's options. See docs/curriculum.md.
+    # data set receives the current stage's options. See docs/training.md.
     "TRAIN": {"CURRICULUM": []},
 }
 
