@@ -23,8 +23,8 @@ PAGE = ROOT / "docs/config_keys.md"
 _HEAD = """# Config options
 
 This page lists every config option with its default. [Configs](config.md) says how to set them, and
-[Moving from PySlowFast](pyslowfast.md#its-keys) lists the PySlowFast options that are ignored or
-unsupported.
+[Moving from PySlowFast](pyslowfast.md#config-options) lists the PySlowFast options that are
+ignored or unsupported.
 `make docs` writes this page from the comments in the code.
 """
 
