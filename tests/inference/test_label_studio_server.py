@@ -122,7 +122,7 @@ def test_events(server, tmp_path):
     assert sum(map(len, expected.values())) >= 6
     # One task is changed, one is emptied, one is never reviewed, and the others are accepted.
     changed, emptied, unreviewed, *accepted = tasks
-    fps = changed["data"]["fps"]
+    fps = changed["data"]["timeline_fps"]
     result = changed["predictions"][0]["result"][0]
     label = result["value"]["timelinelabels"][0]
     result["value"]["ranges"] = [{"start": round(2 * fps) + 1, "end": round(5 * fps)}]

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from slowvid.datasets.catalog.annotations.label_studio import LOCAL_FILES_URL
+from slowvid.datasets.catalog.annotations.label_studio import LOCAL_FILES_URL, TIMELINE_RATE_FIELD
 from slowvid.datasets.decoder import open_video
 from slowvid.inference.prediction.review import Mark, PredictedVideo, Review
 from slowvid.inference.prediction.tables import write_json_list
@@ -34,7 +34,7 @@ def write_label_studio(review: Review, path: str, results: Iterable[tuple[str, A
 def _labelling_config(review: Review) -> ElementTree.Element:
     view = ElementTree.Element("View")
     # Label Studio counts frames at this rate, whatever the video's is.
-    frame_rate = {"frameRate": "$fps"} if review.is_timed else {}
+    frame_rate = {"frameRate": f"${TIMELINE_RATE_FIELD}"} if review.is_timed else {}
     ElementTree.SubElement(view, "Video", frame_rate, name=_VIDEO_TAG, value="$video")
     for tier, classes in review.tiers.items():
         attributes = {"name": tier, "toName": _VIDEO_TAG}
@@ -59,8 +59,8 @@ def _task(review: Review, video: PredictedVideo) -> dict[str, Any]:
         url = LOCAL_FILES_URL + quote(os.fsencode(os.path.abspath(video.path).lstrip("/")))
     data: dict[str, Any] = {"video": url}
     if review.is_timed:
-        data["fps"] = _frame_rate(review, video.path)
-        results = [_timeline_result(mark, data["fps"]) for mark in video.marks]
+        fps = data[TIMELINE_RATE_FIELD] = _frame_rate(review, video.path)
+        results = [_timeline_result(mark, fps) for mark in video.marks]
     else:
         results = list(_whole_video_results(review, video))
     for number, result in enumerate(results):

@@ -14,6 +14,8 @@ from slowvid.utils.errors import UserError
 
 #: The URL under which Label Studio serves a local file, without the file's path.
 LOCAL_FILES_URL = "/data/local-files/?d="
+#: The field in which the tasks of `predict` hold the rate at which their frames are counted.
+TIMELINE_RATE_FIELD = "timeline_fps"
 _UPLOADED_FILE = re.compile(r"/(?:data|storage-data)/.*upload/\d+/(?:[0-9a-f]{8}-)?(.+)")
 _FRAME_RATE_ATTRIBUTE = re.compile(r"<Video\b[^>]*\bframerate\s*=\s*[\"']([^\"']*)", re.IGNORECASE)
 _DEFAULT_FRAME_RATE = 24
@@ -50,7 +52,7 @@ def read_label_studio(path: str, content: Any, source: AnnotationSource) -> Iter
             name: str(value)
             for name, value in data.items()
             if isinstance(value, str | int | float)
-            and name not in _FRAME_RATE_FIELDS
+            and name not in (*_FRAME_RATE_FIELDS, TIMELINE_RATE_FIELD)
             and not VIDEO_EXTENSION.search(str(value))
         }
         yield Annotation(place, video, columns=columns)
@@ -138,6 +140,8 @@ def _frame_rate(data: dict[str, Any], config: str, source: AnnotationSource, pla
         match = _FRAME_RATE_ATTRIBUTE.search(config)
         rate = match[1] if match else ""
         return float((data.get(rate[1:]) if rate.startswith("$") else rate) or _DEFAULT_FRAME_RATE)
+    if TIMELINE_RATE_FIELD in data:  # DATA.ANNOTATION_FPS is then meant for the run's other lists.
+        return float(data[TIMELINE_RATE_FIELD])
     in_task = next((data[name] for name in _FRAME_RATE_FIELDS if data.get(name)), 0)
     if not (source.cfg.DATA.ANNOTATION_FPS or in_task):
         raise UserError(
