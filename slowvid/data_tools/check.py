@@ -284,7 +284,8 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> 
         yield f"  {num_variable} at a variable frame rate"
     for correction, count in Counter(text for row in readable for text in row.corrections).items():
         yield f"  {count} {correction}"
-    if num_sequential := sum(video.sequential for video in readable):
+    num_sequential = sum(video.sequential for video in readable)
+    if num_sequential and not isinstance(dataset, Events):  # Localisation reads no clips.
         yield (
             f"  {num_sequential} decoded in full by each worker before its first clip; "
             "`slowvid prepare` fixes that"

@@ -79,7 +79,8 @@ def prepare_dataset(
     """
     if task_traits(cfg).predicts == "segments":
         raise UserError(
-            "A copy's lists hold no events, and localisation decodes a video only once."
+            "Localisation needs no prepared copy, as it decodes each video only once and caches "
+            "its features. Train on the original videos."
         )
     folder = os.path.abspath(folder) if is_local(folder) else folder
     require_writable(folder)

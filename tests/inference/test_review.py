@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from slowvid.datasets.catalog import load_catalog
+from slowvid.datasets.catalog.label_files import refuse_label_files
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint
 from tests.support import make_config
@@ -37,6 +38,8 @@ def test_whole_videos_for_label_studio_come_least_sure_first(checkpoint, videos,
     out = tmp_path / "tasks.json"
     slowvid("predict", checkpoint, *videos, "--out", out, "--format", "label-studio")
     rows = table(tmp_path / "scores.csv")
+    # Until someone has submitted them, the tasks are no labels that class folders would overrule.
+    refuse_label_files(str(tmp_path), list(map(str, videos)), skip="")
 
     def lead(row):
         *_, second, best = sorted(float(row[f"score_{label}"]) for label in range(5))
@@ -54,13 +57,15 @@ def test_spans_survive_both_tools(checkpoint, videos, tmp_path):
     slowvid(*windows, "--out", tmp_path / "windows.csv")
     slowvid(*windows, "--out", tmp_path / "tasks.json", "--format", "label-studio")
     slowvid(*windows, "--out", tmp_path / "elan", "--format", "elan")
-    fps = accept_all(tmp_path / "tasks.json")[0]["data"]["fps"]
+    fps = accept_all(tmp_path / "tasks.json")[0]["data"]["timeline_fps"]
     expected = sorted(
         (row["video"], (float(row["start"]), float(row["end"])), row["prediction_name"])
         for row in table(tmp_path / "windows.csv")
     )
     assert read_back(tmp_path / "elan") == expected
-    for found, wanted in zip(read_back(tmp_path / "tasks.json"), expected, strict=True):
+    # The rate that a run needs for its other lists does not apply to these tasks.
+    corrected = read_back(tmp_path / "tasks.json", "DATA.ANNOTATION_FPS", fps + 1)
+    for found, wanted in zip(corrected, expected, strict=True):
         assert found[::2] == wanted[::2]
         np.testing.assert_allclose(found[1], wanted[1], atol=0.51 / fps)
 

@@ -26,7 +26,9 @@ VIDEO_EXTENSIONS = _extensions(
 #: Finds any of these extensions in a text, in any letter case.
 VIDEO_EXTENSION = re.compile(rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_EXTENSIONS)})\b")
 # Files that are expected beside videos, and are left out without a warning.
-_SIDE_FILES = _extensions("csv db ini json log md npy srt tsv txt vtt xml yaml yml")
+_SIDE_FILES = _extensions(
+    "boris csv db eaf ini json log md npy ods pfsx srt tsv txt vtt xls xlsx xml yaml yml"
+)
 # FFmpeg may read these as video, but they are archives, unfinished downloads, or the small copies
 # that action cameras store beside each video, which would put one recording into two splits.
 _NEVER_VIDEOS = _extensions("7z crdownload gz lrf lrv npz part partial pt pth pyth rar tar zip")

@@ -4,13 +4,16 @@ import contextlib
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from slowvid.datasets.tables.sheets import SHEET_EXTENSIONS, read_sheets
 from slowvid.utils.errors import UserError, ignoring_user_errors, some_of
 from slowvid.utils.files import is_store, list_folder
 from slowvid.utils.stores.ranges import StoredObject
+
+#: No labels are read from hidden folders, or from those into which a command moved old outputs.
+UNREAD_FOLDER_PREFIXES = (".", "earlier_output_")
 
 _TEXT_EXTENSIONS = (".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl")
 # A file with such a name is a label file, whatever it holds.
@@ -23,9 +26,11 @@ _TOOL_SIGNATURE = re.compile(
     r'<ANNOTATION_DOCUMENT|<annotations>\s*<(version|meta)>|"was_cancelled"|"fid_list"'
     r'|"behaviors_conf"|^\W*Observation id\b'
 )
-# How slowvid's saved splits, and the tables of `check` and `predict`, begin.
+# How slowvid's saved splits, the tables of `check` and `predict`, and the tasks that `predict`
+# writes for Label Studio, begin.
 _SLOWVID_OUTPUT = re.compile(
     r'\{\s*"format_version"|split,path,status,|video,(\w+,){0,3}prediction'
+    r'|\[\s*\{\s*"data": \{[^}]*\},\s*"predictions": \[\s*\{\s*"model_version": "slowvid"'
 )
 # These files mark the output folders of `run`, `prepare` and `extract`.
 _OUTPUT_FOLDER_MARKERS = {"stdout.log", "prepared.json", "extracted.json"}
@@ -48,13 +53,19 @@ class _Candidate(NamedTuple):
     path: str
 
 
-def refuse_label_files(folder: str, videos: Sequence[str], skip: str, strict: bool = True) -> None:
+def refuse_label_files(
+    folder: str, videos: Sequence[str], skip: str, strict: bool = True, in_use: Collection[str] = ()
+) -> None:
     """Raise a `UserError` if a file in or just below `folder` seems to label or split the videos.
 
     `videos` are paths relative to `folder`, and `skip` is a folder to leave out. `strict` is
-    `DATA.STRICT_TABLES`.
+    `DATA.STRICT_TABLES`. `in_use` are the paths of label files that the job does read.
     """
-    candidates = sorted(_candidate_files(folder, set(videos), skip))[:_MAX_FILES]
+    used = set(map(os.path.realpath, in_use))
+    files = _candidate_files(folder, set(videos), skip)
+    if used:
+        files = (file for file in files if os.path.realpath(file.path) not in used)
+    candidates = sorted(files)[:_MAX_FILES]
     if not candidates:
         return
     video_words = _words_for(videos)
@@ -94,7 +105,7 @@ def _candidate_files(root: str, videos: set[str], skip: str) -> Iterator[_Candid
             name
             for name in subfolders
             if depth < _MAX_DEPTH
-            and not name.startswith(".")
+            and not name.startswith(UNREAD_FOLDER_PREFIXES)
             and os.path.normpath(f"{relative}/{name}") not in videos
         )
         tables = {name for name in files if _may_be_table(name)}

@@ -11,6 +11,7 @@ from slowvid.config.fingerprint import SPLIT_KEYS
 from slowvid.config.no_effect.check import switched_on
 from slowvid.config.origins import is_from_stored_run, is_on_command_line
 from slowvid.config.tasks import task_traits
+from slowvid.datasets.catalog.annotations.formats import files_of_list
 from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
 from slowvid.datasets.catalog.extra_lists import (
@@ -255,8 +256,12 @@ class DatasetLayout:
         if not self.cfg.DATA.LABELS_FROM_FOLDERS:
             relative_root = os.path.relpath(root, searched_folder)
             videos = [os.path.normpath(os.path.join(relative_root, name)) for name in names]
-            strict = self.cfg.DATA.STRICT_TABLES
-            refuse_label_files(searched_folder, videos, self.cfg.OUTPUT_DIR, strict)
+            output_dir, strict = self.cfg.OUTPUT_DIR, self.cfg.DATA.STRICT_TABLES
+            in_use: list[str] = []
+            with ignoring_user_errors():  # A test needs no extra list, even if one is named.
+                for path in self.folder.extra_lists:
+                    in_use += files_of_list(path, output_dir)
+            refuse_label_files(searched_folder, videos, output_dir, strict, in_use)
 
     @functools.cached_property
     def _auto_splits(self) -> dict[str, Listing]:

@@ -70,7 +70,8 @@ class EventLayout(DatasetLayout):
         if not any(cfg.DATA[list_option(split)] or self.has_list(split) for split in SPLITS):
             raise UserError(
                 f"Localisation needs {_EXPECTED_TABLE}. Put it into DATA.PATH_TO_DATA_DIR as "
-                "events.csv, or name it with DATA.TRAIN_LIST."
+                "events.csv, or name it with DATA.TRAIN_LIST. That option also takes the export "
+                "of an annotation tool, or a folder of such files."
             )
 
     def annotations(self, split: str) -> Annotations:

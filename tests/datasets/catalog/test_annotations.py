@@ -56,15 +56,15 @@ def frames(first, last, label):
 
 
 def test_label_studio_choices(data, caplog):
-    data.touch("clips/my clip.mp4", "cam1/b.mp4", "cam2/b.mp4", "c.mp4", "d.mp4")
+    data.touch("clips/my clip (1).mp4", "cam1/b.mp4", "cam2/b.mp4", "c.mp4", "d.mp4")
     tasks = [
-        task("/data/upload/3/0a1b2c3d-my_clip.mp4", choice("run"), site="north"),
+        task("/data/upload/3/0a1b2c3d-my_clip_1.mp4", choice("run"), site="north"),
         task("/data/local-files/?d=home/me/cam2/b.mp4", choice("walk")),
         task("https://videos.invalid/c.mp4?token=1", choice("walk")),
         {"data": {"video": "d.mp4"}, "annotations": [], "predictions": [{"result": [choice("x")]}]},
     ]
     data.write("export.json", json.dumps(tasks))
-    expected = [("clips/my clip.mp4", "run"), ("cam2/b.mp4", "walk"), ("c.mp4", "walk")]
+    expected = [("clips/my clip (1).mp4", "run"), ("cam2/b.mp4", "walk"), ("c.mp4", "walk")]
     assert samples(data, "export.json") == expected
     assert "left out 1 task(s) that nobody has submitted: d.mp4" in caplog.text
     assert data.load("train", "DATA.TRAIN_LIST", "export.json").columns(0)["site"] == "north"

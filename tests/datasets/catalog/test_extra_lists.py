@@ -1,5 +1,6 @@
 """Corrections that join the training split."""
 
+import pympi
 import pytest
 
 EXTRA = "DATA.EXTRA_TRAIN_LIST"
@@ -24,6 +25,20 @@ def test_corrections_join_training_and_change_no_other_split(data, corrected, tm
     catalog = data.load("train", option, corrected)
     assert catalog.is_extra.tolist() == [False] * 16 + [True] * 2
     assert catalog.group(16) == catalog.group(17) == f"{tmp_path}/cam.mp4"
+
+
+@pytest.mark.parametrize("option", [EXTRA, "DATA.TRAIN_LIST"])
+def test_corrections_may_lie_in_the_data_folder(data, corrected, tmp_path, option, caplog):
+    data.touch("to_correct/earlier_output_1/notes.txt")
+    elan = pympi.Eaf()
+    elan.add_linked_file(f"file://{tmp_path}/cam.mp4", mimetype="video/mp4")
+    elan.add_annotation("default", 1000, 2000, "run")
+    for name in ("to_correct/cam.eaf", "to_correct/earlier_output_1/cam.eaf"):
+        elan.to_file(str(data.folder / name))
+    assert data.rows("train", option, "to_correct")[-1] == (f"{tmp_path}/cam.mp4 [1 s to 2 s]", 0)
+    assert "not readable videos" not in caplog.text
+    elan.to_file(str(data.folder / "other.eaf"))
+    assert data.error("train", option, "to_correct").startswith(f"{data.folder}/other.eaf may give")
 
 
 def test_a_later_list_replaces_what_it_labels_again(data, corrected, tmp_path):

@@ -20,7 +20,7 @@ from slowvid.datasets.catalog.annotations.source import Annotation, AnnotationSo
 from slowvid.datasets.catalog.annotations.table import AnnotationTable
 from slowvid.datasets.catalog.annotations.via import is_via, read_via
 from slowvid.datasets.catalog.folders import VIDEO_EXTENSION
-from slowvid.datasets.catalog.label_files import walk
+from slowvid.datasets.catalog.label_files import UNREAD_FOLDER_PREFIXES, walk
 from slowvid.datasets.tables.sheets import SHEET_EXTENSIONS, SheetTable
 from slowvid.datasets.tables.table import JsonLinesTable, Table
 from slowvid.utils.errors import UserError
@@ -67,6 +67,11 @@ def open_table(path: str, cfg: CfgNode) -> Table:
     return AnnotationTable(path, annotations, source)
 
 
+def files_of_list(path: str, output_dir: str) -> list[str]:
+    """Return the files that `open_table` reads for `path`, in a run that writes to `output_dir`."""
+    return list(_annotation_files(path, output_dir)) if is_folder(path) else [path]
+
+
 def is_json_of_a_tool(content: Any) -> bool:
     """Whether parsed JSON is the export of an annotation tool that has a reader."""
     return is_label_studio(content) or is_via(content)
@@ -78,8 +83,7 @@ def _annotation_files(root: str, output_dir: str) -> Iterator[str]:
         subfolders[:] = sorted(
             name
             for name in subfolders
-            # `predict` moves the files that it would replace into such a folder.
-            if not name.startswith((".", "earlier_output_"))
+            if not name.startswith(UNREAD_FOLDER_PREFIXES)
             and os.path.realpath(os.path.join(folder, name)) != os.path.realpath(output_dir)
         )
         endings = _FILES_OF_A_FOLDER if folder == root else (".eaf", _CVAT_FILE)

@@ -140,7 +140,10 @@ class AnnotationSource:
         self._videos_below[root], self._folders_below[root] = defaultdict(list), set()
         for name in find_videos(root, self.cfg.OUTPUT_DIR):
             *folders, file_name = _parts(name)
-            self._videos_below[root][_stem(file_name)].append(name)
+            stem = _stem(file_name)
+            # Label Studio also drops punctuation from an upload's name, as in "clip (1).mp4".
+            for spelling in {stem, re.sub(r"[^-.\w]", "", stem)}:
+                self._videos_below[root][spelling].append(name)
             self._folders_below[root].update(folders[-1:])
 
 
