@@ -46,7 +46,9 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
     assert table("corrected.csv")[-1]["end"] == "4.0"
     assert len(table("scores.csv")) == len(table("features/features.csv")) == 20
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
-    pages = [page for page in PAGES if page.stem != "walkthrough"]  # tests/test_wheel.py runs it.
+    # tests/test_wheel.py runs the walk-through. tests/inference/test_review.py writes the files
+    # of the annotation tools.
+    pages = [page for page in PAGES if page.stem not in ("walkthrough", "annotations")]
     scripts = (text for page in pages for language, text in blocks(page) if language == "sh")
     others = {tuple(w) for text in scripts for w in slowvid_commands(text) if w[0] != "run"}
     assert {
