@@ -35,12 +35,15 @@ def main() -> None:
     add("--env", type=Path, default=Path(".venv-gpu"), help="where to install them")
     add("--out", type=Path, default=Path("output/gpu"), help="the folder for the results")
     add("--toy", action="store_true", help="tiny models, to see that it runs; needs no GPU")
+    add("--resume", action="store_true", help="keep the benchmark's rows, and run the missing ones")
     args, options = parser.parse_known_args()
     wheels = sorted(args.wheels.resolve().glob("*.whl"))
     if not wheels:
-        parser.error(f"{args.wheels} has no wheels. Collect them with `make gpu-wheels`.")
+        parser.error(f"{args.wheels}/ has no .whl files. Collect them with `make gpu-wheels`.")
     if options and list(args.parts) == ["tests"]:
         parser.error(f"the tests take no options, such as {options[0]}")
+    if args.resume and "benchmark" not in args.parts:
+        parser.error("--resume is for the benchmark. Add that to --parts.")
 
     python = install(args.env.resolve(), wheels)
     out = args.out.resolve()
@@ -66,6 +69,8 @@ def main() -> None:
         else:
             command = [_MODULES[part], "--out", str(out), "--minutes", str(seconds / 60 - 0.3)]
             command += [*options, *(["--toy"] if args.toy else [])]
+        if part == "benchmark" and args.resume:
+            command.append("--resume")
         print(f"=== {part}", flush=True)
         statuses[part] = run([python, "-m", *command], environment, seconds)
         part_started = time.monotonic()

@@ -29,15 +29,25 @@ OUT_OF_TIME = "out of time"
 # A process forks from a server that has done the slow imports once, and has never used the GPU.
 _SERVER = multiprocessing.get_context("forkserver")
 _PEER_LIBRARIES = ("pytorchvideo", "torchcodec", "transformers", "peft")
+# Clips per second are computed from the row's batch size, so an override must not change it.
+_BATCH_SIZE_OPTIONS = ("TRAIN.BATCH_SIZE", "TEST.BATCH_SIZE")
 
 
 class Outcome(NamedTuple):
-    """A measurement's result, or else the reason why it has none."""
+    """A measurement's result, and the reason if all or part of it is missing."""
 
     result: Any = None
     reason: str = ""
     #: Whether the reason is an error, and not a lack of time or of an optional library.
     failed: bool = False
+
+
+class PartlyMeasured(Exception):
+    """Raised from an error, to keep the result that was measured before that error."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("Only a part was measured.")
+        self.result = result
 
 
 def common_parser(description: str) -> argparse.ArgumentParser:
@@ -60,6 +70,9 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     args = parser.parse_intermixed_args(argv)
     if args.cfg and args.workloads:
         parser.error("give either --cfg or --workloads")
+    for option in _BATCH_SIZE_OPTIONS:
+        if option in args.overrides:
+            parser.error(f"give --batch-sizes instead of {option}")
     args.deadline = time.monotonic() + 60 * args.minutes
     args.on_gpu = torch.cuda.is_available() and not args.cpu
     args.device_name = torch.cuda.get_device_name() if args.on_gpu else "the CPU"
@@ -138,17 +151,22 @@ class Job:
             master.join(max(deadline - time.monotonic(), 0))
             is_late = master.is_alive()
         finally:
-            for process in self._processes:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # With its loader's workers.
-                process.kill()  # It may be too young to have a group of its own.
-                process.join()
+            self.kill()
         with self._folder as folder:
             if (result := Path(folder, "0")).exists():
                 return pickle.loads(result.read_bytes())
         if is_late:
             return Outcome(reason=OUT_OF_TIME)
         return Outcome(reason=f"the process ended with status {master.exitcode}", failed=True)
+
+    def kill(self) -> None:
+        """End the processes, with their loaders' workers."""
+        while self._processes:
+            process = self._processes.pop(0)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()  # It may be too young to have a group of its own.
+            process.join()
 
 
 def _run_rank(
@@ -165,21 +183,28 @@ def _run_rank(
             _join_ranks(rank, ranks, backend, folder)
         outcome = Outcome(function(*args))
         du.raise_if_any_rank_failed()
-    except NotApplicable as error:
-        outcome = Outcome(reason=str(error))
-    except torch.OutOfMemoryError:
-        outcome = Outcome(reason="out of memory")
     except Exception as error:
         traceback.print_exc()
-        library = (error.name or "") if isinstance(error, ModuleNotFoundError) else ""
-        if library.partition(".")[0] in _PEER_LIBRARIES:
-            outcome = Outcome(reason=f"needs {library.partition('.')[0]}")
-        else:
-            message = " ".join(f"{type(error).__name__}: {error}".split())
-            outcome = Outcome(reason=f"{message[:100]} (see {log.name})", failed=True)
+        outcome = outcome_of(error, log)
     (folder / f"{rank}.part").write_bytes(pickle.dumps(outcome))
     (folder / f"{rank}.part").rename(folder / str(rank))
     os._exit(0)  # A teardown could wait for a rank that has failed.
+
+
+def outcome_of(error: BaseException | None, log: Path) -> Outcome:
+    """Return the outcome of a measurement that has raised `error`, whose traceback is in `log`."""
+    if isinstance(error, PartlyMeasured):
+        return outcome_of(error.__cause__, log)._replace(result=error.result)
+    if isinstance(error, NotApplicable):
+        return Outcome(reason=str(error))
+    if isinstance(error, torch.OutOfMemoryError):
+        return Outcome(reason="out of memory")
+    if isinstance(error, ModuleNotFoundError):
+        library = (error.name or "").partition(".")[0]
+        if library in _PEER_LIBRARIES:
+            return Outcome(reason=f"needs {library}")
+    message = " ".join(f"{type(error).__name__}: {error}".split())
+    return Outcome(reason=f"{message[:100]} (see {log.name})", failed=True)
 
 
 def _join_ranks(rank: int, ranks: int, backend: str, folder: Path) -> None:

@@ -21,6 +21,7 @@ from benchmarks.gpu import ours, peers
 from benchmarks.gpu.processes import (
     OUT_OF_TIME,
     Job,
+    PartlyMeasured,
     common_parser,
     compiling_with,
     device_of_rank,
@@ -33,6 +34,7 @@ from slowvid.config import with_keys
 from slowvid.engine.bench import seconds_per_call
 from slowvid.utils import distributed as du
 from slowvid.utils.machine import usable_cores
+from slowvid.utils.outputs import set_aside
 
 #: These workloads and variants run first, at the smallest batch: the aims and the likeliest gains.
 MOST_TELLING = (
@@ -43,6 +45,7 @@ MOST_TELLING = (
     *(("x3d", PEER), ("x3d", "compiled-graphs")),
 )
 _FILE_COLUMNS = ("original", "prepared")
+_ALWAYS_FROM_FILES = (OURS, PLAIN, PEER)
 _HEADER = (
     "| Workload | Batch | Variant | Step alone | Against plain | Against ours | From files "
     "| From a prepared copy | Waiting for that copy | Peak GiB |\n" + "|---" * 10 + "|"
@@ -109,7 +112,12 @@ def build(setup: Setup, row: Row):
 
 
 def measure(setup: Setup, row: Row, steps: int, from_files: bool) -> dict[str, float]:
-    """Return one rank's clips per second, under "alone", "original" and "prepared", and "GiB"."""
+    """Return one rank's clips per second, under "alone", "original" and "prepared", and "GiB".
+
+    Raises:
+        PartlyMeasured: Reading files has failed. The step alone, which may have taken minutes to
+            compile, is not lost with it.
+    """
 
     def clips_per_second(batches: Iterator[None], count: int, warm_up: int) -> float:
         with contextlib.closing(batches):
@@ -120,9 +128,11 @@ def measure(setup: Setup, row: Row, steps: int, from_files: bool) -> dict[str, f
         alone = subject.steps_alone()
         next(alone)
         if setup.on_gpu:  # Autotuning has tried kernels that take far more memory.
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         # torch.compile records its CUDA graphs in the second and third step.
         figures = {"alone": clips_per_second(alone, steps, warm_up=min(steps - 1, 4))}
+        figures["GiB"] = _peak_bytes(setup.on_gpu) / 2**30
         folders = {name: setup.folder / name for name in _FILE_COLUMNS}
         if row.workload == CUSTOM:
             folders = {"original": None}
@@ -131,10 +141,17 @@ def measure(setup: Setup, row: Row, steps: int, from_files: bool) -> dict[str, f
             # batches that they read ahead.
             count = 2 * subject.workers or min(steps, 3)
             warm_up = 2 * subject.workers or 1
-            figures[name] = clips_per_second(subject.steps_from(folder), count, warm_up)
-    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    figures["GiB"] = (torch.cuda.max_memory_allocated() if setup.on_gpu else on_host) / 2**30
+            try:
+                figures[name] = clips_per_second(subject.steps_from(folder), count, warm_up)
+            except Exception as error:
+                raise PartlyMeasured(figures) from error
     return figures
+
+
+def _peak_bytes(on_gpu: bool) -> int:
+    if on_gpu:  # The activations of a recorded CUDA graph count as reserved, but not as allocated.
+        return torch.cuda.max_memory_reserved()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 class Results:
@@ -144,12 +161,13 @@ class Results:
         self._records_file, self._table_file = folder / "speed.jsonl", folder / "speed.md"
         self._title = title
         self.records: dict[Row, dict] = {}
-        if not resume:
-            self._records_file.write_text("")
-        for line in self._records_file.read_text().splitlines():
+        for line in self._records_file.read_text().splitlines() if resume else ():
             record = json.loads(line)
             if record["title"] != title:
-                sys.exit(f"--resume: {self._records_file} is of another setting. {record['title']}")
+                sys.exit(
+                    f"--resume: {self._records_file} is of another setting. Give the same options, "
+                    f"or another folder with --out.\nThen: {record['title']}\nNow:  {title}"
+                )
             self.records[Row(*(record[field] for field in Row._fields))] = record
 
     def add(self, row: Row, figures: dict[str, float] | None, reason: str) -> None:
@@ -162,20 +180,31 @@ class Results:
     def figures(self, row: Row) -> dict[str, float]:
         return self.records.get(row, {}).get("figures") or {}
 
+    def rows_to_run(self, rows: Sequence[Row], from_files: bool) -> list[Row]:
+        """Return the rows that lack a figure. Those that have been tried before come last."""
+
+        def is_complete(row: Row) -> bool:
+            has_figure = ("original" if from_files else "alone") in self.figures(row)
+            return has_figure and not self.records[row]["reason"]
+
+        missing = [row for row in rows if not is_complete(row)]
+        return sorted(missing, key=lambda row: row in self.records)
+
     def table(self) -> str:
         rows = sorted(self.records, key=lambda row: (row.workload, row.batch_size))
         return "\n".join([self._title, "", _HEADER, *map(self.line, rows), ""])
 
     def line(self, row: Row) -> str:
         figures = self.figures(row)
-        cells = [self.records[row]["reason"].replace("|", "/")] + [""] * 6
+        reason = self.records[row]["reason"].replace("|", "/")
+        cells = [reason] + [""] * 6
         if figures:
             alone, prepared = figures["alone"], figures.get("prepared")
             others = [self.figures(row._replace(variant=name)) for name in (PLAIN, OURS)]
             cells = [
                 f"{alone:.1f}",
                 *(f"{alone / other['alone']:.2f}x" if other else "" for other in others),
-                *(f"{figures[name]:.1f}" if name in figures else "" for name in _FILE_COLUMNS),
+                *(f"{figures[name]:.1f}" if name in figures else reason for name in _FILE_COLUMNS),
                 f"{max(1 - prepared / alone, 0):.0%}" if prepared else "",
                 f"{figures['GiB']:.2f}",
             ]
@@ -189,6 +218,62 @@ def rows_to_compile_together(rows: Sequence[Row], limit: int) -> list[Row]:
     return together if len(together) > 1 else []
 
 
+def run_rows(args: Namespace, setup: Setup, queue: list[Row], results: Results) -> bool:
+    """Move rows from the queue into the results until the deadline. Return whether any failed."""
+    log, backend = args.out / "speed.log", "nccl" if args.on_gpu else "gloo"
+
+    def start(row: Row, steps: int, from_files: bool) -> Job:
+        with open(log, "a") as file:
+            print(f"--- {row}", file=file)
+        ranks = variant_named(row.variant).ranks
+        return Job(measure, (setup, row, steps, from_files), log, ranks, backend)
+
+    def compile_together(rows: Sequence[Row]) -> None:
+        jobs = [start(row, 1, False) for row in rows]
+        try:
+            for job in jobs:
+                job.wait(args.deadline)
+        finally:  # After an interrupt, none may stay on the GPU and slow the next run down.
+            for job in jobs:
+                job.kill()
+
+    failed, is_first, precompiled = False, True, set()
+    while queue and time.monotonic() < args.deadline:
+        row = queue[0]
+        # Compiling keeps few cores busy, so several rows fill Inductor's cache at once, and are
+        # then timed one by one. Larger batches would not fit into the GPU together.
+        if row not in precompiled and row.batch_size == min(args.batch_sizes):
+            together = rows_to_compile_together(queue, args.compile_together)
+            compile_together(together)
+            precompiled.update(together)
+        from_files = args.from_files or row.variant in _ALWAYS_FROM_FILES
+        outcome = start(row, args.steps, from_files).wait(args.deadline)
+        if outcome.reason == OUT_OF_TIME:
+            # A row that has had all the time may hang, and must not be first in every resume.
+            if is_first and not results.figures(row):
+                results.add(row, None, OUT_OF_TIME)
+            break
+        failed, is_first = failed or outcome.failed, False
+        results.add(queue.pop(0), outcome.result, outcome.reason)
+        print(results.line(row), flush=True)
+    return failed
+
+
+def describe_setting(args: Namespace) -> str:
+    """Return the table's title. It names all that rows must share to be compared."""
+    sentences = [
+        f"Clips per second on {args.device_name}, with torch {torch.__version__}, {args.workers} "
+        f"workers and the compiler {args.compiler}{', at toy size' if args.toy else ''}."
+    ]
+    if args.cfg:
+        sentences.append(f"Config: {args.cfg}.")
+    if args.videos:
+        sentences.append(f"Videos: {len(args.videos)}, starting with {args.videos[0]}.")
+    if args.overrides:
+        sentences.append(f"Overrides: {' '.join(args.overrides)}.")
+    return " ".join(sentences)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common_parser(__doc__)
     add = parser.add_argument
@@ -200,50 +285,31 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--compile-together", type=int, default=usable_cores() // 4, metavar="ROWS")
     add("--resume", action="store_true", help="keep the rows that are in the results folder")
     args = parse(parser, argv)
-    sizes = args.batch_sizes or ([8, 32] if args.on_gpu and not args.toy else [2])
-    rows = chosen_rows(parser, args, sizes)
+    args.batch_sizes = args.batch_sizes or ([8, 32] if args.on_gpu and not args.toy else [2])
+    rows = chosen_rows(parser, args, args.batch_sizes)
     if args.resume and not (args.out / "speed.jsonl").exists():
         parser.error(f"--resume: {args.out} has no speed.jsonl")
     if args.cfg and args.videos:
         parser.error("--cfg reads the config's own data, and not --videos")
 
-    title = (
-        f"Clips per second on {args.device_name}, with torch {torch.__version__}, {args.workers} "
-        f"workers and the compiler {args.compiler}{', at toy size' if args.toy else ''}."
-    )
-    results = Results(args.out, " ".join([title, *args.overrides]), args.resume)
-    queue = [row for row in rows if not results.figures(row)]
-    log, backend = args.out / "speed.log", "nccl" if args.on_gpu else "gloo"
-    print(f"{title}\n\n{_HEADER}", flush=True)
-    failed, precompiled = False, set()
-    with written_setup(args, args.workers, args.videos) as setup:
-
-        def start(row: Row, steps: int, from_files: bool) -> Job:
-            with open(log, "a") as file:
-                print(f"--- {row}", file=file)
-            ranks = variant_named(row.variant).ranks
-            return Job(measure, (setup, row, steps, from_files), log, ranks, backend)
-
-        while queue and time.monotonic() < args.deadline:
-            row = queue[0]
-            # Compiling keeps few cores busy, so several rows fill Inductor's cache at once, and
-            # are then timed one by one. Larger batches would not fit into the GPU together.
-            if row not in precompiled and row.batch_size == min(sizes):
-                together = rows_to_compile_together(queue, args.compile_together)
-                for job in [start(other, 1, False) for other in together]:
-                    job.wait(args.deadline)
-                precompiled.update(together)
-            from_files = args.from_files or row.variant in (OURS, PLAIN, PEER)
-            outcome = start(row, args.steps, from_files).wait(args.deadline)
-            if outcome.reason == OUT_OF_TIME:
-                break
-            failed |= outcome.failed
-            results.add(queue.pop(0), outcome.result, outcome.reason)
-            print(results.line(row), flush=True)
+    title = describe_setting(args)
+    results = Results(args.out, title, args.resume)
+    queue = results.rows_to_run(rows, args.from_files)
+    earlier = [] if args.resume else [str(args.out / name) for name in ("speed.jsonl", "speed.md")]
+    try:
+        with set_aside(earlier), written_setup(args, args.workers, args.videos) as setup:
+            print(f"{title}\n\n{_HEADER}", flush=True)
+            status = int(run_rows(args, setup, queue, results))
+    except KeyboardInterrupt:
+        status = 130
+    if not results.records:
+        print("\nNo row has ended.")
+        sys.exit(status or 1)
     print(f"\nThe table is in {args.out / 'speed.md'}.")
     if queue:
-        print(f"The time ran out before {len(queue)} of {len(rows)} rows. --resume runs those.")
-    sys.exit(int(failed))
+        cause = "It was interrupted" if status == 130 else "The time ran out"
+        print(f"{cause} before {len(queue)} of {len(rows)} rows. --resume runs those.")
+    sys.exit(status)
 
 
 if __name__ == "__main__":

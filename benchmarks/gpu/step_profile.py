@@ -23,6 +23,7 @@ from benchmarks.gpu.workloads import Setup
 from slowvid.engine.bench import seconds_per_call
 from slowvid.utils import distributed as du
 from slowvid.utils.machine import usable_cores
+from slowvid.utils.outputs import set_aside
 
 #: A kernel is of the first kind whose pattern is found in its name.
 KINDS = {
@@ -163,7 +164,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     rows = chosen_rows(parser, args, sizes)
     log, backend = args.out / "profile.log", "nccl" if args.on_gpu else "gloo"
     failed = False
-    with written_setup(args) as setup, open(args.out / "profile.md", "w") as report:
+    path = str(args.out / "profile.md")
+    with set_aside([path]), written_setup(args) as setup, open(path, "w") as report:
 
         def section(title: str, function, arguments: tuple, ranks: int, backend: str) -> None:
             nonlocal failed

@@ -80,7 +80,7 @@ VARIANTS = {
     PLAIN: Variant(
         _ALL,
         "TRAIN.MIXED_PRECISION False CHANNELS_LAST False CUDNN_BENCHMARK False "
-        "DATA_LOADER.AUGMENT_ON_DEVICE False",
+        "DATA_LOADER.AUGMENT_ON_DEVICE False COMPILE False",
         changes=(candidates.contiguous_inputs, _without_tf32_matmuls),
         contexts=(plain_kernels,),
     ),

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from torch.autograd import DeviceType
 
-from benchmarks.gpu import speed, step_profile
-from benchmarks.gpu.processes import OUT_OF_TIME, Outcome
+from benchmarks.gpu import ours, speed, step_profile
+from benchmarks.gpu.processes import OUT_OF_TIME, Outcome, PartlyMeasured, outcome_of
 from benchmarks.gpu.speed import Row
 from benchmarks.gpu.variants import OURS, PEER, PLAIN, VARIANTS
 from benchmarks.gpu.workloads import WORKLOADS
@@ -42,7 +42,13 @@ def run_benchmark(tmp_path, monkeypatch):
         def job(function, args, *_):
             _, row, steps, _ = args
             started.append((row.variant, steps))
-            return SimpleNamespace(wait=lambda deadline: outcomes[row.variant])
+
+            def wait(deadline):
+                if outcomes[row.variant] is KeyboardInterrupt:
+                    raise KeyboardInterrupt
+                return outcomes[row.variant]
+
+            return SimpleNamespace(wait=wait, kill=lambda: None)
 
         monkeypatch.setattr(speed, "Job", job)
         monkeypatch.setattr(speed, "written_setup", lambda *_: contextlib.nullcontext())
@@ -70,6 +76,45 @@ def test_finished_rows_outlast_the_deadline_and_are_not_run_again(tmp_path, run_
     assert [record["variant"] for record in records] == [PLAIN, OURS, "float16"]
     assert "no kernel" in (tmp_path / "speed.md").read_text()
     assert "another setting" in run_benchmark(outcomes, "--resume", "--toy")[0]
+
+
+def test_a_row_that_hangs_or_fails_does_not_hold_up_a_resume(run_benchmark):
+    outcomes = {PLAIN: Outcome(reason=OUT_OF_TIME), OURS: Outcome(reason="out of memory")}
+    assert run_benchmark(outcomes)[1] == [(PLAIN, 20)]
+    assert run_benchmark(outcomes, "--resume")[1] == [(OURS, 20), (PLAIN, 20)]
+    outcomes["float16"] = Outcome({"alone": 1, "GiB": 1})
+    assert run_benchmark(outcomes, "--resume")[1][0] == ("float16", 20)
+
+
+def test_an_interrupt_or_a_new_run_loses_no_row(tmp_path, run_benchmark, capsys):
+    outcomes = {PLAIN: Outcome({"alone": 50, "GiB": 9}), OURS: KeyboardInterrupt}
+    assert run_benchmark(outcomes)[0] == 130
+    assert "--resume runs those" in capsys.readouterr().out
+    table = (tmp_path / "speed.md").read_text()
+    run_benchmark({OURS: Outcome({"alone": 100, "GiB": 5})})
+    assert (tmp_path / "earlier_output_1/speed.md").read_text() == table
+    assert "| plain |" in table and "| plain |" not in (tmp_path / "speed.md").read_text()
+
+
+def test_rows_that_cannot_be_compared_are_refused(run_benchmark):
+    outcomes = {OURS: Outcome({"alone": 100, "GiB": 5})}
+    run_benchmark(outcomes)
+    assert "another setting" in run_benchmark(outcomes, "--resume", "--videos", "a.mp4")[0]
+    assert run_benchmark(outcomes, "--steps", "2", "TRAIN.BATCH_SIZE", "4") == (2, [])
+
+
+def test_the_step_alone_is_kept_if_files_cannot_be_read(toy, tmp_path, monkeypatch, run_benchmark):
+    def steps_from(*_):
+        raise ModuleNotFoundError(name="torchcodec")
+
+    monkeypatch.setattr(ours.FrozenInference, "steps_from", steps_from)
+    monkeypatch.setenv("SLOWVID_VIEW_CACHE_GB", "0")  # The row sets it for its whole process.
+    with pytest.raises(PartlyMeasured) as raised:
+        speed.measure(toy, Row("frozen", 2, OURS), steps=1, from_files=True)
+    outcomes = {OURS: outcome_of(raised.value, tmp_path / "speed.log")}
+    run_benchmark(outcomes)
+    assert "| 1.00x | needs torchcodec |" in (tmp_path / "speed.md").read_text()
+    assert run_benchmark(outcomes, "--resume") == (0, [(OURS, 20)])
 
 
 def test_rows_compile_together_and_are_then_timed_one_by_one(run_benchmark):

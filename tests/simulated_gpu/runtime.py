@@ -127,6 +127,8 @@ def _replace_cuda():
         "manual_seed": lambda seed: None,
         "synchronize": lambda device=None: report_sync("torch.cuda.synchronize"),
         "max_memory_allocated": lambda device=None: 0,
+        "max_memory_reserved": lambda device=None: 0,
+        "empty_cache": lambda: None,
         "reset_peak_memory_stats": lambda device=None: None,
         "make_graphed_callables": _warm_up_without_capturing,
         "is_current_stream_capturing": lambda: False,
