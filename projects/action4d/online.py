@@ -42,6 +42,11 @@ class OnlineRecognizer:
         """
         if self.model.training:
             raise ValueError("Online recognition needs a model in eval mode.")
+        if volumes.ndim != 4:
+            raise ValueError(
+                f"Volumes must be N x X x Y x Z, but have the shape {tuple(volumes.shape)}. "
+                "For a single frame, push volume[None]."
+            )
         frames = Item("The recording", {"volumes": volumes})
         return self._runner.run_unbatched(self._sliding_window.push, frames)
 

@@ -120,6 +120,8 @@ def test_online_scores_equal_those_of_each_window_and_each_frame_is_encoded_once
     torch.testing.assert_close(recognizer.push(frames[9:10]), apart[:1], atol=1e-5, rtol=1e-4)
 
 
-def test_online_recognition_refuses_training_mode():
+def test_online_recognition_refuses_training_mode_and_a_volume_without_a_frame_axis():
+    with pytest.raises(ValueError, match=r"push volume\[None\]"):
+        OnlineRecognizer(small_model().eval()).push(torch.from_numpy(volumes(1))[0])
     with pytest.raises(ValueError, match="eval mode"):
         OnlineRecognizer(small_model().train()).push(torch.from_numpy(volumes(2)))
