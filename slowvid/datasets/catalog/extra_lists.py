@@ -24,7 +24,7 @@ from slowvid.utils.files import absolute, is_local
 # Tables give times to the millisecond, so less than this is left of a span only by rounding.
 _SHORTEST_REST = 0.05
 # The tables of `predict` have one of these sets of columns.
-_PREDICTED_COLUMNS = ({"start", "end", "score"}, {"prediction_name"}, {"predictions"})
+_PREDICTED_COLUMNS = ({"start", "end", "score"}, {"prediction_name"}, {"prediction_names"})
 
 
 class _ListedSpan(NamedTuple):
@@ -83,10 +83,17 @@ def _adds_to_folder(cfg: CfgNode) -> bool:
     return any(map(class_of, find_videos(folder.path, cfg.OUTPUT_DIR)))
 
 
-def read_extra_lists(readers: Sequence[ListReader], folder: DataFolder) -> list[Listing]:
+def read_extra_lists(
+    readers: Sequence[ListReader], folder: DataFolder, needs_labels: bool
+) -> list[Listing]:
     """Read each of the extra lists, and raise an error for the mistakes in their rows."""
     listings = []
     for reader in readers:
+        if needs_labels and _lacks_label_column(reader):
+            raise UserError(
+                f"DATA.EXTRA_TRAIN_LIST: {reader.path} has no label column. Name it label. In a "
+                "regression table of `predict`, the column to correct and rename is score_0."
+            )
         if reader.splits - {"train"}:
             raise UserError(
                 f"{reader.path} marks rows for validation or the test, but all rows of "
@@ -102,6 +109,13 @@ def read_extra_lists(readers: Sequence[ListReader], folder: DataFolder) -> list[
             raise UserError(f"DATA.EXTRA_TRAIN_LIST: {reader.path} holds no videos.")
         listings.append(listing)
     return listings
+
+
+def _lacks_label_column(reader: ListReader) -> bool:
+    """Its rows would have no label, which in multi-label data means that no class is present."""
+    if not isinstance(reader, VideoList) or not reader.header:
+        return False
+    return not any(key.startswith(("label", "head ", "target ")) for key in reader.header.indices)
 
 
 def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
@@ -127,17 +141,24 @@ def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
     labels = {id(listing): list(listing.label_codes) for listing in (base, *extra_lists)}
     missing = {id(listing): set(listing.missing) for listing in (base, *extra_lists)}
     has_spans = any(row.span != WHOLE_VIDEO for row in rows)
+    base_row_of = {video_key(row.path): row.number for row in _rows_of(base)}
     for position, row in enumerate(rows):
         listing, number = row.listing, row.number
         name = listing.names[number]
-        if listing is not base and is_local(name):
+        # A corrected video keeps its name and its group, so that it stays with its recording.
+        base_row = number if listing is base else base_row_of.get(video_key(row.path))
+        if base_row is not None:
+            name = base.names[base_row]
+        elif is_local(name):
             name = absolute(row.path)
         label = labels[id(listing)][listing.codes[number]]
         joined.add(name, label, position, exists=number not in missing[id(listing)])
         if has_spans:
             joined.times.extend(row.span)
-        if base.groups:
-            joined.groups.append(listing.groups[number] if listing.groups else video_key(name))
+        if listing.groups:
+            joined.groups.append(listing.groups[number])
+        elif base.groups:
+            joined.groups.append(video_key(name) if base_row is None else base.groups[base_row])
         joined.targets += listing.targets[number : number + 1]
         for column in base.columns:
             cells = listing.columns.get(column)

@@ -70,7 +70,9 @@ class DatasetLayout:
         if split not in self._listings:
             listing = self._find(split)
             if split == "train" and listing and self._extra_readers:
-                extra_lists = read_extra_lists(self._extra_readers, self.folder)
+                has_labels = bool(listing.targets) or any(listing.label_codes)
+                needs_labels = has_labels and task_traits(self.cfg).target_kind is not None
+                extra_lists = read_extra_lists(self._extra_readers, self.folder, needs_labels)
                 listing = with_extra_rows(listing, extra_lists)
             self._listings[split] = listing
         return self._listings[split]

@@ -58,17 +58,19 @@ def all_videos(cfg: CfgNode) -> AllVideos:
     cfg, catalogs = _read_catalogs(cfg)
     Catalog.pool_groups(catalogs)
     rows_by_clip: dict[Any, ListRow] = {}
+    group_links = []
     for catalog in catalogs:
         for index in range(len(catalog)):
             row = ListRow(catalog.path(index), catalog, index, catalog.group(index))
             rows_by_clip.setdefault((row.path, catalog.span(index)), row)
+            # A row that a correction replaces may be the only one that knows the video's group.
+            group_links.append((row.path, group_key(row.group or "")))
     rows = list(rows_by_clip.values())
     if not all(is_local(row.path) for row in rows):
         raise UserError("crossval takes local videos alone. `slowvid prepare` makes a local copy.")
 
     # Merge groups that share a file or a copy of a file. One path stands for each merged group.
     paths = list(dict.fromkeys(row.path for row in rows))
-    group_links = [(row.path, group_key(row.group or "")) for row in rows]
     representative_of = merge_groups(paths, [*group_links, *copy_links(paths, paths)])
     group_of = {row.path: row.group for row in rows}
 

@@ -95,7 +95,8 @@ def seen_by_run(
         # The run began before groups were checked, and must resume with the splits that it has.
         training_data = SeenData(training_data.videos, predates_groups=True)
     held_out = [*validation_sets, *test_sets]
-    check_no_overlap(held_out, training_data, "the training list holds too")
+    lists = "DATA.EXTRA_TRAIN_LIST or the" if cfg.DATA.EXTRA_TRAIN_LIST else "the"
+    check_no_overlap(held_out, training_data, f"{lists} training list holds too")
     pretraining_data = _seen_by_pretrained_models(cfg)
     if start:
         pretraining_data[start.title] = seen_by_checkpoint(start)

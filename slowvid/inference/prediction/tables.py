@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from slowvid.datasets.catalog.lists.label_cells import labels_cell
 from slowvid.inference.windows import Window
 from slowvid.meters.thresholds import DEFAULT_THRESHOLD
 from slowvid.utils.files import atomic_write, inert_path, write_csv
@@ -94,7 +95,7 @@ class ScoreTable:
                 header += [f"{head.name}_{column}" for column in columns]
             return header
         if self.multi_label:
-            header.append("predictions")
+            header += ["predictions", "prediction_names"]
         elif not self.regression:
             header += ["prediction", "prediction_name"]
         header += [f"score_{label}" for label in range(len(self.class_names))]
@@ -112,7 +113,7 @@ class ScoreTable:
         if not self.regression:
             labels = predicted_labels(scores, self.thresholds, self.multi_label)
             if self.multi_label:
-                row.append(str(labels))
+                row += [str(labels), labels_cell([self.class_names[label] for label in labels])]
             else:
                 row += [labels[0], self.class_names[labels[0]]]
         return [*row, *scores, *self.thresholds]

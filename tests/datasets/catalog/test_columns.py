@@ -3,9 +3,12 @@
 import re
 
 import pytest
+import torch
 
 from slowvid.config.stored_tables import with_tables_of_stored_run
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
+from slowvid.inference.prediction.tables import ScoreTable
+from slowvid.inference.windows import Window
 from slowvid.utils.errors import UserError
 from tests.datasets.catalog.files import Time, write_ods, write_video, write_xlsx
 from tests.support import make_config
@@ -78,11 +81,24 @@ def test_the_table_of_predict_is_a_list(data):
     header = "video,prediction,prediction_name,score_0,score_1\n"
     data.write("train.csv", f"{header}a.mp4,1,y,0.4,0.6\nb.mp4,1,x,0.3,0.7\n")
     assert data.rows() == [("a.mp4", 1), ("b.mp4", 0)]
-    data.write("train.csv", f"{header}a.mp4,1,y,0.4,0.6\nb.mp4,0,y,0.3,0.7\n")
-    assert "prediction and prediction_name disagree" in data.error()
-    data.write("train.csv", 'video,predictions,score_0,score_1\na.mp4,"[0, 1]",1,1\nb.mp4,[],0,0\n')
-    catalog = data.load("train", "DATA.MULTI_LABEL", True, "MODEL.HEAD_ACT", "sigmoid")
-    assert catalog.targets.tolist() == [[True, True], [False, False]]
+    data.write("train.csv", f"{header}a.mp4,1,y,0.4,0.6\nb.mp4,0,x,0.3,0.7\n")
+    assert "only prediction_name is read" in data.error()
+
+
+def test_the_multi_label_table_of_predict_is_read_by_its_names(data):
+    path, multi_label = data.folder / "train.csv", ("DATA.MULTI_LABEL", True)
+    data.options += ["MODEL.HEAD_ACT", "sigmoid"]
+    scores = {"a.mp4": [0.9, 0.7], "b.mp4": [0.1, 0.55], "c.mp4": [0.1, 0.8]}
+    data.touch(*scores)
+    results = [(video, Window(0, 1, torch.tensor(row))) for video, row in scores.items()]
+    ScoreTable(["y", "x"], True, 1, False, (0.5, 0.6)).write_csv(str(path), results)
+    catalog = data.load("train", *multi_label)
+    assert catalog.class_names == ["x", "y"]
+    assert catalog.targets.tolist() == [[True, True], [False, False], [True, False]]
+    data.write("train.csv", path.read_text().replace("[]", "[0]"))
+    assert "only prediction_names is read" in data.error("train", *multi_label)
+    data.write("train.csv", 'video,predictions,score_0,score_1\na.mp4,"[0, 1]",1,1\n')
+    assert "does not name them" in data.error("train", *multi_label)
 
 
 def test_a_given_role_replaces_the_usual_one(data):

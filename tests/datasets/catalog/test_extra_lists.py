@@ -1,7 +1,12 @@
 """Corrections that join the training split."""
 
+import re
+
 import pympi
 import pytest
+
+from slowvid.engine.crossval.folds import all_videos
+from tests.support import make_config
 
 EXTRA = "DATA.EXTRA_TRAIN_LIST"
 HEADER = "video,start,end,label,score\n"
@@ -51,7 +56,7 @@ def test_a_later_list_replaces_what_it_labels_again(data, corrected, tmp_path):
         ("cam.mp4 [6 s to 10 s]", 1),
         ("cam.mp4 [4 s to 6 s]", 0),
         ("cam.mp4 [12 s to 14 s]", 1),
-        (f"data/{trained}", 1),
+        (trained, 1),
     ]
 
 
@@ -68,3 +73,32 @@ def test_mistakes_name_the_line_of_their_own_list(data, corrected, tmp_path):
     (tmp_path / "one.csv").write_text(f"{HEADER}cam.mp4,0,2,walk,1\ncam.mp4,2,4,,1\n")
     assert "one.csv, line 3" in data.error("train", EXTRA, corrected)
     assert f"{EXTRA}: there is no file" in data.error("train", EXTRA, "none.csv")
+
+
+@pytest.mark.parametrize("has_group_column", [False, True])
+def test_corrected_videos_stay_in_their_groups(data, tmp_path, has_group_column):
+    labels = ("run", "walk")
+    names = [f"{label}/day{day}/{n}.mp4" for label in labels for day in range(10) for n in (0, 1)]
+    for name in names:
+        data.write(name, name)
+    if has_group_column:
+        rows = [",".join([name, *name.split("/")[:2]]) + "\n" for name in names]
+        for split, days in (("train", "day[1-9]"), ("val", "day0")):
+            chosen = [row for row in rows if re.search(days, row)]
+            data.write(f"{split}.csv", "".join(["path,label,group\n", *chosen]))
+    before = data.load()
+    corrected = [before.path(0), data.load("val").path(0)]
+    table = tmp_path / "fixed.csv"
+    table.write_text("video,label\n" + "".join(f"{path},walk\n" for path in corrected))
+    assert data.load("train", EXTRA, str(table)).group(-2) == before.group(0)
+
+    paths = ["DATA.PATH_TO_DATA_DIR", data.folder, "OUTPUT_DIR", tmp_path / "folds"]
+    pooled = all_videos(make_config(*paths, EXTRA, str(table))).rows
+    assert len(pooled) == len(names)
+    assert len({row.group for row in pooled}) == 10
+
+
+def test_corrections_need_a_label_column(data, corrected, tmp_path):
+    (tmp_path / "one.csv").write_text("video,fixed\ncam.mp4,run\n")
+    multi_label = ["DATA.MULTI_LABEL", True, "MODEL.HEAD_ACT", "sigmoid"]
+    assert "has no label column" in data.error("train", EXTRA, corrected, *multi_label)
