@@ -123,6 +123,8 @@ def score_columns(row):
 def check_predict(model, run, drawn, raw):
     """Check that `model` predicts what the test in `run` did, on the files that the test read."""
     rows = table(run / "test_predictions.csv")
+    if drawn.spans:  # A fold may test corrections, whose windows are not the 1 s of other spans.
+        rows = [row for row in rows if "corrections" not in raw.find(row["video"]).path.parts]
     copies = {raw.find(path.name): path for path in Path("prepared").rglob("*.mp4")}
     files = {}
     for row in rows:

@@ -31,9 +31,15 @@ def video_lengths(paths: Sequence[str], cfg: CfgNode) -> dict[str, float]:
     return {path: seconds for path, seconds in results if not isinstance(seconds, WorkerFailure)}
 
 
+def _window_seconds(cfg: CfgNode) -> float:
+    """Return the length of the windows, or 0 if it has not been measured yet."""
+    data = cfg.DATA
+    return data.CLIP_SECONDS or data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS
+
+
 def long_spans(catalog: Catalog, cfg: CfgNode) -> dict[int, tuple[float, float | None]]:
     """Return the spans that may have to be cut, by their index in the catalog."""
-    limit = _LONG_SPAN_WINDOWS * cfg.DATA.CLIP_SECONDS
+    limit = _LONG_SPAN_WINDOWS * _window_seconds(cfg)
     if not (limit and cfg.DATA.CUT_LONG_SPANS) or catalog.target_kind == "numbers":
         return {}
     # With a sampling rate, clips do not stretch with their span. Corrections are still cut, so that
@@ -53,12 +59,13 @@ def with_long_spans_cut(catalog: Catalog, cfg: CfgNode, split: str) -> Catalog:
     if not to_cut:
         return catalog
     lengths = video_lengths([catalog.path(index) for index in to_cut], cfg)
+    window = _window_seconds(cfg)
     rows: list[int] = []
     spans: list[tuple[float, float | None] | None] = []
     for index in range(len(catalog)):
         windows = []
         if index in to_cut and catalog.path(index) in lengths:
-            windows = _windows(*to_cut[index], lengths[catalog.path(index)], cfg.DATA.CLIP_SECONDS)
+            windows = _windows(*to_cut[index], lengths[catalog.path(index)], window)
         spans += windows or [catalog.span(index)]
         rows += [index] * max(len(windows), 1)
     if len(rows) == len(catalog):
@@ -67,7 +74,7 @@ def with_long_spans_cut(catalog: Catalog, cfg: CfgNode, split: str) -> Catalog:
     if cut.target_kind == "several labels":
         cut = _with_equal_windows_merged(cut)
     logger.info(
-        f"The long spans of the {split} set are cut into windows of {cfg.DATA.CLIP_SECONDS:g} s "
+        f"The long spans of the {split} set are cut into windows of {window:g} s "
         f"(DATA.CLIP_SECONDS), so its {len(catalog)} rows become {len(cut)} samples."
     )
     return cut

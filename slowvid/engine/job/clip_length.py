@@ -50,11 +50,8 @@ def _catalogs(training_sets: Mapping[str, Dataset]) -> list[Catalog]:
 
 def _clip_seconds(cfg: CfgNode, catalog: Catalog) -> float:
     """Return the usual length of the catalog's videos or spans, or 0 if none is needed or known."""
-    data = cfg.DATA
-    if data.SAMPLING_RATE:
-        # Such clips have a length of their own, and only corrections are cut to it.
-        clip_seconds = data.NUM_FRAMES * data.SAMPLING_RATE / data.TARGET_FPS
-        return clip_seconds if catalog.is_extra.any() else 0.0
+    if cfg.DATA.SAMPLING_RATE:  # Such clips have a length of their own.
+        return 0.0
     # Corrections must not change the window of the model whose predictions they correct.
     rows = np.flatnonzero(~catalog.is_extra).tolist()
     spans = [catalog.span(index) or (0.0, None) for index in rows]

@@ -5,12 +5,13 @@ import pytest
 
 from slowvid.config import load_config
 from slowvid.datasets import build_dataset
+from slowvid.engine.crossval.folds import all_videos
 from slowvid.inference import Predictor
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid
 from tests.models.pretrained.support import FROZEN, run
-from tests.support import records
+from tests.support import make_config, records
 
 ONE_HEAD = ("PROBE.LR_FACTORS", [10], "PROBE.DECAY_FACTORS", [1])
 
@@ -71,3 +72,12 @@ def test_a_window_in_two_events_gets_both_labels(recording, tmp_path):
     catalog = build_dataset(load_config(FROZEN, keys), "train").catalog
     assert [catalog.span(index)[0] for index in range(4)] == [0, 0.5, 1, 1.5]
     assert catalog.targets.tolist() == [[1, 0], [1, 0], [1, 1], [0, 1]]
+
+
+def test_crossval_cuts_corrections_to_a_clip_with_a_sampling_rate(data, recording, tmp_path):
+    (tmp_path / "events.csv").write_text(f"video,start,end,label\n{recording},0,2,other\n")
+    keys = ["DATA.EXTRA_TRAIN_LIST", str(tmp_path / "events.csv"), "OUTPUT_DIR", tmp_path]
+    keys += ["DATA.PATH_TO_DATA_DIR", data, "DATA.NUM_FRAMES", 4, "DATA.SAMPLING_RATE", 5]
+    rows = all_videos(make_config(*keys, "MODEL.NUM_CLASSES", 0)).rows
+    spans = [row.catalog.span(row.number) for row in rows if "cam.mp4" in row.path]
+    assert spans == [(0, 0.667), (0.667, 1.333), (1.333, 2)]
