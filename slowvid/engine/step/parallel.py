@@ -1,6 +1,7 @@
 """Data-parallel training with DistributedDataParallel (DDP), which is the default strategy."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -21,6 +22,27 @@ _LEAVE_BUFFERS_ALONE: dict[str, Any] = (
     if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     else {"broadcast_buffers": False}
 )
+
+
+def _with_strides(strides: tuple[int, ...], gradient: Tensor | None) -> Tensor | None:
+    """Return a view of the gradient with these strides, if they describe the same memory layout."""
+    if gradient is None or gradient.is_sparse:
+        return gradient
+    axes = zip(gradient.shape, gradient.stride(), strides, strict=True)
+    if all(size == 1 or own == wanted for size, own, wanted in axes):
+        return gradient.as_strided(gradient.shape, strides)
+    return gradient
+
+
+def _match_gradient_strides(net: nn.Module) -> None:
+    """Give the gradients of convolution weights the strides of those weights.
+
+    On the CPU, activations are channels-last, and so the gradient of a 1 x 1 x 1 kernel has other
+    strides on its axes of size 1. Those strides mean nothing, but DDP warns about them.
+    """
+    for weight in net.parameters():
+        if weight.requires_grad and weight.dim() >= 4 and 1 in weight.shape:
+            weight.register_hook(functools.partial(_with_strides, weight.stride()))
 
 
 class DDPStrategy:
@@ -47,6 +69,9 @@ class DDPStrategy:
         """Return the module to call in training, for each network that has an optimizer."""
         if du.get_world_size() == 1:
             return {name: nets[name] for name in solvers}
+        if self.precision.device.type == "cpu":
+            for name in solvers:
+                _match_gradient_strides(nets[name])
         return {
             name: DistributedDataParallel(
                 nets[name],
