@@ -33,6 +33,7 @@ from slowvid.datasets.transforms.brightness import DARK_LEVEL
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, write_csv
+from slowvid.utils.logging import each_warning_once
 from slowvid.utils.outputs import check_outputs, set_aside
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
@@ -76,6 +77,7 @@ class CheckResult(NamedTuple):
     num_problems: int
 
 
+@each_warning_once()  # A list is read for each split, and again if it has missing videos.
 def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> CheckResult:
     """Decode all videos of all splits, and write videos.csv and clips.jpg.
 
@@ -162,7 +164,8 @@ def _write_files(
     if datasets:
         table = os.path.join(folder, _TABLE_FILE)
         write_csv(table, _TABLE_COLUMNS, _table_rows(datasets, rows))
-        yield f"A row for each video: {table}"
+        has_spans = bool(spans_by_path(datasets.values()))
+        yield f"A row for each {'video or span' if has_spans else 'video'}: {table}"
     if "train" not in datasets:
         return
     if indices := _sheet_videos(datasets["train"], rows["train"], seed):
@@ -263,7 +266,7 @@ def _by_row(dataset: VideoDataset, by_path: Mapping[str, _Inspection]) -> Iterat
 def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> Iterator[str]:
     """Yield the lines that describe one split."""
     readable = [row for row in rows if isinstance(row, VideoInfo)]
-    yield f"{split}: {len(readable)} of {len(dataset)} videos are readable"
+    yield f"{split}: {len(readable)} of {len(dataset)} {_row_unit(dataset)} are readable"
     if dataset.class_names:
         yield f"  classes  {_class_counts(dataset)}"
     if not readable:
@@ -292,6 +295,14 @@ def _summary(split: str, dataset: VideoDataset, rows: Sequence[_Inspection]) -> 
         )
 
 
+def _row_unit(dataset: VideoDataset) -> str:
+    """Return what the rows of a split are: "videos", "spans" or both."""
+    num_spans = sum(dataset.catalog.span(index) is not None for index in range(len(dataset)))
+    if not num_spans:
+        return "videos"
+    return "spans" if num_spans == len(dataset) else "videos and spans"
+
+
 def _describe_brightness(dataset: VideoDataset, videos: Sequence[VideoInfo]) -> Iterator[str]:
     """Yield a line that counts the dark videos and says what a run does about them, if any."""
     levels = [round(video.brightness) for video in videos if video.brightness <= DARK_LEVEL]
@@ -304,7 +315,7 @@ def _describe_brightness(dataset: VideoDataset, videos: Sequence[VideoInfo]) -> 
 def _class_counts(dataset: VideoDataset) -> str:
     """Describe the number of classes, and the sizes of the smallest classes."""
     names = dataset.class_names
-    labels, unit = dataset.catalog.labels, "videos"
+    labels, unit = dataset.catalog.labels, _row_unit(dataset)
     if isinstance(dataset, Events):
         labels, unit = np.concatenate(dataset.events)[:, 2].astype(int), "events"
     elif dataset.catalog.targets is not None:

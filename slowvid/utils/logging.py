@@ -1,6 +1,7 @@
 """Log lines go to the console and, once the output folder is known, to a file in it."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -79,6 +80,29 @@ def buffered_log_records() -> Iterator[list[logging.LogRecord]]:
     handler = _BufferHandler()
     with _logging_to(handler):
         yield handler.records
+
+
+@contextlib.contextmanager
+def each_warning_once() -> Iterator[None]:
+    """During a `with` block, keep the current log handlers from repeating a warning."""
+    seen: set[tuple[logging.Handler, str]] = set()
+
+    def is_new(handler: logging.Handler, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        key = handler, record.getMessage()
+        was_seen = key in seen
+        seen.add(key)
+        return not was_seen
+
+    with contextlib.ExitStack() as stack:
+        # Without any handler, Python prints warnings through `lastResort`.
+        handlers = [*_package_logger.handlers, *logging.root.handlers, logging.lastResort]
+        for handler in filter(None, handlers):
+            own_filter = functools.partial(is_new, handler)
+            handler.addFilter(own_filter)
+            stack.callback(handler.removeFilter, own_filter)
+        yield
 
 
 def logging_to_console(level: int = logging.INFO) -> contextlib.AbstractContextManager[None]:

@@ -46,6 +46,18 @@ def test_a_sound_data_set_is_summed_up(config, tmp_path, capsys):
     assert all(sheet[top + 16 : top + 144, :512].std() > 30 for top in (0, 144, 288))
 
 
+def test_spans_are_called_spans_and_a_warning_comes_once(config, tmp_path, capsys, caplog):
+    rows = "walk/1.mp4,0,0.2,walk\nwalk/1.mp4,0.2,0.4,walk\n"
+    (tmp_path / "data/train.csv").write_text(f"path,start,end,label\n{rows}")
+    # The missing video makes `check` read the lists a second time.
+    (tmp_path / "data/val.csv").write_text("walk/v.mp4 0\nwalk/gone.mp4 0\n")
+    with pytest.raises(SystemExit, match="Found 1 problem"):
+        check(config)
+    text = capsys.readouterr().out
+    assert "train: 2 of 2 spans are readable" in text and "val: 1 of 1 videos" in text
+    assert caplog.text.count("classes have no training video") == 1
+
+
 def test_dark_videos_are_counted_and_measured(config, tmp_path, capsys):
     write_video(tmp_path / "data/walk/1.mp4", np.full((12, 48, 64, 3), 10, np.uint8))
     check(config)
