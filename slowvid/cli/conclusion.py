@@ -10,7 +10,7 @@ from slowvid.config.tasks import task_traits
 from slowvid.results.summary import summarise_run
 from slowvid.runs.files import FOLD_LISTS_FOLDER, LOG_FILE, holds_checkpoints
 from slowvid.utils.console import show, show_paragraph
-from slowvid.utils.errors import UserError
+from slowvid.utils.errors import UserError, counted
 
 _MAX_WARNINGS_REPEATED = 3
 
@@ -52,4 +52,7 @@ def _sentences(output_dir: str) -> list[str]:
     sentences += [f"Warning: {warning}" for warning in summary.warnings[:_MAX_WARNINGS_REPEATED]]
     if len(summary.warnings) > _MAX_WARNINGS_REPEATED:
         sentences.append(f"{LOG_FILE} has all {len(summary.warnings)} warnings.")
+    if summary.earlier_warnings:
+        others = counted(len(summary.earlier_warnings), "warning")
+        sentences.append(f"{LOG_FILE} has {others} from earlier jobs of this run.")
     return sentences

@@ -33,8 +33,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.crossval.folds import all_videos, test_folds, write_fold
     from slowvid.engine.crossval.output import provisional_lists
     from slowvid.engine.crossval.pooling import pool
-    from slowvid.engine.job.claims import claims_note
-    from slowvid.engine.result_table import show_result
+    from slowvid.engine.result_table import show_result, without_leak_notes
     from slowvid.models.spec import with_model_input
     from slowvid.runs.files import CROSS_VALIDATION, fold_folder
 
@@ -62,7 +61,8 @@ def main(argv: Sequence[str]) -> None:
             record = pool(pooled_cfg, folders, videos.has_groups)
             title = f"Result on {record['num_videos']} videos in {args.folds} folds"
             say("")
-            show_result(pooled_cfg, title, claims_note(record), record)
+            with without_leak_notes():
+                show_result(pooled_cfg, title, record)
     if args.final:
         say("\nThe final model, on all the videos.", to_stderr=True)
         final = os.path.join(cfg.OUTPUT_DIR, "final")

@@ -1,5 +1,6 @@
 """Train and test a model, in one process or on many machines."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -31,16 +32,19 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine import Stopped, run_job
     from slowvid.engine.cluster.environment import is_rank
     from slowvid.engine.cluster.launcher import launch
+    from slowvid.engine.result_table import without_leak_notes
 
     with buffered_log_records() as early_log_records:
         cfg = load(args.cfg, args.overrides, flags)
     if is_rank() or procs_per_machine(cfg) * cfg.NUM_SHARDS == 1:
+        concludes = os.environ.get("RANK", "0") == "0" and is_whole_experiment(cfg)
         try:
-            run_job(cfg, early_log_records)
+            with without_leak_notes() if concludes else contextlib.nullcontext():
+                run_job(cfg, early_log_records)
         except Stopped as stopped:
             say(str(stopped), to_stderr=True)
             sys.exit(stopped.exit_status)
-        if os.environ.get("RANK", "0") == "0" and is_whole_experiment(cfg):
+        if concludes:
             show_conclusion(cfg, model_folder=cfg.OUTPUT_DIR)
     else:
         with logging_to_console():

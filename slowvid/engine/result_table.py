@@ -1,8 +1,10 @@
 """Printing the scores of a test or of a cross-validation as a table."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from slowvid.config import CfgNode
+from slowvid.engine.job.claims import kept_apart_note, leak_notes
 from slowvid.engine.shown_scores import format_score, shown_scores
 from slowvid.meters.per_class import POSITIVE_CLASS_FIELDS
 from slowvid.utils.console import show, show_paragraph, show_table, styled
@@ -10,18 +12,32 @@ from slowvid.utils.types import Record
 
 _MAX_BREAKDOWN_ROWS = 20
 _SCORES_PER_BREAKDOWN_TABLE = 3
+_shows_leak_notes = True
 
 
-def show_result(cfg: CfgNode, title: str, claims: str, fields: Record) -> None:
+@contextlib.contextmanager
+def without_leak_notes() -> Iterator[None]:
+    """Print results without their notes on data leakage, as the command's conclusion has those."""
+    global _shows_leak_notes
+    before, _shows_leak_notes = _shows_leak_notes, False
+    try:
+        yield
+    finally:
+        _shows_leak_notes = before
+
+
+def show_result(cfg: CfgNode, title: str, fields: Record) -> None:
     """Print a test's scores with their confidence intervals, and any `METRICS_BY` tables.
 
     Args:
         cfg: The config, with its class names filled in.
         title: What was tested, such as "Result on 96 test videos".
-        claims: What is known about data leakage, from `claims_note`.
         fields: The fields of the `test_final` record.
     """
-    show(styled(f"{title}.", "bold") + claims)
+    show(styled(f"{title}.", "bold") + kept_apart_note(fields))
+    if _shows_leak_notes:
+        for note in leak_notes(fields):
+            show_paragraph("  ", note)
     scores = shown_scores(fields, cfg)
     rows = [
         [_label(name, fields), format_score(name, value), _interval(name, fields)]

@@ -37,12 +37,14 @@ class RunSummary(NamedTuple):
     Attributes:
         evaluations: One for each tested set or, without a test, for each validation set.
         findings: Plain sentences about the results, with what to try.
-        warnings: The warnings that the run logged. They may name videos and local folders.
+        warnings: The warnings of the run's latest job. They may name videos and local folders.
+        earlier_warnings: The warnings that only earlier jobs logged, before the run was resumed.
     """
 
     evaluations: Sequence[EvaluationSummary] = ()
     findings: Sequence[Finding] = ()
     warnings: Sequence[str] = ()
+    earlier_warnings: Sequence[str] = ()
 
 
 def summarise_run(run: str | SavedRun) -> RunSummary:
@@ -65,7 +67,8 @@ def summarise_run(run: str | SavedRun) -> RunSummary:
         for evaluated in sets
         if evaluated.headlines
     ]
-    return RunSummary(evaluations, _findings(sets, warnings), warnings)
+    findings = _findings(sets, [*warnings.latest, *warnings.earlier])
+    return RunSummary(evaluations, findings, warnings.latest, warnings.earlier)
 
 
 def _findings(sets: Sequence[EvaluatedSet], warnings: Sequence[str]) -> list[Finding]:

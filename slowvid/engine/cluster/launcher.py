@@ -47,7 +47,7 @@ def launch(cfg: CfgNode, argv: Sequence[str]) -> None:
         logger.info(f"Shard {cfg.SHARD_ID} of {cfg.NUM_SHARDS} is joining at {host}:{port}.")
         if host == "localhost" or host.startswith("127."):
             logger.warning(
-                f"Other machines cannot reach {host}. Give --init_method shard 0's address."
+                f"Other machines cannot reach {host}. Put shard 0's address in INIT_METHOD."
             )
     # torchrun goes on to use this same key-value store.
     store = connect(host, port, cfg.DIST_TIMEOUT, serve=cfg.SHARD_ID == 0)

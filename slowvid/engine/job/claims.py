@@ -84,9 +84,18 @@ def pooled_claims(fold_records: Sequence[Record], has_groups: bool) -> Record:
 
 def claims_note(fields: Record) -> str:
     """Return the claims as sentences to append to a result. Each sentence starts with a space."""
+    return kept_apart_note(fields) + "".join(f" {sentence}" for sentence in leak_notes(fields))
+
+
+def kept_apart_note(fields: Record) -> str:
+    """Return the sentence of `claims_note` that says what was kept out of training, or ""."""
+    kind = fields.get("kept_apart")
+    return f" The training set shares no {kind} with them." if kind else ""
+
+
+def leak_notes(fields: Record) -> list[str]:
+    """Return the sentences of `claims_note` that say why the scores may be too good."""
     sentences = []
-    if fields.get("kept_apart"):
-        sentences.append(f"The training set shares no {fields['kept_apart']} with them.")
     if fields.get("reads_validation_files"):
         sentences.append("This test reads the data set's validation files.")
     counts = [name for name in VALIDATION_COUNTS if fields.get(name)]
@@ -97,4 +106,4 @@ def claims_note(fields: Record) -> str:
         sentences.append(f"{fields[name]} of the test videos {VALIDATION_COUNTS[name]}.")
     if note := lookalike_note(fields):
         sentences.append(note)
-    return "".join(f" {sentence}" for sentence in sentences)
+    return sentences

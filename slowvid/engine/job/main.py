@@ -85,13 +85,14 @@ def run_job(cfg: CfgNode, notices: Sequence[logging.LogRecord] = ()) -> dict[str
             stack.enter_context(logging_to_file(os.path.join(cfg.OUTPUT_DIR, LOG_FILE)))
         stack.enter_context(_errors_logged(cfg.OUTPUT_DIR))
         stack.enter_context(marked_as_debugging(cfg))
-        for notice in notices:
-            logger.handle(notice)
+        # `results/logged_warnings.py` takes this line as the start of a job.
         logger.info(
             f"World size {du.get_world_size()}, on {device.type}; torch {torch.__version__}. "
             f"Shard 0 is {socket.gethostname()}.",
             extra={FILE_ONLY: True},
         )
+        for notice in notices:
+            logger.handle(notice)
         # A job that fails before its first step leaves no saved split behind.
         splits = os.path.join(cfg.OUTPUT_DIR, SPLITS_FOLDER)
         stack.enter_context(new_files_removed_on_error([splits], unless=lambda: run.step > 0))

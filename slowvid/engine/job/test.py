@@ -124,6 +124,6 @@ def _test_one_set(
         extra={FILE_ONLY: True},
     )
     if du.is_master():
-        show_result(cfg, title, claims_note(fields), fields)
+        show_result(cfg, title, fields)
         show(predictions)
     return sorted(total.unreadable)

@@ -151,7 +151,7 @@ def test_a_name_or_content_that_recalls_a_training_video_prevents_the_claim():
         assert score(weights_of("trained"), "DATA.PATH_TO_DATA_DIR", name)["kept_apart"] == claim
 
 
-def test_the_result_says_when_test_videos_chose_the_checkpoint_or_the_threshold():
+def test_the_result_says_when_test_videos_chose_the_checkpoint_or_the_threshold(capsys):
     data = write_people("people", 1, train=["anna", "bo", "cy", "di"], val=["ed", "flo"])
     shutil.copytree("people", "people/copied")
     Path("people/test.csv").write_text("copied/red/04.mp4,red\ncopied/blue/04.mp4,blue")
@@ -161,6 +161,7 @@ def test_the_result_says_when_test_videos_chose_the_checkpoint_or_the_threshold(
     assert (result["num_chose_weights"], result["num_chose_thresholds"]) == (2, 2)
     log = Path("chosen/stdout.log").read_text()
     assert "2 of the test videos also chose the checkpoint" in log and "chose the threshold" in log
+    assert " ".join(capsys.readouterr().out.split()).count("also chose the checkpoint") == 1
 
     shutil.copy("chosen/checkpoints/checkpoint_best.pyth", "model.pyth")
     run("tuned", *QUICK, *data, "TRAIN.CHECKPOINT_FILE_PATH", "model.pyth")
