@@ -13,6 +13,7 @@ def prepare_folder(folder):
         path = folder / "videos" / ("fight", "play")[number % 2] / f"{number:03}.mp4"
         write_video(path, moving_frames(12, seed=number))
     write_video(folder / "new.mp4", moving_frames(20))
+    write_video(folder / "new_videos/new.mp4", moving_frames(20))
     write_video(folder / "long.mp4", moving_frames(120))
     own = "TRAIN.DATASET: kinetics\nDATA.PATH_TO_DATA_DIR: videos\nOUTPUT_DIR: runs/default\n"
     (folder / "my.yaml").write_text(f"_BASE_: {TINY}\n{own}")

@@ -3,6 +3,9 @@
 Training is cut to one short epoch, and the published models are local folders of tiny random ones.
 """
 
+import json
+import re
+
 import pytest
 
 from slowvid.cli import main
@@ -13,7 +16,7 @@ from tests.support import ROOT
 
 FOLLOWED = (
     *("fine_tuning", "inference", "events", "reports", "data", "config", "training", "videos"),
-    *("performance", "models", "backbones", "scores", "sweeps"),
+    *("performance", "models", "backbones", "scores", "sweeps", "annotations"),
 )
 SHORT = ("SOLVER.MAX_EPOCH", "1", "SOLVER.WARMUP_EPOCHS", "0", "TEST.NUM_ENSEMBLE_VIEWS", "1")
 
@@ -29,8 +32,9 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
             if language == "python" and not text.startswith("# "):
                 exec(text, {})
             for words in slowvid_commands(text) if language == "sh" else ():
-                # Recipes for Kinetics need its videos and GPUs. test_pages.py loads them.
-                if "configs/Kinetics" not in " ".join(words) and tuple(words) not in done:
+                # These recipes need GPUs or annotated events. test_pages.py loads them.
+                can_run = not re.search("configs/(Kinetics|localisation)", " ".join(words))
+                if can_run and tuple(words) not in done:
                     main([*words, *SHORT] if words[0] in ("run", "crossval", "sweep") else words)
                     done.add(tuple(words))
 
@@ -46,9 +50,9 @@ def test_a_new_users_way_through_the_manual(tmp_path, monkeypatch):
     assert table("corrected.csv")[-1]["end"] == "4.0"
     assert len(table("scores.csv")) == len(table("features/features.csv")) == 20
     assert [row["end"] for row in table("timeline.csv")] == ["2.0", "3.0", "4.0"]
-    # tests/test_wheel.py runs the walk-through. tests/inference/test_review.py writes the files
-    # of the annotation tools.
-    pages = [page for page in PAGES if page.stem not in ("walkthrough", "annotations")]
+    assert len(json.loads((tmp_path / "tasks.json").read_text())) == 1
+    assert "<ALIGNABLE_ANNOTATION" in (tmp_path / "to_correct/new.eaf").read_text()
+    pages = [page for page in PAGES if page.stem != "walkthrough"]  # tests/test_wheel.py runs it.
     scripts = (text for page in pages for language, text in blocks(page) if language == "sh")
     others = {tuple(w) for text in scripts for w in slowvid_commands(text) if w[0] != "run"}
     assert {
