@@ -146,7 +146,7 @@ def test_a_users_own_keys_count_also_in_a_folder_that_did_not_record_them(
         "    return model\n"
     )
     own = videos[0], "--opts", "PROJECTS", f"[{code}]", "MODEL.MODEL_NAME", "WithAGain", "MINE.GAIN"
-    extract(*own, 1)
+    extract(*own, 1, "DATA.AS_DISPLAYED", False)  # As the first release decoded.
     recorded = json.loads((path := tmp_path / "out/extracted.json").read_text())
     first_release = list(recorded)[: list(recorded).index("model") + 1]
     path.write_text(json.dumps({key: recorded[key] for key in first_release}))

@@ -1,5 +1,6 @@
 """Clip options: frame sampling, decoding, cropping and normalisation."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -120,7 +121,8 @@ def check_config(cfg: CfgNode) -> Iterator[str]:
     yield from at_least(cfg, min_sampling_rate, "DATA.SAMPLING_RATE")
     if data.TRAIN_JITTER_FPS and not data.SAMPLING_RATE:
         yield "DATA.TRAIN_JITTER_FPS has no effect at a DATA.SAMPLING_RATE of 0."
-    yield from at_least(cfg, 0, "DATA.CLIP_SECONDS")
+    if not 0 <= data.CLIP_SECONDS < math.inf:
+        yield f"DATA.CLIP_SECONDS is {data.CLIP_SECONDS}; it must be a number from 0."
     yield from one_of(cfg, "DATA.INTERPOLATION", INTERPOLATIONS)
     yield from one_of(cfg, "DATA.CROP_ROUNDING", ("up", "down", "even"))
     if cfg.DETECTION.ENABLE:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from slowvid.config import CfgNode, config_for_set, label_heads, with_keys
-from slowvid.config.origins import is_on_command_line
 from slowvid.datasets import Dataset, DecodeError, SampleKey
 from slowvid.meters import Metric
 from slowvid.models import VideoModel, build_model
@@ -84,9 +83,7 @@ class FeatureDistillation(ClipTask):
                 "No training set has labels, and DISTILL.LOGIT_WEIGHT is 0, so nothing would train "
                 "the classifier. To learn from features alone, set DISTILL.LABEL_WEIGHT 0."
             )
-        split_run = cfg.DATA.SPLIT_RUN_DIR
-        if not (split_run or is_on_command_line(cfg, "DATA.SPLIT_RUN_DIR")):
-            split_run = teacher.split_run
+        split_run = teacher.split_run_for(cfg)
         values = {"DISTILL.TEACHER_REVISION": teacher.revision, "DATA.SPLIT_RUN_DIR": split_run}
         return with_keys(cfg, values)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from slowvid.checkpoint.metadata import CheckpointMetadata
 from slowvid.checkpoint.seen_data import SeenData
 from slowvid.config import CfgNode, default_config, get_key, with_classes, with_keys
+from slowvid.config.origins import is_on_command_line
 from slowvid.datasets import ClipPipeline
 from slowvid.datasets.identity.seen import seen_by
 from slowvid.datasets.inputs.motion import Motion
@@ -85,9 +86,14 @@ class Teacher:
         seen_by_backbone = model_spec(self.cfg).seen_data
         return seen.including(seen_by_backbone) if seen_by_backbone else seen
 
-    @property
-    def split_run(self) -> str:
-        """The folder of the run whose automatic split the teacher was trained on, or ""."""
+    def split_run_for(self, student_cfg: CfgNode) -> str:
+        """Return the student's `DATA.SPLIT_RUN_DIR`.
+
+        Unless the user has set it, it is the folder of the run whose automatic split the teacher
+        was trained on, or "".
+        """
+        if student_cfg.DATA.SPLIT_RUN_DIR or is_on_command_line(student_cfg, "DATA.SPLIT_RUN_DIR"):
+            return student_cfg.DATA.SPLIT_RUN_DIR
         run = self.model.metadata.split_run or self.model.metadata.run
         return run if run and is_folder(os.path.join(run, SPLITS_FOLDER)) else ""
 

@@ -73,7 +73,7 @@ def test_prepared_copies(timed, tmp_path):
     assert assert_in_sync(*whole_video(open_video(tmp_path / "copy.mp4")), *truth) >= 12
 
 
-@pytest.mark.parametrize("second_clock", [-2, 500])
+@pytest.mark.parametrize("second_clock", [-2, 5000])  # A shorter gap would be a pause.
 def test_recordings_that_were_joined(tmp_path, second_clock):
     options = {"rate": 16000, "layout": "mono"}
     first = write_timed(tmp_path / "a.ts", numbers=slice(75), clock=1, **options)

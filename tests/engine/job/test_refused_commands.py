@@ -17,7 +17,7 @@ def crossval(*words):
 
 def test_a_refused_run_does_not_fix_the_split():
     with pytest.raises(SystemExit, match="leaves no video"):
-        run("out", "DATA.VAL_FRACTION", 0)
+        run("out", "DATA.VAL_FRACTION", 0, "TRAIN.EVAL_PERIOD", 1)
     run("out", *SHORT)
     assert records("out", "val_epoch")
 

@@ -122,9 +122,8 @@ def test_a_linear_head_is_a_logistic_regression(tiny, data, tmp_path):
     keys = ["PROBE.LR_FACTORS", [30], "PROBE.DECAY_FACTORS", [100], "SOLVER.MAX_EPOCH", 150]
     keys += ["TRAIN.BATCH_SIZE", 18, "TRAIN.EVAL_PERIOD", 150, "TRAIN.CHECKPOINT_PERIOD", 150]
     run(FROZEN, tmp_path, tiny("dinov2").folder, data, *keys, "INPUTS.EXTRA", [])
-    cfg = load_config(
-        FROZEN, options(FROZEN, tiny("dinov2").folder, data, "OUTPUT_DIR", str(tmp_path))
-    )
+    keys = ["OUTPUT_DIR", str(tmp_path), "INPUTS.EXTRA", []]
+    cfg = load_config(FROZEN, options(FROZEN, tiny("dinov2").folder, data, *keys))
 
     def rows(split):
         dataset = Probe.build_dataset(with_model_input(cfg), split)
