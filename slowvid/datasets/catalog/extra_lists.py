@@ -17,6 +17,7 @@ from slowvid.datasets.catalog.lists.base import MISSING_VIDEOS_ADVICE, ListReade
 from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
 from slowvid.datasets.catalog.lists.hmdb import is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
+from slowvid.datasets.catalog.lists.times import VideoClock
 from slowvid.datasets.tables.table import raise_problems
 from slowvid.utils.errors import UserError, ignoring_user_errors
 from slowvid.utils.files import absolute, is_local
@@ -118,7 +119,7 @@ def _lacks_label_column(reader: ListReader) -> bool:
     return not any(key.startswith(("label", "head ", "target ")) for key in reader.header.indices)
 
 
-def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
+def with_extra_rows(base: Listing, extra_lists: Sequence[Listing], clock: VideoClock) -> Listing:
     """Return the rows of all lists. Where two lists label the same moment, the later one holds."""
     rows = _rows_of(base)
     for extra in extra_lists:
@@ -127,7 +128,7 @@ def with_extra_rows(base: Listing, extra_lists: Sequence[Listing]) -> Listing:
                 f"{extra.source} has a group column, but {base.source} has none. Give both of "
                 "them that column, or neither."
             )
-        rows = _without_corrected_parts(rows, _rows_of(extra)) + _rows_of(extra)
+        rows = _without_corrected_parts(rows, _rows_of(extra), clock) + _rows_of(extra)
 
     joined = Listing(base.source, base.root, base.from_folders, MISSING_VIDEOS_ADVICE)
     joined.label_codes = dict(base.label_codes)
@@ -172,7 +173,7 @@ def _rows_of(listing: Listing) -> list[_ListedSpan]:
 
 
 def _without_corrected_parts(
-    rows: Sequence[_ListedSpan], corrections: Sequence[_ListedSpan]
+    rows: Sequence[_ListedSpan], corrections: Sequence[_ListedSpan], clock: VideoClock
 ) -> list[_ListedSpan]:
     """Take the times that `corrections` label out of earlier `rows` of the same videos."""
     corrected_spans = defaultdict(list)
@@ -183,17 +184,18 @@ def _without_corrected_parts(
         parts = [row.span]
         for corrected in corrected_spans.get(video_key(row.path), ()):
             parts = [rest for part in parts for rest in _outside(part, corrected)]
+        if parts != [row.span] and any(end == math.inf for _, end in parts):
+            # The video may be over when the last correction ends.
+            duration = clock.duration(row.path) or math.inf
+            parts = [(start, end) for start, end in parts if duration - start > _SHORTEST_REST]
         kept += [row._replace(span=part) for part in parts]
     return kept
 
 
 def _outside(span: tuple[float, float], other: tuple[float, float]) -> list[tuple[float, float]]:
-    """Return what is left of `span` before and after `other`.
-
-    The time after `other` is dropped if it has no known end, because the video may be over by then.
-    """
+    """Return what is left of `span` before and after `other`."""
     (start, end), (other_start, other_end) = span, other
     if other_end <= start or end <= other_start:
         return [span]
     parts = [(start, other_start), (other_end, end)]
-    return [(first, last) for first, last in parts if _SHORTEST_REST < last - first < math.inf]
+    return [(first, last) for first, last in parts if first + _SHORTEST_REST < last]

@@ -28,6 +28,7 @@ from slowvid.datasets.catalog.lists.base import ListReader
 from slowvid.datasets.catalog.lists.cells import roles_of
 from slowvid.datasets.catalog.lists.hmdb import HmdbList, is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
+from slowvid.datasets.catalog.lists.times import VideoClock
 from slowvid.datasets.catalog.splitting import Splitter, is_evaluated
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule
 from slowvid.datasets.tables.table import whole_number
@@ -73,7 +74,7 @@ class DatasetLayout:
                 has_labels = bool(listing.targets) or any(listing.label_codes)
                 needs_labels = has_labels and task_traits(self.cfg).target_kind is not None
                 extra_lists = read_extra_lists(self._extra_readers, self.folder, needs_labels)
-                listing = with_extra_rows(listing, extra_lists)
+                listing = with_extra_rows(listing, extra_lists, VideoClock(self.cfg))
             self._listings[split] = listing
         return self._listings[split]
 

@@ -6,6 +6,7 @@ import pympi
 import pytest
 
 from slowvid.engine.crossval.folds import all_videos
+from tests.datasets.videos import moving_frames, write_video
 from tests.support import make_config
 
 EXTRA = "DATA.EXTRA_TRAIN_LIST"
@@ -102,3 +103,14 @@ def test_corrections_need_a_label_column(data, corrected, tmp_path):
     (tmp_path / "one.csv").write_text("video,fixed\ncam.mp4,run\n")
     multi_label = ["DATA.MULTI_LABEL", True, "MODEL.HEAD_ACT", "sigmoid"]
     assert "has no label column" in data.error("train", EXTRA, corrected, *multi_label)
+
+
+@pytest.mark.parametrize(("end", "rest"), [(1, [((1, None), 0)]), (2, []), ("end", [])])
+def test_the_rest_of_a_corrected_video_keeps_its_label(data, end, rest):
+    write_video(data.folder / "cam.mp4", moving_frames(60))  # It lasts 2 seconds.
+    data.touch("other.mp4")
+    data.train_only().write("train.csv", "other.mp4,walk\ncam.mp4,run\n")
+    data.write("fixed.csv", f"{HEADER}cam.mp4,0.5,{end},walk,1\n")
+    catalog = data.load("train", EXTRA, "fixed.csv")
+    rows = [(catalog.span(index), catalog.label(index)) for index in range(1, len(catalog))]
+    assert rows == [((0, 0.5), 0), *rest, ((0.5, None if end == "end" else end), 1)]
