@@ -1,6 +1,8 @@
 """Finds the classes of a dataset, matches them to the model's, and turns labels into indices."""
 
+import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
@@ -12,11 +14,13 @@ from slowvid.datasets.catalog.class_files import ClassFile, Reading
 from slowvid.datasets.catalog.listing import NOT_READ, Listing, normalize_label
 from slowvid.datasets.tables.table import whole_number
 from slowvid.utils.errors import UserError, did_you_mean, some_of
+from slowvid.utils.heads import head_name_of
 
 # A label above this is more likely a time or an id, unless MODEL.NUM_CLASSES says otherwise.
 MAX_CLASSES_FROM_DATA = 100_000
 # Searching for a similar class name is slow, so only the first unknown labels get a suggestion.
 _MAX_SUGGESTIONS = 20
+_MAX_NAMES_TO_TYPE = 30
 
 #: What tables hold where a value is missing, and numbers that are not one class: 0.5, `3 7`.
 NOT_A_NAME = re.compile(
@@ -62,7 +66,16 @@ class Classes:
         labels = list(listing.label_codes)
         indices = np.array([self.index(label) for label in labels], np.int64)[listing.codes]
         explanations: dict[str, tuple[str, str]] = {}
-        for row in np.flatnonzero(indices < 0).tolist():
+        unknown_rows = np.flatnonzero(indices < 0).tolist()
+        first_extra_row = len(indices) - listing.num_extra_rows
+        added = {labels[listing.codes[row]] for row in unknown_rows if row >= first_extra_row}
+        new_names = {
+            label
+            for label in added - {"", NOT_READ}
+            if not _is_several_labels(label, self._indices, listing)
+        }
+        how_to_add = self._how_to_add(sorted(new_names)) if new_names else ""
+        for row in unknown_rows:
             label = labels[listing.codes[row]]
             if label == NOT_READ:
                 continue
@@ -70,8 +83,27 @@ class Classes:
                 suggest = len(explanations) < _MAX_SUGGESTIONS
                 explanations[label] = self._explain(label, listing, suggest)
             problem, advice = explanations[label]
+            if label in new_names and row >= first_extra_row:
+                advice = how_to_add
             listing.label_problems.add(listing.at(row), f"{listing.names[row]} {problem}", advice)
         return indices
+
+    def _how_to_add(self, new_names: Sequence[str]) -> str:
+        """Return the advice for labels of `DATA.EXTRA_TRAIN_LIST` that are no classes."""
+        advice = (
+            f"By {self.origin}, the classes are {some_of(self.names)}. Correct any misspelt label."
+        )
+        names = [*self.names, *new_names]
+        if len(names) > _MAX_NAMES_TO_TYPE:
+            return (
+                f"{advice} To add a class on purpose, list all classes in MODEL.CLASS_NAMES, or in "
+                "a file that DATA.CLASS_FILE names."
+            )
+        # With several heads, the classes of each head must follow one another.
+        heads = [head_name_of(name) for name in names]
+        names.sort(key=lambda name: heads.index(head_name_of(name)))
+        override = shlex.quote(json.dumps(names, ensure_ascii=False))
+        return f"{advice} To add {some_of(new_names)} on purpose, set MODEL.CLASS_NAMES {override}."
 
     def _explain(self, label: str, listing: Listing, suggest: bool) -> tuple[str, str]:
         """Return what is wrong with a label that is no class, and how to fix it."""

@@ -136,6 +136,7 @@ def with_extra_rows(base: Listing, extra_lists: Sequence[Listing], clock: VideoC
     joined.spaces_separate_labels = base.spaces_separate_labels
     joined.decimal_mark, joined.column_mapping = base.decimal_mark, base.column_mapping
     joined.warnings = [warning for listing in (base, *extra_lists) for warning in listing.warnings]
+    joined.original = base
     joined.num_extra_rows = sum(row.listing is not base for row in rows)
     # A row's "line" is its position in `rows`, through which messages find its own list.
     joined.place_of_line = lambda position: rows[position].listing.at(rows[position].number)

@@ -77,6 +77,8 @@ class Listing:
         self.place_of_line: Callable[[int], str] | None = None
         #: How many of the last rows come from `DATA.EXTRA_TRAIN_LIST`.
         self.num_extra_rows = 0
+        #: The listing to which those rows were added, or None if there are no extra lists.
+        self.original: Listing | None = None
         #: The indices of the rows whose video does not exist.
         self.missing = array("i")
         # Label problems are kept apart, because some tasks need no labels.
@@ -152,6 +154,8 @@ class Listing:
             for label in labels_of_code[code]:
                 single.add(self.names[row], label, self._lines[row])
                 source_rows.append(row)
+        first_extra_row = len(self.names) - self.num_extra_rows
+        single.num_extra_rows = sum(row >= first_extra_row for row in source_rows)
         return single, np.array(source_rows, np.int64)
 
     def row_groups(self, grouping: Grouping) -> Iterator[tuple[str, str]]:

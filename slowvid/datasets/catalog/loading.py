@@ -208,6 +208,8 @@ def _find_classes(cfg: CfgNode, layout: DatasetLayout, listing: Listing) -> Clas
         return grouped_by_head(classes, columns, sorts_numbers=False) if columns else classes
     train = layout.find("train")
     labelled_rows = train if train and train.names else listing
+    # The extra lists add no classes, or else a misspelt correction would become one.
+    labelled_rows = labelled_rows.original or labelled_rows
     if not task_traits(cfg).has_multi_hot_labels:
         return classes_to_train(cfg, labelled_rows)
     single_labels, _ = labelled_rows.with_row_per_label()

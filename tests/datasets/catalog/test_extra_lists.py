@@ -1,6 +1,7 @@
 """Corrections that join the training split."""
 
 import re
+import shlex
 
 import pympi
 import pytest
@@ -114,3 +115,23 @@ def test_the_rest_of_a_corrected_video_keeps_its_label(data, end, rest):
     catalog = data.load("train", EXTRA, "fixed.csv")
     rows = [(catalog.span(index), catalog.label(index)) for index in range(1, len(catalog))]
     assert rows == [((0, 0.5), 0), *rest, ((0.5, None if end == "end" else end), 1)]
+
+
+@pytest.mark.parametrize(
+    ("options", "known", "new"),
+    [
+        ([], "walk", "wakl"),
+        (["DATA.MULTI_LABEL", True], "walk", "wakl"),
+        (["DATA.LABEL_COLUMNS", "[verb, noun]"], "verb=walk", "verb=wakl"),
+    ],
+)
+def test_a_correction_adds_a_class_only_on_purpose(data, options, known, new):
+    data.train_only().touch("a.mp4", "b.mp4", "c.mp4")
+    header = "path,verb,noun\n" if "=" in new else "path,label,noun\n"
+    data.write("train.csv", f"{header}a.mp4,run,cat\nb.mp4,walk,dog\n")
+    data.write("fixed.csv", f"{header}a.mp4,walk,cat\nc.mp4,wakl,dog\n")
+    options = ["train", EXTRA, "fixed.csv", *options]
+    error = data.error(*options)
+    assert "fixed.csv, line 3" in error and f"Did you mean {known}?" in error
+    advice = shlex.split(error.partition("on purpose, set ")[2].removesuffix("."))
+    assert {known, new} < set(data.load(*options, *advice).class_names)

@@ -75,7 +75,7 @@ def test_a_window_in_two_events_gets_both_labels(recording, tmp_path):
 
 
 def test_crossval_cuts_corrections_to_a_clip_with_a_sampling_rate(data, recording, tmp_path):
-    (tmp_path / "events.csv").write_text(f"video,start,end,label\n{recording},0,2,other\n")
+    (tmp_path / "events.csv").write_text(f"video,start,end,label\n{recording},0,2,dark_room\n")
     keys = ["DATA.EXTRA_TRAIN_LIST", str(tmp_path / "events.csv"), "OUTPUT_DIR", tmp_path]
     keys += ["DATA.PATH_TO_DATA_DIR", data, "DATA.NUM_FRAMES", 4, "DATA.SAMPLING_RATE", 5]
     rows = all_videos(make_config(*keys, "MODEL.NUM_CLASSES", 0)).rows
