@@ -30,10 +30,11 @@ from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.stratified_split import SPLITS
 from slowvid.datasets.decoder import Video, open_video
 from slowvid.datasets.identity.content import identify_many, is_marked, mark_as_copy
+from slowvid.datasets.identity.copies import result_name
 from slowvid.datasets.inputs.building import build_inputs
 from slowvid.datasets.inputs.sources import path_beside
 from slowvid.datasets.video_dataset import VideoDataset
-from slowvid.runtime.result_folder import claim, result_name
+from slowvid.runtime.result_folder import claim
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import atomic_write, is_file, is_local, pathmgr, require_writable
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool

@@ -22,6 +22,7 @@ from slowvid.config.fingerprint import MODEL_KEYS, shareable
 from slowvid.config.implied_options import PICTURE_KEYS
 from slowvid.config.loading import build_config
 from slowvid.config.schema import flatten, get_key
+from slowvid.datasets.identity.copies import result_name
 from slowvid.datasets.identity.versions import user_code_version, video_version
 from slowvid.inference.extraction_inputs import FolderInputs
 from slowvid.inference.windows import Window, WindowPredictor
@@ -34,7 +35,7 @@ from slowvid.runtime.feature_store import (
 )
 from slowvid.runtime.read_ahead import batches_ahead
 from slowvid.runtime.reader import Spacing
-from slowvid.runtime.result_folder import claim, result_name
+from slowvid.runtime.result_folder import claim
 from slowvid.tasks.loaded_model import LoadedModel
 from slowvid.utils.errors import DecodeError, UserError, public_name, some_of, without_secrets
 from slowvid.utils.files import atomic_write, inert_path, is_local, read_json, write_csv

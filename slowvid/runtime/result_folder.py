@@ -2,15 +2,12 @@
 
 import contextlib
 import glob
-import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from slowvid.datasets.identity.versions import file_version
-from slowvid.utils.errors import UserError, some_of, without_secrets
+from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import (
     LOCK_FILE,
     PARTIAL_SUFFIX,
@@ -70,25 +67,3 @@ def _stored_settings(path: str) -> dict[str, Any]:
         if isinstance(settings, dict) and "format_version" in settings:
             return settings
     raise UserError(f"{path} does not say how its folder was begun. Choose another folder.")
-
-
-def result_name(path: str, suffix: str, display_path: str = "") -> str:
-    """Return the relative path of a video's result, as "videos/FOLDER/STEM-HASH" and the suffix.
-
-    The hash covers the video's path and version, so a video that changes gets a new name.
-
-    Args:
-        path: The video's path.
-        suffix: The result's file extension, with its dot.
-        display_path: If given, FOLDER and STEM are taken from this instead of from `path`.
-    """
-    identity = os.fsencode(f"{path}\0{file_version(path)}")
-    video_hash = hashlib.blake2b(identity, digest_size=6).hexdigest()
-    parent, name = os.path.split(without_secrets(display_path or path).rstrip("/"))
-    folder, stem = os.path.basename(parent), os.path.splitext(name)[0]
-    return f"videos/{_safe_name(folder)}/{_safe_name(stem)}-{video_hash}{suffix}"
-
-
-def _safe_name(name: str) -> str:
-    """Return a short, non-empty name that any file system accepts."""
-    return re.sub(r"[^\w-]", "_", name)[:48] or "_"

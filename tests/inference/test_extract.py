@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from slowvid.datasets import read_frames
+from slowvid.datasets.identity.copies import result_name
 from slowvid.inference import Predictor, extraction
 from slowvid.models import pack_pathways
 from slowvid.runtime.reader import VideoReader
-from slowvid.runtime.result_folder import result_name
 from tests.datasets.videos import moving_frames, write_video
 from tests.engine.runs import table
 from tests.inference.support import slowvid, small_checkpoint

@@ -14,9 +14,9 @@ from slowvid.checkpoint import read_checkpoint
 from slowvid.config import load_config
 from slowvid.datasets import DecodeError, build_dataset, iter_frames
 from slowvid.datasets.decoder.video_file import VideoFile
+from slowvid.datasets.identity.copies import result_name
 from slowvid.inference import Predictor
 from slowvid.inference.windows import WindowPredictor
-from slowvid.runtime.result_folder import result_name
 from slowvid.utils.files import pathmgr
 from tests.datasets.frame_data import write_frames, write_ssv2_labels
 from tests.datasets.videos import moving_frames, sound_packets, write_video, write_with_sound

@@ -18,6 +18,7 @@ from slowvid.datasets.catalog.lists.cells import WHOLE_VIDEO
 from slowvid.datasets.catalog.lists.hmdb import is_hmdb_file
 from slowvid.datasets.catalog.lists.reader import VideoList
 from slowvid.datasets.catalog.lists.times import VideoClock
+from slowvid.datasets.identity.copies import prepared_copies
 from slowvid.datasets.tables.table import raise_problems
 from slowvid.utils.errors import UserError, ignoring_user_errors
 from slowvid.utils.files import absolute, is_local
@@ -117,6 +118,18 @@ def _lacks_label_column(reader: ListReader) -> bool:
     if not isinstance(reader, VideoList) or not reader.header:
         return False
     return not any(key.startswith(("label", "head ", "target ")) for key in reader.header.indices)
+
+
+def use_paths_of_data(extra_lists: Sequence[Listing], splits: Sequence[Listing]) -> None:
+    """Make corrections name the data's own file, where one is a prepared copy of the other."""
+    own_paths = sorted({resolve(split.root, name) for split in splits for name in split.names})
+    for extra in extra_lists:
+        paths = [resolve(extra.root, name) for name in extra.names]
+        own_path_of = dict(prepared_copies(set(paths), own_paths))
+        own_path_of |= {copy: original for original, copy in prepared_copies(own_paths, set(paths))}
+        extra.names = [
+            own_path_of.get(path, name) for path, name in zip(paths, extra.names, strict=True)
+        ]
 
 
 def with_extra_rows(base: Listing, extra_lists: Sequence[Listing], clock: VideoClock) -> Listing:

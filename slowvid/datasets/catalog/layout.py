@@ -16,6 +16,7 @@ from slowvid.datasets.catalog.class_files import ClassFile
 from slowvid.datasets.catalog.data_folder import UCF101_CLASS_FILE, DataFolder, list_option
 from slowvid.datasets.catalog.extra_lists import (
     read_extra_lists,
+    use_paths_of_data,
     with_corrections_as_extra_list,
     with_extra_rows,
 )
@@ -74,6 +75,7 @@ class DatasetLayout:
                 has_labels = bool(listing.targets) or any(listing.label_codes)
                 needs_labels = has_labels and task_traits(self.cfg).target_kind is not None
                 extra_lists = read_extra_lists(self._extra_readers, self.folder, needs_labels)
+                use_paths_of_data(extra_lists, [listing, *self._evaluated_splits()])
                 listing = with_extra_rows(listing, extra_lists, VideoClock(self.cfg))
             self._listings[split] = listing
         return self._listings[split]
@@ -179,6 +181,13 @@ class DatasetLayout:
     @functools.cached_property
     def _extra_readers(self) -> list[ListReader]:
         return [self.open_list(path) for path in self.folder.extra_lists]
+
+    def _evaluated_splits(self) -> list[Listing]:
+        listings = []
+        for split in ("val", "test"):
+            with ignoring_user_errors():  # The job may not need this split.
+                listings.append(self.find(split))
+        return [listing for listing in listings if listing]
 
     def _reader(self, split: str) -> ListReader:
         path = self.list_path(split)

@@ -6,6 +6,8 @@ import shlex
 import pympi
 import pytest
 
+from slowvid.data_tools.encoder import VideoEncoder
+from slowvid.data_tools.prepare import prepare_dataset
 from slowvid.engine.crossval.folds import all_videos
 from tests.datasets.videos import moving_frames, write_video
 from tests.support import make_config
@@ -135,3 +137,22 @@ def test_a_correction_adds_a_class_only_on_purpose(data, options, known, new):
     assert "fixed.csv, line 3" in error and f"Did you mean {known}?" in error
     advice = shlex.split(error.partition("on purpose, set ")[2].removesuffix("."))
     assert {known, new} < set(data.load(*options, *advice).class_names)
+
+
+def test_corrections_of_original_videos_replace_the_rows_of_their_copies(data, tmp_path):
+    names = ["train/run/0.mp4", "train/walk/0.mp4", "val/run/0.mp4"]
+    for seed, name in enumerate(names):
+        write_video(data.folder / name, moving_frames(4, seed=seed))
+    original, copy, table = data.folder, tmp_path / "copy", tmp_path / "fixed.csv"
+    keys = ["OUTPUT_DIR", tmp_path / "out", "TEST.ENABLE", False, "DATA.PATH_TO_DATA_DIR"]
+    prepare_dataset(make_config(*keys, original), str(copy), VideoEncoder(), 1, 600)
+
+    def labels(folder, *corrected):
+        table.write_text("video,label\n" + "".join(f"{path},walk\n" for path in corrected))
+        rows = all_videos(make_config(*keys, folder, EXTRA, str(table))).rows
+        return sorted(row.catalog.label(row.number) for row in rows)
+
+    assert labels(copy, original / names[0]) == [0, 1, 1]
+    assert labels(original, *copy.glob("videos/run/*.mp4")) == [1, 1, 1]
+    moved = original.rename(tmp_path / "moved")
+    assert labels(copy, moved / names[0], moved / names[2]) == [1, 1, 1]
