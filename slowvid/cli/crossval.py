@@ -1,6 +1,5 @@
 """Train a model for each fold, and score every video with the model that did not train on it."""
 
-import os
 from collections.abc import Sequence
 
 from slowvid.cli import run
@@ -35,7 +34,7 @@ def main(argv: Sequence[str]) -> None:
     from slowvid.engine.crossval.pooling import pool
     from slowvid.engine.result_table import show_result, without_leak_notes
     from slowvid.models.spec import with_model_input
-    from slowvid.runs.files import CROSS_VALIDATION, fold_folder
+    from slowvid.runs.files import CROSS_VALIDATION, final_folder, fold_folder
 
     cfg = run.load(args.cfg, args.overrides, {})
     _check_config(cfg)
@@ -65,7 +64,7 @@ def main(argv: Sequence[str]) -> None:
                 show_result(pooled_cfg, title, record)
     if args.final:
         say("\nThe final model, on all the videos.", to_stderr=True)
-        final = os.path.join(cfg.OUTPUT_DIR, "final")
+        final = final_folder(cfg.OUTPUT_DIR)
         if not _chooses_on_validation(cfg):
             rule = rule._replace(val_fraction=0)
         with provisional_lists(cfg.OUTPUT_DIR, [final]):

@@ -44,6 +44,11 @@ def predictions_path(output_dir: str, set_name: str) -> str:
     return os.path.join(output_dir, f"test_predictions{suffix}.csv")
 
 
+def final_folder(output_dir: str) -> str:
+    """Return the output folder of the model that `crossval --final` trains on all videos."""
+    return os.path.join(output_dir, "final")
+
+
 def fold_folder(output_dir: str, fold: int | str) -> str:
     """Return the output folder of one fold of a cross-validation. Folds are numbered from 1."""
     return os.path.join(output_dir, f"fold_{fold}")

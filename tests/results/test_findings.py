@@ -157,3 +157,14 @@ def test_weak_class_of_events(said):
     text = said("weak class", events_table(truth, [[10, 20, "sit", 1], [40, 50, "sit", 1]]))
     assert '"fall": the model misses 50 of its 50 events, and takes those for "sit".' in text
     assert not said("weak class", events_table(truth, [[*event, 1] for event in truth]))
+
+
+@pytest.mark.parametrize(("folder", "name"), [("final", "the final model"), ("fold_3", "fold 3")])
+def test_a_look_alike_warning_of_any_run_of_a_cross_validation(said, tmp_path, folder, name):
+    check = {"_type": "lookalike_check", "step": 30, "metric": "AUC", "by_video": 0.92}
+    pooled = {"num_folds": 3}
+    write_run(tmp_path / folder, GOOD, earlier=[check | {"by_cluster": 0.9}])
+    assert said("no problem", test=pooled)
+    write_run(tmp_path / folder, GOOD, earlier=[check | {"by_cluster": 0.52}])
+    assert not said("no problem", test=pooled)
+    assert f"training set of {name}, AUC falls from 92%" in said("possible leak", test=pooled)

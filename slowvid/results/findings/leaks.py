@@ -6,7 +6,10 @@ from slowvid.datasets.catalog.shared_groups import LEAKAGE_NOTE
 from slowvid.results.evaluated_set import EvaluatedSet
 from slowvid.results.findings.chance import is_surely_above_chance
 from slowvid.results.findings.finding import Finding
-from slowvid.runs.lookalikes import LOOKALIKE_CHECK, describe_fall
+from slowvid.runs.files import final_folder, fold_folder
+from slowvid.runs.folder import RunFolder
+from slowvid.runs.lookalikes import LOOKALIKE_CHECK, describe_fall, lookalike_fields
+from slowvid.utils.types import Record
 
 # Beyond this share of the way from guessing to a faultless model, a score is suspiciously good.
 _SUSPICIOUS_GAIN = 0.97
@@ -49,15 +52,33 @@ def _signs(evaluated: EvaluatedSet, warnings: Sequence[str]) -> Iterator[tuple[s
         text = "this test reads the data set's validation files."
         yield text, "Report its scores as validation scores."
 
-    if check := record.get(LOOKALIKE_CHECK):
+    if failed := _failed_lookalike_check(evaluated):
+        where, check = failed
         text = (
-            f"inside the training set, {describe_fall(check)}. A test that has look-alikes of "
+            f"inside {where}, {describe_fall(check)}. A test that has look-alikes of "
             "training videos is too easy."
         )
         yield text, _NAME_GROUPS
     elif _is_suspiciously_good(evaluated):
         text = "the score is nearly perfect, and only whole videos were kept out of training."
         yield text, _NAME_GROUPS
+
+
+def _failed_lookalike_check(evaluated: EvaluatedSet) -> tuple[str, Record] | None:
+    """Return a training set whose score fell in the look-alike check, and the check's result."""
+    if check := evaluated.record.get(LOOKALIKE_CHECK):
+        return "the training set", check
+    if num_folds := evaluated.record.get("num_folds"):
+        # A pooled record has the check only if half of the folds failed it.
+        output_dir = evaluated.run.folder.path
+        folders = {"the final model": final_folder(output_dir)}
+        for number in range(1, num_folds + 1):
+            folders[f"fold {number}"] = fold_folder(output_dir, number)
+        for name, folder in folders.items():
+            checks = RunFolder(folder).records(LOOKALIKE_CHECK)
+            if checks and lookalike_fields(checks[-1]):
+                return f"the training set of {name}", checks[-1]
+    return None
 
 
 def _is_suspiciously_good(evaluated: EvaluatedSet) -> bool:
