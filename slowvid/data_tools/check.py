@@ -33,7 +33,7 @@ from slowvid.datasets.transforms.brightness import DARK_LEVEL
 from slowvid.datasets.video_dataset import VideoDataset
 from slowvid.utils.errors import DecodeError, public_name, some_of, without_secrets
 from slowvid.utils.files import pathmgr, write_csv
-from slowvid.utils.logging import each_warning_once
+from slowvid.utils.logging import each_message_once
 from slowvid.utils.outputs import check_outputs, set_aside
 from slowvid.utils.workers import WorkerFailure, WorkerHeartbeat, WorkerPool
 
@@ -77,7 +77,7 @@ class CheckResult(NamedTuple):
     num_problems: int
 
 
-@each_warning_once()  # A list is read for each split, and again if it has missing videos.
+@each_message_once()  # A list is read for each split, and again if it has missing videos.
 def check_dataset(cfg: CfgNode, folder: str, workers: int, timeout: float) -> CheckResult:
     """Decode all videos of all splits, and write videos.csv and clips.jpg.
 

@@ -83,13 +83,11 @@ def buffered_log_records() -> Iterator[list[logging.LogRecord]]:
 
 
 @contextlib.contextmanager
-def each_warning_once() -> Iterator[None]:
-    """During a `with` block, keep the current log handlers from repeating a warning."""
+def each_message_once() -> Iterator[None]:
+    """During a `with` block, keep the current log handlers from repeating a message."""
     seen: set[tuple[logging.Handler, str]] = set()
 
     def is_new(handler: logging.Handler, record: logging.LogRecord) -> bool:
-        if record.levelno != logging.WARNING:
-            return True
         key = handler, record.getMessage()
         was_seen = key in seen
         seen.add(key)

@@ -45,7 +45,7 @@ from slowvid.runtime.dtypes import with_recorded_dtype
 from slowvid.tasks.base import gives_features, task_class
 from slowvid.utils import distributed as du
 from slowvid.utils.errors import UserError
-from slowvid.utils.logging import FILE_ONLY, logging_to_console, logging_to_file
+from slowvid.utils.logging import FILE_ONLY, each_message_once, logging_to_console, logging_to_file
 from slowvid.utils.provisional import new_files_removed_on_error
 from slowvid.utils.signals import Stopped, StopRequest
 from slowvid.utils.types import Record
@@ -119,9 +119,10 @@ def _train_and_test(cfg: CfgNode, precision: Precision, run: Run) -> None:
     validation_sets: list[Evaluation] = []
     test_sets: list[Evaluation] = []
     with start.building_datasets():
-        cfg, training_sets = build_sets(cfg, "train")
-        if not start.is_resumed:
-            cfg, training_sets = with_clip_length(cfg, training_sets)
+        with each_message_once():  # The sets are built again if they have long spans to cut.
+            cfg, training_sets = build_sets(cfg, "train")
+            if not start.is_resumed:
+                cfg, training_sets = with_clip_length(cfg, training_sets)
         if start.metadata:
             cfg = start.metadata.with_positive_class(cfg)
         thresholds.check_before_training(cfg, start.metadata, start.is_resumed)

@@ -59,6 +59,7 @@ def test_events_are_trained_on_as_the_windows_that_found_them(
     extra = ("DATA.EXTRA_TRAIN_LIST", str(events), "TRAIN.BATCH_SIZE", 2)
     folder = run(FROZEN, tmp_path / "run", tiny("videomae").folder, data, *ONE_HEAD, *extra)
     assert records(folder, "train_epoch")[0]["num_videos"] == 18 + 8
+    assert (folder / "stdout.log").read_text().count("] Adding ") == 1
     tests = [records(path, "test_final")[0]["videos_digest"] for path in (trained, folder)]
     assert tests[0] == tests[1]
 
