@@ -90,6 +90,9 @@ def build_evaluations_if_any(
     except MissingSplitError:
         if not can_do_without(cfg, split):
             raise
+    if split == "test" and not cfg.DATA.TEST_FRACTION:
+        logger.info("DATA.TEST_FRACTION is 0, so the model will not be tested.")
+        return cfg, []
     if split == "test":
         logger.warning(
             "The data has no test split, or too few videos or groups to make one, so the model "

@@ -53,6 +53,13 @@ def test_one_video_of_each_class_is_enough_to_train(train, data, tmp_path):
     folder = train("run", "DATA.TRAIN_LIST", write_list(tmp_path / "two.csv", videos))
     assert Predictor(folder).classify(videos) == ["dark_room", "lightRoom"]
     assert not records(folder, "test_final")
+    assert "[WARNING] The data has no test split" in (folder / "stdout.log").read_text()
+
+
+def test_a_test_fraction_of_zero_needs_no_warning(train, data):
+    folder = train("run", "DATA.PATH_TO_DATA_DIR", str(data), "DATA.TEST_FRACTION", 0)
+    assert not records(folder, "test_final")
+    assert "no test split" not in (folder / "stdout.log").read_text()
 
 
 def test_folds_hold_out_each_group_once_and_whole():
