@@ -298,6 +298,10 @@ class Task:
             clock: The position of the step in the run.
         """
 
+    def training_summary(self) -> str:
+        """Return a sentence for the console to show below the table of epochs, or "" for none."""
+        return ""
+
     def lookalike_check(self, nets: Nets) -> Record:
         """Measure how much the score rests on similar videos. Rank 0 calls this after training.
 

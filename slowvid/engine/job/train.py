@@ -36,6 +36,7 @@ from slowvid.tasks import build_task
 from slowvid.tasks.shaping import shaping_keys
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Period
+from slowvid.utils.console import show
 from slowvid.utils.logging import FILE_ONLY
 from slowvid.utils.seeding import seed_all
 
@@ -122,6 +123,8 @@ def train(
         check_changes_have_effect(start.metadata.path, saved_options, cfg, is_finished=True)
         du.on_master(code_record.require_unchanged)
         du.on_master(lambda: code_record.add_job(has_steps_left=False))
+    if du.is_master() and (summary := task.training_summary()):
+        show(summary)
     check_lookalikes(task, run, will_test=bool(test_sets))
 
 

@@ -29,6 +29,7 @@ from slowvid.tasks.regression import Regression
 from slowvid.utils import distributed as du
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.errors import UserError
+from slowvid.utils.logging import FILE_ONLY
 from slowvid.utils.types import Batch, Output, Record
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ class Probe(Classification):
     can_shard = False
     _training_set: Any = None
     _validation_set: Any = None
+    _latest_choice = ""
     # A result of the config and the data alone, so a resumed job computes the same again.
     _fold_losses: Tensor | None = None
 
@@ -213,6 +215,10 @@ class Probe(Classification):
         scores = combine_scores(view_scores.float(), self.cfg)
         return self.judged(scores, batch["label"], model.head, {})
 
+    def training_summary(self) -> str:
+        """Return the sentence that says which head was chosen last, or "" if none was."""
+        return self._latest_choice
+
     def lookalike_check(self, nets: Nets) -> Record:
         """Cross-validate the best head twice: split by video, and by cluster of similar videos.
 
@@ -292,7 +298,8 @@ class Probe(Classification):
             prompt_weight = candidates.prompt_weights[weight_index]
             candidates.prompts.chosen_weight.fill_(prompt_weight)
             message += f", with a weight of {prompt_weight:g} on the prompts"
-        logger.info(f"{message}.")
+        self._latest_choice = f"{message}."
+        logger.info(self._latest_choice, extra={FILE_ONLY: True})
 
     def _validation_losses(self, candidates: CandidateHeads) -> Tensor:
         """Return `_summed_losses` of the validation set. All ranks share the videos."""

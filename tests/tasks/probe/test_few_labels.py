@@ -56,10 +56,15 @@ def test_one_video_of_each_class_is_enough_to_train(train, data, tmp_path):
     assert "[WARNING] The data has no test split" in (folder / "stdout.log").read_text()
 
 
-def test_a_test_fraction_of_zero_needs_no_warning(train, data):
-    folder = train("run", "DATA.PATH_TO_DATA_DIR", str(data), "DATA.TEST_FRACTION", 0)
+def test_the_console_has_one_choice_of_a_head_and_no_needless_warning(train, data, capfd):
+    folder = train(
+        "run", "DATA.PATH_TO_DATA_DIR", str(data), "DATA.TEST_FRACTION", 0, "TRAIN.EVAL_PERIOD", 1
+    )
     assert not records(folder, "test_final")
-    assert "no test split" not in (folder / "stdout.log").read_text()
+    log, printed = (folder / "stdout.log").read_text(), capfd.readouterr().out
+    assert "no test split" not in log
+    assert (log.count("heads, the one"), printed.count("heads, the one")) == (3, 1)
+    assert printed.index(" 3/3 ") < printed.index("heads, the one")
 
 
 def test_folds_hold_out_each_group_once_and_whole():
