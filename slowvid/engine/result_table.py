@@ -43,10 +43,13 @@ def show_result(cfg: CfgNode, title: str, fields: Record) -> None:
         [_label(name, fields), format_score(name, value), _interval(name, fields)]
         for name, value in scores.items()
     ]
+    has_groups = _has_groups(fields)
     if any(interval for _, _, interval in rows):
-        interval_title = f"95% confidence interval, from {fields['num_groups']} groups"
+        source = f", from {fields['num_groups']} groups" if has_groups else ""
+        interval_title = f"95% confidence interval{source}"
     elif "num_groups" in fields:
-        interval_title = "(too few groups for a confidence interval)"
+        units = "groups" if has_groups else "videos"
+        interval_title = f"(too few {units} for a confidence interval)"
     else:
         interval_title = ""
     show_table(["metric", "value", interval_title], rows, "<><")
@@ -54,6 +57,12 @@ def show_result(cfg: CfgNode, title: str, fields: Record) -> None:
         _show_negative_class(fields, cfg.MODEL.CLASS_NAMES or (0, 1))
     for column, fields_by_value in fields.get("metrics_by", {}).items():
         _show_breakdown(column, fields_by_value, list(scores))
+
+
+def _has_groups(fields: Record) -> bool:
+    """Tell whether the data groups its videos. The spans of one video are no such group."""
+    shares_groups = fields.get("num_groups", 0) < fields.get("num_videos", 0)
+    return bool(shares_groups and fields.get("kept_apart") != "videos")
 
 
 def _label(name: str, fields: Record) -> str:
