@@ -116,6 +116,7 @@ def test_extracted_features_of_another_dtype_are_computed_again(
 @pytest.mark.slow
 def test_a_compiled_model_runs_in_bfloat16_too(native_bfloat16, tiny, video, monkeypatch):
     zero_shot = ["MODEL.HEAD", "text", "MODEL.CLASS_NAMES", ["day", "night"]]
+    zero_shot += ["DATA.WHOLE_PICTURE", False]  # The mean of two views is no bfloat16 number.
     expected = Predictor(tiny("clip").folder, overrides=zero_shot).features(video)
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
