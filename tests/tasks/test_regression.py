@@ -12,12 +12,13 @@ TWO = ("TASK_NAME", "regression", "DATA.TARGET_COLUMNS", ["price", "Tilt"])
 @pytest.fixture
 def data(recordings, tmp_path):
     """Targets of very unlike scales, which a clip's background gives away."""
-    return write_list(
-        tmp_path / "data",
-        recordings,
-        "tilt,price",
-        lambda c, r, n: f"{(r * 7 % 40 - 20) / 1e4},{5e4 + 900 * r}",
-    )
+
+    # An automatic split would depend on the temporary folder's name, and so would the scores.
+    def cells(label, recording, clip):
+        split = {0: "test", 1: "val" if recording % 4 == 0 else "train"}.get(clip, "train")
+        return f"{(recording * 7 % 40 - 20) / 1e4},{5e4 + 900 * recording},{split}"
+
+    return write_list(tmp_path / "data", recordings, "tilt,price,split", cells)
 
 
 def test_targets_are_scaled_inside_and_every_command_gives_their_units(data, tmp_path):
