@@ -7,6 +7,7 @@ from slowvid.engine.hooks.base import EvalProgress, Hook, Run
 from slowvid.engine.hooks.epoch_table import EpochTable
 from slowvid.engine.hooks.records import to_json
 from slowvid.engine.shown_scores import format_score, shown_scores
+from slowvid.runs.lookalikes import LOOKALIKE_CHECK
 from slowvid.utils.clock import Clock, Period
 from slowvid.utils.console import show_paragraph
 from slowvid.utils.logging import FILE_ONLY
@@ -15,7 +16,14 @@ from slowvid.utils.types import Batch, Output, Record
 
 logger = logging.getLogger(__name__)
 
-_BUILTIN_RECORDS = ("train_iter", "train_epoch", "val_iter", "val_epoch", "test_final")
+_BUILTIN_RECORDS = (
+    "train_iter",
+    "train_epoch",
+    "val_iter",
+    "val_epoch",
+    "test_final",
+    LOOKALIKE_CHECK,
+)
 _POSITION_FIELDS = ("_type", "step", "epoch", "samples_seen")
 
 

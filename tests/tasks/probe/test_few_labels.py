@@ -115,7 +115,7 @@ def test_least_sure_lists_the_closest_calls_without_copies(train, data, tmp_path
 
 
 @pytest.mark.slow
-def test_the_result_says_when_it_rests_on_similar_videos(train, tmp_path):
+def test_the_result_says_when_it_rests_on_similar_videos(train, tmp_path, capfd):
     """Each of 24 scenes has five takes, and a class that nothing in the picture gives away."""
     rng = np.random.default_rng(0)
     for scene, take in np.ndindex(24, 5):
@@ -129,5 +129,6 @@ def test_the_result_says_when_it_rests_on_similar_videos(train, tmp_path):
     check = records(folder, "test_final")[0]["lookalike_check"]
     assert check["by_video"] > check["by_cluster"] + 0.15
     assert "clusters of similar videos" in (folder / "stdout.log").read_text()
+    assert "lookalike_check at step" not in capfd.readouterr().out  # It is no hook's record.
     grouped = train("by_scene", *keys, "DATA.GROUP_PATTERN", r"(\d+)_")
     assert "lookalike_check" not in records(grouped, "test_final")[0]
