@@ -28,6 +28,9 @@ _COMPUTE_OPTIONS = (
     *("TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE"),
     *("CHANNELS_LAST", "ALLOW_TF32", "COMPILE"),
 )
+# On a CPU, a larger forward pass is slower: its activations no longer fit into the processor's
+# cache, and the allocator gets new memory pages for each of them.
+_MAX_PIXELS_ON_CPU = 32 * 224 * 224
 
 
 class Item(NamedTuple):
@@ -109,7 +112,7 @@ class Runner:
     def run_batch(
         self, forward: Callable[..., Tensor], items: Sequence[Item]
     ) -> list[Tensor | DecodeError]:
-        """Run the views of several items together, `batch_size` views at a time.
+        """Run the views of several items together, at most `batch_size` views at a time.
 
         Args:
             forward: Takes the inputs of N views, and returns a tensor with N rows.
@@ -123,9 +126,9 @@ class Runner:
         inputs = {
             name: _concatenate([item.inputs[name] for item in items]) for name in items[0].inputs
         }
-        outputs = []
-        for start in range(0, sum(view_counts), self.batch_size):
-            batch = {name: rows[start : start + self.batch_size] for name, rows in inputs.items()}
+        outputs, pass_size = [], self._views_per_pass(inputs["frames"])
+        for start in range(0, sum(view_counts), pass_size):
+            batch = {name: rows[start : start + pass_size] for name, rows in inputs.items()}
             outputs.append(self._call(forward, batch))
         rows_by_item = torch.cat(outputs).float().cpu().split(view_counts)
         return [
@@ -153,6 +156,12 @@ class Runner:
         The result stays on the device, and is not checked. The step checks the loss that uses it.
         """
         return self._call(forward, inputs)
+
+    def _views_per_pass(self, frames: Tensor) -> int:
+        if self.device.type != "cpu":
+            return self.batch_size
+        pixels_per_view = frames.shape[1:-1].numel()
+        return min(self.batch_size, max(_MAX_PIXELS_ON_CPU // pixels_per_view, 1))
 
     def _call(self, forward: Callable[..., Outputs], inputs: Mapping[str, Tensor]) -> Outputs:
         on_device = {name: tensor.to(self.device) for name, tensor in inputs.items()}

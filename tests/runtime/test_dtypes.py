@@ -82,10 +82,11 @@ def test_a_network_that_loses_its_features_stays_in_float32(
 
 
 @pytest.mark.parametrize("recipe", [pretrained.FROZEN, pretrained.LORA])
-def test_predict_equals_the_test_in_bfloat16(native_bfloat16, tmp_path, tiny, data, recipe):
+def test_predict_equals_the_test_in_bfloat16(native_bfloat16, tmp_path, tiny, data, recipe, capsys):
     one_at_a_time = ("TEST.BATCH_SIZE", 1, "SOLVER.MAX_EPOCH", 2)
     run = pretrained.run(recipe, tmp_path / "run", tiny("xclip").folder, data, *one_at_a_time)
     assert load_trained(str(run)).metadata.values["TEST.DTYPE"] == "bfloat16"
+    assert "on cpu, float32 (TEST.DTYPE bfloat16)" in capsys.readouterr().out
     tested = pretrained.scores_of(run)
     videos = [data / name for name in tested]
     predictor, exact = Predictor(run), Predictor(run, overrides=["TEST.DTYPE", "float32"])

@@ -49,6 +49,20 @@ def test_items_share_batches_and_get_their_own_rows_of_every_input(network):
     torch.testing.assert_close(results, [forward(**tensors) for tensors in inputs])
 
 
+@pytest.mark.parametrize(("num_frames", "expected_sizes"), [(16, [2, 2, 1]), (40, [1] * 5)])
+def test_a_cpu_takes_large_views_in_smaller_passes(network, num_frames, expected_sizes):
+    batch_sizes = []
+
+    def forward(frames):
+        batch_sizes.append(len(frames))
+        return frames[:, 0, 0, 0]
+
+    frames = torch.randint(256, (5, num_frames, 224, 224, 3), dtype=torch.uint8)
+    [rows] = runner_of(network).run_batch(forward, [Item("a.mp4", {"frames": frames})])
+    assert batch_sizes == expected_sizes
+    assert rows.equal(frames[:, 0, 0, 0].float())
+
+
 def test_outputs_that_are_not_finite_cost_only_their_own_video(network):
     runner = runner_of(network)
     good = Item("good.mp4", {"frames": torch.ones(1, 3)})

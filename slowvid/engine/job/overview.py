@@ -12,6 +12,7 @@ from slowvid.engine.evaluation import Evaluation
 from slowvid.engine.train_loader import TrainLoader
 from slowvid.models import VideoModel
 from slowvid.models.precision import Precision
+from slowvid.runtime.dtypes import dtype_name
 from slowvid.tasks import Nets
 from slowvid.utils import distributed as du
 from slowvid.utils.console import show_paragraph
@@ -37,7 +38,7 @@ def show_training_overview(
     _show_lines(
         Data=_describe_data(cfg, cfg.TRAIN.DATASET, sizes),
         Model=f"{_describe_model(cfg, nets)} {model_info}",
-        Device=_describe_device(precision),
+        Device=_describe_device(precision, cfg.TEST.DTYPE),
         Training=(
             f"{counted(plan.num_epochs, 'epoch')}, {counted(plan.num_steps, 'step')}, global batch "
             f"size {plan.batch_size}, {solver.OPTIMIZING_METHOD} with base learning rate "
@@ -53,7 +54,7 @@ def show_test_overview(cfg: CfgNode, nets: Nets, test_sets: Sequence[Evaluation]
     _show_lines(
         Data=_describe_data(cfg, cfg.TEST.DATASET or cfg.TRAIN.DATASET, sizes),
         Model=_describe_model(cfg, nets),
-        Device=_describe_device(test_sets[0].precision),
+        Device=_describe_device(test_sets[0].precision, cfg.TEST.DTYPE),
         Output=cfg.OUTPUT_DIR,
     )
 
@@ -84,11 +85,14 @@ def _describe_model(cfg: CfgNode, nets: Nets) -> str:
     return f"{cfg.MODEL.BACKBONE or name}, task {task_name(cfg)}."
 
 
-def _describe_device(precision: Precision) -> str:
+def _describe_device(precision: Precision, test_dtype: str) -> str:
     device, world_size = precision.device, du.get_world_size()
     text = f"World size {world_size}, on {device.type}"
     if device.type == "cuda":
         text += f" ({torch.cuda.get_device_name(device)})"
     if (num_nodes := world_size // du.get_local_size()) > 1:
         text += f", {num_nodes} nodes"
-    return f"{text}, {str(precision.dtype).removeprefix('torch.')}, torch {torch.__version__}."
+    text += f", {dtype_name(precision.dtype)}"
+    if test_dtype not in ("auto", "float32", dtype_name(precision.dtype)):
+        text += f" (TEST.DTYPE {test_dtype})"
+    return f"{text}, torch {torch.__version__}."
