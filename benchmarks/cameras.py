@@ -94,6 +94,17 @@ def follow_streams(
     return rows, usage.peak_bytes
 
 
+def default_window(checkpoint: str) -> float:
+    """Return the window of live input in seconds. A row's times are rounded to whole frames."""
+    # Imported late, or this process would share torch's pages and lower the measured memory.
+    from slowvid.runtime.reader import Spacing, VideoReader
+    from slowvid.tasks.loaded_model import load_trained
+
+    trained = load_trained(checkpoint)
+    window, _ = VideoReader(trained.cfg, trained.pipeline).window_and_stride(Spacing())
+    return window
+
+
 def score_files(
     checkpoint: str, files: dict[str, Path], options: list[str], out: Path
 ) -> dict[tuple[str, float], list[float]]:
@@ -121,7 +132,7 @@ def main() -> None:
         rows, peak_bytes = follow_streams(args.checkpoint, files, options, args.seconds)
         if len(rows) <= args.cameras:
             sys.exit("Too few windows were scored to measure anything.")
-        window = f"--window={rows[0]['end'] - rows[0]['start']}"
+        window = f"--window={default_window(args.checkpoint)}"
         expected = score_files(args.checkpoint, files, [window, *options], Path(folder, "a.json"))
 
     by_camera = [[row for row in rows if row["video"] == url] for url in files]
