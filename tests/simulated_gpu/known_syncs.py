@@ -21,9 +21,9 @@ KNOWN_SYNCS = {
     # RandAugment's sharpness. It waits only for the loader's stream, not for the training step's.
     "torchvision.transforms.v2.functional._color.adjust_sharpness_image: blocking copy",
     # In the step before a validation, a probe chooses its best head.
-    "slowvid.tasks.probe.task.Probe._choose: blocking copy",
-    "slowvid.tasks.probe.task.Probe._choose: broadcast_object_list",
-    "slowvid.tasks.probe.task.Probe._validation_losses: blocking copy",
+    "slowvid.tasks.probe.selection.HeadSelector.choose: blocking copy",
+    "slowvid.tasks.probe.selection.HeadSelector.choose: broadcast_object_list",
+    "slowvid.tasks.probe.selection.HeadSelector._validation_losses: blocking copy",
     # In every step of pre-training, transformers' VideoMAE copies its mean and standard deviation
     # from the host, and selects patches with a boolean mask.
     f"{_VIDEOMAE}.VideoMAEForPreTraining.forward: blocking copy",

@@ -17,7 +17,7 @@ from slowvid.inference import Predictor
 from slowvid.models.spec import with_model_input
 from slowvid.tasks import Probe
 from slowvid.tasks.probe.cache import FeatureCache
-from slowvid.tasks.probe.task import CandidateHeads
+from slowvid.tasks.probe.candidates import CandidateHeads
 from slowvid.utils.errors import UserError
 from slowvid.utils.signals import Stopped
 from tests.datasets.videos import moving_frames, write_video
