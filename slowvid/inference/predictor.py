@@ -118,17 +118,15 @@ class Predictor:
         multi_label = trained.task.target_kind == "several labels"
         results: list[Any] = []
         for scores in torch.atleast_2d(self.scores(video, fps, crop)):
+            labels = predicted_labels(scores.numpy(), self.thresholds, multi_label, self.heads)
             if self.heads:
+                chosen = zip(self.heads, labels, strict=True)
                 results.append(
-                    {
-                        head.name: head.class_names[int(scores[head.outputs].argmax())]
-                        for head in self.heads
-                    }
+                    {head.name: head.class_names[label - head.start] for head, label in chosen}
                 )
-                continue
-            labels = predicted_labels(scores.numpy(), self.thresholds, multi_label)
-            names = [self.class_names[label] for label in labels]
-            results.append(names if multi_label else names[0])
+            else:
+                names = [self.class_names[label] for label in labels]
+                results.append(names if multi_label else names[0])
         return results if is_batch(video) else results[0]
 
     def features(
