@@ -195,15 +195,27 @@ def _without_corrected_parts(
         corrected_spans[video_key(correction.path)].append(correction.span)
     kept = []
     for row in rows:
-        parts = [row.span]
-        for corrected in corrected_spans.get(video_key(row.path), ()):
-            parts = [rest for part in parts for rest in _outside(part, corrected)]
-        if parts != [row.span] and any(end == math.inf for _, end in parts):
-            # The video may be over when the last correction ends.
-            duration = clock.duration(row.path) or math.inf
-            parts = [(start, end) for start, end in parts if duration - start > _SHORTEST_REST]
+        corrected = corrected_spans.get(video_key(row.path), ())
+        parts = uncorrected_parts(row.path, row.span, corrected, clock)
         kept += [row._replace(span=part) for part in parts]
     return kept
+
+
+def uncorrected_parts(
+    path: str,
+    span: tuple[float, float],
+    corrected_spans: Sequence[tuple[float, float]],
+    clock: VideoClock,
+) -> list[tuple[float, float]]:
+    """Return the parts of a video's span that no correction covers. Its end may be infinite."""
+    parts = [span]
+    for corrected in corrected_spans:
+        parts = [rest for part in parts for rest in _outside(part, corrected)]
+    if parts != [span] and any(end == math.inf for _, end in parts):
+        # The video may be over when the last correction ends.
+        duration = clock.duration(path) or math.inf
+        parts = [(start, end) for start, end in parts if duration - start > _SHORTEST_REST]
+    return parts
 
 
 def _outside(span: tuple[float, float], other: tuple[float, float]) -> list[tuple[float, float]]:

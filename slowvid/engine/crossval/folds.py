@@ -2,10 +2,11 @@
 
 import csv
 import json
+import math
 import os
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +19,11 @@ from slowvid.data_tools.prepare import ORIGINAL_DATA_KEYS
 from slowvid.datasets import Kinetics, VideoDataset, build_dataset, dataset_class
 from slowvid.datasets.catalog.catalog import Catalog
 from slowvid.datasets.catalog.classes import with_classes_of_run
+from slowvid.datasets.catalog.extra_lists import uncorrected_parts
 from slowvid.datasets.catalog.group_origins import GroupOrigins, write_group_origins
-from slowvid.datasets.catalog.groups import group_key, merge_groups
+from slowvid.datasets.catalog.groups import group_key, merge_groups, video_key
 from slowvid.datasets.catalog.layout import DatasetLayout, typed_split_options
+from slowvid.datasets.catalog.lists.times import VideoClock
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
@@ -62,10 +65,10 @@ def all_videos(cfg: CfgNode) -> AllVideos:
     for catalog in catalogs:
         for index in range(len(catalog)):
             row = ListRow(catalog.path(index), catalog, index, catalog.group(index))
-            rows_by_clip.setdefault((row.path, catalog.span(index)), row)
+            rows_by_clip.setdefault((row.path, row.span), row)
             # A row that a correction replaces may be the only one that knows the video's group.
             group_links.append((row.path, group_key(row.group or "")))
-    rows = list(rows_by_clip.values())
+    rows = _with_corrections_applied(list(rows_by_clip.values()), VideoClock(cfg))
     if not all(is_local(row.path) for row in rows):
         raise UserError("crossval takes local videos alone. `slowvid prepare` makes a local copy.")
 
@@ -202,6 +205,31 @@ def _read_catalogs(cfg: CfgNode) -> tuple[CfgNode, list[Catalog]]:
         cfg = with_classes(cfg, dataset.class_names)
         catalogs.append(dataset.catalog)
     return cfg, catalogs
+
+
+def _with_corrections_applied(rows: Sequence[ListRow], clock: VideoClock) -> list[ListRow]:
+    """Take the times that `DATA.EXTRA_TRAIN_LIST` labels out of the other rows.
+
+    The training split has had this done already, but a correction may be of any split's video.
+    """
+
+    def bounds_of(row: ListRow) -> tuple[float, float]:
+        start, end = row.span or (0.0, None)
+        return start, math.inf if end is None else end
+
+    corrected_spans = defaultdict(list)
+    for row in rows:
+        if row.catalog.is_extra[row.number]:
+            corrected_spans[video_key(row.path)].append(bounds_of(row))
+    kept = []
+    for row in rows:
+        corrected = corrected_spans.get(video_key(row.path))
+        if not corrected or row.catalog.is_extra[row.number]:
+            kept.append(row)
+            continue
+        for start, end in uncorrected_parts(row.path, bounds_of(row), corrected, clock):
+            kept.append(row._replace(part=(start, None if end == math.inf else end)))
+    return kept
 
 
 def _has_groups(catalogs: Sequence[Catalog]) -> bool:

@@ -119,6 +119,22 @@ def test_the_rest_of_a_corrected_video_keeps_its_label(data, end, rest):
     assert rows == [((0, 0.5), 0), *rest, ((0.5, None if end == "end" else end), 1)]
 
 
+@pytest.mark.parametrize("split", ["train", "val", "test"])
+def test_crossval_replaces_the_corrected_part_of_any_splits_video(data, tmp_path, split):
+    write_video(data.folder / "cam.mp4", moving_frames(60))  # It lasts 2 seconds.
+    for name in ("train", "val", "test"):
+        data.touch(f"{name}_a.mp4", f"{name}_b.mp4")
+        recording = "cam.mp4,run\n" if name == split else ""
+        data.write(f"{name}.csv", f"{name}_a.mp4,run\n{name}_b.mp4,walk\n{recording}")
+    data.write("fixed.csv", f"{HEADER}cam.mp4,0.5,1,walk,1\n")
+    paths = ["DATA.PATH_TO_DATA_DIR", data.folder, "OUTPUT_DIR", tmp_path / "folds"]
+    rows = all_videos(make_config(*paths, EXTRA, "fixed.csv", "MODEL.NUM_CLASSES", 0)).rows
+    parts = [row for row in rows if "cam.mp4" in row.path]
+    labels = {row.span: row.catalog.label(row.number) for row in parts}
+    assert labels == {(0, 0.5): 0, (0.5, 1): 1, (1, None): 0}
+    assert len(rows) == 9 and len({row.group for row in parts}) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "known", "new"),
     [

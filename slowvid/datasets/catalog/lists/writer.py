@@ -22,12 +22,19 @@ class ListRow(NamedTuple):
     number: int
     #: If this is None in every row, the list has no group column.
     group: str | None = None
+    #: A span in seconds that takes the place of the catalog's.
+    part: tuple[float, float | None] | None = None
+
+    @property
+    def span(self) -> tuple[float, float | None] | None:
+        """The start and end, as `Catalog.span` gives them."""
+        return self.part or self.catalog.span(self.number)
 
 
 def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None:
     """Write `rows` to `path`. `names` are the class names, or the names of regression targets."""
     label_header, label_cells = _label_columns(rows, names)
-    has_spans = any(row.catalog.span(row.number) for row in rows)
+    has_spans = any(row.span for row in rows)
     has_groups = any(row.group is not None for row in rows)
     all_columns = dict.fromkeys(name for row in rows for name in row.catalog.columns(row.number))
     written_as_labels = {column_name(name) for name in label_header}
@@ -42,7 +49,7 @@ def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None
 
     def cells_of(row: ListRow) -> list[Any]:
         cells: list[Any] = [row.path, *label_cells(row.catalog, row.number)]
-        if span := row.catalog.span(row.number):
+        if span := row.span:
             start, end = span
             cells += [start, TO_THE_END if end is None else end]
         elif has_spans:
@@ -57,7 +64,7 @@ def write_list(path: str, rows: Sequence[ListRow], names: Sequence[str]) -> None
 
 def _span_header(rows: Sequence[ListRow]) -> list[str]:
     """Return the names of the time columns. They give the unit if the times could have another."""
-    spans = filter(None, (row.catalog.span(row.number) for row in rows))
+    spans = filter(None, (row.span for row in rows))
     is_ambiguous = other_time_unit([(str(start), str(end)) for start, end in spans])
     return ["start_seconds", "end_seconds"] if is_ambiguous else ["start", "end"]
 
