@@ -9,7 +9,13 @@ from typing import Any
 from slowvid.checkpoint.files import read_checkpoint
 from slowvid.checkpoint.store import CheckpointStore
 from slowvid.config.sources import text_settings
-from slowvid.runs.files import CONFIG_FILE, TEST_CONFIG_FILE
+from slowvid.runs.files import (
+    CONFIG_FILE,
+    CROSS_VALIDATION,
+    TEST_CONFIG_FILE,
+    final_folder,
+    folder_use,
+)
 from slowvid.utils.errors import UserError
 from slowvid.utils.files import is_file, is_folder, list_folder, read_text
 
@@ -25,6 +31,11 @@ def find_checkpoint(source: str) -> tuple[str, dict[str, Any]]:
             raise UserError(
                 f"The run in {source} saved no weights. Name those that it tested, and add "
                 f"--cfg {test_config}."
+            )
+        if folder_use(run) == CROSS_VALIDATION:
+            raise UserError(
+                f"{source} holds a cross-validation, which has a model for each fold. Name "
+                f"{final_folder(run)}, which `crossval --final` trains on all the videos."
             )
         return source, read_checkpoint(source)
     store = CheckpointStore(run, _task_prefix(run))

@@ -27,6 +27,8 @@ from slowvid.datasets.catalog.lists.times import VideoClock
 from slowvid.datasets.catalog.lists.writer import ListRow, write_list
 from slowvid.datasets.catalog.splitting import copy_links
 from slowvid.datasets.catalog.stratified_split import SPLITS, SplitRule, split_videos
+from slowvid.engine.job.clip_length import clip_seconds
+from slowvid.models.spec import with_model_input
 from slowvid.runs.files import CONFIG_FILE, FOLD_LISTS_FOLDER, fold_folder
 from slowvid.utils.errors import UserError, some_of
 from slowvid.utils.files import inert_path, is_local, read_text
@@ -46,6 +48,8 @@ class AllVideos(NamedTuple):
     has_groups: bool
     #: How the rows' groups were found.
     group_origins: GroupOrigins
+    #: `DATA.CLIP_SECONDS` for every fold, or 0 if each fold finds its own.
+    clip_seconds: float = 0
 
 
 def all_videos(cfg: CfgNode) -> AllVideos:
@@ -86,7 +90,10 @@ def all_videos(cfg: CfgNode) -> AllVideos:
         for row in rows
     ]
     origins = _group_origins(catalogs, rows, merged_rows)
-    return AllVideos(merged_rows, root, class_names(cfg), _has_groups(catalogs), origins)
+    # Corrections must not change the window, but a fold's lists do not tell them from other rows.
+    needs_window = catalogs[0].is_extra.any() and not cfg.DATA.CLIP_SECONDS
+    window = clip_seconds(cfg, catalogs[0]) if needs_window else 0
+    return AllVideos(merged_rows, root, class_names(cfg), _has_groups(catalogs), origins, window)
 
 
 def test_folds(rows: Sequence[ListRow], num_folds: int, seed: int) -> list[set[int]]:
@@ -157,6 +164,8 @@ def write_fold(folder: str, videos: AllVideos, tested: set[int], rule: SplitRule
         "TEST.DATASET": "kinetics",
         "MODEL.CLASS_NAMES": json.dumps(videos.class_names, ensure_ascii=False),
     }
+    if videos.clip_seconds:
+        options["DATA.CLIP_SECONDS"] = videos.clip_seconds
     overrides = []
     for key, value in options.items():
         overrides += [key, str(value)]
@@ -188,7 +197,7 @@ def _read_catalogs(cfg: CfgNode) -> tuple[CfgNode, list[Catalog]]:
         "TRAIN.EVAL_PERIOD": 0,
         "TEST.ENABLE": False,
     }
-    cfg = with_keys(cfg, without_splitting)
+    cfg = with_keys(with_model_input(cfg), without_splitting)
     record_as_default(cfg, SPLIT_KEYS)  # They shape the folds, even if the data has splits.
     if cfg.DATA.GROUP_PATTERN and _has_begun(cfg):
         # An earlier release may have begun the folds, and let the pattern replace a group column.

@@ -31,7 +31,7 @@ def with_clip_length(
     catalogs = _catalogs(training_sets)
     if cfg.DATA.CLIP_SECONDS or not catalogs or task_class(cfg).predicts != "scores":
         return cfg, training_sets
-    seconds = du.on_master(lambda: _clip_seconds(cfg, catalogs[0]))
+    seconds = du.on_master(lambda: clip_seconds(cfg, catalogs[0]))
     if not seconds:
         return cfg, training_sets
     logger.info(f"The training clips last about {seconds:g} s, the default window of `predict`.")
@@ -48,7 +48,7 @@ def _catalogs(training_sets: Mapping[str, Dataset]) -> list[Catalog]:
     return [catalog for catalog in catalogs if isinstance(catalog, Catalog)]
 
 
-def _clip_seconds(cfg: CfgNode, catalog: Catalog) -> float:
+def clip_seconds(cfg: CfgNode, catalog: Catalog) -> float:
     """Return the usual length of the catalog's videos or spans, or 0 if none is needed or known."""
     if cfg.DATA.SAMPLING_RATE:  # Such clips have a length of their own.
         return 0.0

@@ -7,6 +7,8 @@ from sklearn import metrics
 
 from slowvid.engine import Hook
 from slowvid.inference import Predictor
+from slowvid.tasks.loaded_model import load_trained
+from slowvid.utils.errors import UserError
 from tests.engine.pixel_runs import PIXELS, TRUSTED, write_list
 from tests.engine.runs import table
 from tests.inference.support import slowvid
@@ -95,6 +97,9 @@ def test_regression_with_a_final_model(recordings, tmp_path):
     assert record["rmse"] == pytest.approx(metrics.root_mean_squared_error(labels, scores))
     assert record["spearman"] == pytest.approx(stats.spearmanr(labels, scores).statistic)
     assert len(table(tmp_path / "run/final/lists/train.csv")) == 160
+    with pytest.raises(UserError, match=f"Name {tmp_path}/run/final, which"):
+        load_trained(str(tmp_path / "run"))
+    assert load_trained(f"{tmp_path}/run/final").task.target_kind == "numbers"
     assert Predictor(tmp_path / "run/final", overrides=TRUSTED[1:]).class_names == ["label"]
 
 

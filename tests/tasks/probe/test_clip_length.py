@@ -82,3 +82,18 @@ def test_crossval_cuts_corrections_to_a_clip_with_a_sampling_rate(data, recordin
     rows = all_videos(make_config(*keys, "MODEL.NUM_CLASSES", 0)).rows
     spans = [row.catalog.span(row.number) for row in rows if "cam.mp4" in row.path]
     assert spans == [(0, 0.667), (0.667, 1.333), (1.333, 2)]
+
+
+def test_crossval_cuts_corrections_to_the_length_of_the_videos(tiny, data, recording, tmp_path):
+    # There are so many corrections that their own length would otherwise become the window.
+    others = [write_video(tmp_path / f"{n}x.mp4", moving_frames(48, seed=n)) for n in range(3)]
+    rows = [f"{recording},0,1.6,dark_room\n"]
+    rows += [f"{name},{n / 10},{(n + 1) / 10},dark_room\n" for name in others for n in range(15)]
+    (tmp_path / "events.csv").write_text("video,start,end,label\n" + "".join(rows))
+    keys = ["DATA.EXTRA_TRAIN_LIST", tmp_path / "events.csv", "OUTPUT_DIR", tmp_path / "folds"]
+    keys += ["DATA.PATH_TO_DATA_DIR", data, "MODEL.BACKBONE", tiny("videomae").folder, *ONE_HEAD]
+    keys += ["PROBE.CACHE_DIR", tmp_path / "cache", "SOLVER.MAX_EPOCH", 1]
+    slowvid("crossval", "--cfg", FROZEN, "--folds", 2, *keys, "DATA_LOADER.NUM_WORKERS", 0)
+    tested = [row["video"] for row in table(tmp_path / "folds/test_predictions.csv")]
+    windows = [name for name in tested if "cam.mp4" in name]
+    assert len(windows) == 6 and "[0 s to 0.267 s]" in windows[0]
