@@ -9,6 +9,7 @@ import torch
 from slowvid.checkpoint.files import read_checkpoint, write_checkpoint
 from slowvid.checkpoint.identity import identity_of
 from slowvid.config.fingerprint import VIEW_KEYS
+from slowvid.config.implied_options import WITHOUT_THE_OPTION
 from slowvid.config.schema import flatten
 from slowvid.config.sources import parse_value, to_yaml
 
@@ -34,8 +35,8 @@ def store_thresholds(
         options: Values to replace in the checkpoint's config, by dotted name.
     """
     content = read_checkpoint(path)
-    saved = dict(flatten(parse_value(content["cfg"])))
-    # An option that an old checkpoint lacks counts as unset.
+    # An option that an old checkpoint lacks has its implied value, or else counts as unset.
+    saved = {**WITHOUT_THE_OPTION, **dict(flatten(parse_value(content["cfg"])))}
     changed = {
         key: value for key, value in options.items() if (saved.get(key) or None) != (value or None)
     }

@@ -104,6 +104,10 @@ def test_predict_equals_the_test_in_bfloat16(native_bfloat16, tmp_path, tiny, da
     write_checkpoint(str(tmp_path / "old.pyth"), content)
     assert Predictor(tmp_path / "old.pyth").features(videos).equal(exact_features)
 
+    # Repeating the finished run in another dtype changes both its test and `predict`.
+    pretrained.run(recipe, run, tiny("xclip").folder, data, *one_at_a_time, "TEST.DTYPE", "float32")
+    assert Predictor(run).features(videos).equal(exact_features)
+
 
 def test_extracted_features_of_another_dtype_are_computed_again(
     native_bfloat16, tmp_path, tiny, video, capsys

@@ -38,7 +38,7 @@ def show_training_overview(
     _show_lines(
         Data=_describe_data(cfg, cfg.TRAIN.DATASET, sizes),
         Model=f"{_describe_model(cfg, nets)} {model_info}",
-        Device=_describe_device(precision, cfg.TEST.DTYPE),
+        Device=_describe_device(cfg, precision),
         Training=(
             f"{counted(plan.num_epochs, 'epoch')}, {counted(plan.num_steps, 'step')}, global batch "
             f"size {plan.batch_size}, {solver.OPTIMIZING_METHOD} with base learning rate "
@@ -54,7 +54,7 @@ def show_test_overview(cfg: CfgNode, nets: Nets, test_sets: Sequence[Evaluation]
     _show_lines(
         Data=_describe_data(cfg, cfg.TEST.DATASET or cfg.TRAIN.DATASET, sizes),
         Model=_describe_model(cfg, nets),
-        Device=_describe_device(test_sets[0].precision, cfg.TEST.DTYPE),
+        Device=_describe_device(cfg, test_sets[0].precision),
         Output=cfg.OUTPUT_DIR,
     )
 
@@ -85,7 +85,7 @@ def _describe_model(cfg: CfgNode, nets: Nets) -> str:
     return f"{cfg.MODEL.BACKBONE or name}, task {task_name(cfg)}."
 
 
-def _describe_device(precision: Precision, test_dtype: str) -> str:
+def _describe_device(cfg: CfgNode, precision: Precision) -> str:
     device, world_size = precision.device, du.get_world_size()
     text = f"World size {world_size}, on {device.type}"
     if device.type == "cuda":
@@ -93,6 +93,6 @@ def _describe_device(precision: Precision, test_dtype: str) -> str:
     if (num_nodes := world_size // du.get_local_size()) > 1:
         text += f", {num_nodes} nodes"
     text += f", {dtype_name(precision.dtype)}"
-    if test_dtype not in ("auto", "float32", dtype_name(precision.dtype)):
-        text += f" (TEST.DTYPE {test_dtype})"
+    if not (cfg.TEST.MIXED_PRECISION or cfg.TEST.DTYPE in ("auto", dtype_name(precision.dtype))):
+        text += f" (TEST.DTYPE {cfg.TEST.DTYPE})"
     return f"{text}, torch {torch.__version__}."

@@ -88,7 +88,7 @@ def store_without_rule(cfg: CfgNode) -> None:
     path, checkpoint = found
     if "format_version" not in checkpoint:
         return  # PySlowFast wrote the file.
-    options = select(config_values(cfg), DECISION_KEYS)
+    options = select(config_values(cfg), (*DECISION_KEYS, "TEST.DTYPE"))
     store_thresholds(path, [], ThresholdChoice().videos, options)
     if removed := checkpoint.get("thresholds"):
         logger.warning(f"{path} no longer has its chosen thresholds ({_describe(removed)}).")
@@ -248,7 +248,7 @@ def _forgotten_options(cfg: CfgNode, last_job: Values) -> str:
 
 
 def _store_choice(cfg: CfgNode, metadata: CheckpointMetadata, choice: ThresholdChoice) -> None:
-    options = select(config_values(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS))
+    options = select(config_values(cfg), (*DECISION_KEYS, *SCORED_VIEW_KEYS, "TEST.DTYPE"))
     options["MODEL.THRESHOLDS"] = []  # Chosen thresholds replace any that the config had fixed.
     du.on_master(lambda: store_thresholds(metadata.path, choice.pairs, choice.videos, options))
     logger.info(f"Decision thresholds stored in {metadata.path}, {_describe_choice(cfg, choice)}.")
