@@ -92,8 +92,7 @@ class CheckpointMetadata:
             if values.get("MODEL.BACKBONE"):  # Without this option, a checkpoint has no final norm.
                 values.setdefault("MODEL.FINAL_NORM", False)
             values.setdefault("INPUTS.EXTRA", [])  # Earlier releases had no extra inputs.
-            if values.get("DATA.SAMPLING_RATE") == 0:
-                values.setdefault("DATA.PAD_LAST_WINDOW", True)
+            values.setdefault("DATA.PAD_LAST_WINDOW", True)
             if values.get("MODEL.TUNING") == "frozen":  # They chose a head by validation alone.
                 values.setdefault("PROBE.FOLDS", 0)
             if thresholds := content.get("thresholds"):

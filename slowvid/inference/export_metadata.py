@@ -46,7 +46,7 @@ def metadata(trained: LoadedModel, output: Quantity, takes_pathways: bool) -> st
         fields["brighten"] = True
     if cfg.DATA.CLIP_SECONDS:
         fields["clip_seconds"] = cfg.DATA.CLIP_SECONDS
-    if not (views.sampler.sampling_rate or views.pads_last_window):
+    if not views.pads_last_window:
         fields["last_window"] = "short video"
     if trained.thresholds:
         fields["thresholds"] = trained.thresholds

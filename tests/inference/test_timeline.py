@@ -1,3 +1,4 @@
+import functools
 import gc
 
 import av
@@ -17,8 +18,8 @@ from tests.engine.runs import table
 from tests.inference.support import scores_in, slowvid
 
 
-def numbers_in_windows(path, window, stride, clips=1):
-    rule = ViewRule(ClipSampler(4, 1, 10, cover_both_ends=True), 36, 36, clips)
+def numbers_in_windows(path, window, stride, clips=1, **options):
+    rule = ViewRule(ClipSampler(4, 1, 10, cover_both_ends=True), 36, 36, clips, **options)
     windows = window_views(open_video(path).play(10), rule, window, stride)
     return [
         (round(start, 3), round(end, 3), numbers_of(torch.tensor(views[order])))
@@ -26,18 +27,17 @@ def numbers_in_windows(path, window, stride, clips=1):
     ]
 
 
-@pytest.mark.parametrize(("window", "stride"), [(20, 7), (5, 5), (10, 25)])
+@pytest.mark.parametrize(("window", "stride"), [(20, 7), (5, 5), (10, 25), (35, 35), (90, 90)])
 def test_a_window_scores_as_that_stretch_does_alone(tmp_path, checkpoint, window, stride):
     video, predictor = write_video(tmp_path / "a.mp4", moving_frames(60)), Predictor(checkpoint)
     frames = list(iter_frames(video))
     timeline = list(predictor.timeline(video, window / 30, stride / 30))
-    starts = range(0, 60 - window + 1, stride)
-    assert len(timeline) - len(starts) in (0, 1)
-    for start, result in zip(starts, timeline, strict=False):
+    starts = range(0, min(60 - window + stride, 60), stride)
+    for start, result in zip(starts, timeline, strict=True):
         (folder := tmp_path / str(start)).mkdir()
         for number, frame in enumerate(frames[start : start + window]):
             Image.fromarray(frame.numpy()).save(folder / f"{number}.png")
-        assert result[:2] == pytest.approx((start / 30, (start + window) / 30))
+        assert result[:2] == pytest.approx((start / 30, min(start + window, 60) / 30))
         torch.testing.assert_close(result.values, predictor.scores(folder), rtol=0, atol=1e-6)
 
 
@@ -48,9 +48,12 @@ def test_the_last_window_ends_with_the_video(tmp_path):
         (0.4, 1.2),
         (0.8, 1.6),
     ]
-    assert numbers_in_windows(path, 1, 1, clips=3)[1:] == [(1, 1.6, [[10, 11, 12, 13]])]
-    assert numbers_in_windows(path, 0.7, 0.7, clips=2)[2:] == [(1.4, 1.6, [[14, 15, 15, 15]])]
-    assert numbers_in_windows(path, 60, 1, clips=2) == [(0, 1.6, [[0, 1, 2, 3]])]
+    assert numbers_in_windows(path, 60, 1, clips=2) == [(0, 1.6, [[0, 1, 2, 3], [12, 13, 14, 15]])]
+
+    padded = functools.partial(numbers_in_windows, path, pads_last_window=True)
+    assert padded(1, 1, clips=3)[1:] == [(1, 1.6, [[10, 11, 12, 13]])]
+    assert padded(0.7, 0.7, clips=2)[2:] == [(1.4, 1.6, [[14, 15, 15, 15]])]
+    assert padded(60, 1, clips=2) == [(0, 1.6, [[0, 1, 2, 3]])]
 
 
 def test_windows_meet_for_any_length_and_rate(tmp_path):

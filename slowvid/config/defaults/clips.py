@@ -59,8 +59,8 @@ CONFIG_DEFAULTS: dict[str, Any] = {
         # Cut each span that is at least twice as long as CLIP_SECONDS into windows of about that
         # length, in every split. Regression never does, as a number describes its whole span.
         "CUT_LONG_SPANS": True,
-        # With SAMPLING_RATE 0, a video's last window is viewed as a shorter video. If True, as for
-        # runs of earlier releases, it keeps the spacing of a whole window and repeats a frame.
+        # A video's shorter last window is viewed as a shorter video. If True, as for runs of
+        # earlier releases, its frames keep their places in a whole window, and the last repeats.
         "PAD_LAST_WINDOW": False,
         # How a centre crop's offset is rounded to whole pixels: "up" (as in PySlowFast), "down"
         # (transformers) or "even" (timm).

@@ -116,7 +116,7 @@ class _PendingWindow:
         window = WindowViews(self.start / fps, self.end / fps, views, order, origin=origin)
         return window.without_repeated_crops(rule)
 
-    def cut_short(self, last_position: int, last_frame: np.ndarray) -> None:
+    def cut_short(self, last_position: int) -> None:
         """End the window at the video's last frame.
 
         The complete clips are kept. If there is none, the first clip repeats the last frame.
@@ -125,7 +125,6 @@ class _PendingWindow:
         self.clip_numbers = self.clip_numbers[is_complete if is_complete.any() else [0]]
         self.clips = self.clips[self.clip_numbers].clip(max=last_position)
         self.end = last_position + 1
-        self.frames[last_position] = last_frame
 
 
 class _RecentFrames:
@@ -164,16 +163,15 @@ class WindowCutter:
     A file may hold one frame for hours. If that frame is passed as the same object each time, it is
     converted once, and the windows that show nothing else share one array of views.
 
-    Where a clip spans its whole window, the frames of a shorter last window are known only at the
-    video's end. They then come from `read_again` or, without it, from a few frames that were kept.
+    Which frames a shorter last window needs is known only at the video's end. Those that it lacks
+    then come from `read_again` or, without it, from a few frames that were kept.
     """
 
     def __init__(
         self, rule: ViewRule, window: float, stride: float, read_again: FrameReader | None = None
     ) -> None:
-        self._shortens_last_window = not (rule.sampler.sampling_rate or rule.pads_last_window)
         self._recent = _RecentFrames()
-        self._keeps_frames = self._shortens_last_window and read_again is None
+        self._keeps_frames = read_again is None and not rule.pads_last_window
         self._read_again = read_again or self._recent.read
         self.rule = rule
         self.window = window
@@ -223,22 +221,23 @@ class WindowCutter:
         """Yield a window that is cut short, unless a complete window ended with the last frame."""
         played = self._last_played
         if played is not None and self._pending and self._covered_until < self._frames_seen:
-            window = self._pending[0]
-            if self._shortens_last_window:
-                window = self._as_short_video(window.start, played.fps)
+            window, last_position = self._pending[0], self._frames_seen - 1
+            window.frames[last_position] = self._resize(played)
+            if self.rule.pads_last_window:
+                window.cut_short(last_position)
             else:
-                window.cut_short(self._frames_seen - 1, self._resize(played))
+                window = self._as_short_video(window, played.fps)
             yield window.to_views(self.rule, played.fps, self._frame_size)
 
-    def _as_short_video(self, start: int, fps: float) -> _PendingWindow:
-        """Return the window from `start` to the video's end, with all of its frames."""
-        length = self._frames_seen - start
-        window = _PendingWindow(start, length, self._clip_indices(length, fps))
-        positions = list(window.frames)
-        frames = self._read_again(np.array(positions), fps)
-        for position, pixels in zip(positions, frames, strict=True):
-            self._frame_size = pixels.shape[0], pixels.shape[1]
-            window.frames[position] = self.rule.scale(pixels.copy()[None])
+    def _as_short_video(self, unfinished: _PendingWindow, fps: float) -> _PendingWindow:
+        """Return the window from the start of `unfinished` to the video's end, with its frames."""
+        length = self._frames_seen - unfinished.start
+        window = _PendingWindow(unfinished.start, length, self._clip_indices(length, fps))
+        window.frames = {position: unfinished.frames.get(position) for position in window.frames}
+        if missing := [position for position, frame in window.frames.items() if frame is None]:
+            frames = self._read_again(np.array(missing), fps)
+            for position, pixels in zip(missing, frames, strict=True):
+                window.frames[position] = self.rule.scale(pixels.copy()[None])
         return window
 
     def _next_window(self, fps: float) -> tuple[int, int]:
