@@ -32,7 +32,7 @@ WINDOW = 0.4
 def folder(tiny, tmp_path_factory):  # noqa: F811
     """Holds the class folders `videos`, the run `frozen`, and `long.mp4` with every direction."""
     folder = tmp_path_factory.mktemp("motion")
-    videos = write_directions(folder / "videos", per_class=10)
+    videos = write_directions(folder / "videos", per_class=16)
     run(FROZEN, folder / "frozen", tiny("dinov2").folder, videos, "SOLVER.MAX_EPOCH", 10)
     steps = [step for step in DIRECTIONS.values() for _ in range(12)]
     write_video(folder / "long.mp4", square_frames(steps[:-1]))
