@@ -28,8 +28,8 @@ _COMPUTE_OPTIONS = (
     *("TEST.MIXED_PRECISION", "TRAIN.AMP_DTYPE"),
     *("CHANNELS_LAST", "ALLOW_TF32", "COMPILE"),
 )
-# On a CPU, a larger forward pass is slower: its activations no longer fit into the processor's
-# cache, and the allocator gets new memory pages for each of them.
+# On a CPU, a larger forward pass is slower. The allocator does not reuse the memory of such large
+# activations, so each of them causes thousands of page faults.
 _MAX_PIXELS_ON_CPU = 32 * 224 * 224
 
 
